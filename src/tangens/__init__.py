@@ -1,0 +1,66 @@
+"""Tangens differentiates NumPy-style programs, maps them, and compiles them to native code."""
+
+from tangens import numpy as numpy
+from tangens.compiler.jit import jit
+from tangens.compiler.native.pool import get_num_threads, set_num_threads
+from tangens.control.call import checkpoint, trace
+from tangens.control.cond import cond, switch
+from tangens.control.execution import disable_jit
+from tangens.control.jacobian import hessian, jacfwd, jacobian, jacrev
+from tangens.control.scan import fori_loop, scan, while_loop
+from tangens.control.vmap import vmap
+from tangens.core.errors import EscapedTracerError, TracerError
+from tangens.core.primitive import Primitive, bind
+from tangens.numpy.indexing import at
+from tangens.primitives.elementwise import elementwise
+from tangens.transforms.check_grads import check_grads
+from tangens.transforms.custom import custom_jvp, custom_vjp
+from tangens.transforms.derivatives import grad, jvp, linearize, stop_gradient, value_and_grad, vjp
+from tangens.tree.containers import (
+    register_tree,
+    tree_flatten,
+    tree_leaves,
+    tree_map,
+    tree_structure,
+    tree_unflatten,
+)
+
+__all__ = [
+    "EscapedTracerError",
+    "Primitive",
+    "TracerError",
+    "at",
+    "bind",
+    "check_grads",
+    "checkpoint",
+    "cond",
+    "custom_jvp",
+    "custom_vjp",
+    "disable_jit",
+    "elementwise",
+    "fori_loop",
+    "get_num_threads",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jvp",
+    "linearize",
+    "register_tree",
+    "scan",
+    "set_num_threads",
+    "stop_gradient",
+    "switch",
+    "trace",
+    "tree_flatten",
+    "tree_leaves",
+    "tree_map",
+    "tree_structure",
+    "tree_unflatten",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
+]

@@ -1,0 +1,1 @@
+"""From a kernel to LLVM text. Nothing here knows of arrays."""

@@ -1,0 +1,59 @@
+"""What the emitter needs to know first: which values vary by lane, widths, and work."""
+
+import math
+
+from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Branch, Loop, Scalar
+from tangens.compiler.native.target import Target
+
+_SHORT_BODY = 40
+_MODERATE_BODY = 400
+
+
+def varying_values(lanes: Loop) -> set[Scalar]:
+    """The values that can differ between the lanes of this loop. The rest stay scalars."""
+    varying, size = {lanes.index}, 0
+    statements = list(lanes.body.walk())
+    while len(varying) > size:
+        size = len(varying)
+        for statement in statements:
+            diverges = not varying.isdisjoint(statement.args)
+            if isinstance(statement, Scalar):
+                if diverges or (statement.op == "load" and statement.detail.block.in_lanes):
+                    varying.add(statement)
+            elif isinstance(statement, Loop | Branch):
+                joined = statement.carries if isinstance(statement, Loop) else statement.merges
+                varying.update(x for x in joined if diverges or not varying.isdisjoint(x.args))
+    return varying
+
+
+def packet_width(lanes: Loop, target: Target) -> int:
+    """How many steps run at once.
+
+    Two registers' worth hides the latency of one behind the other, where there are registers to
+    spare. A short body takes all the accumulators at once, so that they stay in registers too.
+    """
+    if target.forced_width:
+        return target.forced_width
+    scalars = [statement for statement in lanes.body.walk() if isinstance(statement, Scalar)]
+    widest = max((x.dtype.itemsize for x in scalars if x.dtype.kind == "f"), default=8)
+    width = target.vector_bytes // widest
+    if len(scalars) <= _SHORT_BODY and width >= 4:
+        width = ACCUMULATORS
+    elif len(scalars) <= _MODERATE_BODY:
+        width *= 2
+    return min(width, ACCUMULATORS, max(1 << (lanes.count.high - 1).bit_length(), 2))
+
+
+def work(block: Block) -> float:
+    """At most how many statements one run of a block executes. It may be infinite."""
+    total: float = len(block.statements)
+    for statement in block.statements:
+        if isinstance(statement, Loop):
+            total += steps(statement) and steps(statement) * (1 + work(statement.body))
+        elif isinstance(statement, Branch):
+            total += sum(map(work, statement.blocks))
+    return total
+
+
+def steps(loop: Loop) -> float:
+    return math.inf if loop.count.high >= 2**62 else max(loop.count.high, 0)

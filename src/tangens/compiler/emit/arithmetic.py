@@ -1,0 +1,97 @@
+"""The LLVM instructions for operations that only compute. They serve scalars and vectors alike."""
+
+from collections.abc import Sequence
+
+from tangens.compiler.emit.text import Text, scalar_type, suffix, wide
+from tangens.compiler.kernel.ir import Scalar
+from tangens.core.types import BOOL, DType
+
+# For floats, signed integers, unsigned integers and booleans.
+_BINARY = {
+    "add": ("fadd", "add", "add", "or"),
+    "subtract": ("fsub", "sub", "sub", ""),
+    "multiply": ("fmul", "mul", "mul", "and"),
+    "divide": ("fdiv", "", "", ""),
+    "truncated_quotient": ("", "sdiv", "udiv", ""),
+    "truncated_remainder": ("frem", "srem", "urem", ""),
+    "and": ("", "and", "and", "and"),
+    "or": ("", "or", "or", "or"),
+    "xor": ("", "xor", "xor", "xor"),
+    "shift_up": ("", "shl", "shl", ""),
+    "shift_down": ("", "ashr", "lshr", ""),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne", "icmp ne"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule", "icmp ule"),
+}
+_INTRINSICS = {"sqrt", "fma", "floor", "ceil", "trunc", "rint", "copysign"}
+
+
+def compute(text: Text, scalar: Scalar, args: Sequence[str], width: int | None) -> str:
+    """Emit one operation on operands that all have this width, and return its result."""
+    op, source = scalar.op, scalar.args[-1].dtype
+    type = wide(scalar_type(source), width)
+    if op in _BINARY:
+        return text.let(f"{_BINARY[op]['fiub'.index(source.kind)]} {type} {args[0]}, {args[1]}")
+    if op in _INTRINSICS:
+        return text.call(
+            type, f"llvm.{op}.{suffix(scalar_type(source), width)}", *((type, x) for x in args)
+        )
+    match op:
+        case "select":
+            return text.let(
+                f"select {wide('i1', width)} {args[0]}, {type} {args[1]}, {type} {args[2]}"
+            )
+        case "negative":
+            return text.let(
+                f"fneg {type} {args[0]}"
+                if source.kind == "f"
+                else f"sub {type} zeroinitializer, {args[0]}"
+            )
+        case "bitcast":
+            return text.let(f"bitcast {type} {args[0]} to {wide(scalar_type(scalar.dtype), width)}")
+        case "convert":
+            return _convert(text, args[0], source, scalar.dtype, width)
+        case "quotient" | "modulo":
+            divisor = _integer(scalar.detail, width)
+            return text.let(f"{'udiv' if op == 'quotient' else 'urem'} {type} {args[0]}, {divisor}")
+        case "affine":
+            return affine(text, list(zip(args, scalar.detail[0])), scalar.detail[1], width)
+    raise NotImplementedError(f"the primitive {op} has neither an expansion nor an instruction")
+
+
+def affine(text: Text, terms: Sequence[tuple[str, int]], offset: int, width: int | None) -> str:
+    type = wide("i64", width)
+    parts = [x if n == 1 else text.let(f"mul {type} {x}, {_integer(n, width)}") for x, n in terms]
+    total, *rest = [*parts, _integer(offset, width)] if offset else parts
+    for part in rest:
+        total = text.let(f"add {type} {total}, {part}")
+    return total
+
+
+def _integer(number: int, width: int | None) -> str:
+    return f"splat (i64 {number})" if width else str(number)
+
+
+def _convert(text: Text, value: str, source: DType, target: DType, width: int | None) -> str:
+    before, after = (wide(scalar_type(dtype), width) for dtype in (source, target))
+    if target == BOOL:
+        return text.let(
+            f"{'fcmp une' if source.kind == 'f' else 'icmp ne'} {before} {value}, zeroinitializer"
+        )
+    if before == after:
+        return value
+    grows = source == BOOL or target.itemsize > source.itemsize
+    if source.kind == "f" and target.kind == "f":
+        instruction = "fpext" if grows else "fptrunc"
+    elif target.kind == "f":
+        instruction = "sitofp" if source.kind == "i" else "uitofp"
+    elif source.kind == "f":
+        # A float out of range gives some integer, as in NumPy, and not LLVM's poison.
+        rough = text.let(
+            f"{'fptosi' if target.kind == 'i' else 'fptoui'} {before} {value} to {after}"
+        )
+        return text.let(f"freeze {after} {rough}")
+    else:
+        instruction = ("sext" if source.kind == "i" else "zext") if grows else "trunc"
+    return text.let(f"{instruction} {before} {value} to {after}")

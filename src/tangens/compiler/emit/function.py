@@ -1,0 +1,220 @@
+"""Emits one native function: the kernel itself, or the task that each thread runs for one loop."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tangens.compiler.emit.analysis import packet_width
+from tangens.compiler.emit.memory import lay_out
+from tangens.compiler.emit.text import RARELY, Text, scalar_type, suffix, wide
+from tangens.compiler.emit.values import Values
+from tangens.compiler.kernel.ir import Block, Buffer, Kernel, Loop, Mode, Reserve, Scalar
+from tangens.compiler.native.runtime import OUT_OF_MEMORY
+from tangens.compiler.native.target import Target
+
+_LARGEST_STACK_ARENA = 16384
+_FUEL = 2**21
+"""How many statements run between looks at whether to stop, as for Ctrl-C."""
+
+
+@dataclass
+class Module:
+    """What the functions of one kernel share."""
+
+    kernel: Kernel
+    target: Target
+    declarations: set[str] = field(default_factory=set)
+    definitions: list[str] = field(default_factory=list)
+    widths: dict[Loop, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for statement in self.kernel.body.walk():
+            if isinstance(statement, Loop) and statement.mode is Mode.LANES:
+                self.widths[statement] = packet_width(statement, self.target)
+
+    def bytes_of(self, buffer: Buffer) -> int:
+        """The size of a buffer or of a tape's row, for all the lanes that have one."""
+        block, lanes = buffer.block, 1
+        while block.in_lanes and block.parent:
+            lanes = self.widths.get(block.owner, 1) if isinstance(block.owner, Loop) else 1
+            block = block.parent
+        return buffer.size * buffer.dtype.itemsize * lanes
+
+
+class Function:
+    """Its arguments are a table of 8-byte slots, and the call's context, which holds any error.
+
+    The kernel's slots point to its arguments. A task's hold what it uses of the function outside.
+    """
+
+    def __init__(self, module: Module, body: Block, is_task: bool) -> None:
+        self.module, self.text = module, Text(module.declarations)
+        self.values = Values(self.text, self._capture, self.pointer)
+        self.captures: list[Scalar | Buffer] = []
+        self._is_task = is_task
+        self._pointers: dict[Buffer, str] = {}
+        self._fuel = self._variable("i64", str(_FUEL))
+        self._scratch: str | None = None
+        self._heap: str | None = None
+        self._tapes: dict[Buffer, tuple[str, str]] = {}
+        self._allocate(body)
+
+    def _variable(self, type: str, initial: str) -> str:
+        place = self.text.let_first(f"alloca {type}")
+        self.text.prologue.append(f"store {type} {initial}, ptr {place}")
+        return place
+
+    def _allocate(self, body: Block) -> None:
+        text, layout = self.text, lay_out(body, self.module.bytes_of)
+        for buffer in layout.variables:
+            self._pointers[buffer] = text.let_first(
+                f"alloca [{self.module.bytes_of(buffer)} x i8], align 64"
+            )
+        for tape in layout.tapes:
+            self._tapes[tape] = self._variable("ptr", "null"), self._variable("i64", "0")
+        if layout.size > _LARGEST_STACK_ARENA:
+            size = min(layout.size, 2**62)
+            arena = self._heap = text.call(
+                "ptr", "aligned_alloc", ("i64", "64"), ("i64", str(size))
+            )
+            self._require_memory(arena)
+        elif layout.offsets:
+            arena = text.let_first(f"alloca [{layout.size} x i8], align 64")
+        for buffer, offset in layout.offsets.items():
+            self._pointers[buffer] = text.let(f"getelementptr i8, ptr {arena}, i64 {offset}")
+
+    def _slot(self, slot: int, type: str) -> str:
+        address = self.text.let_first(f"getelementptr i64, ptr %slots, i64 {slot}")
+        return self.text.let_first(f"load {type}, ptr {address}")
+
+    def _capture(self, value: Scalar) -> str:
+        assert self._is_task, f"{value.op} is used before it is defined"
+        self.captures.append(value)
+        self.values.names[value] = self._slot(len(self.captures), scalar_type(value.dtype))
+        return self.values.names[value]
+
+    def pointer(self, buffer: Buffer) -> str:
+        if buffer in self._tapes:
+            return self.text.let(f"load ptr, ptr {self._tapes[buffer][0]}")
+        if buffer not in self._pointers:
+            if self._is_task:
+                self.captures.append(buffer)
+            slot = len(self.captures) if self._is_task else buffer.slot
+            assert slot is not None
+            self._pointers[buffer] = self._slot(slot, "ptr")
+        return self._pointers[buffer]
+
+    def define(self, header: str) -> None:
+        text = self.text
+        text.jump("exit")
+        text.start("exit")
+        tapes = [self.pointer(tape) for tape in self._tapes]
+        for memory in [*tapes, self._heap] if self._heap else tapes:
+            text.call("void", "free", ("ptr", memory))
+        lines = [*text.prologue, "br label %start", "start:", *text.lines, "ret void"]
+        body = "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
+        self.module.definitions.append(
+            f"define {header}(ptr %slots, ptr %context) nounwind {{\n{body}\n}}"
+        )
+
+    # Rare events
+
+    @contextmanager
+    def rarely(self, condition: str) -> Iterator[None]:
+        rare, rejoin = self.text.labels("rare", "rejoin")
+        self.text.fork(condition, rare, rejoin, RARELY)
+        self.text.start(rare)
+        yield
+        self.text.jump(rejoin)
+        self.text.start(rejoin)
+
+    def _fail_if(self, condition: str, status: int, culprit: Callable[[], str]) -> None:
+        failed, fine = self.text.labels("failed", "fine")
+        self.text.fork(condition, failed, fine, RARELY)
+        self.text.start(failed)
+        self.text.call(
+            "void", "tangens_fail", ("ptr", "%context"), ("i64", str(status)), ("i64", culprit())
+        )
+        self.text.jump("exit")
+        self.text.start(fine)
+
+    def _require_memory(self, pointer: str) -> None:
+        self._fail_if(self.text.let(f"icmp eq ptr {pointer}, null"), OUT_OF_MEMORY, lambda: "0")
+
+    def exit_if(self, condition: str) -> None:
+        (onward,) = self.text.labels("onward")
+        self.text.fork(condition, "exit", onward, RARELY)
+        self.text.start(onward)
+
+    def exit_if_failed(self) -> None:
+        status = self.text.let("load atomic i64, ptr %context monotonic, align 8")
+        self.exit_if(self.text.let(f"icmp ne i64 {status}, 0"))
+
+    def burn(self, statements: int) -> None:
+        """Count work done, and every so often look for a signal or another thread's error."""
+        text = self.text
+        left = text.let(f"sub i64 {text.let(f'load i64, ptr {self._fuel}')}, {statements}")
+        text.do(f"store i64 {left}, ptr {self._fuel}")
+        with self.rarely(text.let(f"icmp slt i64 {left}, 0")):
+            text.do(f"store i64 {_FUEL}, ptr {self._fuel}")
+            text.call("void", "tangens_poll", ("ptr", "%context"))
+            self.exit_if_failed()
+
+    def check(self, scalar: Scalar) -> None:
+        text, values, (holds, value) = self.text, self.values, scalar.args
+        width = values.width_of(scalar)
+        values.names[scalar] = passed = values.get(value, width)
+        fails = text.let(f"icmp eq {wide('i1', width)} {values.get(holds, width)}, zeroinitializer")
+        if width:
+            fails = values.running(fails)
+
+        def culprit() -> str:
+            type, found = scalar_type(value.dtype), passed
+            if width:
+                bits = text.let(f"bitcast <{width} x i1> {fails} to i{width}")
+                lane = text.call(
+                    f"i{width}", f"llvm.cttz.i{width}", (f"i{width}", bits), ("i1", "true")
+                )
+                found = text.let(f"extractelement {wide(type, width)} {passed}, i{width} {lane}")
+            return found if type == "i64" else text.let(f"sext {type} {found} to i64")
+
+        status = 1 + self.module.kernel.faults.index(scalar.detail)
+        self._fail_if(text.any(fails, width) if width else fails, status, culprit)
+
+    def library_call(self, scalar: Scalar) -> None:
+        text, values = self.text, self.values
+        width, element = values.width_of(scalar), scalar_type(scalar.dtype)
+        type = wide(element, width)
+        rare, x, usual = (values.get(arg, width) for arg in scalar.args)
+        function = scalar.detail + ("f" if element == "float" else "")
+        needed = text.any(values.running(rare), width) if width else rare
+        before = text.label
+        with self.rarely(needed):
+            self._scratch = self._scratch or text.let_first("alloca [16 x double], align 128")
+            text.declarations.add(f"declare {element} @{function}({element})")
+            text.do(f"store {type} {x}, ptr {self._scratch}")
+            args = ("ptr", f"@{function}"), ("ptr", self._scratch), ("i64", str(width or 1))
+            text.call("void", f"tangens_each_{suffix(element, None)}", *args)
+            exact = text.let(f"load {type}, ptr {self._scratch}")
+            mixed = text.let(f"select {wide('i1', width)} {rare}, {type} {exact}, {type} {usual}")
+            during = text.label
+        values.names[scalar] = text.let(f"phi {type} [{usual}, %{before}], [{mixed}, %{during}]")
+
+    def reserve(self, statement: Reserve) -> None:
+        text, (pointer, capacity) = self.text, self._tapes[statement.buffer]
+        rows = self.values.get(statement.args[0])
+        with self.rarely(text.let(f"icmp sgt i64 {rows}, {text.let(f'load i64, ptr {capacity}')}")):
+            doubled = text.let(f"add i64 {text.let(f'shl i64 {rows}, 1')}, 14")
+            row = str(self.module.bytes_of(statement.buffer))
+            grown = text.call(
+                "ptr",
+                "tangens_grow",
+                ("ptr", self.pointer(statement.buffer)),
+                ("i64", doubled),
+                ("i64", row),
+            )
+            self._require_memory(grown)
+            text.do(f"store ptr {grown}, ptr {pointer}")
+            text.do(f"store i64 {doubled}, ptr {capacity}")

@@ -1,0 +1,71 @@
+"""Lays out a function's buffers in one arena. Those that are never alive together share space."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tangens.compiler.kernel.ir import Block, Buffer, Loop, Mode, buffer_of
+
+_ALIGNMENT = 64
+_MOST_VARIABLES = 256
+_LARGEST_VARIABLE = 16
+
+
+class Layout(NamedTuple):
+    offsets: dict[Buffer, int]
+    size: int
+    variables: list[Buffer]
+    """Small buffers that get their own place on the stack, from where LLVM lifts them to registers."""
+    tapes: list[Buffer]
+
+
+def lay_out(body: Block, size_of: Callable[[Buffer], int]) -> Layout:
+    """Place the buffers that this block declares, but not those of the threads that it starts."""
+    lifetimes = _lifetimes(body)
+    tapes = [buffer for buffer in lifetimes if buffer.is_tape]
+    small = [x for x in lifetimes if not x.is_tape and x.size <= _LARGEST_VARIABLE][
+        :_MOST_VARIABLES
+    ]
+    offsets: dict[Buffer, int] = {}
+    alive: list[tuple[int, int, int]] = []  # Start and end in memory, and end in time.
+    size = 0
+    for buffer in sorted(lifetimes.keys() - {*tapes, *small}, key=lifetimes.__getitem__):
+        born, dies, _ = lifetimes[buffer]
+        alive = sorted(span for span in alive if span[2] >= born)
+        length, offset = -(-size_of(buffer) // _ALIGNMENT) * _ALIGNMENT, 0
+        for start, end, _ in alive:
+            if start - offset >= length:
+                break
+            offset = end
+        offsets[buffer], size = offset, max(size, offset + length)
+        alive.append((offset, offset + length, dies))
+    return Layout(offsets, size, small, tapes)
+
+
+def _lifetimes(body: Block) -> dict[Buffer, tuple[int, int, int]]:
+    """When each buffer is first and last used, counted in statements, and a number to break ties.
+
+    A use inside a loop or branch lasts as long as that whole statement of the buffer's own block.
+    """
+    lifetimes: dict[Buffer, tuple[int, int, int]] = {}
+    clock = 0
+
+    def visit(block: Block, is_ours: bool) -> list[Buffer]:
+        """Returns the outer buffers that the block uses."""
+        nonlocal clock
+        outer: dict[Buffer, None] = {}
+        for statement in block.statements:
+            start = clock = clock + 1
+            used = [buffer] if (buffer := buffer_of(statement)) else []
+            threaded = isinstance(statement, Loop) and statement.mode is Mode.THREADS
+            for inner in statement.blocks:
+                used += visit(inner, is_ours and not threaded)
+            for buffer in used:
+                if buffer.block is not block:
+                    outer[buffer] = None
+                elif is_ours and buffer.slot is None:
+                    born, _, number = lifetimes.get(buffer, (start, 0, len(lifetimes)))
+                    lifetimes[buffer] = born, clock, number
+        return list(outer)
+
+    visit(body, is_ours=True)
+    return lifetimes

@@ -1,0 +1,265 @@
+"""Emits loops and branches. Where lanes disagree, all go on together under a mask."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tangens.compiler.emit.analysis import steps, varying_values, work
+from tangens.compiler.emit.function import Function, Module
+from tangens.compiler.emit.text import PREAMBLE, ramp, scalar_type, wide
+from tangens.compiler.emit.values import Linear
+from tangens.compiler.kernel.ir import (
+    HIGHEST,
+    Block,
+    Branch,
+    Buffer,
+    Kernel,
+    Loop,
+    Mode,
+    Reserve,
+    Scalar,
+    Store,
+)
+from tangens.compiler.native.target import Target
+
+_LONG_RUN = 2**23
+"""A loop that may run more statements than this can be interrupted."""
+_WORTH_TWO_COPIES = 150
+
+
+def emit(kernel: Kernel, target: Target) -> str:
+    """The LLVM module, whose function `@kernel` runs the program."""
+    module = Module(kernel, target)
+    emitter = Emitter(module, kernel.body, is_task=False)
+    emitter.block(kernel.body, None)
+    emitter.define("void @kernel")
+    return "\n\n".join([*module.definitions, "\n".join(sorted(module.declarations)), PREAMBLE])
+
+
+class Emitter(Function):
+    def block(
+        self, block: Block, mask: str | None, then: Callable[[], list[str]] = list
+    ) -> list[str]:
+        """Emit a block's statements, and return what `then` makes of its values."""
+        values = self.values
+        with values.scope(block, mask):
+            for statement in block.statements:
+                match statement:
+                    case Scalar():
+                        self._scalar(statement)
+                    case Store():
+                        values.store(statement.buffer, *statement.args)
+                    case Reserve():
+                        self.reserve(statement)
+                    case Branch():
+                        self._branch(statement)
+                    case Loop(mode=Mode.LANES):
+                        self._lanes(statement)
+                    case Loop(mode=Mode.THREADS):
+                        self._threads(statement)
+                    case Loop():
+                        self._serial(statement)
+            return then()
+
+    def _scalar(self, scalar: Scalar) -> None:
+        match scalar.op:
+            case "load":
+                self.values.load(scalar)
+            case "check":
+                self.check(scalar)
+            case "library_call":
+                self.library_call(scalar)
+            case "result" | "after":
+                self.values.names[scalar] = self.values.get(
+                    scalar.args[0], self.values.width_of(scalar)
+                )
+            case _:
+                self.values.compute(scalar)
+
+    def _operands(self, joined: Sequence[Scalar], position: int) -> list[str]:
+        """One operand of each carry or merge, as wide as that is."""
+        return [self.values.get(x.args[position], self.values.width_of(x)) for x in joined]
+
+    def _pace(self, loop: Loop) -> None:
+        own = work(loop.body)
+        if steps(loop) * (1 + own) > _LONG_RUN:
+            self.burn(int(own) + 1 if own < _LONG_RUN else 1 + len(loop.body.statements))
+
+    def _serial(self, loop: Loop) -> None:
+        text, values = self.text, self.values
+        width = None if values.varying.isdisjoint(loop.args) else values.width
+        count = values.get(loop.count, values.width_of(loop.count))
+        limit = self._longest(count) if loop.count in values.varying else count
+        initial = self._operands(loop.carries, 0)
+        head, body, done = text.labels("head", "body", "done")
+        before = text.jump(head)
+
+        text.start(head)
+        counter, phis = text.postponed(), [text.postponed() for _ in loop.carries]
+        values.names.update({carry: name for carry, (name, _) in zip(loop.carries, phis)})
+        following = text.let(f"add i64 {counter[0]}, {-1 if loop.reverse else 1}")
+        index = values.names[loop.index] = following if loop.reverse else counter[0]
+        if loop.reverse:
+            go = text.let(f"icmp sge i64 {index}, 0")
+        else:
+            go = "true" if loop.count.low == HIGHEST else text.let(f"icmp slt i64 {index}, {limit}")
+        mask = values.mask
+        if width:
+            mask = values.running(self._lanes_going(loop, index, count))
+            go = text.let(f"and i1 {go}, {text.any(mask, width)}")
+        elif loop.proceed:
+            go = text.let(f"and i1 {go}, {values.get(loop.proceed)}")
+        text.fork(go, body, done)
+
+        text.start(body)
+        nexts = self.block(loop.body, mask, lambda: self._operands(loop.carries, 1))
+        if width:  # A lane that has finished keeps its values.
+            nexts = [
+                text.let(
+                    f"select {wide('i1', width)} {mask}, {values.type_of(x)} {new}, {values.type_of(x)} {values.names[x]}"
+                )
+                for x, new in zip(loop.carries, nexts)
+            ]
+        self._pace(loop)
+        latch = text.jump(head)
+        text.fill(
+            counter, f"phi i64 [{limit if loop.reverse else 0}, %{before}], [{following}, %{latch}]"
+        )
+        for carry, phi, first, new in zip(loop.carries, phis, initial, nexts):
+            text.fill(phi, f"phi {values.type_of(carry)} [{first}, %{before}], [{new}, %{latch}]")
+        text.start(done)
+
+    def _longest(self, counts: str) -> str:
+        """The largest count among the running lanes."""
+        text, width, mask = self.text, self.values.width, self.values.mask
+        type = wide("i64", width)
+        if mask:
+            counts = text.let(
+                f"select {wide('i1', width)} {mask}, {type} {counts}, {type} zeroinitializer"
+            )
+        return text.call("i64", f"llvm.vector.reduce.smax.v{width}i64", (type, counts))
+
+    def _lanes_going(self, loop: Loop, index: str, counts: str) -> str:
+        text, values, width = self.text, self.values, self.values.width
+        going = values.names[loop.proceed] if loop.proceed else "splat (i1 true)"
+        if loop.count in values.varying:
+            unfinished = text.let(
+                f"icmp slt <{width} x i64> {text.splat('i64', index, width)}, {counts}"
+            )
+            going = text.let(f"and <{width} x i1> {going}, {unfinished}")
+        return going
+
+    def _branch(self, branch: Branch) -> None:
+        if branch.args[0] in self.values.varying:
+            self._divergent_branch(branch)
+            return
+        text, values = self.text, self.values
+        *labels, joined = text.labels("then", "else", "joined")
+        text.fork(values.get(branch.args[0]), labels[0], labels[1])
+        arrivals = []
+        for side, (label, block) in enumerate(zip(labels, branch.blocks)):
+            text.start(label)
+            found = self.block(block, values.mask, partial(self._operands, branch.merges, side))
+            source = text.jump(joined)
+            arrivals.append([f"[{value}, %{source}]" for value in found])
+        text.start(joined)
+        for merge, *incoming in zip(branch.merges, *arrivals):
+            values.names[merge] = text.let(f"phi {values.type_of(merge)} {', '.join(incoming)}")
+
+    def _divergent_branch(self, branch: Branch) -> None:
+        """Each side runs if any lane takes it."""
+        text, values, width = self.text, self.values, self.values.width
+        flags, condition = wide("i1", width), values.get(branch.args[0], width)
+        conditions = condition, text.let(f"xor {flags} {condition}, splat (i1 true)")
+        sides = []
+        for side, (taken, block) in enumerate(zip(conditions, branch.blocks)):
+            mask, (start, end) = values.running(taken), text.labels("side", "past")
+            before = text.fork(text.any(mask, width), start, end)
+            text.start(start)
+            found = self.block(block, mask, partial(self._operands, branch.merges, side))
+            source = text.jump(end)
+            text.start(end)
+            sides.append([
+                text.let(f"phi {values.type_of(merge)} [zeroinitializer, %{before}], [{value}, %{source}]")
+                for merge, value in zip(branch.merges, found)
+            ])  # fmt: skip
+        for merge, yes, no in zip(branch.merges, *sides):
+            type = values.type_of(merge)
+            values.names[merge] = text.let(f"select {flags} {condition}, {type} {yes}, {type} {no}")
+
+    def _lanes(self, loop: Loop) -> None:
+        """Packets of steps, the last of which may be partly idle."""
+        text, values, width = self.text, self.values, self.module.widths[loop]
+        count = values.get(loop.count)
+        values.width, values.varying = width, varying_values(loop)
+        is_whole = loop.count.op == "constant" and loop.count.low % width == 0
+        if loop.count.op == "constant" and 0 < loop.count.low <= width:
+            self._packet(loop, "0", None if is_whole else count)
+        elif is_whole or self.module.target.has_masks or work(loop.body) > _WORTH_TWO_COPIES:
+            self._packets(loop, "0", count, None if is_whole else count)
+        else:  # Masks are slow here, so only the tail gets one.
+            tail = text.let(f"and i64 {count}, {-width}")
+            self._packets(loop, "0", tail, None)
+            self._packets(loop, tail, count, count)
+        values.width, values.varying, values.linear = 0, set(), {}
+
+    def _packets(self, loop: Loop, start: str, stop: str, limit: str | None) -> None:
+        text = self.text
+        head, body, done = text.labels("head", "packet", "done")
+        before = text.jump(head)
+        text.start(head)
+        first = text.postponed()
+        text.fork(text.let(f"icmp slt i64 {first[0]}, {stop}"), body, done)
+        text.start(body)
+        self._packet(loop, first[0], limit)
+        following = text.let(f"add i64 {first[0]}, {self.values.width}")
+        self._pace(loop)
+        text.fill(first, f"phi i64 [{start}, %{before}], [{following}, %{text.jump(head)}]")
+        text.start(done)
+
+    def _packet(self, loop: Loop, first: str, limit: str | None) -> None:
+        """The steps from `first` on, but none at or past the `limit`."""
+        text, width, mask = self.text, self.values.width, None
+        self.values.linear[loop.index] = Linear(first, 1)
+        if limit:
+            left = text.splat("i64", text.let(f"sub i64 {limit}, {first}"), width)
+            mask = text.let(f"icmp slt <{width} x i64> {ramp(width)}, {left}")
+        self.block(loop.body, mask)
+
+    def _threads(self, loop: Loop) -> None:
+        """The body becomes a task, in which each thread claims steps from slot 0 until none is left."""
+        task, count = Emitter(self.module, loop.body, is_task=True), self.values.get(loop.count)
+        claim, body = task.text.labels("claim", "chunk")
+        task.text.jump(claim)
+        task.text.start(claim)
+        task.exit_if_failed()
+        index = task.values.names[loop.index] = task.text.let(
+            "atomicrmw add ptr %slots, i64 1 monotonic"
+        )
+        task.text.fork(task.text.let(f"icmp slt i64 {index}, {count}"), body, "exit")
+        task.text.start(body)
+        task.block(loop.body, None)
+        task._pace(loop)
+        task.text.jump(claim)
+        task.text.start("unreached")
+        name = f"@task{len(self.module.definitions)}"
+        task.define(f"internal void {name}")
+
+        text = self.text
+        slots = text.let_first(f"alloca [{1 + len(task.captures)} x i64], align 64")
+        text.do(f"store i64 0, ptr {slots}")
+        for slot, item in enumerate(task.captures, start=1):
+            value = (
+                f"ptr {self.pointer(item)}"
+                if isinstance(item, Buffer)
+                else f"{scalar_type(item.dtype)} {self.values.get(item)}"
+            )
+            text.do(f"store {value}, ptr {text.let(f'getelementptr i64, ptr {slots}, i64 {slot}')}")
+        text.call(
+            "void",
+            "tangens_parallel",
+            ("ptr", name),
+            ("ptr", slots),
+            ("ptr", "%context"),
+            ("i64", count),
+        )
+        self.exit_if_failed()

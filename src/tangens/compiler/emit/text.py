@@ -1,0 +1,122 @@
+"""The text of one LLVM function: its names, labels and lines."""
+
+import struct
+from itertools import count
+
+import numpy as np
+
+from tangens.core.types import BOOL, DType, Value
+
+RARELY = ", !prof !0"
+"""Follows a conditional branch whose first target is seldom taken."""
+PREAMBLE = '!0 = !{!"branch_weights", i32 1, i32 100000}'
+
+
+def scalar_type(dtype: DType) -> str:
+    if dtype.kind == "f":
+        return "double" if dtype.itemsize == 8 else "float"
+    return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
+
+
+def memory_type(dtype: DType) -> str:
+    return "i8" if dtype == BOOL else scalar_type(dtype)
+
+
+def wide(type: str, width: int | None) -> str:
+    """A vector of this type, or the type itself if there is no width."""
+    return f"<{width} x {type}>" if width else type
+
+
+def suffix(type: str, width: int | None) -> str:
+    """How an intrinsic's name spells a type."""
+    name = {"double": "f64", "float": "f32"}.get(type, type)
+    return f"v{width}{name}" if width else name
+
+
+def literal(value: Value) -> str:
+    if value.dtype.kind == "f":
+        return "0x" + struct.pack(">d", value).hex()
+    return (
+        str(bool(value)).lower() if value.dtype == BOOL else str(value.view(f"i{value.itemsize}"))
+    )
+
+
+class Text:
+    def __init__(self, declarations: set[str]) -> None:
+        self.declarations = declarations
+        self.prologue: list[str] = []
+        self.lines: list[str] = []
+        self.label = "start"
+        self._numbers = count()
+
+    def name(self) -> str:
+        return f"%v{next(self._numbers)}"
+
+    def labels(self, *roles: str) -> list[str]:
+        number = next(self._numbers)
+        return [f"{role}{number}" for role in roles]
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(instruction)
+
+    def let(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self.lines.append(f"{name} = {instruction}")
+        return name
+
+    def let_first(self, instruction: str) -> str:
+        """Like `let`, at the top of the function."""
+        name = self.name()
+        self.prologue.append(f"{name} = {instruction}")
+        return name
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.label = label
+
+    def jump(self, label: str) -> str:
+        """Leave the current block, and return its label."""
+        self.do(f"br label %{label}")
+        return self.label
+
+    def fork(self, condition: str, yes: str, no: str, hint: str = "") -> str:
+        self.do(f"br i1 {condition}, label %{yes}, label %{no}{hint}")
+        return self.label
+
+    def postponed(self) -> tuple[str, int]:
+        """A name, and the line that `fill` will define it on."""
+        self.lines.append("")
+        return self.name(), len(self.lines) - 1
+
+    def fill(self, postponed: tuple[str, int], instruction: str) -> None:
+        name, line = postponed
+        self.lines[line] = f"{name} = {instruction}"
+
+    def call(self, result: str, function: str, *args: tuple[str, str]) -> str:
+        """Call, and declare, an outside function. Each argument is a type and a value."""
+        self.declarations.add(f"declare {result} @{function}({', '.join(t for t, _ in args)})")
+        instruction = f"call {result} @{function}({', '.join(f'{t} {x}' for t, x in args)})"
+        if result == "void":
+            self.do(instruction)
+            return ""
+        return self.let(instruction)
+
+    def splat(self, type: str, value: str, width: int) -> str:
+        if not value.startswith("%"):
+            return f"splat ({type} {value})"
+        vector = wide(type, width)
+        first = self.let(f"insertelement {vector} poison, {type} {value}, i64 0")
+        return self.let(
+            f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer"
+        )
+
+    def any(self, mask: str, width: int) -> str:
+        return self.let(
+            f"icmp ne i{width} {self.let(f'bitcast <{width} x i1> {mask} to i{width}')}, 0"
+        )
+
+
+def ramp(width: int, step: int = 1) -> str:
+    """The constant vector 0, step, 2 * step and so on."""
+    steps = np.arange(width, dtype=np.int64) * np.int64(step)
+    return f"<{', '.join(f'i64 {offset}' for offset in steps.tolist())}>"

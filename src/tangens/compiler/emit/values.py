@@ -1,0 +1,198 @@
+"""The emitter's view of values and memory, inside or outside a packet of lanes.
+
+A value is uniform (one scalar for all lanes), linear (a scalar for the first lane and a stride)
+or varying (a vector). Linear indices are what make loads and stores contiguous.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tangens.compiler.emit.arithmetic import affine, compute
+from tangens.compiler.emit.text import Text, literal, memory_type, ramp, scalar_type, suffix, wide
+from tangens.compiler.kernel.ir import Block, Buffer, Scalar, wrapped
+from tangens.core.types import BOOL
+
+
+class Linear(NamedTuple):
+    first: str
+    stride: int
+
+
+class Values:
+    def __init__(
+        self, text: Text, outer: Callable[[Scalar], str], pointer: Callable[[Buffer], str]
+    ) -> None:
+        self.text, self._outer, self._pointer = text, outer, pointer
+        self.names: dict[Scalar, str] = {}
+        self.linear: dict[Scalar, Linear] = {}
+        self.varying: set[Scalar] = set()
+        self.width = 0
+        self.mask: str | None = None
+        """The lanes that are running, unless all are."""
+        self._masks: dict[Block, str | None] = {}
+        self._vectors: dict[Scalar, str] = {}
+
+    @contextmanager
+    def scope(self, block: Block, mask: str | None) -> Iterator[None]:
+        """Vectors made inside a block are not there after it."""
+        outer = self.mask, self._vectors
+        self.mask, self._vectors = mask, dict(self._vectors)
+        self._masks[block] = mask
+        yield
+        self.mask, self._vectors = outer
+
+    def width_of(self, value: Scalar) -> int | None:
+        return self.width if value in self.varying else None
+
+    def type_of(self, value: Scalar) -> str:
+        return wide(scalar_type(value.dtype), self.width_of(value))
+
+    def get(self, value: Scalar, width: int | None = None) -> str:
+        """A uniform value as a scalar, or with a `width`, any value as a vector."""
+        if not width or (value in self.varying and value not in self.linear):
+            return (
+                literal(value.detail)
+                if value.op == "constant"
+                else self.names.get(value) or self._outer(value)
+            )
+        if value not in self._vectors:
+            first, stride = self.linear.get(value) or (self.get(value), 0)
+            vector = self.text.splat(scalar_type(value.dtype), first, width)
+            if stride:
+                vector = self.text.let(f"add <{width} x i64> {vector}, {ramp(width, stride)}")
+            self._vectors[value] = vector
+        return self._vectors[value]
+
+    def running(self, condition: str) -> str:
+        """The running lanes in which a condition holds."""
+        if self.mask is None:
+            return condition
+        # Not `and`: an idle lane's condition may be poison.
+        mask = wide("i1", self.width)
+        return self.text.let(
+            f"select {mask} {self.mask}, {mask} {condition}, {mask} zeroinitializer"
+        )
+
+    def compute(self, scalar: Scalar) -> None:
+        width = self.width_of(scalar)
+        if width and (linear := self._as_linear(scalar)):
+            self.linear[scalar] = linear
+        else:
+            self.names[scalar] = compute(
+                self.text, scalar, [self.get(x, width) for x in scalar.args], width
+            )
+
+    def _as_linear(self, scalar: Scalar) -> Linear | None:
+        if scalar.op not in ("affine", "modulo") or any(
+            x in self.varying and x not in self.linear for x in scalar.args
+        ):
+            return None
+        lines = [self.linear.get(x) or Linear(self.get(x), 0) for x in scalar.args]
+        if scalar.op == "affine":
+            factors, offset = scalar.detail
+            first = affine(
+                self.text, [(line.first, n) for line, n in zip(lines, factors)], offset, None
+            )
+            return Linear(first, wrapped(sum(line.stride * n for line, n in zip(lines, factors))))
+        if scalar.args[0].op != "index" or scalar.detail % self.width:
+            return None
+        # A packet starts at a multiple of its width, so it does not wrap around.
+        return Linear(
+            "0"
+            if scalar.detail == self.width
+            else self.text.let(f"urem i64 {lines[0].first}, {scalar.detail}"),
+            1,
+        )
+
+    def load(self, scalar: Scalar) -> None:
+        buffer, (index,), width = scalar.detail, scalar.args, self.width_of(scalar)
+        element = memory_type(buffer.dtype)
+        type, align = wide(element, width), buffer.dtype.itemsize
+        address, is_contiguous = self._address(buffer, index, width)
+        if not width or (is_contiguous and (self.mask is None or _is_padded(buffer))):
+            value = self.text.let(f"load {type}, ptr {address}, align {align}")
+        else:
+            kind = "load" if is_contiguous else "gather"
+            value = self._masked(kind, buffer, address, type, after=[(type, "zeroinitializer")])
+        self.names[scalar] = (
+            self.text.let(f"icmp ne {type} {value}, zeroinitializer")
+            if buffer.dtype == BOOL
+            else value
+        )
+
+    def store(self, buffer: Buffer, index: Scalar, scalar: Scalar) -> None:
+        width = (
+            self.width
+            if buffer.block.in_lanes or not self.varying.isdisjoint((index, scalar))
+            else None
+        )
+        type, align = wide(memory_type(buffer.dtype), width), buffer.dtype.itemsize
+        value = self.get(scalar, width)
+        if buffer.dtype == BOOL:
+            value = self.text.let(f"zext {wide('i1', width)} {value} to {type}")
+        address, is_contiguous = self._address(buffer, index, width)
+        # Lanes that were idle when their own buffer was made will never read it.
+        mask = (
+            None if buffer.block.in_lanes and self._masks[buffer.block] == self.mask else self.mask
+        )
+        if width and mask and is_contiguous and _is_padded(buffer):
+            old = self.text.let(f"load {type}, ptr {address}, align {align}")
+            value, mask = (
+                self.text.let(f"select <{width} x i1> {mask}, {type} {value}, {type} {old}"),
+                None,
+            )
+        if not width or (is_contiguous and not mask):
+            self.text.do(f"store {type} {value}, ptr {address}, align {align}")
+        else:
+            self._masked(
+                "store" if is_contiguous else "scatter",
+                buffer,
+                address,
+                "void",
+                before=[(type, value)],
+            )
+
+    def _address(self, buffer: Buffer, index: Scalar, width: int | None) -> tuple[str, bool]:
+        """One pointer, if the lanes' elements lie side by side, or else one for each lane."""
+        let, base = (
+            self.text.let,
+            f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointer(buffer)}",
+        )
+        is_private = width and buffer.block.in_lanes  # Its lanes are interleaved.
+        if index not in self.varying and (is_private or not width):
+            position = self.get(index)
+            if is_private:
+                position = (
+                    str(index.low * self.width)
+                    if index.op == "constant"
+                    else let(f"mul i64 {position}, {width}")
+                )
+            return let(f"{base}, i64 {position}"), True
+        if not is_private and index in self.linear and self.linear[index].stride == 1:
+            return let(f"{base}, i64 {self.linear[index].first}"), True
+        vector, positions = wide("i64", width), self.get(index, width)
+        if is_private:
+            positions = let(
+                f"add {vector} {let(f'mul {vector} {positions}, splat (i64 {width})')}, {ramp(self.width)}"
+            )
+        return let(f"{base}, {vector} {positions}"), False
+
+    def _masked(
+        self, kind: str, buffer: Buffer, address: str, result: str,
+        before: Sequence[tuple[str, str]] = (), after: Sequence[tuple[str, str]] = (),
+    ) -> str:  # fmt: skip
+        width = self.width if kind in ("gather", "scatter") else None
+        name = f"llvm.masked.{kind}.{suffix(memory_type(buffer.dtype), self.width)}.{suffix('p0', width)}"
+        mask = wide("i1", self.width), self.mask or "splat (i1 true)"
+        alignment = "i32", str(buffer.dtype.itemsize)
+        return self.text.call(
+            result, name, *before, (wide("ptr", width), address), alignment, mask, *after
+        )
+
+
+def _is_padded(buffer: Buffer) -> bool:
+    """Whether idle lanes have a place in it too, so that a plain load or store is safe."""
+    return buffer.holds_lanes or buffer.block.in_lanes

@@ -1,0 +1,131 @@
+"""The entry point of a program: one native call checks the guards and the arguments, makes the
+results and runs the kernel. It returns NotImplemented where a guard or an argument does not fit.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tangens.compiler.native.runtime import ARGUMENTS, OWNED, TUPLE_ITEMS, ZERO
+from tangens.compiler.native.table import ARRAY_DATA, LOW_HALF, NUMBER, TYPE, Slot, Table
+from tangens.compiler.native.target import Target, current_target
+from tangens.compiler.pipeline import Program, compile_graph
+from tangens.core.errors import explain
+from tangens.core.graph import Graph
+from tangens.core.tracer import is_weak, operand
+from tangens.core.types import DTYPES, Type, Value
+
+Entry = Callable[..., Any]
+_CANONICAL = {np.dtype(dtype.name): np.dtype(dtype.name) for dtype in DTYPES}
+
+
+def admissible(leaf: Any) -> Any:
+    """A number or an array as entry points take it: of an exact type, packed and aligned."""
+    value = operand(leaf)
+    if is_weak(leaf):
+        if value.dtype.kind == "u":
+            raise OverflowError(explain(f"{leaf} does not fit in int64", "Pass it as a float."))
+        return value.item()
+    dtype = _CANONICAL[value.dtype]
+    if isinstance(leaf, np.generic):
+        return dtype.type(value)
+    return np.require(value, requirements="CAE").view(dtype)
+
+
+def make_entry(
+    program: Program, leaves: Sequence[Any], is_input: Sequence[bool], constants: Sequence[Value],
+    guards: Table, finish: Callable[[Any], Any] | None,
+) -> Entry:  # fmt: skip
+    """An entry point for arguments like these admissible `leaves`.
+
+    Those that are no input must be the same objects at each call. The program's other inputs are
+    the `constants`. `finish` makes the result from a tuple of outputs; without it there is one.
+    """
+    table, outputs = Table(), program.graph.output_types
+    table.extend(guards)
+    count = sum(is_input) + len(constants) + len(outputs) + len(program.tables)
+    first = table.slots(count)
+    buffers = iter(range(first, first + count))
+
+    for position, (leaf, flag) in enumerate(zip(leaves, is_input)):
+        if flag:
+            _accept(table, position, leaf, next(buffers))
+        else:
+            table.expect_object(ARGUMENTS, 8 * position, leaf)
+    for constant in constants:
+        table.data(np.require(constant, requirements="CA"), into=next(buffers))
+    table.require(table.call("PyTuple_New", table.number(len(outputs)), into=OWNED))
+    cells = [_prepare(table, place, type, next(buffers)) for place, type in enumerate(outputs)]
+    for constant in program.tables:
+        table.data(np.ascontiguousarray(constant), into=next(buffers))
+
+    kernel, report = table.number(program.library["kernel"]), table.object(program.report)
+    table.require(
+        table.call(
+            "tangens_run", kernel, table.address(first), report, table.number(program.is_long)
+        )
+    )
+
+    for place, (type, cell) in enumerate(zip(outputs, cells)):
+        if cell is not None:
+            with table.scratch():
+                scalar = table.call("PyArray_Scalar", table.address(cell), table.object(type.dtype))
+                table.store(OWNED, TUPLE_ITEMS + 8 * place, table.require(scalar))
+    if finish:
+        return table.function(
+            len(leaves), table.call("PyObject_CallOneArg", table.object(finish), OWNED)
+        )
+    table.call("Py_IncRef", result := table.load(OWNED, TUPLE_ITEMS))
+    return table.function(len(leaves), result)
+
+
+def _accept(table: Table, position: int, leaf: Any, buffer: Slot) -> None:
+    """Check one argument, and point `buffer` at its elements."""
+    cell = table.slots() if type(leaf) in (int, bool) else None
+    with table.scratch():
+        given = table.load(ARGUMENTS, 8 * position)
+        table.expect_object(given, TYPE, type(leaf))
+        if isinstance(leaf, np.ndarray):
+            table.expect_array(given, leaf.shape, leaf.dtype, packed=True)
+            table.load(given, ARRAY_DATA, into=buffer)
+        elif cell is None:
+            table.offset(given, NUMBER, into=buffer)
+        else:
+            overflow = table.slots()
+            table.call("PyLong_AsLongLongAndOverflow", given, table.address(overflow), into=cell)
+            table.expect_slot(overflow, 0, LOW_HALF)
+            table.address(cell, into=buffer)
+
+
+def _prepare(table: Table, place: int, type: Type, buffer: Slot) -> Slot | None:
+    """Point `buffer` at a new array, or for a scalar at a slot, which is returned."""
+    if not type.shape:
+        table.address(cell := table.slots(), into=buffer)
+        return cell
+    with table.scratch():
+        dtype = table.object(_CANONICAL[type.dtype])
+        table.call("Py_IncRef", dtype)  # The array takes it over.
+        shape = table.data(np.array(type.shape, np.intp))
+        array = table.require(
+            table.call("PyArray_Empty", table.number(type.ndim), shape, dtype, ZERO)
+        )
+        table.store(OWNED, TUPLE_ITEMS + 8 * place, array)
+        table.load(array, ARRAY_DATA, into=buffer)
+    return None
+
+
+def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
+    """Run a graph on NumPy values. An equal graph reuses the code."""
+    results: list[Value] = _entry_of(graph, current_target())(*map(admissible, map(operand, args)))
+    return results
+
+
+@lru_cache(maxsize=256)
+def _entry_of(graph: Graph, _: Target) -> Entry:
+    # Only the types of these examples are looked at, so they need no memory.
+    examples = [
+        np.broadcast_to(_CANONICAL[x.dtype].type(0), x.shape)[()] for x in graph.input_types
+    ]
+    return make_entry(compile_graph(graph), examples, [True] * len(examples), (), Table(), list)

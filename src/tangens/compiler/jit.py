@@ -1,0 +1,279 @@
+"""`jit`: traces a function once for each kind of arguments, and calls the compiled code."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
+from typing import Any, overload
+
+from tangens.compiler.entry import Entry, admissible, make_entry
+from tangens.compiler.guards import Guards
+from tangens.compiler.pipeline import Program, compile_graph
+from tangens.compiler.signature import input_key, static_key
+from tangens.control.call import Traced, call
+from tangens.control.execution import is_jit_disabled
+from tangens.core.boundary import Arguments, Leaves, wraps, write_back
+from tangens.core.errors import explain, name_of
+from tangens.core.interpreter import EVALUATION, current, is_staging
+from tangens.core.tracer import Tracer, is_numeric, operand
+from tangens.tree.containers import Structure, flatten_in_order
+
+Function = Callable[..., Any]
+_MOST_SPECIALIZATIONS = 256
+
+
+class Static:
+    """Hides a static argument from flattening."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Invocation:
+    """The arguments of one call, flattened. Its inputs are the numeric leaves that are not static."""
+
+    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.marked, self.structure = flatten_in_order((args, kwargs))
+        self.leaves = [x.value if type(x) is Static else x for x in self.marked]
+
+    @property
+    def is_input(self) -> list[bool]:
+        return list(map(is_numeric, self.marked))
+
+    @property
+    def inputs(self) -> list[Any]:
+        return list(filter(is_numeric, self.marked))
+
+    @property
+    def key(self) -> Hashable:
+        pairs = zip(self.leaves, self.is_input)
+        return self.structure, *(input_key(x) if flag else static_key(x) for x, flag in pairs)
+
+    def with_inputs(self, inputs: Iterable[Any]) -> list[Any]:
+        rest = iter(inputs)
+        return [next(rest) if flag else leaf for leaf, flag in zip(self.leaves, self.is_input)]
+
+    def applied(self, function: Function) -> Function:
+        """`function`, as a function of the inputs."""
+
+        def of_inputs(*inputs: Any) -> Any:
+            args, kwargs = self.structure.unflatten(self.with_inputs(inputs))
+            return function(*args, **kwargs)
+
+        return of_inputs
+
+
+class Specialization:
+    """A function traced for one key, with guards on all else that it read."""
+
+    def __init__(self, function: Function, invocation: Invocation) -> None:
+        self.traced = Traced(
+            "jit", invocation.applied(function), Arguments((invocation.inputs, {}))
+        )
+        pairs = zip(invocation.leaves, invocation.is_input)
+        self.statics = {place: leaf for place, (leaf, flag) in enumerate(pairs) if not flag}
+        self.roots = [function, *self.statics.values()]
+        self._program: Program | None = None
+        self.watch()
+
+    def watch(self) -> None:
+        self.guards = Guards(self.roots)
+        self.entry: Entry | None = None
+
+    @property
+    def program(self) -> Program:
+        self._program = self._program or compile_graph(self.traced.graph)
+        return self._program
+
+    def run(self, invocation: Invocation) -> Any:
+        """The result, or NotImplemented if a guard has failed."""
+        traced = self.traced
+        if current() is not EVALUATION:
+            operands = [*map(operand, invocation.inputs), *traced.captured]
+            outputs = current().apply(call, operands, {"body": traced.graph, "checkpoint": False})
+            return traced.finish(outputs, invocation.inputs, self.guards.arrays)
+        leaves = [
+            self.statics[at] if at in self.statics else admissible(x)
+            for at, x in enumerate(invocation.leaves)
+        ]
+        if self.entry is None:
+            finish = list if traced.written else traced.result.assembler()
+            self.entry = make_entry(
+                self.program,
+                leaves,
+                invocation.is_input,
+                traced.captured,
+                self.guards.table,
+                finish,
+            )
+        result = self.entry(*leaves)
+        if traced.written and result is not NotImplemented:
+            return traced.finish(result, invocation.inputs, self.guards.arrays)
+        return result
+
+
+def _no_entry(*_: Any) -> Any:
+    return NotImplemented
+
+
+class Compiled:
+    """A function under `jit`."""
+
+    def __init__(
+        self, function: Function, static_argnums: Sequence[int], static_argnames: Sequence[str]
+    ) -> None:
+        wraps(function)(self)
+        self._function = function
+        self._positions, self._names = _static_parameters(function, static_argnums, static_argnames)
+        self._specializations: dict[Hashable, Specialization] = {}
+        self._tracing = threading.RLock()
+        # The entry points used last: for arguments that are all leaves, and for each structure.
+        self._flat: Entry = _no_entry
+        self._nested: dict[Structure, Entry] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if current() is EVALUATION and not kwargs and not is_jit_disabled():
+            result = self._flat(*args)
+            if result is not NotImplemented:
+                return result
+        return self._dispatch(args, kwargs)
+
+    def _dispatch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if is_jit_disabled():
+            return self._function(*args, **kwargs)
+        invocation = self._invocation(args, kwargs)
+        if is_staging():
+            return self._inlined(invocation)
+        if current() is EVALUATION:
+            result = self._nested.get(invocation.structure, _no_entry)(*invocation.leaves)
+            if result is not NotImplemented:
+                return result
+        specialization = self._specialization(invocation)
+        result = specialization.run(invocation)
+        if result is NotImplemented:
+            raise RuntimeError(
+                explain("what the function reads changed during the call", "Call it again.")
+            )
+        if specialization.entry and not specialization.traced.written:
+            self._nested[invocation.structure] = specialization.entry
+            if (
+                not kwargs
+                and all(a is b for a, b in zip(args, invocation.leaves))
+                and len(args) == len(invocation.leaves)
+            ):
+                self._flat = specialization.entry
+        return result
+
+    def _invocation(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Invocation:
+        if self._positions or self._names:
+            count = len(args)
+            args = tuple(
+                Static(x) if {at, at - count} & self._positions else x for at, x in enumerate(args)
+            )
+            kwargs = {name: Static(x) if name in self._names else x for name, x in kwargs.items()}
+        return Invocation(args, kwargs)
+
+    def _inlined(self, invocation: Invocation) -> Any:
+        """Inside a graph that is being traced, the function simply runs."""
+        arguments = Arguments(invocation.inputs)
+        result = Leaves(invocation.applied(self._function)(*arguments.enter(arguments.values)))
+        write_back(arguments.originals, arguments.written())
+        return result.release(result.values)
+
+    def _specialization(self, invocation: Invocation) -> Specialization:
+        key = invocation.key
+        with self._tracing:
+            found = self._specializations.get(key)
+            if found and found.guards.hold():
+                return found
+            valid = {key: x for key, x in self._specializations.items() if x.guards.hold()}
+            found = Specialization(self._function, invocation)
+            for other in valid.values():
+                if (
+                    not other.guards.hold()
+                ):  # What tracing itself changed, such as a count, is no change.
+                    other.watch()
+            if not any(isinstance(value, Tracer) for value in found.traced.captured):
+                valid[key] = found
+            self._specializations = dict(list(valid.items())[-_MOST_SPECIALIZATIONS:])
+            self._flat, self._nested = _no_entry, {}
+            return found
+
+    def inspect(self, *args: Any, **kwargs: Any) -> Program:
+        """The program for arguments like these, with its `.graph`, `.llvm` and `.assembly`."""
+        return self._specialization(self._invocation(args, kwargs)).program
+
+    def __get__(self, instance: Any, _: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __repr__(self) -> str:
+        return f"jit({self._function!r})"
+
+
+class _Method(partial[Any]):
+    """A compiled function, bound to an instance."""
+
+    def inspect(self, *args: Any, **kwargs: Any) -> Program:
+        assert isinstance(self.func, Compiled)
+        return self.func.inspect(*self.args, *args, **kwargs)
+
+
+def _static_parameters(
+    function: Function, positions: Sequence[int], names: Sequence[str]
+) -> tuple[set[int], set[str]]:
+    """A parameter that is static is so whether it is passed by position or by name."""
+    if not (positions or names):
+        return set(), set()
+    parameters = inspect.signature(function).parameters
+    kinds = {parameter.kind for parameter in parameters.values()}
+    ordered = [name for name, x in parameters.items() if x.kind <= x.POSITIONAL_OR_KEYWORD]
+    unknown: list[Any] = [
+        x for x in names if x not in parameters and inspect.Parameter.VAR_KEYWORD not in kinds
+    ]
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        unknown += [at for at in positions if not -len(ordered) <= at < len(ordered)]
+        positions = [at % len(ordered) for at in positions if at not in unknown]
+    if unknown:
+        cause = f"{name_of(function)} has no parameter {unknown[0]!r} to make static"
+        raise ValueError(explain(cause, f"Its parameters are {', '.join(parameters)}."))
+    named = {*names, *(ordered[at] for at in positions if 0 <= at < len(ordered))}
+    return {*positions, *(at for at, name in enumerate(ordered) if name in named)}, named
+
+
+@overload
+def jit(
+    function: Function, static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = (),
+    device: str = "cpu",
+) -> Compiled: ...  # fmt: skip
+@overload
+def jit(
+    *,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    device: str = "cpu",
+) -> Callable[[Function], Compiled]: ...
+def jit(
+    function: Function | None = None, static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (), device: str = "cpu",
+) -> Any:  # fmt: skip
+    """Compile a function, loops and all, to one native function. Also a decorator.
+
+    It is traced again for new shapes, dtypes or static arguments, and whenever a global, a
+    closure or an attribute that it read has changed. Static arguments stay plain Python values.
+
+    >>> @jit(static_argnames="times")
+    ... def halve(x, times):
+    ...     for _ in range(times):
+    ...         x = x / 2
+    ...     return x
+    >>> halve(12.0, times=2)
+    np.float64(3.0)
+    """
+    if device != "cpu":
+        raise ValueError(explain(f"jit cannot compile for the device {device!r}", "Use 'cpu'."))
+    positions = [static_argnums] if isinstance(static_argnums, int) else list(static_argnums)
+    names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
+    compiled = partial(Compiled, static_argnums=positions, static_argnames=names)
+    return compiled if function is None else compiled(function)

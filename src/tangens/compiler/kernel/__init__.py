@@ -1,0 +1,1 @@
+"""The kernel: scalar operations on buffers, in structured loops and branches."""

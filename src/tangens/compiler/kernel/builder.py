@@ -1,0 +1,226 @@
+"""Writes a kernel. Each value is made once, outside every loop that it does not depend on."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tangens.compiler.kernel.ir import (
+    HIGHEST,
+    LOWEST,
+    Block,
+    Branch,
+    Buffer,
+    Loop,
+    Mode,
+    Reserve,
+    Scalar,
+    Store,
+    wrapped,
+)
+from tangens.core.types import INT64, DType, Value
+
+Index: TypeAlias = Scalar | int
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.root = self.block = Block()
+        self._floor = self.root  # Nothing moves out of a branch, for it may not be taken.
+        self._made: dict[Hashable, tuple[Scalar, Block]] = {}
+        self._constants: dict[Hashable, Scalar] = {}
+
+    # Values
+
+    def constant(self, value: Value) -> Scalar:
+        key = value.dtype, value.tobytes()
+        scalar = self._constants.get(key)
+        if scalar is None:
+            scalar = self._constants[key] = Scalar("constant", value.dtype, (), value, self.root)
+            if value.dtype == INT64:
+                scalar.low = scalar.high = int(value)
+        return scalar
+
+    def scalar(self, index: Index) -> Scalar:
+        return index if isinstance(index, Scalar) else self.constant(np.int64(index))
+
+    def value(
+        self, op: str, dtype: DType, args: tuple[Scalar, ...], detail: Any = None,
+        inside: Block | None = None, version: int = 0,
+    ) -> Scalar:  # fmt: skip
+        """An operation, placed as far out as its operands and `inside` allow."""
+        key = op, dtype, args, detail, version
+        scalar, home = self._made.get(key, (None, self.root))
+        if scalar and home.is_open:
+            return scalar
+        block = inside if inside and inside.depth > self._floor.depth else self._floor
+        for arg in args:
+            if arg.block.depth > block.depth:
+                block = arg.block
+        scalar = Scalar(op, dtype, args, detail, block)
+        block.statements.append(scalar)
+        self._made[key] = scalar, block
+        return scalar
+
+    def after(self, value: Scalar, indices: Iterable[Index]) -> Scalar:
+        """The value, but keeping the range checks of these indices even if it does not use them."""
+        checked = (
+            x for x in indices if isinstance(x, Scalar) and (x.low, x.high) == (LOWEST, HIGHEST)
+        )
+        args = (value, *checked)
+        return self.value("after", value.dtype, args) if len(args) > 1 else value
+
+    def affine(self, terms: Iterable[tuple[Index, int]], offset: int = 0) -> Index:
+        """A sum of integers times coefficients, in a form that shows strides and bounds."""
+        sums: dict[Scalar, int] = {}
+        for term, factor in terms:
+            if not isinstance(term, Scalar):
+                offset += term * factor
+            elif term.op == "constant":
+                offset += term.low * factor
+            elif term.op == "affine":
+                offset += term.detail[1] * factor
+                for inner, coefficient in zip(term.args, term.detail[0]):
+                    sums[inner] = sums.get(inner, 0) + coefficient * factor
+            else:
+                sums[term] = sums.get(term, 0) + factor
+        sums = {term: wrapped(factor) for term, factor in sums.items() if wrapped(factor)}
+        if not sums:
+            return wrapped(offset)
+        if (rejoined := _rejoined(sums)) is not None:
+            return self.affine(rejoined, offset)
+        if not offset and list(sums.values()) == [1]:
+            return next(iter(sums))
+        total = self.value("affine", INT64, tuple(sums), (tuple(sums.values()), wrapped(offset)))
+        ends = [sorted((term.low * factor, term.high * factor)) for term, factor in sums.items()]
+        low, high = (offset + sum(column) for column in zip(*ends))
+        if low >= LOWEST and high <= HIGHEST:
+            total.low, total.high = low, high
+        return total
+
+    def divmod(self, index: Index, divisor: int) -> tuple[Index, Index]:
+        """Of an index that is not negative."""
+        if not isinstance(index, Scalar):
+            return divmod(index, divisor)
+        factors, offset = index.detail if index.op == "affine" else ((1,), 0)
+        terms = zip(index.args if index.op == "affine" else (index,), factors)
+        whole = self.affine(
+            [(x, n // divisor) for x, n in terms if n % divisor == 0], offset // divisor
+        )
+        rest = self.affine([(index, 1), (whole, -divisor)])
+        if not isinstance(rest, Scalar) or (rest.low >= 0 and rest.high < divisor):
+            return whole, rest
+        quotient, rest = (self.value(op, INT64, (index,), divisor) for op in ("quotient", "modulo"))
+        quotient.low, quotient.high, rest.low, rest.high = 0, index.high // divisor, 0, divisor - 1
+        return quotient, rest
+
+    # Memory
+
+    def buffer(self, dtype: DType, size: int, **kind: Any) -> Buffer:
+        return Buffer(dtype, size, self.block, self.block, **kind)
+
+    def load(self, buffer: Buffer, index: Index) -> Scalar:
+        home = buffer.changed_in
+        while not home.is_open and home.parent:
+            home = home.parent
+        return self.value("load", buffer.dtype, (self.scalar(index),), buffer, home, buffer.version)
+
+    def store(self, buffer: Buffer, index: Index, value: Scalar) -> None:
+        place = self.scalar(index)
+        self.block.statements.append(Store(buffer, (place, value), self.block))
+        self.will_change(buffer)
+        self._made["load", buffer.dtype, (place,), buffer, buffer.version] = value, self.block
+
+    def will_change(self, buffer: Buffer) -> None:
+        """Say so before reading a buffer in a loop that also writes to it."""
+        buffer.changed_in = self.block
+        buffer.version += 1
+
+    def reserve(self, tape: Buffer, rows: Index) -> None:
+        self.block.statements.append(Reserve(tape, (self.scalar(rows),), self.block))
+
+    # Control
+
+    @contextmanager
+    def _nested(self, block: Block, is_floor: bool) -> Iterator[None]:
+        outer = self.block, self._floor
+        self.block, self._floor = block, block if is_floor else self._floor
+        yield
+        self.block, self._floor = outer
+
+    def _child(self, mode: Mode = Mode.SERIAL) -> Block:
+        outer = self.block
+        lanes, threads = (
+            outer.in_lanes or mode is Mode.LANES,
+            outer.in_threads or mode is Mode.THREADS,
+        )
+        return Block(outer, None, outer.depth + 1, lanes, threads)
+
+    @contextmanager
+    def loop(self, count: Index, mode: Mode = Mode.SERIAL, reverse: bool = False) -> Iterator[Loop]:
+        body, steps = self._child(mode), self.scalar(count)
+        index = Scalar("index", INT64, (), None, body, 0, max(steps.high - 1, 0))
+        loop = body.owner = Loop(steps, mode, reverse, self.block, body, index)
+        with self._nested(body, is_floor=False):
+            yield loop
+        body.is_open = False
+        self.block.statements.append(loop)
+
+    def carry(self, loop: Loop, initial: Scalar) -> Scalar:
+        """A variable of the loop. `advance` gives it its next value."""
+        loop.carries.append(Scalar("carry", initial.dtype, (initial,), None, loop.body))
+        return loop.carries[-1]
+
+    def advance(self, carry: Scalar, following: Scalar) -> None:
+        carry.args = (carry.args[0], following)
+
+    def result(self, carry: Scalar) -> Scalar:
+        result = Scalar("result", carry.dtype, (carry,), None, self.block)
+        self.block.statements.append(result)
+        return result
+
+    def branch(self, condition: Scalar, *sides: Callable[[], Sequence[Scalar]]) -> list[Scalar]:
+        """The values of the first side if the condition holds, else those of the second."""
+        branch, values = Branch((condition,), self.block), []
+        for side in sides:
+            branch.blocks.append(block := self._child())
+            block.owner = branch
+            with self._nested(block, is_floor=True):
+                values.append(side())
+            block.is_open = False
+        self.block.statements.append(branch)
+        branch.merges = [
+            Scalar("merge", a.dtype, (a, b), branch, self.block) for a, b in zip(*values)
+        ]
+        return list(branch.merges)
+
+    @contextmanager
+    def rehearsal(self, shape: Sequence[int]) -> Iterator[tuple[Block, list[Scalar]]]:
+        """A block with an index for each axis, to be looked at and then thrown away."""
+        block = self._child(Mode.LANES)
+        with self._nested(block, is_floor=True):
+            yield block, [Scalar("index", INT64, (), None, block, 0, n - 1) for n in shape]
+        block.is_open = False
+
+    def spill(self, values: Sequence[Scalar]) -> Buffer:
+        """A buffer of these values, filled as far out as they allow."""
+        home = max((value.block for value in values), key=lambda block: block.depth)
+        with self._nested(home, is_floor=True):
+            buffer = self.buffer(values[0].dtype, len(values))
+            for index, value in enumerate(values):
+                self.store(buffer, index, value)
+        return buffer
+
+
+def _rejoined(sums: dict[Scalar, int]) -> list[tuple[Index, int]] | None:
+    """The terms with `m * (i // m) + i % m` put back together as `i`, if they hold such a pair."""
+    for rest in sums:
+        if rest.op != "modulo":
+            continue
+        for whole in sums:
+            is_twin = (whole.op, whole.args, whole.detail) == ("quotient", rest.args, rest.detail)
+            if is_twin and sums[whole] == sums[rest] * rest.detail:
+                others = [(term, n) for term, n in sums.items() if term not in (rest, whole)]
+                return [*others, (rest.args[0], sums[rest])]
+    return None

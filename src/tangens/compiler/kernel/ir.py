@@ -1,0 +1,164 @@
+"""The statements of a kernel. Each one names the values it uses in `args`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, TypeAlias
+
+from tangens.core.types import DType, Value
+from tangens.primitives.logic import Fault
+
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+ACCUMULATORS = 16
+"""How many running totals a reduction keeps. Every SIMD width divides it."""
+
+
+class Mode(Enum):
+    """How the steps of a loop may run."""
+
+    SERIAL = auto()
+    THREADS = auto()
+    LANES = auto()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Block:
+    """A list of statements, and a scope for their values."""
+
+    parent: Block | None = None
+    owner: Loop | Branch | None = None
+    depth: int = 0
+    in_lanes: bool = False
+    in_threads: bool = False
+    is_open: bool = True
+    statements: list[Statement] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Statement]:
+        """Every statement, nested ones included."""
+        for statement in self.statements:
+            yield statement
+            for block in statement.blocks:
+                yield from block.walk()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Buffer:
+    """Memory that lives as long as `block` runs. Inside a loop over lanes, each lane has its own.
+
+    A tape has as many rows of `size` elements as were reserved.
+    """
+
+    dtype: DType
+    size: int
+    block: Block
+    changed_in: Block
+    """Reads cannot move out of this block."""
+    version: int = 0
+    slot: int | None = None
+    """Its place among the kernel's arguments, if the caller provides it."""
+    is_tape: bool = False
+    holds_lanes: bool = False
+    """Whether each row of `ACCUMULATORS` elements is one running total for each lane."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Scalar:
+    """One value. `op` is the name of a primitive, with its parameters in `detail`, or one of:
+
+    constant: `detail`.
+    affine: `args` times the coefficients `detail[0]`, plus `detail[1]`.
+    quotient, modulo: of an index by `detail`.
+    load: element `args[0]` of the buffer `detail`.
+    after: `args[0]`, once the other `args` have been computed.
+    index: the step that the loop around `block` has reached.
+    carry: `args[0]` at the loop's first step, and then the last step's `args[1]`.
+    result: the carry `args[0]` after its loop.
+    merge: `args[0]` if the branch `detail` was taken, else `args[1]`.
+    """
+
+    op: str
+    dtype: DType
+    args: tuple[Scalar, ...]
+    detail: Any
+    block: Block
+    low: int = LOWEST
+    high: int = HIGHEST
+    blocks = ()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Store:
+    """Sets element `args[0]` to `args[1]`."""
+
+    buffer: Buffer
+    args: tuple[Scalar, Scalar]
+    block: Block
+    blocks = ()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Reserve:
+    """Grows a tape to at least `args[0]` rows."""
+
+    buffer: Buffer
+    args: tuple[Scalar]
+    block: Block
+    blocks = ()
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Loop:
+    """Takes `count` steps, or fewer if the carry `proceed` turns false."""
+
+    count: Scalar
+    mode: Mode
+    reverse: bool
+    block: Block
+    body: Block
+    index: Scalar
+    carries: list[Scalar] = field(default_factory=list)
+    proceed: Scalar | None = None
+
+    @property
+    def args(self) -> tuple[Scalar, ...]:
+        return (self.count, self.proceed) if self.proceed else (self.count,)
+
+    @property
+    def blocks(self) -> tuple[Block]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Branch:
+    """Runs `blocks[0]` if `args[0]` holds, else `blocks[1]`."""
+
+    args: tuple[Scalar]
+    block: Block
+    blocks: list[Block] = field(default_factory=list)
+    merges: list[Scalar] = field(default_factory=list)
+
+
+Statement: TypeAlias = Scalar | Store | Reserve | Loop | Branch
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A whole program. Its arguments are buffers: the inputs, the outputs, then the `tables`."""
+
+    body: Block
+    tables: list[Value]
+    faults: list[Fault]
+
+
+def buffer_of(statement: Statement) -> Buffer | None:
+    """The buffer that a statement touches."""
+    if isinstance(statement, Scalar):
+        return statement.detail if statement.op == "load" else None
+    return statement.buffer if isinstance(statement, Store | Reserve) else None
+
+
+def wrapped(number: int) -> int:
+    """An integer as 64 bits hold it."""
+    return (number - LOWEST) % 2**64 + LOWEST

@@ -1,0 +1,41 @@
+"""Removes what no output depends on: values, carries, whole loops, and stores never read."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from tangens.compiler.kernel.ir import Block, Branch, Buffer, Loop, Reserve, Scalar, Store
+
+
+def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
+    writers = defaultdict[Buffer, list[Store | Reserve]](list)
+    for statement in body.walk():
+        if isinstance(statement, Store | Reserve):
+            writers[statement.buffer].append(statement)
+
+    live: set[Any] = {None}
+    pending: list[Any] = list(outputs)
+    while pending:
+        item = pending.pop()
+        if item in live:
+            continue
+        live.add(item)
+        if isinstance(item, Buffer):
+            pending += writers[item]
+            continue
+        pending += item.args
+        pending.append(item.block.owner)
+        if isinstance(item, Scalar) and item.op in ("load", "merge"):
+            pending.append(item.detail)
+    _sweep(body, live)
+
+
+def _sweep(block: Block, live: set[Any]) -> None:
+    block.statements = [statement for statement in block.statements if statement in live]
+    for statement in block.statements:
+        if isinstance(statement, Loop):
+            statement.carries = [carry for carry in statement.carries if carry in live]
+        elif isinstance(statement, Branch):
+            statement.merges = [merge for merge in statement.merges if merge in live]
+        for inner in statement.blocks:
+            _sweep(inner, live)

@@ -1,0 +1,1 @@
+"""From a graph of arrays to a kernel. Nothing here depends on the SIMD width or threads."""

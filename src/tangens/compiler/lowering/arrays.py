@@ -1,0 +1,175 @@
+"""Arrays while they are being lowered: each is a way to get the element at an index."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
+
+from tangens.compiler.kernel.builder import Builder, Index
+from tangens.compiler.kernel.ir import Buffer, Scalar
+from tangens.core.types import DType, Shape, Type
+
+SMALL = 16
+"""Arrays of up to this many elements live in registers."""
+
+Place = Sequence[Index]
+
+
+class Array:
+    reads: frozenset[Buffer] = frozenset()
+    shuffles: frozenset[Buffer] = frozenset()
+    """Those of `reads` that it may read at another position than the element's own."""
+    is_dense = True
+    """Whether it can be walked as one long row at no cost."""
+    cost = 0
+    """The arithmetic that one element takes."""
+    depth = 0
+
+    def __init__(self, builder: Builder, shape: Shape, dtype: DType) -> None:
+        self.builder, self.shape, self.dtype, self.size = builder, shape, dtype, math.prod(shape)
+
+    def at(self, place: Place) -> Scalar:
+        raise NotImplementedError
+
+    def position(self, place: Place) -> Index:
+        """How far along an element is in C order."""
+        terms, stride = [], 1
+        for index, length in zip(reversed(place), reversed(self.shape)):
+            terms.append((index, stride))
+            stride *= length
+        return self.builder.affine(terms[::-1])
+
+    def place(self, position: Index) -> Place:
+        """The inverse of `position`."""
+        place = []
+        for length in self.shape[:0:-1]:
+            position, index = self.builder.divmod(position, length)
+            place.append(index)
+        return [position, *place[::-1]] if self.shape else []
+
+    def reshaped(self, shape: Shape) -> "Array":
+        if shape == self.shape:
+            return self
+        result = Formula(
+            self.builder,
+            shape,
+            self.dtype,
+            lambda p: self.at(self.place(result.position(p))),
+            [self],
+        )
+        return result
+
+    def viewed(
+        self, shape: Shape, source: Callable[[Place], Place], others: Sequence["Array"] = ()
+    ) -> "Array":
+        """The array whose element at `place` is this one's at `source(place)`, which may read `others`."""
+        view = Formula(
+            self.builder, shape, self.dtype, lambda p: self.at(source(p)), [self, *others]
+        )
+        view.shuffles, view.is_dense = view.reads, self.size == 1
+        return view
+
+    def row(self, index: Index) -> "Array":
+        return self.viewed(self.shape[1:], lambda place: (index, *place))
+
+    def in_registers(self) -> "Registers":
+        return Registers(self.builder, self.shape, self.dtype, map(self.at, places(self.shape)))
+
+
+class Registers(Array):
+    """A small array, as one scalar for each element."""
+
+    def __init__(
+        self, builder: Builder, shape: Shape, dtype: DType, values: Iterable[Scalar]
+    ) -> None:
+        super().__init__(builder, shape, dtype)
+        self.values = list(values)
+        self._spilled: Buffer | None = None
+
+    def at(self, place: Place) -> Scalar:
+        if self.size == 1:
+            return self.values[0]
+        position = self.position(place)
+        if not isinstance(position, Scalar):
+            return self.values[position]
+        if len(set(self.values)) == 1:
+            return self.values[0]
+        self._spilled = self._spilled or self.builder.spill(self.values)
+        return self.builder.load(self._spilled, position)
+
+    def reshaped(self, shape: Shape) -> Array:
+        return Registers(self.builder, shape, self.dtype, self.values)
+
+    def in_registers(self) -> "Registers":
+        return self
+
+
+class Stored(Array):
+    """An array in a buffer, in C order, from `offset` on and `step` elements apart."""
+
+    def __init__(
+        self, builder: Builder, shape: Shape, buffer: Buffer, offset: Index = 0, step: int = 1
+    ) -> None:
+        super().__init__(builder, shape, buffer.dtype)
+        self.buffer, self.offset, self.step, self.reads = buffer, offset, step, frozenset([buffer])
+
+    def _address(self, place: Place) -> Index:
+        return self.builder.affine([(self.offset, 1), (self.position(place), self.step)])
+
+    def at(self, place: Place) -> Scalar:
+        return self.builder.load(self.buffer, self._address(place))
+
+    def set(self, place: Place, value: Scalar) -> None:
+        self.builder.store(self.buffer, self._address(place), value)
+
+    def reshaped(self, shape: Shape) -> "Stored":
+        return Stored(self.builder, shape, self.buffer, self.offset, self.step)
+
+    def row(self, index: Index) -> "Stored":
+        shape = self.shape[1:]
+        offset = self.builder.affine([(self.offset, 1), (index, math.prod(shape) * self.step)])
+        return Stored(self.builder, shape, self.buffer, offset, self.step)
+
+
+class Formula(Array):
+    """An array that is computed wherever it is used, which is how operations fuse."""
+
+    def __init__(
+        self, builder: Builder, shape: Shape, dtype: DType, element: Callable[[Place], Scalar],
+        sources: Sequence[Array] = (), cost: int = 0,
+    ) -> None:  # fmt: skip
+        super().__init__(builder, shape, dtype)
+        self._element, self._known = element, dict[tuple[Index, ...], Scalar]()
+        self.reads = frozenset().union(*(source.reads for source in sources))
+        self.shuffles = frozenset().union(*(source.shuffles for source in sources))
+        self.is_dense = all(source.is_dense for source in sources)
+        self.cost = min(cost + sum(source.cost for source in set(sources)), _COST_CAP)
+        self.depth = 1 + max((source.depth for source in sources), default=0)
+
+    def at(self, place: Place) -> Scalar:
+        key = tuple(place)
+        value = self._known.get(key)
+        if value is None or not value.block.is_open:
+            value = self._known[key] = self._element(key)
+        return value
+
+
+# Shared work is counted once for each use, so sums of costs soon overstate it.
+_COST_CAP = 200
+
+
+def places(shape: Shape) -> Iterable[Place]:
+    return product(*map(range, shape))
+
+
+def single(builder: Builder, value: Scalar) -> Registers:
+    return Registers(builder, (), value.dtype, [value])
+
+
+def uniform(builder: Builder, shape: Shape, value: Scalar) -> Array:
+    return Formula(builder, shape, value.dtype, lambda _: value)
+
+
+def allocate(builder: Builder, type: Type) -> Stored:
+    """Fresh memory. A tape passes for an array whose first axis is too long to be small."""
+    buffer = builder.buffer(type.dtype, type.size, is_tape=type.is_tape)
+    return Stored(builder, (SMALL + 1, *type.shape) if type.is_tape else type.shape, buffer)

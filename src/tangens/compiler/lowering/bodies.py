@@ -1,0 +1,212 @@
+"""How loops, maps and branches are lowered. Small values are variables; large ones stay in place."""
+
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from tangens.compiler.kernel.builder import Index
+from tangens.compiler.kernel.ir import Scalar
+from tangens.compiler.lowering.arrays import SMALL, Array, Registers, Stored, allocate, single
+from tangens.compiler.lowering.frame import Frame, lowers
+from tangens.compiler.lowering.loops import assign, spread, stored_copy
+from tangens.compiler.lowering.operations import fold_of
+from tangens.control.cond import branch
+from tangens.control.loop import loop
+from tangens.control.map import map_
+from tangens.control.repetition import Repetition, Schedule
+from tangens.core.graph import ITEM, PARAMETER, Graph, Node
+from tangens.primitives.elementwise import accumulate
+from tangens.primitives.indexing import write
+from tangens.primitives.linear import Linear
+from tangens.primitives.logic import less_equal, not_equal
+
+_ASSUMED_STEPS = 100
+_FEWEST_LANES = 4
+_WIDEST_LOOP_STATE = 512
+
+
+def _take_all(frame: Frame, operands: Sequence[Array], positions: Sequence[int]) -> list[Array]:
+    """The operands, with memory that may be overwritten at these positions."""
+    operands = list(operands)
+    for position in positions:
+        taken, operands = frame.take(operands.pop(position), operands)
+        operands.insert(position, taken)
+    return operands
+
+
+@lowers(loop)
+def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
+    builder, schedule = frame.builder, Schedule(**node.params)
+    large = [at for at in range(schedule.carries) if operands[1 + at].size > SMALL]
+    (count,), state, sliced, captured = schedule.split(
+        _take_all(frame, operands, [1 + at for at in large])
+    )
+    stacked = [allocate(builder, type) for type in node.type[schedule.carries :]]
+    body = schedule.body
+    small = [
+        at
+        for at in range(schedule.carries)
+        if at not in large and body.outputs[at] is not body.parameters[1 + at]
+    ]
+    steps = count.at(()) if schedule.length is None else schedule.length
+
+    with builder.loop(steps, reverse=schedule.reverse) as statement:
+        for at in small:
+            variables = [builder.carry(statement, x) for x in state[at].in_registers().values]
+            state[at] = Registers(builder, state[at].shape, state[at].dtype, variables)
+        for at in large:
+            builder.will_change(state[at].buffer)
+        if schedule.conditional:
+            statement.proceed = state[0].at(())
+        if schedule.length is None:
+            for tape in stacked:
+                builder.reserve(tape.buffer, builder.affine([(statement.index, 1)], 1))
+        args = [
+            single(builder, statement.index),
+            *state,
+            *(x.row(statement.index) for x in sliced),
+            *captured,
+        ]
+        outputs = frame.call(body, args, donated=[state[at].buffer for at in large])
+        for at in small:
+            for variable, following in zip(state[at].values, outputs[at].in_registers().values):
+                builder.advance(variable, following)
+        rows = [
+            (x.row(statement.index), row) for x, row in zip(stacked, outputs[schedule.carries :])
+        ]
+        assign(builder, [*rows, *((state[at], outputs[at]) for at in large)])
+    for at in small:
+        state[at] = Registers(
+            builder, state[at].shape, state[at].dtype, map(builder.result, state[at].values)
+        )
+    return [*state, *stacked]
+
+
+@lowers(map_)
+def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
+    builder, schedule = frame.builder, Schedule(**node.params)
+    assert schedule.length is not None
+    _, initial, sliced, captured = schedule.split(operands)
+    stacked = [allocate(builder, type) for type in node.type[schedule.carries :]]
+
+    def step(index: Index, totals: list[Stored]) -> None:
+        args = [
+            single(builder, builder.scalar(index)),
+            *totals,
+            *(x.row(index) for x in sliced),
+            *captured,
+        ]
+        outputs = frame.call(schedule.body, args, donated=[total.buffer for total in totals])
+        assign(builder, list(zip([*totals, *(x.row(index) for x in stacked)], outputs)))
+
+    folds = [fold_of(frame, accumulate, type) for type in node.type[: schedule.carries]]
+    work = 1 + _work(schedule.body) + sum(x.cost for x in sliced)
+    sums = spread(builder, schedule.length, work, _suits_lanes(schedule), step, folds)
+    totals = [
+        frame.elementwise(accumulate, pair, type, {})
+        for *pair, type in zip(initial, sums, node.type)
+    ]
+    return [*(x if x.size <= SMALL else stored_copy(x) for x in totals), *stacked]
+
+
+def _work(graph: Graph) -> float:
+    """Roughly how many additions a graph is worth."""
+    total: float = len(graph.parameters)
+    for node in graph.nodes:
+        if node.bodies:
+            steps = node.params.get("length", 1)
+            total += (_ASSUMED_STEPS if steps is None else steps) * max(map(_work, node.bodies))
+        elif node.primitive is not ITEM:
+            total += node.primitive.cost * _breadth(node)
+    return total
+
+
+def _breadth(node: Node) -> int:
+    """How many elements a node works on at once."""
+    if node.primitive is map_:
+        return int(node.params["length"])
+    if node.primitive is write:
+        return int(node.inputs[1].type.size)
+    if node.bodies or node.primitive is ITEM:
+        return 0
+    sources = (
+        [] if isinstance(node.primitive, Linear) and "axes" not in node.params else node.inputs
+    )
+    return int(max(x.type.size for x in (node, *sources)))
+
+
+def _suits_lanes(schedule: Schedule) -> bool:
+    """Whether rows should run side by side, rather than each spreading its arrays over the lanes."""
+    assert schedule.length is not None
+    nodes = list(schedule.body.walk())
+    steps = [node for node in nodes if node.primitive is loop]
+    if steps:  # A loop's own results are long, and cheap beside its steps.
+        nodes = [inner for node in steps for inner in node.bodies[0].walk()]
+    widest = max(map(_breadth, nodes), default=0)
+    if widest <= SMALL:
+        return schedule.length >= (2 if steps else _FEWEST_LANES)
+    return bool(steps) and widest <= _WIDEST_LOOP_STATE and schedule.length >= SMALL
+
+
+@lowers(branch)
+def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Array]:
+    builder = frame.builder
+    large = [at for at, type in enumerate(node.type) if type.size > SMALL]
+    reused: dict[int, int] = {}
+    for at in large:
+        sources = (_updated_parameter(body, at) for body in node.bodies)
+        source = next((x for x in sources if x is not None and x not in reused.values()), None)
+        if source is not None:
+            reused[at] = source
+    args = _take_all(frame, operands, list(reused.values()))
+    homes: dict[int, Any] = {
+        at: args[reused[at]] if at in reused else allocate(builder, node.type[at]) for at in large
+    }
+
+    def run(position: int) -> list[Scalar]:
+        outputs = frame.call(node.bodies[position], args, [homes[at].buffer for at in reused])
+        assign(builder, [(home, outputs[at]) for at, home in homes.items()])
+        return [
+            x
+            for at, output in enumerate(outputs)
+            if at not in homes
+            for x in output.in_registers().values
+        ]
+
+    def choose(first: int, last: int) -> list[Scalar]:
+        if first == last:
+            return run(first)
+        middle = (first + last + 1) // 2
+        if last - first == 1:
+            upper = frame.apply(not_equal, [index.at(()), builder.scalar(first)], {})
+        else:
+            upper = frame.apply(less_equal, [builder.scalar(middle), index.at(())], {})
+        return builder.branch(
+            upper, lambda: choose(middle, last), lambda: choose(first, middle - 1)
+        )
+
+    merged = iter(choose(0, len(node.bodies) - 1))
+    return [
+        homes.get(at) or Registers(builder, type.shape, type.dtype, islice(merged, type.size))
+        for at, type in enumerate(node.type)
+    ]
+
+
+def _updated_parameter(body: Graph, position: int) -> int | None:
+    """The parameter that an output is, or is an update of."""
+    node: Node | None = body.outputs[position]
+    while node and node.primitive is not PARAMETER:
+        node = _updated_operand(node)
+    return body.parameters.index(node) if node else None
+
+
+def _updated_operand(node: Node) -> Node | None:
+    if node.primitive is write:
+        return node.inputs[0]
+    if node.primitive is not ITEM:
+        return None
+    (holder,), position = node.inputs, node.params["position"]
+    if isinstance(holder.primitive, Repetition):
+        return holder.inputs[1 + position] if position < holder.params["carries"] else None
+    sources = (_updated_parameter(body, position) for body in holder.bodies)
+    return next((holder.inputs[1 + source] for source in sources if source is not None), None)

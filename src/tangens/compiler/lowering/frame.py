@@ -1,0 +1,154 @@
+"""Lowers one graph, node by node, and keeps track of which buffers it may overwrite."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
+from typing import Any
+
+from tangens.compiler.kernel.builder import Builder
+from tangens.compiler.kernel.ir import Buffer, Scalar
+from tangens.compiler.lowering.arrays import (
+    SMALL,
+    Array,
+    Formula,
+    Registers,
+    Stored,
+    single,
+    uniform,
+)
+from tangens.compiler.lowering.fusion import nodes_to_store
+from tangens.compiler.lowering.loops import stored_copy
+from tangens.compiler.lowering.scalars import folded, operation
+from tangens.compiler.passes.inline import splice_expansion
+from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
+from tangens.core.interpreter import Params
+from tangens.core.primitive import Primitive
+from tangens.core.types import DType, Type, Value
+from tangens.primitives.elementwise import Elementwise
+
+Rule = Callable[..., Any]
+"""`rule(frame, node, *operands)` gives an array, or a list of them."""
+RULES: dict[Primitive, Rule] = {}
+_DEEPEST_FORMULA = 60  # Keeps Python's stack shallow.
+
+
+def lowers(*primitives: Primitive) -> Callable[[Rule], Rule]:
+    def declare(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(primitives, rule))
+        return rule
+
+    return declare
+
+
+class Frame:
+    """The values of a graph that are still needed, while it is being lowered."""
+
+    def __init__(self, builder: Builder, tables: dict[Buffer, Value]) -> None:
+        self.builder, self.tables = builder, tables
+        self.values: dict[Node, Any] = {}
+        self.borrowed: set[Buffer] = set()
+
+    def call(
+        self, graph: Graph, args: Sequence[Array], donated: Collection[Buffer] = ()
+    ) -> list[Array]:
+        """Lower a body. It may overwrite the `donated` buffers, and those that it makes."""
+        frame = Frame(self.builder, self.tables)
+        frame.borrowed = {buffer for arg in args for buffer in arg.reads}.difference(donated)
+        used, to_store = graph.used, nodes_to_store(graph)
+        values = frame.values = {
+            x: frame._settled(a) for x, a in zip(graph.parameters, args) if x in used
+        }
+        for node, spent in zip(graph.nodes, graph.spent):
+            operands = [values[source] for source in node.inputs]
+            for source in spent:
+                del values[source]
+            if node.primitive.has_many_results:
+                values[node] = frame._lower(node, operands)
+            elif node.type.size == 0 and not node.type.is_tape:
+                values[node] = frame._nothing(node.type)
+            else:
+                value = frame._settled(frame._lower(node, operands))
+                values[node] = (
+                    stored_copy(value)
+                    if node in to_store or value.depth > _DEEPEST_FORMULA
+                    else value
+                )
+        return [values[output] for output in graph.outputs]
+
+    def _lower(self, node: Node, operands: list[Any]) -> Any:
+        if isinstance(node.primitive, Elementwise):
+            return self.elementwise(node.primitive, operands, node.type, node.params)
+        if node.primitive is ITEM:
+            return operands[0][node.params["position"]]
+        return RULES[node.primitive](self, node, *operands)
+
+    def _nothing(self, type: Type) -> Array:
+        """An empty array. Code that reads it comes after a failed check, and never runs."""
+        return uniform(self.builder, type.shape, self.builder.constant(type.dtype.type(0)))
+
+    def _settled(self, array: Array) -> Array:
+        if array.size == 0:
+            return self._nothing(Type(array.shape, array.dtype))
+        return array.in_registers() if array.size <= SMALL else array
+
+    def elementwise(
+        self, primitive: Elementwise, operands: Sequence[Array], type: Type, params: Params
+    ) -> Array:
+        def element(place: Any) -> Scalar:
+            return self.apply(primitive, [x.at(place if x.shape else ()) for x in operands], params)
+
+        if not type.shape:
+            return single(self.builder, element(()))
+        return Formula(self.builder, type.shape, type.dtype, element, operands, primitive.cost)
+
+    def apply(self, primitive: Elementwise, args: Sequence[Scalar], params: Params) -> Scalar:
+        """An elementwise primitive on single elements."""
+        builder = self.builder
+        if constant := folded(builder, primitive, args, params):
+            return constant
+        if "expand" not in primitive.rules:
+            dtype = params.get("dtype", primitive.dtype or args[-1].dtype)
+            return operation(builder, primitive.name, args, dtype, params)
+        graph = _expansion(primitive, tuple(arg.dtype for arg in args), tuple(params.items()))
+        return self.call(graph, [single(builder, arg) for arg in args])[0].at(())
+
+    def take(self, array: Array, others: Sequence[Array]) -> tuple[Stored, list[Array]]:
+        """Memory that holds `array` and may be overwritten: its own if possible, else a copy.
+
+        Returns also the operation's other operands, made safe from that overwriting.
+        """
+        if (
+            not isinstance(array, Stored)
+            or array.buffer in self.borrowed
+            or array.buffer in self.tables
+        ):
+            return stored_copy(array), list(others)
+        buffer = array.buffer
+        readers = {
+            x: v for x, v in self.values.items() if isinstance(v, Array) and buffer in v.reads
+        }
+        if any(buffer in x.reads and x.size >= array.size for x in (*readers.values(), *others)):
+            return stored_copy(array), list(others)
+        self.values.update({node: stored_copy(value) for node, value in readers.items()})
+        return array, [stored_copy(x) if buffer in x.reads else x for x in others]
+
+
+@lru_cache(maxsize=1024)
+def _expansion(primitive: Elementwise, dtypes: tuple[DType, ...], params: tuple[Any, ...]) -> Graph:
+    builder = GraphBuilder()
+    inputs = tuple(builder.parameter(Type((), dtype)) for dtype in dtypes)
+    type = primitive.result_type(*(x.type for x in inputs), **dict(params))
+    return builder.graph(
+        splice_expansion(builder, Node(primitive, inputs, dict(params), type), inputs)
+    )
+
+
+@lowers(LITERAL)
+def _literal(frame: Frame, node: Node) -> Array:
+    value, builder = node.params["constant"].value, frame.builder
+    if value.size <= SMALL:
+        return Registers(builder, value.shape, value.dtype, map(builder.constant, value.flat))
+    buffer = Buffer(value.dtype, value.size, builder.root, builder.root)
+    frame.tables[buffer] = value
+    return Stored(builder, value.shape, buffer)

@@ -1,0 +1,66 @@
+"""Decides which large elementwise results go to memory. The rest fuse into their consumers."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+from tangens.compiler.lowering.arrays import SMALL
+from tangens.control.repetition import Repetition, Schedule
+from tangens.core.graph import Graph, Node
+from tangens.primitives.contraction import matmul
+from tangens.primitives.elementwise import Elementwise
+from tangens.primitives.indexing import read
+from tangens.primitives.linear import broadcast, reshape, transpose
+
+_VIEWS = (broadcast, reshape, transpose, read)
+_REPEATED = "repeated"
+_WORTH_REPEATING = 12
+"""How much arithmetic costs less than writing an element out and reading it back."""
+
+
+def nodes_to_store(graph: Graph) -> set[Node]:
+    """The nodes that would otherwise be computed too many times.
+
+    A site is a place in the kernel where a node's elements would be computed.
+    """
+    large = [node for node in graph.nodes if _is_fusible(node) and node.type.size > SMALL]
+    costs: dict[Node, int] = {}
+    for node in large:
+        total = node.primitive.cost + sum(costs.get(source, 0) for source in set(node.inputs))
+        costs[node] = min(total, _WORTH_REPEATING + 1)
+    if not any(costs.values()):
+        return set()
+
+    sites = defaultdict[Node, set[Hashable]](set)
+    for output in graph.outputs:
+        sites[output].add(output.type.shape)  # Outputs of one shape are written by one loop.
+    stored = set()
+    for node in reversed(graph.nodes):
+        own = sites[node] if node in costs else {node}
+        if costs.get(node) and isinstance(node.primitive, Elementwise):
+            if _REPEATED in own or costs[node] * (len(own) - 1) > _WORTH_REPEATING:
+                stored.add(node)
+                own = {node}
+        elif node in costs:
+            own = {site if site is _REPEATED else (node, site) for site in own}
+        for position, source in enumerate(node.inputs):
+            if costs.get(source):
+                sites[source] |= {_REPEATED} if _repeats(node, position) else own
+    return stored
+
+
+def _is_fusible(node: Node) -> bool:
+    return isinstance(node.primitive, Elementwise) or node.primitive in _VIEWS
+
+
+def _repeats(node: Node, position: int) -> bool:
+    """Whether a node may look at each element of this operand many times."""
+    source = node.inputs[position].type
+    if node.primitive is matmul:
+        return bool(node.type.shape[-1 - position] > 1)
+    if isinstance(node.primitive, Repetition):
+        schedule = Schedule(**node.params)
+        is_captured = position > schedule.carries + schedule.sliced
+        return is_captured or (position > schedule.carries and source.row().size > SMALL)
+    if node.bodies:
+        return True
+    return node.primitive in _VIEWS and bool(node.type.size > source.size)

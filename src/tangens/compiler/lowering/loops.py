@@ -1,0 +1,278 @@
+"""Loops whose steps are independent: how they are cut into chunks, and which one gets the lanes.
+
+Every choice here depends on shapes alone, so a reduction's order is the same on any machine.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tangens.compiler.kernel.builder import Builder, Index
+from tangens.compiler.kernel.ir import ACCUMULATORS, Mode, Scalar, buffer_of
+from tangens.compiler.lowering.arrays import (
+    SMALL,
+    Array,
+    Formula,
+    Place,
+    Stored,
+    allocate,
+    places,
+    uniform,
+)
+from tangens.core.types import BOOL, INT64, Shape, Type
+
+Combine = Callable[[Scalar, Scalar], Scalar]
+Visit = Callable[[Place], object]
+
+# Work is counted in additions of single elements.
+_WORTH_THREADS = 600_000
+_CHUNK_WORK = 100_000
+_MOST_CHUNKS = 256
+_TYPICAL_LANES = 8
+_ACCESS = 3
+_GATHER = 10
+_HORIZONTAL = 200
+_UNROLLED = 4
+
+
+class Fold(NamedTuple):
+    """A running total of a loop."""
+
+    shape: Shape
+    identity: Scalar
+    combine: Combine
+
+
+def spread(
+    builder: Builder, count: int, work: float, lanes: bool,
+    body: Callable[[Index, list[Stored]], object], folds: Sequence[Fold] = (),
+) -> list[Array]:  # fmt: skip
+    """Run `body(index, totals)` for each index, and return the totals, which it updates in place.
+
+    `work` is that of one step. With `lanes`, steps run side by side, each on totals of its own.
+    """
+    lanes = lanes and not builder.block.in_lanes
+    length = _chunk_length(builder, count, work, lanes, folds)
+    chunks = -(-count // length)
+    if chunks <= 1:
+        return _chunk(builder, 0, count, lanes, body, folds)
+    partials = [allocate(builder, Type((chunks, *f.shape), f.identity.dtype)) for f in folds]
+    with builder.loop(chunks, Mode.THREADS) as loop:
+        start = builder.affine([(loop.index, length)])
+        steps = at_most(builder, builder.affine([(start, -1)], count), length)
+        for partial, total in zip(partials, _chunk(builder, start, steps, lanes, body, folds)):
+            store(builder, [(partial.row(loop.index), total)])
+    return [reduce(partial, (0,), fold) for partial, fold in zip(partials, folds)]
+
+
+def at_most(builder: Builder, index: Index, limit: int) -> Index:
+    value, bound = builder.scalar(index), builder.scalar(limit)
+    if value.high <= limit or value.low >= limit:
+        return index if value.high <= limit else limit
+    least = builder.value(
+        "select", INT64, (builder.value("less", BOOL, (value, bound)), value, bound)
+    )
+    least.low, least.high = value.low, limit
+    return least
+
+
+def _chunk_length(
+    builder: Builder, count: int, work: float, lanes: bool, folds: Sequence[Fold]
+) -> int:
+    if builder.block.in_lanes or builder.block.in_threads or count * work < _WORTH_THREADS:
+        return max(count, 1)
+    # Each chunk clears and combines totals of its own, which must not outweigh its work.
+    upkeep = sum(math.prod(fold.shape) for fold in folds) * (ACCUMULATORS if lanes else 1)
+    length = max(max(_CHUNK_WORK, 16 * upkeep) / work, count / _MOST_CHUNKS)
+    unit = 1 if not lanes else ACCUMULATORS if count > 2 * ACCUMULATORS else _TYPICAL_LANES
+    return math.ceil(length / unit) * unit
+
+
+def _chunk(
+    builder: Builder, start: Index, steps: Index, lanes: bool,
+    body: Callable[[Index, list[Stored]], object], folds: Sequence[Fold],
+) -> list[Array]:  # fmt: skip
+    copies = ACCUMULATORS if lanes else 1
+    totals = []
+    for fold in folds:
+        size = math.prod(fold.shape) * copies
+        buffer = builder.buffer(fold.identity.dtype, size, holds_lanes=lanes)
+        totals.append(Stored(builder, (*fold.shape, copies), buffer))
+        store(
+            builder,
+            [(totals[-1], uniform(builder, totals[-1].shape, fold.identity))],
+            unroll=not lanes,
+        )
+    with builder.loop(steps, Mode.LANES if lanes else Mode.SERIAL) as loop:
+        lane = builder.divmod(loop.index, copies)[1]
+        for total in totals:
+            builder.will_change(total.buffer)
+        own = [Stored(builder, x.shape[:-1], x.buffer, lane, copies) for x in totals]
+        body(builder.affine([(start, 1), (loop.index, 1)]), own)
+    return [_across_copies(total, fold) for total, fold in zip(totals, folds)]
+
+
+def _across_copies(totals: Stored, fold: Fold) -> Array:
+    def element(place: Place) -> Scalar:
+        values = [totals.at((*place, copy)) for copy in range(totals.shape[-1])]
+        while half := len(values) // 2:
+            values = list(map(fold.combine, values[:half], values[half:]))
+        return values[0]
+
+    total = Formula(totals.builder, fold.shape, totals.dtype, element, [totals], totals.shape[-1])
+    total.shuffles = total.reads
+    return total
+
+
+def lane_axis(
+    builder: Builder, shape: Shape, work: float, visit: Visit, reduced: Sequence[int] = ()
+) -> int | None:
+    """The axis along which `visit` runs fastest side by side, judged by the strides that it uses."""
+    axes = [axis for axis, length in enumerate(shape) if length > 1]
+    if builder.block.in_lanes or not axes:
+        return None
+    if len(axes) == 1:
+        return axes[0]
+    with builder.rehearsal(shape) as (block, place):
+        visit(place)
+    addresses = [statement.args[0] for statement in block.walk() if buffer_of(statement)]
+
+    def slowness(axis: int) -> float:
+        gathers = sum(_is_strided(address, place[axis]) for address in addresses)
+        lanes = math.ceil(shape[axis] / _TYPICAL_LANES) * _TYPICAL_LANES
+        horizontal = _HORIZONTAL if axis in reduced else 0
+        return (lanes * (work + _GATHER * gathers) + horizontal) / shape[axis]
+
+    return min(reversed(axes), key=slowness)
+
+
+def _is_strided(address: Scalar, index: Scalar) -> bool:
+    terms = zip(address.args, address.detail[0]) if address.op == "affine" else [(address, 1)]
+    return any(abs(n) > 1 if term is index else _depends(term, index) for term, n in terms)
+
+
+def _depends(value: Scalar, index: Scalar) -> bool:
+    pending, seen = [value], set()
+    while pending:
+        seen.add(value := pending.pop())
+        pending += [arg for arg in value.args if arg not in seen and arg.block is index.block]
+    return index in seen
+
+
+def _loop_order(shape: Shape, axes: Sequence[int], lanes: int | None) -> list[int]:
+    """The long axes, then the one for the lanes, then the short ones, which are unrolled."""
+    return sorted(axes, key=lambda axis: 1 if axis == lanes else 2 * (shape[axis] <= _UNROLLED))
+
+
+def nest(
+    builder: Builder, shape: Shape, work: float, visit: Visit, lanes: int | None, unrolled: int = 8
+) -> None:
+    """Visit every place in a shape, in any order. Up to `unrolled` visits may be written out."""
+
+    def descend(place: dict[int, Index], axes: Sequence[int]) -> None:
+        if not axes:
+            visit([place[axis] for axis in range(len(shape))])
+            return
+        axis, *inner = axes
+        inner_size = math.prod(shape[other] for other in inner)
+        if shape[axis] == 1 or (lanes not in axes and shape[axis] * inner_size <= unrolled):
+            for index in range(shape[axis]):
+                descend(place | {axis: index}, inner)
+        else:
+            step = lambda index, _: descend(place | {axis: index}, inner)  # noqa: E731
+            spread(builder, shape[axis], work * inner_size, axis == lanes, step)
+
+    descend({}, _loop_order(shape, range(len(shape)), lanes))
+
+
+def for_each(builder: Builder, shape: Shape, cost: int, visit: Visit, unroll: bool = True) -> None:
+    """Visit every place in a shape, in the order that suits what `visit` reads and writes."""
+    if math.prod(shape) <= (SMALL if unroll else 1):
+        for place in places(shape):
+            visit(place)
+    else:
+        work = cost + 2 * _ACCESS
+        nest(builder, shape, work, visit, lane_axis(builder, shape, work, visit))
+
+
+def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], unroll: bool = True) -> None:
+    """Write arrays of one shape in one loop. Each step reads all its values before it writes."""
+    if all(source.is_dense for _, source in pairs) and pairs[0][0].size > 1:
+        pairs = [(to.reshaped((to.size,)), source.reshaped((to.size,))) for to, source in pairs]
+
+    def visit(place: Place) -> None:
+        values = [source.at(place) for _, source in pairs]
+        for (target, _), value in zip(pairs, values):
+            target.set(place, value)
+
+    for_each(builder, pairs[0][0].shape, sum(source.cost for _, source in pairs), visit, unroll)
+
+
+def stored_copy(array: Array) -> Stored:
+    copy = allocate(array.builder, Type(array.shape, array.dtype))
+    store(array.builder, [(copy, array)])
+    return copy
+
+
+def assign(builder: Builder, pairs: Sequence[tuple[Stored, Array]]) -> None:
+    """Write to several arrays at once, whose new values may depend on their old ones."""
+    pairs = [
+        (target, source)
+        for target, source in pairs
+        if not (isinstance(source, Stored) and source.buffer is target.buffer)
+    ]
+    shapes = {target.buffer: target.shape for target, _ in pairs}
+    groups: dict[Shape, list[tuple[Stored, Array]]] = {}
+    for target, source in pairs:
+        overwritten = source.reads & shapes.keys()
+        if any(
+            buffer in source.shuffles or shapes[buffer] != target.shape for buffer in overwritten
+        ):
+            source = stored_copy(source)
+        groups.setdefault(target.shape, []).append((target, source))
+    for group in groups.values():
+        store(builder, group)
+
+
+def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
+    """Combine the elements along some axes."""
+    builder, kept = x.builder, [axis for axis in range(len(x.shape)) if axis not in axes]
+    shape, count = tuple(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in axes)
+    if count == 0:
+        return uniform(builder, shape, fold.identity)
+    if x.is_dense and len(axes) > 1 and list(axes) == list(range(len(kept), len(x.shape))):
+        return reduce(x.reshaped((*shape, count)), [len(kept)], fold)
+    work = x.cost + _ACCESS
+    lanes = None if count <= SMALL else lane_axis(builder, x.shape, work, x.at, axes)
+
+    def total(place: dict[int, Index], axes: Sequence[int]) -> Scalar:
+        if not axes:
+            return x.at([place[axis] for axis in range(len(x.shape))])
+        axis, *inner = axes
+        inner_size = math.prod(x.shape[other] for other in inner)
+        if x.shape[axis] == 1 or (lanes not in axes and x.shape[axis] * inner_size <= SMALL):
+            value = total(place | {axis: 0}, inner)
+            for index in range(1, x.shape[axis]):
+                value = fold.combine(value, total(place | {axis: index}, inner))
+            return value
+
+        def step(index: Index, totals: list[Stored]) -> None:
+            term = total(place | {axis: index}, inner)
+            totals[0].set((), fold.combine(totals[0].at(()), term))
+
+        scalar = fold._replace(shape=())
+        return spread(builder, x.shape[axis], work * inner_size, axis == lanes, step, [scalar])[
+            0
+        ].at(())
+
+    def element(place: Place) -> Scalar:
+        return total(dict(zip(kept, place)), _loop_order(x.shape, axes, lanes))
+
+    if count <= SMALL or not shape:
+        unrolled = Formula(builder, shape, x.dtype, element, [x], count * work)
+        unrolled.is_dense, unrolled.shuffles = False, unrolled.reads
+        return unrolled.in_registers() if unrolled.size <= SMALL else stored_copy(unrolled)
+    result = allocate(builder, Type(shape, x.dtype))
+    across = kept.index(lanes) if lanes is not None and lanes in kept else None
+    nest(builder, shape, count * work, lambda place: result.set(place, element(place)), across, 1)
+    return result

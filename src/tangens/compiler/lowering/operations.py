@@ -1,0 +1,188 @@
+"""How each array primitive is lowered. Views are index arithmetic, never copies."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tangens.compiler.kernel.builder import Builder, Index
+from tangens.compiler.kernel.ir import Scalar
+from tangens.compiler.lowering.arrays import (
+    SMALL,
+    Array,
+    Formula,
+    Place,
+    Registers,
+    Stored,
+    allocate,
+    places,
+)
+from tangens.compiler.lowering.frame import Frame, lowers
+from tangens.compiler.lowering.loops import (
+    Fold,
+    at_most,
+    for_each,
+    nest,
+    reduce,
+    spread,
+    stored_copy,
+)
+from tangens.core.graph import Node
+from tangens.core.types import BOOL, INT64, DType, Shape, Type
+from tangens.primitives.arithmetic import add, maximum, minimum
+from tangens.primitives.contraction import matmul
+from tangens.primitives.elementwise import Elementwise, absorbing_multiply, accumulate, multiply
+from tangens.primitives.indexing import Window, concatenate, read, span_window, write
+from tangens.primitives.linear import (
+    broadcast,
+    inverse_permutation,
+    iota,
+    offsets,
+    reduce_sum,
+    reshape,
+    transpose,
+)
+from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
+
+
+@lowers(iota)
+def _iota(frame: Frame, node: Node) -> Array:
+    return Formula(frame.builder, node.type.shape, INT64, lambda p: frame.builder.scalar(p[0]))
+
+
+@lowers(reshape)
+def _reshape(frame: Frame, node: Node, x: Array) -> Array:
+    return x.reshaped(node.type.shape)
+
+
+@lowers(broadcast)
+def _broadcast(frame: Frame, node: Node, x: Array) -> Array:
+    added = node.type.ndim - len(x.shape)
+    return x.viewed(
+        node.type.shape, lambda p: [0 if n == 1 else i for n, i in zip(x.shape, p[added:])]
+    )
+
+
+@lowers(transpose)
+def _transpose(frame: Frame, node: Node, x: Array) -> Array:
+    order = inverse_permutation(node.params["axes"])
+    return x.viewed(node.type.shape, lambda place: [place[axis] for axis in order])
+
+
+def _through(
+    builder: Builder, window: Window, indices: Sequence[Array]
+) -> Callable[[Place], Place]:
+    """From a place in the part that a window selects, to the place in the whole."""
+    leading = len(indices[0].shape) if indices else 0
+
+    def locate(place: Place) -> Place:
+        looked_up = (index.at(place[:leading]) for index in indices)
+        along = iter(place[leading:])
+        return [
+            builder.affine([(next(looked_up), 1)])
+            if span is None
+            else builder.affine([(next(along), span.step)], span.start)
+            for span in window
+        ]
+
+    return locate
+
+
+@lowers(read)
+def _read(frame: Frame, node: Node, x: Array, *indices: Array) -> Array:
+    locate = _through(frame.builder, node.params["window"], indices)
+
+    def element(place: Place) -> Scalar:
+        where = locate(place)
+        return frame.builder.after(x.at(where), where)
+
+    view = Formula(frame.builder, node.type.shape, x.dtype, element, [x, *indices])
+    view.shuffles, view.is_dense = view.reads, False
+    return view
+
+
+@lowers(write)
+def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> Array:
+    builder, window = frame.builder, node.params["window"]
+    combine = {"set": None, "add": add, "accumulate": accumulate}[node.params["mode"]]
+
+    def updated(old: Callable[[], Scalar], new: Scalar) -> Scalar:
+        return frame.apply(combine, [old(), new], {}) if combine else new
+
+    if part.size == 0:
+        return x
+    if isinstance(x, Registers) and all(map(_is_constant, indices)):
+        values, locate = list(x.values), _through(builder, window, indices)
+        for place in places(part.shape):
+            position = x.position(locate(place))
+            assert isinstance(position, int)
+            values[position] = updated(partial(values.__getitem__, position), part.at(place))
+        return Registers(builder, x.shape, x.dtype, values)
+
+    target, (part, *rest) = frame.take(x, [part, *indices])
+    locate, leading = _through(builder, window, rest), rest[0].shape if rest else ()
+
+    def visit(place: Place) -> None:
+        where, new = locate(place), part.at(place)
+        builder.will_change(target.buffer)
+        target.set(where, updated(partial(target.at, where), new))
+
+    def write_rows(first: Place) -> None:
+        for_each(
+            builder, part.shape[len(leading) :], part.cost, lambda place: visit([*first, *place])
+        )
+
+    if leading:  # Indices may repeat, so they take turns.
+        with builder.loop(math.prod(leading)) as loop:
+            write_rows(rest[0].place(loop.index))
+    else:
+        write_rows(())
+    return target
+
+
+def _is_constant(array: Array) -> bool:
+    return isinstance(array, Registers) and all(value.op == "constant" for value in array.values)
+
+
+@lowers(concatenate)
+def _concatenate(frame: Frame, node: Node, *pieces: Array) -> Array:
+    builder, axis = frame.builder, node.params["axis"]
+    if node.type.size <= SMALL:
+        blocks = [np.reshape(np.array(x.in_registers().values, object), x.shape) for x in pieces]
+        return Registers(
+            builder, node.type.shape, node.type.dtype, np.concatenate(blocks, axis).flat
+        )
+    result, starts = allocate(builder, node.type), offsets(x.shape[axis] for x in pieces)
+    for piece, span in zip(pieces, map(range, starts, starts[1:])):
+        locate = _through(builder, span_window(result.shape, axis, span), ())
+        for_each(builder, piece.shape, piece.cost, partial(_copy, piece, result, locate))
+    return result
+
+
+def _copy(piece: Array, whole: Stored, locate: Callable[[Place], Place], place: Place) -> None:
+    whole.set(locate(place), piece.at(place))
+
+
+def fold_of(frame: Frame, primitive: Elementwise, type: Type) -> Fold:
+    """A running total that combines by this primitive."""
+    identity = frame.builder.constant(type.dtype.type(_identity(primitive, type.dtype)))
+    return Fold(type.shape, identity, lambda a, b: frame.apply(primitive, [a, b], {}))
+
+
+def _identity(primitive: Elementwise, dtype: DType) -> Any:
+    if primitive not in (maximum, minimum):
+        return primitive is multiply
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if primitive is maximum else np.iinfo(dtype).max
+    return primitive is minimum if dtype == BOOL else -np.inf if primitive is maximum else np.inf
+
+
+_COMBINERS = {reduce_sum: add, reduce_prod: multiply, reduce_max: maximum, reduce_min: minimum}
+
+
+@lowers(*_COMBINERS)
+def _reduction(frame: Frame, node: Node, x: Array) -> Array:
+    combiner = next(by for primitive, by in _COMBINERS.items() if primitive is node.primitive)
+    return reduce(x, node.params["axes"], fold_of(frame, combiner, node.type))

@@ -1,0 +1,34 @@
+"""Lowers a whole graph to a kernel."""
+
+from tangens.compiler.kernel.builder import Builder
+from tangens.compiler.kernel.ir import Buffer, Kernel, Scalar
+from tangens.compiler.kernel.liveness import remove_dead
+from tangens.compiler.lowering import bodies, operations, products  # noqa: F401  They declare rules.
+from tangens.compiler.lowering.arrays import Array, Stored, allocate
+from tangens.compiler.lowering.frame import Frame
+from tangens.compiler.lowering.loops import assign
+from tangens.core.graph import Graph
+
+
+def lower(graph: Graph) -> Kernel:
+    builder = Builder()
+    frame, inputs = Frame(builder, {}), [allocate(builder, type) for type in graph.input_types]
+    arguments: list[Buffer] = [array.buffer for array in inputs]
+    copies: list[tuple[Stored, Array]] = []
+    for value, type in zip(frame.call(graph, inputs), graph.output_types):
+        # A result that is already in memory of its own is computed straight into the output.
+        if (
+            not isinstance(value, Stored)
+            or value.buffer in arguments
+            or value.buffer in frame.tables
+        ):
+            copies.append((allocate(builder, type), value))
+            value = copies[-1][0]
+        arguments.append(value.buffer)
+    assign(builder, copies)
+    remove_dead(builder.root, arguments[len(inputs) :])
+    for slot, buffer in enumerate([*arguments, *frame.tables]):
+        buffer.slot = slot
+    checks = (x for x in builder.root.walk() if isinstance(x, Scalar) and x.op == "check")
+    faults = dict.fromkeys(check.detail for check in checks)
+    return Kernel(builder.root, list(frame.tables.values()), list(faults))

@@ -1,0 +1,1 @@
+"""LLVM itself, and the native code that every compiled function shares."""

@@ -1,0 +1,271 @@
+"""The native functions that every kernel shares: the entry point, errors, signals and memory.
+
+A call's context is four words: its status, the integer that an error is about, the calling
+thread, and when to look for signals next. Status 0 is success, and `k > 0` the kernel's `k`-th
+fault.
+"""
+
+import time
+from enum import IntEnum
+from functools import cache
+
+from tangens.compiler.native.target import current_target, load
+
+OUT_OF_MEMORY = -1
+_INTERRUPTED = -2
+_POLL_NANOSECONDS = 20_000_000
+TUPLE_ITEMS = tuple.__basicsize__
+BYTES_DATA = bytes.__basicsize__ - 1
+
+
+class Op(IntEnum):
+    """What a row `op, a, b, c, d, e, f` of an entry table does to the slots `s`.
+
+    A row that fails releases `s[OWNED]`, and returns the exception if there is one, or else
+    NotImplemented.
+    """
+
+    OFFSET = 0  # s[a] = s[b] + c
+    LOAD = 1  # s[a] = *(s[b] + c)
+    STORE = 2  # *(s[b] + c) = s[a]
+    EXPECT = 3  # Fails unless *(s[b] + c) & d == e.
+    REQUIRE = 4  # Fails if s[b] is null.
+    CALL = 5  # s[a] = f(s[b], s[c], s[d], s[e])
+    RETURN = 6  # Releases s[OWNED], and returns s[b].
+
+
+ROW_WORDS = 7
+ZERO, SLOTS, ARGUMENTS, OWNED = RESERVED_SLOTS = range(4)
+"""The slots that hold 0, the slots' own address, the arguments', and the one owned reference."""
+
+
+def _field(name: str, position: int) -> str:
+    return f"""
+  %{name}.at = getelementptr i64, ptr %row, i64 {position}
+  %{name} = load i64, ptr %{name}.at"""
+
+
+def _slot(name: str) -> str:
+    return f"""
+  %s{name}.at = getelementptr i64, ptr %slots, i64 %{name}
+  %s{name} = load ptr, ptr %s{name}.at"""
+
+
+# `%self` is a tuple whose first item is the table: the numbers of arguments and slots, then rows.
+_ENTRY = f"""
+define ptr @tangens_entry(ptr %self, ptr %arguments, i64 %given) {{
+start:
+  %item = getelementptr i8, ptr %self, i64 {TUPLE_ITEMS}
+  %bytes = load ptr, ptr %item
+  %table = getelementptr i8, ptr %bytes, i64 {BYTES_DATA}
+  %wanted = load i64, ptr %table
+  %size.at = getelementptr i64, ptr %table, i64 1
+  %size = load i64, ptr %size.at
+  %first = getelementptr i64, ptr %table, i64 2
+  %slots = alloca i64, i64 %size
+  store ptr null, ptr %slots
+  %slots.at = getelementptr i64, ptr %slots, i64 {SLOTS}
+  store ptr %slots, ptr %slots.at
+  %arguments.at = getelementptr i64, ptr %slots, i64 {ARGUMENTS}
+  store ptr %arguments, ptr %arguments.at
+  %owned.at = getelementptr i64, ptr %slots, i64 {OWNED}
+  store ptr null, ptr %owned.at
+  %fits = icmp eq i64 %given, %wanted
+  br i1 %fits, label %step, label %fail
+step:
+  %row = phi ptr [%first, %start], [%next, %offset], [%next, %load], [%next, %store],
+                 [%next, %expect], [%next, %require], [%next, %call]
+  %next = getelementptr i64, ptr %row, i64 {ROW_WORDS}
+  {_field("op", 0)}{_field("a", 1)}{_field("b", 2)}{_field("c", 3)}{_field("d", 4)}{_field("e", 5)}
+  {_slot("b")}
+  %target = getelementptr i64, ptr %slots, i64 %a
+  %address = getelementptr i8, ptr %sb, i64 %c
+  switch i64 %op, label %return [
+    i64 {Op.EXPECT}, label %expect  i64 {Op.OFFSET}, label %offset  i64 {Op.LOAD}, label %load
+    i64 {Op.CALL}, label %call  i64 {Op.STORE}, label %store  i64 {Op.REQUIRE}, label %require]
+offset:
+  store ptr %address, ptr %target
+  br label %step
+load:
+  %loaded = load i64, ptr %address, align 1
+  store i64 %loaded, ptr %target
+  br label %step
+store:
+  %stored = load i64, ptr %target
+  store i64 %stored, ptr %address
+  br label %step
+expect:
+  %word = load i64, ptr %address, align 1
+  %found = and i64 %word, %d
+  %holds = icmp eq i64 %found, %e
+  br i1 %holds, label %step, label %fail
+require:
+  %exists = icmp ne ptr %sb, null
+  br i1 %exists, label %step, label %fail
+call:
+  {_slot("c")}{_slot("d")}{_slot("e")}{_field("f", 6)}
+  %function = inttoptr i64 %f to ptr
+  %returned = call ptr %function(ptr %sb, ptr %sc, ptr %sd, ptr %se)
+  store ptr %returned, ptr %target
+  br label %step
+fail:
+  %error = call ptr @PyErr_Occurred()
+  %raised = icmp ne ptr %error, null
+  %verdict = select i1 %raised, ptr null, ptr inttoptr (i64 {id(NotImplemented)} to ptr)
+  call void @Py_IncRef(ptr %verdict)
+  br label %return
+return:
+  %result = phi ptr [%sb, %step], [%verdict, %fail]
+  %owned = load ptr, ptr %owned.at
+  call void @Py_DecRef(ptr %owned)
+  ret ptr %result
+}}
+"""
+
+# Returns null on failure, after `%report(status, culprit)` has raised.
+_RUN = f"""
+@two_integers = private constant [3 x i8] c"LL\\00"
+
+define ptr @tangens_run(ptr %kernel, ptr %buffers, ptr %report, i64 %is_long) {{
+start:
+  %context = alloca [4 x i64], align 64
+  store [4 x i64] zeroinitializer, ptr %context
+  %short = icmp eq i64 %is_long, 0
+  br i1 %short, label %quick, label %long
+quick:
+  call void %kernel(ptr %buffers, ptr %context)
+  br label %finished
+long:
+  %thread = call i64 @PyThread_get_thread_ident()
+  %thread.at = getelementptr i64, ptr %context, i64 2
+  store i64 %thread, ptr %thread.at
+  %state = call ptr @PyEval_SaveThread()
+  call void %kernel(ptr %buffers, ptr %context)
+  call void @PyEval_RestoreThread(ptr %state)
+  br label %finished
+finished:
+  %status = load i64, ptr %context
+  switch i64 %status, label %fault [i64 0, label %fine  i64 {_INTERRUPTED}, label %raised]
+fine:
+  ret ptr %kernel
+fault:
+  %culprit.at = getelementptr i64, ptr %context, i64 1
+  %culprit = load i64, ptr %culprit.at
+  call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %report, ptr @two_integers, i64 %status, i64 %culprit)
+  br label %raised
+raised:
+  ret ptr null
+}}
+
+define void @tangens_fail(ptr %context, i64 %status, i64 %culprit) {{
+  %swap = cmpxchg ptr %context, i64 0, i64 %status seq_cst seq_cst
+  %is_first = extractvalue {{i64, i1}} %swap, 1
+  br i1 %is_first, label %first, label %done
+first:
+  %culprit.at = getelementptr i64, ptr %context, i64 1
+  store i64 %culprit, ptr %culprit.at
+  br label %done
+done:
+  ret void
+}}
+
+; Runs Python's signal handlers, on the calling thread and not too often, as that takes the GIL.
+define void @tangens_poll(ptr %context) {{
+  %clock = alloca [2 x i64]
+  %thread = call i64 @PyThread_get_thread_ident()
+  %caller.at = getelementptr i64, ptr %context, i64 2
+  %caller = load i64, ptr %caller.at
+  %status = load atomic i64, ptr %context monotonic, align 8
+  %is_caller = icmp eq i64 %thread, %caller
+  %is_fine = icmp eq i64 %status, 0
+  %may = and i1 %is_caller, %is_fine
+  br i1 %may, label %time, label %done
+time:
+  call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr %clock)
+  %seconds = load i64, ptr %clock
+  %fraction.at = getelementptr i64, ptr %clock, i64 1
+  %fraction = load i64, ptr %fraction.at
+  %whole = mul i64 %seconds, 1000000000
+  %now = add i64 %whole, %fraction
+  %due.at = getelementptr i64, ptr %context, i64 3
+  %due = load i64, ptr %due.at
+  %is_due = icmp sge i64 %now, %due
+  br i1 %is_due, label %postpone, label %done
+postpone:
+  %later = add i64 %now, {_POLL_NANOSECONDS}
+  store i64 %later, ptr %due.at
+  %just_began = icmp eq i64 %due, 0
+  br i1 %just_began, label %done, label %look
+look:
+  %gil = call i32 @PyGILState_Ensure()
+  %signalled = call i32 @PyErr_CheckSignals()
+  call void @PyGILState_Release(i32 %gil)
+  %raised = icmp ne i32 %signalled, 0
+  br i1 %raised, label %stop, label %done
+stop:
+  store atomic i64 {_INTERRUPTED}, ptr %context seq_cst, align 8
+  br label %done
+done:
+  ret void
+}}
+
+; Null, and the tape left as it is, if the memory is not to be had.
+define ptr @tangens_grow(ptr %tape, i64 %rows, i64 %row_bytes) {{
+  %product = call {{i64, i1}} @llvm.umul.with.overflow.i64(i64 %rows, i64 %row_bytes)
+  %bytes = extractvalue {{i64, i1}} %product, 0
+  %overflows = extractvalue {{i64, i1}} %product, 1
+  %asked = select i1 %overflows, i64 -1, i64 %bytes
+  %grown = call ptr @realloc(ptr %tape, i64 %asked)
+  ret ptr %grown
+}}
+
+declare ptr @PyErr_Occurred()
+declare i32 @PyErr_CheckSignals()
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare i64 @PyThread_get_thread_ident()
+declare void @Py_DecRef(ptr)
+declare void @Py_IncRef(ptr)
+declare i32 @clock_gettime(i32, ptr)
+declare ptr @realloc(ptr, i64)
+declare {{i64, i1}} @llvm.umul.with.overflow.i64(i64, i64)
+"""
+
+
+def _each(name: str, type: str) -> str:
+    """Applies a function of the C library to each of some floats, in place."""
+    return f"""
+define void @tangens_each_{name}(ptr %function, ptr %values, i64 %count) {{
+start:
+  br label %step
+step:
+  %index = phi i64 [0, %start], [%next, %step]
+  %at = getelementptr {type}, ptr %values, i64 %index
+  %value = load {type}, ptr %at
+  %result = call {type} %function({type} %value)
+  store {type} %result, ptr %at
+  %next = add i64 %index, 1
+  %more = icmp slt i64 %next, %count
+  br i1 %more, label %step, label %done
+done:
+  ret void
+}}
+"""
+
+
+@cache
+def runtime() -> dict[str, int]:
+    """The addresses of the shared functions, which are compiled once."""
+    names = ["entry", "run", "fail", "poll", "grow", "each_f64", "each_f32"]
+    text = _ENTRY + _RUN + _each("f64", "double") + _each("f32", "float")
+    return load_for_good(text, [f"tangens_{name}" for name in names], {})
+
+
+def load_for_good(text: str, exports: list[str], imports: dict[str, int]) -> dict[str, int]:
+    """Load code that is never freed, since threads may be in it until the process ends."""
+    library = load(text, current_target(), exports, imports, optimize=False)
+    library.detach()
+    return {name: library[name] for name in exports}

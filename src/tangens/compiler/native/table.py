@@ -1,0 +1,157 @@
+"""Tables for the native entry point, which checks, calls and builds objects as their rows say."""
+
+import ctypes
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tangens.compiler.native.runtime import BYTES_DATA, RESERVED_SLOTS, SLOTS, ZERO, Op, runtime
+from tangens.core.types import DType, Shape
+
+Slot = int
+
+# Where CPython's and NumPy's C structures keep what is checked, in bytes.
+_HEADER = object.__basicsize__
+TYPE = _HEADER - 8
+NUMBER = LENGTH = CELL_CONTENTS = ARRAY_DATA = _HEADER
+LIST_ITEMS = _ARRAY_NDIM = _HEADER + 8
+_ARRAY_SHAPE, ARRAY_STRIDES, _ARRAY_DTYPE, _ARRAY_FLAGS = (_HEADER + n for n in (16, 24, 40, 48))
+_C_CONTIGUOUS_AND_ALIGNED = 0x101
+_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_Empty": 184}
+_METH_FASTCALL = 0x80
+LOW_HALF = 0xFFFFFFFF
+
+
+@cache
+def address_of(function: str) -> int:
+    """A function of the runtime, of NumPy's or CPython's C interface, or of the C library."""
+    if function in runtime():
+        return runtime()[function]
+    if function in _NUMPY_FUNCTIONS:
+        capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+        unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        table = unwrap(address_of("PyCapsule_GetPointer"))(capsule, None)
+        return ctypes.c_int64.from_address(table + 8 * _NUMPY_FUNCTIONS[function]).value
+    return ctypes.cast(ctypes.pythonapi[function], ctypes.c_void_p).value or 0
+
+
+class Table:
+    def __init__(self) -> None:
+        self.rows: list[int] = []
+        self.kept: list[Any] = []
+        """The objects whose addresses the rows hold."""
+        self.slot_count = len(RESERVED_SLOTS)
+        self._free = self.slot_count
+
+    def _row(
+        self, op: Op, a: int = 0, b: int = 0, c: int = 0, d: int = 0, e: int = 0, f: int = 0
+    ) -> None:
+        self.rows += op, a, b, c, d, e, f
+
+    def slots(self, count: int = 1) -> Slot:
+        """The first of some consecutive slots."""
+        self._free += count
+        self.slot_count = max(self.slot_count, self._free)
+        return self._free - count
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Slots taken inside are free again afterwards."""
+        free = self._free
+        yield
+        self._free = free
+
+    def extend(self, other: "Table") -> None:
+        """Add the rows of a table that needs only scratch slots. Do it before taking any."""
+        self.rows += other.rows
+        self.kept += other.kept
+        self.slot_count = max(self.slot_count, other.slot_count)
+
+    def offset(self, base: Slot, offset: int, into: Slot | None = None) -> Slot:
+        into = self.slots() if into is None else into
+        self._row(Op.OFFSET, into, base, offset)
+        return into
+
+    def number(self, value: int, into: Slot | None = None) -> Slot:
+        return self.offset(ZERO, value, into)
+
+    def object(self, value: Any) -> Slot:
+        self.kept.append(value)
+        return self.number(id(value))
+
+    def address(self, slot: Slot, into: Slot | None = None) -> Slot:
+        return self.offset(SLOTS, 8 * slot, into)
+
+    def data(self, values: Any, into: Slot | None = None) -> Slot:
+        """The address of an array's elements."""
+        self.kept.append(values)
+        return self.number(values.ctypes.data, into)
+
+    def load(self, base: Slot, offset: int, into: Slot | None = None) -> Slot:
+        into = self.slots() if into is None else into
+        self._row(Op.LOAD, into, base, offset)
+        return into
+
+    def store(self, base: Slot, offset: int, value: Slot) -> None:
+        self._row(Op.STORE, value, base, offset)
+
+    def call(self, function: str, *args: Slot, into: Slot | None = None) -> Slot:
+        into = self.slots() if into is None else into
+        b, c, d, e = *args, *[ZERO] * (4 - len(args))
+        self._row(Op.CALL, into, b, c, d, e, address_of(function))
+        return into
+
+    def require(self, slot: Slot) -> Slot:
+        self._row(Op.REQUIRE, 0, slot)
+        return slot
+
+    def expect(self, base: Slot, offset: int, value: int, mask: int = -1) -> None:
+        self._row(Op.EXPECT, 0, base, offset, mask, value)
+
+    def expect_slot(self, slot: Slot, value: int, mask: int = -1) -> None:
+        self.expect(SLOTS, 8 * slot, value, mask)
+
+    def expect_object(self, base: Slot, offset: int, value: Any) -> None:
+        self.kept.append(value)
+        self.expect(base, offset, id(value))
+
+    def expect_array(self, slot: Slot, shape: Shape, dtype: DType, packed: bool) -> None:
+        """Of a slot that is known to hold an array."""
+        self.expect_object(slot, _ARRAY_DTYPE, dtype)
+        self.expect(slot, _ARRAY_NDIM, len(shape), LOW_HALF)
+        if packed:
+            self.expect(slot, _ARRAY_FLAGS, _C_CONTIGUOUS_AND_ALIGNED, _C_CONTIGUOUS_AND_ALIGNED)
+        self.expect_numbers(self.load(slot, _ARRAY_SHAPE), shape)
+
+    def expect_numbers(self, base: Slot, numbers: Sequence[int]) -> None:
+        for place, number in enumerate(numbers):
+            self.expect(base, 8 * place, number)
+
+    def function(self, argument_count: int, result: Slot) -> Callable[..., Any]:
+        """The native function that runs these rows, and returns the new reference in `result`."""
+        words = [argument_count, self.slot_count, *self.rows, Op.RETURN, 0, result, 0, 0, 0, 0]
+        create, definition = _method()
+        function: Callable[..., Any] = create(
+            definition, (array("q", words).tobytes(), self.kept), None
+        )
+        return function
+
+
+@cache
+def _method() -> tuple[Callable[..., Any], int]:
+    """CPython's maker of built-in functions, and the definition that all entry points share."""
+    name = b"compiled"
+    definition = (ctypes.c_int64 * 4)(
+        id(name) + BYTES_DATA, address_of("tangens_entry"), _METH_FASTCALL, 0
+    )
+    ctypes.pythonapi.Py_IncRef(
+        ctypes.py_object((name, definition))
+    )  # Entry points may outlive this module.
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    return signature(address_of("PyCFunction_NewEx")), ctypes.addressof(definition)

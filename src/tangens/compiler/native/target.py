@@ -1,0 +1,87 @@
+"""The processor that code is compiled for, and LLVM's way from text to loaded machine code."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from typing import Any
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    cpu: str
+    features: str
+    forced_width: int | None = None
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has_masks else 32 if "+avx2" in self.features.split(",") else 16
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether masked loads and stores cost no more than plain ones."""
+        return "+avx512f" in self.features.split(",")
+
+
+@cache
+def _host() -> tuple[str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def current_target() -> Target:
+    """This machine, with the number of lanes that `TANGENS_SIMD_WIDTH` forces, if it does."""
+    width = os.environ.get("TANGENS_SIMD_WIDTH")
+    if width and width not in ("2", "4", "8", "16"):
+        raise ValueError(f"TANGENS_SIMD_WIDTH is {width!r}. Set it to 2, 4, 8 or 16, or unset it.")
+    return Target(*_host(), int(width) if width else None)
+
+
+@cache
+def _machine(cpu: str, features: str, effort: int) -> Any:
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(cpu, features, opt=effort, reloc="pic", codemodel="small")
+
+
+@cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(_machine(*_host(), 0), use_jit_link=True)
+
+
+def _prepared(text: str, machine: Any, optimize: bool) -> Any:
+    # A context of its own, so that its constants and types are freed with the module.
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    if optimize:
+        # The kernel is already vectorized, hoisted and free of repeats, so little is left to do.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_loop_rotate_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module
+
+
+def assembly(text: str, target: Target) -> str:
+    machine = _machine(target.cpu, target.features, 2)
+    return str(machine.emit_assembly(_prepared(text, machine, optimize=True)))
+
+
+_library_numbers = count()
+
+
+def load(
+    text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int], optimize: bool
+) -> Any:
+    """Compile and link. The result maps exported names to addresses, and owns the code."""
+    machine = _machine(target.cpu, target.features, 2 if optimize else 0)
+    library = llvm.JITLibraryBuilder().add_current_process()
+    library.add_object_img(machine.emit_object(_prepared(text, machine, optimize)))
+    for name in exports:
+        library.export_symbol(name)
+    for name, address in imports.items():
+        library.import_symbol(name, address)
+    return library.link(_linker(), f"tangens{next(_library_numbers)}")

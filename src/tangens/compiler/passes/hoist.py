@@ -1,0 +1,36 @@
+"""Moves the work that is the same at every step out of loops and maps.
+
+    map(xs, a, body=(x, a -> x * exp(a)))     becomes     map(xs, exp(a), body=(x, e -> x * e))
+
+What could raise or run for ever stays inside a loop that may take no step.
+"""
+
+from typing import Any
+
+from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice, with_bodies
+from tangens.control.repetition import Repetition, Schedule
+from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node
+from tangens.primitives.logic import check
+
+
+def hoist(graph: Graph) -> Graph:
+    return rewrite(graph, _hoisted) if has_bodies(graph) else graph
+
+
+def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+    params = with_bodies(node, hoist)
+    if params is None or not isinstance(node.primitive, Repetition):
+        return copy(builder, node, inputs, params)
+    schedule = Schedule(**params)
+    body, varying = schedule.body, 1 + schedule.carries + schedule.sliced
+    pinned = [x for x in body.nodes if not schedule.length and (x.bodies or x.primitive is check)]
+    staying = body.downstream([*body.parameters[:varying], *pinned])
+    kept = [x for x in body.nodes if x in staying or x.primitive is LITERAL]
+    used = {*body.outputs, *(source for x in kept for source in x.inputs)}
+    handed = [x for x in (*body.parameters, *body.nodes) if x in used and x not in staying]
+    handed = [x for x in handed if x.primitive is not LITERAL]
+
+    prologue = Graph(body.parameters[varying:], body.nodes, handed)
+    captured = splice(builder, prologue, inputs[varying:])
+    rest = rewrite(Graph([*body.parameters[:varying], *handed], kept, body.outputs), copy)
+    return copy(builder, node, [*inputs[:varying], *captured], {**params, "body": rest})

@@ -1,0 +1,92 @@
+"""Removes the results, carries and operands of loops and branches that nothing needs.
+
+    a, b, tape = loop(a, b, xs, ...); return a     becomes     a = loop(a, ...); return a
+
+provided that `a` does not depend on `b` or `xs`.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tangens.compiler.passes.rewrite import copy, has_bodies
+from tangens.control.repetition import Schedule
+from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
+from tangens.core.interpreter import Params
+
+
+class Slimmed(NamedTuple):
+    """A node that holds bodies, cut down to the operands and results at these positions."""
+
+    operands: list[int]
+    results: list[int]
+    params: Params
+
+
+def prune(graph: Graph) -> Graph:
+    if not has_bodies(graph):
+        return graph
+    needed, wanted = set(graph.outputs), defaultdict[Node, set[int]](set)
+    slimmed: dict[Node, Slimmed] = {}
+    for node in reversed(graph.nodes):
+        if node not in needed:
+            continue
+        if node.primitive is ITEM:
+            wanted[node.inputs[0]].add(node.params["position"])
+        if node.bodies:
+            slimmed[node] = (_slim_branch if "branches" in node.params else _slim_loop)(
+                node, wanted[node]
+            )
+            needed.update(node.inputs[position] for position in slimmed[node].operands)
+        else:
+            needed.update(node.inputs)
+
+    builder = GraphBuilder()
+    copies: dict[Node, Any] = {node: builder.parameter(node.type) for node in graph.parameters}
+    for node in filter(needed.__contains__, graph.nodes):
+        if node.primitive is ITEM:
+            copies[node] = copies[node.inputs[0]][node.params["position"]]
+        elif node in slimmed:
+            operands, results, params = slimmed[node]
+            inputs = [copies[node.inputs[position]] for position in operands]
+            copies[node] = dict(zip(results, copy(builder, node, inputs, params)))
+        else:
+            copies[node] = copy(builder, node, [copies[source] for source in node.inputs])
+    return builder.graph(copies[output] for output in graph.outputs)
+
+
+def _keeping_outputs(body: Graph, positions: Sequence[int]) -> tuple[Graph, set[int]]:
+    """The body pruned to these outputs, and the positions of the parameters that it still uses."""
+    body = prune(Graph(body.parameters, body.nodes, [body.outputs[at] for at in positions]))
+    used = body.used
+    return body, {at for at, node in enumerate(body.parameters) if node in used}
+
+
+def _keeping_parameters(body: Graph, positions: Sequence[int]) -> Graph:
+    return Graph([body.parameters[at] for at in positions], body.nodes, body.outputs)
+
+
+def _slim_loop(node: Node, wanted: set[int]) -> Slimmed:
+    schedule = Schedule(**node.params)
+    wanted = wanted | ({0} if schedule.conditional else set())
+    while True:
+        results = sorted(wanted)
+        body, used = _keeping_outputs(schedule.body, results)
+        feeding = {at - 1 for at in used if 1 <= at <= schedule.carries}
+        if feeding <= wanted:
+            break
+        wanted |= feeding
+    carries = [at + 1 for at in results if at < schedule.carries]
+    operands = sorted({0, *carries, *used})
+    sliced = sum(schedule.carries < at <= schedule.carries + schedule.sliced for at in operands)
+    body = _keeping_parameters(body, operands)
+    slim = schedule._replace(body=body, carries=len(carries), sliced=sliced)
+    return Slimmed(operands, results, slim._asdict())
+
+
+def _slim_branch(node: Node, wanted: set[int]) -> Slimmed:
+    results = sorted(wanted)
+    bodies, used = zip(*(_keeping_outputs(body, results) for body in node.bodies))
+    kept = sorted(set().union(*used))
+    branches = tuple(_keeping_parameters(body, kept) for body in bodies)
+    return Slimmed([0, *(at + 1 for at in kept)], results, {"branches": branches})

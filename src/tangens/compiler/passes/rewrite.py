@@ -1,0 +1,52 @@
+"""Copying a graph while changing some of its nodes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
+from tangens.core.interpreter import Params
+
+Rule = Callable[[GraphBuilder, Node, tuple[Node, ...]], Any]
+"""Gives the copy of a node, from the copies of its inputs: a list if it has many results."""
+
+
+def copy(
+    builder: GraphBuilder, node: Node, inputs: Sequence[Node], params: Params | None = None
+) -> Any:
+    """The same operation on other inputs, and perhaps with other parameters."""
+    type = node.type
+    if params is not None:
+        type = node.primitive.result_type(*(source.type for source in inputs), **params)
+    copied = builder.node(node.primitive, tuple(inputs), params or node.params, type, node.line)
+    return builder.items(copied) if node.primitive.has_many_results else copied
+
+
+def splice(
+    builder: GraphBuilder, graph: Graph, inputs: Sequence[Any], rule: Rule = copy
+) -> list[Node]:
+    """Copy a graph's nodes into another, and return its outputs there."""
+    copies: dict[Node, Any] = dict(zip(graph.parameters, inputs, strict=True))
+    for node in graph.nodes:
+        if node.primitive is ITEM:
+            copies[node] = copies[node.inputs[0]][node.params["position"]]
+        else:
+            copies[node] = rule(builder, node, tuple(map(copies.__getitem__, node.inputs)))
+    return [copies[output] for output in graph.outputs]
+
+
+def rewrite(graph: Graph, rule: Rule) -> Graph:
+    builder = GraphBuilder()
+    return builder.graph(
+        splice(builder, graph, list(map(builder.parameter, graph.input_types)), rule)
+    )
+
+
+def with_bodies(node: Node, change: Callable[[Graph], Graph]) -> Params | None:
+    """The node's parameters with each body changed, or None if it holds none."""
+    if "branches" in node.params:
+        return {**node.params, "branches": tuple(map(change, node.bodies))}
+    return {**node.params, "body": change(node.bodies[0])} if node.bodies else None
+
+
+def has_bodies(graph: Graph) -> bool:
+    return any(node.bodies for node in graph.nodes)

@@ -1,0 +1,68 @@
+"""The way from a graph to machine code."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NoReturn
+
+from tangens.compiler.emit.analysis import work
+from tangens.compiler.emit.statements import emit
+from tangens.compiler.lowering.program import lower
+from tangens.compiler.native.pool import pool
+from tangens.compiler.native.runtime import OUT_OF_MEMORY, runtime
+from tangens.compiler.native.target import Target, assembly, current_target, load
+from tangens.compiler.passes.hoist import hoist
+from tangens.compiler.passes.inline import inline
+from tangens.compiler.passes.merge import merge_loops
+from tangens.compiler.passes.prune import prune
+from tangens.core.errors import explain
+from tangens.core.graph import Graph
+from tangens.core.interpreter import EVALUATION
+from tangens.core.types import Value
+from tangens.primitives.logic import Fault
+
+PASSES = [inline, merge_loops, prune, hoist]
+
+_WORTH_RELEASING_GIL = 50_000
+
+
+@dataclass(frozen=True)
+class Program:
+    """A compiled graph. Its code is freed with it."""
+
+    graph: Graph
+    """As the passes left it."""
+    llvm: str
+    target: Target
+    library: Any
+    tables: list[Value]
+    faults: list[Fault]
+    is_long: bool
+
+    @property
+    def assembly(self) -> str:
+        return assembly(self.llvm, self.target)
+
+    def report(self, status: int, culprit: int) -> NoReturn:
+        """Raise the error that the kernel ended with."""
+        if status == OUT_OF_MEMORY:
+            cure = (
+                "Use smaller arrays, or tg.checkpoint to keep less of a long loop for its gradient."
+            )
+            raise MemoryError(explain("compiled code ran out of memory", cure))
+        raise self.faults[status - 1].error(culprit)
+
+
+def compile_graph(graph: Graph) -> Program:
+    for improve in PASSES:
+        graph = improve(graph)
+    return EVALUATION.run(_generate, graph, current_target())
+
+
+@lru_cache(maxsize=64)
+def _generate(graph: Graph, target: Target) -> Program:
+    kernel = lower(graph)
+    text = emit(kernel, target)
+    imports = runtime() | (pool() if "@tangens_parallel" in text else {})
+    library = load(text, target, ["kernel"], imports, optimize=True)
+    is_long = work(kernel.body) > _WORTH_RELEASING_GIL
+    return Program(graph, text, target, library, kernel.tables, kernel.faults, is_long)

@@ -1,0 +1,167 @@
+"""`call` runs a graph as one unit, and runs it again on the way back instead of saving values."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from tangens.control import execution
+from tangens.control.packing import Item, Pattern, cut, pack, unpack
+from tangens.core.boundary import Arguments, Leaves, wraps, write_back
+from tangens.core.graph import Graph
+from tangens.core.interpreter import EVALUATION, Params, current, is_staging
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.staging import Closure, Staging
+from tangens.core.tracer import Tracer, operand
+from tangens.core.types import Type, Value, type_of
+from tangens.primitives.logic import opaque
+from tangens.transforms.forward import push_forward
+from tangens.transforms.reverse import record
+
+Function = Callable[..., Any]
+
+
+class Call(Primitive):
+    """With `checkpoint`, the compiler may not share the two runs, and plain runs use NumPy."""
+
+    has_many_results = True
+    is_batchable = False
+    accumulates = True
+
+    def expand(self, *args: Value, body: Graph, checkpoint: bool) -> list[Value]:
+        return body(*args)
+
+    def evaluate(self, *args: Value, body: Graph, checkpoint: bool) -> list[Value]:
+        return body(*args) if checkpoint else execution.run_compiled(body, args)
+
+    def result_type(self, *types: Type, body: Graph, checkpoint: bool) -> Any:
+        if list(types) != body.input_types:
+            raise TypeError("the operands are not of the body's types")
+        return tuple(body.output_types)
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        body = params["body"]
+
+        def pushed(args: list[Value], slopes: Slopes) -> list[Item]:
+            results, tangents = push_forward(body, args, slopes)
+            return [*results, *tangents]
+
+        items = enclosed(pushed, [args, slopes], ("forward", body), params["checkpoint"])
+        results, tangents = cut(items, len(body.outputs))
+        return results, tangents
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        body, checkpoint = params["body"], params["checkpoint"]
+
+        def pulled(args: list[Value], cotangents: Slopes, running: Slopes) -> Slopes:
+            if checkpoint:
+                args = [operand(opaque(x)) if x.shape else x for x in args]
+            return record(body, args, active)[1](cotangents, running)
+
+        key = ("pull", body, checkpoint, *active)
+        return enclosed(pulled, [args, cotangent, running], key, checkpoint)
+
+
+call = Call("call")
+
+_DERIVED: OrderedDict[Hashable, tuple[Closure, Pattern]] = OrderedDict()
+_DERIVED_LIMIT = 128
+
+
+def enclosed(
+    function: Callable[..., Sequence[Item]], groups: Sequence[Sequence[Item]], key: Hashable,
+    checkpoint: bool = False,
+) -> list[Item]:  # fmt: skip
+    """`function(*groups)` as one `call`. Functions with equal keys are traced only once."""
+    values, pattern = pack(item for group in groups for item in group)
+    types = tuple(map(type_of, values))
+    key = (key, pattern, types)
+    derived = _DERIVED.pop(key, None)
+    if derived is None:
+        with Staging("call") as staging:
+            items = unpack(staging.parameters(types), pattern)
+            outputs, out_pattern = pack(function(*cut(items, *map(len, groups[:-1]))))
+            derived = staging.close(outputs), out_pattern
+    (body, captured), out_pattern = derived
+    if not any(isinstance(value, Tracer) for value in captured):
+        _DERIVED[key] = derived
+        if len(_DERIVED) > _DERIVED_LIMIT:
+            _DERIVED.popitem(last=False)
+    params = {"body": body, "checkpoint": checkpoint}
+    return unpack(current().apply(call, [*values, *captured], params), out_pattern)
+
+
+class Traced:
+    """A user's function, traced on arguments like these.
+
+    The graph's outputs are the result's operands, then the arguments that the function wrote to.
+    """
+
+    def __init__(
+        self, name: str, function: Function, arguments: Arguments, lifts_floats: bool = False
+    ) -> None:
+        with Staging(name, lifts_floats) as staging:
+            args, kwargs = arguments.enter(staging.parameters(map(type_of, arguments.values)))
+            self.result = Leaves(function(*args, **kwargs))
+            written = arguments.written()
+            self.graph, self.captured = staging.close([*self.result.values, *written.values()])
+        self.written = list(written)
+
+    def finish(self, outputs: Sequence[Value], leaves: Sequence[Any], others: Any = ()) -> Any:
+        """Write back to the arguments' numeric `leaves`, and return the result."""
+        results, written = cut(outputs, len(self.result.values))
+        result = self.result.release(results)
+        write_back(leaves, dict(zip(self.written, written)), others)
+        return result
+
+
+def trace(function: Function) -> Callable[..., Graph]:
+    """A function that returns the graph of `function` on arguments like the ones it is given.
+
+    >>> print(trace(lambda x: -x * 2)(3.0))
+    graph(v0: f64[]):
+      v1: f64[] = negative(v0)
+      v2: f64[] = multiply(v1, 2.0)
+      return v2
+    """
+
+    @wraps(function)
+    def graph_of(*args: Any, **kwargs: Any) -> Graph:
+        return Traced("trace", function, Arguments((args, kwargs))).graph
+
+    return graph_of
+
+
+def checkpoint(
+    function: Function, *, static_argnums: int | Sequence[int] = (), prevent_cse: bool = True
+) -> Function:
+    """The same function, but reverse mode runs it again rather than keeping what it computed.
+
+    Around an inner loop of `k` steps in an outer one of `n`, it keeps `n + k` states, not `n * k`.
+    Without `prevent_cse`, the compiler may share the two runs where it sees both.
+
+    >>> import tangens as tg
+    >>> tg.grad(tg.checkpoint(lambda x: x**3))(2.0)
+    np.float64(12.0)
+    """
+    static = {static_argnums} if isinstance(static_argnums, int) else set(static_argnums)
+
+    @wraps(function)
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        if current() is EVALUATION or execution.runs_in_python():
+            return function(*args, **kwargs)
+
+        def of_dynamic(*dynamic: Any, **kwargs: Any) -> Any:
+            return function(
+                *(args[at] if at in static else x for at, x in enumerate(dynamic)), **kwargs
+            )
+
+        arguments = Arguments(([None if at in static else x for at, x in enumerate(args)], kwargs))
+        traced = Traced("checkpoint", of_dynamic, arguments, lifts_floats=True)
+        params = {"body": traced.graph, "checkpoint": prevent_cse or not is_staging()}
+        outputs = current().apply(call, [*arguments.values, *traced.captured], params)
+        return traced.finish(outputs, arguments.originals)
+
+    return checkpointed

@@ -1,0 +1,202 @@
+"""`cond` and `switch` run one of several branches; the others contribute nothing."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tangens.control.execution import runs_in_python
+from tangens.control.packing import Item, cut, pack, unpack
+from tangens.core.boundary import Arguments, Leaves, scalar_operand, write_back
+from tangens.core.errors import explain, name_of
+from tangens.core.graph import PARAMETER, Graph, Node
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.slope import Slope, Zeros
+from tangens.core.staging import Closure, Staging
+from tangens.core.tracer import Tracer, is_weak, operand
+from tangens.core.types import BOOL, INDEX, INT64, DType, Type, Value, type_of
+from tangens.primitives.arithmetic import maximum, minimum
+from tangens.primitives.elementwise import convert
+from tangens.primitives.linear import filled_in
+from tangens.transforms.forward import push_forward
+from tangens.transforms.reverse import record
+from tangens.tree.containers import leaf_names
+
+Function = Callable[..., Any]
+
+
+class Branch(Primitive):
+    """`branch(index, *operands, branches)`, where the index is in range."""
+
+    has_many_results = True
+    is_native = True
+    is_batchable = False
+    accumulates = True
+
+    def evaluate(self, index: Value, *args: Value, branches: Sequence[Graph]) -> list[Value]:
+        return branches[index](*args)
+
+    def result_type(self, index: Type, *types: Type, branches: Sequence[Graph]) -> Any:
+        outputs = branches[0].output_types
+        signatures = [(graph.input_types, graph.output_types) for graph in branches]
+        if index != INDEX or any(found != (list(types), outputs) for found in signatures):
+            raise TypeError("the operands and the branches are not of the same types")
+        return tuple(outputs)
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        def pushed(graph: Graph) -> list[Item]:
+            results, tangents = push_forward(graph, args[1:], slopes[1:])
+            return [*results, *tangents]
+
+        items = _choose_items(args[0], [partial(pushed, graph) for graph in params["branches"]])
+        results, tangents = cut(items, len(items) // 2)
+        return results, tangents
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        def pulled(graph: Graph) -> Slopes:
+            return record(graph, args[1:], active[1:])[1](cotangent, running[1:])
+
+        return [None, *_choose_items(args[0], [partial(pulled, g) for g in params["branches"]])]
+
+
+branch = Branch("branch")
+
+
+class _Alternatives:
+    """Functions of no arguments, traced but left open until their results have been reconciled."""
+
+    def __init__(self, name: str, functions: Sequence[Callable[[], Any]]) -> None:
+        self.stagings, self.results = [], []
+        for function in functions:
+            with Staging(name, lifts_floats=True) as staging:
+                self.results.append(function())
+            self.stagings.append(staging)
+
+    def choose(self, index: Value, outputs: Callable[[Any], Sequence[Value]]) -> list[Value]:
+        """Close each branch on `outputs(its result)`, and apply the one at `index`."""
+        closures: list[Closure] = [
+            staging.run(staging.close, staging.run(outputs, result))
+            for staging, result in zip(self.stagings, self.results)
+        ]
+        if not isinstance(index, Tracer):
+            return closures[index].graph(*closures[index].captured)
+        # Every branch takes all that any of them captured. A tracer is passed only once.
+        operands = {
+            _key(node, value): value for closure in closures for node, value in closure.pairs
+        }
+        branches = []
+        for closure in closures:
+            own = {_key(node, value): node for node, value in closure.pairs}
+            parameters = [
+                own.get(key) or Node(PARAMETER, (), {}, type_of(value))
+                for key, value in operands.items()
+            ]
+            branches.append(Graph(parameters, closure.graph.nodes, closure.graph.outputs))
+        params = {"branches": tuple(branches)}
+        return list(current().apply(branch, [index, *operands.values()], params))
+
+
+def _key(parameter: Node, captured: Value) -> int:
+    return id(captured if isinstance(captured, Tracer) else parameter)
+
+
+def _choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]) -> list[Item]:
+    """Choose among functions that return items. A slope that one lacks is a masked zero there."""
+    alternatives = _Alternatives("cond", functions)
+    pattern: list[Any] = []
+    padded: dict[int, Type] = {}
+    for place, items in enumerate(zip(*alternatives.results)):
+        if slopes := [item for item in items if isinstance(item, Slope)]:
+            padded[place] = type_of(slopes[0].value)
+            pattern.append(max(item.zeros if item else Zeros.MASKED for item in items))
+        else:
+            pattern.append(None if items[0] is None else "value")
+
+    def outputs(items: Sequence[Item]) -> list[Value]:
+        filled = (filled_in(x, padded[at]) if at in padded else x for at, x in enumerate(items))
+        return pack(filled)[0]
+
+    return unpack(alternatives.choose(index, outputs), tuple(pattern))
+
+
+def _choose(name: str, index: Value, functions: Sequence[Function], operands: Sequence[Any]) -> Any:
+    if runs_in_python():
+        result = Leaves(functions[index](*operands))
+        return result.release(result.values)
+    arguments = Arguments(operands)
+
+    def run(function: Function) -> tuple[Leaves, dict[int, Value]]:
+        return Leaves(function(*arguments.enter(arguments.values))), arguments.written()
+
+    alternatives = _Alternatives(name, [partial(run, function) for function in functions])
+    results = [result for result, _ in alternatives.results]
+    dtypes = _common_dtypes(name, functions, results)
+    written = sorted({place for _, writes in alternatives.results for place in writes})
+
+    def outputs(returned: tuple[Leaves, dict[int, Value]]) -> list[Value]:
+        result, writes = returned
+        finals = (writes.get(place, arguments.values[place]) for place in written)
+        return [*map(convert, result.values, dtypes), *finals]
+
+    values, finals = cut(alternatives.choose(index, outputs), len(dtypes))
+    tree = results[0].release(values)
+    write_back(arguments.originals, dict(zip(written, finals)))
+    return tree
+
+
+def _common_dtypes(name: str, functions: Sequence[Function], results: list[Leaves]) -> list[DType]:
+    def mismatch(what: str, found: Sequence[object], cure: str) -> TypeError:
+        details = [f"{name_of(function)} returns {x}" for function, x in zip(functions, found)]
+        return TypeError(explain(f"the branches of {name} differ in {what}", *details, cure))
+
+    first = results[0]
+    if any(
+        (x.structure, x.places, x.others) != (first.structure, first.places, first.others)
+        for x in results
+    ):
+        found = [x.rebuild(map(str, map(type_of, x.values))) for x in results]
+        raise mismatch("structure", found, "Return the same containers from each.")
+    dtypes = []
+    for at, place in enumerate(first.places):
+        types = [type_of(result.values[at]) for result in results]
+        weak = [is_weak(result.originals[at]) for result in results]
+        dtype = np.result_type(
+            *(t.dtype.type(0).item() if w else t.dtype for t, w in zip(types, weak))
+        )
+        if any(
+            t.shape != types[0].shape or not (w or t.dtype == dtype) for t, w in zip(types, weak)
+        ):
+            what = leaf_names("result", first.structure)[place]
+            raise mismatch(what, types, "Return the same shape and dtype from each.")
+        dtypes.append(dtype)
+    return dtypes
+
+
+def cond(predicate: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
+    """`if_true(*operands)` if the scalar `predicate` holds, else `if_false(*operands)`.
+
+    >>> import tangens as tg, tangens.numpy as tnp
+    >>> tg.jit(tg.grad(lambda x: cond(x > 0, tnp.sqrt, tnp.negative, x)))(-4.0)
+    np.float64(-1.0)
+    """
+    cure = "It must be a scalar. To choose element by element, use tnp.where."
+    holds = convert(scalar_operand(predicate, "biuf", "cond's predicate", cure), BOOL)
+    return _choose("cond", operand(convert(holds, INT64)), [if_false, if_true], operands)
+
+
+def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
+    """`branches[index](*operands)`. An index out of range takes the nearest branch.
+
+    >>> switch(1, [lambda x: x - 1, lambda x: x * 10, lambda x: -x], 2.0)
+    np.float64(20.0)
+    """
+    if not branches:
+        raise ValueError(explain("switch has no branches", "Pass at least one function."))
+    chosen = scalar_operand(index, "biu", "switch's index", "It must be one integer.")
+    nearest = minimum(maximum(convert(chosen, INT64), 0), len(branches) - 1)
+    return _choose("switch", operand(nearest), branches, operands)

@@ -1,0 +1,36 @@
+"""Whether loops are compiled, and by what."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tangens.core.graph import Graph
+from tangens.core.interpreter import is_staging
+from tangens.core.types import Value
+
+run_compiled: Callable[[Graph, Sequence[Value]], list[Value]]
+"""Compiles a graph and runs it on NumPy values. `tangens.compiler` provides it."""
+
+_disabled = ContextVar("jit_disabled", default=False)
+is_jit_disabled: Callable[[], bool] = _disabled.get
+
+
+@contextmanager
+def disable_jit(disable: bool = True) -> Iterator[None]:
+    """Run `jit`, `vmap`, loops and branches as plain Python, where `print` and debuggers work.
+
+    >>> import tangens as tg
+    >>> with tg.disable_jit():
+    ...     tg.jit(print)(1.5)
+    1.5
+    """
+    token = _disabled.set(disable)
+    try:
+        yield
+    finally:
+        _disabled.reset(token)
+
+
+def runs_in_python() -> bool:
+    """Whether a loop or branch that starts now should be Python's own."""
+    return is_jit_disabled() and not is_staging()

@@ -1,0 +1,126 @@
+"""Jacobians: one derivative for each basis vector, all in one `map`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.control.map import map_rows
+from tangens.core.boundary import wraps
+from tangens.core.primitive import Slopes
+from tangens.core.slope import Slope, Zeros
+from tangens.core.tracer import operand
+from tangens.core.types import Type, Value, type_of
+from tangens.primitives.elementwise import convert
+from tangens.primitives.indexing import read_span
+from tangens.primitives.linear import iota, move_axis, offsets, reshape
+from tangens.transforms.derivatives import Argnums, Function, Problem, slope_values
+from tangens.transforms.forward import push_forward
+from tangens.transforms.reverse import Pullback
+
+
+def _basis(index: Value, types: Sequence[Type]) -> Slopes:
+    """The slopes that are 1 at element `index` of the values laid end to end, and 0 elsewhere."""
+    slopes: list[Slope | None] = []
+    for start, type in zip(offsets(type.size for type in types), types):
+        places = reshape(iota(length=type.size), type.shape) if type.shape else 0
+        unit = convert(operand(index - start == places), type.dtype)
+        slopes.append(Slope(unit, Zeros.STRUCTURAL) if type.is_float else None)
+    return slopes
+
+
+def _spans(types: Sequence[Type]) -> list[range]:
+    starts = offsets(type.size for type in types)
+    return list(map(range, starts, starts[1:]))
+
+
+def _total_size(types: Sequence[Type]) -> int:
+    return sum(type.size for type in types)
+
+
+def _by_columns(problem: Problem) -> tuple[Any, Any]:
+    def column(index: Value) -> tuple[list[Value], list[Value]]:
+        basis = _basis(index, problem.types)
+        results, slopes = push_forward(problem, problem.values, basis, problem.name)
+        tangents = slope_values(slopes, list(map(type_of, problem.output.values)))
+        return tangents, results[len(tangents) :]
+
+    # Even with no column to compute, one run gives the shapes.
+    columns, extras, _ = map_rows(problem.name, column, max(_total_size(problem.types), 1))
+    _, aux = problem.finish([*columns, *extras])
+
+    def block(stacked: Value, span: range, type: Type) -> Value:
+        part = move_axis(read_span(stacked, 0, span), 0, stacked.ndim - 1)
+        return reshape(part, (*stacked.shape[1:], *type.shape))
+
+    pairs = list(zip(_spans(problem.types), problem.types))
+    trees = (problem.like_inputs([block(x, *pair) for pair in pairs]) for x in columns)
+    return problem.output.rebuild(trees), aux
+
+
+def _by_rows(problem: Problem, pullback: Pullback) -> Any:
+    types = list(map(type_of, problem.output.values))
+
+    def row(index: Value) -> tuple[list[Value], list[Value]]:
+        return slope_values(pullback(_basis(index, types)), problem.types), []
+
+    if [type.shape for type in types] == [()]:  # A gradient needs no map.
+        return problem.output.rebuild([problem.like_inputs(row(np.int64(0))[0])])
+    rows, _, _ = map_rows(problem.name, row, _total_size(types))
+    return problem.output.rebuild(
+        problem.like_inputs(
+            [reshape(read_span(x, 0, span), (*type.shape, *x.shape[1:])) for x in rows]
+        )
+        for span, type in zip(_spans(types), types)
+    )
+
+
+def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) -> Function:
+    @wraps(function)
+    def derivatives(*args: Any, **kwargs: Any) -> Any:
+        problem = Problem(name, function, args, kwargs, argnums, has_aux)
+        problem.require_floats()
+        if name == "jacfwd":
+            blocks, aux = _by_columns(problem)
+        else:
+            _, aux, pullback = problem.record()
+            outputs = list(map(type_of, problem.output.values))
+            if name == "jacobian" and _total_size(problem.types) < _total_size(outputs):
+                blocks, _ = _by_columns(problem)
+            else:
+                blocks = _by_rows(problem, pullback)
+        return (blocks, aux) if has_aux else blocks
+
+    return derivatives
+
+
+def jacfwd(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The Jacobian by forward mode, which is cheaper for few inputs.
+
+    For each leaf of the result it has a tree like the arguments', whose arrays have the leaf's
+    axes and then the argument's.
+
+    >>> jacfwd(lambda x: x * x[0])(np.array([2.0, 3.0]))
+    array([[4., 0.],
+           [3., 2.]])
+    """
+    return _jacobian("jacfwd", function, argnums, has_aux)
+
+
+def jacrev(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The Jacobian by reverse mode, which is cheaper for few outputs. See `jacfwd`."""
+    return _jacobian("jacrev", function, argnums, has_aux)
+
+
+def jacobian(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The Jacobian, by forward mode if there are fewer inputs than outputs. See `jacfwd`."""
+    return _jacobian("jacobian", function, argnums, has_aux)
+
+
+def hessian(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The second derivatives, by forward mode over reverse mode.
+
+    >>> hessian(lambda x: x**3)(2.0)
+    np.float64(12.0)
+    """
+    return jacfwd(jacrev(function, argnums, has_aux), argnums, has_aux)

@@ -1,0 +1,94 @@
+"""The sequential loop behind `scan`, `fori_loop` and `while_loop`, and its reverse."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tangens.control.call import enclosed
+from tangens.control.packing import Item, cut
+from tangens.control.repetition import Repetition, Schedule
+from tangens.core.graph import Graph, Node
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Slopes
+from tangens.core.slope import Slope, Zeros
+from tangens.core.types import Value
+from tangens.primitives.elementwise import add_slopes
+from tangens.transforms.reverse import record_graph
+
+_SMALL = 16
+_COSTLY = 20
+
+
+class Loop(Repetition):
+    is_batchable = False
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        """Run forward again with a tape, then back along it.
+
+        The compiler merges the two forward runs and drops what is taped for nothing. Both sweeps
+        sit in one `call`, so no tape is ever captured by a body or handed to Python.
+        """
+        schedule = Schedule(**params)
+
+        def sweeps(args: list[Value], cotangents: Slopes, running: Slopes) -> Slopes:
+            return self._sweeps(schedule, args, active, cotangents, running)
+
+        return enclosed(sweeps, [args, cotangent, running], (self, schedule, *active))
+
+    def _sweeps(
+        self, schedule: Schedule, args: list[Value], active: Sequence[bool], cotangents: Slopes,
+        running: Slopes,
+    ) -> Slopes:  # fmt: skip
+        body, saved = schedule.body, _worth_saving(schedule)
+        taping = schedule._replace(body=Graph(body.parameters, body.nodes, [*body.outputs, *saved]))
+        results, history = cut(current().apply(self, args, taping._asdict()), len(body.outputs))
+
+        (count,), _, sliced, captured = schedule.split(args)
+        _, carry_running, sliced_running, totals = schedule.split(running)
+        carry_slopes, stacked_slopes = cut(cotangents, schedule.carries)
+        varying = schedule.depending_on(active)
+
+        def step(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
+            slopes, totals = cut(state, schedule.carries)
+            kept, inputs, row_totals, row_slopes = cut(rows, len(saved), len(sliced), len(sliced))
+            values = [index, *kept[: schedule.carries], *inputs, *captured]
+            pullback = record_graph(body, values, varying, dict(zip(saved, kept)))
+            fresh = [None] * (1 + schedule.carries)
+            found = pullback([*slopes, *row_slopes], [*fresh, *row_totals, *totals])
+            _, slopes, row_totals, totals = schedule.split(found)
+            return [*slopes, *totals], row_totals
+
+        state, sliced_slopes = self.repeat(
+            step,
+            results[1] if schedule.conditional else count,
+            [*carry_slopes, *totals],
+            [*history, *sliced, *sliced_running, *stacked_slopes],
+            schedule._replace(reverse=not schedule.reverse, conditional=False),
+        )
+        carry_slopes, totals = cut(state, schedule.carries)
+        if not schedule.length:  # A loop that takes no step is a branch not taken.
+            totals = [total and Slope(total.value, Zeros.MASKED) for total in totals]
+        return [None, *map(add_slopes, carry_running, carry_slopes), *sliced_slopes, *totals]
+
+
+def _worth_saving(schedule: Schedule) -> list[Node]:
+    """The carries, then the values that are cheaper to tape than to compute again."""
+    _, carries, sliced, _ = schedule.split(schedule.body.parameters)
+    varying = schedule.body.downstream([schedule.body.parameters[0], *carries, *sliced])
+    carried = schedule.body.downstream(carries)
+
+    def is_worth_it(node: Node) -> bool:
+        if node not in varying or not node.primitive.is_native or node.primitive.has_many_results:
+            return False
+        if node.primitive.cost >= _COSTLY:
+            return bool(node.type.size <= _SMALL)
+        # Taping what was read from a large carry may spare taping the carry itself.
+        source = max((x.type.size for x in node.inputs if x in carried), default=0)
+        return bool(source > _SMALL and source >= 8 * node.type.size)
+
+    return [*carries, *filter(is_worth_it, schedule.body.nodes)]
+
+
+loop = Loop("loop")

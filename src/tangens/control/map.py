@@ -1,0 +1,113 @@
+"""`map` runs a body once for each row, in any order."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.control.execution import runs_in_python
+from tangens.control.packing import Item, cut
+from tangens.control.repetition import Repetition, Schedule
+from tangens.core.boundary import Arguments, Leaves, is_array, wraps, write_back
+from tangens.core.errors import explain, name_of
+from tangens.core.graph import Graph
+from tangens.core.interpreter import Params, current, is_staging
+from tangens.core.primitive import Slopes
+from tangens.core.staging import Staging
+from tangens.core.tracer import Box, is_numeric, operand
+from tangens.core.types import INDEX, Value, type_of
+from tangens.primitives.contraction import matmul
+from tangens.primitives.elementwise import accumulate, add_slopes
+from tangens.primitives.indexing import read_row, stack_rows
+from tangens.primitives.linear import iota, move_axis, reduce_sum, zeros
+from tangens.transforms.batching import is_batchable, run_batched
+from tangens.transforms.reverse import record
+from tangens.tree.containers import leaf_names, spread_prefix, tree_flatten
+
+_LARGE_MATRIX = 256
+
+
+class Map(Repetition):
+    """Its carries are running totals: the body only adds to them, so rows are independent."""
+
+    def expand(self, *args: Value, **params: Any) -> list[Value]:
+        """The same, as operations on whole arrays."""
+        schedule = Schedule(**params)
+        assert schedule.length is not None
+        _, totals, sliced, captured = schedule.split(args)
+        index = operand(iota(length=schedule.length))
+        inputs = [index, *(zeros(type_of(total)) for total in totals), *sliced, *captured]
+        mapped = [True, *[False] * len(totals), *[True] * len(sliced), *[False] * len(captured)]
+        terms, stacked = cut(
+            run_batched(schedule.body, inputs, mapped, schedule.length), len(totals)
+        )
+        return [*(accumulate(a, reduce_sum(b, [0])) for a, b in zip(totals, terms)), *stacked]
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        """A map that runs the body again and pulls back through it, so nothing is saved."""
+        schedule = Schedule(**params)
+        (count,), totals, sliced, captured = schedule.split(args)
+        _, totals_running, sliced_running, captured_running = schedule.split(running)
+        total_slopes, stacked_slopes = cut(cotangent, len(totals))
+        fresh = [None] * (1 + len(totals))
+        varying = [False] * len(fresh) + list(active[len(fresh) :])
+
+        def step(index: Value, sums: list[Item], rows: list[Item]) -> tuple[Any, Any]:
+            inputs, row_sums, row_slopes = cut(rows, len(sliced), len(sliced))
+            _, pullback = record(schedule.body, [index, *totals, *inputs, *captured], varying)
+            found = pullback([*total_slopes, *row_slopes], [*fresh, *row_sums, *sums])
+            _, _, row_sums, sums = schedule.split(found)
+            return sums, row_sums
+
+        rows = [*sliced, *sliced_running, *stacked_slopes]
+        sums, sliced_slopes = self.repeat(step, count, captured_running, rows, schedule)
+        return [None, *map(add_slopes, totals_running, total_slopes), *sliced_slopes, *sums]
+
+
+map_ = Map("map")
+
+
+def map_rows(
+    name: str, function: Callable[..., tuple[Sequence[Value], Sequence[Value]]], length: int,
+    sliced: Sequence[Value] = (),
+) -> tuple[list[Value], list[Value], bool]:  # fmt: skip
+    """Run `function(index, *rows) -> (own, shared)` for each row.
+
+    Returns the own values stacked, the shared ones, and whether those are provably the same for
+    every row. If not, they are the first row's.
+    """
+    if runs_in_python() and length:
+        outputs = [
+            function(index, *(operand(read_row(x, index)) for x in sliced))
+            for index in np.arange(length)
+        ]
+        columns = zip(*(own for own, _ in outputs))
+        return [operand(stack_rows(column)) for column in columns], list(outputs[0][1]), True
+    with Staging(name, lifts_floats=True) as staging:
+        inputs = staging.parameters([INDEX, *(type_of(x).row() for x in sliced)])
+        own, shared = function(*inputs)
+        graph, captured = staging.close([*own, *shared])
+    varying = graph.downstream(graph.parameters[: len(inputs)])
+    own_nodes, shared_nodes = cut(graph.outputs, len(own))
+    if not varying.isdisjoint(shared_nodes):
+        stacked, shared = cut(_apply(graph, length, sliced, captured), len(own))
+        return stacked, [operand(read_row(x, np.int64(0))) for x in shared], False
+    body, rest = (Graph(graph.parameters, graph.nodes, part) for part in (own_nodes, shared_nodes))
+    return _apply(body, length, sliced, captured), rest(*[None] * len(inputs), *captured), True
+
+
+def _apply(body: Graph, length: int, sliced: Sequence[Value], captured: list[Value]) -> list[Value]:
+    params = Schedule(body, 0, len(sliced), length)._asdict()
+    operands = [np.int64(length), *sliced, *captured]
+    # NumPy needs whole arrays, and many products with a large matrix are best done as one.
+    if is_batchable(body) and (not is_staging() or _has_large_product(body)):
+        return map_.expand(*operands, **params)
+    return list(current().apply(map_, operands, params))
+
+
+def _has_large_product(body: Graph) -> bool:
+    factors = (x for node in body.walk() if node.primitive is matmul for x in node.inputs)
+    return any(factor.type.size > _LARGE_MATRIX for factor in factors)

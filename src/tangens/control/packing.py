@@ -1,0 +1,42 @@
+"""Passing a mix of values, slopes and symbolic zeros through a body, which takes only values."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeAlias
+
+from tangens.core.slope import Slope, Zeros
+from tangens.core.tracer import operand
+from tangens.core.types import Value
+
+Item: TypeAlias = Any
+"""A value, a `Slope` or None."""
+Pattern: TypeAlias = tuple[Zeros | Literal["value"] | None, ...]
+
+
+def pack(items: Iterable[Item]) -> tuple[list[Value], Pattern]:
+    """The values in the items, and how to get the items back."""
+    values: list[Value] = []
+    pattern: list[Zeros | Literal["value"] | None] = []
+    for item in items:
+        if item is None:
+            pattern.append(None)
+        else:
+            values.append(item.value if isinstance(item, Slope) else operand(item))
+            pattern.append(item.zeros if isinstance(item, Slope) else "value")
+    return values, tuple(pattern)
+
+
+def unpack(values: Iterable[Value], pattern: Pattern) -> list[Item]:
+    rest = iter(values)
+    return [
+        None if kind is None else next(rest) if kind == "value" else Slope(next(rest), kind)
+        for kind in pattern
+    ]
+
+
+def cut(items: Sequence[Any], *lengths: int) -> list[list[Any]]:
+    """Consecutive pieces of these lengths, and then the rest."""
+    pieces, start = [], 0
+    for length in lengths:
+        pieces.append(list(items[start : start + length]))
+        start += length
+    return [*pieces, list(items[start:])]

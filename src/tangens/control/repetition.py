@@ -1,0 +1,134 @@
+"""What `loop` and `map` share: their operands, forward mode, and tracing to a fixed point."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tangens.control import execution
+from tangens.control.packing import Item, cut, pack, unpack
+from tangens.core.graph import Graph, GraphBuilder
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.slope import Slope, Zeros
+from tangens.core.staging import Staging
+from tangens.core.types import INDEX, Type, Value, type_of
+from tangens.primitives.linear import filled_in, zeros
+from tangens.transforms.forward import push_forward
+
+Step = Callable[[Value, list[Item], list[Item]], tuple[Sequence[Item], Sequence[Item]]]
+"""`step(index, carries, rows) -> (carries, rows)`."""
+
+
+class Schedule(NamedTuple):
+    """The static parameters of a repetition.
+
+    Its operands are `count, *carries, *sliced, *captured`, and its results `*carries, *stacked`.
+    The body takes the step's index for the count, and one row of each sliced operand.
+    """
+
+    body: Graph
+    carries: int
+    sliced: int
+    length: int | None
+    """The count, if it is static. If not, what is sliced and stacked are tapes."""
+    reverse: bool = False
+    conditional: bool = False
+    """Whether it also stops once carry 0 is false. Carry 1 then counts the steps."""
+
+    def split(self, operands: Sequence[Any]) -> list[list[Any]]:
+        """`[count], carries, sliced, captured`."""
+        return cut(operands, 1, self.carries, self.sliced)
+
+    def depending_on(self, flags: Sequence[Any]) -> list[bool]:
+        """Which of the body's floats depend, at some step, on the flagged operands."""
+        parameters = self.body.parameters
+        sources = {node for node, flag in zip(parameters, flags) if flag}
+        while True:
+            reached = self.body.downstream(sources)
+            pairs = zip(parameters[1 : 1 + self.carries], self.body.outputs)
+            fed = {carry for carry, output in pairs if output in reached and carry.type.is_float}
+            if fed <= sources:
+                return [node in sources for node in parameters]
+            sources |= fed
+
+
+class Repetition(Primitive):
+    has_many_results = True
+    is_native = True
+    accumulates = True
+
+    def evaluate(self, *args: Value, **params: Any) -> list[Value]:
+        builder, types = GraphBuilder(), list(map(type_of, args))
+        inputs = tuple(map(builder.parameter, types))
+        node = builder.node(self, inputs, params, self.result_type(*types, **params))
+        return execution.run_compiled(builder.graph(builder.items(node)), args)
+
+    def result_type(self, *types: Type, **params: Any) -> Any:
+        schedule = Schedule(**params)
+        count, carries, sliced, captured = schedule.split(types)
+        outputs, rows = cut(schedule.body.output_types, schedule.carries)
+        inputs = [*count, *carries, *(type.row() for type in sliced), *captured]
+        if inputs != schedule.body.input_types or outputs != carries:
+            raise TypeError("the operands are not of the body's types")
+        return (*carries, *(row.stacked(schedule.length) for row in rows))
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        schedule = Schedule(**params)
+        (count,), carries, sliced, captured = schedule.split(args)
+        _, carry_slopes, sliced_slopes, captured_slopes = schedule.split(slopes)
+
+        def step(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
+            state, state_slopes = cut(state, len(carries))
+            rows, row_slopes = cut(rows, len(sliced))
+            outputs, tangents = push_forward(
+                schedule.body,
+                [index, *state, *rows, *captured],
+                [None, *state_slopes, *row_slopes, *captured_slopes],
+            )
+            (state, rows), (state_slopes, row_slopes) = (
+                cut(items, len(carries)) for items in (outputs, tangents)
+            )
+            return [*state, *state_slopes], [*rows, *row_slopes]
+
+        state, rows = self.repeat(
+            step, count, [*carries, *carry_slopes], [*sliced, *sliced_slopes], schedule
+        )
+        (state, state_slopes), (rows, row_slopes) = (cut(x, len(x) // 2) for x in (state, rows))
+        return [*state, *rows], [*state_slopes, *row_slopes]
+
+    def repeat(
+        self, step: Step, count: Value, carries: list[Item], sliced: list[Item], like: Schedule
+    ) -> tuple[list[Item], list[Item]]:
+        """Apply this primitive to a step on items, on a schedule with the settings of `like`."""
+        rows, row_pattern = pack(sliced)
+        while True:
+            state, pattern = pack(carries)
+            with Staging(self.name, lifts_floats=True) as staging:
+                (index,) = staging.parameters([INDEX])
+                carried, stacked = step(
+                    index,
+                    unpack(staging.parameters(map(type_of, state)), pattern),
+                    unpack(staging.parameters(type_of(x).row() for x in rows), row_pattern),
+                )
+                outputs, out_pattern = pack([*map(_filled_like, carried, carries), *stacked])
+                body, captured = staging.close(outputs)
+            carries = list(map(_widened, carries, carried))
+            if pack(carries)[1] == pattern:
+                break
+        schedule = like._replace(body=body, carries=len(state), sliced=len(rows))
+        results = current().apply(self, [count, *state, *rows, *captured], schedule._asdict())
+        carried, stacked = cut(unpack(results, pattern + out_pattern[len(pattern) :]), len(pattern))
+        return carried, stacked
+
+
+def _filled_like(item: Item, like: Item) -> Item:
+    return filled_in(item, type_of(like.value)) if isinstance(like, Slope) else item
+
+
+def _widened(initial: Item, following: Item) -> Item:
+    """An initial carry that can also stand for the one that follows it."""
+    if isinstance(following, Slope):
+        initial = initial or Slope(zeros(type_of(following.value)), Zeros.STRUCTURAL)
+        return Slope(initial.value, max(initial.zeros, following.zeros))
+    if isinstance(initial, Slope):
+        return Slope(initial.value, max(initial.zeros, Zeros.STRUCTURAL))
+    return initial

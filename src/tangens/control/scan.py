@@ -1,0 +1,221 @@
+"""`scan`, `fori_loop` and `while_loop`: loops on trees, which all become one primitive."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.control.execution import runs_in_python
+from tangens.control.loop import loop
+from tangens.control.packing import cut
+from tangens.control.repetition import Schedule
+from tangens.core.boundary import Leaves, release, scalar_operand, stand_in
+from tangens.core.errors import explain, name_of
+from tangens.core.interpreter import current, is_staging
+from tangens.core.staging import Staging
+from tangens.core.tracer import Tracer, is_numeric, is_weak, operand, weakened
+from tangens.core.types import BOOL, INDEX, INT64, DType, Type, Value, type_of
+from tangens.primitives.arithmetic import add, maximum, subtract
+from tangens.primitives.elementwise import convert
+from tangens.primitives.indexing import read_row, stack_rows
+from tangens.tree.containers import leaf_names
+
+Function = Callable[..., Any]
+_ROWS_ARE_READ_ONLY = "It is a row of scan's xs. Write to a copy, and return it as an output."
+
+
+class Carry:
+    """A loop's state, whose Python numbers take on the dtypes that the body gives them."""
+
+    def __init__(self, name: str, function: Function, initial: Any) -> None:
+        self.name, self.function, self.leaves = name, function, Leaves(initial)
+        self.values = list(self.leaves.values)
+        self.weak = list(map(is_weak, self.leaves.originals))
+
+    def enter(self, values: Sequence[Value], locked: str = "") -> Any:
+        """The tree that the body receives. It owns these arrays, unless they are `locked`."""
+        return self.leaves.rebuild(
+            weakened(x) if weak else stand_in(x, None, locked) if locked else release(x)
+            for x, weak in zip(values, self.weak)
+        )
+
+    def leave(self, returned: Any) -> tuple[list[Value], dict[int, DType]]:
+        """The next state's operands, and the dtypes of the Python numbers that became others."""
+        found = Leaves(returned)
+        if (found.structure, found.places) != (self.leaves.structure, self.leaves.places):
+            raise self._error(
+                "structure",
+                f"It goes in as {self.leaves.structure} and comes out as {found.structure}.",
+                "Return the same containers, with a number or an array wherever one came in.",
+            )
+        if any(a is not b and a != b for a, b in zip(found.others, self.leaves.others)):
+            raise self._error("a leaf that is no number", "Only numbers and arrays can vary.")
+        values, promoted = [], {}
+        for place, (value, leaf) in enumerate(zip(found.values, found.originals)):
+            before, after, weak = type_of(self.values[place]), type_of(value), self.weak[place]
+            if is_weak(leaf) and _promoted(before.dtype, after.dtype) == before.dtype:
+                after = Type((), before.dtype)
+            elif weak and not after.shape and _promoted(after.dtype, before.dtype) == after.dtype:
+                before, promoted[place] = after, after.dtype
+                self.weak[place] = is_weak(leaf)
+            if before != after:
+                name = leaf_names("carry", found.structure)[found.places[place]]
+                what = "shape" if before.shape != after.shape else "dtype"
+                raise self._error(
+                    "type",
+                    f"{name} goes in as {before} and comes out as {after}",
+                    f"Return it with the {what} it came in with.",
+                )
+            values.append(operand(convert(value, after.dtype)))
+        return values, promoted
+
+    def _error(self, what: str, *details: str) -> TypeError:
+        cause = f"{self.name}'s carry changes {what} in {name_of(self.function)}"
+        return TypeError(explain(cause, *details))
+
+    def advance(self, returned: Any) -> None:
+        """Take one step of a loop that runs in Python."""
+        self.values = self.leave(returned)[0]
+
+    def run(
+        self, step: Function, count: Value, sliced: Sequence[Value] = (),
+        head: Callable[[], list[Value]] = list, **settings: Any,
+    ) -> tuple[Any, list[Value]]:  # fmt: skip
+        """Trace and apply a loop; return the final state and the stacked rows.
+
+        `step(index, state, rows)` returns the next state and a function from its operands to
+        all the body's outputs. `head` gives the carries that come before the user's.
+        """
+        while True:
+            first = head()
+            with Staging(self.name, lifts_floats=True) as staging:
+                index, *_ = staging.parameters([INDEX, *map(type_of, first)])
+                state = self.enter(staging.parameters(map(type_of, self.values)))
+                rows = staging.parameters(type_of(x).row() for x in sliced)
+                returned, all_outputs = step(index, state, rows)
+                values, promoted = self.leave(returned)
+                if not promoted:
+                    body, captured = staging.close(all_outputs(values))
+                    break
+            for place, dtype in promoted.items():
+                self.values[place] = operand(convert(self.values[place], dtype))
+        schedule = Schedule(body, len(first) + len(values), len(sliced), **settings)
+        operands = [count, *first, *self.values, *sliced, *captured]
+        results = current().apply(loop, operands, schedule._asdict())
+        _, final, stacked = cut(results, len(first), len(values))
+        return self.leaves.release(final), stacked
+
+    def result(self) -> Any:
+        return self.leaves.release(self.values)
+
+
+def _promoted(strong: DType, weak: DType) -> DType:
+    """The dtype of an operation between an array and a Python number."""
+    return np.result_type(strong, weak.type(0).item())
+
+
+def scan(
+    function: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Loop `carry, y = function(carry, x)` over the rows of `xs`; return the carry and the `y`s.
+
+    All may be trees. Without `xs`, give the `length`. The loop is compiled, even outside `jit`.
+
+    >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
+    (np.float64(6.0), array([0., 1., 3.]))
+    """
+    carry, inputs = Carry("scan", function, init), Leaves(xs)
+    length = _common_length(inputs, length)
+    outputs: list[Leaves] = []
+
+    def step(index: Value, state: Any, rows: Sequence[Value]) -> tuple[Any, Function]:
+        rows = [stand_in(row, None, _ROWS_ARE_READ_ONLY) for row in rows]
+        returned = function(state, inputs.rebuild(rows))
+        if not (isinstance(returned, tuple | list) and len(returned) == 2):
+            cause = f"{name_of(function)} does not return a pair to scan"
+            raise TypeError(explain(cause, "Return (carry, y), or (carry, None)."))
+        outputs.append(Leaves(returned[1]))
+        return returned[0], lambda values: [*values, *outputs[-1].values]
+
+    if runs_in_python() and length:
+        order = slice(None, None, -1 if reverse else 1)
+        for index in map(np.int64, range(length)[order]):
+            rows = [operand(read_row(x, index)) for x in inputs.values]
+            carry.advance(step(index, carry.enter(carry.values), rows)[0])
+        columns = zip(*(output.values for output in outputs[order]))
+        return carry.result(), outputs[-1].release(map(stack_rows, columns))
+    final, stacked = carry.run(
+        step, np.int64(length), inputs.values, length=length, reverse=reverse
+    )
+    return final, outputs[-1].release(stacked)
+
+
+def _common_length(inputs: Leaves, length: int | None) -> int:
+    lengths = {x.shape[0] if x.shape else -1 for x in inputs.values}
+    if length is not None:
+        lengths.add(operator.index(length))
+    if len(lengths) == 1 and min(lengths) >= 0:
+        return int(lengths.pop())
+    names = leaf_names("xs", inputs.structure)
+    found = [f"{names[at]} is {type_of(x)}" for at, x in zip(inputs.places, inputs.values)]
+    raise ValueError(
+        explain(
+            "scan cannot tell how many steps to take",
+            f"{', '.join([*found, f'length is {length}'])}.",
+            "Pass arrays whose first axes are equally long, or None and a length of 0 or more.",
+        )
+    )
+
+
+def fori_loop(lower: Any, upper: Any, function: Function, init: Any) -> Any:
+    """Loop `carry = function(i, carry)` for `i in range(lower, upper)`. The bounds may be traced.
+
+    >>> fori_loop(1, 5, lambda i, product: product * i, 1)
+    np.int64(24)
+    """
+    start, stop = (
+        convert(
+            scalar_operand(bound, "iu", "a bound of fori_loop", "It must be an integer."), INT64
+        )
+        for bound in (lower, upper)
+    )
+    carry = Carry("fori_loop", function, init)
+    if runs_in_python():
+        for index in range(start, stop):
+            carry.advance(function(index, carry.enter(carry.values)))
+        return carry.result()
+
+    def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
+        return function(weakened(add(index, start)), state), list
+
+    count = maximum(subtract(stop, start), 0)
+    # Outside `jit` the count stays an input, so that another one reuses the code.
+    length = int(count) if is_staging() and not isinstance(count, Tracer) else None
+    return carry.run(step, count, length=length)[0]
+
+
+def while_loop(condition: Function, function: Function, init: Any) -> Any:
+    """Loop `carry = function(carry)` while `condition(carry)` holds. Both modes differentiate it.
+
+    >>> while_loop(lambda x: x < 100, lambda x: 2 * x, 3.0)
+    np.float64(192.0)
+    """
+    carry = Carry("while_loop", function, init)
+
+    def holds(values: Sequence[Value]) -> Value:
+        state = carry.enter(values, "A loop's condition may not write to the carry.")
+        cure = "It must be one boolean. Reduce an array with tnp.any or tnp.all."
+        return scalar_operand(condition(state), "b", "while_loop's condition", cure)
+
+    if runs_in_python():
+        while holds(carry.values):
+            carry.advance(function(carry.enter(carry.values)))
+        return carry.result()
+
+    def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
+        return function(state), lambda values: [holds(values), add(index, 1), *values]
+
+    unlimited = np.int64(np.iinfo(np.int64).max)
+    head = lambda: [holds(carry.values), np.int64(0)]  # noqa: E731
+    return carry.run(step, unlimited, head=head, length=None, conditional=True)[0]

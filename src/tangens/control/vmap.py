@@ -1,0 +1,131 @@
+"""`vmap`: a `map` over trees of arguments, along any axes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tangens.control.map import map_rows
+from tangens.control.packing import cut
+from tangens.core.boundary import Leaves, is_array, stand_in, wraps, write_back
+from tangens.core.errors import explain, name_of
+from tangens.core.tracer import Box, is_numeric, operand
+from tangens.core.types import Value, type_of
+from tangens.primitives.linear import move_axis
+from tangens.tree.containers import leaf_names, spread_prefix, tree_flatten, tree_structure
+
+Function = Callable[..., Any]
+_SHARED = "Under vmap, all rows share an argument that is not mapped. Write to a copy."
+
+
+def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """Map a function over an axis of its arguments, loops and branches included.
+
+    `in_axes` gives the axis for each positional argument, or for any part of its tree; None
+    shares the value among all rows. Keyword arguments are mapped along axis 0. `out_axes` says
+    where the mapped axis goes in the result.
+
+    >>> import numpy as np
+    >>> vmap(lambda x, y: x @ y, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
+    array([3., 4.])
+    """
+    in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
+
+    @wraps(function)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        return _Mapping(function, args, kwargs, in_axes, out_axes).run()
+
+    return mapped
+
+
+class _Mapping:
+    """One call of a mapped function."""
+
+    def __init__(
+        self, function: Function, args: Sequence[Any], kwargs: dict[str, Any], in_axes: Any,
+        out_axes: Any,
+    ) -> None:  # fmt: skip
+        self.function, self.out_axes = function, out_axes
+        self.leaves, self.structure = tree_flatten((args, kwargs))
+        axes = _spread_axes("in_axes", in_axes, args) + spread_prefix(0, kwargs)
+        self.axes = {
+            place: axis
+            for place, (leaf, axis) in enumerate(zip(self.leaves, axes))
+            if axis is not None and is_numeric(leaf)
+        }
+
+    def run(self) -> Any:
+        sliced = self._sliced()
+        stacked, shared, is_invariant = map_rows("vmap", self._row, len(sliced[0]), sliced)
+        if not is_invariant:
+            cause = (
+                f"out_axes is None for a result of {name_of(self.function)} that may vary by row"
+            )
+            raise ValueError(explain(cause, "Give it an axis."))
+        written, own = cut(stacked, len(self.written))
+        result = self.result.release(
+            shared.pop(0) if axis is None else _from_front(own.pop(0), axis)
+            for axis in self.placement
+        )
+        updates = {at: _from_front(x, self.axes[at]) for at, x in zip(self.written, written)}
+        write_back(self.leaves, updates)
+        return result
+
+    def _sliced(self) -> list[Value]:
+        """The mapped arguments, each with its mapped axis first."""
+        pairs = [(operand(self.leaves[place]), axis) for place, axis in self.axes.items()]
+        lengths = {x.shape[axis] if -x.ndim <= axis < x.ndim else None for x, axis in pairs}
+        if len(lengths) == 1 and None not in lengths:
+            return [operand(move_axis(x, axis % x.ndim, 0)) for x, axis in pairs]
+        args, kwargs = self.structure.children()
+        names = leaf_names("args", args) + leaf_names("kwargs", kwargs)
+        raise ValueError(
+            explain(
+                f"vmap cannot tell how many rows to run {name_of(self.function)} on",
+                *(
+                    f"{names[place]} is {type_of(x)}, mapped along axis {axis}"
+                    for place, (x, axis) in zip(self.axes, pairs)
+                ),
+                "Map at least one array, along axes of one length. in_axes=None shares a value.",
+            )
+        )
+
+    def _row(self, _: Value, *values: Value) -> tuple[list[Value], list[Value]]:
+        rows = dict(zip(self.axes, values))
+        leaves = [
+            (stand_in(rows[place], leaf) if rows[place].shape else rows[place])
+            if place in rows
+            else stand_in(operand(leaf), leaf, _SHARED) if is_array(leaf) and is_numeric(leaf)
+            else leaf
+            for place, leaf in enumerate(self.leaves)
+        ]  # fmt: skip
+        args, kwargs = self.structure.unflatten(leaves)
+        tree = self.function(*args, **kwargs)
+        boxes = {place: leaves[place] for place in rows if isinstance(leaves[place], Box)}
+        self.written = [place for place, box in boxes.items() if box.value is not rows[place]]
+        self.result, axes = Leaves(tree), _spread_axes("out_axes", self.out_axes, tree)
+        self.placement = [axes[place] for place in self.result.places]
+        pairs = list(zip(self.result.values, self.placement))
+        own = [x for x, axis in pairs if axis is not None]
+        shared = [x for x, axis in pairs if axis is None]
+        return [*(boxes[place].value for place in self.written), *own], shared
+
+
+def _spread_axes(name: str, axes: Any, tree: Any) -> list[Any]:
+    try:
+        spread = spread_prefix(axes, tree)
+    except ValueError:
+        spread = [...]
+    if not all(axis is None or hasattr(axis, "__index__") for axis in spread):
+        raise ValueError(
+            explain(
+                f"vmap's {name}={axes!r} does not fit {tree_structure(tree)}",
+                "Give one integer, or an integer or None for each part.",
+            )
+        )
+    return spread
+
+
+def _from_front(x: Value, axis: int) -> Value:
+    if not -x.ndim <= axis < x.ndim:
+        cause = f"vmap's out_axes asks for axis {axis} of a result of type {type_of(x)}"
+        raise ValueError(explain(cause, f"Give an axis from {-x.ndim} to {x.ndim - 1}."))
+    return operand(move_axis(x, 0, axis % x.ndim))

@@ -1,0 +1,1 @@
+"""Types, the graph, primitives and the interpreters that everything else is built on."""

@@ -1,0 +1,155 @@
+"""How trees of values cross into and out of a transformed function, writes included."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tangens.core.errors import TracerError, explain
+from tangens.core.interpreter import EVALUATION, current
+from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
+from tangens.core.types import Value, type_of
+from tangens.tree.containers import tree_flatten
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def is_array(leaf: object) -> bool:
+    """Whether a leaf is mutable, as arrays are and numbers are not."""
+    return isinstance(leaf, np.ndarray | Box)
+
+
+def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
+    """What a function receives for `leaf`: `value`, as a Python number or an array if that is."""
+    if is_weak(leaf):
+        return weakened(value)
+    if isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
+        locked = locked or "The caller's array is read-only. Write to a copy."
+    if locked and current() is EVALUATION:
+        return np.broadcast_to(value, value.shape)[()]  # A read-only view.
+    return Box(value, locked) if value.shape or is_array(leaf) else value
+
+
+def release(value: Value) -> Value:
+    """A value as a user's own: a scalar, or an array that shares nothing with any other."""
+    value = operand(value)
+    if not value.shape:
+        return value
+    if isinstance(value, np.ndarray):
+        value = np.array(value, order="C")
+    return boxed(value)
+
+
+def scalar_operand(given: Any, kinds: str, what: str, cure: str) -> Value:
+    """A scalar of one of these kinds of dtype, such as a loop's bound."""
+    value = operand(given) if is_numeric(given) else None
+    if value is None or value.shape or value.dtype.kind not in kinds:
+        found = type(given).__name__ if value is None else type_of(value)
+        raise TypeError(explain(f"{what} is {found}", cure))
+    return value
+
+
+class Leaves:
+    """A tree taken apart into operands, and the strings and other objects that ride along."""
+
+    def __init__(self, tree: Any) -> None:
+        self._leaves, self.structure = tree_flatten(tree)
+        self.places = [place for place, leaf in enumerate(self._leaves) if is_numeric(leaf)]
+        self.originals = [self._leaves[place] for place in self.places]
+        self.values = [operand(leaf) for leaf in self.originals]
+
+    @property
+    def others(self) -> list[Any]:
+        return [leaf for leaf in self._leaves if not is_numeric(leaf)]
+
+    def rebuild(self, values: Iterable[Any]) -> Any:
+        """The same tree around other values."""
+        leaves = list(self._leaves)
+        for place, value in zip(self.places, values, strict=True):
+            leaves[place] = value
+        return self.structure.unflatten(leaves)
+
+    def assembler(self) -> Callable[[Any], Any] | None:
+        """The quickest function that does what `rebuild` does. None if the tree is one operand."""
+        if self.others:
+            return self.rebuild
+        return None if self.structure.is_leaf() and self.values else self.structure.unflatten
+
+    def lend(self, values: Iterable[Value], reason: str) -> Any:
+        """The tree for a function that, for this reason, may not write to its arrays."""
+        return self.rebuild(stand_in(x, leaf, reason) for x, leaf in zip(values, self.originals))
+
+    def release(self, values: Iterable[Value]) -> Any:
+        return self.rebuild(map(release, values))
+
+
+class Arguments(Leaves):
+    """A tree of arguments, whose arrays receive what the function writes to their stand-ins."""
+
+    def enter(self, values: Sequence[Value]) -> Any:
+        """The tree that the function receives, with `values` for the operands."""
+        self._entered = values
+        self._stand_ins = [stand_in(*pair) for pair in zip(values, self.originals)]
+        return self.rebuild(self._stand_ins)
+
+    def written(self) -> dict[int, Value]:
+        """The final value of each operand that the function wrote to."""
+        return {
+            place: box.value
+            for place, (box, value) in enumerate(zip(self._stand_ins, self._entered))
+            if isinstance(box, Box) and box.value is not value
+        }
+
+
+def write_back(leaves: Sequence[Any], written: Mapping[int, Value], others: Any = ()) -> None:
+    """Store what a function wrote in its caller's arrays, none of which may overlap `others`."""
+    if not written:
+        return
+    bystanders = tree_flatten(others)[0]
+    for place, value in written.items():
+        rest = (*leaves[:place], *leaves[place + 1 :], *bystanders)
+        if any(overlap(leaves[place], other) for other in rest):
+            raise ValueError(
+                explain(
+                    "the function writes to an argument that overlaps another of its arrays",
+                    "Pass a copy of one of them.",
+                )
+            )
+        if isinstance(leaves[place], np.ndarray) and isinstance(value, Tracer):
+            raise TracerError(
+                explain(
+                    "the function writes a traced value to an argument that is a plain array",
+                    "Make that array with tnp.array or tnp.zeros.",
+                )
+            )
+    for place, value in written.items():
+        if isinstance(leaves[place], Box):
+            leaves[place].write(value)
+        else:
+            leaves[place][...] = value
+
+
+def overlap(a: Any, b: Any) -> bool:
+    if isinstance(a, Box) and isinstance(b, Box):
+        return a.root is b.root
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
+
+
+def wraps(function: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Give a transformed function the name, docstring and signature of the original."""
+
+    def decorate(transformed: Function) -> Function:
+        for name in ("__module__", "__name__", "__qualname__", "__doc__"):
+            if hasattr(function, name):
+                setattr(transformed, name, getattr(function, name))
+        vars(transformed)["__wrapped__"] = function
+        return transformed
+
+    if not callable(function):
+        raise TypeError(
+            explain(
+                f"a transformation takes a function, not {type(function).__name__}",
+                "Pass the function itself, as in grad(f)(x), rather than its result.",
+            )
+        )
+    return decorate

@@ -1,0 +1,182 @@
+"""The graph: immutable, typed nodes, interned so that equal work is shared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from tangens.core.errors import Line
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Primitive
+from tangens.core.types import Type, Value, type_of
+
+PARAMETER = Primitive("parameter")
+LITERAL = Primitive("literal")
+ITEM = Primitive("item")
+"""Picks one result of a node that has several."""
+
+
+class Constant:
+    """A NumPy value that compares by type and bits, so 0.0 is not -0.0 and NaN is NaN."""
+
+    __slots__ = ("_key", "value")
+
+    def __init__(self, value: Value) -> None:
+        self.value, self._key = value, (value.dtype, value.shape, value.tobytes())
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._key == other._key
+
+
+class Node:
+    """A primitive applied to other nodes. The user's line is no part of its identity."""
+
+    __slots__ = ("inputs", "line", "params", "primitive", "type")
+
+    def __init__(
+        self, primitive: Primitive, inputs: tuple[Node, ...], params: Params, type: Any,
+        line: Line | None = None,
+    ) -> None:  # fmt: skip
+        self.primitive, self.inputs, self.params, self.line = primitive, inputs, params, line
+        self.type = type  # A tuple of types if the primitive has many results.
+
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        """The graphs that this node holds."""
+        body = self.params.get("body")
+        return (body,) if isinstance(body, Graph) else self.params.get("branches", ())
+
+
+class Graph:
+    """A closed function: parameters, the nodes that its outputs need, in order, and outputs.
+
+    Graphs are equal when they compute the same way. Calling one applies its primitives under the
+    current interpreter.
+    """
+
+    def __init__(
+        self, parameters: Iterable[Node], nodes: Sequence[Node], outputs: Iterable[Node]
+    ) -> None:
+        self.parameters, self.outputs = tuple(parameters), tuple(outputs)
+        needed = set(self.outputs)
+        for node in reversed(nodes):
+            if node in needed:
+                needed.update(node.inputs)
+        self.nodes = tuple(node for node in nodes if node in needed)
+
+    @property
+    def input_types(self) -> list[Type]:
+        return [node.type for node in self.parameters]
+
+    @property
+    def output_types(self) -> list[Type]:
+        return [node.type for node in self.outputs]
+
+    def __call__(
+        self, *args: Value, revise: Callable[[Node, Value], Value] | None = None
+    ) -> list[Value]:
+        """Run on operands. `revise` may substitute another value for each node's."""
+        apply = current().apply
+        values: dict[Node, Any] = dict(zip(self.parameters, args, strict=True))
+        for node, spent in zip(self.nodes, self.spent):
+            if node.primitive is LITERAL:
+                value = node.params["constant"].value
+            elif node.primitive is ITEM:
+                value = values[node.inputs[0]][node.params["position"]]
+            else:
+                value = apply(node.primitive, [values[x] for x in node.inputs], node.params)
+            values[node] = revise(node, value) if revise else value
+            for source in spent:
+                del values[source]
+        return [values[node] for node in self.outputs]
+
+    @cached_property
+    def spent(self) -> list[set[Node]]:
+        """For each node, the inputs that nothing after it uses."""
+        later, spent = set(self.outputs), []
+        for node in reversed(self.nodes):
+            spent.append(set(node.inputs) - later)
+            later.update(node.inputs)
+        return spent[::-1]
+
+    @cached_property
+    def used(self) -> set[Node]:
+        """The nodes and parameters that are an input or an output."""
+        return {*self.outputs, *(source for node in self.nodes for source in node.inputs)}
+
+    def downstream(self, sources: Iterable[Node]) -> set[Node]:
+        """These nodes and all that depend on them."""
+        reached = set(sources)
+        for node in self.nodes:
+            if not reached.isdisjoint(node.inputs):
+                reached.add(node)
+        return reached
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of nested bodies included."""
+        for node in self.nodes:
+            yield node
+            for body in node.bodies:
+                yield from body.walk()
+
+    @cached_property
+    def _key(self) -> Hashable:
+        place = {node: i for i, node in enumerate((*self.parameters, *self.nodes))}.__getitem__
+        steps = tuple(
+            (node.primitive, *map(place, node.inputs), *node.params.items()) for node in self.nodes
+        )
+        return tuple(self.input_types), steps, tuple(map(place, self.outputs))
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Graph) and self._key == other._key)
+
+    def __repr__(self) -> str:
+        from tangens.core.printing import show  # The printer needs this module's names.
+
+        return show(self)
+
+
+class GraphBuilder:
+    """Makes the nodes of one graph, each distinct one once."""
+
+    def __init__(self) -> None:
+        self.parameters: list[Node] = []
+        self._nodes: dict[Hashable, Node] = {}
+
+    def parameter(self, type: Type) -> Node:
+        self.parameters.append(Node(PARAMETER, (), {}, type))
+        return self.parameters[-1]
+
+    def literal(self, value: Value) -> Node:
+        return self.node(LITERAL, (), {"constant": Constant(value)}, type_of(value))
+
+    def node(
+        self, primitive: Primitive, inputs: tuple[Node, ...], params: Params, type: Any,
+        line: Line | None = None,
+    ) -> Node:  # fmt: skip
+        key = (primitive, inputs, *params.items())
+        node = self._nodes.get(key)
+        if node is None:
+            node = self._nodes[key] = Node(primitive, inputs, params, type, line)
+        return node
+
+    def items(self, node: Node) -> list[Node]:
+        """The results of a node that has several."""
+        return [
+            self.node(ITEM, (node,), {"position": position}, type, node.line)
+            for position, type in enumerate(node.type)
+        ]
+
+    def graph(self, outputs: Iterable[Node]) -> Graph:
+        return Graph(self.parameters, list(self._nodes.values()), outputs)

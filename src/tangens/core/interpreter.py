@@ -1,0 +1,84 @@
+"""The one current interpreter, which gives primitives their meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from tangens.core.errors import TracerError, user_line
+from tangens.core.types import Value
+
+if TYPE_CHECKING:
+    from tangens.core.primitive import Primitive
+
+Params: TypeAlias = dict[str, Any]
+Result = TypeVar("Result")
+
+
+class Interpreter:
+    """Does its part of each primitive and leaves the rest to its parent.
+
+    It is current inside its `with` block. Its `scope` is the nearest interpreter, itself or an
+    ancestor, that does not pass work on: a staging, or evaluation.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.line = user_line()
+        self.parent: Interpreter = current()
+        self.scope: Interpreter = self.parent.scope
+        self.lineage: frozenset[Interpreter] = self.parent.lineage | {self}
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        """Return the primitive's result, or a list of them if it has several."""
+        raise NotImplementedError
+
+    def run(self, function: Callable[..., Result], *args: Any, **options: Any) -> Result:
+        """Call `function` with this interpreter current."""
+        token = _current.set(self)
+        try:
+            return function(*args, **options)
+        finally:
+            _current.reset(token)
+
+    def __enter__(self) -> Self:
+        self._token = _current.set(self)
+        # Rules compute on the branch not taken too; its NaNs are no concern of the user's.
+        self._quiet = np.errstate(all="ignore")
+        self._quiet.__enter__()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._quiet.__exit__(None, None, None)
+        _current.reset(self._token)
+        if kind is ValueError and error and isinstance(error.__cause__, TracerError):
+            # NumPy hides our message for `plain[0] = traced` behind one about sequences.
+            raise error.__cause__.with_traceback(error.__traceback__) from None
+
+
+class Evaluation(Interpreter):
+    """The root of every chain of interpreters: computes with NumPy."""
+
+    def __init__(self) -> None:
+        self.name = "evaluation"
+        self.parent = self.scope = self
+        self.lineage = frozenset([self])
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        return primitive.evaluate(*args, **params)
+
+
+EVALUATION = Evaluation()
+_current: ContextVar[Interpreter] = ContextVar("interpreter", default=EVALUATION)
+current: Callable[[], Interpreter] = _current.get
+
+
+def is_staging() -> bool:
+    """Whether operations end up in a graph, rather than being computed now."""
+    return current().scope is not EVALUATION

@@ -1,0 +1,124 @@
+"""The operations that graphs are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from tangens.core.errors import explain
+from tangens.core.interpreter import Params, current
+from tangens.core.slope import Slope
+from tangens.core.tracer import boxed, operand
+from tangens.core.types import Value
+
+Slopes: TypeAlias = Sequence[Slope | None]
+
+
+class Primitive:
+    """An operation, with all that each interpreter needs to know of it.
+
+    To declare one, subclass this and write `expand`: the operation in terms of others. That is
+    enough to run, map, differentiate and compile it. Add `jvp` for a better derivative than the
+    expansion's, and `evaluate` for a faster plain run. Operands are positional, and static
+    parameters are hashable keywords. For an operation on single elements, see `elementwise`.
+
+    >>> import numpy as np, tangens as tg, tangens.numpy as tnp
+    >>> class Length(tg.Primitive):
+    ...     def expand(self, x):
+    ...         return tnp.sqrt(tnp.sum(x * x))
+    ...     def jvp(self, tangents, length, x):
+    ...         return tnp.where(length > 0, x @ tangents[0] / length, 0)
+    >>> tg.jit(tg.grad(Length("length")))(np.array([3.0, 4.0])).round(3)
+    array([0.6, 0.8])
+    """
+
+    has_many_results = False
+    """Whether results, their types and their slopes come as lists."""
+    is_native = False
+    """Whether the compiler lowers it itself, rather than its expansion."""
+    is_differentiable = True
+    """If not, its results are constants to both modes."""
+    is_batchable = True
+    """If not, a `map` that holds it stays a `map`."""
+    accumulates = False
+    """Whether `pull` takes over the operands' running cotangents, to add to them in place."""
+    cost = 1
+    """Roughly how many additions one element of the result is worth."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, *args: Any, **params: Any) -> Value:
+        return bind(self, *args, **params)
+
+    @cached_property
+    def rules(self) -> frozenset[str]:
+        """The names of the optional rules that this primitive has."""
+        return frozenset(
+            rule
+            for rule in ("expand", "jvp", "forward", "record", "pull", "batch")
+            if rule in vars(self) or getattr(type(self), rule) is not getattr(Primitive, rule)
+        )
+
+    # The rules that users write.
+
+    def expand(self, *args: Any, **params: Any) -> Any:
+        """The operation, written in other primitives."""
+        raise NotImplementedError(
+            explain(
+                f"the primitive {self.name} has no expansion, which is needed here",
+                "Give it an `expand` that computes it with tangens.numpy's functions.",
+            )
+        )
+
+    def evaluate(self, *args: Any, **params: Any) -> Any:
+        """The result on NumPy values, which must be left as they are."""
+        return operand(self.expand(*args, **params))
+
+    def result_type(self, *types: Any, **params: Any) -> Any:
+        """The result's type, from the operands'. None means that of the expansion."""
+        return None
+
+    def jvp(self, tangents: Sequence[Value], result: Value, *args: Any, **params: Any) -> Value:
+        """The result's tangent, linear in the operands'. Reverse mode transposes it."""
+        raise NotImplementedError
+
+    # The rules that let the library's primitives keep zeros symbolic and updates in place.
+
+    def simplify(self, *args: Any, **params: Any) -> Value | None:
+        """A cheaper value that is equal in IEEE arithmetic, if there is one."""
+        return None
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        """Forward mode: the result and its slope."""
+        raise NotImplementedError
+
+    def record(
+        self, args: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Any, Any]:
+        """Reverse mode, on the way forward: the result, and what `pull` needs in place of `args`.
+
+        Without this rule, `pull` receives the operands themselves.
+        """
+        raise NotImplementedError
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        """Reverse mode, on the way back: the cotangent of each active operand."""
+        raise NotImplementedError
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        """The results for a whole batch. It and the mapped operands have one more leading axis."""
+        raise NotImplementedError
+
+
+def bind(primitive: Primitive, *args: Any, **params: Any) -> Value:
+    """Apply a primitive under the current interpreter."""
+    result = current().apply(primitive, [operand(arg) for arg in args], params)
+    return [boxed(item) for item in result] if primitive.has_many_results else boxed(result)

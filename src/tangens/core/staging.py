@@ -1,0 +1,178 @@
+"""The interpreter that writes operations down as a graph instead of computing them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tangens.core.errors import TracerError, explain, user_line
+from tangens.core.graph import PARAMETER, Graph, GraphBuilder, Node
+from tangens.core.interpreter import EVALUATION, Interpreter, Params
+from tangens.core.primitive import Primitive
+from tangens.core.tracer import Demand, Tracer, known, operand
+from tangens.core.types import Type, Value, type_of
+
+
+class Staged(Tracer):
+    """A node of the graph that is being written."""
+
+    __slots__ = ("node",)
+    interpreter: Staging
+
+    def __init__(self, staging: Staging, node: Node) -> None:
+        self.interpreter, self.type, self.node = staging, node.type, node
+
+    def known(self, demand: Demand) -> Value:
+        return self.interpreter.compute(self.node, demand)
+
+
+class Closure(NamedTuple):
+    """A graph, and the outer values that its last parameters stand for."""
+
+    graph: Graph
+    captured: list[Value]
+
+    @property
+    def pairs(self) -> list[tuple[Node, Value]]:
+        """Each captured value, after its parameter."""
+        declared = len(self.graph.parameters) - len(self.captured)
+        return list(zip(self.graph.parameters[declared:], self.captured))
+
+
+class Staging(Interpreter):
+    """Writes a graph. Each outer tracer or array that it meets becomes one more parameter.
+
+    With `lifts_floats`, so does each float, and new values then give the same graph.
+    """
+
+    def __init__(self, name: str, lifts_floats: bool = False) -> None:
+        super().__init__(name)
+        outer = self.scope
+        self.lifts_floats: bool = outer.lifts_floats if isinstance(outer, Staging) else lifts_floats
+        self.scope = self
+        self.builder = GraphBuilder()
+        self.captured: dict[Node, Value] = {}
+        self._seen: dict[int, tuple[Value, Node]] = {}
+        self._tracers: dict[Node, Staged] = {}
+        self._known: dict[Demand, dict[Node, Any]] = {}
+
+    def parameters(self, types: Iterable[Type]) -> list[Value]:
+        return [self.tracer(self.builder.parameter(type)) for type in types]
+
+    def close(self, outputs: Iterable[Any]) -> Closure:
+        """The finished graph, which captures only what it uses."""
+        graph = self.builder.graph([self.node_of(operand(output)) for output in outputs])
+        used = graph.used
+        captured = [node for node in self.captured if node in used]
+        declared = [node for node in graph.parameters if node not in self.captured]
+        graph.parameters = (*declared, *captured)
+        return Closure(graph, [self.captured[node] for node in captured])
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        simpler = primitive.simplify(*args, **params)
+        if simpler is not None:
+            value = operand(simpler)
+            return self.tracer(self.node_of(value)) if isinstance(value, np.ndarray) else value
+        inputs = tuple(map(self.node_of, args))
+        type = result_type(primitive, [node.type for node in inputs], params)
+        node = self.builder.node(primitive, inputs, params, type, user_line())
+        if primitive.has_many_results:
+            return [self.tracer(item) for item in self.builder.items(node)]
+        return self.tracer(node)
+
+    def tracer(self, node: Node) -> Staged:
+        tracer = self._tracers.get(node)
+        if tracer is None:
+            tracer = self._tracers[node] = Staged(self, node)
+        return tracer
+
+    def node_of(self, value: Value) -> Node:
+        if isinstance(value, Staged) and value.interpreter is self:
+            return value.node
+        if isinstance(value, np.generic):
+            if self.lifts_floats and value.dtype.kind == "f":
+                return self._capture(value)
+            return self.builder.literal(value)
+        _, node = self._seen.get(id(value), (None, None))
+        if isinstance(value, Tracer):
+            node = node or self._capture(value)
+        elif node is None or not _same_bits(value, self.captured[node]):
+            node = self._capture(_snapshot(value))
+        self._seen[id(value)] = value, node
+        return node
+
+    def _capture(self, value: Value) -> Node:
+        node = self.builder.parameter(type_of(value))
+        self.captured[node] = value
+        return node
+
+    def compute(self, wanted: Node, demand: Demand) -> Value:
+        """The value of a node that depends on no declared parameter."""
+        computed = self._known.setdefault(demand, {})
+        pending, order = [wanted], []
+        sources: dict[Node, Value] = {}
+        visited: set[Node] = set()
+        while pending:  # Depth first, with a node listed after its inputs.
+            node = pending[-1]
+            if node in computed:
+                sources[pending.pop()] = computed[node]
+            elif node.primitive is PARAMETER:
+                sources[pending.pop()] = known(self._outer_value(node, wanted, demand), demand)
+            elif node in visited:
+                order.append(pending.pop())
+            else:
+                visited.add(node)
+                pending.extend(source for source in node.inputs if source not in visited)
+        graph = Graph(sources, list(dict.fromkeys(order)), [wanted])
+        return EVALUATION.run(graph, *sources.values(), revise=computed.setdefault)[0]
+
+    def _outer_value(self, parameter: Node, wanted: Node, demand: Demand) -> Value:
+        if parameter in self.captured:
+            return self.captured[parameter]
+        made = f"was computed at {wanted.line} from" if wanted.line else "is"
+        raise TracerError(
+            explain(
+                f"{demand.use} needs the value of a traced {wanted.type}",
+                f"It {made} an input of {self.name}, so it has no value until the code runs.",
+                demand.cure,
+            )
+        )
+
+
+def _snapshot(array: Value) -> Value:
+    """A copy that later writes to the array do not reach."""
+    copy = np.array(array, order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+def _same_bits(array: Value, snapshot: Value) -> bool:
+    bits = f"u{array.itemsize}"
+    return array.dtype == snapshot.dtype and np.array_equal(array.view(bits), snapshot.view(bits))
+
+
+def stage(function: Callable[..., Iterable[Any]], types: Iterable[Type], name: str) -> Closure:
+    """Trace a function from operands to a list of results."""
+    with Staging(name) as staging:
+        return staging.close(function(*staging.parameters(types)))
+
+
+def stage_expansion(primitive: Primitive, types: Iterable[Type], params: Params) -> Closure:
+    """Trace what a primitive expands to."""
+
+    def expansion(*args: Value) -> list[Value]:
+        result = primitive.expand(*args, **params)
+        return result if primitive.has_many_results else [result]
+
+    return EVALUATION.run(stage, expansion, types, primitive.name)
+
+
+def result_type(primitive: Primitive, types: Sequence[Type], params: Params) -> Any:
+    """The type of a primitive's result, or a tuple of them."""
+    type = primitive.result_type(*types, **params)
+    if type is not None:
+        return type
+    outputs = stage_expansion(primitive, types, params).graph.output_types
+    return tuple(outputs) if primitive.has_many_results else outputs[0]

@@ -1,0 +1,262 @@
+"""Stand-ins for arrays while a transformation runs. `tangens.numpy` gives them their operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from types import MappingProxyType
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tangens.core.errors import EscapedTracerError, TracerError, explain
+from tangens.core.interpreter import EVALUATION, Interpreter, current
+from tangens.core.types import DTYPES, DType, Shape, Type, Value, type_of
+
+
+class Demand(NamedTuple):
+    """Why Python wants a tracer's value, and what to write instead."""
+
+    use: str
+    cure: str
+    drops_derivative: bool = False
+
+
+TRUTH = Demand(
+    "`if`, `while`, `and`, `or` or bool()",
+    "Use tnp.where, tg.cond or tg.while_loop, or list the argument in static_argnums.",
+)
+INTEGER = Demand(
+    "a size, a range or int()",
+    "Use tg.fori_loop for a loop and tg.at(x)[i].get() to index a plain array, "
+    "or list the argument in static_argnums.",
+)
+SHAPE = Demand(
+    "selecting by a mask, where the result's shape depends on the data,",
+    "Keep the shape, as in tnp.where(mask, x, 0).",
+)
+NUMBER = Demand(
+    "float(), the math module or storing in a plain array",
+    "Keep it traced: call tangens.numpy's functions, and make arrays with tnp.zeros or tnp.array.",
+    drops_derivative=True,
+)
+ARRAY = Demand(
+    "converting to a plain array, or storing in or indexing one",
+    "Make arrays with tnp.array or tnp.zeros, and index a plain array with tg.at(x)[i].get().",
+    drops_derivative=True,
+)
+
+
+SUCCESSORS: ContextVar[Mapping[int, Value]] = ContextVar("successors", default=MappingProxyType({}))
+"""What tracers stand for now, by id. A custom rule can run after those that it closes over end."""
+
+
+class Tracer:
+    """A value that belongs to an interpreter. All but `Box` are immutable."""
+
+    __slots__ = ("interpreter", "type")
+    interpreter: Interpreter
+    type: Type
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.type.shape)
+
+    @property
+    def size(self) -> int:
+        return self.type.size
+
+    def unwrap(self) -> Value:
+        """The immutable value that primitives take."""
+        if self.interpreter in current().lineage:
+            return self
+        successor = SUCCESSORS.get().get(id(self))
+        return self.escaped() if successor is None else operand(successor)
+
+    def known(self, demand: Demand) -> Value:
+        """The NumPy value that this stands for, or a `TracerError` that says why there is none."""
+        raise NotImplementedError
+
+    def escaped(self) -> NoReturn:
+        origin = self.interpreter
+        raise EscapedTracerError(
+            explain(
+                f"a traced {self.type} escaped from {origin.name}",
+                f"It has a meaning only inside the {origin.name} called at {origin.line}.",
+                "Return it from the function, or pass it as an argument, instead of keeping it "
+                "in a list, an attribute or a closure.",
+            )
+        )
+
+    def __bool__(self) -> bool:
+        return bool(known(operand(self), TRUTH))
+
+    def __int__(self) -> int:
+        return int(known(operand(self), INTEGER))
+
+    def __index__(self) -> int:
+        index: int = known(operand(self), INTEGER).__index__()
+        return index
+
+    def __float__(self) -> float:
+        return float(known(operand(self), NUMBER))
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Value:
+        return np.array(known(operand(self), ARRAY), dtype)
+
+    def __format__(self, spec: str) -> str:
+        return format(known(operand(self), TRUTH), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        return f"Traced<{self.type}>"
+
+
+class Weak(Tracer):
+    """A traced Python number, which takes the precision of the array that it meets (NEP 50)."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Tracer) -> None:
+        self.interpreter, self.type, self.value = value.interpreter, value.type, value
+
+    def unwrap(self) -> Value:
+        return self.value.unwrap()
+
+
+class Box(Tracer):
+    """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
+
+    __slots__ = ("locked", "value")
+
+    def __init__(self, value: Value, locked: str = "") -> None:
+        self.interpreter, self.type, self.value = current(), type_of(value), value
+        self.locked = locked  # Why it is read-only, if it is.
+
+    @property
+    def root(self) -> Box:
+        """The box that owns the elements."""
+        return self
+
+    def unwrap(self) -> Value:
+        value = self.value
+        return value.unwrap() if isinstance(value, Tracer) else value
+
+    def layout(self) -> Any:
+        """An array without data whose strides are those that NumPy would give this one."""
+        strides = [int(np.prod(self.shape[axis + 1 :])) for axis in range(self.ndim)]
+        return np.lib.stride_tricks.as_strided(np.empty(1, np.int8), self.shape, strides)
+
+    def write(self, value: Value) -> None:
+        """Replace all the elements."""
+        if reason := self.locked or self._obstacle(value):
+            raise ValueError(explain(f"this {self.type} array cannot be written to here", reason))
+        self.value = value
+
+    def _obstacle(self, value: Value) -> str:
+        here = current()
+        if self.interpreter.scope is not here.scope:
+            return (
+                f"It was made outside the function that {here.scope.name} runs. Write to a copy "
+                "and return it; in a loop, make it part of the carry."
+            )
+        if isinstance(value, Tracer) and value.interpreter not in self.interpreter.lineage:
+            return (
+                f"The value carries a derivative of {value.interpreter.name}, and the array is "
+                "not one that it differentiates. Write to a copy, or add the array to argnums."
+            )
+        return ""
+
+
+class Lens(NamedTuple):
+    """How a view is taken from its base, put back into it, and laid out in its memory."""
+
+    get: Callable[[Value], Value]
+    put: Callable[[Value, Value], Value]
+    layout: Callable[[Any], Any]
+
+
+class View(Box):
+    """Part or a rearrangement of another box: it sees the base's writes, and the base its."""
+
+    __slots__ = ("base", "lens", "source")
+
+    def __init__(self, base: Box, lens: Lens, locked: str = "") -> None:
+        self.base, self.lens, self.source = base, lens, base.unwrap()
+        super().__init__(operand(lens.get(self.source)), locked)
+
+    @property
+    def root(self) -> Box:
+        return self.base.root
+
+    def unwrap(self) -> Value:
+        source = self.base.unwrap()
+        if source is self.source and self.interpreter in current().lineage:
+            return self.value
+        value = operand(self.lens.get(source))
+        if self.interpreter is current():
+            self.source, self.value = source, value
+        return value
+
+    def layout(self) -> Any:
+        return self.lens.layout(self.base.layout())
+
+    def write(self, value: Value) -> None:
+        if self.locked:
+            super().write(value)
+        self.base.write(operand(self.lens.put(self.base.unwrap(), value)))
+
+
+def is_weak(value: object) -> bool:
+    """Whether this is a Python number, traced or not."""
+    if isinstance(value, Tracer):
+        return isinstance(value, Weak)
+    return isinstance(value, int | float) and not isinstance(value, np.generic)
+
+
+def is_numeric(leaf: object) -> bool:
+    """Whether a tree's leaf is an array or a number, rather than a string or other object."""
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind in "biufc"
+    return isinstance(leaf, Tracer | int | float | complex) or hasattr(type(leaf), "__array__")
+
+
+def operand(value: Any) -> Value:
+    """Turn what a user passes into what a primitive takes: NumPy's or an interpreter's value."""
+    if isinstance(value, Tracer):
+        return value.unwrap()
+    if (type(value) is np.ndarray or isinstance(value, np.generic)) and value.dtype in DTYPES:
+        return value if value.shape else value[()]
+    array = np.asarray(value)
+    dtype = array.dtype.newbyteorder("=")
+    if dtype not in DTYPES or (isinstance(value, np.ndarray) and hasattr(value, "mask")):
+        what = array.dtype if is_numeric(value) and dtype not in DTYPES else type(value).__name__
+        raise TypeError(
+            explain(
+                f"a value of type {what} cannot be traced",
+                "Use plain arrays or numbers of float64, float32, bool or integers up to 64 bits.",
+            )
+        )
+    return array.astype(dtype, copy=False)[()]
+
+
+def boxed(value: Value) -> Value:
+    """What a user receives for a primitive's result: under a transformation, arrays are boxes."""
+    return Box(value) if value.shape and current() is not EVALUATION else value
+
+
+def known(value: Value, demand: Demand) -> Value:
+    """The NumPy value of an operand."""
+    return value.known(demand) if isinstance(value, Tracer) else value
+
+
+def weakened(scalar: Value) -> Value:
+    """A scalar operand as a Python number."""
+    return Weak(scalar) if isinstance(scalar, Tracer) else scalar.item()

@@ -1,0 +1,63 @@
+"""What is known of a value before it is computed."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = np.dtype[Any]
+Value: TypeAlias = Any
+"""A NumPy array or scalar, or a tracer that stands for one."""
+
+BOOL: DType = np.dtype(np.bool_)
+INT64: DType = np.dtype(np.int64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+DTYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
+
+
+class Type(NamedTuple):
+    """A shape and a dtype. A tape holds rows of them, whose number is known only at run time."""
+
+    shape: Shape
+    dtype: DType
+    is_tape: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    def stacked(self, length: int | None) -> "Type":
+        """The type of `length` such values; a tape where the length is unknown."""
+        if length is None:
+            return Type(self.shape, self.dtype, is_tape=True)
+        return Type((length, *self.shape), self.dtype)
+
+    def row(self) -> "Type":
+        """The inverse of `stacked`."""
+        return Type(self.shape if self.is_tape else self.shape[1:], self.dtype)
+
+    def __str__(self) -> str:
+        name = "bool" if self.dtype == BOOL else f"{self.dtype.kind}{8 * self.dtype.itemsize}"
+        text = f"{name}[{','.join(map(str, self.shape))}]"
+        return f"tape<{text}>" if self.is_tape else text
+
+
+INDEX = Type((), INT64)
+
+
+def type_of(value: Value) -> Type:
+    """The type of an array, a NumPy scalar or a tracer."""
+    if isinstance(value, np.ndarray | np.generic):
+        return Type(value.shape, value.dtype)
+    known: Type = value.type
+    return known

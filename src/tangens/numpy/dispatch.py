@@ -1,0 +1,143 @@
+"""How a call reaches NumPy when nothing is traced, and the traced implementation otherwise."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import TracerError, explain
+from tangens.core.interpreter import EVALUATION, current
+from tangens.core.tracer import ARRAY, Box, Tracer, is_weak, known, operand
+from tangens.core.types import DTYPES, DType, Value, type_of
+from tangens.primitives.elementwise import common_shape, convert
+from tangens.primitives.indexing import stack_rows
+from tangens.primitives.linear import broadcast
+from tangens.tree.containers import tree_leaves, tree_map
+
+Function = Callable[..., Any]
+
+IMPLEMENTATIONS: dict[Function, Function] = {}
+"""The traced form of each NumPy function that has one."""
+
+
+def implements(original: Function) -> Callable[[Function], Function]:
+    """Declare the traced form of a NumPy function, and get the function that serves both."""
+
+    def declare(traced: Function) -> Function:
+        IMPLEMENTATIONS[original] = traced
+
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return (original if current() is EVALUATION else traced)(*args, **kwargs)
+
+        function.__name__ = function.__qualname__ = original.__name__
+        function.__module__ = "tangens.numpy"
+        function.__doc__ = f"`numpy.{original.__name__}`, for traced values as well as plain ones."
+        vars(function)["__wrapped__"] = traced
+        return function
+
+    return declare
+
+
+def array_function(_: Tracer, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
+    """What NumPy calls when one of its functions meets a tracer."""
+    if function in IMPLEMENTATIONS:
+        return IMPLEMENTATIONS[function](*args, **kwargs)
+    return _on_constants(function, function.__name__, args, kwargs)
+
+
+def array_ufunc(_: Tracer, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    """What NumPy calls when a ufunc, or an array's operator, meets a tracer."""
+    if method == "__call__" and ufunc in IMPLEMENTATIONS:
+        return IMPLEMENTATIONS[ufunc](*args, **kwargs)
+    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    if method == "at":  # It writes even to a read-only array.
+        raise _unsupported(name)
+    return _on_constants(getattr(ufunc, method), name, args, kwargs)
+
+
+def _on_constants(function: Function, name: str, args: Any, kwargs: Any) -> Any:
+    """Any of NumPy's functions can take tracers that depend on no input."""
+
+    def plain(leaf: Any) -> Any:
+        if not isinstance(leaf, Tracer):
+            return leaf
+        return np.broadcast_to(known(operand(leaf), ARRAY), leaf.shape)[()]
+
+    try:
+        args, kwargs = tree_map(plain, (args, kwargs))
+    except TracerError as error:
+        if type(error) is not TracerError:
+            raise
+        raise _unsupported(name) from None
+    return function(*args, **kwargs)
+
+
+def _unsupported(name: str) -> TracerError:
+    return TracerError(
+        explain(
+            f"numpy.{name} is not supported on traced values",
+            "Write it with the functions of tangens.numpy, or declare it with tg.Primitive.",
+        )
+    )
+
+
+def supported(dtype: Any) -> DType:
+    """The dtype that this names, provided that it can be traced."""
+    found: DType = np.dtype(dtype)
+    if found not in DTYPES:
+        raise TypeError(
+            explain(
+                f"the result would be of type {found}, which cannot be traced",
+                "Convert to float64 or float32 first, with astype.",
+            )
+        )
+    return found
+
+
+def as_operand(value: Any) -> Value:
+    """An array-like as an operand. Lists may hold tracers."""
+    if isinstance(value, list | tuple) and any(isinstance(x, Tracer) for x in tree_leaves(value)):
+        rows = list(map(as_operand, value))
+        if len({row.shape for row in rows}) > 1:
+            found = ", ".join(str(type_of(row)) for row in rows)
+            raise ValueError(explain(f"an array cannot be made of {found}", "Give rows one shape."))
+        dtype = np.result_type(*(row.dtype for row in rows))
+        return operand(stack_rows([convert(row, dtype) for row in rows]))
+    return operand(value)
+
+
+def as_dtype(value: Any, dtype: DType) -> Value:
+    """An array-like as an operand of this dtype. A Python integer that does not fit raises."""
+    if type(value) in (int, float):
+        return dtype.type(value)
+    return operand(convert(as_operand(value), dtype))
+
+
+def common_dtype(*values: Any) -> DType:
+    """NumPy's promotion, in which Python numbers give way to arrays."""
+    return supported(np.result_type(*map(_promotion_example, values)))
+
+
+def _promotion_example(value: Any) -> Any:
+    if is_weak(value):
+        return value.dtype.type(0).item() if isinstance(value, Tracer) else value
+    return value.dtype if isinstance(value, Tracer) else as_operand(value).dtype
+
+
+def store(result: Value, out: Any) -> Value:
+    """Deliver a result into `out=`, if there is one."""
+    (out,) = out if isinstance(out, tuple) else (out,)
+    if out is None:
+        return result
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        cause = f"a result of type {result.dtype} cannot be stored in an array of {out.dtype}"
+        raise TypeError(explain(cause, f"Make that array with dtype={result.dtype}."))
+    if common_shape("storing", [result.shape, out.shape]) != out.shape:
+        cause = f"a result of shape {result.shape} cannot be stored in an array of {out.shape}"
+        raise ValueError(explain(cause, "Write x = x + y, which makes a new array."))
+    value = operand(broadcast(convert(operand(result), out.dtype), out.shape))
+    if isinstance(out, Box):
+        out.write(value)
+    else:
+        out[...] = known(value, ARRAY)
+    return out

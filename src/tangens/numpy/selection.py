@@ -1,0 +1,171 @@
+"""NumPy's index expressions, as windows and index operands."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.interpreter import EVALUATION, current
+from tangens.core.tracer import SHAPE, Demand, Tracer, known, operand
+from tangens.core.types import BOOL, INT64, DType, Shape, Value, type_of
+from tangens.numpy.dispatch import as_dtype, as_operand
+from tangens.primitives.arithmetic import maximum, minimum
+from tangens.primitives.elementwise import common_shape, select
+from tangens.primitives.indexing import part_shape, read, write
+from tangens.primitives.linear import broadcast, inverse_permutation, reshape, transpose
+from tangens.primitives.logic import require
+
+_SLICE = Demand(
+    "a slice, whose length must be fixed,",
+    "For n elements from a traced start, write x[start + tnp.arange(n)].",
+)
+
+
+class Selection:
+    """What `x[key]` picks from an array of this shape.
+
+    With `clip`, an index out of range takes the nearest element, and `inside` says where none was.
+    """
+
+    def __init__(self, shape: Shape, key: Any, clip: bool = False) -> None:
+        entries = _entries(shape, key)
+        window: list[range | None] = []
+        indices: list[Value] = []
+        lengths: list[int] = []
+        self.inside: Value = np.True_
+        for entry in entries:
+            if entry is None:
+                lengths.append(1)
+            elif isinstance(entry, slice):
+                window.append(span := range(shape[len(window)])[entry])
+                lengths.append(len(span))
+            elif entry is not Ellipsis:
+                indices.append(self._in_range(entry, len(window), shape[len(window)], clip))
+                window.append(None)
+        leading = _common_index_shape(indices)
+        self.window = tuple(window)
+        self.indices = [operand(broadcast(index, leading)) for index in indices]
+        # Index arrays that stand together leave their axes in place; others put them first.
+        places = [
+            at for at, x in enumerate(entries) if isinstance(x, Tracer | np.ndarray | np.generic)
+        ]
+        together = bool(places) and places[-1] - places[0] + 1 == len(places)
+        before = sum(x is not Ellipsis for x in entries[: places[0]]) if together else 0
+        self.shape: Shape = (*lengths[:before], *leading, *lengths[before:])
+        self._unordered = (*leading, *lengths)
+        axes = range(len(self.shape))
+        moved = len(leading)
+        self._order = [*axes[moved : moved + before], *axes[:moved], *axes[moved + before :]]
+        self.is_view = not leading and (bool(self.shape) or any(x is Ellipsis for x in _tuple(key)))
+        self.static_key = tuple(0 if at in places else x for at, x in enumerate(entries))
+
+    def _in_range(self, index: Value, axis: int, length: int, clip: bool) -> Value:
+        if index.dtype.kind not in "iu":
+            cause = f"an index must be an integer, not {type_of(index)}"
+            raise IndexError(explain(cause, "Convert it with .astype(int)."))
+        if isinstance(index, np.generic) and -length <= int(index) < length:
+            return np.int64(int(index) % length)
+        # A plain index is checked now, by NumPy.
+        interpreter = current() if isinstance(index, Tracer) else EVALUATION
+        index, inside = interpreter.run(_wrapped, index, axis, length, clip and length > 0)
+        self.inside = self.inside & inside
+        return operand(index)
+
+    def _arranged(self, part: Value) -> Value:
+        return transpose(part, self._order)
+
+    def read(self, x: Value) -> Value:
+        return self._arranged(reshape(read(x, *self.indices, window=self.window), self._unordered))
+
+    def read_or(self, x: Value, fill: Value) -> Value:
+        """Like `read`, with `fill` where an index was out of range."""
+        leading = self.indices[0].shape if self.indices else ()
+        inside = reshape(
+            broadcast(self.inside, leading), (*leading, *(1,) * (len(self.shape) - len(leading)))
+        )
+        return select(self._arranged(inside), self.read(x), fill)
+
+    def write(self, x: Value, value: Any, mode: str = "set") -> Value:
+        part = transpose(self._fitted(value, x.dtype), inverse_permutation(self._order))
+        part = reshape(part, part_shape(self.window, self.indices))
+        return write(x, part, *self.indices, window=self.window, mode=mode)
+
+    def _fitted(self, value: Any, dtype: DType) -> Value:
+        part = as_dtype(value, dtype)
+        extra = max(part.ndim - len(self.shape), 0)
+        tail = zip(part.shape[::-1], self.shape[::-1])
+        if any(n != 1 for n in part.shape[:extra]) or any(n not in (1, m) for n, m in tail):
+            cause = (
+                f"a value of shape {part.shape} cannot be stored in a part of shape {self.shape}"
+            )
+            raise ValueError(explain(cause, "Give it that shape, or one that broadcasts to it."))
+        return broadcast(reshape(part, part.shape[extra:]), self.shape)
+
+
+def _wrapped(index: Value, axis: int, length: int, clip: bool) -> tuple[Value, Value]:
+    """An index counted from the front, and where it was in range."""
+    index = as_dtype(index, INT64)
+    inside = (index >= -length) & (index < length)
+    if clip:
+        return minimum(maximum(select(index < 0, index + length, index), 0), length - 1), inside
+    cause = f"index {{}} is out of bounds for axis {axis} with size {length}"
+    cure = 'Keep it in range, or read with tg.at(x)[i].get(mode="clip").'
+    index = require(inside, index, IndexError, cause, cure)
+    return select(index < 0, index + length, index), np.True_
+
+
+def _tuple(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def _entry(given: Any) -> Any:
+    if given is None or given is Ellipsis:
+        return given
+    if isinstance(given, slice):
+        bounds = (given.start, given.stop, given.step)
+        return slice(
+            *(x if x is None else operator.index(known(operand(x), _SLICE)) for x in bounds)
+        )
+    if isinstance(given, list | tuple) and not given:
+        return np.zeros(0, INT64)
+    return as_operand(given)
+
+
+def _is_mask(entry: Any) -> bool:
+    return bool(getattr(entry, "dtype", None) == BOOL)
+
+
+def _entries(shape: Shape, key: Any) -> list[Any]:
+    """The key with an entry for every axis. An ellipsis stays, as it separates index arrays."""
+    given = list(map(_entry, _tuple(key)))
+    used = sum(x.ndim if _is_mask(x) else x is not None and x is not Ellipsis for x in given)
+    ellipses = sum(x is Ellipsis for x in given)
+    if used > len(shape) or ellipses > 1:
+        cause = f"too many indices for an array of shape {shape}"
+        raise IndexError(explain(cause, "Give at most one for each axis, and one ellipsis."))
+    entries: list[Any] = []
+    for entry in given if ellipses else [*given, Ellipsis]:
+        if entry is Ellipsis:
+            entries += [entry, *[slice(None)] * (len(shape) - used)]
+        elif _is_mask(entry):
+            axis = sum(x is not None and x is not Ellipsis for x in entries)
+            if not entry.shape or entry.shape != shape[axis : axis + entry.ndim]:
+                cause = (
+                    f"a mask of shape {entry.shape} does not fit axis {axis} of the shape {shape}"
+                )
+                raise IndexError(
+                    explain(cause, "Give it the shape of the axes that it selects from.")
+                )
+            entries += np.nonzero(known(entry, SHAPE))
+        else:
+            entries.append(entry)
+    return entries
+
+
+def _common_index_shape(indices: list[Value]) -> Shape:
+    shapes = [index.shape for index in indices if index.shape]
+    try:
+        return common_shape("indexing", shapes) if shapes else ()
+    except ValueError as error:
+        raise IndexError(*error.args) from None

@@ -1,0 +1,1 @@
+"""The array primitives, each declared whole in one place."""

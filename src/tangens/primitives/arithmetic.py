@@ -1,0 +1,107 @@
+"""Arithmetic that is correctly rounded."""
+
+from typing import Any
+
+import numpy as np
+
+from tangens.core.types import Value
+from tangens.primitives.elementwise import Elementwise, Gate, convert, is_literal, one, select
+
+add = Elementwise("add", np.add, [one, one])
+subtract = Elementwise("subtract", np.subtract, [one, lambda x, y, result: -1])
+divide = Elementwise(
+    "divide",
+    np.divide,
+    [lambda x, y, result: 1 / y, lambda x, y, result: -result * (1 / y)],
+    simplify=lambda x, y: x if is_literal(y, 1) else None,
+    has_poles=True,
+    cost=8,
+)
+sqrt = Elementwise("sqrt", np.sqrt, [lambda x, result: 0.5 / result], has_poles=True, cost=12)
+# Only expansions use it, and they are always compiled: NumPy has none that rounds once.
+fma = Elementwise("fma", lambda x, y, z: x * y + z, exact=False)
+
+floor = Elementwise("floor", np.floor)
+ceil = Elementwise("ceil", np.ceil)
+trunc = Elementwise("trunc", np.trunc)
+rint = Elementwise("rint", np.rint)
+
+copysign: Elementwise = Elementwise(
+    "copysign", np.copysign, [lambda x, y, result: sign(x) * copysign(1, y), None]
+)
+
+
+def _sign(x: Value) -> Value:
+    unit = convert(x > 0, x.dtype) - convert(x < 0, x.dtype)
+    return select(x != x, x, unit)
+
+
+def _absolute(x: Value) -> Value:
+    if x.dtype.kind == "f":
+        return copysign(x, 1)
+    return select(x < 0, -x, x) if x.dtype.kind == "i" else x
+
+
+sign = Elementwise("sign", np.sign, expand=_sign, cost=3)
+absolute = Elementwise("absolute", np.absolute, [lambda x, result: sign(x)], expand=_absolute)
+
+
+def _share(mine: Value, other: Value, result: Value) -> Gate:
+    """The operand that is chosen has the whole derivative, and each has half at a tie."""
+    return Gate(mine == result, factor=select(other == result, mine.dtype.type(0.5), 1))
+
+
+_EXTREMUM_RULE = [_share, lambda x, y, result: _share(y, x, result)]
+
+maximum = Elementwise(
+    "maximum", np.maximum, _EXTREMUM_RULE, expand=lambda x, y: select((x > y) | (x != x), x, y)
+)
+minimum = Elementwise(
+    "minimum", np.minimum, _EXTREMUM_RULE, expand=lambda x, y: select((x < y) | (x != x), x, y)
+)
+
+# The machine's remainder, with the dividend's sign, and its quotient of integers. Neither takes
+# an integer divisor of 0, or of -1 under the smallest integer.
+truncated_remainder = Elementwise("truncated_remainder", np.fmod, cost=20)
+truncated_quotient = Elementwise(
+    "truncated_quotient", lambda x, y: (x - np.fmod(x, y)) // y, cost=20
+)
+
+
+def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    return _divmod_floats(x, y) if x.dtype.kind == "f" else _divmod_integers(x, y)
+
+
+def _divmod_integers(x: Value, y: Value) -> tuple[Value, Value]:
+    if x.dtype.kind == "u":
+        divisor = select(y == 0, 1, y)
+        return select(y == 0, 0, truncated_quotient(x, divisor)), truncated_remainder(x, divisor)
+    trivial = (y == 0) | (y == -1)
+    divisor = select(trivial, 1, y)
+    quotient, rest = truncated_quotient(x, divisor), truncated_remainder(x, divisor)
+    overshot = (rest != 0) & ((rest < 0) != (y < 0))
+    quotient = select(trivial, x * y, quotient - convert(overshot, x.dtype))
+    return quotient, select(overshot, rest + y, rest)
+
+
+def _divmod_floats(x: Value, y: Value) -> tuple[Value, Value]:
+    rest = truncated_remainder(x, y)
+    overshot = (rest != 0) & ((rest < 0) != (y < 0))
+    nearly_whole = (x - rest) / y - convert(overshot, x.dtype)
+    quotient = floor(nearly_whole)
+    quotient += convert(nearly_whole - quotient > 0.5, x.dtype)
+    quotient = select(y == 0, x / y, select(nearly_whole == 0, copysign(0, x / y), quotient))
+    return quotient, select(rest == 0, copysign(0, y), select(overshot, rest + y, rest))
+
+
+def _against_divisor(x: Value, y: Value, result: Any) -> Value:
+    return -floor_divide(x, y)
+
+
+floor_divide = Elementwise(
+    "floor_divide", np.floor_divide, expand=lambda x, y: _divmod(x, y)[0], cost=30
+)
+remainder = Elementwise(
+    "remainder", np.remainder, [one, _against_divisor], expand=lambda x, y: _divmod(x, y)[1],
+    cost=30,
+)  # fmt: skip

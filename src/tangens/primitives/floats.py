@@ -1,0 +1,56 @@
+"""Floating-point building blocks for the expansions of the math functions.
+
+A pair `(high, low)` stands for its unrounded sum, which has about twice the precision.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tangens.core.types import DType, Value
+from tangens.primitives.arithmetic import fma
+from tangens.primitives.logic import bitcast, unsigned
+
+Pair = tuple[Value, Value]
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest power first. A long one runs as its even and odd halves, side by side."""
+    if len(coefficients) > 5:
+        even, odd = (_horner(x * x, coefficients[start::2]) for start in (0, 1))
+        return fma(odd, x, even)
+    return _horner(x, coefficients)
+
+
+def _horner(x: Value, coefficients: Sequence[float]) -> Value:
+    total: Value = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = fma(total, x, coefficient)
+    return total
+
+
+def exact_product(a: Value, b: Value) -> Pair:
+    high = a * b
+    return high, fma(a, b, -high)
+
+
+def exact_sum(larger: Value, smaller: Value) -> Pair:
+    """Exact provided that the first term is zero or at least as large as the second."""
+    high = larger + smaller
+    return high, smaller - (high - larger)
+
+
+def nearest_integer(x: Value, scale: float, bias: int = 0) -> Pair:
+    """The integer nearest `x * scale`: as a float, and plus `bias` in the low bits of a word."""
+    # Adding this leaves no room for a fraction, which is cheaper than converting.
+    shifter = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + bias
+    shifted = fma(x, scale, shifter)
+    return shifted - shifter, to_bits(shifted)
+
+
+def to_bits(x: Value) -> Value:
+    return bitcast(x, dtype=unsigned(x.dtype))
+
+
+def from_bits(bits: Value, dtype: DType) -> Value:
+    return bitcast(bits, dtype=dtype)

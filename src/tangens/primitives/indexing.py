@@ -1,0 +1,208 @@
+"""Reading and writing parts of arrays, and joining arrays.
+
+A window says what to take along each axis: a `range`, or None for "by the next index operand".
+The index operands are in range and share one shape, and the part that a window selects has that
+shape followed by the lengths of the ranges. So slices, integers and gathers are one primitive.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tangens.core.interpreter import Params
+from tangens.core.primitive import Slopes, bind
+from tangens.core.slope import Slope, Zeros
+from tangens.core.staging import Staged
+from tangens.core.types import INT64, Shape, Type, Value
+from tangens.primitives.elementwise import select
+from tangens.primitives.linear import (
+    Linear,
+    batch_length,
+    broadcast_rows,
+    filled_in,
+    full,
+    iota,
+    offsets,
+    positions,
+    reshape,
+    zeros,
+)
+
+Window: TypeAlias = tuple[range | None, ...]
+
+
+def part_shape(window: Window, indices: Sequence[Any]) -> Shape:
+    """The shape of what a window selects."""
+    leading = indices[0].shape if indices else ()
+    return (*leading, *(len(span) for span in window if span is not None))
+
+
+def _locate(x: Value, window: Window, indices: Sequence[Value]) -> tuple[Value, tuple[Any, ...]]:
+    """A view of `x` with its indexed axes first, and the NumPy key that selects the part."""
+    spans = [span for span in window if span is not None]
+    slices = [
+        slice(s.start, s.stop if s.stop >= 0 else None, s.step) if s else slice(0) for s in spans
+    ]
+    order = sorted(range(len(window)), key=lambda axis: window[axis] is not None)
+    return x.transpose(order), (*indices, *slices)
+
+
+def _batch_window(
+    window: Window, indices: Sequence[Value], mapped: Sequence[bool], length: int, along_rows: bool
+) -> tuple[Window, list[Value]]:
+    """The window and indices that select every row's part, from a batch if `along_rows`."""
+    if not any(mapped) and not any(index.shape for index in indices):
+        return (range(length), *window), list(indices)
+    shape = indices[0].shape[mapped[0] :]
+    rows = [broadcast_rows(index, flag, length, shape) for index, flag in zip(indices, mapped)]
+    if along_rows:
+        return (None, *window), [positions((length, *shape), 0), *rows]
+    return window, rows
+
+
+class Read(Linear):
+    """`read(x, *indices, window)` is the part of `x` that the window selects."""
+
+    accumulates = True
+
+    def evaluate(self, x: Value, *indices: Value, window: Window) -> Value:
+        view, key = _locate(x, window, indices)
+        return view[key]
+
+    def result_type(self, x: Type, *indices: Type, window: Window) -> Type:
+        return Type(part_shape(window, indices), x.dtype)
+
+    def simplify(self, x: Value, *indices: Value, window: Window) -> Value | None:
+        return x if window == tuple(map(range, x.shape)) else None
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        x, *indices = args
+        total = filled_in(running[0], x)
+        value = write(total.value, cotangent.value, *indices, **params, mode="accumulate")
+        # A gather often leaves out bad data, as `where` does.
+        padding = Zeros.MASKED if indices and indices[0].shape else total.zeros
+        return [Slope(value, max(padding, cotangent.zeros))]
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        length = batch_length(args, mapped)
+        window, indices = _batch_window(params["window"], args[1:], mapped[1:], length, mapped[0])
+        return self(args[0], *indices, window=window)
+
+
+class Write(Linear):
+    """`write(x, part, *indices, window, mode)` is `x` with `part` set in it or added to it.
+
+    The modes are "set", where the last of repeated indices wins, "add" and "accumulate".
+    """
+
+    def evaluate(self, x: Value, part: Value, *indices: Value, window: Window, mode: str) -> Value:
+        result = np.array(x)
+        view, key = _locate(result, window, indices)
+        if mode == "set":
+            view[key] = part
+        elif indices and indices[0].shape:
+            np.add.at(view, key, part)
+        else:
+            view[key] += part
+        return result[()]
+
+    def result_type(self, x: Type, part: Type, *indices: Type, window: Window, mode: str) -> Type:
+        if part != Type(part_shape(window, indices), x.dtype):
+            raise ValueError(f"{part} does not fit the window {window} of {x}")
+        return x
+
+    def simplify(
+        self, x: Value, part: Value, *indices: Value, window: Window, mode: str
+    ) -> Value | None:
+        if mode != "set":
+            return None
+        if window == tuple(map(range, x.shape)):
+            return part
+        # `x[a:b] += v` updates a view, and then stores that view where it already is.
+        staged = isinstance(part, Staged) and part.node.primitive is read
+        return x if staged and read(x, *indices, window=window).unwrap() is part else None
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        (x, part, *indices), window = args, params["window"]
+        inside = Slope(read(cotangent.value, *indices, window=window), cotangent.zeros)
+        if params["mode"] != "set":
+            return [cotangent, inside]
+        if active[1] and indices and indices[0].shape:
+            survives = _survivors(x.shape, part.shape, indices, window)
+            inside = Slope(select(survives, inside.value, 0), Zeros.MASKED)
+        if not active[0]:
+            return [None, inside]
+        return [Slope(self(cotangent.value, zeros(part), *indices, **params), Zeros.MASKED), inside]
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        length = batch_length(args, mapped)
+        x, part = (broadcast_rows(v, m, length, v.shape[m:]) for v, m in zip(args[:2], mapped))
+        window, indices = _batch_window(params["window"], args[2:], mapped[2:], length, True)
+        return self(x, part, *indices, window=window, mode=params["mode"])
+
+
+def _survivors(shape: Shape, part: Shape, indices: Sequence[Value], window: Window) -> Value:
+    """Which elements of a part are not overwritten by a later one with the same index."""
+    labels = reshape(iota(length=math.prod(part)), part)
+    winners = write(full(shape, 0, INT64), labels, *indices, window=window, mode="set")
+    return read(winners, *indices, window=window) == labels
+
+
+class Concatenate(Linear):
+    """Joins arrays along an axis that they already have."""
+
+    def __call__(self, pieces: Sequence[Value], axis: int) -> Value:
+        return pieces[0] if len(pieces) == 1 else bind(self, *pieces, axis=axis)
+
+    def evaluate(self, *pieces: Value, axis: int) -> Value:
+        return np.concatenate(pieces, axis)
+
+    def result_type(self, *pieces: Type, axis: int) -> Type:
+        before, after = pieces[0].shape[:axis], pieces[0].shape[axis + 1 :]
+        return Type((*before, sum(x.shape[axis] for x in pieces), *after), pieces[0].dtype)
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        axis = params["axis"]
+        starts = offsets(piece.shape[axis] for piece in args)
+        return [
+            Slope(read_span(cotangent.value, axis, span), cotangent.zeros) if wanted else None
+            for wanted, span in zip(active, map(range, starts, starts[1:]))
+        ]
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        length = batch_length(args, mapped)
+        rows = [broadcast_rows(x, flag, length, x.shape[flag:]) for x, flag in zip(args, mapped)]
+        return self(rows, params["axis"] + 1)
+
+
+read = Read("read")
+write = Write("write")
+concatenate = Concatenate("concatenate")
+
+
+def span_window(shape: Shape, axis: int, span: range | None) -> Window:
+    """The window that takes `span` along one axis and everything along the others."""
+    return tuple(span if other == axis else range(n) for other, n in enumerate(shape))
+
+
+def read_span(x: Value, axis: int, span: range) -> Value:
+    return read(x, window=span_window(x.shape, axis, span))
+
+
+def read_row(x: Value, index: Value) -> Value:
+    return read(x, index, window=span_window(x.shape, 0, None))
+
+
+def stack_rows(rows: Sequence[Value]) -> Value:
+    return concatenate([reshape(row, (1, *row.shape)) for row in rows], 0)

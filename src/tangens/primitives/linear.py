@@ -1,0 +1,223 @@
+"""Primitives that are linear in their floats and only move or add up elements."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Primitive, Slopes, bind
+from tangens.core.slope import Slope, Zeros
+from tangens.core.staging import Staged
+from tangens.core.tracer import operand
+from tangens.core.types import INT64, DType, Shape, Type, Value, type_of
+
+
+class Linear(Primitive):
+    """Its tangent is itself, applied to tangents. It states only its transpose."""
+
+    is_native = True
+    cost = 0
+
+    def transpose(self, cotangent: Value, *args: Any, **params: Any) -> Value:
+        """The first operand's cotangent. Floats among `args` are only their types."""
+        raise NotImplementedError
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        filled = [filled_in(s, type_of(x)) if _is_float(x) else None for x, s in zip(args, slopes)]
+        tangents = [slope.value if slope else arg for arg, slope in zip(args, filled)]
+        result, tangent = (current().apply(self, inputs, params) for inputs in (args, tangents))
+        return result, Slope(tangent, max(slope.zeros for slope in filled if slope))
+
+    def record(
+        self, args: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Any, Any]:
+        kept = [type_of(arg) if _is_float(arg) else arg for arg in args]
+        return current().apply(self, args, params), kept
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        return [Slope(self.transpose(cotangent.value, *args, **params), cotangent.zeros)]
+
+
+def _is_float(value: Value) -> bool:
+    return bool(value.dtype.kind == "f")
+
+
+def made_by(primitive: Primitive, value: Value) -> Value | None:
+    """The first operand of the staged operation that made `value`, if it is this primitive."""
+    if isinstance(value, Staged) and value.node.primitive is primitive:
+        return value.interpreter.tracer(value.node.inputs[0])
+    return None
+
+
+class Broadcast(Linear):
+    """Repeats along new leading axes and axes of length one."""
+
+    def __call__(self, x: Value, shape: Sequence[int]) -> Value:
+        return x if x.shape == tuple(shape) else bind(self, x, shape=tuple(shape))
+
+    def evaluate(self, x: Value, shape: Shape) -> Value:
+        return np.broadcast_to(x, shape)
+
+    def result_type(self, x: Type, shape: Shape) -> Type:
+        if np.broadcast_shapes(x.shape, shape) != shape:
+            raise ValueError(f"{x} does not broadcast to {shape}")
+        return Type(shape, x.dtype)
+
+    def transpose(self, cotangent: Value, x: Type, shape: Shape) -> Value:
+        padded = (1,) * (len(shape) - x.ndim) + x.shape
+        axes = [axis for axis, length in enumerate(shape) if padded[axis] != length]
+        return reshape(reduce_sum(cotangent, axes), x.shape)
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        return broadcast_rows(args[0], True, len(args[0]), params["shape"])
+
+
+class Reshape(Linear):
+    """Reads the same elements, in C order, as another shape."""
+
+    def __call__(self, x: Value, shape: Sequence[int]) -> Value:
+        return x if x.shape == tuple(shape) else bind(self, x, shape=tuple(shape))
+
+    def evaluate(self, x: Value, shape: Shape) -> Value:
+        return x.reshape(shape)[()]
+
+    def result_type(self, x: Type, shape: Shape) -> Type:
+        if math.prod(shape) != x.size:
+            raise ValueError(f"{x} does not reshape to {shape}")
+        return Type(shape, x.dtype)
+
+    def simplify(self, x: Value, shape: Shape) -> Value | None:
+        source = made_by(self, x)
+        return None if source is None else self(source, shape)
+
+    def transpose(self, cotangent: Value, x: Type, shape: Shape) -> Value:
+        return self(cotangent, x.shape)
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        return self(args[0], (len(args[0]), *params["shape"]))
+
+
+class Transpose(Linear):
+    """Puts axis `axes[k]` in place `k`."""
+
+    def __call__(self, x: Value, axes: Iterable[int]) -> Value:
+        axes = tuple(axes)
+        return x if axes == tuple(range(x.ndim)) else bind(self, x, axes=axes)
+
+    def evaluate(self, x: Value, axes: Shape) -> Value:
+        return x.transpose(axes)
+
+    def result_type(self, x: Type, axes: Shape) -> Type:
+        return Type(tuple(x.shape[axis] for axis in axes), x.dtype)
+
+    def transpose(self, cotangent: Value, x: Type, axes: Shape) -> Value:
+        return self(cotangent, inverse_permutation(axes))
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        return self(args[0], (0, *(axis + 1 for axis in params["axes"])))
+
+
+class Reduction(Primitive):
+    """Combines the elements along `axes`, which leave the shape."""
+
+    is_native = True
+
+    def __init__(self, name: str, ufunc: np.ufunc) -> None:
+        super().__init__(name)
+        self.ufunc = ufunc
+
+    def __call__(self, x: Value, axes: Iterable[int]) -> Value:
+        axes = tuple(sorted(axes))
+        return bind(self, x, axes=axes) if axes else x
+
+    def evaluate(self, x: Value, axes: Shape) -> Value:
+        return self.ufunc.reduce(x, axes, x.dtype)
+
+    def result_type(self, x: Type, axes: Shape) -> Type:
+        return Type(tuple(n for axis, n in enumerate(x.shape) if axis not in axes), x.dtype)
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        return self(args[0], (axis + 1 for axis in params["axes"]))
+
+
+class Sum(Reduction, Linear):
+    def transpose(self, cotangent: Value, x: Type, axes: Shape) -> Value:
+        return spread(cotangent, x.shape, axes)
+
+
+class Iota(Primitive):
+    """The integers from 0 up to `length`."""
+
+    is_native = True
+    cost = 0
+
+    def evaluate(self, length: int) -> Value:
+        return np.arange(length, dtype=INT64)
+
+    def result_type(self, length: int) -> Type:
+        return Type((length,), INT64)
+
+
+broadcast = Broadcast("broadcast")
+reshape = Reshape("reshape")
+transpose = Transpose("transpose")
+reduce_sum = Sum("sum", np.add)
+iota = Iota("iota")
+
+
+def full(shape: Shape, value: Any, dtype: DType) -> Value:
+    return operand(broadcast(dtype.type(value), shape))
+
+
+def zeros(type: Type) -> Value:
+    return full(type.shape, 0, type.dtype)
+
+
+def filled_in(slope: Slope | None, type: Type) -> Slope:
+    """The slope, with real zeros in place of a symbolic one."""
+    return slope or Slope(zeros(type), Zeros.STRUCTURAL)
+
+
+def positions(shape: Shape, axis: int) -> Value:
+    """Each element's index along one axis."""
+    line = reshape(iota(length=shape[axis]), (shape[axis], *(1,) * (len(shape) - axis - 1)))
+    return broadcast(line, shape)
+
+
+def spread(reduced: Value, shape: Shape, axes: Sequence[int]) -> Value:
+    """Repeat a reduction's result along the axes that it removed from `shape`."""
+    if reduced.shape:
+        reduced = reshape(reduced, [1 if axis in axes else n for axis, n in enumerate(shape)])
+    return broadcast(reduced, shape)
+
+
+def broadcast_rows(x: Value, mapped: bool, length: int, shape: Shape) -> Value:
+    """Broadcast each row of a batch, or a value that all rows share, to `shape`."""
+    if mapped:
+        x = reshape(x, (length, *(1,) * (len(shape) + 1 - x.ndim), *x.shape[1:]))
+    return broadcast(x, (length, *shape))
+
+
+def batch_length(args: Sequence[Value], mapped: Sequence[bool]) -> int:
+    return len(args[list(mapped).index(True)])
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    axes = [axis for axis in range(x.ndim) if axis != source]
+    axes.insert(destination, source)
+    return transpose(x, axes)
+
+
+def inverse_permutation(axes: Sequence[int]) -> list[int]:
+    return sorted(range(len(axes)), key=axes.__getitem__)
+
+
+def offsets(lengths: Iterable[int]) -> list[int]:
+    """Where pieces of these lengths start when laid end to end, and where the last one stops."""
+    return list(accumulate(lengths, initial=0))

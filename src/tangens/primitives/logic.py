@@ -1,0 +1,88 @@
+"""Comparisons, operations on bits, and the check that raises from compiled code."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.types import BOOL, DType, Value
+from tangens.primitives.elementwise import Elementwise, is_literal, one, select
+
+equal = Elementwise("equal", np.equal, dtype=BOOL)
+not_equal = Elementwise("not_equal", np.not_equal, dtype=BOOL)
+less = Elementwise("less", np.less, dtype=BOOL)
+less_equal = Elementwise("less_equal", np.less_equal, dtype=BOOL)
+
+bitwise_and = Elementwise("and", np.bitwise_and)
+bitwise_or = Elementwise("or", np.bitwise_or)
+bitwise_xor = Elementwise("xor", np.bitwise_xor)
+invert = Elementwise("invert", np.invert, expand=lambda x: bitwise_xor(x, ~x.dtype.type(0)))
+bitcast = Elementwise("bitcast", lambda x, dtype: x.view(dtype))
+
+# The machine's shifts, which are undefined at or past the width of the type.
+_shift_up = Elementwise("shift_up", np.left_shift)
+_shift_down = Elementwise("shift_down", np.right_shift)
+
+
+def _fits(count: Value) -> Value:
+    return (count >= 0) & (count < 8 * count.dtype.itemsize)
+
+
+def _right_shift(x: Value, count: Value) -> Value:
+    emptied = _shift_down(x, 8 * x.dtype.itemsize - 1) if x.dtype.kind == "i" else 0
+    return select(_fits(count), _shift_down(x, count), emptied)
+
+
+left_shift = Elementwise(
+    "left_shift", np.left_shift, expand=lambda x, n: select(_fits(n), _shift_up(x, n), 0)
+)
+right_shift = Elementwise("right_shift", np.right_shift, expand=_right_shift)
+
+
+class Fault(NamedTuple):
+    """An error to raise about an integer, whose value goes between `before` and `after`."""
+
+    kind: type[Exception]
+    before: str
+    after: str
+
+    def error(self, value: int) -> Exception:
+        return self.kind(f"{self.before}{value}{self.after}")
+
+    def __str__(self) -> str:
+        return self.kind.__name__
+
+
+def _check(holds: Value, value: Value, fault: Fault) -> Value:
+    if not holds.all():
+        raise fault.error(int(np.broadcast_to(value, holds.shape)[~holds][0]))
+    return value
+
+
+check = Elementwise(
+    "check",
+    _check,
+    conditions=1,
+    exact=False,  # Not folded, for a failure in a branch that is never taken is no error.
+    simplify=lambda holds, value, fault: value if is_literal(holds, True) else None,
+)
+
+
+def require(holds: Value, value: Value, kind: type[Exception], cause: str, cure: str) -> Value:
+    """Pass on an integer, but raise where `holds` is false. `{}` in `cause` is the integer."""
+    before, after = explain(cause, cure).split("{}", 1)
+    return check(holds, value, fault=Fault(kind, before, after))
+
+
+def _same(x: Value, **_: Any) -> Value:
+    return x
+
+
+stop_gradient = Elementwise("stop_gradient", _same, expand=_same, cost=0)
+# Equal to its operand, but a node of its own, so that work on it is done again and not shared.
+opaque = Elementwise("opaque", _same, [one], expand=_same, cost=0)
+
+
+def unsigned(dtype: DType) -> DType:
+    """The unsigned integer type of the same width."""
+    return np.dtype(f"u{dtype.itemsize}")

@@ -1,0 +1,100 @@
+"""Powers, and their expansions into arithmetic."""
+
+import numpy as np
+
+from tangens.core.types import FLOAT64, Value
+from tangens.primitives.arithmetic import absolute, copysign, floor, fma
+from tangens.primitives.coefficients import COEFFICIENTS
+from tangens.primitives.elementwise import Elementwise, absorbing_multiply, convert, select
+from tangens.primitives.exponential import exp_of_pair, log, split_exponent, with_log_limits
+from tangens.primitives.floats import Pair, exact_product, exact_sum, polynomial
+from tangens.primitives.linear import full
+
+
+def _precise_log(x: Value) -> Pair:
+    """`log(x)` to some 65 bits, since an exponent of hundreds magnifies its error as much."""
+    table = COEFFICIENTS[FLOAT64]
+    exponent, mantissa = split_exponent(x)
+    top, bottom = mantissa - 1, mantissa + 1
+    s = top / bottom
+    s_low = (fma(-s, bottom, top) - s * (mantissa - (bottom - 1))) / bottom
+    square, square_low = exact_product(s, s)
+    cube, cube_low = exact_product(square, s)
+    third, third_low = exact_product(cube, table["two_thirds"][0])
+    third_low += fma(square_low, s, cube_low) * (2 / 3) + cube * table["two_thirds"][1]
+    whole, whole_low = exact_product(exponent, table["ln2"][0])
+    high, first_low = exact_sum(whole, 2 * s)
+    high, second_low = exact_sum(high, third)
+    low = fma(exponent, table["ln2"][1], whole_low) + first_low + second_low + third_low
+    low = fma(2 * s_low, fma(square, square, square) + 1, low)
+    high, low = exact_sum(high, fma(cube * square, polynomial(square, table["power"]), low))
+    return with_log_limits(x, high), low
+
+
+def _power(x: Value, y: Value) -> Value:
+    if x.dtype.kind != "f":
+        return _power_of_integers(x, y)
+    if x.dtype != FLOAT64:
+        return convert(power(convert(x, FLOAT64), convert(y, FLOAT64)), x.dtype)
+    size = absolute(x)
+    logarithm, logarithm_low = _precise_log(size)
+    high, low = exact_product(y, logarithm)
+    result = exp_of_pair(high, select(absolute(high) < 1000, fma(y, logarithm_low, low), 0))
+    whole = floor(y) == y
+    result = select(whole & (floor(0.5 * y) != 0.5 * y), copysign(result, x), result)
+    result = select((x < 0) & (size < np.inf) & ~whole, np.nan, result)
+    return select((y == 0) | (x == 1) | ((size == 1) & (absolute(y) == np.inf)), 1, result)
+
+
+def _power_of_integers(x: Value, y: Value) -> Value:
+    result = x.dtype.type(1)
+    for bit in range(8 * x.dtype.itemsize):
+        result, x = select(((y >> bit) & 1) == 1, result * x, result), x * x
+    return result
+
+
+def _whole_power(x: Value, n: int) -> Value:
+    if n == 0:
+        return full(x.shape, 1, x.dtype)
+    if x.dtype.kind != "f" or 0 < n <= 3:
+        root = _whole_power(x * x, n // 2)
+        return x * root if n % 2 else root
+    if n == -1:
+        return 1 / x
+    # Square and multiply, keeping what each product loses, or errors would grow with `n`.
+    high, low = x, x.dtype.type(0)
+    for bit in bin(abs(n))[3:]:
+        square, lost = exact_product(high, high)
+        high, low = square, fma(high + high, low, lost)
+        if bit == "1":
+            product, lost = exact_product(high, x)
+            high, low = product, fma(low, x, lost)
+    result = select((absolute(high) < np.inf) & (high != 0), high + low, high)
+    return result if n > 0 else 1 / result
+
+
+def raise_to(x: Value, n: int) -> Value:
+    """`x` to a fixed whole power."""
+    return x if n == 1 else whole_power(x, n=n)
+
+
+power: Elementwise = Elementwise(
+    "power",
+    np.power,
+    [
+        lambda x, y, result: absorbing_multiply(y, power(x, y - 1)),
+        lambda x, y, result: absorbing_multiply(result, log(x)),
+    ],
+    expand=_power,
+    has_poles=True,
+    exact=False,
+    cost=80,
+)
+whole_power = Elementwise(
+    "whole_power",
+    lambda x, n: np.square(x) if n == 2 else np.power(x, n),
+    [lambda x, result, n: n * raise_to(x, n - 1) if n else x.dtype.type(0)],
+    expand=_whole_power,
+    exact=False,
+    cost=2,
+)

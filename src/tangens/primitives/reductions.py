@@ -1,0 +1,60 @@
+"""The reductions that are not linear."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Slopes
+from tangens.core.slope import Slope, Zeros
+from tangens.core.types import Shape, Value
+from tangens.primitives.elementwise import convert, select
+from tangens.primitives.indexing import concatenate, read_span
+from tangens.primitives.linear import Reduction, full, reduce_sum, reshape, spread, transpose
+
+
+class Extremum(Reduction):
+    """The largest or smallest element. Those that tie for it share the derivative equally."""
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        result, (slope,) = current().apply(self, args, params), slopes
+        assert slope
+        chosen, count = _ties(args[0], result, params["axes"])
+        total = reduce_sum(select(chosen, slope.value, 0), params["axes"])
+        return result, Slope(total / count, Zeros.MASKED)
+
+    def pull(
+        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        chosen, count = _ties(args[0], result, params["axes"])
+        share = spread(cotangent.value / count, chosen.shape, params["axes"])
+        return [Slope(select(chosen, share, 0), Zeros.MASKED)]
+
+
+def _ties(x: Value, extremum: Value, axes: Shape) -> tuple[Value, Value]:
+    chosen = (x == spread(extremum, x.shape, axes)) | (x != x)
+    return chosen, reduce_sum(convert(chosen, x.dtype), axes)
+
+
+class Product(Reduction):
+    def expand(self, x: Value, axes: Shape) -> Value:
+        """A tree of products. Its derivatives do not divide, so zeros are no trouble."""
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        shape = tuple(x.shape[axis] for axis in kept)
+        count = math.prod(x.shape[axis] for axis in axes)
+        if count == 0:
+            return full(shape, 1, x.dtype)
+        x = reshape(transpose(x, [*axes, *kept]), (count, *shape))
+        while (count := len(x)) > 1:
+            half = count // 2
+            pairs = read_span(x, 0, range(half)) * read_span(x, 0, range(half, 2 * half))
+            x = concatenate([pairs, read_span(x, 0, range(2 * half, count))], 0)
+        return reshape(x, shape)
+
+
+reduce_max = Extremum("max", np.maximum)
+reduce_min = Extremum("min", np.minimum)
+reduce_prod = Product("prod", np.multiply)

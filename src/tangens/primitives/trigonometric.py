@@ -1,0 +1,90 @@
+"""Sine, cosine and tangent, and their expansions into arithmetic."""
+
+import math
+
+import numpy as np
+
+from tangens.core.types import FLOAT32, FLOAT64, Value
+from tangens.primitives.arithmetic import absolute, fma
+from tangens.primitives.coefficients import COEFFICIENTS
+from tangens.primitives.elementwise import Elementwise, elementwise, select
+from tangens.primitives.floats import (
+    Pair,
+    exact_product,
+    exact_sum,
+    from_bits,
+    nearest_integer,
+    polynomial,
+    to_bits,
+)
+
+# Up to here, three pieces of pi/2 give the remainder of an angle to full precision.
+_LARGEST_ANGLE = {FLOAT64: 2.0**32, FLOAT32: 2.0**16}
+
+# `usual`, except where `rare`: there it is the C library's `function` of `x`, behind a branch.
+library_call = Elementwise(
+    "library_call",
+    lambda rare, x, usual, function: np.where(rare, getattr(np, function)(x), usual),
+    conditions=1,
+    exact=False,
+)
+
+
+def _quarter_turns(x: Value) -> tuple[Value, Pair]:
+    """Write `x` as a number of quarter turns, held in a word's low bits, and a remainder."""
+    first, second, third = COEFFICIENTS[x.dtype]["half_pi"]
+    count, turns = nearest_integer(x, 2 / math.pi)
+    head = fma(count, -first, x)
+    r = fma(count, -third, fma(count, -second, head))
+    return turns, (r, fma(count, -third, fma(count, -second, head - r)))
+
+
+def _series(r: Value) -> Pair:
+    """`(sin(r) - r) / r**3` and `(cos(r) - 1 + r**2 / 2) / r**4`."""
+    table = COEFFICIENTS[r.dtype]
+    return polynomial(r * r, table["sin"]), polynomial(r * r, table["cos"])
+
+
+def _wave(x: Value, phase: int) -> Value:
+    """The sine of `x` plus `phase` quarter turns."""
+    turns, (r, _) = _quarter_turns(x)
+    turns, square, (odd, even) = turns + phase, r * r, _series(r)
+    sine, cosine = fma(r * square, odd, r), fma(square, fma(square, even, -0.5), 1)
+    magnitude = select((turns & 1) == 0, sine, cosine)
+    flip = (turns & 2) << (8 * x.dtype.itemsize - 2)
+    return from_bits(to_bits(magnitude) ^ flip, x.dtype)
+
+
+def _tangent(x: Value) -> Value:
+    """The quotient of sine and cosine, each as a pair, since three roundings are too many."""
+    turns, (r, r_low) = _quarter_turns(x)
+    (square, square_low), (odd, even) = exact_product(r, r), _series(r)
+    sine = exact_sum(r, fma(r * square, odd, r_low * fma(square, -0.5, 1)))
+    head, head_low = exact_sum(1, -0.5 * square)
+    cosine = exact_sum(head, fma(square * square, even, head_low - fma(r, r_low, 0.5 * square_low)))
+    upright = (turns & 1) == 0
+    top, top_low = (select(upright, s, -c) for s, c in zip(sine, cosine))
+    bottom, bottom_low = (select(upright, c, s) for s, c in zip(sine, cosine))
+    rough = top / bottom
+    return rough + (fma(-rough, bottom, top) + fma(-rough, bottom_low, top_low)) / bottom
+
+
+def _any_angle(function: str, x: Value, usual: Value) -> Value:
+    if function != "cos":
+        usual = select(x == 0, x, usual)  # Keeps the sign of a zero.
+    return library_call(absolute(x) > _LARGEST_ANGLE[x.dtype], x, usual, function=function)
+
+
+sin: Elementwise = elementwise(
+    "sin", np.sin, [lambda x, result: cos(x)], expand=lambda x: _any_angle("sin", x, _wave(x, 0))
+)
+cos: Elementwise = elementwise(
+    "cos", np.cos, [lambda x, result: -sin(x)], expand=lambda x: _any_angle("cos", x, _wave(x, 1))
+)
+tan = elementwise(
+    "tan",
+    np.tan,
+    [lambda x, result: 1 + result * result],
+    expand=lambda x: _any_angle("tan", x, _tangent(x)),
+    cost=50,
+)

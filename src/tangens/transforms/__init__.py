@@ -1,0 +1,1 @@
+"""Forward mode, reverse mode, batching and custom rules."""

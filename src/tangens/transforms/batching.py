@@ -1,0 +1,52 @@
+"""Batching: running a graph without loops or branches on a whole batch, as array operations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tangens.core.graph import Graph
+from tangens.core.interpreter import Interpreter, Params
+from tangens.core.primitive import Primitive
+from tangens.core.tracer import Tracer, operand
+from tangens.core.types import Value, type_of
+from tangens.primitives.linear import broadcast_rows
+
+
+class Batched(Tracer):
+    """Stands for any one of `rows`."""
+
+    __slots__ = ("rows",)
+
+    def __init__(self, interpreter: Interpreter, rows: Value) -> None:
+        self.interpreter, self.type, self.rows = interpreter, type_of(rows).row(), rows
+
+
+class Batching(Interpreter):
+    def split(self, values: Sequence[Value]) -> tuple[list[Value], list[bool]]:
+        mapped = [type(value) is Batched and value.interpreter is self for value in values]
+        return [value.rows if flag else value for value, flag in zip(values, mapped)], mapped
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        values, mapped = self.split(args)
+        if not any(mapped):
+            return self.parent.apply(primitive, args, params)
+        if "batch" in primitive.rules:
+            return Batched(self, operand(self.parent.run(primitive.batch, values, mapped, params)))
+        result = self.run(primitive.expand, *args, **params)
+        return list(map(operand, result)) if primitive.has_many_results else operand(result)
+
+
+def is_batchable(graph: Graph) -> bool:
+    return all(node.primitive.is_batchable for node in graph.walk())
+
+
+def run_batched(
+    graph: Graph, args: Sequence[Value], mapped: Sequence[bool], length: int
+) -> list[Value]:
+    """The graph's outputs for each row of the mapped arguments, stacked."""
+    with Batching("vmap") as batching:
+        inputs = [Batched(batching, arg) if flag else arg for arg, flag in zip(args, mapped)]
+        outputs, varying = batching.split(graph(*inputs))
+    return [
+        operand(broadcast_rows(output, flag, length, type.shape))
+        for output, flag, type in zip(outputs, varying, graph.output_types)
+    ]

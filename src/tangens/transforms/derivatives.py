@@ -1,0 +1,284 @@
+"""`jvp`, `vjp`, `grad` and their kin: the two modes, on trees."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.core.boundary import Arguments, Leaves, overlap, release, wraps, write_back
+from tangens.core.errors import explain, name_of
+from tangens.core.primitive import Slopes
+from tangens.core.slope import Slope
+from tangens.core.tracer import Box, is_numeric, is_weak, operand, weakened
+from tangens.core.types import Type, Value, type_of
+from tangens.primitives import logic
+from tangens.primitives.elementwise import convert
+from tangens.primitives.linear import filled_in
+from tangens.transforms.forward import push_forward
+from tangens.transforms.reverse import Pullback, record, transpose_linear
+from tangens.tree.containers import leaf_names, tree_flatten, tree_leaves, tree_map
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+class Problem:
+    """A user's function of trees, seen as a function of the operands that are differentiated.
+
+    Its results are the output's operands, then the auxiliary data's, then what it wrote.
+    """
+
+    def __init__(
+        self, name: str, function: Function, args: Sequence[Any], kwargs: dict[str, Any],
+        argnums: Argnums | None, has_aux: bool,
+    ) -> None:  # fmt: skip
+        self.name, self.function, self.has_aux = name, function, has_aux
+        self.single = isinstance(argnums, int)
+        self.positions = range(len(args)) if argnums is None else _positions(name, argnums, args)
+        self.inputs = Arguments([args[position] for position in self.positions])
+        # Copied, since the caller may write to its arrays while a pullback still needs them.
+        self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
+        self.types = list(map(type_of, self.values))
+        self.fixed = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
+        if any(self._overlaps(leaf) for leaf in tree_leaves(self.fixed)):
+            self.fixed = tree_map(self._locked_if_overlapping, self.fixed)
+
+    def _overlaps(self, leaf: Any) -> bool:
+        return any(overlap(leaf, array) for array in self.inputs.originals)
+
+    def _locked_if_overlapping(self, leaf: Any) -> Any:
+        reason = "It overlaps an argument that is being differentiated. Pass a copy of one of them."
+        return Box(operand(leaf), reason) if self._overlaps(leaf) else leaf
+
+    def require_floats(self) -> None:
+        if not self.inputs.others and all(type.is_float for type in self.types):
+            return
+        for position, argument in zip(self.positions, self.inputs.rebuild(self.values)):
+            leaves, structure = tree_flatten(argument)
+            for leaf, name in zip(leaves, leaf_names(f"args[{position}]", structure)):
+                if not (is_numeric(leaf) and leaf.dtype.kind == "f"):
+                    kind = leaf.dtype if is_numeric(leaf) else type(leaf).__name__
+                    raise TypeError(
+                        explain(
+                            f"{self.name} requires real- or complex-valued inputs, "
+                            f"but {name} of {name_of(self.function)} is {kind}",
+                            "Write 3.0 for 3, leave the argument out of argnums, "
+                            "or hide the leaf with tree_mask.",
+                        )
+                    )
+
+    def __call__(self, *values: Value) -> list[Value]:
+        args = list(self.fixed[0])
+        for position, argument in zip(self.positions, self.inputs.enter(values)):
+            args[position] = argument
+        result = self.function(*args, **self.fixed[1])
+        if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError(
+                explain(
+                    f"has_aux=True, but {name_of(self.function)} does not return a pair",
+                    "Return (result, aux).",
+                )
+            )
+        self.output, self.aux = map(Leaves, result if self.has_aux else (result, None))
+        self.written = self.inputs.written()
+        return [*self.output.values, *self.aux.values, *self.written.values()]
+
+    def finish(self, results: Sequence[Value]) -> tuple[Any, Any]:
+        """Write back to the arguments, and return the output and the auxiliary data."""
+        middle = len(self.output.values)
+        end = middle + len(self.aux.values)
+        trees = self.output.release(results[:middle]), self.aux.release(results[middle:end])
+        write_back(self.inputs.originals, dict(zip(self.written, results[end:])), self.fixed)
+        return trees
+
+    def like_inputs(self, values: Sequence[Value]) -> Any:
+        """One value for each input, arranged as `argnums` asks."""
+        trees = self.inputs.release(values)
+        return trees[0] if self.single else tuple(trees)
+
+    def record(self) -> tuple[Any, Any, Pullback]:
+        results, pullback = record(self, self.values, [True] * len(self.values), self.name)
+        return *self.finish(results), pullback
+
+
+def _positions(name: str, argnums: Argnums, args: Sequence[Any]) -> Sequence[int]:
+    wanted = [argnums] if isinstance(argnums, int) else list(argnums)
+    positions = [at % len(args) for at in wanted if -len(args) <= at < len(args)]
+    if len(set(positions)) != len(wanted):
+        raise TypeError(
+            explain(
+                f"{name} has argnums={argnums}, but the call has {len(args)} positional arguments",
+                "Pass by position each argument that is differentiated, and list it once.",
+            )
+        )
+    return positions
+
+
+def matching_slopes(tree: Any, like: Leaves, what: str) -> list[Slope | None]:
+    """A user's tangents or cotangents, checked against the values that they belong to."""
+    try:
+        leaves = like.structure.flatten_up_to(tree)
+    except ValueError:
+        raise TypeError(
+            explain(
+                f"the {what}s are not arranged as their values are",
+                f"Expected {like.structure}, but got {tree_flatten(tree)[1]}.",
+            )
+        ) from None
+    slopes: list[Slope | None] = []
+    for place, type in zip(like.places, map(type_of, like.values)):
+        leaf = leaves[place]
+        if leaf is None or not type.is_float:
+            slopes.append(None)
+            continue
+        value = operand(leaf)
+        if value.shape != type.shape:
+            name = leaf_names(what, like.structure)[place]
+            raise TypeError(
+                explain(
+                    f"{name} is {type_of(value)}, but belongs to a value of type {type}",
+                    "Give it the same shape.",
+                )
+            )
+        slopes.append(Slope(convert(value, type.dtype)))
+    return slopes
+
+
+def slope_values(slopes: Slopes, types: Sequence[Type]) -> list[Value]:
+    return [filled_in(slope, type).value for slope, type in zip(slopes, types)]
+
+
+def jvp(
+    function: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Forward mode: `function(*primals)` and its derivative along `tangents`.
+
+    >>> jvp(lambda x: x**3, (2.0,), (1.0,))
+    (np.float64(8.0), np.float64(12.0))
+    """
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError(
+            explain("jvp takes its primals and tangents as tuples", "Write jvp(f, (x,), (dx,)).")
+        )
+    problem = Problem("jvp", function, primals, {}, None, has_aux)
+    slopes = matching_slopes(list(tangents), problem.inputs, "tangent")
+    if any(_moves_an_integer(*pair) for pair in zip(problem.types, tree_leaves(tangents))):
+        problem.require_floats()
+    results, slopes = push_forward(problem, problem.values, slopes)
+    output, aux = problem.finish(results)
+    types = list(map(type_of, problem.output.values))
+    tangent = problem.output.release(slope_values(slopes, types))
+    return (output, tangent, aux) if has_aux else (output, tangent)
+
+
+def _moves_an_integer(type: Type, tangent: Any) -> bool:
+    plain = isinstance(tangent, np.ndarray | np.generic | int | float)
+    return not type.is_float and plain and bool(np.any(tangent))
+
+
+def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Reverse mode: `function(*primals)`, and a function from its cotangent to the arguments'.
+
+    >>> product, pull = vjp(lambda x, y: x * y, 2.0, 3.0)
+    >>> pull(1.0)
+    (np.float64(3.0), np.float64(2.0))
+    """
+    problem = Problem("vjp", function, primals, {}, None, has_aux)
+    output, aux, pullback = problem.record()
+
+    def pull(cotangent: Any) -> Any:
+        slopes = pullback(matching_slopes(cotangent, problem.output, "cotangent"))
+        return problem.like_inputs(slope_values(slopes, problem.types))
+
+    return (output, pull, aux) if has_aux else (output, pull)
+
+
+def linearize(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`function(*primals)`, and its derivative there as a function of tangents.
+
+    >>> square, slope = linearize(lambda x: x * x, 3.0)
+    >>> slope(0.5)
+    np.float64(3.0)
+    """
+    problem = Problem("linearize", function, primals, {}, None, has_aux)
+    output, aux, pullback = problem.record()
+    types = list(map(type_of, problem.output.values))
+
+    def pull(*cotangents: Value) -> list[Value]:
+        return slope_values(pullback(list(map(Slope, cotangents))), problem.types)
+
+    _, transposed = transpose_linear(pull, types, [True] * len(types))
+
+    def push(*tangents: Any) -> Any:
+        slopes = transposed(matching_slopes(list(tangents), problem.inputs, "tangent"))
+        return problem.output.release(slope_values(slopes, types))
+
+    return (output, push, aux) if has_aux else (output, push)
+
+
+def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """Like `grad`, but the new function returns `(value, gradient)`.
+
+    With `has_aux` it returns `((value, aux), gradient)`.
+
+    >>> value_and_grad(lambda x: x**2)(3.0)
+    (np.float64(9.0), np.float64(6.0))
+    """
+
+    @wraps(function)
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        problem = Problem("grad", function, args, kwargs, argnums, has_aux)
+        problem.require_floats()
+        value, aux, pullback = problem.record()
+        _require_scalar(value, function)
+        slopes = pullback([Slope(value.dtype.type(1))])
+        gradient = problem.like_inputs(slope_values(slopes, problem.types))
+        return ((value, aux) if has_aux else value), gradient
+
+    return value_and_gradient
+
+
+def _require_scalar(value: Any, function: Function) -> None:
+    if is_numeric(value) and not value.shape and value.dtype.kind == "f":
+        return
+    found = type_of(value) if is_numeric(value) else type(value).__name__
+    raise TypeError(
+        explain(
+            f"grad needs a scalar float, but {name_of(function)} returns {found}",
+            "Sum the result, use tg.jacobian for every derivative, or pass has_aux=True "
+            "if it is a pair (loss, aux).",
+        )
+    )
+
+
+def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+    """The gradient of a scalar function in the arguments at `argnums`, which may be trees.
+
+    With `has_aux`, `function` returns `(value, aux)` and the new one `(gradient, aux)`.
+
+    >>> grad(lambda p: p["a"] * p["b"] ** 2)({"a": 2.0, "b": 3.0})
+    {'a': np.float64(9.0), 'b': np.float64(12.0)}
+    """
+    both = value_and_grad(function, argnums, has_aux)
+
+    @wraps(function)
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, slopes = both(*args, **kwargs)
+        return (slopes, value[1]) if has_aux else slopes
+
+    return gradient
+
+
+def stop_gradient(tree: Any) -> Any:
+    """The same values, which every derivative takes as constants.
+
+    >>> grad(lambda x: x * stop_gradient(x))(3.0)
+    np.float64(3.0)
+    """
+    leaves = Leaves(tree)
+
+    def stopped(value: Value, leaf: Any) -> Value:
+        constant = operand(logic.stop_gradient(value))
+        return weakened(constant) if is_weak(leaf) else release(constant)
+
+    return leaves.rebuild(map(stopped, leaves.values, leaves.originals))

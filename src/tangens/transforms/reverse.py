@@ -1,0 +1,188 @@
+"""Reverse mode: run forward and write down each step, then pull cotangents back through them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tangens.core.graph import Constant, Graph, Node
+from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.slope import Slope
+from tangens.core.tracer import operand
+from tangens.core.types import Type, Value, type_of
+from tangens.primitives.elementwise import add_slopes
+from tangens.primitives.linear import zeros
+from tangens.transforms.forward import Differentiated, Flat
+
+Slot = int | None
+"""Where a value's cotangent is kept during the sweep back; None if it has none."""
+
+
+class Recorded(Differentiated):
+    __slots__ = ("slot",)
+    slot: int
+
+
+@dataclass(slots=True)
+class Step:
+    """One primitive as it was applied. It holds only the values that its rule may need."""
+
+    primitive: Primitive
+    pull: Callable[..., Slopes]
+    sources: list[Slot]
+    targets: list[Slot]
+    result: Any
+    args: Any
+    params: Params
+
+
+class Reverse(Interpreter):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.steps: list[Step] = []
+        self.slot_count = 0
+        self._shared: dict[Hashable, tuple[Any, Sequence[Value]]] = {}
+
+    def track(self, value: Value) -> Value:
+        if value.dtype.kind != "f":
+            return value
+        tracer = Recorded(self, value)
+        tracer.slot, self.slot_count = self.slot_count, self.slot_count + 1
+        return tracer
+
+    def slots(self, values: Sequence[Value]) -> list[Slot]:
+        return [v.slot if type(v) is Recorded and v.interpreter is self else None for v in values]
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        sources = self.slots(args)
+        if sources.count(None) == len(sources):
+            return self.parent.apply(primitive, args, params)
+        if not primitive.is_differentiable:
+            return self.parent.apply(primitive, _primals(args, sources), params)
+        if self.scope is EVALUATION or any(type(arg) is np.ndarray for arg in args):
+            return self._record(primitive, args, sources, params)
+        # Equal steps share one cotangent, or each order of derivative would repeat the last's.
+        identities = (Constant(x) if isinstance(x, np.generic) else id(x) for x in args)
+        key = (primitive, *identities, *params.items())
+        if key not in self._shared:
+            self._shared[key] = self._record(primitive, args, sources, params), args
+        return self._shared[key][0]
+
+    def _record(
+        self, primitive: Primitive, args: Sequence[Value], sources: list[Slot], params: Params
+    ) -> Any:
+        # The user may write to a plain array before the sweep back reads it.
+        primals = _primals([x.copy() if type(x) is np.ndarray else x for x in args], sources)
+        active = [source is not None for source in sources]
+        pull: Callable[..., Slopes] = primitive.pull
+        kept: Any = None
+        if "record" in primitive.rules:
+            result, primals = self.parent.run(primitive.record, primals, active, params)
+        elif "pull" in primitive.rules:
+            result = kept = self.parent.apply(primitive, primals, params)
+        elif "jvp" in primitive.rules:
+            result = kept = self.parent.apply(primitive, primals, params)
+            pull = _transposed_jvp(primitive)
+        else:
+            return operand(self.run(primitive.expand, *args, **params))
+        tracers = list(map(self.track, result if primitive.has_many_results else [result]))
+        targets = self.slots(tracers)
+        self.steps.append(Step(primitive, pull, sources, targets, kept, primals, params))
+        return tracers if primitive.has_many_results else tracers[0]
+
+    def substitute(self, value: Value, equal: Value) -> Value:
+        """Use `equal` in place of a value just computed, keeping its derivative."""
+        if self.slots([value]) == [None]:
+            return equal
+        if self.steps and self.steps[-1].result is value.primal:
+            self.steps[-1].result = equal
+        value.primal = equal
+        return value
+
+
+def _primals(args: Sequence[Value], sources: Sequence[Slot]) -> list[Value]:
+    return [arg if source is None else arg.primal for arg, source in zip(args, sources)]
+
+
+@dataclass(slots=True)
+class Pullback:
+    """Takes the cotangents of a function's results to those of its arguments."""
+
+    steps: list[Step]
+    inputs: list[Slot]
+    outputs: list[Slot]
+
+    def __call__(self, cotangents: Slopes, running: Slopes = ()) -> list[Slope | None]:
+        """What reaches each argument is added to its `running` cotangent."""
+        table: dict[Slot, Slope | None] = dict(zip(self.inputs, running))
+        with np.errstate(all="ignore"):
+            _deposit(table, self.outputs, cotangents)
+            for step in reversed(self.steps):
+                table[None] = None
+                arriving = [table.pop(target, None) for target in step.targets]
+                if any(arriving):
+                    _pull_through(step, arriving, table)
+        return [None if slot is None else table.get(slot) for slot in self.inputs]
+
+
+def _pull_through(step: Step, arriving: Slopes, table: dict[Slot, Slope | None]) -> None:
+    primitive, sources = step.primitive, step.sources
+    running = [table.pop(source, None) for source in sources] if primitive.accumulates else ()
+    active = [source is not None for source in sources]
+    cotangent = arriving if primitive.has_many_results else arriving[0]
+    leaving = step.pull(cotangent, running, active, step.result, step.args, step.params)
+    _deposit(table, sources, leaving)
+
+
+def _deposit(table: dict[Slot, Slope | None], slots: Sequence[Slot], slopes: Slopes) -> None:
+    for slot, slope in zip(slots, slopes):
+        if slot is not None:
+            table[slot] = add_slopes(table.get(slot), slope)
+
+
+def record(
+    function: Flat, args: Sequence[Value], active: Sequence[bool], name: str = "vjp"
+) -> tuple[list[Value], Pullback]:
+    """A function's results, and its pullback to the active arguments."""
+    with Reverse(name) as reverse:
+        inputs = [reverse.track(arg) if flag else arg for arg, flag in zip(args, active)]
+        outputs = list(map(operand, function(*inputs)))
+    slots = reverse.slots(outputs)
+    return _primals(outputs, slots), Pullback(reverse.steps, reverse.slots(inputs), slots)
+
+
+def record_graph(
+    graph: Graph, args: Sequence[Value], active: Sequence[bool], saved: Mapping[Node, Value]
+) -> Pullback:
+    """A graph's pullback, which uses the `saved` values of nodes rather than computing them."""
+
+    def revise(node: Node, value: Value) -> Value:
+        reverse = current()
+        assert isinstance(reverse, Reverse)
+        return reverse.substitute(value, saved[node]) if node in saved else value
+
+    return record(lambda *inputs: graph(*inputs, revise=revise), args, active)[1]
+
+
+def transpose_linear(
+    function: Flat, types: Sequence[Type], active: Sequence[bool]
+) -> tuple[list[Value], Pullback]:
+    """A linear function's results at zero, and its transpose, which is its pullback anywhere."""
+    return record(function, list(map(zeros, types)), active)
+
+
+def _transposed_jvp(primitive: Primitive) -> Callable[..., Slopes]:
+    def pull(
+        cotangent: Slope, _: Slopes, active: Sequence[bool], result: Value, args: Any,
+        params: Params,
+    ) -> Slopes:  # fmt: skip
+        def tangent(*tangents: Value) -> list[Value]:
+            return [primitive.jvp(tangents, result, *args, **params)]
+
+        return transpose_linear(tangent, list(map(type_of, args)), active)[1]([cotangent])
+
+    return pull

@@ -1,0 +1,1 @@
+"""Nested containers of arrays, flattened by optree."""

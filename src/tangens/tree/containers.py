@@ -1,0 +1,111 @@
+"""Tuples, lists, dicts, named tuples, dataclasses and None are containers; the rest are leaves."""
+
+import dataclasses
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import optree
+
+Structure: TypeAlias = optree.PyTreeSpec
+IsLeaf: TypeAlias = Callable[[Any], bool] | None
+
+_SORTED = "tangens"
+# A function can see the order of a dict's keys, so `jit` flattens in a namespace that keeps it.
+_ORDERED = "tangens.ordered"
+_keep_order = optree.dict_insertion_ordered(True, namespace=_ORDERED)
+_keep_order.__enter__()
+
+_registered: set[type] = set()
+_registering = threading.Lock()
+
+
+def register_tree(
+    cls: type,
+    flatten: Callable[[Any], tuple[Any, ...]],
+    unflatten: Callable[[Any, Iterable[Any]], Any],
+) -> None:
+    """Make `cls` a container.
+
+    `flatten(instance)` returns `(children, static)`, and `unflatten(static, children)` undoes it.
+    """
+    for namespace in (_SORTED, _ORDERED):
+        optree.register_pytree_node(cls, flatten, unflatten, namespace=namespace)
+    _registered.add(cls)
+
+
+def _register_dataclass(cls: type) -> None:
+    fields = [field.name for field in dataclasses.fields(cls)]
+
+    def flatten(instance: Any) -> tuple[Any, ...]:
+        # `__post_init__` may have set attributes that are not fields.
+        names = tuple(dict.fromkeys([*fields, *getattr(instance, "__dict__", ())]))
+        return [getattr(instance, name) for name in names], names, names
+
+    def unflatten(names: tuple[str, ...], children: Iterable[Any]) -> Any:
+        instance: object = object.__new__(cls)
+        for name, child in zip(names, children):
+            object.__setattr__(instance, name, child)
+        return instance
+
+    with _registering:
+        if cls not in _registered:
+            register_tree(cls, flatten, unflatten)
+
+
+def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Structure]:
+    while True:
+        leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=namespace)
+        kinds = set(map(type, leaves)) - _registered
+        unseen = [kind for kind in kinds if hasattr(kind, "__dataclass_fields__")]
+        if not unseen:
+            return leaves, structure
+        for kind in unseen:
+            _register_dataclass(kind)
+
+
+def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+    """Return a tree's leaves, dicts in the order of their sorted keys, and its structure."""
+    return _flatten(tree, is_leaf, _SORTED)
+
+
+def flatten_in_order(tree: Any) -> tuple[list[Any], Structure]:
+    """Like `tree_flatten`, but dicts whose keys come in another order have another structure."""
+    return _flatten(tree, None, _ORDERED)
+
+
+def tree_unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    """Build the tree that has this structure and these leaves."""
+    return structure.unflatten(leaves)
+
+
+def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
+    """Return a tree's leaves."""
+    return tree_flatten(tree, is_leaf)[0]
+
+
+def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> Structure:
+    """Return a tree's structure."""
+    return tree_flatten(tree, is_leaf)[1]
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: IsLeaf = None) -> Any:
+    """Apply `function` to matching leaves of trees that share a structure.
+
+    >>> tree_map(lambda a, b: a + b, {"x": 1, "y": (2, 3)}, {"x": 10, "y": (20, 30)})
+    {'x': 11, 'y': (22, 33)}
+    """
+    leaves, structure = tree_flatten(tree, is_leaf)
+    return structure.unflatten(map(function, leaves, *map(structure.flatten_up_to, others)))
+
+
+def spread_prefix(prefix: Any, tree: Any) -> list[Any]:
+    """Give each leaf of `tree` the leaf of `prefix` above it. None is a leaf of the prefix."""
+    entries, structure = tree_flatten(prefix, is_leaf=lambda entry: entry is None)
+    subtrees = structure.flatten_up_to(tree)
+    return [entry for entry, subtree in zip(entries, subtrees) for _ in tree_leaves(subtree)]
+
+
+def leaf_names(root: str, structure: Structure) -> list[str]:
+    """Spell each leaf's path as a user would, such as `carry['velocity']`."""
+    return [root + "".join(f"[{key!r}]" for key in path) for path in structure.paths()]
