@@ -1,8 +1,10 @@
 """Tangens differentiates NumPy-style programs, maps them, and compiles them to native code."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from tangens import numpy as numpy
-from tangens.compiler.jit import jit
-from tangens.compiler.native.pool import get_num_threads, set_num_threads
+from tangens.control import execution
 from tangens.control.call import checkpoint, trace
 from tangens.control.cond import cond, switch
 from tangens.control.execution import disable_jit
@@ -64,3 +66,22 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+# The compiler and LLVM load on first use, so that plain derivatives do not wait for them.
+if TYPE_CHECKING:
+    from tangens.compiler.jit import jit
+    from tangens.compiler.native.pool import get_num_threads, set_num_threads
+else:
+    _COMPILER = {"jit": "jit", "get_num_threads": "native.pool", "set_num_threads": "native.pool"}
+
+    def __getattr__(name: str) -> Any:
+        if name not in _COMPILER:
+            raise AttributeError(f"module 'tangens' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"tangens.compiler.{_COMPILER[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+execution.run_compiled = lambda *args: import_module("tangens.compiler.entry").run_compiled(*args)

@@ -12,7 +12,6 @@ from tangens.compiler.native.runtime import ARGUMENTS, OWNED, TUPLE_ITEMS, ZERO
 from tangens.compiler.native.table import ARRAY_DATA, LOW_HALF, NUMBER, TYPE, Slot, Table
 from tangens.compiler.native.target import Target, current_target
 from tangens.compiler.pipeline import Program, compile_graph
-from tangens.core.errors import explain
 from tangens.core.graph import Graph
 from tangens.core.tracer import is_weak, operand
 from tangens.core.types import DTYPES, Type, Value
@@ -25,13 +24,11 @@ def admissible(leaf: Any) -> Any:
     """A number or an array as entry points take it: of an exact type, packed and aligned."""
     value = operand(leaf)
     if is_weak(leaf):
-        if value.dtype.kind == "u":
-            raise OverflowError(explain(f"{leaf} does not fit in int64", "Pass it as a float."))
         return value.item()
     dtype = _CANONICAL[value.dtype]
     if isinstance(leaf, np.generic):
         return dtype.type(value)
-    return np.require(value, requirements="CAE").view(dtype)
+    return np.require(value, requirements=["C", "A"]).view(dtype)
 
 
 def make_entry(
@@ -55,7 +52,7 @@ def make_entry(
         else:
             table.expect_object(ARGUMENTS, 8 * position, leaf)
     for constant in constants:
-        table.data(np.require(constant, requirements="CA"), into=next(buffers))
+        table.data(np.require(constant, requirements=["C", "A"]), into=next(buffers))
     table.require(table.call("PyTuple_New", table.number(len(outputs)), into=OWNED))
     cells = [_prepare(table, place, type, next(buffers)) for place, type in enumerate(outputs)]
     for constant in program.tables:

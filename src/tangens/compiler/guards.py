@@ -128,7 +128,8 @@ class Guards:
         module = function.__globals__.get("__name__", "")
         if not (self._is_users(module) or _uses_tangens(function)):
             # A library's wrapper may hold a user's function, but its own state is its own.
-            self._pending += [x for x in map(_contents_of, cells.values()) if callable(x)]
+            held = map(_contents_of, cells.values())
+            self._pending += [x for x in held if callable(x) or isinstance(x, tuple)]
             return
         reads = reads_of(function.__code__)
         self._names |= reads.names

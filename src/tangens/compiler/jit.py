@@ -10,6 +10,7 @@ from typing import Any, overload
 
 from tangens.compiler.entry import Entry, admissible, make_entry
 from tangens.compiler.guards import Guards
+from tangens.compiler.native.runtime import runtime
 from tangens.compiler.pipeline import Program, compile_graph
 from tangens.compiler.signature import input_key, static_key
 from tangens.control.call import Traced, call
@@ -32,7 +33,7 @@ class Static:
 
 
 class Invocation:
-    """The arguments of one call, flattened. Its inputs are the numeric leaves that are not static."""
+    """One call's arguments, flattened. Its inputs are the numeric leaves that are not static."""
 
     def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.marked, self.structure = flatten_in_order((args, kwargs))
@@ -124,6 +125,7 @@ class Compiled:
     def __init__(
         self, function: Function, static_argnums: Sequence[int], static_argnames: Sequence[str]
     ) -> None:
+        runtime()  # LLVM starts here, once for the process, rather than inside some call.
         wraps(function)(self)
         self._function = function
         self._positions, self._names = _static_parameters(function, static_argnums, static_argnames)
@@ -191,9 +193,8 @@ class Compiled:
             valid = {key: x for key, x in self._specializations.items() if x.guards.hold()}
             found = Specialization(self._function, invocation)
             for other in valid.values():
-                if (
-                    not other.guards.hold()
-                ):  # What tracing itself changed, such as a count, is no change.
+                # What tracing itself changed, such as a count, is no change.
+                if not other.guards.hold():
                     other.watch()
             if not any(isinstance(value, Tracer) for value in found.traced.captured):
                 valid[key] = found

@@ -63,6 +63,6 @@ def _generate(graph: Graph, target: Target) -> Program:
     kernel = lower(graph)
     text = emit(kernel, target)
     imports = runtime() | (pool() if "@tangens_parallel" in text else {})
-    library = load(text, target, ["kernel"], imports, optimize=True)
+    library = load(text, target, ["kernel"], imports)
     is_long = work(kernel.body) > _WORTH_RELEASING_GIL
     return Program(graph, text, target, library, kernel.tables, kernel.faults, is_long)

@@ -15,11 +15,11 @@ from tangens.core.types import type_of
 
 
 def input_key(leaf: Any) -> Hashable:
-    """An input counts by its type, and by whether it is a Python number, a NumPy one or an array."""
+    """An input counts by its type, and as a Python number, a NumPy one or an array."""
     return type_of(operand(leaf)), is_weak(leaf), is_array(leaf)
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> tuple[Any, ...]:
     """A static value counts by type and bits, so 1, 1.0 and True differ, as do 0.0 and -0.0."""
     kind = type(value)
     if isinstance(value, Tracer):

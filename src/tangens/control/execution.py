@@ -9,7 +9,7 @@ from tangens.core.interpreter import is_staging
 from tangens.core.types import Value
 
 run_compiled: Callable[[Graph, Sequence[Value]], list[Value]]
-"""Compiles a graph and runs it on NumPy values. `tangens.compiler` provides it."""
+"""Compiles a graph and runs it on NumPy values. The package plugs the compiler in here."""
 
 _disabled = ContextVar("jit_disabled", default=False)
 is_jit_disabled: Callable[[], bool] = _disabled.get

@@ -8,21 +8,18 @@ import numpy as np
 from tangens.control.execution import runs_in_python
 from tangens.control.packing import Item, cut
 from tangens.control.repetition import Repetition, Schedule
-from tangens.core.boundary import Arguments, Leaves, is_array, wraps, write_back
-from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import Params, current, is_staging
 from tangens.core.primitive import Slopes
 from tangens.core.staging import Staging
-from tangens.core.tracer import Box, is_numeric, operand
+from tangens.core.tracer import operand
 from tangens.core.types import INDEX, Value, type_of
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import accumulate, add_slopes
 from tangens.primitives.indexing import read_row, stack_rows
-from tangens.primitives.linear import iota, move_axis, reduce_sum, zeros
+from tangens.primitives.linear import iota, reduce_sum, zeros
 from tangens.transforms.batching import is_batchable, run_batched
 from tangens.transforms.reverse import record
-from tangens.tree.containers import leaf_names, spread_prefix, tree_flatten
 
 _LARGE_MATRIX = 256
 

@@ -14,8 +14,8 @@ from tangens.core.boundary import Leaves, release, scalar_operand, stand_in
 from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import current, is_staging
 from tangens.core.staging import Staging
-from tangens.core.tracer import Tracer, is_numeric, is_weak, operand, weakened
-from tangens.core.types import BOOL, INDEX, INT64, DType, Type, Value, type_of
+from tangens.core.tracer import Tracer, is_weak, operand, weakened
+from tangens.core.types import INDEX, INT64, DType, Type, Value, type_of
 from tangens.primitives.arithmetic import add, maximum, subtract
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_row, stack_rows

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tangens.core.errors import EscapedTracerError, TracerError, explain
+from tangens.core.errors import EscapedTracerError, explain
 from tangens.core.interpreter import EVALUATION, Interpreter, current
 from tangens.core.types import DTYPES, DType, Shape, Type, Value, type_of
 
@@ -233,7 +233,9 @@ def operand(value: Any) -> Value:
     if isinstance(value, Tracer):
         return value.unwrap()
     if (type(value) is np.ndarray or isinstance(value, np.generic)) and value.dtype in DTYPES:
-        return value if value.shape else value[()]
+        return value[()] if type(value) is np.ndarray and not value.shape else value
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise OverflowError(explain(f"{value} does not fit in int64", "Write it as a float."))
     array = np.asarray(value)
     dtype = array.dtype.newbyteorder("=")
     if dtype not in DTYPES or (isinstance(value, np.ndarray) and hasattr(value, "mask")):

@@ -102,7 +102,7 @@ def arange(*args: Any, dtype: Any = None, **bounds: Any) -> Value:
         span = range(*args)
         whole = iota(length=len(span)) * span.step + span.start
         return Box(as_dtype(whole, supported(dtype or INT64)))
-    numbers = [np.asarray(arg)[()] if isinstance(arg, Tracer) else arg for arg in args]
+    numbers: list[Any] = [np.asarray(arg)[()] if isinstance(arg, Tracer) else arg for arg in args]
     return Box(operand(np.arange(*numbers, dtype=dtype, **bounds)))
 
 
@@ -113,8 +113,8 @@ def linspace(
 ) -> Any:  # fmt: skip
     num = operator.index(num)
     if not any(isinstance(end, Tracer) for end in (start, stop)):
-        points, step = np.linspace(start, stop, num, endpoint, True, dtype)
-        return (Box(operand(points)), step) if retstep else Box(operand(points))
+        plain, step = np.linspace(start, stop, num, endpoint, retstep=True, dtype=dtype)
+        return (Box(operand(plain)), step) if retstep else Box(operand(plain))
     working = common_dtype(start, stop, 1.0)
     first, last = as_dtype(start, working), as_dtype(stop, working)
     step = (last - first) / max(num - endpoint, 1)

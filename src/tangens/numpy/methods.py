@@ -99,7 +99,7 @@ _METHODS: dict[str, Any] = {
     "__deepcopy__": lambda self, _: self.__copy__(),
     "T": property(shapes.transpose),
     "mT": property(lambda self: shapes.swapaxes(self, -1, -2)),
-    "at": property(at),
+    "at": property(at, doc="The same as `tg.at(x)`."),
     "astype": creation.astype,
     "clip": ufuncs.clip,
     "copy": lambda self: self.__copy__(),

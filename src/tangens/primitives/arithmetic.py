@@ -42,7 +42,7 @@ def _absolute(x: Value) -> Value:
     return select(x < 0, -x, x) if x.dtype.kind == "i" else x
 
 
-sign = Elementwise("sign", np.sign, expand=_sign, cost=3)
+sign: Elementwise = Elementwise("sign", np.sign, expand=_sign, cost=3)
 absolute = Elementwise("absolute", np.absolute, [lambda x, result: sign(x)], expand=_absolute)
 
 

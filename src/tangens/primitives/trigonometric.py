@@ -36,7 +36,9 @@ def _quarter_turns(x: Value) -> tuple[Value, Pair]:
     count, turns = nearest_integer(x, 2 / math.pi)
     head = fma(count, -first, x)
     r = fma(count, -third, fma(count, -second, head))
-    return turns, (r, fma(count, -third, fma(count, -second, head - r)))
+    product, product_low = exact_product(count, -second)
+    rough, rough_low = exact_sum(head, product)
+    return turns, (r, fma(count, -third, (rough - r) + rough_low + product_low))
 
 
 def _series(r: Value) -> Pair:

@@ -56,7 +56,9 @@ class _Checker:
         self.rng = np.random.default_rng(0)
 
     def random_like(self, values: Sequence[Value]) -> list[Value]:
-        return [self.rng.standard_normal(x.shape).astype(x.dtype)[()] for x in values]
+        """No element is near zero, where it would hide an error."""
+        draws = [self.rng.uniform(-1, 1, x.shape) for x in values]
+        return [(r + np.copysign(0.5, r)).astype(x.dtype) for r, x in zip(draws, values)]
 
     def check(self, function: Function, point: list[Value], order: int, name: str) -> None:
         if order < 1:
@@ -90,7 +92,9 @@ class _Checker:
             self.check(derivative, point, order - 1, f"the {label}")
 
     def compare(self, found: Value, expected: Value, noise: Value, label: str) -> None:
-        if not np.all(abs(found - expected) <= self.atol + self.rtol * abs(expected) + 4 * noise):
+        agrees = abs(found - expected) <= self.atol + self.rtol * abs(expected) + 4 * noise
+        if not np.all(agrees):
+            found, expected = (np.ravel(x)[np.argmin(agrees)] for x in (found, expected))
             raise AssertionError(
                 explain(
                     f"the {label} disagrees with finite differences",

@@ -40,7 +40,8 @@ class Problem:
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
         self.fixed = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
-        if any(self._overlaps(leaf) for leaf in tree_leaves(self.fixed)):
+        self.bystanders = tree_leaves(self.fixed)
+        if any(map(self._overlaps, self.bystanders)):
             self.fixed = tree_map(self._locked_if_overlapping, self.fixed)
 
     def _overlaps(self, leaf: Any) -> bool:
@@ -88,7 +89,7 @@ class Problem:
         middle = len(self.output.values)
         end = middle + len(self.aux.values)
         trees = self.output.release(results[:middle]), self.aux.release(results[middle:end])
-        write_back(self.inputs.originals, dict(zip(self.written, results[end:])), self.fixed)
+        write_back(self.inputs.originals, dict(zip(self.written, results[end:])), self.bystanders)
         return trees
 
     def like_inputs(self, values: Sequence[Value]) -> Any:

@@ -39,9 +39,7 @@ def compute(text: Text, scalar: Scalar, args: Sequence[str], width: int | None) 
         )
     match op:
         case "select":
-            return text.let(
-                f"select {wide('i1', width)} {args[0]}, {type} {args[1]}, {type} {args[2]}"
-            )
+            return text.select(args[0], type, args[1], args[2], width)
         case "negative":
             return text.let(
                 f"fneg {type} {args[0]}"

@@ -198,7 +198,7 @@ class Function:
             args = ("ptr", f"@{function}"), ("ptr", self._scratch), ("i64", str(width or 1))
             text.call("void", f"tangens_each_{suffix(element, None)}", *args)
             exact = text.let(f"load {type}, ptr {self._scratch}")
-            mixed = text.let(f"select {wide('i1', width)} {rare}, {type} {exact}, {type} {usual}")
+            mixed = text.select(rare, type, exact, usual, width)
             during = text.label
         values.names[scalar] = text.let(f"phi {type} [{usual}, %{before}], [{mixed}, %{during}]")
 

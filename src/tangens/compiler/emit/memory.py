@@ -14,7 +14,7 @@ class Layout(NamedTuple):
     offsets: dict[Buffer, int]
     size: int
     variables: list[Buffer]
-    """Small buffers that get their own place on the stack, from where LLVM lifts them to registers."""
+    """Small buffers with their own place on the stack, which LLVM can lift to registers."""
     tapes: list[Buffer]
 
 

@@ -23,6 +23,8 @@ from tangens.compiler.native.target import Target
 
 _LONG_RUN = 2**23
 """A loop that may run more statements than this can be interrupted."""
+_LONGEST_STRETCH = 200
+"""LLVM's time grows with the square of a basic block, so a test that it cannot remove ends each."""
 _WORTH_TWO_COPIES = 150
 
 
@@ -42,7 +44,9 @@ class Emitter(Function):
         """Emit a block's statements, and return what `then` makes of its values."""
         values = self.values
         with values.scope(block, mask):
-            for statement in block.statements:
+            for number, statement in enumerate(block.statements, start=1):
+                if number % _LONGEST_STRETCH == 0:
+                    self.exit_if_failed()
                 match statement:
                     case Scalar():
                         self._scalar(statement)
@@ -114,10 +118,8 @@ class Emitter(Function):
         nexts = self.block(loop.body, mask, lambda: self._operands(loop.carries, 1))
         if width:  # A lane that has finished keeps its values.
             nexts = [
-                text.let(
-                    f"select {wide('i1', width)} {mask}, {values.type_of(x)} {new}, {values.type_of(x)} {values.names[x]}"
-                )
-                for x, new in zip(loop.carries, nexts)
+                text.select(mask, values.type_of(carry), new, values.names[carry], width)
+                for carry, new in zip(loop.carries, nexts)
             ]
         self._pace(loop)
         latch = text.jump(head)
@@ -133,9 +135,7 @@ class Emitter(Function):
         text, width, mask = self.text, self.values.width, self.values.mask
         type = wide("i64", width)
         if mask:
-            counts = text.let(
-                f"select {wide('i1', width)} {mask}, {type} {counts}, {type} zeroinitializer"
-            )
+            counts = text.select(mask, type, counts, "zeroinitializer", width)
         return text.call("i64", f"llvm.vector.reduce.smax.v{width}i64", (type, counts))
 
     def _lanes_going(self, loop: Loop, index: str, counts: str) -> str:
@@ -178,13 +178,11 @@ class Emitter(Function):
             found = self.block(block, mask, partial(self._operands, branch.merges, side))
             source = text.jump(end)
             text.start(end)
-            sides.append([
-                text.let(f"phi {values.type_of(merge)} [zeroinitializer, %{before}], [{value}, %{source}]")
-                for merge, value in zip(branch.merges, found)
-            ])  # fmt: skip
+            idle = f"[zeroinitializer, %{before}]"
+            pairs = zip(map(values.type_of, branch.merges), found)
+            sides.append([text.let(f"phi {type} {idle}, [{x}, %{source}]") for type, x in pairs])
         for merge, yes, no in zip(branch.merges, *sides):
-            type = values.type_of(merge)
-            values.names[merge] = text.let(f"select {flags} {condition}, {type} {yes}, {type} {no}")
+            values.names[merge] = text.select(condition, values.type_of(merge), yes, no, width)
 
     def _lanes(self, loop: Loop) -> None:
         """Packets of steps, the last of which may be partly idle."""
@@ -226,7 +224,7 @@ class Emitter(Function):
         self.block(loop.body, mask)
 
     def _threads(self, loop: Loop) -> None:
-        """The body becomes a task, in which each thread claims steps from slot 0 until none is left."""
+        """The body becomes a task, in which threads claim steps from slot 0 until none is left."""
         task, count = Emitter(self.module, loop.body, is_task=True), self.values.get(loop.count)
         claim, body = task.text.labels("claim", "chunk")
         task.text.jump(claim)

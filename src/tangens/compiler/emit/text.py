@@ -110,6 +110,12 @@ class Text:
             f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer"
         )
 
+    def select(self, mask: str | None, type: str, yes: str, no: str, width: int | None) -> str:
+        """`yes` where the mask holds, which is everywhere if there is none."""
+        if mask is None:
+            return yes
+        return self.let(f"select {wide('i1', width)} {mask}, {type} {yes}, {type} {no}")
+
     def any(self, mask: str, width: int) -> str:
         return self.let(
             f"icmp ne i{width} {self.let(f'bitcast <{width} x i1> {mask} to i{width}')}, 0"

@@ -68,13 +68,9 @@ class Values:
 
     def running(self, condition: str) -> str:
         """The running lanes in which a condition holds."""
-        if self.mask is None:
-            return condition
         # Not `and`: an idle lane's condition may be poison.
-        mask = wide("i1", self.width)
-        return self.text.let(
-            f"select {mask} {self.mask}, {mask} {condition}, {mask} zeroinitializer"
-        )
+        flags = wide("i1", self.width)
+        return self.text.select(self.mask, flags, condition, "zeroinitializer", self.width)
 
     def compute(self, scalar: Scalar) -> None:
         width = self.width_of(scalar)
@@ -140,10 +136,7 @@ class Values:
         )
         if width and mask and is_contiguous and _is_padded(buffer):
             old = self.text.let(f"load {type}, ptr {address}, align {align}")
-            value, mask = (
-                self.text.let(f"select <{width} x i1> {mask}, {type} {value}, {type} {old}"),
-                None,
-            )
+            value, mask = self.text.select(mask, type, value, old, width), None
         if not width or (is_contiguous and not mask):
             self.text.do(f"store {type} {value}, ptr {address}, align {align}")
         else:
@@ -175,9 +168,8 @@ class Values:
             return let(f"{base}, i64 {self.linear[index].first}"), True
         vector, positions = wide("i64", width), self.get(index, width)
         if is_private:
-            positions = let(
-                f"add {vector} {let(f'mul {vector} {positions}, splat (i64 {width})')}, {ramp(self.width)}"
-            )
+            rows = let(f"mul {vector} {positions}, splat (i64 {width})")
+            positions = let(f"add {vector} {rows}, {ramp(self.width)}")
         return let(f"{base}, {vector} {positions}"), False
 
     def _masked(
@@ -185,7 +177,8 @@ class Values:
         before: Sequence[tuple[str, str]] = (), after: Sequence[tuple[str, str]] = (),
     ) -> str:  # fmt: skip
         width = self.width if kind in ("gather", "scatter") else None
-        name = f"llvm.masked.{kind}.{suffix(memory_type(buffer.dtype), self.width)}.{suffix('p0', width)}"
+        elements = suffix(memory_type(buffer.dtype), self.width)
+        name = f"llvm.masked.{kind}.{elements}.{suffix('p0', width)}"
         mask = wide("i1", self.width), self.mask or "splat (i1 true)"
         alignment = "i32", str(buffer.dtype.itemsize)
         return self.text.call(

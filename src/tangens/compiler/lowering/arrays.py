@@ -11,6 +11,8 @@ from tangens.core.types import DType, Shape, Type
 SMALL = 16
 """Arrays of up to this many elements live in registers."""
 
+_FEW = 4
+
 Place = Sequence[Index]
 
 
@@ -20,12 +22,20 @@ class Array:
     """Those of `reads` that it may read at another position than the element's own."""
     is_dense = True
     """Whether it can be walked as one long row at no cost."""
+    is_scattered = False
+    """Whether it draws on elements that are held one to a register."""
     cost = 0
     """The arithmetic that one element takes."""
     depth = 0
 
     def __init__(self, builder: Builder, shape: Shape, dtype: DType) -> None:
         self.builder, self.shape, self.dtype, self.size = builder, shape, dtype, math.prod(shape)
+
+    @property
+    def suits_registers(self) -> bool:
+        """Outside loops, a few elements that lie in a row are quicker to compile as one packet."""
+        is_row = self.reads and self.is_dense and not self.is_scattered
+        return self.size <= (_FEW if is_row and self.builder.block.parent is None else SMALL)
 
     def at(self, place: Place) -> Scalar:
         raise NotImplementedError
@@ -58,13 +68,9 @@ class Array:
         )
         return result
 
-    def viewed(
-        self, shape: Shape, source: Callable[[Place], Place], others: Sequence["Array"] = ()
-    ) -> "Array":
-        """The array whose element at `place` is this one's at `source(place)`, which may read `others`."""
-        view = Formula(
-            self.builder, shape, self.dtype, lambda p: self.at(source(p)), [self, *others]
-        )
+    def viewed(self, shape: Shape, source: Callable[[Place], Place]) -> "Array":
+        """The array whose element at `place` is this one's at `source(place)`."""
+        view = Formula(self.builder, shape, self.dtype, lambda p: self.at(source(p)), [self])
         view.shuffles, view.is_dense = view.reads, self.size == 1
         return view
 
@@ -83,6 +89,7 @@ class Registers(Array):
     ) -> None:
         super().__init__(builder, shape, dtype)
         self.values = list(values)
+        self.is_scattered = self.size > 1
         self._spilled: Buffer | None = None
 
     def at(self, place: Place) -> Scalar:
@@ -142,6 +149,7 @@ class Formula(Array):
         self.reads = frozenset().union(*(source.reads for source in sources))
         self.shuffles = frozenset().union(*(source.shuffles for source in sources))
         self.is_dense = all(source.is_dense for source in sources)
+        self.is_scattered = any(source.is_scattered for source in sources)
         self.cost = min(cost + sum(source.cost for source in set(sources)), _COST_CAP)
         self.depth = 1 + max((source.depth for source in sources), default=0)
 

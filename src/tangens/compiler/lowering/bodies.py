@@ -1,4 +1,4 @@
-"""How loops, maps and branches are lowered. Small values are variables; large ones stay in place."""
+"""Lowers loops, maps and branches. Small values are variables; large ones stay in place."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -136,7 +136,7 @@ def _breadth(node: Node) -> int:
 
 
 def _suits_lanes(schedule: Schedule) -> bool:
-    """Whether rows should run side by side, rather than each spreading its arrays over the lanes."""
+    """Whether rows run side by side, rather than each spreading its arrays over the lanes."""
     assert schedule.length is not None
     nodes = list(schedule.body.walk())
     steps = [node for node in nodes if node.primitive is loop]

@@ -64,6 +64,7 @@ class Frame:
             for source in spent:
                 del values[source]
             if node.primitive.has_many_results:
+                operands = [x.in_registers() if 0 < x.size <= SMALL else x for x in operands]
                 values[node] = frame._lower(node, operands)
             elif node.type.size == 0 and not node.type.is_tape:
                 values[node] = frame._nothing(node.type)
@@ -90,7 +91,7 @@ class Frame:
     def _settled(self, array: Array) -> Array:
         if array.size == 0:
             return self._nothing(Type(array.shape, array.dtype))
-        return array.in_registers() if array.size <= SMALL else array
+        return array.in_registers() if array.suits_registers else array
 
     def elementwise(
         self, primitive: Elementwise, operands: Sequence[Array], type: Type, params: Params

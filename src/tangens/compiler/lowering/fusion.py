@@ -35,7 +35,7 @@ def nodes_to_store(graph: Graph) -> set[Node]:
         sites[output].add(output.type.shape)  # Outputs of one shape are written by one loop.
     stored = set()
     for node in reversed(graph.nodes):
-        own = sites[node] if node in costs else {node}
+        own: set[Hashable] = sites[node] if node in costs else {node}
         if costs.get(node) and isinstance(node.primitive, Elementwise):
             if _REPEATED in own or costs[node] * (len(own) - 1) > _WORTH_REPEATING:
                 stored.add(node)

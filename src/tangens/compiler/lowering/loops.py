@@ -127,7 +127,7 @@ def _across_copies(totals: Stored, fold: Fold) -> Array:
 def lane_axis(
     builder: Builder, shape: Shape, work: float, visit: Visit, reduced: Sequence[int] = ()
 ) -> int | None:
-    """The axis along which `visit` runs fastest side by side, judged by the strides that it uses."""
+    """The axis along which `visit` runs fastest side by side, judged by its strides."""
     axes = [axis for axis, length in enumerate(shape) if length > 1]
     if builder.block.in_lanes or not axes:
         return None
@@ -205,6 +205,7 @@ def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], unroll: bool 
         for (target, _), value in zip(pairs, values):
             target.set(place, value)
 
+    unroll = unroll and any(source.suits_registers for _, source in pairs)
     for_each(builder, pairs[0][0].shape, sum(source.cost for _, source in pairs), visit, unroll)
 
 

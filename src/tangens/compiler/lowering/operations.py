@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tangens.compiler.kernel.builder import Builder, Index
+from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Scalar
 from tangens.compiler.lowering.arrays import (
     SMALL,
@@ -22,18 +22,13 @@ from tangens.compiler.lowering.arrays import (
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import (
     Fold,
-    at_most,
     for_each,
-    nest,
     reduce,
-    spread,
-    stored_copy,
 )
 from tangens.core.graph import Node
-from tangens.core.types import BOOL, INT64, DType, Shape, Type
+from tangens.core.types import BOOL, INT64, DType, Type
 from tangens.primitives.arithmetic import add, maximum, minimum
-from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import Elementwise, absorbing_multiply, accumulate, multiply
+from tangens.primitives.elementwise import Elementwise, accumulate, multiply
 from tangens.primitives.indexing import Window, concatenate, read, span_window, write
 from tangens.primitives.linear import (
     broadcast,

@@ -15,6 +15,7 @@ from tangens.core.errors import explain
 MOST_THREADS = 256
 _YIELDS_BEFORE_SLEEP = 300
 
+# Not optimized: it mostly waits, and this way it compiles three times as fast.
 _POOL = f"""
 @tangens_threads = global i64 1
 ; Whether the pool is taken, and how many helpers exist, are at work, and are wanted.
@@ -24,7 +25,7 @@ _POOL = f"""
 @locks = internal global [{MOST_THREADS} x ptr] zeroinitializer
 @asleep = internal global [{MOST_THREADS} x i64] zeroinitializer
 
-define void @tangens_parallel(ptr %task, ptr %slots, ptr %context, i64 %chunks) {{
+define void @tangens_parallel(ptr %task, ptr %slots, ptr %context, i64 %chunks) noinline optnone {{
 start:
   %job = alloca [3 x ptr]
   %threads = load i64, ptr @tangens_threads
@@ -73,7 +74,7 @@ done:
 }}
 
 ; Wakes a helper, or starts it. If the system has no thread to spare, the others do the work.
-define internal void @wake(i64 %helper) {{
+define internal void @wake(i64 %helper) noinline optnone {{
   %lock.at = getelementptr ptr, ptr @locks, i64 %helper
   %asleep.at = getelementptr i64, ptr @asleep, i64 %helper
   %existing = load i64, ptr getelementptr (i64, ptr @tangens_state, i64 1)
@@ -108,7 +109,7 @@ done:
   ret void
 }}
 
-define internal void @help(i64 %helper) {{
+define internal void @help(i64 %helper) noinline optnone {{
 start:
   %lock.at = getelementptr ptr, ptr @locks, i64 %helper
   %asleep.at = getelementptr i64, ptr @asleep, i64 %helper
@@ -180,7 +181,7 @@ def get_num_threads() -> int:
 
 
 def set_num_threads(count: int) -> None:
-    """Set how many threads compiled code uses. Results are the same, bit for bit, for any number."""
+    """Set how many threads compiled code uses. Results have the same bits for any number."""
     global _chosen
     _chosen = _checked(operator.index(count), "the number of threads")
     if pool.cache_info().currsize:

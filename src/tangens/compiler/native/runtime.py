@@ -151,7 +151,8 @@ fine:
 fault:
   %culprit.at = getelementptr i64, ptr %context, i64 1
   %culprit = load i64, ptr %culprit.at
-  call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %report, ptr @two_integers, i64 %status, i64 %culprit)
+  call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+    ptr %report, ptr @two_integers, i64 %status, i64 %culprit)
   br label %raised
 raised:
   ret ptr null
@@ -266,6 +267,6 @@ def runtime() -> dict[str, int]:
 
 def load_for_good(text: str, exports: list[str], imports: dict[str, int]) -> dict[str, int]:
     """Load code that is never freed, since threads may be in it until the process ends."""
-    library = load(text, current_target(), exports, imports, optimize=False)
+    library = load(text, current_target(), exports, imports)
     library.detach()
     return {name: library[name] for name in exports}

@@ -42,44 +42,41 @@ def current_target() -> Target:
 
 
 @cache
-def _machine(cpu: str, features: str, effort: int) -> Any:
+def _machine(cpu: str, features: str) -> Any:
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu, features, opt=effort, reloc="pic", codemodel="small")
+    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
 
 
 @cache
 def _linker() -> Any:
-    return llvm.create_lljit_compiler(_machine(*_host(), 0), use_jit_link=True)
+    return llvm.create_lljit_compiler(_machine(*_host()), use_jit_link=True)
 
 
-def _prepared(text: str, machine: Any, optimize: bool) -> Any:
+def _optimized(text: str, machine: Any) -> Any:
     # A context of its own, so that its constants and types are freed with the module.
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    if optimize:
-        # The kernel is already vectorized, hoisted and free of repeats, so little is left to do.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_loop_rotate_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    # The kernel is already vectorized, hoisted and free of repeats, so little is left to do.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_loop_rotate_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module
 
 
 def assembly(text: str, target: Target) -> str:
-    machine = _machine(target.cpu, target.features, 2)
-    return str(machine.emit_assembly(_prepared(text, machine, optimize=True)))
+    machine = _machine(target.cpu, target.features)
+    return str(machine.emit_assembly(_optimized(text, machine)))
 
 
 _library_numbers = count()
 
 
-def load(
-    text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int], optimize: bool
-) -> Any:
+def load(text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
     """Compile and link. The result maps exported names to addresses, and owns the code."""
-    machine = _machine(target.cpu, target.features, 2 if optimize else 0)
+    machine = _machine(target.cpu, target.features)
     library = llvm.JITLibraryBuilder().add_current_process()
-    library.add_object_img(machine.emit_object(_prepared(text, machine, optimize)))
+    library.add_object_img(machine.emit_object(_optimized(text, machine)))
     for name in exports:
         library.export_symbol(name)
     for name, address in imports.items():

@@ -8,9 +8,9 @@ Differentiation is over by now, so custom rules and users' own primitives go the
 from typing import Any
 
 from tangens.compiler.passes.rewrite import copy, rewrite, splice, with_bodies
+from tangens.core.errors import explain
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
 from tangens.core.staging import stage_expansion
-from tangens.core.errors import explain
 
 
 def inline(graph: Graph) -> Graph:

@@ -1,0 +1,152 @@
+"""A change to anything that a compiled function read takes effect at the next call."""
+
+from collections import deque
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tangens as tg
+
+STEP = 1.0
+
+
+def helper():
+    return STEP
+
+
+def rebind_global():
+    return helper, lambda: globals().update(STEP=STEP + 1)
+
+
+def rebind_cell():
+    value = 1.0
+
+    def change():
+        nonlocal value
+        value += 1
+
+    return lambda: value, change
+
+
+def nested_item():
+    config = {"solver": [{"dt": 1.0}]}
+    return lambda: config["solver"][0]["dt"], lambda: config["solver"][0].update(dt=2.0)
+
+
+def new_key():
+    config = {}
+    return lambda: config.get("dt", 1.0), lambda: config.update(dt=2.0)
+
+
+def grown(kind):
+    items = kind([1.0])
+    return lambda: sum(items), lambda: (items.add if kind is set else items.append)(2.0)
+
+
+def element(select):
+    data = select(np.ones((9, 9)))
+    return lambda: float(np.median(data) + data.max()), lambda: data.__setitem__(0, 5)
+
+
+def attribute():
+    options = SimpleNamespace(inner=SimpleNamespace(dt=1.0))
+    return lambda: options.inner.dt, lambda: setattr(options.inner, "dt", 2.0)
+
+
+def through_methods(change):
+    class Base:
+        factor = 1.0
+
+        @property
+        def step(self):
+            return self.factor * self.dt
+
+    class Model(Base):
+        def __call__(self):
+            return self.step
+
+    model = Model()
+    model.dt = 1.0
+    return partial(model), lambda: change(model, Base)
+
+
+def slot():
+    class Slotted:
+        __slots__ = ("dt",)
+
+    holder = Slotted()
+    holder.dt = 1.0
+    return lambda: holder.dt, lambda: setattr(holder, "dt", 2.0)
+
+
+def default():
+    def read(values=[1.0]):  # noqa: B006
+        return values[0]
+
+    return read, lambda: read.__defaults__[0].insert(0, 2.0)
+
+
+def custom_rule():
+    state = {"slope": 1.0}
+    function = tg.custom_jvp(lambda x: x)
+    function.defjvps(lambda t, *_: state["slope"] * t)
+    return lambda: tg.grad(function)(1.0), lambda: state.update(slope=2.0)
+
+
+def inner_jit():
+    state = [1.0]
+    inner = tg.jit(lambda: state[0])
+    return lambda: inner(), lambda: state.__setitem__(0, 2.0)
+
+
+CASES = [
+    rebind_global, rebind_cell, nested_item, new_key, attribute, slot, default, custom_rule, inner_jit,
+    *(partial(grown, kind) for kind in (list, set, deque)),
+    *(partial(element, select) for select in (np.ravel, np.transpose, lambda x: x[::-1, 2])),
+    partial(through_methods, lambda model, _: setattr(model, "dt", 2.0)),
+    partial(through_methods, lambda model, _: setattr(model, "factor", 2.0)),
+    partial(through_methods, lambda _, base: setattr(base, "factor", 2.0)),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("outer", [lambda f: f, tg.grad])
+def test_a_change_takes_effect(case, outer):
+    read, change = case()
+    function, before = outer(tg.jit(lambda x: x * read())), read()
+    assert function(1.0) == function(1.0) == before
+    change()
+    assert function(1.0) == read() != before
+
+
+def test_attributes_of_self():
+    class Model:
+        @tg.jit
+        def apply(self, x):
+            return self.dt * x
+
+    first, second = Model(), Model()
+    first.dt, second.dt = 1.0, 2.0
+    assert (first.apply(1.0), second.apply(1.0), first.apply(1.0)) == (1, 2, 1)
+    first.dt = 3.0
+    assert first.apply(1.0) == 3
+
+
+def test_what_was_not_read_may_change_freely():
+    traces, state, holder = [], {"dt": 2.0, "log": 0}, SimpleNamespace(rate=3.0, visits=0)
+    function = tg.jit(lambda x: traces.append(None) or x * state["dt"] * holder.rate)
+    for step in range(3):
+        state["log"] = holder.visits = step
+        assert function(1.0) == 6
+    assert len(traces) == 1
+
+
+def test_new_values_in_a_closed_over_array_reuse_the_code(monkeypatch):
+    data = np.ones(30)
+    function = tg.jit(lambda x: data @ x)
+    assert function(np.ones(30)) == 30
+    monkeypatch.setattr("tangens.compiler.pipeline.load", None)
+    data[0] = 11
+    assert function(np.ones(30)) == 40

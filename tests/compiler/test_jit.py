@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from support import assert_same
+
+import tangens as tg
+import tangens.numpy as tnp
+
+
+def counted(function, **options):
+    traces = []
+
+    def noted(*args, **kwargs):
+        traces.append(None)
+        return function(*args, **kwargs)
+
+    return tg.jit(noted, **options), traces
+
+
+def test_one_trace_for_each_kind_of_arguments():
+    double, traces = counted(lambda x: 2 * x)
+    kinds = [
+        1.5,
+        2,
+        True,
+        np.float64(3),
+        np.float32(4),
+        np.array(5.0),
+        np.ones(3),
+        np.ones(4),
+        np.ones(3, int),
+    ]
+    for x in kinds * 2:
+        assert_same(double(x), 2 * x)
+    assert len(traces) == len(kinds)
+
+
+def test_static_values_count_by_type_and_bits():
+    describe, traces = counted(lambda value: repr(value), static_argnums=0)
+    values = [
+        1,
+        1.0,
+        True,
+        0.0,
+        -0.0,
+        (1,),
+        (1.0,),
+        [1],
+        {"a": 1},
+        "1",
+        None,
+        np.ones(2),
+        np.zeros(2),
+    ]
+    assert [describe(value) for value in values * 2] == [repr(value) for value in values * 2]
+    assert len(traces) == len(values)
+
+
+def test_a_static_parameter_is_so_by_name_and_by_position():
+    for options in ({"static_argnums": 1}, {"static_argnames": "n"}, {"static_argnums": -1}):
+        function = tg.jit(**options)(lambda x, n: x + tnp.arange(n))
+        assert function(1.0, 2).tolist() == function(1.0, n=2).tolist() == [1, 2]
+
+
+def test_strings_and_functions_in_a_tree_are_static():
+    function = tg.jit(lambda options, x: options["f"](x) * len(options["name"]))
+    assert function({"f": tnp.negative, "name": "ab"}, 1.0) == -2
+    assert function({"f": tnp.square, "name": "abc"}, 2.0) == 12
+
+
+def test_a_tuple_of_one_is_not_its_item():
+    function = tg.jit(lambda x: x)
+    assert [function(1.0), function((1.0,)), function(1.0), function(None)] == [1, (1,), 1, None]
+
+
+def test_methods():
+    class Model:
+        scale = 3.0
+
+        @tg.jit
+        def apply(self, x):
+            return self.scale * x
+
+    assert Model().apply(2.0) == 6
+    assert "multiply" in str(Model().apply.inspect(2.0).graph)
+
+
+def odd_layouts():
+    x = np.arange(40.0)
+    unaligned = np.zeros(8 * 40 + 1, np.uint8)[1:].view(float)
+    unaligned[:] = x
+    return [x, x[::-1], np.repeat(x, 2)[::2], x.astype(">f8"), np.broadcast_to(1.0, 40), unaligned]
+
+
+def test_any_layout_of_an_array():
+    function, traces = counted(lambda x: x * np.arange(40))
+    for x in odd_layouts():
+        assert_same(function(x), x * np.arange(40))
+    assert len(traces) == 1
+    matrix = np.arange(6.0).reshape(2, 3)
+    assert_same(tg.jit(lambda x: x[0])(matrix.T), matrix.T[0])
+
+
+def test_integers_beyond_int64_raise():
+    function = tg.jit(lambda n: n + 1)
+    assert function(2**62) == 2**62 + 1
+    for n in (2**63, 2**70):
+        with pytest.raises(OverflowError):
+            function(n)
+
+
+def test_inspect():
+    program = tg.jit(lambda x: tnp.sqrt(x) + 1).inspect(np.ones(100))
+    assert "sqrt" in str(program.graph)
+    assert "define void @kernel" in program.llvm
+    assert "sqrt" in program.assembly
+
+
+def test_under_a_plain_derivative_it_is_traced_once():
+    function, traces = counted(lambda x: tnp.sum(x**3))
+    assert [tg.grad(function)(np.array([x])).item() for x in (1.0, 2.0)] == [3, 12]
+    assert len(traces) == 1
+
+
+def test_closing_over_a_differentiated_value():
+    gradient = tg.grad(lambda a: tg.jit(lambda x: a * a * x)(2.0))
+    assert [gradient(1.0), gradient(3.0)] == [4, 12]
+
+
+def test_an_elementwise_chain_and_its_sum_are_one_loop_without_memory():
+    llvm = tg.jit(lambda x: tnp.sum(tnp.exp(x[1:] - x[:-1]) * 2 + 1)).inspect(np.ones(5000)).llvm
+    assert "alloc(" not in llvm
+    assert "x i8], align 64" not in llvm.replace("[128 x i8]", "")
+
+
+def test_a_small_state_stays_in_registers():
+    def solve(u):
+        return tg.fori_loop(0, 100, lambda _, u: u + 0.1 * tnp.stack([u[1], -u[0]]), u)
+
+    llvm = tg.jit(solve).inspect(np.ones(2)).llvm
+    body = llvm[llvm.index("\nhead") : llvm.index("\ndone")]
+    assert "load" not in body
+    assert "store" not in body

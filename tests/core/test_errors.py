@@ -1,0 +1,105 @@
+"""Each mistake gets the user's line, the cause and the cure."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+import tangens as tg
+import tangens.numpy as tnp
+
+V, LONG = np.ones(3), np.ones(40)
+
+
+def store(array, key, value):
+    array[key] = value
+
+
+def leak(transform):
+    kept = []
+    transform(lambda x: kept.append(x * 2) or x)(1.0)
+    return kept[0]
+
+
+# fmt: off
+MISTAKES = [
+    (lambda: tg.grad(lambda p: p["w"])({"w": 1.0, "n": 2}), TypeError, r"grad requires real- or complex-valued inputs.*args\[0\]\['n'\].*tree_mask"),
+    (lambda: tg.grad(lambda p: 1.0)(["text"]), TypeError, r"args\[0\]\[0\].* is str"),
+    (lambda: tg.jacfwd(tnp.sin)(np.arange(3)), TypeError, "requires real"),
+    (lambda: tg.jvp(tnp.sin, (1,), (1,)), TypeError, "requires real"),
+    (lambda: tg.grad(tnp.sin)(V), TypeError, r"returns f64\[3\].*tg.jacobian"),
+    (lambda: tg.grad(lambda x: (x, x))(1.0), TypeError, "returns tuple.*has_aux"),
+    (lambda: tg.grad(lambda x: None)(1.0), TypeError, "returns NoneType"),
+    (lambda: tg.grad(tnp.sin, has_aux=True)(1.0), TypeError, "not return a pair"),
+    (lambda: tg.grad(tnp.sin, argnums=1)(1.0), TypeError, "argnums=1.*by position"),
+    (lambda: tg.grad(1.0), TypeError, "takes a function"),
+    (lambda: tg.jvp(tnp.sin, 1.0, 1.0), TypeError, "as tuples"),
+    (lambda: tg.jvp(tnp.sin, (V,), (1.0,)), TypeError, r"tangent\[0\] is f64\[\].*same shape"),
+    (lambda: tg.vjp(lambda x: (x, x), 1.0)[1](1.0), TypeError, "cotangents are not arranged"),
+    (lambda: tg.jit(lambda x: x + LONG)(V), ValueError, r"add cannot broadcast the shapes \(3,\) and \(40,\)"),
+    (lambda: tg.jit(lambda x: x @ LONG)(V), ValueError, "matmul cannot multiply"),
+    (lambda: tg.jit(lambda x: x.reshape(2, 2))(V), ValueError, "must hold 3 elements"),
+    (lambda: tg.jit(lambda x: tnp.stack([x, LONG]))(V), ValueError, "one shape"),
+    (lambda: tg.jit(lambda x: x.sum(axis=1))(V), np.exceptions.AxisError, "from -1 to 0"),
+    (lambda: tg.jit(lambda x: store(x, slice(2), V))(V), ValueError, r"shape \(3,\) cannot be stored"),
+    (lambda: tg.scan(lambda c, _: ({"v": c["v"][:, None]}, None), {"v": V}, length=2), TypeError, r"carry\['v'\] goes in as f64\[3\] and comes out as f64\[3,1\].*the shape it came in"),
+    (lambda: tg.fori_loop(0, 2, lambda i, c: c / 2, np.arange(3)), TypeError, r"goes in as i64\[3\].*dtype"),
+    (lambda: tg.while_loop(lambda c: True, lambda c: (c, c), 1.0), TypeError, "changes structure"),
+    (lambda: tg.while_loop(lambda c: c > 0, lambda c: c, V), TypeError, r"condition is bool\[3\].*tnp.any"),
+    (lambda: tg.scan(lambda c, x: c, 0.0, V), TypeError, "not return a pair"),
+    (lambda: tg.scan(lambda c, x: (c, x), 0.0, (V, LONG)), ValueError, r"xs\[1\] is f64\[40\]"),
+    (lambda: tg.fori_loop(0, 2.5, lambda i, c: c, 0), TypeError, "must be an integer"),
+    (lambda: tg.cond(True, lambda: V, lambda: 1.0), TypeError, "differ in result.*same shape"),
+    (lambda: tg.cond(True, lambda: (1,), lambda: 1), TypeError, "differ in structure"),
+    (lambda: tg.cond(V > 0, int, int), TypeError, "tnp.where"),
+    (lambda: tg.vmap(tnp.add)(V, LONG), ValueError, r"args\[1\] is f64\[40\]"),
+    (lambda: tg.vmap(tnp.add)(V, 1.0), ValueError, "in_axes=None"),
+    (lambda: tg.vmap(tnp.add, (0,))(V, V), ValueError, "in_axes"),
+    (lambda: tg.vmap(tnp.sin, out_axes=None)(V), ValueError, "may vary"),
+    (lambda: tg.jit(lambda x: x if x > 0 else -x)(1.0), tg.TracerError, "`if`.*computed at test_errors.py.*tg.cond"),
+    (lambda: tg.vmap(lambda x: x if x > 0 else -x)(V), tg.TracerError, "input of vmap"),
+    (lambda: tg.jit(range)(3), tg.TracerError, "static_argnums"),
+    (lambda: tg.grad(lambda x: float(x))(1.0), tg.TracerError, "would lose the derivative.*tangens.numpy"),
+    (lambda: tg.grad(lambda x: math.sin(x))(1.0), tg.TracerError, "math module"),
+    (lambda: tg.jvp(lambda x: x.item(), (1.0,), (1.0,)), tg.TracerError, "would lose"),
+    (lambda: tg.jit(lambda x: float(x))(1.0), tg.TracerError, "float"),
+    (lambda: tg.grad(lambda x: store(np.zeros(2), 0, x))(1.0), tg.TracerError, "tnp.zeros"),
+    (lambda: tg.grad(lambda x: store(np.zeros(3), ..., x))(V), tg.TracerError, "tnp.zeros"),
+    (lambda: tg.grad(lambda x: np.zeros(3).__iadd__(x))(V), tg.TracerError, "tnp.zeros"),
+    (lambda: tg.grad(lambda x: np.array([x, x]))(1.0), tg.TracerError, "tnp.array"),
+    (lambda: tg.jit(lambda i: V[i])(0), tg.TracerError, r"tg.at\(x\)\[i\].get"),
+    (lambda: tg.jit(lambda x: x[x > 0])(V), tg.TracerError, "tnp.where"),
+    (lambda: tg.jit(lambda x, i: x[i : i + 2])(V, 0), tg.TracerError, "tnp.arange"),
+    (lambda: leak(tg.jit) + 1, tg.EscapedTracerError, "escaped from jit.*called at test_errors.py.*Return it"),
+    (lambda: tnp.sin(leak(tg.grad)), tg.EscapedTracerError, "escaped from grad"),
+    (lambda: tg.jit(tnp.sin)(leak(tg.grad)), tg.EscapedTracerError, "escaped"),
+    (lambda: tg.jit(lambda x: x[3])(V), IndexError, "index 3 is out of bounds for axis 0 with size 3"),
+    (lambda: tg.jit(lambda x, i: x[i])(V, 10), IndexError, "index 10 is out of bounds.*clip"),
+    (lambda: tg.jit(lambda x, i: x[i])(LONG, -41), IndexError, "index -41"),
+    (lambda: tg.jit(lambda i: tnp.zeros(3)[i])(3), IndexError, "index 3"),
+    (lambda: tg.jit(lambda x, i: x[i])(V[:0], 0), IndexError, "size 0"),
+    (lambda: tg.jit(lambda x, i: x.at[i].set(0))(LONG, 40), IndexError, "index 40"),
+    (lambda: tg.jit(tg.grad(lambda x, i: x[i]))(V, 3), IndexError, "index 3"),
+    (lambda: tg.jit(lambda x, i: x[i])(LONG, np.arange(10**6) % 41), IndexError, "index 40"),
+    (lambda: tg.fori_loop(0, 4, lambda i, x: x + x[i], V), IndexError, "index 3"),
+    (lambda: tg.vmap(lambda x, i: x[i], (None, 0))(V, np.array([0, 7])), IndexError, "index 7"),
+    (lambda: tg.jit(lambda x: x[1.0])(V), IndexError, "must be an integer"),
+    (lambda: tg.jit(lambda x: x[0, 0])(V), IndexError, "too many"),
+    (lambda: tg.jit(tnp.sin)(V.astype(np.float16)), TypeError, "float16 cannot be traced"),
+    (lambda: tg.jit(tnp.sum)(np.ma.array(V)), TypeError, "MaskedArray cannot be traced"),
+    (lambda: tg.jit(tnp.sin, static_argnames="n"), ValueError, "no parameter 'n'"),
+    (lambda: tg.jit(tnp.sin, device="tpu"), ValueError, "'cpu'"),
+    (lambda: tg.set_num_threads(0), ValueError, "from 1 to"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("mistake", "kind", "pattern"), MISTAKES)
+def test_message(mistake, kind, pattern):
+    with pytest.raises(kind, match=re.compile(pattern, re.DOTALL)) as caught:
+        mistake()
+    cause, *cure = str(caught.value).splitlines()
+    line = int(re.search(r"\(test_errors\.py:(\d+)\)$", cause)[1])
+    assert line in (mistake.__code__.co_firstlineno, store.__code__.co_firstlineno + 1)
+    assert cure

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from support import RUNNERS, assert_same, looped
+
+import tangens as tg
+
+SHAPE = (3, 4, 5)
+X = np.arange(60.0).reshape(SHAPE)
+
+
+def entries(length):
+    rows = st.lists(st.integers(-length, length - 1), min_size=2, max_size=2).map(np.array)
+    return st.integers(-length, length - 1) | st.slices(length) | rows
+
+
+keys = arrays.basic_indices(SHAPE, allow_newaxis=True) | st.tuples(*map(entries, SHAPE))
+
+
+def with_traced_integers(key, function):
+    """`function(x, key)`, with the key's integers and arrays passed as arguments."""
+    key = key if isinstance(key, tuple) else (key,)
+    traced = {at: x for at, x in enumerate(key) if isinstance(x, int | np.ndarray)}
+    compiled = tg.jit(
+        lambda x, given: function(x, tuple(given.get(at, k) for at, k in enumerate(key)))
+    )
+    return lambda x: compiled(x, traced)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(keys)
+def test_reading_setting_and_adding(key):
+    values = -np.arange(1.0, X[key].size + 1).reshape(X[key].shape)
+    assigned, added, counts = X.copy(), X.copy(), np.zeros(SHAPE)
+    assigned[key] = values
+    np.add.at(added, key, values)
+    np.add.at(counts, key, 1)
+
+    def results(x, key):
+        gradient = tg.grad(lambda x: x[key].sum())(x)
+        return x[key], tg.at(x)[key].set(values), tg.at(x)[key].add(values), gradient
+
+    expected = X[key], assigned, added, counts
+    assert_same(results(X, key), expected)
+    assert_same(with_traced_integers(key, results)(X), expected)
+
+
+@pytest.mark.parametrize("transform", [tg.vmap, lambda f: tg.jit(tg.vmap(f))])
+def test_each_row_has_its_own_index(transform):
+    def function(x, i):
+        return x[i, 1:], x[:, i], tg.at(x)[i].set(0), tg.at(x)[[0, 0], i].add(1), tg.at(X)[i].get()
+
+    batch = np.stack([X[0] + k for k in range(9)]), np.arange(9) % 6 - 3
+    assert_same(transform(function)(*batch), looped(function, *batch))
+
+
+@pytest.mark.parametrize("run", RUNNERS)
+def test_clip_and_fill(run):
+    x, i = np.array([[1.0, 2], [3, 4]]), np.array([-3, -1, 0, 2])
+    assert run(lambda x, i: tg.at(x)[i, 0].get(mode="clip"))(x, i).tolist() == [1, 3, 1, 3]
+    filled = run(lambda x, i: tg.at(x)[:, i].get(mode="fill", fill_value=9))(x, i)
+    assert filled.tolist() == [[9, 2, 1, 9], [9, 4, 3, 9]]
+
+
+@pytest.mark.parametrize("run", RUNNERS)
+def test_only_the_last_of_repeated_indices_has_a_derivative(run):
+    gradient = tg.grad(lambda v: tg.at(np.zeros(3))[[1, 2, 1]].set(v).sum())
+    assert run(gradient)(np.ones(3)).tolist() == [0, 1, 1]

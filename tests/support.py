@@ -1,0 +1,59 @@
+"""Comparisons and ways of running a function that many tests share."""
+
+import numpy as np
+
+import tangens as tg
+
+
+def assert_same(found, expected, rtol=None):
+    """Equal structure, shapes and dtypes, and values equal up to rounding."""
+    assert tg.tree_structure(found) == tg.tree_structure(expected)
+    for a, b in zip(tg.tree_leaves(found), tg.tree_leaves(expected)):
+        assert isinstance(a, np.ndarray | np.generic)
+        b = np.asarray(b)
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        if b.dtype.kind != "f":
+            np.testing.assert_array_equal(a, b)
+            continue
+        tolerance = rtol or 2000 * float(np.finfo(b.dtype).eps)
+        scale = np.max(np.abs(b), initial=0, where=np.isfinite(b))
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * scale)
+
+
+def assert_same_bits(found, expected):
+    for a, b in zip(tg.tree_leaves(found), tg.tree_leaves(expected), strict=True):
+        assert a.tobytes() == b.tobytes()
+
+
+def in_python(function):
+    """The function with Python's own loops and branches, and NumPy's arithmetic."""
+
+    def plain(*args):
+        with tg.disable_jit(), np.errstate(all="ignore"):
+            return function(*args)
+
+    return plain
+
+
+def looped(function, *batches):
+    """What `vmap` should give."""
+    rows = [function(*(x.copy() for x in row)) for row in zip(*batches)]
+    return tg.tree_map(lambda *leaves: np.stack(leaves), *rows)
+
+
+def as_is(function):
+    return function
+
+
+def mapped_once(function):
+    """The function, run as one row of a compiled map over packets."""
+
+    def run(*args):
+        batch = tg.tree_map(lambda x: np.stack([x] * 5), args)
+        return tg.tree_map(lambda x: x[3], tg.jit(tg.vmap(function))(*batch))
+
+    return run
+
+
+RUNNERS = [as_is, tg.jit, mapped_once]
+MODES = [tg.jacfwd, tg.jacrev]

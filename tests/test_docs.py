@@ -1,0 +1,56 @@
+"""The examples in the docstrings, the docs and `examples/` run as shown."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+from scipy.optimize import least_squares
+
+import tangens
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_docstrings():
+    names = [module.name for module in pkgutil.walk_packages(tangens.__path__, "tangens.")]
+    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    assert sum(result.attempted for result in results) > 30
+    assert not any(result.failed for result in results)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page):
+    text = page.read_text()
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    sessions = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
+    test = doctest.DocTestParser().get_doctest(
+        sessions, {"__name__": "page"}, page.name, str(page), 0
+    )
+    assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed
+
+
+def test_the_ode_fit_agrees_with_scipy(capsys):
+    example = runpy.run_path(str(ROOT / "examples/fit_ode.py"), run_name="__main__")
+    table = np.array(re.findall(r"(\d+\.\d{4}) +(\d+\.\d{4})", capsys.readouterr().out), float)
+
+    def errors(p):
+        def slope(_, u):
+            return [u[0] * (p[0] - p[1] * u[1]), u[1] * (p[2] * u[0] - p[3])]
+
+        path = solve_ivp(slope, (0, 20), p[4:], "DOP853", np.arange(21), rtol=1e-11, atol=1e-11)
+        return np.log(example["PELTS"] / path.y.T).ravel()
+
+    fit = least_squares(errors, [0.55, 0.028, 0.024, 0.8, 34, 6], x_scale="jac", diff_step=1e-6)
+    noise = np.sqrt(np.mean(fit.fun**2))
+    np.testing.assert_allclose(table[:, 0], [*fit.x, noise], rtol=1e-4, atol=1e-4)
+    # SciPy's Jacobian gives the Gauss-Newton approximation to the Hessian.
+    approximate = noise * np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
+    np.testing.assert_allclose(table[:, 1], [*approximate, noise / np.sqrt(84)], rtol=0.15)
