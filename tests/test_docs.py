@@ -54,3 +54,8 @@ def test_the_ode_fit_agrees_with_scipy(capsys):
     # SciPy's Jacobian gives the Gauss-Newton approximation to the Hessian.
     approximate = noise * np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
     np.testing.assert_allclose(table[:, 1], [*approximate, noise / np.sqrt(84)], rtol=0.15)
+
+
+def test_the_table_of_functions_is_complete():
+    table = (ROOT / "docs/arrays.md").read_text().split("## Functions")[1].split("\n\n")[1]
+    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(tangens.numpy.__all__)

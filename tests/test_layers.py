@@ -7,7 +7,17 @@ import pytest
 
 import tangens
 
-LAYERS = ["tree", "core", "primitives", "transforms", "control", "numpy", "compiler"]
+LAYERS = [
+    "tree",
+    "core",
+    "primitives",
+    "transforms",
+    "control",
+    "numpy",
+    "compiler",
+    "special",
+    "random",
+]
 SOURCE = Path(tangens.__file__).parent
 
 

@@ -32,9 +32,13 @@ def admissible(leaf: Any) -> Any:
 
 
 def make_entry(
-    program: Program, leaves: Sequence[Any], is_input: Sequence[bool], constants: Sequence[Value],
-    guards: Table, finish: Callable[[Any], Any] | None,
-) -> Entry:  # fmt: skip
+    program: Program,
+    leaves: Sequence[Any],
+    is_input: Sequence[bool],
+    constants: Sequence[Value],
+    guards: Table,
+    finish: Callable[[Any], Any] | None,
+) -> Entry:
     """An entry point for arguments like these admissible `leaves`.
 
     Those that are no input must be the same objects at each call. The program's other inputs are

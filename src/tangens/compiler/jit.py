@@ -245,9 +245,11 @@ def _static_parameters(
 
 @overload
 def jit(
-    function: Function, static_argnums: int | Sequence[int] = (), static_argnames: str | Sequence[str] = (),
+    function: Function,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
     device: str = "cpu",
-) -> Compiled: ...  # fmt: skip
+) -> Compiled: ...
 @overload
 def jit(
     *,
@@ -256,9 +258,11 @@ def jit(
     device: str = "cpu",
 ) -> Callable[[Function], Compiled]: ...
 def jit(
-    function: Function | None = None, static_argnums: int | Sequence[int] = (),
-    static_argnames: str | Sequence[str] = (), device: str = "cpu",
-) -> Any:  # fmt: skip
+    function: Function | None = None,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+    device: str = "cpu",
+) -> Any:
     """Compile a function, loops and all, to one native function. Also a decorator.
 
     It is traced again for new shapes, dtypes or static arguments, and whenever a global, a

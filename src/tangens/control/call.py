@@ -50,9 +50,14 @@ class Call(Primitive):
         return results, tangents
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         body, checkpoint = params["body"], params["checkpoint"]
 
         def pulled(args: list[Value], cotangents: Slopes, running: Slopes) -> Slopes:
@@ -71,9 +76,11 @@ _DERIVED_LIMIT = 128
 
 
 def enclosed(
-    function: Callable[..., Sequence[Item]], groups: Sequence[Sequence[Item]], key: Hashable,
+    function: Callable[..., Sequence[Item]],
+    groups: Sequence[Sequence[Item]],
+    key: Hashable,
     checkpoint: bool = False,
-) -> list[Item]:  # fmt: skip
+) -> list[Item]:
     """`function(*groups)` as one `call`. Functions with equal keys are traced only once."""
     values, pattern = pack(item for group in groups for item in group)
     types = tuple(map(type_of, values))

@@ -55,9 +55,14 @@ class Branch(Primitive):
         return results, tangents
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         def pulled(graph: Graph) -> Slopes:
             return record(graph, args[1:], active[1:])[1](cotangent, running[1:])
 

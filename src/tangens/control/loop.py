@@ -22,9 +22,14 @@ class Loop(Repetition):
     is_batchable = False
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         """Run forward again with a tape, then back along it.
 
         The compiler merges the two forward runs and drops what is taped for nothing. Both sweeps
@@ -38,9 +43,13 @@ class Loop(Repetition):
         return enclosed(sweeps, [args, cotangent, running], (self, schedule, *active))
 
     def _sweeps(
-        self, schedule: Schedule, args: list[Value], active: Sequence[bool], cotangents: Slopes,
+        self,
+        schedule: Schedule,
+        args: list[Value],
+        active: Sequence[bool],
+        cotangents: Slopes,
         running: Slopes,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         body, saved = schedule.body, _worth_saving(schedule)
         taping = schedule._replace(body=Graph(body.parameters, body.nodes, [*body.outputs, *saved]))
         results, history = cut(current().apply(self, args, taping._asdict()), len(body.outputs))

@@ -41,9 +41,14 @@ class Map(Repetition):
         return [*(accumulate(a, reduce_sum(b, [0])) for a, b in zip(totals, terms)), *stacked]
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         """A map that runs the body again and pulls back through it, so nothing is saved."""
         schedule = Schedule(**params)
         (count,), totals, sliced, captured = schedule.split(args)
@@ -68,9 +73,11 @@ map_ = Map("map")
 
 
 def map_rows(
-    name: str, function: Callable[..., tuple[Sequence[Value], Sequence[Value]]], length: int,
+    name: str,
+    function: Callable[..., tuple[Sequence[Value], Sequence[Value]]],
+    length: int,
     sliced: Sequence[Value] = (),
-) -> tuple[list[Value], list[Value], bool]:  # fmt: skip
+) -> tuple[list[Value], list[Value], bool]:
     """Run `function(index, *rows) -> (own, shared)` for each row.
 
     Returns the own values stacked, the shared ones, and whether those are provably the same for

@@ -79,9 +79,13 @@ class Carry:
         self.values = self.leave(returned)[0]
 
     def run(
-        self, step: Function, count: Value, sliced: Sequence[Value] = (),
-        head: Callable[[], list[Value]] = list, **settings: Any,
-    ) -> tuple[Any, list[Value]]:  # fmt: skip
+        self,
+        step: Function,
+        count: Value,
+        sliced: Sequence[Value] = (),
+        head: Callable[[], list[Value]] = list,
+        **settings: Any,
+    ) -> tuple[Any, list[Value]]:
         """Trace and apply a loop; return the final state and the stacked rows.
 
         `step(index, state, rows)` returns the next state and a function from its operands to

@@ -40,9 +40,13 @@ class _Mapping:
     """One call of a mapped function."""
 
     def __init__(
-        self, function: Function, args: Sequence[Any], kwargs: dict[str, Any], in_axes: Any,
+        self,
+        function: Function,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        in_axes: Any,
         out_axes: Any,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.function, self.out_axes = function, out_axes
         self.leaves, self.structure = tree_flatten((args, kwargs))
         axes = _spread_axes("in_axes", in_axes, args) + spread_prefix(0, kwargs)
@@ -93,10 +97,11 @@ class _Mapping:
         leaves = [
             (stand_in(rows[place], leaf) if rows[place].shape else rows[place])
             if place in rows
-            else stand_in(operand(leaf), leaf, _SHARED) if is_array(leaf) and is_numeric(leaf)
+            else stand_in(operand(leaf), leaf, _SHARED)
+            if is_array(leaf) and is_numeric(leaf)
             else leaf
             for place, leaf in enumerate(self.leaves)
-        ]  # fmt: skip
+        ]
         args, kwargs = self.structure.unflatten(leaves)
         tree = self.function(*args, **kwargs)
         boxes = {place: leaves[place] for place in rows if isinstance(leaves[place], Box)}

@@ -38,9 +38,13 @@ class Node:
     __slots__ = ("inputs", "line", "params", "primitive", "type")
 
     def __init__(
-        self, primitive: Primitive, inputs: tuple[Node, ...], params: Params, type: Any,
+        self,
+        primitive: Primitive,
+        inputs: tuple[Node, ...],
+        params: Params,
+        type: Any,
         line: Line | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.primitive, self.inputs, self.params, self.line = primitive, inputs, params, line
         self.type = type  # A tuple of types if the primitive has many results.
 
@@ -162,9 +166,13 @@ class GraphBuilder:
         return self.node(LITERAL, (), {"constant": Constant(value)}, type_of(value))
 
     def node(
-        self, primitive: Primitive, inputs: tuple[Node, ...], params: Params, type: Any,
+        self,
+        primitive: Primitive,
+        inputs: tuple[Node, ...],
+        params: Params,
+        type: Any,
         line: Line | None = None,
-    ) -> Node:  # fmt: skip
+    ) -> Node:
         key = (primitive, inputs, *params.items())
         node = self._nodes.get(key)
         if node is None:

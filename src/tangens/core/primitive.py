@@ -107,9 +107,14 @@ class Primitive:
         raise NotImplementedError
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         """Reverse mode, on the way back: the cotangent of each active operand."""
         raise NotImplementedError
 

@@ -108,9 +108,13 @@ def arange(*args: Any, dtype: Any = None, **bounds: Any) -> Value:
 
 @implements(np.linspace)
 def linspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, retstep: bool = False,
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
     dtype: Any = None,
-) -> Any:  # fmt: skip
+) -> Any:
     num = operator.index(num)
     if not any(isinstance(end, Tracer) for end in (start, stop)):
         plain, step = np.linspace(start, stop, num, endpoint, retstep=True, dtype=dtype)

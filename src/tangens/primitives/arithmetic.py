@@ -102,6 +102,9 @@ floor_divide = Elementwise(
     "floor_divide", np.floor_divide, expand=lambda x, y: _divmod(x, y)[0], cost=30
 )
 remainder = Elementwise(
-    "remainder", np.remainder, [one, _against_divisor], expand=lambda x, y: _divmod(x, y)[1],
+    "remainder",
+    np.remainder,
+    [one, _against_divisor],
+    expand=lambda x, y: _divmod(x, y)[1],
     cost=30,
-)  # fmt: skip
+)

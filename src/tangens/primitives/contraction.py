@@ -50,9 +50,14 @@ class Matmul(Primitive):
         return current().apply(self, args, params), add_slopes(*terms)
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         (a, b), value = args, cotangent.value
         return [
             self._chain(cotangent, value, _flip(b), **params) if active[0] else None,

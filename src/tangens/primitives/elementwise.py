@@ -45,11 +45,20 @@ class Elementwise(Primitive):
     is_native = True
 
     def __init__(
-        self, name: str, evaluate: Rule, partials: Sequence[Rule | None] = (), *,
-        expand: Rule | None = None, simplify: Rule | None = None, conditions: int = 0,
-        dtype: DType | None = None, floating: bool = False, has_poles: bool = False,
-        exact: bool = True, cost: int = 1,
-    ) -> None:  # fmt: skip
+        self,
+        name: str,
+        evaluate: Rule,
+        partials: Sequence[Rule | None] = (),
+        *,
+        expand: Rule | None = None,
+        simplify: Rule | None = None,
+        conditions: int = 0,
+        dtype: DType | None = None,
+        floating: bool = False,
+        has_poles: bool = False,
+        exact: bool = True,
+        cost: int = 1,
+    ) -> None:
         super().__init__(name)
         self.function, self.partials, self.shortcut = evaluate, partials, simplify
         self.conditions, self.dtype, self.floating = conditions, dtype, floating
@@ -112,9 +121,14 @@ class Elementwise(Primitive):
         return result, total and _conform(total, type_of(result))
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         return [
             _conform(self.chain(cotangent, partial(*args, result, **params)), arg)
             if partial and wanted
@@ -146,9 +160,14 @@ class Elementwise(Primitive):
 
 
 def elementwise(
-    name: str, evaluate: Rule, partials: Sequence[Rule | None], *, expand: Rule, cost: int = 20,
+    name: str,
+    evaluate: Rule,
+    partials: Sequence[Rule | None],
+    *,
+    expand: Rule,
+    cost: int = 20,
     has_poles: bool = False,
-) -> Elementwise:  # fmt: skip
+) -> Elementwise:
     """Declare a function of floats from its plain form, its partials and its expansion.
 
     `evaluate` computes it on NumPy values. Each partial takes the operands and the result, and
@@ -163,9 +182,15 @@ def elementwise(
     (np.float64(0.0), np.float64(1.0))
     """
     return Elementwise(
-        name, evaluate, partials, expand=expand, cost=cost, has_poles=has_poles, floating=True,
+        name,
+        evaluate,
+        partials,
+        expand=expand,
+        cost=cost,
+        has_poles=has_poles,
+        floating=True,
         exact=False,
-    )  # fmt: skip
+    )
 
 
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:

@@ -78,9 +78,14 @@ class Read(Linear):
         return x if window == tuple(map(range, x.shape)) else None
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         x, *indices = args
         total = filled_in(running[0], x)
         value = write(total.value, cotangent.value, *indices, **params, mode="accumulate")
@@ -128,9 +133,14 @@ class Write(Linear):
         return x if staged and read(x, *indices, window=window).unwrap() is part else None
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         (x, part, *indices), window = args, params["window"]
         inside = Slope(read(cotangent.value, *indices, window=window), cotangent.zeros)
         if params["mode"] != "set":
@@ -170,9 +180,14 @@ class Concatenate(Linear):
         return Type((*before, sum(x.shape[axis] for x in pieces), *after), pieces[0].dtype)
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         axis = params["axis"]
         starts = offsets(piece.shape[axis] for piece in args)
         return [

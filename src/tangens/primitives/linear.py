@@ -38,9 +38,14 @@ class Linear(Primitive):
         return current().apply(self, args, params), kept
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         return [Slope(self.transpose(cotangent.value, *args, **params), cotangent.zeros)]
 
 

@@ -26,9 +26,14 @@ class Extremum(Reduction):
         return result, Slope(total / count, Zeros.MASKED)
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         chosen, count = _ties(args[0], result, params["axes"])
         share = spread(cotangent.value / count, chosen.shape, params["axes"])
         return [Slope(select(chosen, share, 0), Zeros.MASKED)]

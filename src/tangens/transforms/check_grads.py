@@ -14,9 +14,14 @@ _MODES = {"fwd": "forward", "rev": "reverse"}
 
 
 def check_grads(
-    function: Function, args: Sequence[Any], order: int = 2, modes: Sequence[str] = ("fwd", "rev"),
-    atol: float | None = None, rtol: float | None = None, eps: float | None = None,
-) -> None:  # fmt: skip
+    function: Function,
+    args: Sequence[Any],
+    order: int = 2,
+    modes: Sequence[str] = ("fwd", "rev"),
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+) -> None:
     """Raise `AssertionError` where derivatives up to `order` disagree with central differences.
 
     Each mix of `modes` is tried along seeded random directions in the floats of `args`. `eps` is

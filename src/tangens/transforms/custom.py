@@ -116,9 +116,14 @@ class Custom(Primitive):
         return results, (pull, args)
 
     def pull(
-        self, cotangent: Any, running: Slopes, active: Sequence[bool], result: Any, args: Any,
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         pull: Pull = args[0]
         with params["call"].revived(args[1]):
             return pull(cotangent)

@@ -29,9 +29,14 @@ class Problem:
     """
 
     def __init__(
-        self, name: str, function: Function, args: Sequence[Any], kwargs: dict[str, Any],
-        argnums: Argnums | None, has_aux: bool,
-    ) -> None:  # fmt: skip
+        self,
+        name: str,
+        function: Function,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        argnums: Argnums | None,
+        has_aux: bool,
+    ) -> None:
         self.name, self.function, self.has_aux = name, function, has_aux
         self.single = isinstance(argnums, int)
         self.positions = range(len(args)) if argnums is None else _positions(name, argnums, args)

@@ -177,9 +177,13 @@ def transpose_linear(
 
 def _transposed_jvp(primitive: Primitive) -> Callable[..., Slopes]:
     def pull(
-        cotangent: Slope, _: Slopes, active: Sequence[bool], result: Value, args: Any,
+        cotangent: Slope,
+        _: Slopes,
+        active: Sequence[bool],
+        result: Value,
+        args: Any,
         params: Params,
-    ) -> Slopes:  # fmt: skip
+    ) -> Slopes:
         def tangent(*tangents: Value) -> list[Value]:
             return [primitive.jvp(tangents, result, *args, **params)]
 

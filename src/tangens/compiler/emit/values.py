@@ -173,9 +173,14 @@ class Values:
         return let(f"{base}, {vector} {positions}"), False
 
     def _masked(
-        self, kind: str, buffer: Buffer, address: str, result: str,
-        before: Sequence[tuple[str, str]] = (), after: Sequence[tuple[str, str]] = (),
-    ) -> str:  # fmt: skip
+        self,
+        kind: str,
+        buffer: Buffer,
+        address: str,
+        result: str,
+        before: Sequence[tuple[str, str]] = (),
+        after: Sequence[tuple[str, str]] = (),
+    ) -> str:
         width = self.width if kind in ("gather", "scatter") else None
         elements = suffix(memory_type(buffer.dtype), self.width)
         name = f"llvm.masked.{kind}.{elements}.{suffix('p0', width)}"

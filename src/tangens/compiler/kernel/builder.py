@@ -46,9 +46,14 @@ class Builder:
         return index if isinstance(index, Scalar) else self.constant(np.int64(index))
 
     def value(
-        self, op: str, dtype: DType, args: tuple[Scalar, ...], detail: Any = None,
-        inside: Block | None = None, version: int = 0,
-    ) -> Scalar:  # fmt: skip
+        self,
+        op: str,
+        dtype: DType,
+        args: tuple[Scalar, ...],
+        detail: Any = None,
+        inside: Block | None = None,
+        version: int = 0,
+    ) -> Scalar:
         """An operation, placed as far out as its operands and `inside` allow."""
         key = op, dtype, args, detail, version
         scalar, home = self._made.get(key, (None, self.root))

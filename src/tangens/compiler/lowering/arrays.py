@@ -141,9 +141,14 @@ class Formula(Array):
     """An array that is computed wherever it is used, which is how operations fuse."""
 
     def __init__(
-        self, builder: Builder, shape: Shape, dtype: DType, element: Callable[[Place], Scalar],
-        sources: Sequence[Array] = (), cost: int = 0,
-    ) -> None:  # fmt: skip
+        self,
+        builder: Builder,
+        shape: Shape,
+        dtype: DType,
+        element: Callable[[Place], Scalar],
+        sources: Sequence[Array] = (),
+        cost: int = 0,
+    ) -> None:
         super().__init__(builder, shape, dtype)
         self._element, self._known = element, dict[tuple[Index, ...], Scalar]()
         self.reads = frozenset().union(*(source.reads for source in sources))

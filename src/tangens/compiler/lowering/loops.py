@@ -44,9 +44,13 @@ class Fold(NamedTuple):
 
 
 def spread(
-    builder: Builder, count: int, work: float, lanes: bool,
-    body: Callable[[Index, list[Stored]], object], folds: Sequence[Fold] = (),
-) -> list[Array]:  # fmt: skip
+    builder: Builder,
+    count: int,
+    work: float,
+    lanes: bool,
+    body: Callable[[Index, list[Stored]], object],
+    folds: Sequence[Fold] = (),
+) -> list[Array]:
     """Run `body(index, totals)` for each index, and return the totals, which it updates in place.
 
     `work` is that of one step. With `lanes`, steps run side by side, each on totals of its own.
@@ -89,9 +93,13 @@ def _chunk_length(
 
 
 def _chunk(
-    builder: Builder, start: Index, steps: Index, lanes: bool,
-    body: Callable[[Index, list[Stored]], object], folds: Sequence[Fold],
-) -> list[Array]:  # fmt: skip
+    builder: Builder,
+    start: Index,
+    steps: Index,
+    lanes: bool,
+    body: Callable[[Index, list[Stored]], object],
+    folds: Sequence[Fold],
+) -> list[Array]:
     copies = ACCUMULATORS if lanes else 1
     totals = []
     for fold in folds:

@@ -1,0 +1,129 @@
+"""The jobs, each written once for any library that has JAX's transformations.
+
+A job takes the library and returns a function with its arguments.
+"""
+
+from functools import partial
+
+import numpy as np
+
+JOBS = {}
+rng = np.random.default_rng(0)
+
+
+def job(build):
+    JOBS[build.__name__] = build
+    return build
+
+
+@job
+def ode_gradient(lib):
+    """Gradient through 10,000 Runge-Kutta steps of a predator-prey model."""
+    xp = lib.numpy
+
+    def loss(rates):
+        def slope(u):
+            meetings = u[0] * u[1]
+            return xp.stack(
+                [rates[0] * u[0] - rates[1] * meetings, rates[2] * meetings - rates[3] * u[1]]
+            )
+
+        def step(state, _, h=1e-3):
+            u, misfit = state
+            k1 = slope(u)
+            k2 = slope(u + h / 2 * k1)
+            k3 = slope(u + h / 2 * k2)
+            k4 = slope(u + h * k3)
+            u = u + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+            return (u, misfit + xp.sum((u - 1) ** 2)), None
+
+        return lib.scan(lib.as_step(step), (xp.ones(2), 0.0), None, length=10_000)[0][1]
+
+    return lib.jit(lib.grad(loss)), (np.array([1.5, 1.0, 1.0, 3.0]),)
+
+
+@job
+def mapped_newton(lib):
+    """Kepler's equation for 200,000 orbits, each to its own convergence."""
+    xp = lib.numpy
+
+    def solve(mean, eccentricity):
+        def improve(state):
+            angle = state[0]
+            change = (angle - eccentricity * xp.sin(angle) - mean) / (
+                1 - eccentricity * xp.cos(angle)
+            )
+            return angle - change, change
+
+        return lib.while_loop(lambda state: xp.abs(state[1]) > 1e-12, improve, (np.pi, 1.0))[0]
+
+    return lib.jit(lib.vmap(solve)), (
+        rng.uniform(0, 2 * np.pi, 200_000),
+        rng.uniform(0, 0.95, 200_000),
+    )
+
+
+@job
+def fifth_derivative(lib):
+    """`grad` five times over, on 100,000 points."""
+    xp = lib.numpy
+
+    def function(x):
+        return xp.sin(xp.sin(xp.sin(x))) / x + x * xp.sin(x) + xp.cos(x) + x
+
+    for _ in range(5):
+        function = lib.grad(function)
+    return lib.jit(lib.vmap(function)), (np.linspace(0.5, 10, 100_000),)
+
+
+def rosenbrock(xp, x):
+    return xp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+@job
+def small_call(lib):
+    """A gradient in 4 numbers, NumPy array in and out."""
+    gradient, x = lib.jit(lib.grad(partial(rosenbrock, lib.numpy))), rng.normal(size=4)
+    return lambda: np.asarray(gradient(x)), ()
+
+
+@job
+def dense_hessian(lib):
+    """A 100 by 100 Hessian."""
+    return lib.jit(lib.hessian(partial(rosenbrock, lib.numpy))), (rng.normal(size=100),)
+
+
+@job
+def long_gradient(lib):
+    """A gradient in a million numbers, through slices."""
+    return lib.jit(lib.grad(partial(rosenbrock, lib.numpy))), (rng.normal(size=1_000_000),)
+
+
+@job
+def heat_adjoint(lib):
+    """Gradient through 200 steps of the heat equation on 2,000 cells."""
+    xp = lib.numpy
+
+    def loss(conductivity, u):
+        def step(u, _):
+            flux = conductivity * (u[1:] - u[:-1])
+            return lib.at(u)[1:-1].add(flux[1:] - flux[:-1]), None
+
+        return xp.sum(lib.scan(lib.as_step(step), u, None, length=200)[0] ** 2)
+
+    return lib.jit(lib.grad(loss)), (rng.uniform(0.1, 0.4, 1999), rng.normal(size=2000))
+
+
+@job
+def network_gradient(lib):
+    """Gradient of a 784-256-256-10 network on 128 rows, in float32."""
+    xp = lib.numpy
+
+    def loss(weights, x):
+        for matrix in weights:
+            x = xp.tanh(x @ matrix)
+        return xp.mean(x**2)
+
+    shapes = [(784, 256), (256, 256), (256, 10), (128, 784)]
+    *weights, x = (rng.standard_normal(shape, np.float32) / 16 for shape in shapes)
+    return lib.jit(lib.grad(loss)), (weights, x)
