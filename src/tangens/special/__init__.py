@@ -1,1 +1,32 @@
-"""Special functions, with SciPy's names."""
+"""Special functions with SciPy's names, which can be differentiated, mapped and compiled."""
+
+from tangens.special.elementary import expit, log_expit, logit, xlog1py, xlogy
+from tangens.special.gamma import betaln, digamma, gammaln, polygamma
+from tangens.special.incomplete_gamma import gammainc, gammaincc
+from tangens.special.log_space import log_softmax, logsumexp, softmax
+from tangens.special.normal import erf, erfc, log_ndtr, ndtr
+from tangens.special.normal_quantile import erfinv, ndtri, ndtri_exp
+
+__all__ = [
+    "betaln",
+    "digamma",
+    "erf",
+    "erfc",
+    "erfinv",
+    "expit",
+    "gammainc",
+    "gammaincc",
+    "gammaln",
+    "log_expit",
+    "log_ndtr",
+    "log_softmax",
+    "logit",
+    "logsumexp",
+    "ndtr",
+    "ndtri",
+    "ndtri_exp",
+    "polygamma",
+    "softmax",
+    "xlog1py",
+    "xlogy",
+]

@@ -1,0 +1,153 @@
+"""Fit the special functions' series with mpmath, and write `special/coefficients.py`."""
+
+from functools import cache
+from pathlib import Path
+
+import mpmath as mp
+
+mp.mp.dps = 60
+DESTINATION = Path(__file__).parent.parent / "src/tangens/special/coefficients.py"
+HEADER = '''"""Constants of the special functions, written by scripts/fit_special.py.
+
+Polynomials list their lowest power first. The script says what each one approximates.
+"""
+
+# fmt: off
+'''
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
+TAIL_INTERVAL = (0.19, 0.635)
+ORDERS, DEGREE = 15, 22
+
+
+def fit(function, interval, terms):
+    return mp.chebyfit(cache(function), interval, terms)[::-1]
+
+
+def chebyshev(function, interval, terms):
+    """The Chebyshev series that interpolates a function."""
+    low, high = map(mp.mpf, interval)
+    angles = [mp.pi * (k + 0.5) / terms for k in range(terms)]
+    values = [function((high + low + (high - low) * mp.cos(angle)) / 2) for angle in angles]
+    return [
+        mp.fdot(values, (mp.cos(k * angle) for angle in angles)) * (2 if k else 1) / terms
+        for k in range(terms)
+    ]
+
+
+def erf_excess(square):
+    return mp.erf(mp.sqrt(square)) / mp.sqrt(square) - 1
+
+
+def erfcx_excess(u):
+    """`(1 + 2x) erfcx(x) - 1`, where `u = (x - 4) / (x + 4)`."""
+    x = 4 * (1 + u) / (1 - u)
+    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x) - 1
+
+
+def central_quantile(shifted):
+    """`ndtri(p) / (p - 1/2)`, where `shifted + 3.125 = w = -log(4p(1 - p))`."""
+    y = mp.sqrt(-mp.expm1(-shifted - 3.125))
+    return mp.sqrt(8) * mp.erfinv(y) / y
+
+
+def tail_quantile(v):
+    """`|ndtri(p)| / sqrt(w)`, where `v = w**(-1/4)`."""
+    w = v**-4
+    log_p = -w - mp.log(2 + 2 * mp.sqrt(-mp.expm1(-w)))
+    return mp.findroot(lambda x: mp.log(mp.ncdf(-x)) - log_p, mp.sqrt(2 * w)) / mp.sqrt(w)
+
+
+def stirling_remainder(inverse_square):
+    x = 1 / mp.sqrt(inverse_square)
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
+
+
+def quotient(top, bottom):
+    """Of two power series."""
+    found = []
+    for coefficient in top:
+        found.append((coefficient - mp.fdot(found[::-1], bottom[1:])) / bottom[0])
+    return found
+
+
+def square_root(series):
+    """Of a power series that starts with 1."""
+    found = [mp.mpf(1)]
+    for coefficient in series[1:]:
+        found.append((coefficient - mp.fdot(found[1:], found[:0:-1])) / 2)
+    return found
+
+
+def derivative(series):
+    return [k * coefficient for k, coefficient in enumerate(series)][1:]
+
+
+def large_shape_table(source, gauge):
+    """Solve `a (e**t - 1) y - y' = source(t) + c(a) gauge(t)` as `y = sum(y_k(t) / a**(k + 1))`.
+
+    There is just one `c(a)` that leaves each `y_k` finite at `t = 0`. Row k is `y_k`'s polynomial.
+    """
+    growth = [1 / mp.factorial(k + 1) for k in range(len(source))]
+    rows = []
+    for _ in range(ORDERS):
+        row = quotient([s - source[0] * g for s, g in zip(source, gauge)][1:], growth)
+        rows.append(fit(lambda t, row=row: mp.polyval(row[::-1], t), [-1, 1], DEGREE))
+        source = derivative(row)
+    return rows
+
+
+def large_shape_tables():
+    """With `x = a e**t` and `D = x**a exp(-x) / gamma(a)`, these are the `y` of two equations.
+
+    The slope is `-(dP/da) / D`. The remainder is `(Q - ndtr(-eta sqrt(a))) / D`, where
+    `eta**2 / 2 = e**t - 1 - t`.
+    """
+    length = 2 * ORDERS + 60
+    one, t = ([mp.mpf(k == power) for k in range(length)] for power in (0, 1))
+    eta = [0, *square_root([2 / mp.factorial(k + 2) for k in range(length)])]
+    yield "LARGE_SHAPE_SLOPE", large_shape_table(t, one)
+    yield "LARGE_SHAPE_REMAINDER", large_shape_table(one, derivative(eta))
+
+
+def legendre_rule(count):
+    """Nodes and weights on [0, 1]."""
+    nodes, weights = mp.gauss_quadrature(count, "legendre01")
+    return [[node, weight] for node, weight in zip(nodes, weights)]
+
+
+def constants():
+    yield "ERF", fit(erf_excess, [0, 1], 13)
+    yield "ERFCX", fit(erfcx_excess, [-1, 1 - mp.mpf(10) ** -15], 25)
+    yield "QUANTILE_FLOAT64", fit(central_quantile, [-3.125, 3.125], 24)
+    yield "QUANTILE_FLOAT32", fit(central_quantile, [-3.125, 3.125], 11)
+    yield "QUANTILE_TAIL_INTERVAL", TAIL_INTERVAL
+    yield "QUANTILE_TAIL", chebyshev(tail_quantile, TAIL_INTERVAL, 38)
+    yield "GAMMALN", fit(lambda z: mp.loggamma(2 + z) / z, [-0.5, 0.5], 18)
+    yield "STIRLING", fit(stirling_remainder, [0, 0.01], 7)
+    yield "DIGAMMA_ROOT", [DIGAMMA_ROOT, DIGAMMA_ROOT - float(DIGAMMA_ROOT)]
+    yield "DIGAMMA", fit(lambda z: mp.digamma(z + 1.5) / (z + 1.5 - DIGAMMA_ROOT), [-0.5, 0.5], 22)
+    yield "BERNOULLI", [mp.bernoulli(2 * k) for k in range(1, 11)]
+    yield "EXP_REMAINDER", fit(lambda t: mp.hyp1f1(1, 3, t) / 2, [-1, 1], 15)
+    yield "LEGENDRE", legendre_rule(32)
+    yield from large_shape_tables()
+
+
+def lines(numbers, indent):
+    if isinstance(numbers[0], list):
+        for row in numbers:
+            if len(row) <= 3:
+                yield f"{indent}({', '.join(repr(float(x)) for x in row)}),"
+            else:
+                yield from (f"{indent}(", *lines(row, indent + "    "), f"{indent}),")
+        return
+    for start in range(0, len(numbers), 3):
+        yield indent + " ".join(f"{float(x)!r}," for x in numbers[start : start + 3])
+
+
+def main():
+    blocks = ["\n".join([f"{name} = (", *lines(x, "    "), ")\n"]) for name, x in constants()]
+    DESTINATION.write_text(HEADER + "".join(blocks))
+
+
+if __name__ == "__main__":
+    main()

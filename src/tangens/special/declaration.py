@@ -1,0 +1,91 @@
+"""Turns a formula on scalars into a primitive, whose plain calls run the compiled formula too."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from tangens.control import execution
+from tangens.core.graph import Graph
+from tangens.core.interpreter import EVALUATION
+from tangens.core.staging import Staging
+from tangens.core.tracer import operand
+from tangens.core.types import FLOAT64, DType, Type, Value
+from tangens.primitives.elementwise import Elementwise, Rule, convert, elementwise
+from tangens.transforms.derivatives import jvp
+
+# Plain arrays go through in blocks of one of two lengths, so that a new shape compiles nothing.
+_SHORT_BLOCK, _LONG_BLOCK = 32, 8192
+
+
+def special(
+    name: str, formula: Rule, partials: Sequence[Rule], *, cost: int = 60, widen: bool = True
+) -> Elementwise:
+    """The primitive with this formula, which sees only float64 unless `widen` is false."""
+
+    def in_float64(*args: Value) -> Value:
+        return convert(formula(*(convert(x, FLOAT64) for x in args)), args[0].dtype)
+
+    def evaluate(*args: Value) -> Value:
+        return EVALUATION.run(_in_blocks, primitive, args)
+
+    expand = in_float64 if widen else formula
+    primitive = elementwise(name, evaluate, partials, expand=expand, cost=cost, has_poles=True)
+    return primitive
+
+
+def smooth(name: str, formula: Rule, arity: int, *, cost: int = 200) -> Elementwise:
+    """The primitive with this formula, whose partials of every order are those of the formula.
+
+    Each is a primitive in turn, so loops are only ever differentiated forwards, and on scalars.
+    """
+
+    @cache
+    def derived(places: tuple[int, ...]) -> Elementwise:
+        function = formula
+        for place in places:
+            function = _along(place, function)
+        partials = [partial(further, places, place) for place in range(arity)]
+        return special(name + "".join(f"_d{at}" for at in places), function, partials, cost=cost)
+
+    def further(places: tuple[int, ...], place: int, *args: Value) -> Value:
+        return derived(tuple(sorted((*places, place))))(*args[:arity])
+
+    return derived(())
+
+
+def with_slope(function: Callable[[Value], Value], x: Value) -> tuple[Value, Value]:
+    """A function of a float64 scalar, and its derivative."""
+    value, slope = jvp(function, (x,), (np.float64(1),))
+    return value, slope
+
+
+def _along(place: int, function: Rule) -> Rule:
+    def derivative(*args: Value) -> Value:
+        return with_slope(lambda x: function(*args[:place], x, *args[place + 1 :]), args[place])[1]
+
+    return derivative
+
+
+def _in_blocks(primitive: Elementwise, args: Sequence[Value]) -> Value:
+    result = np.empty(np.broadcast_shapes(*(x.shape for x in args)), args[0].dtype)
+    length = _SHORT_BLOCK if result.size <= _LONG_BLOCK // 8 else _LONG_BLOCK
+    graph = _graph(primitive, result.dtype, length)
+    columns = [np.broadcast_to(x, result.shape).reshape(-1) for x in args]
+    for start in range(0, result.size, length):
+        target = result.reshape(-1)[start : start + length]
+        blocks = [_padded(x[start : start + length], length) for x in columns]
+        target[:] = execution.run_compiled(graph, blocks)[0][: target.size]
+    return result
+
+
+def _padded(x: Value, length: int) -> Value:
+    """Repeats the last element, since any other filling might take a slower branch."""
+    return x if x.size == length else x.take(np.arange(length), mode="clip")
+
+
+@cache
+def _graph(primitive: Elementwise, dtype: DType, length: int) -> Graph:
+    with Staging(primitive.name) as staging:
+        blocks = staging.parameters([Type((length,), dtype)] * len(primitive.partials))
+        return staging.close([operand(primitive(*blocks))])[0]

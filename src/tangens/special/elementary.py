@@ -1,0 +1,44 @@
+"""Combinations of `exp` and `log` that would overflow or cancel if written as they are defined."""
+
+import numpy as np
+
+from tangens.core.types import Value
+from tangens.primitives.arithmetic import absolute, minimum
+from tangens.primitives.elementwise import Elementwise, select
+from tangens.primitives.exponential import exp, log, log1p, logistic
+from tangens.special.declaration import special
+
+
+def _logit(p: Value) -> Value:
+    smaller = minimum(p, 1 - p)
+    # Near a half the odds are taken as their excess over 1, which is exact.
+    size = select(smaller < 0.25, -log(smaller / (1 - smaller)), log1p((1 - 2 * smaller) / smaller))
+    return select(p < 0.5, -size, size)
+
+
+def _unless_zero(x: Value, y: Value, value: Value) -> Value:
+    return select((x == 0) & ~np.isnan(y), 0, value)
+
+
+def _ratio(x: Value, y: Value) -> Value:
+    """`x / y`, but 0 / 0 is 0. Elsewhere a zero `x` still has its derivative."""
+    return x / select((x == 0) & (y == 0), 1, y)
+
+
+expit: Elementwise = special("expit", logistic, [lambda x, result: result * expit(-x)], cost=30)
+log_expit = special(
+    "log_expit", lambda x: minimum(x, 0) - log1p(exp(-absolute(x))), [lambda x, result: expit(-x)]
+)
+logit = special("logit", _logit, [lambda p, result: 1 / (p * (1 - p))])
+xlogy = special(
+    "xlogy",
+    lambda x, y: _unless_zero(x, y, x * log(y)),
+    [lambda x, y, result: log(y), lambda x, y, result: _ratio(x, y)],
+    cost=25,
+)
+xlog1py = special(
+    "xlog1py",
+    lambda x, y: _unless_zero(x, y, x * log1p(y)),
+    [lambda x, y, result: log1p(y), lambda x, y, result: _ratio(x, 1 + y)],
+    cost=25,
+)

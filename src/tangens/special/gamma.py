@@ -1,0 +1,162 @@
+"""The logarithms of the gamma and beta functions, and their derivatives."""
+
+import math
+import operator
+from functools import cache
+
+import numpy as np
+
+from tangens.control.cond import cond
+from tangens.control.scan import fori_loop
+from tangens.core.errors import explain
+from tangens.core.types import Value
+from tangens.primitives.arithmetic import absolute, ceil, floor, fma, rint
+from tangens.primitives.elementwise import Elementwise, select
+from tangens.primitives.exponential import log, log1p
+from tangens.primitives.floats import polynomial
+from tangens.primitives.power import raise_to
+from tangens.primitives.trigonometric import sin, tan
+from tangens.special.coefficients import BERNOULLI, DIGAMMA, DIGAMMA_ROOT, GAMMALN, STIRLING
+from tangens.special.declaration import smooth, special
+from tangens.special.numerics import horner
+
+LARGE = 10
+"""Where the asymptotic series take over."""
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+_LARGEST_FACTORIAL = 170
+
+
+def stirling_remainder(x: Value) -> Value:
+    """`gammaln(x) - (x - 1/2) log(x) + x - log(2 pi) / 2` for large `x`."""
+    inverse = 1 / x
+    return inverse * horner(inverse * inverse, STIRLING)
+
+
+def gammaln1p(x: Value) -> Value:
+    """`gammaln(1 + x)` for `x >= 0`, without the rounding of `1 + x` that would swamp a tiny x."""
+    return cond(x < 0.5, lambda: x * horner(x, GAMMALN) - log1p(x), lambda: gammaln(1 + x))
+
+
+def _gammaln(x: Value) -> Value:
+    size = absolute(x)
+    mirrored = _gammaln_of_positive(size)
+
+    def reflected() -> Value:
+        sine = absolute(sin(math.pi * (x - rint(x)))) / math.pi
+        return select(size == np.inf, size, -(mirrored + log(size)) - log(sine))
+
+    return cond(x < 0, reflected, lambda: mirrored)
+
+
+def _gammaln_of_positive(x: Value) -> Value:
+    # The recurrence leads to 2 + z, where the function is z times a polynomial.
+    whole = rint(x)
+    z = x - whole
+    product = select(whole == 0, fma(x, x, x), select(whole == 1, x, 1))
+    for k in range(2, LARGE):
+        product *= select(k < whole, z + k, 1)
+    logarithm = log(select(x < LARGE, product, x))
+    small = fma(z, polynomial(z, GAMMALN), select(whole < 2, -logarithm, logarithm))
+    large = fma(x - 0.5, logarithm - 1, stirling_remainder(x) + (HALF_LOG_TWO_PI - 0.5))
+    return select(x < LARGE, small, large)
+
+
+def _digamma(x: Value) -> Value:
+    mirrored = digamma_of_positive(absolute(x))
+
+    def reflected() -> Value:
+        fraction = x - rint(x)
+        value = mirrored - 1 / x - math.pi / tan(math.pi * fraction)
+        return select(x == 0, -1 / x, select(fraction == 0, np.nan, value))
+
+    return cond(x <= 0, reflected, lambda: mirrored)
+
+
+def _digamma_of_positive(x: Value) -> Value:
+    def small() -> Value:
+        # The recurrence leads to 1 + z, near the root. Its reciprocals add up as one fraction.
+        whole = floor(x)
+        z = x - whole
+        top, bottom = select(whole == 0, -1.0, 0.0), select(whole == 0, x, 1)
+        for k in range(1, LARGE - 1):
+            top = select(k < whole, fma(top, z + k, bottom), top)
+            bottom = select(k < whole, bottom * (z + k), bottom)
+        distance = z - (DIGAMMA_ROOT[0] - 1) - DIGAMMA_ROOT[1]
+        return fma(distance, polynomial(z - 0.5, DIGAMMA), top / bottom)
+
+    def large() -> Value:
+        inverse = 1 / x
+        terms = [number / (2 * k) for k, number in enumerate(BERNOULLI[:8], 1)]
+        return log(x) - inverse * fma(inverse, polynomial(inverse * inverse, terms), 0.5)
+
+    return cond(x < LARGE, small, large)
+
+
+def _hurwitz_zeta(s: int, x: Value) -> Value:
+    """The sum of `(x + k)**-s` for `x >= 0`: its first terms, then Euler and Maclaurin's rest."""
+    count = LARGE + s // 2
+    inverse = 1 / (x + count)
+    terms = [b * math.comb(s + 2 * k - 2, s - 1) / (2 * k) for k, b in enumerate(BERNOULLI, 1)]
+    series = polynomial(inverse, [1 / (s - 1), 0.5, polynomial(inverse * inverse, terms)])
+
+    def add_term(i: Value, total: Value) -> Value:
+        return total + raise_to(x + (count - 1 - i), -s)
+
+    return fori_loop(0, count, add_term, raise_to(x + count, 1 - s) * series)
+
+
+@cache
+def _polygamma(n: int) -> Elementwise:
+    s, sign = n + 1, (-1) ** (n + 1)
+
+    def formula(x: Value) -> Value:
+        mirrored = _hurwitz_zeta(s, select(x < 0, 1 - x, x))
+
+        def reflected() -> Value:
+            negative_terms = sign * (_hurwitz_zeta(s, ceil(x) - x) - mirrored)
+            return select(x == floor(x), np.inf, _hurwitz_zeta(s, x - floor(x)) + negative_terms)
+
+        return float(sign * math.factorial(n)) * cond(x <= 0, reflected, lambda: mirrored)
+
+    return special(f"polygamma{n}", formula, [lambda x, result: polygamma(n + 1, x)], cost=150)
+
+
+def polygamma(n: int, x: Value) -> Value:
+    """The `n`-th derivative of `digamma`, where `n` is a plain integer.
+
+    >>> polygamma(1, 1.0).round(6)
+    np.float64(1.644934)
+    """
+    n = operator.index(n)
+    if not 0 <= n <= _LARGEST_FACTORIAL:
+        cure = f"The order must be from 0 to {_LARGEST_FACTORIAL}."
+        raise ValueError(explain(f"polygamma has no order {n}", cure))
+    return _polygamma(n)(x) if n else digamma(x)
+
+
+def _betaln(a: Value, b: Value) -> Value:
+    small, large = select(a < b, a, b), select(a < b, b, a)
+    total = a + b
+
+    def by_stirling() -> Value:
+        """The large terms of the three logarithms are cancelled on paper."""
+        shared = stirling_remainder(large) - stirling_remainder(total)
+        shared -= (large - 0.5) * log1p(small / large)
+        one_large = gammaln(small) + small * (1 - log(total))
+        both_large = small * log(small / total) - 0.5 * log(small) + stirling_remainder(small)
+        value = shared + select(small < LARGE, one_large, both_large + HALF_LOG_TWO_PI)
+        return select((large == np.inf) & (small > 0), -np.inf, value)
+
+    is_asymptotic = (large >= LARGE) & (total >= LARGE)
+    return cond(
+        is_asymptotic, by_stirling, lambda: gammaln(large) - gammaln(total) + gammaln(small)
+    )
+
+
+_TRIGAMMA_RULE = [lambda x, result: polygamma(1, x)]
+
+gammaln = special("gammaln", _gammaln, [lambda x, result: digamma(x)])
+digamma: Elementwise = special("digamma", _digamma, _TRIGAMMA_RULE)
+# Formulas that know the sign use this one, which spares them compiling the reflection.
+digamma_of_positive = special("digamma_of_positive", _digamma_of_positive, _TRIGAMMA_RULE)
+betaln = smooth("betaln", _betaln, 2)

@@ -1,0 +1,194 @@
+"""The regularized incomplete gamma functions P and Q, and their derivative in the shape.
+
+Each is the kernel `x**a exp(-x) / gamma(a)` times a tame factor. That factor comes from a series
+on the left, a continued fraction on the right, and an expansion in `1 / a` for a large shape with
+`x` within a factor of e from it. So no loop takes more than a hundred steps.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tangens.control.cond import cond
+from tangens.control.scan import fori_loop, scan, while_loop
+from tangens.core.types import Value
+from tangens.primitives.arithmetic import absolute, ceil, sqrt
+from tangens.primitives.elementwise import Elementwise, select
+from tangens.primitives.exponential import exp, log, log1p
+from tangens.primitives.floats import Pair
+from tangens.primitives.logic import stop_gradient
+from tangens.special.coefficients import LARGE_SHAPE_REMAINDER, LARGE_SHAPE_SLOPE
+from tangens.special.declaration import smooth, special, with_slope
+from tangens.special.elementary import xlogy
+from tangens.special.gamma import (
+    HALF_LOG_TWO_PI,
+    LARGE,
+    digamma_of_positive,
+    gammaln,
+    gammaln1p,
+    stirling_remainder,
+)
+from tangens.special.normal import scaled_erfc
+from tangens.special.numerics import exp_remainder, horner, log_complement, multiply_add
+
+_STEPS_PER_TEST = 4
+
+
+def _series(a: Value, x: Value) -> Value:
+    """`a P / kernel`: the sum of `x**n / ((a + 1) ... (a + n))`, kept as one fraction."""
+    scale = stop_gradient(1 / (a + 16))  # It cancels, and keeps the fraction's parts in range.
+    ratio = x * scale
+
+    def steps(state: Any) -> Any:
+        n, power, top, bottom = state
+        for k in range(_STEPS_PER_TEST):
+            factor = multiply_add(n, scale, (a + k) * scale)
+            power, bottom = power * ratio, bottom * factor
+            top = multiply_add(top, factor, power)
+        return n + _STEPS_PER_TEST, power, top, bottom
+
+    *_, top, bottom = while_loop(lambda s: s[1] > 1e-17 * s[2], steps, (1.0, 1.0, 1.0, 1.0))
+    return top / bottom
+
+
+def _fraction(a: Value, x: Value) -> Value:
+    """`Q / kernel`: Legendre's continued fraction, from the bottom up, for `x > a`.
+
+    Its depth is set beforehand, since at a whole `a` it ends early and its derivative does not.
+    """
+    depth = _STEPS_PER_TEST * ceil((110 / x + 11) / _STEPS_PER_TEST)
+    scale = stop_gradient(1 / (x - a + depth))
+
+    def steps(state: Any) -> Any:
+        n, top, bottom = state
+        for _ in range(_STEPS_PER_TEST):
+            numerator = (n * scale) * ((a - n) * scale)
+            denominator = multiply_add(n, 2 * scale, (x - a - 1) * scale)
+            n, top, bottom = n - 1, bottom, multiply_add(denominator, bottom, numerator * top)
+        return n, top, bottom
+
+    _, top, bottom = while_loop(lambda s: s[0] > 0, steps, (depth, 0.0, 1.0))
+    return scale * top / bottom
+
+
+def _large_shape(table: Any, a: Value, t: Value) -> Value:
+    """The sum of `table[k](t) / a**(k + 1)`, where `t = log(x / a)`."""
+    inverse, square = 1 / a, t * t
+
+    def step(total: Value, row: Value) -> tuple[Value, None]:
+        even, odd = (horner(square, list(row)[start::2]) for start in (0, 1))
+        return (total + multiply_add(odd, t, even)) * inverse, None
+
+    return scan(step, 0.0, np.array(table[::-1]))[0]
+
+
+def _quantile_slope(a: Value, log_x: Value) -> Value:
+    a = select(a > 0, a, np.nan)
+
+    def by_recurrence() -> Value:
+        x, kernel_slope = exp(log_x), log_x - digamma_of_positive(a + 1)
+
+        def from_left() -> Value:
+            value, slope = with_slope(lambda a: _series(a, x), a)
+            return -(value * kernel_slope + slope) / a
+
+        def from_right() -> Value:
+            value, slope = with_slope(lambda a: _fraction(a, x), a)
+            return select((x == np.inf) & (a > 0), 0, value * (kernel_slope + 1 / a) + slope)
+
+        # The series is kept a little past the mean, where the fraction is slow.
+        return cond(x < 1.5 * a + 2.5, from_left, from_right)
+
+    t = log_x - log(a)
+    is_central = (a >= LARGE) & (absolute(t) < 1)
+    return cond(is_central, lambda: _large_shape(LARGE_SHAPE_SLOPE, a, t), by_recurrence)
+
+
+def _deviance(a: Value, x: Value) -> Pair:
+    """`t = log(x / a)` and `x - a - a t`, both accurate near `x = a`."""
+    growth = (x - a) / a
+    t = select(growth > -0.5, log1p(growth), select(x < 1, log(x) - log(a), log(x / a)))
+    return t, a * exp_remainder(t, growth)
+
+
+def _log_kernel(a: Value, x: Value) -> Value:
+    def by_stirling() -> Value:
+        return 0.5 * log(a) - HALF_LOG_TWO_PI - stirling_remainder(a) - _deviance(a, x)[1]
+
+    value = cond(a < LARGE, lambda: a * log(x) - x - gammaln(a), by_stirling)
+    return select(x == np.inf, -np.inf, value)
+
+
+def _log_tail(a: Value, x: Value) -> Pair:
+    """The logarithm of P or Q, from which the other follows accurately, and whether it is Q."""
+    t, deviance = _deviance(a, x)
+    is_tiny = (a < 1) & (x < 1.5)
+    is_upper = (x > a) & ~is_tiny
+
+    def tiny() -> Value:
+        """Q may be as small as `a` here, so each term must be accurate in proportion to `a`."""
+
+        def step(i: Value, total: Value) -> Value:
+            n = 22 - i
+            return -x / n * (1 / (a + n) + total)
+
+        return a * log(x) - gammaln1p(a) + log1p(a * fori_loop(0, 22, step, 0.0))
+
+    def central() -> Value:
+        """Temme's uniform expansion: a normal tail, and a remainder."""
+        remainder = _large_shape(LARGE_SHAPE_REMAINDER, a, t)
+        remainder *= sqrt(a / (2 * math.pi)) * exp(-stirling_remainder(a))
+        normal = 0.5 * scaled_erfc(sqrt(deviance))
+        return log(normal + select(is_upper, remainder, -remainder)) - deviance
+
+    def outer() -> Value:
+        factor = cond(is_upper, lambda: _fraction(a, x), lambda: _series(a, x) / a)
+        return log_gamma_kernel(a, x) + log(factor)
+
+    is_central = (a >= LARGE) & (absolute(t) < 1)
+    return cond(is_central, central, lambda: cond(is_tiny, tiny, outer)), is_upper
+
+
+def _log_probability(a: Value, x: Value, upper: bool) -> Value:
+    none_below, none_above = (x == 0) | (a == np.inf), (a == 0) | (x == np.inf)
+    is_valid = (a >= 0) & (x >= 0) & ~(none_below & none_above)
+    is_limit = none_below | none_above
+    log_tail, is_upper = _log_tail(select(is_valid & ~is_limit, a, np.nan), x)
+    log_tail, is_upper = select(is_limit, -np.inf, log_tail), select(is_limit, none_above, is_upper)
+    return select(is_valid, select(is_upper == upper, log_tail, log_complement(log_tail)), np.nan)
+
+
+def log_gamma_density(a: Value, x: Value) -> Value:
+    """The logarithm of `dP/dx`."""
+    at_zero = xlogy(a - 1, x) - x - gammaln(a)
+    return select(x == 0, at_zero, log_gamma_kernel(a, x) - log(x))
+
+
+def _declare(name: str, *, upper: bool, logarithm: bool) -> Elementwise:
+    sign = -1 if upper else 1
+
+    def formula(a: Value, x: Value) -> Value:
+        value = _log_probability(a, x, upper)
+        return value if logarithm else exp(value)
+
+    def scaled(log_size: Value, result: Value) -> Value:
+        return sign * exp(log_size - result if logarithm else log_size)
+
+    def by_shape(a: Value, x: Value, result: Value) -> Value:
+        slope = -log_gamma_quantile_slope(a, log(x)) * scaled(log_gamma_kernel(a, x), result)
+        return select((x == 0) | (x == np.inf), 0, slope)
+
+    partials = [by_shape, lambda a, x, result: scaled(log_gamma_density(a, x), result)]
+    return special(name, formula, partials, cost=400)
+
+
+log_gamma_kernel = smooth("log_gamma_kernel", _log_kernel, 2)
+"""`log(x**a exp(-x) / gamma(a))`, in which nothing large cancels."""
+log_gamma_quantile_slope = smooth("log_gamma_quantile_slope", _quantile_slope, 2)
+"""Of `(a, log_x)`: how `log(x)` moves with `a` while `P(a, x)` stays as it is."""
+
+gammainc = _declare("gammainc", upper=False, logarithm=False)
+gammaincc = _declare("gammaincc", upper=True, logarithm=False)
+log_gammainc = _declare("log_gammainc", upper=False, logarithm=True)
+log_gammaincc = _declare("log_gammaincc", upper=True, logarithm=True)

@@ -1,0 +1,65 @@
+"""Sums and normalization of numbers that are given by their logarithms."""
+
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.core.types import FLOAT64, Value
+from tangens.numpy.dispatch import as_dtype, common_dtype
+from tangens.primitives.elementwise import absorbing_multiply
+from tangens.primitives.logic import stop_gradient
+
+
+def _as_floats(*values: Any) -> list[Value]:
+    dtype = common_dtype(*values)
+    return [as_dtype(x, dtype if dtype.kind == "f" else FLOAT64) for x in values]
+
+
+def _peak(x: Value, axis: Any) -> Value:
+    """What to subtract so that nothing overflows. It cancels, so it needs no derivative."""
+    if x.size == 0:
+        return tnp.sum(x, axis, keepdims=True)
+    return tnp.max(stop_gradient(x), axis, keepdims=True)
+
+
+@np.errstate(all="ignore")
+def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Value:
+    """`log(sum(b * exp(a)))`, without overflow.
+
+    >>> logsumexp([1000.0, 1000.0]).round(4)
+    np.float64(1000.6931)
+    """
+    a, b = (*_as_floats(a), None) if b is None else _as_floats(a, b)
+    peak = _peak(a if b is None else tnp.where(b == 0, -np.inf, a), axis)
+    shift = tnp.where(tnp.isfinite(peak), peak, 0)
+    terms = tnp.exp(a - shift) if b is None else absorbing_multiply(b, tnp.exp(a - shift))
+    total = tnp.sum(terms, axis, keepdims=keepdims)
+    # A sum of nothing but zeros passes no derivative on, where the logarithm would pass NaN.
+    logarithm = tnp.where(total == 0, -np.inf, tnp.log(total))
+    return logarithm + tnp.reshape(shift, total.shape)
+
+
+@np.errstate(all="ignore")
+def softmax(x: Any, axis: Any = None) -> Value:
+    """`exp(x) / sum(exp(x))`, without overflow.
+
+    >>> softmax([1000.0, 1000.0])
+    array([0.5, 0.5])
+    """
+    (x,) = _as_floats(x)
+    terms = tnp.exp(x - _peak(x, axis))
+    return terms / tnp.sum(terms, axis, keepdims=True)
+
+
+@np.errstate(all="ignore")
+def log_softmax(x: Any, axis: Any = None) -> Value:
+    """`log(softmax(x))`, without underflow.
+
+    >>> log_softmax([1000.0, 0.0])
+    array([    0., -1000.])
+    """
+    (x,) = _as_floats(x)
+    peak = _peak(x, axis)
+    shifted = x - tnp.where(tnp.isfinite(peak), peak, 0)
+    return shifted - tnp.log(tnp.sum(tnp.exp(shifted), axis, keepdims=True))

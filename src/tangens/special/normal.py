@@ -1,0 +1,84 @@
+"""The error function and the normal distribution's cumulative probability."""
+
+import math
+
+from tangens.control.cond import cond
+from tangens.core.types import Value
+from tangens.primitives.arithmetic import absolute, copysign, fma, minimum
+from tangens.primitives.elementwise import Elementwise, absorbing_multiply, select
+from tangens.primitives.exponential import exp_of_pair, log
+from tangens.primitives.floats import exact_product, polynomial
+from tangens.special.coefficients import ERF, ERFCX
+from tangens.special.declaration import smooth, special
+
+_ROOT_HALF = math.sqrt(0.5)
+
+
+def scaled_erfc(x: Value) -> Value:
+    """`exp(x**2) * erfc(x)` for `x >= 0`. For use in formulas: it has no derivative."""
+    x = minimum(x, 1e300)
+    # This is (x - 4) / (x + 4), in a form that rounds less where the polynomial is steep.
+    u = fma(2, x / (x + 4), -1)
+    return (1 + polynomial(u, ERFCX)) / fma(2, x, 1)
+
+
+def _bell(x: Value, rate: float) -> Value:
+    """`exp(-rate * x**2)`, without the error that rounding the square would bring."""
+    size = minimum(absolute(x), 40)
+    return exp_of_pair(*exact_product(-rate * size, size))
+
+
+def _erfc(x: Value) -> Value:
+    tail = _bell(x, 1) * scaled_erfc(absolute(x))
+    return select(x < 0, 2 - tail, select(x == 0, 1, tail))
+
+
+def _erf(x: Value) -> Value:
+    near_zero = fma(x, polynomial(x * x, ERF), x)
+    return select(absolute(x) < 1, near_zero, copysign(1 - _erfc(absolute(x)), x))
+
+
+def _scaled_tail(x: Value) -> Value:
+    return select(x == 0, 0.5, 0.5 * scaled_erfc(absolute(x) * _ROOT_HALF))
+
+
+def _ndtr(x: Value) -> Value:
+    tail = _bell(x, 0.5) * _scaled_tail(x)
+    return select(x > 0, 1 - tail, tail)
+
+
+def _log_ndtr(x: Value) -> Value:
+    scaled = _scaled_tail(x)
+    tail = _bell(x, 0.5) * scaled
+    rest = 1 - tail
+    # One logarithm serves both sides. On the right, what rounding took from `rest` is put back.
+    return log(select(x > 0, rest, scaled)) - select(x > 0, (tail - (1 - rest)) / rest, 0.5 * x * x)
+
+
+def _log_ndtr_slope(x: Value) -> Value:
+    def laplace_fraction() -> Value:
+        """The plain ratio would be 0 / 0 here, and its derivatives would cancel."""
+        total = -x
+        for k in range(20, 0, -1):
+            total = k / total - x
+        return total
+
+    return cond(x < -8, laplace_fraction, lambda: _density(x) / ndtr(x))
+
+
+_erf_slope: Elementwise = special(
+    "erf_slope",
+    lambda x: _bell(x, 1) * (2 / math.sqrt(math.pi)),
+    [lambda x, result: -2 * absorbing_multiply(x, result)],
+)
+_density: Elementwise = special(
+    "normal_density",
+    lambda x: _bell(x, 0.5) * (1 / math.sqrt(2 * math.pi)),
+    [lambda x, result: -absorbing_multiply(x, result)],
+)
+log_ndtr_slope = smooth("log_ndtr_slope", _log_ndtr_slope, 1)
+
+erf = special("erf", _erf, [lambda x, result: _erf_slope(x)])
+erfc = special("erfc", _erfc, [lambda x, result: -_erf_slope(x)])
+ndtr = special("ndtr", _ndtr, [lambda x, result: _density(x)])
+log_ndtr = special("log_ndtr", _log_ndtr, [lambda x, result: log_ndtr_slope(x)])

@@ -1,0 +1,75 @@
+"""The inverses of the error function and of the normal distribution's cumulative probability.
+
+All go through `w = -log(4p(1 - p))`, in which the quantile over `p - 1/2` is nearly a line.
+"""
+
+import math
+
+import numpy as np
+
+from tangens.control.cond import cond
+from tangens.control.scan import fori_loop, scan
+from tangens.core.types import FLOAT32, FLOAT64, Value
+from tangens.primitives.arithmetic import copysign, fma, sqrt
+from tangens.primitives.coefficients import COEFFICIENTS
+from tangens.primitives.elementwise import convert, select
+from tangens.primitives.exponential import exp, expm1, log
+from tangens.primitives.floats import Pair, polynomial
+from tangens.special import coefficients
+from tangens.special.declaration import special
+from tangens.special.normal import log_ndtr_slope, scaled_erfc
+
+_CENTRAL = {FLOAT32: coefficients.QUANTILE_FLOAT32, FLOAT64: coefficients.QUANTILE_FLOAT64}
+_CENTRAL_WIDTH = 6.25
+_SMALLEST_LOG = -744  # About that of the smallest subnormal, where the tail's series ends.
+
+
+def _quantile(offset: Value, w: Value) -> Value:
+    """The normal quantile of `1/2 + offset`."""
+    central = offset * polynomial(w - _CENTRAL_WIDTH / 2, _CENTRAL[w.dtype])
+
+    def tail() -> Value:
+        return copysign(convert(_tail_size(convert(w, FLOAT64)), w.dtype), offset)
+
+    return cond(w >= _CENTRAL_WIDTH, tail, lambda: central)
+
+
+def _tail_size(w: Value) -> Value:
+    """A Chebyshev series in `w**(-1/4)`. It is a loop since it runs rarely but compiles often."""
+    low, high = coefficients.QUANTILE_TAIL_INTERVAL
+    u = (2 / sqrt(sqrt(w)) - (high + low)) / (high - low)
+
+    def clenshaw(sums: Pair, coefficient: Value) -> tuple[Pair, None]:
+        return (fma(u + u, sums[0], coefficient - sums[1]), sums[0]), None
+
+    first, *others = coefficients.QUANTILE_TAIL
+    (last, previous), _ = scan(clenshaw, (0.0, 0.0), np.array(others[::-1]))
+    return select(w == np.inf, w, sqrt(w) * (first + fma(u, last, -previous)))
+
+
+def _ndtri(p: Value) -> Value:
+    return _quantile(p - 0.5, -log(4 * p * (1 - p)))
+
+
+def _erfinv(y: Value) -> Value:
+    return _quantile(0.5 * y, -log((1 - y) * (1 + y))) * math.sqrt(0.5)
+
+
+def _ndtri_exp(log_p: Value) -> Value:
+    def ordinary() -> Value:
+        high, low = COEFFICIENTS[FLOAT64]["ln2"]
+        return _quantile(0.5 * expm1(log_p + high + low), -log_p - log(-4 * expm1(log_p)))
+
+    def beyond_floats() -> Value:
+        """Each step gains three digits of `x**2 / 2`."""
+        half_square = fori_loop(0, 5, lambda _, h: log(0.5 * scaled_erfc(sqrt(h))) - log_p, -log_p)
+        return -2 * sqrt(0.5 * half_square)
+
+    return cond(log_p < _SMALLEST_LOG, beyond_floats, ordinary)
+
+
+ndtri = special(
+    "ndtri", _ndtri, [lambda p, x: math.sqrt(2 * math.pi) * exp(0.5 * x * x)], widen=False
+)
+erfinv = special("erfinv", _erfinv, [lambda y, x: math.sqrt(math.pi) / 2 * exp(x * x)])
+ndtri_exp = special("ndtri_exp", _ndtri_exp, [lambda log_p, x: 1 / log_ndtr_slope(x)], cost=100)
