@@ -44,7 +44,7 @@ def smooth(name: str, formula: Rule, arity: int, *, cost: int = 200) -> Elementw
     def derived(places: tuple[int, ...]) -> Elementwise:
         function = formula
         for place in places:
-            function = _along(place, function)
+            function = along(place, function)
         partials = [partial(further, places, place) for place in range(arity)]
         return special(name + "".join(f"_d{at}" for at in places), function, partials, cost=cost)
 
@@ -60,7 +60,9 @@ def with_slope(function: Callable[[Value], Value], x: Value) -> tuple[Value, Val
     return value, slope
 
 
-def _along(place: int, function: Rule) -> Rule:
+def along(place: int, function: Rule) -> Rule:
+    """A formula's derivative in one of its arguments."""
+
     def derivative(*args: Value) -> Value:
         return with_slope(lambda x: function(*args[:place], x, *args[place + 1 :]), args[place])[1]
 

@@ -32,6 +32,16 @@ def stirling_remainder(x: Value) -> Value:
     return inverse * horner(inverse * inverse, STIRLING)
 
 
+def stirling_change(x: Value, step: Value) -> Value:
+    """`stirling_remainder(x + step) - stirling_remainder(x)`, accurate however small the step."""
+    before, after = 1 / x, 1 / (x + step)
+    value, divided_difference = STIRLING[-1], 0.0
+    for coefficient in STIRLING[-2::-1]:
+        divided_difference = divided_difference * (after * after) + value
+        value = value * (before * before) + coefficient
+    return -step * after * before * (value + divided_difference * after * (before + after))
+
+
 def gammaln1p(x: Value) -> Value:
     """`gammaln(1 + x)` for `x >= 0`, without the rounding of `1 + x` that would swamp a tiny x."""
     return cond(x < 0.5, lambda: x * horner(x, GAMMALN) - log1p(x), lambda: gammaln(1 + x))
@@ -140,8 +150,7 @@ def _betaln(a: Value, b: Value) -> Value:
 
     def by_stirling() -> Value:
         """The large terms of the three logarithms are cancelled on paper."""
-        shared = stirling_remainder(large) - stirling_remainder(total)
-        shared -= (large - 0.5) * log1p(small / large)
+        shared = -stirling_change(large, small) - (large - 0.5) * log1p(small / large)
         one_large = gammaln(small) + small * (1 - log(total))
         both_large = small * log(small / total) - 0.5 * log(small) + stirling_remainder(small)
         value = shared + select(small < LARGE, one_large, both_large + HALF_LOG_TWO_PI)

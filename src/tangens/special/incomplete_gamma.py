@@ -150,7 +150,8 @@ def _log_tail(a: Value, x: Value) -> Pair:
     return cond(is_central, central, lambda: cond(is_tiny, tiny, outer)), is_upper
 
 
-def _log_probability(a: Value, x: Value, upper: bool) -> Value:
+def log_gamma_probability(a: Value, x: Value, upper: Value) -> Value:
+    """The formula for `log(Q)` if `upper`, and for `log(P)` otherwise."""
     none_below, none_above = (x == 0) | (a == np.inf), (a == 0) | (x == np.inf)
     is_valid = (a >= 0) & (x >= 0) & ~(none_below & none_above)
     is_limit = none_below | none_above
@@ -169,7 +170,7 @@ def _declare(name: str, *, upper: bool, logarithm: bool) -> Elementwise:
     sign = -1 if upper else 1
 
     def formula(a: Value, x: Value) -> Value:
-        value = _log_probability(a, x, upper)
+        value = log_gamma_probability(a, x, upper)
         return value if logarithm else exp(value)
 
     def scaled(log_size: Value, result: Value) -> Value:

@@ -1,0 +1,187 @@
+"""The regularized incomplete beta function.
+
+Since `I(a, b, x) = 1 - I(b, a, 1 - x)`, only the left side is computed. It is the kernel
+`x**a (1 - x)**b / B(a, b)` times a tame factor, which comes from a continued fraction, or from
+quadrature where large shapes would make that slow. So no loop takes more than 160 steps.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tangens.control.cond import cond
+from tangens.control.scan import fori_loop, scan, while_loop
+from tangens.core.types import Value
+from tangens.primitives.arithmetic import ceil, fma, maximum, minimum, sqrt
+from tangens.primitives.elementwise import absorbing_multiply, select
+from tangens.primitives.exponential import exp, expm1, log, log1p
+from tangens.primitives.floats import Pair, exact_sum
+from tangens.primitives.logic import stop_gradient
+from tangens.special.coefficients import LEGENDRE
+from tangens.special.declaration import along, smooth, special
+from tangens.special.elementary import xlog1py, xlogy
+from tangens.special.gamma import (
+    HALF_LOG_TWO_PI,
+    LARGE,
+    betaln,
+    gammaln1p,
+    stirling_change,
+    stirling_remainder,
+)
+from tangens.special.numerics import exp_remainder, log_complement
+
+_NEARLY_NORMAL = 50
+"""Shapes from which the density is a bell that one rule of quadrature can cover."""
+
+
+class _Left(NamedTuple):
+    """A point that is not far right of the mean. Its fields stay accurate if `x` rounds to 1."""
+
+    a: Value
+    b: Value
+    x: Value
+    y: Value  # 1 - x
+    log_x: Value
+    shortfall: Value  # a - (a + b) x
+
+
+def _exact_shortfall(a: Value, b: Value, x: Value) -> Value:
+    total, lost = exact_sum(maximum(a, b), minimum(a, b))
+    return fma(-total, x, a) - lost * x
+
+
+_shortfall = special(
+    "beta_shortfall",
+    _exact_shortfall,
+    [lambda a, b, x, _: 1 - x, lambda a, b, x, _: -x, lambda a, b, x, _: -(a + b)],
+    cost=10,
+)
+
+
+def _log_kernel(a: Value, b: Value, x: Value) -> Value:
+    log_x, log_y = log(x), log1p(-x)
+
+    def deviance(shape: Value, other: Value, excess: Value, logarithm: Value) -> Value:
+        growth = excess / shape
+        t = select(growth > -0.5, log1p(growth), logarithm + log1p(other / shape))
+        return shape * exp_remainder(t, growth)
+
+    def by_stirling() -> Value:
+        shortfall = _shortfall(a, b, x)
+        peak = 0.5 * log(a / (a + b) * b) - HALF_LOG_TWO_PI
+        peak += stirling_change(a, b) - stirling_remainder(b)
+        return peak - deviance(a, b, -shortfall, log_x) - deviance(b, a, shortfall, log_y)
+
+    are_large = (a >= LARGE) & (b >= LARGE)
+    return cond(are_large, by_stirling, lambda: a * log_x + b * log_y - betaln(a, b))
+
+
+def _count_down(depth: Value, step: Value, innermost: Value) -> Value:
+    """Loop `total = step(n, total)` for `n` from `depth` to 1."""
+    start = (ceil(depth), innermost)
+    return while_loop(lambda s: s[0] > 0, lambda s: (s[0] - 1, step(*s)), start)[1]
+
+
+def _fraction(point: _Left) -> Value:
+    """`I / kernel` for `a >= 1`: DiDonato and Morris's fraction, in which nothing cancels.
+
+    Its depth is set beforehand, since at a whole `b` it ends early and its derivative does not.
+    """
+    a, b, x, y, _, shortfall = point
+    depth = 20 + 100 * x / maximum(shortfall, 1) + 5 * sqrt(minimum(minimum(a, b), _NEARLY_NORMAL))
+
+    def step(n: Value, rest: Value) -> Value:
+        before, after = 1 / (a + (2 * n - 1)), 1 / (a + (2 * n + 1))
+        shared = (b - n) * x * before * n
+        numerator = (a + (n - 1)) * before * ((a + b + (n - 1)) * x) * shared
+        denominator = n + shared + (a + n) * after * (shortfall + 1 + n * (1 + y))
+        return numerator / (denominator + rest)
+
+    return 1 / (a / (a + 1) * (shortfall + 1) + _count_down(depth, step, 0.0))
+
+
+def _quadrature(point: _Left) -> Value:
+    """`I / kernel` by Gauss and Legendre's rule. The kernel is the density of `logit(x)`."""
+    a, b, x, y, _, shortfall = point
+    spread = sqrt((a + b) * x * y)
+    z = shortfall / spread
+    length = stop_gradient((sqrt(z * z + 130) - z) / spread)  # Beyond it there is nothing to add.
+
+    def add_node(total: Value, row: Value) -> tuple[Value, None]:
+        s = length * row[0]
+        up, down = (exp_remainder(t, expm1(t)) for t in (x * s, -y * s))
+        return total + row[1] * exp(-shortfall * s - (a + b) * log1p(y * up + x * down)), None
+
+    return length * scan(add_node, 0.0, np.array(LEGENDRE))[0]
+
+
+def _log_series(point: _Left) -> Value:
+    """`log(I)` for `a < 1`. `1 - I` may be as small as `a`, so each term is accurate to match."""
+    a, b, x, _, log_x, _ = point
+    series = _count_down(24 + 110 * x, lambda n, rest: (n - b) * x / n * (1 / (a + n) + rest), 0.0)
+    # This is gammaln(a + b) - gammaln(b): Stirling's series further up, and the way back down.
+    top = b + LARGE
+    rise = (top - 0.5) * log1p(a / top) + a * (log(top + a) - 1) + stirling_change(top, a)
+    rise = fori_loop(0, LARGE, lambda k, total: total - log1p(a / (b + k)), rise)
+    return a * log_x + rise - gammaln1p(a) + log1p(a * series)
+
+
+def _log_tail(a: Value, b: Value, x: Value) -> Pair:
+    """The logarithm of `I` or of `1 - I`, and whether it is the latter."""
+    shortfall = _shortfall(a, b, x)
+    is_upper = shortfall < 2 * x - 1  # That is, x > (a + 1) / (a + b + 2).
+    given = _Left(a, b, x, 1 - x, log(x), shortfall)
+    mirrored = _Left(b, a, 1 - x, x, log1p(-x), -shortfall)
+    point = _Left(*(select(is_upper, *choices) for choices in zip(mirrored, given)))
+
+    def from_kernel() -> Value:
+        is_near_mean = point.shortfall < 5 * sqrt((a + b) * x * (1 - x))
+        is_central = (a >= _NEARLY_NORMAL) & (b >= _NEARLY_NORMAL) & is_near_mean
+        factor = cond(is_central, lambda: _quadrature(point), lambda: _fraction(point))
+        return log_beta_kernel(a, b, x) + log(factor)
+
+    return cond(point.a < 1, lambda: _log_series(point), from_kernel), is_upper
+
+
+def log_beta_probability(a: Value, b: Value, x: Value, upper: Value = False) -> Value:
+    """The formula for `log(1 - I)` if `upper`, and for `log(I)` otherwise."""
+    at_zero, at_one = (a == 0) | (b == np.inf), (b == 0) | (a == np.inf)  # Where all the mass is.
+    is_valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(at_zero & at_one & (a == b))
+    is_limit = at_zero | at_one | (x == 0) | (x == 1)
+    log_tail, is_upper = _log_tail(a, b, select(is_valid & ~is_limit, x, np.nan))
+    log_tail = select(is_limit, -np.inf, log_tail)
+    is_upper = select(is_limit, (x == 1) | (at_zero & (x > 0)), is_upper)
+    return select(is_valid, select(is_upper == upper, log_tail, log_complement(log_tail)), np.nan)
+
+
+def log_beta_density(a: Value, b: Value, x: Value) -> Value:
+    """The logarithm of `dI/dx`."""
+    at_ends = xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)
+    return select((x == 0) | (x == 1), at_ends, log_beta_kernel(a, b, x) - log(x) - log1p(-x))
+
+
+log_beta_kernel = smooth("log_beta_kernel", _log_kernel, 3)
+"""`log(x**a (1 - x)**b / B(a, b))`, in which nothing large cancels."""
+log_betainc_by_a = smooth("log_betainc_by_a", along(0, log_beta_probability), 3, cost=1000)
+log_betainc_by_b = smooth("log_betainc_by_b", along(1, log_beta_probability), 3, cost=1000)
+
+log_betainc = special(
+    "log_betainc",
+    log_beta_probability,
+    [
+        lambda a, b, x, result: log_betainc_by_a(a, b, x),
+        lambda a, b, x, result: log_betainc_by_b(a, b, x),
+        lambda a, b, x, result: exp(log_beta_density(a, b, x) - result),
+    ],
+    cost=1000,
+)
+betainc = special(
+    "betainc",
+    lambda a, b, x: exp(log_beta_probability(a, b, x)),
+    [
+        lambda a, b, x, result: absorbing_multiply(result, log_betainc_by_a(a, b, x)),
+        lambda a, b, x, result: absorbing_multiply(result, log_betainc_by_b(a, b, x)),
+        lambda a, b, x, result: exp(log_beta_density(a, b, x)),
+    ],
+    cost=1000,
+)

@@ -1,0 +1,135 @@
+"""The inverses of the incomplete gamma and beta functions, with implicit derivatives.
+
+The logarithm of a gamma variate has a log-concave density, and so has the logit of a beta variate.
+Newton's method on the logarithm of either tail therefore closes in from one side.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tangens.control.scan import while_loop
+from tangens.core.types import Value
+from tangens.primitives.arithmetic import absolute, maximum, minimum, sqrt
+from tangens.primitives.elementwise import Rule, absorbing_multiply, select
+from tangens.primitives.exponential import exp, log, log1p
+from tangens.primitives.floats import Pair
+from tangens.special.declaration import special
+from tangens.special.gamma import betaln, gammaln1p
+from tangens.special.incomplete_beta import (
+    log_beta_density,
+    log_beta_kernel,
+    log_beta_probability,
+    log_betainc_by_a,
+    log_betainc_by_b,
+)
+from tangens.special.incomplete_gamma import (
+    log_gamma_density,
+    log_gamma_kernel,
+    log_gamma_probability,
+    log_gamma_quantile_slope,
+)
+from tangens.special.normal_quantile import ndtri
+
+_MOST_STEPS = 60
+
+
+def _solve(
+    logs: Callable[[Value], Pair],
+    target: Value,
+    upper: Value,
+    start: Value,
+    bounds: Pair,
+    shape: Value,
+) -> Value:
+    """The positive `w` at which the logarithm of the lower or `upper` tail is `target`.
+
+    `logs(w)` gives that logarithm and the one of the density of `log(w)`, whose width the `shape`
+    sets. Steps are in `log(w)`, but multiply `w`, which keeps all of its digits.
+    """
+    width = minimum(1, 1 / sqrt(shape))
+    longest, negligible = minimum(2, 20 * width), maximum(1e-9 * width, 1e-15)
+
+    def within_bounds(w: Value) -> Value:
+        return maximum(minimum(w, bounds[1]), bounds[0])
+
+    def newton(state: Any) -> Any:
+        count, w, _ = state
+        log_tail, log_density = logs(w)
+        step = select(upper, log_tail - target, target - log_tail) * exp(log_tail - log_density)
+        # Only to the left, and only for small shapes, can the answer be far from the start.
+        step = maximum(minimum(step, longest), select(longest < 2, -longest, -np.inf))
+        moved = select(step == step, within_bounds(w * exp(step)), w)
+        return count + 1, moved, absolute(moved - w) > negligible * w
+
+    first = (0, within_bounds(start), np.True_)
+    return while_loop(lambda s: s[2] & (s[0] < _MOST_STEPS), newton, first)[1]
+
+
+def _gammaincinv(a: Value, p: Value) -> Value:
+    upper = p > 0.5
+    # P is below its series' first term. Wilson and Hilferty's cube is nearly normal.
+    lowest = exp(minimum((log(p) + gammaln1p(a)) / a, log(a) + 800 / a))
+    root = 1 - 1 / (9 * a) + ndtri(p) / (3 * sqrt(a))
+    start = select(a < 1, lowest, a * root * root * root)
+
+    def logs(x: Value) -> Pair:
+        return log_gamma_probability(a, x, upper), log_gamma_kernel(a, x)
+
+    x = _solve(logs, log(minimum(p, 1 - p)), upper, start, (0.5 * lowest, np.inf), a)
+    x = select(p == 0, 0, select(p == 1, np.inf, x))
+    return select((a > 0) & (a < np.inf) & (p >= 0) & (p <= 1), x, np.nan)
+
+
+def _betaincinv(a: Value, b: Value, p: Value) -> Value:
+    is_valid = (a > 0) & (b > 0) & (a + b < np.inf) & (p >= 0) & (p <= 1)
+    # Floats are dense near zero, so the answer is sought in the left half, mirrored if need be.
+    target = log(minimum(p, 1 - p))
+    at_half = log_beta_probability(a, b, np.float64(0.5), p > 0.5)
+    mirrored = select(p > 0.5, at_half > target, at_half < target)
+    a, b, upper = select(mirrored, b, a), select(mirrored, a, b), (p > 0.5) ^ mirrored
+
+    # The unknown is the odds. As for the gamma function, there is a bound and a normal guess.
+    log_below = select(mirrored, log1p(-p), log(p))
+    lowest = exp((log_below + log(a) + betaln(a, b)) / a)
+    normal = a / b * exp(select(mirrored, -1, 1.0) * ndtri(p) * sqrt(1 / a + 1 / b))
+
+    def logs(odds: Value) -> Pair:
+        x = odds / (1 + odds)
+        return log_beta_probability(a, b, x, upper), log_beta_kernel(a, b, x)
+
+    start = select(a < 1, lowest, normal)
+    odds = _solve(logs, target, upper, start, (0.5 * minimum(lowest, 1), 1), minimum(a, b))
+    x = select(mirrored, 1 - odds / (1 + odds), odds / (1 + odds))
+    return select(is_valid, select((p == 0) | (p == 1), p, x), np.nan)
+
+
+def _gamma_by_shape(a: Value, p: Value, x: Value) -> Value:
+    return absorbing_multiply(x, log_gamma_quantile_slope(a, log(x)))
+
+
+def _beta_by_shape(log_slope: Rule) -> Rule:
+    def partial(a: Value, b: Value, p: Value, x: Value) -> Value:
+        slope = -log_slope(a, b, x) * exp(log(p) - log_beta_density(a, b, x))
+        return select((x == 0) | (x == 1), 0, slope)
+
+    return partial
+
+
+gammaincinv = special(
+    "gammaincinv",
+    _gammaincinv,
+    [_gamma_by_shape, lambda a, p, x: exp(-log_gamma_density(a, x))],
+    cost=2000,
+)
+betaincinv = special(
+    "betaincinv",
+    _betaincinv,
+    [
+        _beta_by_shape(log_betainc_by_a),
+        _beta_by_shape(log_betainc_by_b),
+        lambda a, b, p, x: exp(-log_beta_density(a, b, x)),
+    ],
+    cost=5000,
+)
