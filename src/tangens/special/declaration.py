@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -11,27 +12,42 @@ from tangens.core.interpreter import EVALUATION
 from tangens.core.staging import Staging
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, DType, Type, Value
-from tangens.primitives.elementwise import Elementwise, Rule, convert, elementwise
+from tangens.numpy.dispatch import as_dtype, common_dtype
+from tangens.primitives.elementwise import Elementwise, Rule, convert
 from tangens.transforms.derivatives import jvp
 
 # Plain arrays go through in blocks of one of two lengths, so that a new shape compiles nothing.
 _SHORT_BLOCK, _LONG_BLOCK = 32, 8192
 
 
-def special(
-    name: str, formula: Rule, partials: Sequence[Rule], *, cost: int = 60, widen: bool = True
-) -> Elementwise:
-    """The primitive with this formula, which sees only float64 unless `widen` is false."""
+class Special(Elementwise):
+    """A function of floats with this formula, which sees only float64 unless `widen` is false."""
 
-    def in_float64(*args: Value) -> Value:
-        return convert(formula(*(convert(x, FLOAT64) for x in args)), args[0].dtype)
+    def __init__(
+        self,
+        name: str,
+        formula: Rule,
+        partials: Sequence[Rule],
+        *,
+        cost: int = 60,
+        widen: bool = True,
+    ) -> None:
+        evaluate = partial(EVALUATION.run, _in_blocks, self)
+        expand = partial(_in_float64, formula) if widen else formula
+        super().__init__(
+            name, evaluate, partials, expand=expand, has_poles=True, exact=False, cost=cost
+        )
 
-    def evaluate(*args: Value) -> Value:
-        return EVALUATION.run(_in_blocks, primitive, args)
+    def __call__(self, *args: Any) -> Value:
+        if len(args) != (arity := len(self.partials)):
+            raise TypeError(f"{self.name} takes {arity} argument(s), but was given {len(args)}")
+        return super().__call__(*as_floats(*args))
 
-    expand = in_float64 if widen else formula
-    primitive = elementwise(name, evaluate, partials, expand=expand, cost=cost, has_poles=True)
-    return primitive
+
+def as_floats(*values: Any) -> list[Value]:
+    """Array-likes in their common dtype, or in float64 if they are all integers."""
+    dtype = common_dtype(*values)
+    return [as_dtype(x, dtype if dtype.kind == "f" else FLOAT64) for x in values]
 
 
 def smooth(name: str, formula: Rule, arity: int, *, cost: int = 200) -> Elementwise:
@@ -46,7 +62,7 @@ def smooth(name: str, formula: Rule, arity: int, *, cost: int = 200) -> Elementw
         for place in places:
             function = along(place, function)
         partials = [partial(further, places, place) for place in range(arity)]
-        return special(name + "".join(f"_d{at}" for at in places), function, partials, cost=cost)
+        return Special(name + "".join(f"_d{at}" for at in places), function, partials, cost=cost)
 
     def further(places: tuple[int, ...], place: int, *args: Value) -> Value:
         return derived(tuple(sorted((*places, place))))(*args[:arity])
@@ -69,7 +85,11 @@ def along(place: int, function: Rule) -> Rule:
     return derivative
 
 
-def _in_blocks(primitive: Elementwise, args: Sequence[Value]) -> Value:
+def _in_float64(formula: Rule, *args: Value) -> Value:
+    return convert(formula(*(convert(x, FLOAT64) for x in args)), args[0].dtype)
+
+
+def _in_blocks(primitive: Elementwise, *args: Value) -> Value:
     result = np.empty(np.broadcast_shapes(*(x.shape for x in args)), args[0].dtype)
     length = _SHORT_BLOCK if result.size <= _LONG_BLOCK // 8 else _LONG_BLOCK
     graph = _graph(primitive, result.dtype, length)

@@ -4,9 +4,9 @@ import numpy as np
 
 from tangens.core.types import Value
 from tangens.primitives.arithmetic import absolute, minimum
-from tangens.primitives.elementwise import Elementwise, select
+from tangens.primitives.elementwise import select
 from tangens.primitives.exponential import exp, log, log1p, logistic
-from tangens.special.declaration import special
+from tangens.special.declaration import Special
 
 
 def _logit(p: Value) -> Value:
@@ -25,18 +25,18 @@ def _ratio(x: Value, y: Value) -> Value:
     return x / select((x == 0) & (y == 0), 1, y)
 
 
-expit: Elementwise = special("expit", logistic, [lambda x, result: result * expit(-x)], cost=30)
-log_expit = special(
+expit: Special = Special("expit", logistic, [lambda x, result: result * expit(-x)], cost=30)
+log_expit = Special(
     "log_expit", lambda x: minimum(x, 0) - log1p(exp(-absolute(x))), [lambda x, result: expit(-x)]
 )
-logit = special("logit", _logit, [lambda p, result: 1 / (p * (1 - p))])
-xlogy = special(
+logit = Special("logit", _logit, [lambda p, result: 1 / (p * (1 - p))])
+xlogy = Special(
     "xlogy",
     lambda x, y: _unless_zero(x, y, x * log(y)),
     [lambda x, y, result: log(y), lambda x, y, result: _ratio(x, y)],
     cost=25,
 )
-xlog1py = special(
+xlog1py = Special(
     "xlog1py",
     lambda x, y: _unless_zero(x, y, x * log1p(y)),
     [lambda x, y, result: log1p(y), lambda x, y, result: _ratio(x, 1 + y)],

@@ -17,7 +17,7 @@ from tangens.primitives.floats import polynomial
 from tangens.primitives.power import raise_to
 from tangens.primitives.trigonometric import sin, tan
 from tangens.special.coefficients import BERNOULLI, DIGAMMA, DIGAMMA_ROOT, GAMMALN, STIRLING
-from tangens.special.declaration import smooth, special
+from tangens.special.declaration import Special, smooth
 from tangens.special.numerics import horner
 
 LARGE = 10
@@ -53,7 +53,7 @@ def _gammaln(x: Value) -> Value:
 
     def reflected() -> Value:
         sine = absolute(sin(math.pi * (x - rint(x)))) / math.pi
-        return select(size == np.inf, size, -(mirrored + log(size)) - log(sine))
+        return select(size == np.inf, x, -(mirrored + log(size)) - log(sine))
 
     return cond(x < 0, reflected, lambda: mirrored)
 
@@ -128,7 +128,7 @@ def _polygamma(n: int) -> Elementwise:
 
         return float(sign * math.factorial(n)) * cond(x <= 0, reflected, lambda: mirrored)
 
-    return special(f"polygamma{n}", formula, [lambda x, result: polygamma(n + 1, x)], cost=150)
+    return Special(f"polygamma{n}", formula, [lambda x, result: polygamma(n + 1, x)], cost=150)
 
 
 def polygamma(n: int, x: Value) -> Value:
@@ -142,6 +142,14 @@ def polygamma(n: int, x: Value) -> Value:
         cure = f"The order must be from 0 to {_LARGEST_FACTORIAL}."
         raise ValueError(explain(f"polygamma has no order {n}", cure))
     return _polygamma(n)(x) if n else digamma(x)
+
+
+def log_scaled_beta(a: Value, b: Value) -> Value:
+    """`log(a B(a, b))` for `a < 1`, with an error that shrinks in proportion to `a`."""
+    # This is gammaln(a + b) - gammaln(b): Stirling's series further up, and the way back down.
+    top = b + LARGE
+    rise = (top - 0.5) * log1p(a / top) + a * (log(top + a) - 1) + stirling_change(top, a)
+    return gammaln1p(a) - fori_loop(0, LARGE, lambda k, total: total - log1p(a / (b + k)), rise)
 
 
 def _betaln(a: Value, b: Value) -> Value:
@@ -164,8 +172,8 @@ def _betaln(a: Value, b: Value) -> Value:
 
 _TRIGAMMA_RULE = [lambda x, result: polygamma(1, x)]
 
-gammaln = special("gammaln", _gammaln, [lambda x, result: digamma(x)])
-digamma: Elementwise = special("digamma", _digamma, _TRIGAMMA_RULE)
+gammaln = Special("gammaln", _gammaln, [lambda x, result: digamma(x)])
+digamma: Special = Special("digamma", _digamma, _TRIGAMMA_RULE)
 # Formulas that know the sign use this one, which spares them compiling the reflection.
-digamma_of_positive = special("digamma_of_positive", _digamma_of_positive, _TRIGAMMA_RULE)
+digamma_of_positive = Special("digamma_of_positive", _digamma_of_positive, _TRIGAMMA_RULE)
 betaln = smooth("betaln", _betaln, 2)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tangens.control.cond import cond
-from tangens.control.scan import fori_loop, scan, while_loop
+from tangens.control.scan import scan, while_loop
 from tangens.core.types import Value
 from tangens.primitives.arithmetic import ceil, fma, maximum, minimum, sqrt
 from tangens.primitives.elementwise import absorbing_multiply, select
@@ -18,13 +18,13 @@ from tangens.primitives.exponential import exp, expm1, log, log1p
 from tangens.primitives.floats import Pair, exact_sum
 from tangens.primitives.logic import stop_gradient
 from tangens.special.coefficients import LEGENDRE
-from tangens.special.declaration import along, smooth, special
+from tangens.special.declaration import Special, along, smooth
 from tangens.special.elementary import xlog1py, xlogy
 from tangens.special.gamma import (
     HALF_LOG_TWO_PI,
     LARGE,
     betaln,
-    gammaln1p,
+    log_scaled_beta,
     stirling_change,
     stirling_remainder,
 )
@@ -50,7 +50,7 @@ def _exact_shortfall(a: Value, b: Value, x: Value) -> Value:
     return fma(-total, x, a) - lost * x
 
 
-_shortfall = special(
+_shortfall = Special(
     "beta_shortfall",
     _exact_shortfall,
     [lambda a, b, x, _: 1 - x, lambda a, b, x, _: -x, lambda a, b, x, _: -(a + b)],
@@ -119,11 +119,7 @@ def _log_series(point: _Left) -> Value:
     """`log(I)` for `a < 1`. `1 - I` may be as small as `a`, so each term is accurate to match."""
     a, b, x, _, log_x, _ = point
     series = _count_down(24 + 110 * x, lambda n, rest: (n - b) * x / n * (1 / (a + n) + rest), 0.0)
-    # This is gammaln(a + b) - gammaln(b): Stirling's series further up, and the way back down.
-    top = b + LARGE
-    rise = (top - 0.5) * log1p(a / top) + a * (log(top + a) - 1) + stirling_change(top, a)
-    rise = fori_loop(0, LARGE, lambda k, total: total - log1p(a / (b + k)), rise)
-    return a * log_x + rise - gammaln1p(a) + log1p(a * series)
+    return a * log_x - log_scaled_beta(a, b) + log1p(a * series)
 
 
 def _log_tail(a: Value, b: Value, x: Value) -> Pair:
@@ -146,7 +142,7 @@ def _log_tail(a: Value, b: Value, x: Value) -> Pair:
 def log_beta_probability(a: Value, b: Value, x: Value, upper: Value = False) -> Value:
     """The formula for `log(1 - I)` if `upper`, and for `log(I)` otherwise."""
     at_zero, at_one = (a == 0) | (b == np.inf), (b == 0) | (a == np.inf)  # Where all the mass is.
-    is_valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(at_zero & at_one & (a == b))
+    is_valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(at_zero & at_one)
     is_limit = at_zero | at_one | (x == 0) | (x == 1)
     log_tail, is_upper = _log_tail(a, b, select(is_valid & ~is_limit, x, np.nan))
     log_tail = select(is_limit, -np.inf, log_tail)
@@ -165,7 +161,7 @@ log_beta_kernel = smooth("log_beta_kernel", _log_kernel, 3)
 log_betainc_by_a = smooth("log_betainc_by_a", along(0, log_beta_probability), 3, cost=1000)
 log_betainc_by_b = smooth("log_betainc_by_b", along(1, log_beta_probability), 3, cost=1000)
 
-log_betainc = special(
+log_betainc = Special(
     "log_betainc",
     log_beta_probability,
     [
@@ -175,7 +171,7 @@ log_betainc = special(
     ],
     cost=1000,
 )
-betainc = special(
+betainc = Special(
     "betainc",
     lambda a, b, x: exp(log_beta_probability(a, b, x)),
     [

@@ -19,7 +19,7 @@ from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import Pair
 from tangens.primitives.logic import stop_gradient
 from tangens.special.coefficients import LARGE_SHAPE_REMAINDER, LARGE_SHAPE_SLOPE
-from tangens.special.declaration import smooth, special, with_slope
+from tangens.special.declaration import Special, smooth, with_slope
 from tangens.special.elementary import xlogy
 from tangens.special.gamma import (
     HALF_LOG_TWO_PI,
@@ -181,7 +181,7 @@ def _declare(name: str, *, upper: bool, logarithm: bool) -> Elementwise:
         return select((x == 0) | (x == np.inf), 0, slope)
 
     partials = [by_shape, lambda a, x, result: scaled(log_gamma_density(a, x), result)]
-    return special(name, formula, partials, cost=400)
+    return Special(name, formula, partials, cost=400)
 
 
 log_gamma_kernel = smooth("log_gamma_kernel", _log_kernel, 2)

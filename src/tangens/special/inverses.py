@@ -15,8 +15,8 @@ from tangens.primitives.arithmetic import absolute, maximum, minimum, sqrt
 from tangens.primitives.elementwise import Rule, absorbing_multiply, select
 from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import Pair
-from tangens.special.declaration import special
-from tangens.special.gamma import betaln, gammaln1p
+from tangens.special.declaration import Special
+from tangens.special.gamma import betaln, gammaln1p, log_scaled_beta
 from tangens.special.incomplete_beta import (
     log_beta_density,
     log_beta_kernel,
@@ -78,12 +78,12 @@ def _gammaincinv(a: Value, p: Value) -> Value:
         return log_gamma_probability(a, x, upper), log_gamma_kernel(a, x)
 
     x = _solve(logs, log(minimum(p, 1 - p)), upper, start, (0.5 * lowest, np.inf), a)
-    x = select(p == 0, 0, select(p == 1, np.inf, x))
-    return select((a > 0) & (a < np.inf) & (p >= 0) & (p <= 1), x, np.nan)
+    x = select(p == 0, 0, select(p == 1, np.inf, select((a > 0) & (a < np.inf), x, np.nan)))
+    return select((a >= 0) & (p >= 0) & (p <= 1), x, np.nan)
 
 
 def _betaincinv(a: Value, b: Value, p: Value) -> Value:
-    is_valid = (a > 0) & (b > 0) & (a + b < np.inf) & (p >= 0) & (p <= 1)
+    is_valid = (a > 0) & (b > 0) & (p >= 0) & (p <= 1)
     # Floats are dense near zero, so the answer is sought in the left half, mirrored if need be.
     target = log(minimum(p, 1 - p))
     at_half = log_beta_probability(a, b, np.float64(0.5), p > 0.5)
@@ -92,7 +92,7 @@ def _betaincinv(a: Value, b: Value, p: Value) -> Value:
 
     # The unknown is the odds. As for the gamma function, there is a bound and a normal guess.
     log_below = select(mirrored, log1p(-p), log(p))
-    lowest = exp((log_below + log(a) + betaln(a, b)) / a)
+    lowest = exp((log_below + select(a < 1, log_scaled_beta(a, b), log(a) + betaln(a, b))) / a)
     normal = a / b * exp(select(mirrored, -1, 1.0) * ndtri(p) * sqrt(1 / a + 1 / b))
 
     def logs(odds: Value) -> Pair:
@@ -102,7 +102,8 @@ def _betaincinv(a: Value, b: Value, p: Value) -> Value:
     start = select(a < 1, lowest, normal)
     odds = _solve(logs, target, upper, start, (0.5 * minimum(lowest, 1), 1), minimum(a, b))
     x = select(mirrored, 1 - odds / (1 + odds), odds / (1 + odds))
-    return select(is_valid, select((p == 0) | (p == 1), p, x), np.nan)
+    x = select((p == 0) | (p == 1), p, select(a + b < np.inf, x, np.nan))
+    return select(is_valid, x, np.nan)
 
 
 def _gamma_by_shape(a: Value, p: Value, x: Value) -> Value:
@@ -117,13 +118,13 @@ def _beta_by_shape(log_slope: Rule) -> Rule:
     return partial
 
 
-gammaincinv = special(
+gammaincinv = Special(
     "gammaincinv",
     _gammaincinv,
     [_gamma_by_shape, lambda a, p, x: exp(-log_gamma_density(a, x))],
     cost=2000,
 )
-betaincinv = special(
+betaincinv = Special(
     "betaincinv",
     _betaincinv,
     [

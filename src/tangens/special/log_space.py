@@ -5,15 +5,10 @@ from typing import Any
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.core.types import FLOAT64, Value
-from tangens.numpy.dispatch import as_dtype, common_dtype
+from tangens.core.types import Value
 from tangens.primitives.elementwise import absorbing_multiply
 from tangens.primitives.logic import stop_gradient
-
-
-def _as_floats(*values: Any) -> list[Value]:
-    dtype = common_dtype(*values)
-    return [as_dtype(x, dtype if dtype.kind == "f" else FLOAT64) for x in values]
+from tangens.special.declaration import as_floats
 
 
 def _peak(x: Value, axis: Any) -> Value:
@@ -30,7 +25,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     >>> logsumexp([1000.0, 1000.0]).round(4)
     np.float64(1000.6931)
     """
-    a, b = (*_as_floats(a), None) if b is None else _as_floats(a, b)
+    a, b = (*as_floats(a), None) if b is None else as_floats(a, b)
     peak = _peak(a if b is None else tnp.where(b == 0, -np.inf, a), axis)
     shift = tnp.where(tnp.isfinite(peak), peak, 0)
     terms = tnp.exp(a - shift) if b is None else absorbing_multiply(b, tnp.exp(a - shift))
@@ -47,7 +42,7 @@ def softmax(x: Any, axis: Any = None) -> Value:
     >>> softmax([1000.0, 1000.0])
     array([0.5, 0.5])
     """
-    (x,) = _as_floats(x)
+    (x,) = as_floats(x)
     terms = tnp.exp(x - _peak(x, axis))
     return terms / tnp.sum(terms, axis, keepdims=True)
 
@@ -59,7 +54,7 @@ def log_softmax(x: Any, axis: Any = None) -> Value:
     >>> log_softmax([1000.0, 0.0])
     array([    0., -1000.])
     """
-    (x,) = _as_floats(x)
+    (x,) = as_floats(x)
     peak = _peak(x, axis)
     shifted = x - tnp.where(tnp.isfinite(peak), peak, 0)
     return shifted - tnp.log(tnp.sum(tnp.exp(shifted), axis, keepdims=True))

@@ -5,11 +5,11 @@ import math
 from tangens.control.cond import cond
 from tangens.core.types import Value
 from tangens.primitives.arithmetic import absolute, copysign, fma, minimum
-from tangens.primitives.elementwise import Elementwise, absorbing_multiply, select
+from tangens.primitives.elementwise import absorbing_multiply, select
 from tangens.primitives.exponential import exp_of_pair, log
 from tangens.primitives.floats import exact_product, polynomial
 from tangens.special.coefficients import ERF, ERFCX
-from tangens.special.declaration import smooth, special
+from tangens.special.declaration import Special, smooth
 
 _ROOT_HALF = math.sqrt(0.5)
 
@@ -66,19 +66,19 @@ def _log_ndtr_slope(x: Value) -> Value:
     return cond(x < -8, laplace_fraction, lambda: _density(x) / ndtr(x))
 
 
-_erf_slope: Elementwise = special(
+_erf_slope: Special = Special(
     "erf_slope",
     lambda x: _bell(x, 1) * (2 / math.sqrt(math.pi)),
     [lambda x, result: -2 * absorbing_multiply(x, result)],
 )
-_density: Elementwise = special(
+_density: Special = Special(
     "normal_density",
     lambda x: _bell(x, 0.5) * (1 / math.sqrt(2 * math.pi)),
     [lambda x, result: -absorbing_multiply(x, result)],
 )
 log_ndtr_slope = smooth("log_ndtr_slope", _log_ndtr_slope, 1)
 
-erf = special("erf", _erf, [lambda x, result: _erf_slope(x)])
-erfc = special("erfc", _erfc, [lambda x, result: -_erf_slope(x)])
-ndtr = special("ndtr", _ndtr, [lambda x, result: _density(x)])
-log_ndtr = special("log_ndtr", _log_ndtr, [lambda x, result: log_ndtr_slope(x)])
+erf = Special("erf", _erf, [lambda x, result: _erf_slope(x)])
+erfc = Special("erfc", _erfc, [lambda x, result: -_erf_slope(x)])
+ndtr = Special("ndtr", _ndtr, [lambda x, result: _density(x)])
+log_ndtr = Special("log_ndtr", _log_ndtr, [lambda x, result: log_ndtr_slope(x)])

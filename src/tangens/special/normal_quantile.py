@@ -16,7 +16,7 @@ from tangens.primitives.elementwise import convert, select
 from tangens.primitives.exponential import exp, expm1, log
 from tangens.primitives.floats import Pair, polynomial
 from tangens.special import coefficients
-from tangens.special.declaration import special
+from tangens.special.declaration import Special
 from tangens.special.normal import log_ndtr_slope, scaled_erfc
 
 _CENTRAL = {FLOAT32: coefficients.QUANTILE_FLOAT32, FLOAT64: coefficients.QUANTILE_FLOAT64}
@@ -68,8 +68,8 @@ def _ndtri_exp(log_p: Value) -> Value:
     return cond(log_p < _SMALLEST_LOG, beyond_floats, ordinary)
 
 
-ndtri = special(
+ndtri = Special(
     "ndtri", _ndtri, [lambda p, x: math.sqrt(2 * math.pi) * exp(0.5 * x * x)], widen=False
 )
-erfinv = special("erfinv", _erfinv, [lambda y, x: math.sqrt(math.pi) / 2 * exp(x * x)])
-ndtri_exp = special("ndtri_exp", _ndtri_exp, [lambda log_p, x: 1 / log_ndtr_slope(x)], cost=100)
+erfinv = Special("erfinv", _erfinv, [lambda y, x: math.sqrt(math.pi) / 2 * exp(x * x)])
+ndtri_exp = Special("ndtri_exp", _ndtri_exp, [lambda log_p, x: 1 / log_ndtr_slope(x)], cost=100)

@@ -4,15 +4,19 @@ import math
 from collections.abc import Sequence
 
 from tangens.core.types import Value
-from tangens.primitives.arithmetic import absolute
-from tangens.primitives.elementwise import accumulate, select
+from tangens.primitives.arithmetic import absolute, fma
+from tangens.primitives.elementwise import elementwise, one, select
 from tangens.primitives.exponential import exp, expm1, log, log1p
 from tangens.special.coefficients import EXP_REMAINDER
 
-
-def multiply_add(x: Value, y: Value, z: Value) -> Value:
-    """An `fma` that has a derivative."""
-    return accumulate(z, x * y)
+# An `fma` that has a derivative.
+multiply_add = elementwise(
+    "multiply_add",
+    fma.evaluate,
+    [lambda x, y, z, result: y, lambda x, y, z, result: x, one],
+    expand=fma,
+    cost=1,
+)
 
 
 def horner(x: Value, coefficients: Sequence[Value]) -> Value:
