@@ -17,6 +17,7 @@ LAYERS = [
     "compiler",
     "special",
     "random",
+    "solvers",
 ]
 SOURCE = Path(tangens.__file__).parent
 

@@ -40,6 +40,7 @@ __all__ = [
     "custom_vjp",
     "disable_jit",
     "elementwise",
+    "expectation",
     "fori_loop",
     "get_num_threads",
     "grad",
@@ -50,9 +51,11 @@ __all__ = [
     "jit",
     "jvp",
     "linearize",
+    "random",
     "register_tree",
     "scan",
     "set_num_threads",
+    "special",
     "stop_gradient",
     "switch",
     "trace",
@@ -67,17 +70,27 @@ __all__ = [
     "while_loop",
 ]
 
-# The compiler and LLVM load on first use, so that plain derivatives do not wait for them.
+# These load on first use, so that plain derivatives do not wait for LLVM.
 if TYPE_CHECKING:
+    from tangens import random, special
     from tangens.compiler.jit import jit
     from tangens.compiler.native.pool import get_num_threads, set_num_threads
+    from tangens.solvers.expectation import expectation
 else:
-    _COMPILER = {"jit": "jit", "get_num_threads": "native.pool", "set_num_threads": "native.pool"}
+    _MODULES = {"random", "special"}
+    _FUNCTIONS = {
+        "expectation": "solvers.expectation",
+        "get_num_threads": "compiler.native.pool",
+        "jit": "compiler.jit",
+        "set_num_threads": "compiler.native.pool",
+    }
 
     def __getattr__(name: str) -> Any:
-        if name not in _COMPILER:
+        if name in _MODULES:
+            return import_module(f"tangens.{name}")
+        if name not in _FUNCTIONS:
             raise AttributeError(f"module 'tangens' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f"tangens.compiler.{_COMPILER[name]}"), name)
+        globals()[name] = getattr(import_module(f"tangens.{_FUNCTIONS[name]}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -7,7 +7,7 @@ from support import assert_same, looped
 import tangens as tg
 import tangens.numpy as tnp
 
-UNARY = "negative positive square abs sign floor ceil trunc rint exp expm1 tanh sin cos tan"
+UNARY = "negative positive square abs sign floor ceil trunc rint exp expm1 tanh sin cos tan arctan"
 POSITIVE = "sqrt log log1p"
 BINARY = "add subtract multiply divide floor_divide remainder maximum minimum logaddexp copysign"
 PREDICATES = (

@@ -40,7 +40,7 @@ def worst_error(found, exact):
 
 DOMAINS = {"exp": (-1e6, 1e6), "expm1": (-1e6, 1e6), "log": (0, np.inf), "log1p": (-1, np.inf)}
 DOMAINS |= {"sqrt": (0, np.inf), "tanh": (-1e6, 1e6)}
-DOMAINS |= dict.fromkeys(["sin", "cos", "tan"], (-np.inf, np.inf))
+DOMAINS |= dict.fromkeys(["sin", "cos", "tan", "arctan"], (-np.inf, np.inf))
 
 
 @dtypes

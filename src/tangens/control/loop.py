@@ -10,11 +10,10 @@ from tangens.core.graph import Graph, Node
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
-from tangens.core.types import Value
+from tangens.core.types import SMALL, Value
 from tangens.primitives.elementwise import add_slopes
 from tangens.transforms.reverse import record_graph
 
-_SMALL = 16
 _COSTLY = 20
 
 
@@ -92,10 +91,10 @@ def _worth_saving(schedule: Schedule) -> list[Node]:
         if node not in varying or not node.primitive.is_native or node.primitive.has_many_results:
             return False
         if node.primitive.cost >= _COSTLY:
-            return bool(node.type.size <= _SMALL)
+            return bool(node.type.size <= SMALL)
         # Taping what was read from a large carry may spare taping the carry itself.
         source = max((x.type.size for x in node.inputs if x in carried), default=0)
-        return bool(source > _SMALL and source >= 8 * node.type.size)
+        return bool(source > SMALL and source >= 8 * node.type.size)
 
     return [*carries, *filter(is_worth_it, schedule.body.nodes)]
 

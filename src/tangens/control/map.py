@@ -1,5 +1,6 @@
 """`map` runs a body once for each row, in any order."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,9 +16,9 @@ from tangens.core.staging import Staging
 from tangens.core.tracer import operand
 from tangens.core.types import INDEX, Value, type_of
 from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import accumulate, add_slopes
+from tangens.primitives.elementwise import accumulate, add_slopes, common_shape
 from tangens.primitives.indexing import read_row, stack_rows
-from tangens.primitives.linear import iota, reduce_sum, zeros
+from tangens.primitives.linear import broadcast, iota, reduce_sum, reshape, zeros
 from tangens.transforms.batching import is_batchable, run_batched
 from tangens.transforms.reverse import record
 
@@ -101,6 +102,21 @@ def map_rows(
         return stacked, [operand(read_row(x, np.int64(0))) for x in shared], False
     body, rest = (Graph(graph.parameters, graph.nodes, part) for part in (own_nodes, shared_nodes))
     return _apply(body, length, sliced, captured), rest(*[None] * len(inputs), *captured), True
+
+
+def map_elements(function: Callable[..., Value], *arrays: Value) -> Value:
+    """A function of scalars, on each element of the shape that the arrays broadcast to."""
+    shape = common_shape("a map", [x.shape for x in arrays])
+    if not shape:
+        return function(*map(operand, arrays))
+    flat = [operand(reshape(broadcast(x, shape), [math.prod(shape)])) for x in arrays if x.shape]
+
+    def element(_: Value, *own: Value) -> tuple[list[Value], list[Value]]:
+        rest = iter(own)
+        return [operand(function(*(next(rest) if x.shape else operand(x) for x in arrays)))], []
+
+    (stacked,), _, _ = map_rows("a map", element, math.prod(shape), flat)
+    return reshape(stacked, (*shape, *stacked.shape[1:]))
 
 
 def _apply(body: Graph, length: int, sliced: Sequence[Value], captured: list[Value]) -> list[Value]:

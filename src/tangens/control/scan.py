@@ -9,6 +9,7 @@ import numpy as np
 from tangens.control.execution import runs_in_python
 from tangens.control.loop import loop
 from tangens.control.packing import cut
+from tangens.control.paths import by_paths
 from tangens.control.repetition import Schedule
 from tangens.core.boundary import Leaves, release, scalar_operand, stand_in
 from tangens.core.errors import explain, name_of
@@ -106,7 +107,9 @@ class Carry:
                 self.values[place] = operand(convert(self.values[place], dtype))
         schedule = Schedule(body, len(first) + len(values), len(sliced), **settings)
         operands = [count, *first, *self.values, *sliced, *captured]
-        results = current().apply(loop, operands, schedule._asdict())
+        results = by_paths(schedule, operands) or current().apply(
+            loop, operands, schedule._asdict()
+        )
         _, final, stacked = cut(results, len(first), len(values))
         return self.leaves.release(final), stacked
 

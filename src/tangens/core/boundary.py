@@ -9,7 +9,7 @@ from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
 from tangens.core.types import Value, type_of
-from tangens.tree.containers import tree_flatten
+from tangens.tree.containers import IsLeaf, tree_flatten
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,8 +52,8 @@ def scalar_operand(given: Any, kinds: str, what: str, cure: str) -> Value:
 class Leaves:
     """A tree taken apart into operands, and the strings and other objects that ride along."""
 
-    def __init__(self, tree: Any) -> None:
-        self._leaves, self.structure = tree_flatten(tree)
+    def __init__(self, tree: Any, is_leaf: IsLeaf = None) -> None:
+        self._leaves, self.structure = tree_flatten(tree, is_leaf)
         self.places = [place for place, leaf in enumerate(self._leaves) if is_numeric(leaf)]
         self.originals = [self._leaves[place] for place in self.places]
         self.values = [operand(leaf) for leaf in self.originals]

@@ -55,6 +55,15 @@ class Node:
         return (body,) if isinstance(body, Graph) else self.params.get("branches", ())
 
 
+def value_of(node: Node, operands: Sequence[Any]) -> Any:
+    """Apply a node under the current interpreter."""
+    if node.primitive is LITERAL:
+        return node.params["constant"].value
+    if node.primitive is ITEM:
+        return operands[0][node.params["position"]]
+    return current().apply(node.primitive, operands, node.params)
+
+
 class Graph:
     """A closed function: parameters, the nodes that its outputs need, in order, and outputs.
 
@@ -84,15 +93,9 @@ class Graph:
         self, *args: Value, revise: Callable[[Node, Value], Value] | None = None
     ) -> list[Value]:
         """Run on operands. `revise` may substitute another value for each node's."""
-        apply = current().apply
         values: dict[Node, Any] = dict(zip(self.parameters, args, strict=True))
         for node, spent in zip(self.nodes, self.spent):
-            if node.primitive is LITERAL:
-                value = node.params["constant"].value
-            elif node.primitive is ITEM:
-                value = values[node.inputs[0]][node.params["position"]]
-            else:
-                value = apply(node.primitive, [values[x] for x in node.inputs], node.params)
+            value = value_of(node, [values[source] for source in node.inputs])
             values[node] = revise(node, value) if revise else value
             for source in spent:
                 del values[source]

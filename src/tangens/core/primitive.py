@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
@@ -13,6 +13,15 @@ from tangens.core.tracer import boxed, operand
 from tangens.core.types import Value
 
 Slopes: TypeAlias = Sequence[Slope | None]
+
+
+class Section(NamedTuple):
+    """How to compute a result at one index along one axis, without that axis."""
+
+    axes: Sequence[int | None]
+    """For each operand, the axis along which only that index is needed, or None for all of it."""
+    compute: Callable[..., Value]
+    """Takes the index, and the operands without those axes."""
 
 
 class Primitive:
@@ -121,6 +130,10 @@ class Primitive:
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         """The results for a whole batch. It and the mapped operands have one more leading axis."""
         raise NotImplementedError
+
+    def section(self, axis: int, /, *types: Any, **params: Any) -> Section | None:
+        """The inverse of `batch`, where each index along this axis can be computed by itself."""
+        return None
 
 
 def bind(primitive: Primitive, *args: Any, **params: Any) -> Value:

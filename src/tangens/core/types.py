@@ -17,6 +17,10 @@ FLOAT64: DType = np.dtype(np.float64)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
 
 
+SMALL = 16
+"""Compiled code keeps an array of up to this many elements in registers."""
+
+
 class Type(NamedTuple):
     """A shape and a dtype. A tape holds rows of them, whose number is known only at run time."""
 

@@ -44,6 +44,7 @@ from tangens.numpy.reductions import (
     var,
 )
 from tangens.numpy.shapes import (
+    broadcast_arrays,
     broadcast_to,
     concatenate,
     expand_dims,
@@ -62,6 +63,7 @@ from tangens.numpy.shapes import (
 from tangens.numpy.ufuncs import (
     absolute,
     add,
+    arctan,
     bitwise_and,
     bitwise_or,
     bitwise_xor,
@@ -123,6 +125,7 @@ __all__ = [
     "amin",
     "any",
     "arange",
+    "arctan",
     "argmax",
     "argmin",
     "array",
@@ -131,6 +134,7 @@ __all__ = [
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
+    "broadcast_arrays",
     "broadcast_to",
     "ceil",
     "clip",

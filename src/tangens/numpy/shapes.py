@@ -146,6 +146,12 @@ def broadcast_to(array: Any, shape: Any) -> Value:
     return View(base, lens, "It is a broadcast, whose elements repeat. Write to a copy.")
 
 
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any) -> tuple[Value, ...]:
+    common = common_shape("broadcast_arrays", list(map(shape, args)))
+    return tuple(broadcast_to(arg, common) for arg in args)
+
+
 def _operands(name: str, arrays: Any) -> list[Value]:
     """The pieces to join, converted to one dtype."""
     pieces = list(map(as_operand, arrays))

@@ -125,6 +125,7 @@ tanh = _ufunc(np.tanh, exponential.tanh)
 sin = _ufunc(np.sin, trigonometric.sin)
 cos = _ufunc(np.cos, trigonometric.cos)
 tan = _ufunc(np.tan, trigonometric.tan)
+arctan = _ufunc(np.arctan, trigonometric.arctan)
 
 equal = _comparison(np.equal, logic.equal)
 not_equal = _comparison(np.not_equal, logic.not_equal)

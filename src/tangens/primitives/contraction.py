@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Slopes, bind
+from tangens.core.primitive import Primitive, Section, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import Type, Value
 from tangens.primitives.elementwise import absorbing_multiply, add_slopes, multiply
-from tangens.primitives.linear import batch_length, move_axis, reshape
+from tangens.primitives.linear import batch_length, move_axis, reshape, without
 
 
 class Matmul(Primitive):
@@ -79,6 +79,19 @@ class Matmul(Primitive):
         rows = reshape(move_axis(a, 0, len(leading)), (*leading, length * m, k))
         product = reshape(self(rows, b, **params), (*leading, length, m, b.shape[-1]))
         return move_axis(product, len(leading), 0)
+
+    def section(self, axis: int, a: Type, b: Type, absorbing: bool) -> Section | None:
+        if axis < a.ndim - 2:
+            return Section([axis, axis], lambda _, x, y: self(x, y, absorbing))
+        # A row of the result needs that row of `a`, and a column that column of `b`.
+        (*leading, m, k), n = a.shape, b.shape[-1]
+        axes, m, n = ([axis, None], 1, n) if axis == len(leading) else ([None, axis], m, 1)
+
+        def compute(_: Value, x: Value, y: Value) -> Value:
+            product = self(reshape(x, (*leading, m, k)), reshape(y, (*leading, k, n)), absorbing)
+            return reshape(product, without(product.shape, axis))
+
+        return Section(axes, compute)
 
 
 def _flip(x: Value) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.primitive import Primitive, Section, Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import boxed, is_weak, operand
 from tangens.core.types import BOOL, FLOAT64, DType, Shape, Type, Value, type_of
@@ -157,6 +157,10 @@ class Elementwise(Primitive):
             for arg, flag in zip(args, mapped)
         ]
         return current().apply(self, rows, params)
+
+    def section(self, axis: int, *types: Type, **params: Any) -> Section | None:
+        axes = [axis if type.shape else None for type in types]
+        return Section(axes, lambda _, *args: current().apply(self, args, params))
 
 
 def elementwise(

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tangens.core.interpreter import Params
-from tangens.core.primitive import Slopes, bind
+from tangens.core.primitive import Section, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import Staged
 from tangens.core.types import INT64, Shape, Type, Value
@@ -27,6 +27,7 @@ from tangens.primitives.linear import (
     offsets,
     positions,
     reshape,
+    without,
     zeros,
 )
 
@@ -98,6 +99,18 @@ class Read(Linear):
         window, indices = _batch_window(params["window"], args[1:], mapped[1:], length, mapped[0])
         return self(args[0], *indices, window=window)
 
+    def section(self, axis: int, x: Type, *indices: Type, window: Window) -> Section | None:
+        leading = indices[0].ndim if indices else 0
+        if axis < leading:
+            return Section(
+                [None, *[axis] * len(indices)], lambda _, *args: self(*args, window=window)
+            )
+        own = [at for at, span in enumerate(window) if span is not None][axis - leading]
+        if window[own] != range(x.shape[own]):
+            return None
+        rest = without(window, own)
+        return Section([own, *[None] * len(indices)], lambda _, *args: self(*args, window=rest))
+
 
 class Write(Linear):
     """`write(x, part, *indices, window, mode)` is `x` with `part` set in it or added to it.
@@ -158,6 +171,15 @@ class Write(Linear):
         window, indices = _batch_window(params["window"], args[2:], mapped[2:], length, True)
         return self(x, part, *indices, window=window, mode=params["mode"])
 
+    def section(
+        self, axis: int, x: Type, part: Type, *indices: Type, window: Window, mode: str
+    ) -> Section | None:
+        if window[axis] != range(x.shape[axis]):
+            return None
+        own, rest = len(part_shape(window[:axis], indices)), without(window, axis)
+        axes = [axis, own, *[None] * len(indices)]
+        return Section(axes, lambda _, *args: self(*args, window=rest, mode=mode))
+
 
 def _survivors(shape: Shape, part: Shape, indices: Sequence[Value], window: Window) -> Value:
     """Which elements of a part are not overwritten by a later one with the same index."""
@@ -199,6 +221,11 @@ class Concatenate(Linear):
         length = batch_length(args, mapped)
         rows = [broadcast_rows(x, flag, length, x.shape[flag:]) for x, flag in zip(args, mapped)]
         return self(rows, params["axis"] + 1)
+
+    def section(self, along: int, /, *pieces: Type, axis: int) -> Section | None:
+        if along == axis:
+            return None
+        return Section([along] * len(pieces), lambda _, *args: self(args, axis - (axis > along)))
 
 
 read = Read("read")

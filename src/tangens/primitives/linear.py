@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Slopes, bind
+from tangens.core.primitive import Primitive, Section, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import Staged
 from tangens.core.tracer import operand
 from tangens.core.types import INT64, DType, Shape, Type, Value, type_of
+
+Item = TypeVar("Item")
 
 
 class Linear(Primitive):
@@ -82,6 +84,13 @@ class Broadcast(Linear):
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         return broadcast_rows(args[0], True, len(args[0]), params["shape"])
 
+    def section(self, axis: int, x: Type, shape: Shape) -> Section | None:
+        own, rest = axis - (len(shape) - x.ndim), without(shape, axis)
+        if own >= 0 and x.shape[own] != 1:
+            return Section([own], lambda _, value: self(value, rest))
+        squeezed = x.shape if own < 0 else without(x.shape, own)
+        return Section([None], lambda _, value: self(reshape(value, squeezed), rest))
+
 
 class Reshape(Linear):
     """Reads the same elements, in C order, as another shape."""
@@ -107,6 +116,12 @@ class Reshape(Linear):
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         return self(args[0], (len(args[0]), *params["shape"]))
 
+    def section(self, axis: int, x: Type, shape: Shape) -> Section | None:
+        for own, length in enumerate(x.shape):
+            if (length, math.prod(x.shape[:own])) == (shape[axis], math.prod(shape[:axis])):
+                return Section([own], lambda _, value: self(value, without(shape, axis)))
+        return None
+
 
 class Transpose(Linear):
     """Puts axis `axes[k]` in place `k`."""
@@ -126,6 +141,10 @@ class Transpose(Linear):
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         return self(args[0], (0, *(axis + 1 for axis in params["axes"])))
+
+    def section(self, axis: int, x: Type, axes: Shape) -> Section | None:
+        rest = [other - (other > axes[axis]) for other in without(axes, axis)]
+        return Section([axes[axis]], lambda _, value: self(value, rest))
 
 
 class Reduction(Primitive):
@@ -150,6 +169,10 @@ class Reduction(Primitive):
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         return self(args[0], (axis + 1 for axis in params["axes"]))
 
+    def section(self, axis: int, x: Type, axes: Shape) -> Section | None:
+        own = [other for other in range(x.ndim) if other not in axes][axis]
+        return Section([own], lambda _, value: self(value, (a - (a > own) for a in axes)))
+
 
 class Sum(Reduction, Linear):
     def transpose(self, cotangent: Value, x: Type, axes: Shape) -> Value:
@@ -167,6 +190,9 @@ class Iota(Primitive):
 
     def result_type(self, length: int) -> Type:
         return Type((length,), INT64)
+
+    def section(self, axis: int, length: int) -> Section | None:
+        return Section([], lambda index: index)
 
 
 broadcast = Broadcast("broadcast")
@@ -217,6 +243,10 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
     axes = [axis for axis in range(x.ndim) if axis != source]
     axes.insert(destination, source)
     return transpose(x, axes)
+
+
+def without(items: tuple[Item, ...], place: int) -> tuple[Item, ...]:
+    return items[:place] + items[place + 1 :]
 
 
 def inverse_permutation(axes: Sequence[int]) -> list[int]:

@@ -1,5 +1,6 @@
 """Comparisons, operations on bits, and the check that raises from compiled code."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,21 +34,32 @@ def _right_shift(x: Value, count: Value) -> Value:
     return select(_fits(count), _shift_down(x, count), emptied)
 
 
+def _direct(shift: Elementwise) -> Callable[[Value, Value], Value | None]:
+    return lambda x, count: (
+        shift(x, count) if isinstance(count, np.generic) and _fits(count) else None
+    )
+
+
 left_shift = Elementwise(
-    "left_shift", np.left_shift, expand=lambda x, n: select(_fits(n), _shift_up(x, n), 0)
+    "left_shift",
+    np.left_shift,
+    expand=lambda x, n: select(_fits(n), _shift_up(x, n), 0),
+    simplify=_direct(_shift_up),
 )
-right_shift = Elementwise("right_shift", np.right_shift, expand=_right_shift)
+right_shift = Elementwise(
+    "right_shift", np.right_shift, expand=_right_shift, simplify=_direct(_shift_down)
+)
 
 
 class Fault(NamedTuple):
-    """An error to raise about an integer, whose value goes between `before` and `after`."""
+    """An error to raise about an integer, which goes between `before` and any `after`."""
 
     kind: type[Exception]
     before: str
-    after: str
+    after: str | None
 
     def error(self, value: int) -> Exception:
-        return self.kind(f"{self.before}{value}{self.after}")
+        return self.kind(self.before if self.after is None else f"{self.before}{value}{self.after}")
 
     def __str__(self) -> str:
         return self.kind.__name__
@@ -56,7 +68,7 @@ class Fault(NamedTuple):
 def _check(holds: Value, value: Value, fault: Fault) -> Value:
     if not holds.all():
         raise fault.error(int(np.broadcast_to(value, holds.shape)[~holds][0]))
-    return value
+    return np.broadcast_to(value, holds.shape or value.shape)
 
 
 check = Elementwise(
@@ -70,7 +82,8 @@ check = Elementwise(
 
 def require(holds: Value, value: Value, kind: type[Exception], cause: str, cure: str) -> Value:
     """Pass on an integer, but raise where `holds` is false. `{}` in `cause` is the integer."""
-    before, after = explain(cause, cure).split("{}", 1)
+    text = explain(cause, cure)
+    before, after = text.split("{}", 1) if "{}" in cause else (text, None)
     return check(holds, value, fault=Fault(kind, before, after))
 
 

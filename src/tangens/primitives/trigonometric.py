@@ -1,11 +1,11 @@
-"""Sine, cosine and tangent, and their expansions into arithmetic."""
+"""Sine, cosine, tangent and its inverse, and their expansions into arithmetic."""
 
 import math
 
 import numpy as np
 
 from tangens.core.types import FLOAT32, FLOAT64, Value
-from tangens.primitives.arithmetic import absolute, fma
+from tangens.primitives.arithmetic import absolute, copysign, fma
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import Elementwise, elementwise, select
 from tangens.primitives.floats import (
@@ -77,6 +77,18 @@ def _any_angle(function: str, x: Value, usual: Value) -> Value:
     return library_call(absolute(x) > _LARGEST_ANGLE[x.dtype], x, usual, function=function)
 
 
+def _arctan(x: Value) -> Value:
+    """Of a number up to 1, and of the inverse of a larger one, whose angle is the complement."""
+    table, size = COEFFICIENTS[x.dtype], absolute(x)
+    r = select(size > 1, 1 / size, size)
+    excess = r * (r * r) * polynomial(r * r, table["arctan"])
+    high, low = exact_sum(x.dtype.type(table["half_pi"][0]), -r)
+    return copysign(select(size > 1, high + (low + table["half_pi"][1] - excess), r + excess), x)
+
+
+arctan = elementwise(
+    "arctan", np.arctan, [lambda x, result: 1 / (1 + x * x)], expand=_arctan, cost=35
+)
 sin: Elementwise = elementwise(
     "sin", np.sin, [lambda x, result: cos(x)], expand=lambda x: _any_angle("sin", x, _wave(x, 0))
 )

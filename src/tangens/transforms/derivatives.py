@@ -16,7 +16,13 @@ from tangens.primitives.elementwise import convert
 from tangens.primitives.linear import filled_in
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback, record, transpose_linear
-from tangens.tree.containers import leaf_names, tree_flatten, tree_leaves, tree_map
+from tangens.tree.containers import (
+    NotDifferentiated,
+    leaf_names,
+    tree_flatten,
+    tree_leaves,
+    tree_map,
+)
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -40,7 +46,7 @@ class Problem:
         self.name, self.function, self.has_aux = name, function, has_aux
         self.single = isinstance(argnums, int)
         self.positions = range(len(args)) if argnums is None else _positions(name, argnums, args)
-        self.inputs = Arguments([args[position] for position in self.positions])
+        self.inputs = Arguments([args[position] for position in self.positions], _is_left_alone)
         # Copied, since the caller may write to its arrays while a pullback still needs them.
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
@@ -57,12 +63,14 @@ class Problem:
         return Box(operand(leaf), reason) if self._overlaps(leaf) else leaf
 
     def require_floats(self) -> None:
-        if not self.inputs.others and all(type.is_float for type in self.types):
+        if all(map(_is_left_alone, self.inputs.others)) and all(
+            type.is_float for type in self.types
+        ):
             return
         for position, argument in zip(self.positions, self.inputs.rebuild(self.values)):
-            leaves, structure = tree_flatten(argument)
+            leaves, structure = tree_flatten(argument, _is_left_alone)
             for leaf, name in zip(leaves, leaf_names(f"args[{position}]", structure)):
-                if not (is_numeric(leaf) and leaf.dtype.kind == "f"):
+                if not (_is_left_alone(leaf) or (is_numeric(leaf) and leaf.dtype.kind == "f")):
                     kind = leaf.dtype if is_numeric(leaf) else type(leaf).__name__
                     raise TypeError(
                         explain(
@@ -105,6 +113,10 @@ class Problem:
     def record(self) -> tuple[Any, Any, Pullback]:
         results, pullback = record(self, self.values, [True] * len(self.values), self.name)
         return *self.finish(results), pullback
+
+
+def _is_left_alone(tree: Any) -> bool:
+    return isinstance(tree, NotDifferentiated)
 
 
 def _positions(name: str, argnums: Argnums, args: Sequence[Any]) -> Sequence[int]:
@@ -168,7 +180,8 @@ def jvp(
         )
     problem = Problem("jvp", function, primals, {}, None, has_aux)
     slopes = matching_slopes(list(tangents), problem.inputs, "tangent")
-    if any(_moves_an_integer(*pair) for pair in zip(problem.types, tree_leaves(tangents))):
+    given = problem.inputs.structure.flatten_up_to(list(tangents))
+    if any(_moves_an_integer(x, given[at]) for x, at in zip(problem.types, problem.inputs.places)):
         problem.require_floats()
     results, slopes = push_forward(problem, problem.values, slopes)
     output, aux = problem.finish(results)

@@ -10,6 +10,13 @@ import optree
 Structure: TypeAlias = optree.PyTreeSpec
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
 
+
+class NotDifferentiated:
+    """The base of containers, such as generators, that derivatives pass through as they are."""
+
+    __slots__ = ()
+
+
 _SORTED = "tangens"
 # A function can see the order of a dict's keys, so `jit` flattens in a namespace that keeps it.
 _ORDERED = "tangens.ordered"

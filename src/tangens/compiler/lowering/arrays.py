@@ -6,10 +6,7 @@ from itertools import product
 
 from tangens.compiler.kernel.builder import Builder, Index
 from tangens.compiler.kernel.ir import Buffer, Scalar
-from tangens.core.types import DType, Shape, Type
-
-SMALL = 16
-"""Arrays of up to this many elements live in registers."""
+from tangens.core.types import SMALL, DType, Shape, Type
 
 _FEW = 4
 

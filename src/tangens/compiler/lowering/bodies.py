@@ -6,7 +6,7 @@ from typing import Any
 
 from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import Scalar
-from tangens.compiler.lowering.arrays import SMALL, Array, Registers, Stored, allocate, single
+from tangens.compiler.lowering.arrays import Array, Registers, Stored, allocate, single
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import assign, spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
@@ -15,6 +15,7 @@ from tangens.control.loop import loop
 from tangens.control.map import map_
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
+from tangens.core.types import SMALL
 from tangens.primitives.elementwise import accumulate
 from tangens.primitives.indexing import write
 from tangens.primitives.linear import Linear

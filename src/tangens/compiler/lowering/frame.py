@@ -9,7 +9,6 @@ from typing import Any
 from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Buffer, Scalar
 from tangens.compiler.lowering.arrays import (
-    SMALL,
     Array,
     Formula,
     Registers,
@@ -24,7 +23,7 @@ from tangens.compiler.passes.inline import splice_expansion
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
-from tangens.core.types import DType, Type, Value
+from tangens.core.types import SMALL, DType, Type, Value
 from tangens.primitives.elementwise import Elementwise
 
 Rule = Callable[..., Any]

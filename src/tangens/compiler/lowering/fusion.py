@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
-from tangens.compiler.lowering.arrays import SMALL
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import Graph, Node
+from tangens.core.types import SMALL
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.indexing import read

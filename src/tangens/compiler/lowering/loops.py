@@ -10,7 +10,6 @@ from typing import NamedTuple
 from tangens.compiler.kernel.builder import Builder, Index
 from tangens.compiler.kernel.ir import ACCUMULATORS, Mode, Scalar, buffer_of
 from tangens.compiler.lowering.arrays import (
-    SMALL,
     Array,
     Formula,
     Place,
@@ -19,7 +18,7 @@ from tangens.compiler.lowering.arrays import (
     places,
     uniform,
 )
-from tangens.core.types import BOOL, INT64, Shape, Type
+from tangens.core.types import BOOL, INT64, SMALL, Shape, Type
 
 Combine = Callable[[Scalar, Scalar], Scalar]
 Visit = Callable[[Place], object]

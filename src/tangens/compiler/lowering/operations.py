@@ -10,7 +10,6 @@ import numpy as np
 from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Scalar
 from tangens.compiler.lowering.arrays import (
-    SMALL,
     Array,
     Formula,
     Place,
@@ -26,7 +25,7 @@ from tangens.compiler.lowering.loops import (
     reduce,
 )
 from tangens.core.graph import Node
-from tangens.core.types import BOOL, INT64, DType, Type
+from tangens.core.types import BOOL, INT64, SMALL, DType, Type
 from tangens.primitives.arithmetic import add, maximum, minimum
 from tangens.primitives.elementwise import Elementwise, accumulate, multiply
 from tangens.primitives.indexing import Window, concatenate, read, span_window, write

@@ -1,0 +1,371 @@
+"""Distributions of integers. Their variates have no derivative; `log_prob` has."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens import special
+from tangens.control.cond import cond
+from tangens.control.scan import while_loop
+from tangens.core.types import FLOAT64, INT64, DType, Shape, Value
+from tangens.numpy.dispatch import as_dtype
+from tangens.primitives.indexing import read
+from tangens.primitives.logic import require, stop_gradient
+from tangens.random.ciphers import UINT32, UINT64, high_product
+from tangens.random.distribution import Distribution, Requirements, one_of, positive
+from tangens.random.gamma import log_gamma_variates, log_poisson
+from tangens.random.multivariate import running_sums
+from tangens.random.source import Source
+
+_LARGEST_MEAN = 2.0**52
+"""Beyond it, float64 does not hold every count."""
+_REJECTION_FROM = 10
+
+
+class Discrete(Distribution):
+    _kinds = "iuf"
+
+    @property
+    def _precision(self) -> DType:
+        return FLOAT64
+
+    def _variates(self, source: Source) -> Value:
+        typed = self._in(FLOAT64)
+        counts = typed._if_valid(as_dtype(typed._sample(source), INT64))
+        if self.dtype.kind in "iu" and self.dtype != INT64:
+            fits = (counts >= np.iinfo(self.dtype).min) & (
+                counts <= min(np.iinfo(self.dtype).max, 2**63 - 1)
+            )
+            cause = f"the variate {{}} does not fit in {self.dtype}"
+            counts = require(fits, counts, OverflowError, cause, "Use a wider dtype.")
+        return as_dtype(counts, self.dtype)
+
+    def _mass(self, k: Value) -> Value:
+        """The log of the probability of a count in the support."""
+        raise NotImplementedError
+
+    @property
+    def _support(self) -> tuple[Value, Value]:
+        return 0, np.finfo(FLOAT64).max
+
+    def _log_prob(self, x: Value) -> Value:
+        low, high = self._support
+        outside = (x < low) | (x > high) | (tnp.floor(x) < x)
+        return tnp.where(outside, -np.inf, self._mass(x) + 0 * x)
+
+
+class Bits(Discrete):
+    """Unsigned integers, all equally likely: the stream itself. Narrow ones take a 32-bit unit each."""
+
+    _kinds = "u"
+
+    def __init__(self, dtype: Any = np.uint64) -> None:
+        self._define(dtype)
+
+    @property
+    def _unit(self) -> DType:
+        return UINT64 if self.dtype == UINT64 else UINT32
+
+    def _variates(self, source: Source) -> Value:
+        return as_dtype(source.bits, self.dtype)
+
+    @property
+    def _support(self) -> tuple[Value, Value]:
+        return 0, float(np.iinfo(self.dtype).max)
+
+    def _mass(self, k: Value) -> Value:
+        return -8 * self.dtype.itemsize * math.log(2)
+
+
+class Integers(Discrete):
+    """From `low` up to, but not including, `high`. `Integers(n)` starts at 0."""
+
+    low: Value
+    high: Value
+
+    def __init__(self, low: Any, high: Any = None, *, dtype: Any = np.int64) -> None:
+        low, high = (0, low) if high is None else (low, high)
+        self._define(dtype, low=low, high=high)
+
+    def _requirements(self) -> Requirements:
+        yield all(tnp.result_type(x).kind in "iu" for x in (self.low, self.high)), "integer bounds"
+        yield self.low < self.high, "low below high"
+
+    def _in(self, dtype: DType) -> Self:
+        return super()._in(INT64)
+
+    @property
+    def _units_shape(self) -> Shape:
+        return (2,)
+
+    @property
+    def _width(self) -> Value:
+        return as_dtype(self.high, UINT64) - as_dtype(self.low, UINT64)
+
+    def _sample(self, source: Source) -> Value:
+        """A 128-bit fraction of the width, so that no value is likelier by more than 2**-64."""
+        coarse, fine, width = source.bits[..., 0], source.bits[..., 1], self._width
+        carried = high_product(fine, width)
+        offset = high_product(coarse, width) + (coarse * width + carried < carried)
+        return self.low + as_dtype(offset, INT64)
+
+    @property
+    def _support(self) -> tuple[Value, Value]:
+        return self.low, self.high - 1
+
+    def _mass(self, k: Value) -> Value:
+        return -tnp.log(as_dtype(self._width, FLOAT64))
+
+
+class Trials(Discrete):
+    """Has a chance of success, given as `p` or as `logits`."""
+
+    def _requirements(self) -> Requirements:
+        if "p" in self._parameters:
+            yield (self._parameters["p"] >= 0) & (self._parameters["p"] <= 1), "p from 0 to 1"
+        else:
+            yield abs(self._parameters["logits"]) >= 0, "logits that are not NaN"
+
+    @property
+    def _chances(self) -> tuple[Value, Value]:
+        """Of success and of failure."""
+        if "p" in self._parameters:
+            return self._parameters["p"], 1 - self._parameters["p"]
+        return special.expit(self._parameters["logits"]), special.expit(-self._parameters["logits"])
+
+    def _log_chance(self, successes: Value, failures: Value) -> Value:
+        """Of one particular sequence."""
+        if "p" in self._parameters:
+            p = self._parameters["p"]
+            logs = tnp.log(p), tnp.log1p(-p)
+        else:
+            logs = (
+                special.log_expit(self._parameters["logits"]),
+                special.log_expit(-self._parameters["logits"]),
+            )
+        return sum(tnp.where(n == 0, 0, n * log) for n, log in zip((successes, failures), logs))
+
+
+class Bernoulli(Trials):
+    """True with probability `p`."""
+
+    _kinds = "biuf"
+
+    def __init__(self, p: Any = None, *, logits: Any = None, dtype: Any = np.bool_) -> None:
+        self._define(dtype, **one_of(self, p=p, logits=logits))
+
+    def _sample(self, source: Source) -> Value:
+        return source.uniform() < self._chances[0]
+
+    @property
+    def _support(self) -> tuple[Value, Value]:
+        return 0, 1
+
+    def _mass(self, k: Value) -> Value:
+        return self._log_chance(k, 1 - k)
+
+
+def _is_count(n: Value) -> Value:
+    return (n >= 0) & (n <= _LARGEST_MEAN) & (n % 1 == 0)
+
+
+class Binomial(Trials):
+    """The number of successes in `n` trials."""
+
+    n: Value
+
+    def __init__(self, n: Any, p: Any = None, *, logits: Any = None, dtype: Any = np.int64) -> None:
+        self._define(dtype, n=n, **one_of(self, p=p, logits=logits))
+
+    def _requirements(self) -> Requirements:
+        yield _is_count(self.n), "a whole n from 0 to 2**52"
+        yield from super()._requirements()
+
+    def _sample(self, source: Source) -> Value:
+        p, q = self._chances
+        rarer = source.each(_binomial, self.n, tnp.minimum(p, q))
+        return tnp.where(p > q, self.n - rarer, rarer)
+
+    @property
+    def _support(self) -> tuple[Value, Value]:
+        return 0, self.n
+
+    def _mass(self, k: Value) -> Value:
+        n, (p, q) = self.n, self._chances
+        direct = self._log_chance(k, n - k) - special.betaln(k + 1, n - k + 1) - tnp.log1p(n)
+        return tnp.where((n * p > 30) & (n * q > 30), _log_binomial(k, n, p, q), direct)
+
+
+class NegativeBinomial(Trials):
+    """The number of failures before the `n`-th success. `n` need not be whole."""
+
+    n: Value
+    p: Value
+
+    def __init__(self, n: Any, p: Any, *, dtype: Any = np.int64) -> None:
+        self._define(dtype, n=n, p=p)
+
+    def _requirements(self) -> Requirements:
+        yield positive("n", self.n)
+        yield (self.p > 0) & (self.p <= 1), "p above 0 and at most 1"
+        yield (self.n + 50) * (1 - self.p) <= self.p * _LARGEST_MEAN, "counts below 2**52"
+
+    @property
+    def _units_shape(self) -> Shape:
+        return (2,)
+
+    def _sample(self, source: Source) -> Value:
+        rate = tnp.exp(log_gamma_variates(source.part(0), self.n)) * (1 - self.p) / self.p
+        return source.part(1).each(_poisson, rate)
+
+    def _mass(self, k: Value) -> Value:
+        return self._log_chance(self.n, k) - special.betaln(self.n, k + 1) - tnp.log(self.n + k)
+
+
+class Poisson(Discrete):
+    """Counts with mean `rate`."""
+
+    rate: Value
+
+    def __init__(self, rate: Any = 1.0, *, dtype: Any = np.int64) -> None:
+        self._define(dtype, rate=rate)
+
+    def _requirements(self) -> Requirements:
+        yield (self.rate >= 0) & (self.rate <= _LARGEST_MEAN), "a rate from 0 to 2**52"
+
+    def _sample(self, source: Source) -> Value:
+        return source.each(_poisson, self.rate)
+
+    def _mass(self, k: Value) -> Value:
+        return log_poisson(k, self.rate)
+
+
+class Categorical(Discrete):
+    """An index into the last axis of `weights`, or of `logits`. Neither need be normalized."""
+
+    _event_axes: ClassVar = {"weights": 1, "logits": 1}
+
+    def __init__(self, weights: Any = None, *, logits: Any = None, dtype: Any = np.int64) -> None:
+        self._define(dtype, **one_of(self, weights=weights, logits=logits))
+
+    def _requirements(self) -> Requirements:
+        ((name, x),) = self._parameters.items()
+        least, wording = (
+            (0, "finite weights of 0 or more")
+            if name == "weights"
+            else (-np.inf, "logits below inf")
+        )
+        holds = tnp.all((x >= least) & (x < np.inf), axis=-1) & tnp.any(x > least, axis=-1)
+        yield holds, f"{wording}, not all {least}"
+
+    @property
+    def _relative_weights(self) -> Value:
+        """Scaled so that the largest is 1."""
+        ((name, x),) = self._parameters.items()
+        largest = stop_gradient(tnp.max(x, axis=-1, keepdims=True))
+        return x / largest if name == "weights" else tnp.exp(x - largest)
+
+    def _sample(self, source: Source) -> Value:
+        total, sums = running_sums(stop_gradient(self._relative_weights))
+        count, sums, target = len(sums), tnp.moveaxis(sums, 0, -1), source.uniform() * total
+        found = tnp.zeros(target.shape, INT64)
+        for bit in reversed(range((count - 1).bit_length())):  # Bisect for the first sum above.
+            further = tnp.minimum(found + 2**bit, count - 1)
+            found = tnp.where(_along_last(sums, further - 1) <= target, further, found)
+        return found
+
+    @property
+    def _support(self) -> tuple[Value, Value]:
+        (x,) = self._parameters.values()
+        return 0, x.shape[-1] - 1
+
+    def _mass(self, k: Value) -> Value:
+        index = as_dtype(tnp.where((k >= 0) & (k <= self._support[1]), k, 0), INT64)
+        if "logits" in self._parameters:
+            return _along_last(special.log_softmax(self._parameters["logits"], axis=-1), index)
+        weights = self._relative_weights
+        return tnp.log(_along_last(weights, index) / tnp.sum(weights, axis=-1))
+
+
+def _along_last(table: Value, index: Value) -> Value:
+    """One element of each row, at indices that are in range and broadcast with the rows."""
+    *rows, length = table.shape
+    starts = tnp.reshape(tnp.arange(math.prod(rows)) * length, rows)
+    return read(tnp.reshape(table, -1), starts + index, window=(None,))
+
+
+def _by_search(u: Value, first: Value, ratio: Callable[[Value], Value]) -> Value:
+    """Add up probabilities from 0 until they pass `u`. `ratio(k)` is that of `k + 1` over `k`'s."""
+
+    def step(state: tuple[Value, Value, Value]) -> tuple[Value, Value, Value]:
+        k, mass, rest = state
+        return k + 1, mass * ratio(k), rest - mass
+
+    # Rounding can leave a rest that the vanishing tail never covers.
+    return while_loop(
+        lambda s: (s[2] > s[1]) & (s[1] * ratio(s[0]) > 1e-18), step, (np.float64(0), first, u)
+    )[0]
+
+
+def _by_rejection(
+    source: Source,
+    a: Value,
+    b: Value,
+    centre: Value,
+    height: Value,
+    most: Value,
+    log_mass: Callable[[Value], Value],
+) -> Value:
+    """Hörmann's transformed rejection (1993), under the hat that these constants describe."""
+
+    def attempt(u: Value, v: Value) -> tuple[Value, Value]:
+        margin = 0.5 - tnp.abs(u - 0.5)
+        k = tnp.floor((2 * a / margin + b) * (u - 0.5) + centre)
+        under_hat = tnp.log(v * height / (a / margin**2 + b)) <= log_mass(k)
+        return k, (k >= 0) & (k <= most) & under_hat
+
+    return source.first_accepted(attempt)
+
+
+def _poisson(source: Source, rate: Value) -> Value:
+    rate = tnp.where((rate >= 0) & (rate <= 4 * _LARGEST_MEAN), rate, 0)  # The caller raises.
+
+    def large() -> Value:
+        b = 0.931 + 2.53 * tnp.sqrt(rate)
+        a, height = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4)
+        return _by_rejection(
+            source, a, b, rate + 0.43, height, np.inf, lambda k: log_poisson(k, rate)
+        )
+
+    def small() -> Value:
+        return _by_search(source.uniform(), tnp.exp(-rate), lambda k: rate / (k + 1))
+
+    return cond(rate < _REJECTION_FROM, small, large)
+
+
+def _log_binomial(k: Value, n: Value, p: Value, q: Value) -> Value:
+    return log_poisson(k, n * p) + log_poisson(n - k, n * q) - log_poisson(n, n)
+
+
+def _binomial(source: Source, n: Value, p: Value) -> Value:
+    """For `p` up to one half."""
+    n, q = tnp.where((p >= 0) & (n >= 0) & (n <= _LARGEST_MEAN), n, 0), 1 - p  # The caller raises.
+
+    def large() -> Value:
+        deviation = tnp.sqrt(n * p * q)
+        b = 1.15 + 2.53 * deviation
+        a, peak = -0.0873 + 0.0248 * b + 0.01 * p, _log_binomial(tnp.floor((n + 1) * p), n, p, q)
+        height = (2.83 + 5.1 / b) * deviation * tnp.exp(peak)
+        return _by_rejection(
+            source, a, b, n * p + 0.5, height, n, lambda k: _log_binomial(k, n, p, q)
+        )
+
+    def small() -> Value:
+        return _by_search(
+            source.uniform(), tnp.exp(n * tnp.log1p(-p)), lambda k: (n - k) * p / ((k + 1) * q)
+        )
+
+    return cond(n * p >= _REJECTION_FROM, large, small)

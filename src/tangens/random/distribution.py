@@ -1,0 +1,185 @@
+"""What all distributions share: their parameters, which make them trees, and checks on those."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, NoReturn, Self
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.core.errors import explain
+from tangens.core.interpreter import is_staging
+from tangens.core.tracer import TRUTH, Tracer, known, operand
+from tangens.core.types import FLOAT32, FLOAT64, DType, Shape, Value
+from tangens.numpy.dispatch import as_dtype, as_operand
+from tangens.primitives.elementwise import common_shape
+from tangens.primitives.logic import require
+from tangens.random.ciphers import UINT32, UINT64
+from tangens.random.source import Source
+from tangens.tree.containers import register_tree
+
+Requirements = Iterator[tuple[Any, str]]
+"""Where each condition on the parameters holds, and how to say it."""
+_DTYPES = {np.float64: FLOAT64, np.float32: FLOAT32}
+
+
+class Distribution:
+    """An immutable tree of parameters, which may be arrays. `rng.draw` takes variates from it."""
+
+    _kinds: ClassVar[str] = "f"
+    """The kinds of dtype that its variates may have."""
+    _event_axes: ClassVar[dict[str, int]] = {}
+    """How many last axes of a parameter belong to one variate, where any do."""
+    _parameters: dict[str, Any]
+    dtype: DType
+
+    def __init_subclass__(cls) -> None:
+        register_tree(cls, cls._flatten, cls._unflatten)
+
+    def _flatten(self) -> tuple[Any, ...]:
+        names = tuple(self._parameters)
+        return self._parameters.values(), (names, self.dtype), names
+
+    @classmethod
+    def _unflatten(cls, static: tuple[tuple[str, ...], DType], values: Iterable[Any]) -> Self:
+        instance, parameters = object.__new__(cls), dict(zip(static[0], values))
+        vars(instance).update(parameters, _parameters=parameters, dtype=static[1])
+        return instance
+
+    def _define(self, dtype: Any, **parameters: Any) -> None:
+        """Set the parameters, and raise if any that is known is invalid."""
+        arrays = False
+        for name, value in parameters.items():
+            if type(value) is not float and type(value) is not int:
+                parameters[name], arrays = _frozen(value), True
+        dtype = _DTYPES.get(dtype) or np.dtype(dtype)
+        vars(self).update(parameters, _parameters=parameters, dtype=dtype)
+        if dtype.kind not in self._kinds or (dtype.kind == "f" and dtype not in (FLOAT64, FLOAT32)):
+            cause = f"{type(self).__name__} cannot have the dtype {dtype}"
+            raise TypeError(explain(cause, "Leave it out, or give another of the default's kind."))
+        if arrays or self._event_axes:
+            self._check_shapes()
+        for holds, wording in self._requirements():
+            if holds is not True and _is_known_to_fail(holds):
+                raise ValueError(explain(f"{self!r} is not valid", f"It needs {wording}."))
+
+    def _check_shapes(self) -> None:
+        for name, value in self._parameters.items():
+            axes, shape = self._event_axes.get(name, 0), np.shape(value)
+            if len(shape) < axes or 0 in shape[len(shape) - axes :]:
+                cause = f"{name} of {type(self).__name__} has the shape {shape}"
+                raise ValueError(explain(cause, f"It needs {axes} last axes that are not empty."))
+        _ = self.batch_shape
+
+    def _requirements(self) -> Requirements:
+        yield from ()
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape that the parameters broadcast to: that of one draw, less `event_shape`."""
+        pairs = (
+            (np.shape(x), self._event_axes.get(name, 0)) for name, x in self._parameters.items()
+        )
+        return common_shape(type(self).__name__, [shape[: len(shape) - n] for shape, n in pairs])
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of one variate."""
+        return ()
+
+    @property
+    def _unit(self) -> DType:
+        return UINT32 if self._precision == FLOAT32 else UINT64
+
+    @property
+    def _units_shape(self) -> Shape:
+        """The units of the stream that one variate takes."""
+        return self.event_shape
+
+    @property
+    def _precision(self) -> DType:
+        """The dtype that it computes in."""
+        return self.dtype if self.dtype.kind == "f" else FLOAT64
+
+    def _in(self, dtype: DType) -> Self:
+        """The same distribution with its parameters as operands of this dtype."""
+        values = (as_dtype(value, dtype) for value in self._parameters.values())
+        return self._unflatten(self._flatten()[1], values)
+
+    def _sample(self, source: Source) -> Value:
+        raise NotImplementedError
+
+    def _variates(self, source: Source) -> Value:
+        typed = self._in(self._precision)
+        return typed._if_valid(as_dtype(typed._sample(source), self.dtype), self.event_shape)
+
+    def _if_valid(self, result: Value, event: Shape = ()) -> Value:
+        """NaN where a traced parameter is invalid. An integer has no NaN, so there it raises."""
+        for holds, wording in self._requirements():
+            if not isinstance(holds, Tracer) and np.all(holds):
+                continue
+            holds = tnp.reshape(holds, (*holds.shape, *[1] * len(event)))
+            if result.dtype.kind == "f":
+                result = result * tnp.where(holds, result.dtype.type(1), np.nan)
+            else:
+                cause = f"a {type(self).__name__} is not valid"
+                result = require(holds, result, ValueError, cause, f"It needs {wording}.")
+        return result
+
+    def _log_prob(self, x: Value) -> Value:
+        raise NotImplementedError
+
+    def log_prob(self, x: Any) -> Value:
+        """The log of the density or probability at `x`, which is -inf outside the support."""
+        return self._evaluate(type(self)._log_prob, x)
+
+    def _evaluate(self, method: Any, x: Any) -> Value:
+        typed = self._in(self._precision)
+        with np.errstate(all="ignore"):
+            return typed._if_valid(method(typed, as_dtype(x, self._precision)))[()]
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(explain("a distribution is immutable", "Make a new one."))
+
+    def __repr__(self) -> str:
+        settings = [f"{name}={value}" for name, value in self._parameters.items()]
+        if self.dtype == FLOAT32:
+            settings.append("dtype=float32")
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def _frozen(parameter: Any) -> Value:
+    """A parameter that later writes to the caller's array do not reach."""
+    value = as_operand(parameter)
+    if isinstance(value, np.ndarray):
+        value = value.copy()
+        value.flags.writeable = False
+    return value
+
+
+def _is_known_to_fail(holds: Any) -> bool:
+    holds = operand(holds)
+    if isinstance(holds, Tracer) and is_staging():
+        return False
+    return not known(holds, TRUTH).all()
+
+
+def finite(name: str, value: Value) -> tuple[Any, str]:
+    return abs(value) < math.inf, f"a finite {name}"
+
+
+def positive(name: str, value: Value) -> tuple[Any, str]:
+    return (value > 0) & (value < math.inf), f"a finite {name} above 0"
+
+
+def not_negative(name: str, value: Value) -> tuple[Any, str]:
+    return (value >= 0) & (value < math.inf), f"a finite {name} of 0 or more"
+
+
+def one_of(distribution: Distribution, **options: Any) -> dict[str, Any]:
+    """The one option that was given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if len(given) != 1:
+        cause = f"{type(distribution).__name__} takes either {' or '.join(options)}"
+        raise TypeError(explain(cause, "Pass exactly one of them."))
+    return given

@@ -1,0 +1,209 @@
+"""The Gamma distribution and those made from it.
+
+Variates come by rejection, which has no derivative. Theirs is the implicit one: how a variate must
+move with the shape to stay at the same quantile. All is in logarithms, so tiny shapes are safe.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens import special
+from tangens.core.types import FLOAT64, DType, Shape, Value
+from tangens.numpy.dispatch import as_dtype
+from tangens.primitives.elementwise import Elementwise
+from tangens.random.ciphers import UINT64
+from tangens.random.source import Source
+from tangens.random.univariate import ShapeScale, Univariate, log_one_plus_square
+from tangens.special.incomplete_beta import log_betainc
+from tangens.special.incomplete_gamma import log_gamma_quantile_slope, log_gammainc, log_gammaincc
+
+
+def _variate(shape: Value, log_x: Value) -> Value:
+    return log_x
+
+
+_at_fixed_quantile = Elementwise(
+    "at_fixed_quantile",
+    _variate,
+    [lambda shape, _, log_x: log_gamma_quantile_slope(shape, log_x), None],
+    expand=_variate,
+    cost=20,  # It stands for the draw, which a loop should tape rather than repeat.
+)
+
+
+def log_gamma_variates(source: Source, shape: Value) -> Value:
+    """The logs of `Gamma(shape)` variates in float64, one for each 64-bit unit."""
+    shape = as_dtype(shape, FLOAT64)
+    return _at_fixed_quantile(shape, source.each(_log_variate, shape))
+
+
+def _log_variate(source: Source, shape: Value) -> Value:
+    """Marsaglia and Tsang (2000). A shape below 1 is raised by 1, and the variate scaled back."""
+    shape = tnp.where((shape > 0) & (shape < np.inf), shape, 1)  # Or no attempt would succeed.
+    d = tnp.where(shape < 1, shape + 1, shape) - 1 / 3
+    c = 1 / (3 * tnp.sqrt(d))
+
+    def attempt(u: Value, v: Value) -> tuple[Value, Value]:
+        z = special.ndtri(u)
+        w = c * z
+        log_cube = 3 * tnp.log1p(w)
+        return log_cube, tnp.log(v) < 0.5 * z * z + d * (log_cube - w * (3 + w * (3 + w)))
+
+    boost = tnp.where(shape < 1, tnp.log(source.uniform()) / shape, 0)
+    return tnp.log(d) + source.first_accepted(attempt) + boost
+
+
+def log_poisson(k: Value, rate: Value) -> Value:
+    """`log(rate**k * exp(-rate) / gamma(k + 1))`, without the cancellation at large `k`."""
+    direct = special.xlogy(k, rate) - rate - special.gammaln(k + 1)
+    gap, inverse = (rate - k) / k, 1 / (k * k)
+    stirling = (1 / 12 - inverse * (1 / 360 - inverse * (1 / 1260 - inverse / 1680))) / k
+    around_peak = k * (tnp.log1p(gap) - gap) - 0.5 * tnp.log(2 * math.pi * k) - stirling
+    return tnp.where((k > 30) & (tnp.abs(gap) < 0.5), around_peak, direct)
+
+
+class FromGamma(Univariate):
+    """Its variates are computed in float64 whatever its dtype."""
+
+    @property
+    def _unit(self) -> DType:
+        return UINT64
+
+
+class Gamma(FromGamma, ShapeScale):
+    """With mean `shape * scale`."""
+
+    def _density(self, z: Value) -> Value:
+        a = self.shape
+        return tnp.where(
+            a < 1, special.xlogy(a - 1, z) - z - special.gammaln(a), log_poisson(a - 1, z)
+        )
+
+    def _below(self, z: Value) -> Value:
+        return special.gammainc(self.shape, z)
+
+    def _log_below(self, z: Value) -> Value:
+        return log_gammainc(self.shape, z)
+
+    def _quantile(self, q: Value) -> Value:
+        return special.gammaincinv(self.shape, q)
+
+    def _standard(self, source: Source) -> Value:
+        return tnp.exp(log_gamma_variates(source, self.shape))
+
+
+class ChiSquare(Gamma):
+    """The sum of `df` squared standard normal variates."""
+
+    df: Value
+
+    def __init__(self, df: Any, *, dtype: Any = np.float64) -> None:
+        self._define(dtype, df=df)
+
+    @property
+    def shape(self) -> Value:
+        return self.df / 2
+
+    @property
+    def _placement(self) -> tuple[Value | None, Value]:
+        return None, self.dtype.type(2)
+
+
+class InverseGamma(FromGamma, ShapeScale):
+    """`scale` over a `Gamma(shape)` variate."""
+
+    def _density(self, z: Value) -> Value:
+        return tnp.where(z == 0, -np.inf, log_poisson(self.shape, 1 / z) + tnp.log(self.shape / z))
+
+    def _below(self, z: Value) -> Value:
+        return special.gammaincc(self.shape, 1 / z)
+
+    def _log_below(self, z: Value) -> Value:
+        return log_gammaincc(self.shape, 1 / z)
+
+    def _quantile(self, q: Value) -> Value:
+        return 1 / special.gammainccinv(self.shape, q)
+
+    def _standard(self, source: Source) -> Value:
+        return tnp.exp(-log_gamma_variates(source, self.shape))
+
+
+class Beta(FromGamma):
+    """On [0, 1], with mean `a / (a + b)`."""
+
+    _support = (0, 1)
+    a: Value
+    b: Value
+
+    def __init__(self, a: Any, b: Any, *, dtype: Any = np.float64) -> None:
+        self._define(dtype, a=a, b=b)
+
+    @property
+    def _units_shape(self) -> Shape:
+        return (2,)
+
+    def _density(self, z: Value) -> Value:
+        a, b = self.a, self.b
+        return special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - special.betaln(a, b)
+
+    def _below(self, z: Value) -> Value:
+        return special.betainc(self.a, self.b, z)
+
+    def _log_below(self, z: Value) -> Value:
+        return log_betainc(self.a, self.b, z)
+
+    def _quantile(self, q: Value) -> Value:
+        return special.betaincinv(self.a, self.b, q)
+
+    def _standard(self, source: Source) -> Value:
+        a, b = tnp.broadcast_arrays(self.a, self.b)
+        logs = log_gamma_variates(source, tnp.stack([a, b], axis=-1))
+        return special.expit(logs[..., 0] - logs[..., 1])
+
+
+class StudentT(FromGamma):
+    """With `df` degrees of freedom, shifted by `loc` and scaled by `scale`."""
+
+    df: Value
+
+    def __init__(
+        self, df: Any, loc: Any = 0.0, scale: Any = 1.0, *, dtype: Any = np.float64
+    ) -> None:
+        self._define(dtype, df=df, loc=loc, scale=scale)
+
+    @property
+    def _units_shape(self) -> Shape:
+        return (2,)
+
+    def _density(self, z: Value) -> Value:
+        df = self.df
+        normalizer = special.betaln(df / 2, 0.5) + 0.5 * tnp.log(df)
+        return -(df + 1) / 2 * log_one_plus_square(z / tnp.sqrt(df)) - normalizer
+
+    def _log_below(self, z: Value) -> Value:
+        df, square = self.df, z * z
+        log_tail = log_betainc(df / 2, 0.5, df / (df + square)) - math.log(2)
+        central = 0.5 + 0.5 * tnp.sign(z) * special.betainc(0.5, df / 2, square / (df + square))
+        # The formula has a corner at 0 that the function lacks, so a series stands in there.
+        series = 0.5 + tnp.exp(self._density(0 * z)) * z * (1 - (df + 1) / (6 * df) * square)
+        central = tnp.where(square < 1e-8 * tnp.minimum(df, 1), series, central)
+        outer = tnp.where(z < 0, log_tail, tnp.log1p(-tnp.exp(log_tail)))
+        return tnp.where(square < tnp.minimum(df, 1), tnp.log(central), outer)
+
+    def _quantile(self, q: Value) -> Value:
+        df, tails = self.df, 2 * tnp.where(q < 0.5, q, 1 - q)
+        outer, inner = (
+            special.betaincinv(df / 2, 0.5, tails),
+            special.betaincinv(0.5, df / 2, 1 - tails),
+        )
+        ratio = tnp.where((outer < 0.5) | (tails < 1e-3), (1 - outer) / outer, inner / (1 - inner))
+        at_median = (q - 0.5) / tnp.exp(self._density(0 * q))
+        return tnp.where(q == 0.5, at_median, tnp.sign(q - 0.5) * tnp.sqrt(df * ratio))
+
+    def _standard(self, source: Source) -> Value:
+        half = as_dtype(self.df, FLOAT64) / 2
+        spread = tnp.exp(0.5 * (tnp.log(half) - log_gamma_variates(source.part(1), half)))
+        return special.ndtri(source.part(0).uniform()) * spread

@@ -1,0 +1,329 @@
+"""Generators: immutable values that hold a key, and a position in that key's stream."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.core.boundary import scalar_operand
+from tangens.core.errors import explain
+from tangens.core.tracer import Box, operand
+from tangens.core.types import INT64, Shape, Value
+from tangens.numpy.creation import as_shape
+from tangens.numpy.dispatch import as_dtype, as_operand, store
+from tangens.primitives.indexing import stack_rows
+from tangens.primitives.logic import require
+from tangens.random import ciphers, drawing
+from tangens.random.ciphers import UINT32, UINT64, Cipher
+from tangens.random.distribution import Distribution
+from tangens.random.stream import LENGTH, Purpose, subkey
+from tangens.tree.containers import NotDifferentiated, register_tree
+
+_MOST_ROUNDS = 100
+
+
+class Generator(NotDifferentiated):
+    """Draws never change it: they return the generator that comes next.
+
+    It is a tree of two integer arrays, so it passes through `jit`, `vmap` and loop carries, and
+    derivatives take it as a constant. `split` gives a batch of generators as one such tree.
+    """
+
+    __slots__ = ("_cipher", "_key", "_position")
+    _cipher: Cipher
+    _key: Value
+    _position: Value
+    """With a last axis of length 1, since a scalar would be compiled in as a constant."""
+    _default: ClassVar[Cipher]
+
+    def __init_subclass__(cls) -> None:
+        register_tree(cls, lambda self: ((self._key, self._position), self._cipher), cls._unflatten)
+
+    @classmethod
+    def _unflatten(cls, cipher: Cipher, leaves: Iterable[Any]) -> Self:
+        instance = object.__new__(cls)
+        instance._cipher, (instance._key, instance._position) = cipher, leaves
+        return instance
+
+    def __init__(self, seed: Any, *, rounds: int | None = None, position: int = 0) -> None:
+        """`seed` is an integer of 0 or more, of any size, or a NumPy `SeedSequence`."""
+        self._cipher = cipher = self._with_rounds(rounds)
+        if not 0 <= operator.index(position) <= LENGTH:
+            raise ValueError(explain(f"a generator has no position {position}", "Give 0 to 2**60."))
+        self._position = np.array([position], INT64)
+        if hasattr(seed, "generate_state"):
+            self._key = seed.generate_state(cipher.key_words, cipher.word)
+            return
+        with np.errstate(over="ignore"):
+            blank = [cipher.word.type(0)] * cipher.key_words
+            self._key = operand(
+                stack_rows(subkey(cipher, blank, Purpose.SEED, *_pieces(seed, "a seed")))
+            )
+
+    @classmethod
+    def _with_rounds(cls, rounds: int | None) -> Cipher:
+        default = cls._default
+        if rounds is None:
+            return default
+        step = 2 if isinstance(default, ciphers.ChaCha) else 1
+        if rounds not in range(step, _MOST_ROUNDS + 1, step):
+            cure = (
+                f"Give a multiple of {step} up to {_MOST_ROUNDS}. The default is {default.rounds}."
+            )
+            raise ValueError(explain(f"{cls.__name__} cannot have {rounds} rounds", cure))
+        return default.with_rounds(int(rounds))
+
+    @classmethod
+    def block(cls, counter: Sequence[Any], key: Sequence[Any], rounds: int | None = None) -> Value:
+        """The raw function, from words of a counter and a key to an array of random words."""
+        cipher = cls._with_rounds(rounds)
+        if (len(counter), len(key)) != (cipher.counter_words, cipher.key_words):
+            cause = f"{cls.__name__}.block got {len(counter)} counter and {len(key)} key words"
+            raise ValueError(explain(cause, f"Pass {cipher.counter_words} and {cipher.key_words}."))
+        counter, key = ([as_dtype(word, cipher.word) for word in words] for words in (counter, key))
+        with np.errstate(over="ignore"):
+            return tnp.stack(cipher.block(counter, key))
+
+    @property
+    def key(self) -> Value:
+        """The key's words, along the last axis."""
+        return tnp.array(self._key)
+
+    @property
+    def position(self) -> Value:
+        """How many 32-bit words of the stream have been used."""
+        return tnp.array(self._position)[..., 0][()]
+
+    @property
+    def rounds(self) -> int:
+        return self._cipher.rounds
+
+    def _run(self, function: Callable[..., Any], statics: tuple[Any, ...], *args: Any) -> Any:
+        if len(self._key.shape) != 1:
+            cause = f"this is a batch of {len(self)} generators"
+            raise TypeError(explain(cause, "Index it, unpack it, or map over it with tg.vmap."))
+        return drawing.run_compiled(
+            function, (self._cipher, *statics), self._key, self._position, *args
+        )
+
+    def _sample(
+        self, function: Callable[..., Any], distribution: Distribution, static: Any, *args: Any
+    ) -> Any:
+        if not isinstance(distribution, Distribution):
+            cause = f"a draw needs a distribution, not {distribution!r}"
+            raise TypeError(explain(cause, "Pass one such as Normal(0.0, 1.0)."))
+        parameters = distribution._parameters
+        recipe = type(distribution), tuple(parameters), distribution.dtype
+        return self._run(function, (recipe, static), *args, *parameters.values())
+
+    def _moved(self, position: Value) -> Self:
+        return self._unflatten(
+            self._cipher, (self._key, position.unwrap() if type(position) is Box else position)
+        )
+
+    def _fresh(self, key: Value) -> Self:
+        position = operand(tnp.zeros((*key.shape[:-1], 1), INT64))
+        return self._unflatten(self._cipher, (operand(key), position))
+
+    def draw(self, distribution: Distribution, shape: Any = None) -> tuple[Value, Self]:
+        """Variates of this shape, by default that of the parameters, and the next generator.
+
+        >>> from tangens.random import Integers
+        >>> dice, rng = Philox4x32(1).draw(Integers(1, 7), 3)
+        >>> dice.shape, rng.position
+        ((3,), np.int64(12))
+        """
+        variates, position = self._sample(
+            drawing.draw, distribution, None if shape is None else _shape(shape)
+        )
+        return variates, self._moved(position)
+
+    def at(self, distribution: Distribution, index: Any) -> Value:
+        """What draw number `index` of a chain would give, in constant time. It may be an array."""
+        return self._sample(drawing.at, distribution, None, as_operand(index))
+
+    def fill(self, out: Value, distribution: Distribution) -> Self:
+        """Overwrite an array with variates, and return the next generator."""
+        if not isinstance(out, np.ndarray | Box):
+            cause = f"fill writes to an array, not to {type(out).__name__}"
+            raise TypeError(explain(cause, "Pass the array first and the distribution second."))
+        variates, following = self.draw(
+            distribution, out.shape[: out.ndim - len(distribution.event_shape)]
+        )
+        store(variates, out)
+        return following
+
+    def split(self, count: int = 2) -> Self:
+        """A batch of independent generators. Child `i` depends on the position, but not on `count`."""
+        return self._fresh(self._run(drawing.children, _shape([count])))
+
+    def _child(self, index: Value) -> Self:
+        """`split(n)[index]`, without the others."""
+        return self._fresh(self._run(drawing.child, (), index))
+
+    def derive(self, label: Any) -> Self:
+        """The independent generator that belongs to a string or an integer, at any position."""
+        purpose = Purpose.NUMBER
+        if isinstance(label, str):
+            digest = hashlib.sha256(label.encode("utf-8", "surrogatepass")).digest()
+            purpose, label = Purpose.NAME, int.from_bytes(digest[:16], "little")
+        return self._fresh(
+            self._run(drawing.derived, (purpose,), *_pieces(label, "derive's label"))
+        )
+
+    def permutation(self, items: Any) -> tuple[Value, Self]:
+        """`range(items)` or an array's rows in a random order, and the next generator."""
+        return self.choice(items, _population(items)[1], replace=False)
+
+    def choice(
+        self, population: Any, shape: Any = (), *, weights: Any = None, replace: bool = True
+    ) -> tuple[Value, Self]:
+        """Rows of an array, or integers below `population`, and the next generator.
+
+        Derivatives reach the rows that were chosen, and not the weights.
+        """
+        (rows, count), shape = _population(population), _shape(shape)
+        if weights is not None and (weights := as_operand(weights)).shape != (count,):
+            cause = f"choice has {count} items but weights of shape {weights.shape}"
+            raise ValueError(explain(cause, "Give one weight for each item."))
+        if math.prod(shape) > count and not (replace and count):
+            cause = f"choice cannot take {math.prod(shape)} of {count} items"
+            raise ValueError(explain(cause, "Take fewer, or allow replacement."))
+        indices, position = self._run(drawing.indices, (count, shape, bool(replace)), weights)
+        return indices if rows is None else tnp.asarray(rows)[indices], self._moved(position)
+
+    def __len__(self) -> int:
+        if len(self._key.shape) == 1:
+            raise TypeError(explain("a single generator has no length", "Make a batch with split."))
+        return len(self._key)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> Self:
+        len(self)
+        where = (*index, slice(None)) if isinstance(index, tuple) else index
+        return self._unflatten(
+            self._cipher, (operand(tnp.asarray(x)[where]) for x in (self._key, self._position))
+        )
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self.__getitem__, range(len(self)))
+
+    def _state(self) -> tuple[Any, ...]:
+        arrays = map(np.asarray, (self._key, self._position))
+        return self._cipher, *((x.shape, x.tobytes()) for x in arrays)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Generator) and self._state() == other._state()
+
+    def __hash__(self) -> int:
+        return hash(self._state())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (type(self), self.rounds, np.asarray(self._key), np.asarray(self._position))
+
+    def __repr__(self) -> str:
+        name, key = type(self).__name__, self._key
+        if not isinstance(key, np.ndarray) or not isinstance(self._position, np.ndarray):
+            return f"{name}(key={key}, position={self._position})"
+        if key.ndim > 1:
+            return f"{name}[{', '.join(map(str, key.shape[:-1]))}]"
+        words = " ".join(f"{word:0{2 * key.itemsize}x}" for word in key)
+        return f"{name}(key={words}, position={self.position}, rounds={self.rounds})"
+
+
+def restore(kind: type[Generator], rounds: int, key: Value, position: Value) -> Generator:
+    """Unpickle a generator. Saved files name this function, so it stays where and as it is."""
+    return kind._unflatten(kind._with_rounds(rounds), (key, position))
+
+
+def _shape(given: Any) -> Shape:
+    shape = as_shape(given)
+    if shape and min(shape) < 0:
+        raise ValueError(explain(f"a draw cannot have the shape {shape}", "No length is negative."))
+    return shape
+
+
+def _pieces(number: Any, what: str) -> list[Value]:
+    """An integer's 32-bit pieces, lowest first. There are two unless it needs more."""
+    cure = "It must be an integer of 0 or more."
+    if isinstance(number, int | np.integer) and number >= 0:
+        number = int(number)
+        return [
+            np.int64(number >> at & 2**32 - 1) for at in range(0, max(number.bit_length(), 64), 32)
+        ]
+    value = scalar_operand(number, "iu", what, cure)
+    value = as_dtype(require(value >= 0, value, ValueError, f"{what} is {{}}", cure), UINT64)
+    return [as_dtype(piece, INT64) for piece in ciphers.regroup([value], UINT32)]
+
+
+def _population(given: Any) -> tuple[Value | None, int]:
+    """The rows to choose from, unless they are just integers, and their number."""
+    if np.ndim(given) == 0:
+        return None, _shape([given])[0]
+    try:
+        rows = as_operand(given)
+    except TypeError:  # Strings and other objects can be chosen, though not traced.
+        rows = np.asarray(given)
+    return rows, len(rows)
+
+
+class Philox2x32(Generator):
+    """Philox on 2 words of 32 bits. Its key has only 32 bits, so large splits repeat keys."""
+
+    _default = ciphers.Philox(UINT32, 2, 10)
+
+
+class Philox4x32(Generator):
+    """Philox on 4 words of 32 bits: the fastest here, and the one to start with."""
+
+    _default = ciphers.Philox(UINT32, 4, 10)
+
+
+class Philox2x64(Generator):
+    """Philox on 2 words of 64 bits."""
+
+    _default = ciphers.Philox(UINT64, 2, 10)
+
+
+class Philox4x64(Generator):
+    """Philox on 4 words of 64 bits."""
+
+    _default = ciphers.Philox(UINT64, 4, 10)
+
+
+class Threefry2x32(Generator):
+    """Threefry on 2 words of 32 bits."""
+
+    _default = ciphers.Threefry(UINT32, 2, 20)
+
+
+class Threefry4x32(Generator):
+    """Threefry on 4 words of 32 bits."""
+
+    _default = ciphers.Threefry(UINT32, 4, 20)
+
+
+class Threefry2x64(Generator):
+    """Threefry on 2 words of 64 bits."""
+
+    _default = ciphers.Threefry(UINT64, 2, 20)
+
+
+class Threefry4x64(Generator):
+    """Threefry on 4 words of 64 bits."""
+
+    _default = ciphers.Threefry(UINT64, 4, 20)
+
+
+class ChaCha(Generator):
+    """ChaCha, with 20 rounds by default; 8 and 12 are the usual others."""
+
+    _default = ciphers.ChaCha(UINT32, 16, 20)

@@ -1,0 +1,131 @@
+"""Distributions of vectors.
+
+Their sums are loops, whose order is fixed, so a variate has the same bits in any shape of draw.
+"""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens import special
+from tangens.control.scan import scan
+from tangens.core.errors import explain
+from tangens.core.types import DType, Shape, Value
+from tangens.primitives.logic import stop_gradient
+from tangens.random.ciphers import UINT64
+from tangens.random.distribution import Distribution, Requirements, one_of, positive
+from tangens.random.gamma import log_gamma_variates
+from tangens.random.normal import log_normal_density
+from tangens.random.source import Source
+
+
+def running_sums(x: Value) -> tuple[Value, Value]:
+    """The total along the last axis, and the sums up to each element, with that axis first."""
+    terms = tnp.moveaxis(x, -1, 0)
+    total, sums = scan(lambda total, term: (total + term,) * 2, tnp.zeros_like(terms[0]), terms)
+    return total, sums
+
+
+class Dirichlet(Distribution):
+    """Vectors that sum to 1, with means in proportion to `concentration` along its last axis."""
+
+    _event_axes: ClassVar = {"concentration": 1}
+    concentration: Value
+
+    def __init__(self, concentration: Any, *, dtype: Any = np.float64) -> None:
+        self._define(dtype, concentration=concentration)
+
+    def _requirements(self) -> Requirements:
+        holds, wording = positive("concentration", self.concentration)
+        yield tnp.all(holds, axis=-1), wording
+
+    @property
+    def event_shape(self) -> Shape:
+        return tuple(self.concentration.shape[-1:])
+
+    @property
+    def _unit(self) -> DType:
+        return UINT64
+
+    def _sample(self, source: Source) -> Value:
+        logs = log_gamma_variates(source, self.concentration)
+        weights = tnp.exp(logs - stop_gradient(tnp.max(logs, axis=-1, keepdims=True)))
+        return weights / running_sums(weights)[0][..., None]
+
+    def _log_prob(self, x: Value) -> Value:
+        a = self.concentration
+        density = tnp.sum(special.xlogy(a - 1, x) - special.gammaln(a), axis=-1)
+        off_simplex = tnp.abs(tnp.sum(x, axis=-1) - 1) > np.finfo(x.dtype).eps ** 0.5
+        outside = tnp.any(x < 0, axis=-1) | off_simplex
+        return tnp.where(outside, -np.inf, density + special.gammaln(tnp.sum(a, axis=-1)))
+
+
+class MultivariateNormal(Distribution):
+    """With this `mean`, and a covariance given as `cov` or as its lower `cholesky` factor.
+
+    Only the lower triangle of either is read.
+    """
+
+    _event_axes: ClassVar = {"mean": 1, "cov": 2, "cholesky": 2}
+    mean: Value
+
+    def __init__(
+        self, mean: Any, cov: Any = None, *, cholesky: Any = None, dtype: Any = np.float64
+    ) -> None:
+        self._define(dtype, mean=mean, **one_of(self, cov=cov, cholesky=cholesky))
+
+    def _check_shapes(self) -> None:
+        super()._check_shapes()
+        _, matrix = self._parameters.values()
+        if matrix.shape[-2:] != self.event_shape * 2:
+            cause = f"a mean of shape {self.mean.shape} has a matrix of shape {matrix.shape}"
+            raise ValueError(explain(cause, "The matrix must be square, and as wide as the mean."))
+
+    @property
+    def event_shape(self) -> Shape:
+        return tuple(self.mean.shape[-1:])
+
+    def _requirements(self) -> Requirements:
+        yield tnp.all(tnp.isfinite(self.mean), axis=-1), "a finite mean"
+        pivots = self._pivots(self._columns())
+        yield tnp.all((pivots > 0) & (pivots < np.inf), axis=-1), "a positive definite covariance"
+
+    def _columns(self) -> Value:
+        """The columns of the Cholesky factor, along the first axis."""
+        _, matrix = self._parameters.values()
+        rows = tnp.arange(self.event_shape[0])
+        if "cholesky" in self._parameters:
+            return tnp.moveaxis(tnp.where(rows[:, None] >= rows, matrix, 0), -1, 0)
+
+        def eliminate(rest: Value, j: Value) -> tuple[Value, Value]:
+            column = tnp.where(rows >= j, rest[..., j] / tnp.sqrt(rest[..., j, j, None]), 0)
+            return rest - column[..., None] * column[..., None, :], column
+
+        return scan(eliminate, tnp.astype(matrix, tnp.result_type(matrix, 1.0)), rows)[1]
+
+    def _pivots(self, columns: Value) -> Value:
+        rows = np.arange(len(columns))
+        return tnp.moveaxis(columns[rows, ..., rows], 0, -1)
+
+    def _sample(self, source: Source) -> Value:
+        z = special.ndtri(source.uniform())
+
+        def add(total: Value, pair: tuple[Value, Value]) -> tuple[Value, None]:
+            return total + pair[0] * pair[1][..., None], None
+
+        return (
+            self.mean + scan(add, tnp.zeros_like(z), (self._columns(), tnp.moveaxis(z, -1, 0)))[0]
+        )
+
+    def _log_prob(self, x: Value) -> Value:
+        columns = self._columns()
+
+        def substitute(rest: Value, pair: tuple[Value, Value]) -> tuple[Value, Value]:
+            j, column = pair
+            z = rest[..., j] / column[..., j]
+            return rest - column * z[..., None], log_normal_density(z) - tnp.log(column[..., j])
+
+        gap = x - self.mean + tnp.zeros_like(columns[0])
+        density = tnp.sum(scan(substitute, gap, (tnp.arange(len(columns)), columns))[1], axis=0)
+        return tnp.where(tnp.any(tnp.isinf(x), axis=-1), -np.inf, density)

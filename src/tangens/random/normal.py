@@ -1,0 +1,131 @@
+"""The normal distribution and its relatives, all drawn by the inverse cdf."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens import special
+from tangens.core.types import Value
+from tangens.random.distribution import Requirements, finite, positive
+from tangens.random.univariate import LocationScale, Scale, Univariate, log_complement
+
+
+def log_normal_density(z: Value) -> Value:
+    return -0.5 * z * z - 0.5 * math.log(2 * math.pi)
+
+
+class Normal(LocationScale):
+    """With mean `loc` and standard deviation `scale`.
+
+    >>> Normal(1.0, 2.0).cdf(1.0)
+    np.float64(0.5)
+    """
+
+    def _density(self, z: Value) -> Value:
+        return log_normal_density(z)
+
+    def _below(self, z: Value) -> Value:
+        return special.ndtr(z)
+
+    def _log_below(self, z: Value) -> Value:
+        return special.log_ndtr(z)
+
+    def _quantile(self, q: Value) -> Value:
+        return special.ndtri(q)
+
+
+class LogNormal(Normal):
+    """The exponential of `Normal(loc, scale)`."""
+
+    def _placed(self, z: Value) -> Value:
+        return tnp.exp(super()._placed(z))
+
+    def _standardized(self, x: Value) -> Value:
+        return tnp.where(x <= 0, -np.inf, super()._standardized(tnp.log(x)))
+
+    def _log_prob(self, x: Value) -> Value:
+        return tnp.where(x <= 0, -np.inf, super()._log_prob(x) - tnp.log(x))
+
+
+class HalfNormal(Scale):
+    """The size of a `Normal(0, scale)` variate."""
+
+    def _density(self, z: Value) -> Value:
+        return log_normal_density(z) + math.log(2)
+
+    def _below(self, z: Value) -> Value:
+        return special.erf(z / math.sqrt(2))
+
+    def _log_below(self, z: Value) -> Value:
+        return tnp.where(z < 1, tnp.log(self._below(z)), tnp.log1p(-special.erfc(z / math.sqrt(2))))
+
+    def _quantile(self, q: Value) -> Value:
+        return math.sqrt(2) * special.erfinv(q)
+
+
+class TruncatedNormal(Univariate):
+    """`Normal(loc, scale)`, given that it lies from `low` to `high`. Either may be infinite."""
+
+    loc: Value
+    scale: Value
+    low: Value
+    high: Value
+
+    def __init__(
+        self,
+        loc: Any = 0.0,
+        scale: Any = 1.0,
+        low: Any = -math.inf,
+        high: Any = math.inf,
+        *,
+        dtype: Any = np.float64,
+    ) -> None:
+        self._define(dtype, loc=loc, scale=scale, low=low, high=high)
+
+    def _requirements(self) -> Requirements:
+        yield finite("loc", self.loc)
+        yield positive("scale", self.scale)
+        yield self.low < self.high, "low below high"
+
+    @property
+    def _support(self) -> tuple[Any, Any]:
+        low, high = (
+            tnp.where(tnp.isinf(x), x, self._standardized(x)) for x in (self.low, self.high)
+        )
+        return low, high
+
+    def _density(self, z: Value) -> Value:
+        return log_normal_density(z) - _log_mass(*self._support)
+
+    def _log_below(self, z: Value) -> Value:
+        low, high = self._support
+        below, above = (_log_mass(*ends) - _log_mass(low, high) for ends in ((low, z), (z, high)))
+        return tnp.where(below < above, below, log_complement(above))
+
+    def _quantile(self, q: Value) -> Value:
+        """In whichever tail it lies, the probability beyond it is a mix of the ends'."""
+        low, high = self._support
+
+        def log_beyond(sign: int) -> Value:
+            ends = special.log_ndtr(sign * low), special.log_ndtr(sign * high)
+            return tnp.logaddexp(ends[0] + tnp.log1p(-q), ends[1] + tnp.log(q))
+
+        below, above = log_beyond(1), log_beyond(-1)
+        z = special.ndtri_exp(tnp.where(below < above, below, above))
+        return tnp.where(below < above, z, -z)
+
+    def _placed(self, z: Value) -> Value:
+        x = super()._placed(z)
+        return tnp.where(x < self.low, self.low, tnp.where(x > self.high, self.high, x))
+
+
+def _log_mass(low: Value, high: Value) -> Value:
+    """The log of the standard normal's probability between two points."""
+    mirror = low > -high  # The lower tail is the one that keeps its precision.
+    near, far = tnp.where(mirror, -low, high), tnp.where(mirror, -high, low)
+    log_near = special.log_ndtr(near)
+    return tnp.where(
+        far == -np.inf, log_near, log_near + log_complement(special.log_ndtr(far) - log_near)
+    )

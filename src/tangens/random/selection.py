@@ -1,0 +1,46 @@
+"""Drawing indices without replacement."""
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.scan import fori_loop, scan
+from tangens.core.types import Value
+
+
+def shuffled(count: int, partners: Value) -> Value:
+    """The start of a Fisher-Yates shuffle of `range(count)`: place `i` swaps with `partners[i]`."""
+
+    def swap(i: Value, order: Value) -> Value:
+        j = partners[i]
+        order[i], order[j] = order[j], order[i]
+        return order
+
+    return fori_loop(0, len(partners), swap, tnp.arange(count))[: len(partners)]
+
+
+def by_weight(weights: Value, uniforms: Value) -> Value:
+    """One index for each uniform number, in proportion to the weights of those not yet taken.
+
+    In a binary tree, node `k` holds the sum of nodes `2k` and `2k + 1`, so each takes `log n` steps.
+    """
+    depth = (len(weights) - 1).bit_length()
+    leaves = 2**depth
+
+    def mend(node: Value, tree: Value) -> Value:
+        tree[node] = tree[2 * node] + tree[2 * node + 1]
+        return tree
+
+    def take(tree: Value, u: Value) -> tuple[Value, Value]:
+        def descend(_: Value, state: tuple[Value, Value]) -> tuple[Value, Value]:
+            node, rest = state
+            left = tree[2 * node]
+            goes_right = (rest >= left) & (tree[2 * node + 1] > 0)
+            return 2 * node + goes_right, tnp.where(goes_right, rest - left, rest)
+
+        leaf, _ = fori_loop(0, depth, descend, (np.int64(1), u * tree[1]))
+        tree[leaf] = 0
+        return fori_loop(1, depth + 1, lambda up, tree: mend(leaf >> up, tree), tree), leaf - leaves
+
+    tree = tnp.concatenate([tnp.zeros(leaves), weights, tnp.zeros(leaves - len(weights))])
+    tree = fori_loop(1, leaves, lambda back, tree: mend(leaves - back, tree), tree)
+    return scan(take, tree, uniforms)[1]

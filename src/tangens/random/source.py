@@ -1,0 +1,64 @@
+"""The random bits that a distribution turns into variates."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.map import map_elements
+from tangens.control.scan import while_loop
+from tangens.core.types import FLOAT32, FLOAT64, Value
+from tangens.primitives.floats import from_bits, to_bits
+from tangens.primitives.logic import stop_gradient
+from tangens.random.ciphers import UINT64, Cipher, regroup
+from tangens.random.stream import Purpose, subkey, words_of
+
+Attempt = Callable[[Value, Value], tuple[Value, Value]]
+"""From two uniform numbers to a candidate, and whether it is accepted."""
+
+
+def unit_interval(bits: Value, is_open: bool = True) -> Value:
+    """Evenly spaced floats as wide as the bits: in (0, 1), or else in [0, 1)."""
+    dtype = FLOAT64 if bits.dtype == UINT64 else FLOAT32
+    info = np.finfo(dtype)
+    from_one_to_two = from_bits((bits >> (info.bits - info.nmant)) | to_bits(dtype.type(1)), dtype)
+    return from_one_to_two - (1 - float(info.eps) / 2 if is_open else 1)
+
+
+class Source(NamedTuple):
+    """Units of a stream, and the address of each, counted in 32-bit words."""
+
+    cipher: Cipher
+    key: Value
+    bits: Value
+    addresses: Value
+
+    def part(self, index: int) -> "Source":
+        """One of each variate's units, where it has several."""
+        return self._replace(bits=self.bits[..., index], addresses=self.addresses[..., index])
+
+    def uniform(self) -> Value:
+        return unit_interval(self.bits)
+
+    def each(self, sample: Callable[..., Value], *parameters: Any) -> Value:
+        """`sample(single source, *parameters)` for each unit. The result has no derivative."""
+
+        def one(bits: Value, address: Value, *own: Value) -> Value:
+            return sample(self._replace(bits=bits, addresses=address), *own)
+
+        constants = (stop_gradient(tnp.asarray(parameter)) for parameter in parameters)
+        return map_elements(one, self.bits, self.addresses, *constants)
+
+    def first_accepted(self, attempt: Attempt) -> Value:
+        """Rejection sampling for a single unit, on a side stream keyed by its address."""
+        cipher = self.cipher
+        key = subkey(cipher, words_of(self.key), Purpose.RETRY, self.addresses)
+        blocks = -(-16 // (cipher.width * cipher.word.itemsize))
+
+        def again(state: tuple[Value, Value, Value]) -> tuple[Value, Value, Value]:
+            words = [word for k in range(blocks) for word in cipher.block_at(state[0] + k, key)]
+            return state[0] + blocks, *attempt(*map(unit_interval, regroup(words, UINT64)[:2]))
+
+        start = np.int64(0), np.float64(0), np.False_
+        return while_loop(lambda state: ~state[2], again, start)[1]

@@ -1,0 +1,73 @@
+"""A generator that moves on by itself."""
+
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.interpreter import current
+from tangens.core.types import Value
+from tangens.random.discrete import Bits
+from tangens.random.distribution import Distribution
+from tangens.random.generator import Generator
+
+
+class Stateful:
+    """Holds the next generator in `rng`, so that draws return only their values.
+
+    It serves plain code, plain derivatives, or the one traced function that made it. Inside any
+    other it raises, since that code would repeat its draws each time that it ran.
+
+    >>> from tangens.random import Normal, Philox4x32
+    >>> noise = Stateful(Philox4x32(0))
+    >>> bool(noise.draw(Normal()) != noise.draw(Normal()))
+    True
+    """
+
+    def __init__(self, rng: Generator) -> None:
+        if not isinstance(rng, Generator):
+            raise TypeError(
+                explain(f"Stateful wraps a generator, not {rng!r}", "Pass Philox4x32(seed).")
+            )
+        self.rng, self._scope = rng, current().scope
+
+    @property
+    def _ready(self) -> Generator:
+        if (scope := current().scope) is not self._scope:
+            raise RuntimeError(
+                explain(
+                    f"a Stateful from outside {scope.name} would repeat its draws inside it",
+                    "Pass in a generator, such as stateful.split(1)[0], and wrap that inside. "
+                    "In a loop, make the generator part of the carry.",
+                )
+            )
+        return self.rng
+
+    def draw(self, distribution: Distribution, shape: Any = None) -> Value:
+        values, self.rng = self._ready.draw(distribution, shape)
+        return values
+
+    def fill(self, out: Value, distribution: Distribution) -> None:
+        self.rng = self._ready.fill(out, distribution)
+
+    def choice(
+        self, population: Any, shape: Any = (), *, weights: Any = None, replace: bool = True
+    ) -> Value:
+        values, self.rng = self._ready.choice(population, shape, weights=weights, replace=replace)
+        return values
+
+    def permutation(self, items: Any) -> Value:
+        values, self.rng = self._ready.permutation(items)
+        return values
+
+    def split(self, count: int = 2) -> Generator:
+        """A batch of generators, which is a new one at each call."""
+        children = self._ready.split(count)
+        self.draw(Bits(np.uint32))
+        return children
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stateful, (self.rng,)
+
+    def __repr__(self) -> str:
+        return f"Stateful({self.rng!r})"

@@ -1,0 +1,81 @@
+"""Monte Carlo means, with their standard errors."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.scan import fori_loop
+from tangens.control.vmap import vmap
+from tangens.core.boundary import Leaves
+from tangens.core.errors import explain
+from tangens.core.staging import Staging
+from tangens.core.tracer import operand
+from tangens.core.types import FLOAT64, INDEX, Value
+from tangens.numpy.dispatch import as_dtype
+from tangens.random.generator import Generator
+
+_CHUNK = 4096
+"""How many payoffs are held at once."""
+Moments = tuple[Value, Value]
+"""A mean, and the sum of squared deviations from it."""
+
+
+class Estimate(NamedTuple):
+    """Both are trees like the payoff."""
+
+    mean: Any
+    stderr: Any
+
+
+def expectation(payoff: Callable[..., Any], rng: Generator, paths: int, *args: Any) -> Estimate:
+    """The mean of `payoff(child, *args)` over `rng.split(paths)`, in memory that does not grow.
+
+    The payoff may be a tree, so that of `grad(payoff)` gives sensitivities with error bars.
+
+    >>> from tangens.random import Normal, Philox4x32
+    >>> estimate = expectation(lambda rng, scale: rng.at(Normal(0, scale), 0) ** 2, Philox4x32(0), 10**6, 2.0)
+    >>> bool(abs(estimate.mean - 4) < 4 * estimate.stderr)
+    True
+    """
+    if not isinstance(rng, Generator):
+        raise TypeError(
+            explain(f"expectation needs a generator, not {rng!r}", "Pass Philox4x32(seed).")
+        )
+    if operator.index(paths) < 2:
+        raise ValueError(explain(f"expectation cannot judge {paths} paths", "Use 2 or more."))
+    arguments = Leaves(args)
+    with Staging("expectation", lifts_floats=True) as staging:
+        (path,) = staging.parameters([INDEX])
+        shared = arguments.lend(arguments.values, "All paths share it. Write to a copy.")
+        result = Leaves(payoff(rng._child(path), *shared))
+        graph, captured = staging.close(result.values)
+    chunks = -(-paths // _CHUNK)
+    size = -(-paths // chunks)
+
+    def add_chunk(chunk: Value, moments: list[Moments]) -> list[Moments]:
+        done = chunk * size
+        count = tnp.minimum(paths - done, size)
+        payoffs = vmap(lambda i: graph(operand(done + tnp.minimum(i, count - 1)), *captured))(
+            tnp.arange(size)
+        )
+        return [_merged(old, done, new, count) for old, new in zip(moments, payoffs)]
+
+    blank = [(np.zeros(type.shape), np.zeros(type.shape)) for type in graph.output_types]
+    moments = fori_loop(0, chunks, add_chunk, blank)
+    dtypes = [type.dtype if type.is_float else FLOAT64 for type in graph.output_types]
+    means = (mean for mean, _ in moments)
+    errors = (tnp.sqrt(squares / (paths * (paths - 1.0))) for _, squares in moments)
+    return Estimate(*(result.release(map(as_dtype, found, dtypes)) for found in (means, errors)))
+
+
+def _merged(old: Moments, done: Value, payoffs: Value, count: Value) -> Moments:
+    """Take in the first `count` payoffs, by Chan's formula, which does not cancel."""
+    payoffs = as_dtype(payoffs, FLOAT64)
+    counts = tnp.reshape(tnp.arange(len(payoffs)) < count, (-1, *[1] * (payoffs.ndim - 1)))
+    mean = tnp.sum(tnp.where(counts, payoffs, 0), axis=0) / count
+    squares = tnp.sum(tnp.where(counts, payoffs - mean, 0) ** 2, axis=0)
+    gap, share = mean - old[0], count / (done + count)
+    return old[0] + gap * share, old[1] + squares + gap * (gap * (share * done))

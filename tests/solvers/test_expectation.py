@@ -1,0 +1,68 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import tangens as tg
+import tangens.numpy as tnp
+from tangens.random import Normal, Philox4x32
+
+RNG = Philox4x32(1)
+
+
+def payoff(rng, p, table):
+    z, _ = rng.draw(Normal(p["mean"], 1.0), 3)
+    return {"far": 1e9 + z, "positive": z[0] > 0, "looked up": table[tnp.argmax(z)]}
+
+
+@pytest.mark.parametrize("paths", [2, 4096, 10_001])
+@pytest.mark.parametrize("run", [lambda f: f, tg.jit])
+def test_equals_numpy_on_the_split_generators(paths, run):
+    args = {"mean": 0.3}, np.array([1.0, 5, 9])
+    samples = tg.vmap(payoff, (0, None, None))(RNG.split(paths), *args)
+    estimate = run(lambda rng, *args: tg.expectation(payoff, rng, paths, *args))(RNG, *args)
+    assert_same(estimate.mean, tg.tree_map(lambda x: x.mean(axis=0), samples))
+    assert_same(estimate.stderr, tg.tree_map(lambda x: x.std(axis=0, ddof=1) / paths**0.5, samples), 1e-6)
+
+
+def test_the_derivative_of_the_mean_is_the_mean_of_derivatives():
+    def square(rng, scale):
+        return rng.at(Normal(1.0, scale), 0) ** 2
+
+    inside = tg.expectation(tg.grad(square, 1), RNG, 9000, 2.0)
+    assert tg.grad(lambda s: tg.expectation(square, RNG, 9000, s).mean)(2.0) == pytest.approx(inside.mean)
+    assert abs(inside.mean - 4) < 4 * inside.stderr
+
+
+def test_one_path_has_no_standard_error():
+    with pytest.raises(ValueError, match="2 or more"):
+        tg.expectation(lambda rng: 1.0, RNG, 1)
+
+
+MEMORY = """
+import re, pathlib, numpy as np, tangens as tg, tangens.numpy as tnp
+from tangens.random import Normal, Philox4x32
+
+def payoff(rng, volatility, shape=()):
+    def step(_, state):
+        z, rng = state[1].draw(Normal(), shape)
+        return state[0] * (1 + 0.1 * volatility * z), rng
+    return tg.fori_loop(0, 100, step, (tnp.ones(shape), rng))[0] ** 2
+
+rng, paths = Philox4x32(0), 2_000_000
+by_path = lambda v: tnp.mean(tg.vmap(payoff, (0, None))(rng.split(paths), v))
+by_step = lambda v: tnp.mean(payoff(rng, v, (paths,)))
+print(*(tg.jit(tg.grad(f))(0.2) for f in (by_path, by_step)))
+print(tg.expectation(lambda rng: rng.at(Normal(1.0), 0), rng, 10**8).mean)
+print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_does_not_grow_with_steps_times_paths():
+    *slopes, mean, kilobytes = map(float, subprocess.check_output([sys.executable, "-c", MEMORY]).split())
+    assert slopes == pytest.approx([0.4 * 1.0004**99] * 2, rel=0.02)
+    assert mean == pytest.approx(1, abs=5e-4)
+    assert kilobytes < 300_000
