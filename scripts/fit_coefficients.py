@@ -30,7 +30,7 @@ POLYNOMIALS = {
     "power": (of_square(lambda s: 2 * (mp.atanh(s) - s - s**3 / 3) / s**5), LOG_RANGE, 8, 0),
     "sin": (of_square(lambda r: (mp.sin(r) - r) / r**3), [0, 0.625], 7, 4),
     "cos": (of_square(lambda r: (mp.cos(r) - 1 + r**2 / 2) / r**4), [0, 0.625], 6, 3),
-    "arctan": (of_square(lambda x: (mp.atan(x) - x) / x**3), [0, 1], 22, 10),
+    "arctan": (of_square(lambda x: (mp.atan(x) - x) / x**3), [0, 0.25], 13, 6),
     "tanh": (of_square(lambda x: (mp.tanh(x) - x) / x**3), [0, 0.625**2], 12, 5),
 }
 # Each is the number, and how many pieces float64 and float32 need.

@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tangens import numpy as numpy
-from tangens.control import execution
 from tangens.control.call import checkpoint, trace
 from tangens.control.cond import cond, switch
 from tangens.control.execution import disable_jit
@@ -95,6 +94,3 @@ else:
 
     def __dir__() -> list[str]:
         return __all__
-
-
-execution.run_compiled = lambda *args: import_module("tangens.compiler.entry").run_compiled(*args)

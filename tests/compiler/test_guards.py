@@ -1,11 +1,13 @@
 """A change to anything that a compiled function read takes effect at the next call."""
 
-from collections import deque
+import sys
+from collections import ChainMap, deque
 from functools import partial
-from types import SimpleNamespace
+from types import MappingProxyType, ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import tangens as tg
 
@@ -101,7 +103,70 @@ def inner_jit():
     return lambda: inner(), lambda: state.__setitem__(0, 2.0)
 
 
+def made_inside():
+    state = {"dt": 1.0}
+
+    class Simulation:
+        def __init__(self):
+            self.h = state["dt"]
+
+    return lambda: Simulation().h, lambda: state.update(dt=2.0)
+
+
+def imported_inside():
+    module = sys.modules["settings_of_a_test"] = ModuleType("settings_of_a_test")
+    module.dt = 1.0
+
+    def read():
+        from settings_of_a_test import dt
+
+        return dt
+
+    return read, lambda: setattr(module, "dt", 2.0)
+
+
+def hidden_by_a_subclass():
+    class Base:
+        dt = 1.0
+
+    class Derived(Base):
+        pass
+
+    return lambda: Derived.dt, lambda: setattr(Derived, "dt", 2.0)
+
+
+def optional_attribute():
+    options = SimpleNamespace()
+    return lambda: getattr(options, "dt", 1.0), lambda: setattr(options, "dt", 2.0)
+
+
+def behind(wrap):
+    data = {"dt": 1.0}
+    read = wrap(data)
+    return lambda: read("dt"), lambda: data.update(dt=2.0)
+
+
+def inside_a_library_object():
+    matrix, arrays = scipy.sparse.eye_array(2, format="csr"), deque([np.ones(2)])
+    return lambda: (matrix @ arrays[0]).sum(), lambda: (
+        matrix.data.fill(2),
+        arrays.appendleft(np.ones(2)),
+    )
+
+
+def own_primitive():
+    state = [1.0]
+    scaled = tg.elementwise(
+        "scaled", lambda x: state[0] * x, [lambda x, y: state[0]], expand=lambda x: state[0] * x
+    )
+    return lambda: tg.grad(lambda x: tg.fori_loop(0, 2, lambda _, y: scaled(y), x))(
+        1.0
+    ), lambda: state.insert(0, 2.0)
+
+
 CASES = [
+    made_inside, imported_inside, hidden_by_a_subclass, optional_attribute, inside_a_library_object, own_primitive,
+    *(partial(behind, wrap) for wrap in (lambda d: d.get, lambda d: ChainMap(d).get, lambda d: MappingProxyType(d).get)),
     rebind_global, rebind_cell, nested_item, new_key, attribute, slot, default, custom_rule, inner_jit,
     *(partial(grown, kind) for kind in (list, set, deque)),
     *(partial(element, select) for select in (np.ravel, np.transpose, lambda x: x[::-1, 2])),
@@ -150,3 +215,24 @@ def test_new_values_in_a_closed_over_array_reuse_the_code(monkeypatch):
     monkeypatch.setattr("tangens.compiler.pipeline.load", None)
     data[0] = 11
     assert function(np.ones(30)) == 40
+
+
+def test_the_static_part_of_a_tree_counts_by_bits_and_is_watched():
+    class Scaled:
+        def __init__(self, value, settings):
+            self.value, self.settings = value, settings
+
+    tg.register_tree(
+        Scaled, lambda s: ([s.value], s.settings), lambda static, xs: Scaled(*xs, static)
+    )
+    function = tg.jit(lambda s: s.value * getattr(s.settings, "factor", s.settings))
+    assert [repr(function(Scaled(1, x)).item()) for x in (1, 1.0, 0.0, -0.0)] == [
+        "1",
+        "1.0",
+        "0.0",
+        "-0.0",
+    ]
+    settings = SimpleNamespace(factor=2)
+    assert function(Scaled(1, settings)) == 2
+    settings.factor = 3
+    assert function(Scaled(1, settings)) == 3

@@ -1,3 +1,7 @@
+import copy
+import operator
+import pickle
+
 import numpy as np
 import pytest
 from support import assert_same
@@ -128,7 +132,7 @@ def test_closing_over_a_differentiated_value():
 
 def test_an_elementwise_chain_and_its_sum_are_one_loop_without_memory():
     llvm = tg.jit(lambda x: tnp.sum(tnp.exp(x[1:] - x[:-1]) * 2 + 1)).inspect(np.ones(5000)).llvm
-    assert "alloc(" not in llvm
+    assert "borrow" not in llvm
     assert "x i8], align 64" not in llvm.replace("[128 x i8]", "")
 
 
@@ -140,3 +144,24 @@ def test_a_small_state_stays_in_registers():
     body = llvm[llvm.index("\nhead") : llvm.index("\ndone")]
     assert "load" not in body
     assert "store" not in body
+
+
+@tg.jit
+def cube(x):
+    return x**3
+
+
+def test_it_pickles_and_copies():
+    assert pickle.loads(pickle.dumps(tg.jit(operator.neg)))(2.0) == -2
+    assert copy.deepcopy(cube)(2.0) == 8
+
+
+def test_repeated_gathers_take_linear_code():
+    def squared(p):
+        for _ in range(12):
+            p = p[p]
+        return p
+
+    p = np.random.default_rng(0).permutation(40)
+    assert_same(tg.jit(squared)(p), squared(p))
+    assert tg.jit(squared).inspect(p).llvm.count("\n") < 3000

@@ -159,3 +159,11 @@ def test_calls_leak_nothing():
 def test_importing_loads_neither_llvm_nor_scipy():
     code = "import sys, tangens; print({'llvmlite', 'scipy', 'mpmath', 'jax'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_vectors_survive_the_calls_on_rare_paths():
+    def function(x):  # Long enough to look for signals, with a huge angle in one lane.
+        return tg.fori_loop(0, 300_000, lambda _, y: y + 1, x) + tnp.sin(x) * x
+
+    x = np.array([1e15, *range(15)])
+    assert_same(tg.jit(tg.vmap(function))(x)[1:], (x + 300_000 + np.sin(x) * x)[1:])

@@ -180,3 +180,28 @@ def test_new_floats_and_bounds_reuse_the_code_of_a_plain_loop(monkeypatch):
     monkeypatch.setattr("tangens.compiler.pipeline.load", None)
     slope = -2 * 5 * 0.37 * (1 - 0.37 * 0.3) ** 4
     assert_same(results(0.3, 5), (2 * (1 - 0.37 * 0.3) ** 5, slope, slope))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_discarded_last_step_may_leave_the_domain(mode):
+    def function(x):
+        return tnp.sum(tg.scan(lambda c, _: (c * tnp.log(c), c), x, length=2)[1])
+
+    assert mode(function)(0.5) == pytest.approx(2 + np.log(0.5))
+
+
+def test_a_constant_index_raises_only_in_the_branch_taken():
+    function = tg.jit(lambda x, p: tg.cond(p, lambda: x[5], lambda: x[0]))
+    assert function(np.ones(3), False) == 1
+    with pytest.raises(IndexError, match="index 5"):
+        function(np.ones(3), True)
+
+
+def test_a_map_inside_a_loop_adds_to_a_large_gradient_in_place():
+    def loss(w):
+        window = lambda i: tg.vmap(lambda k: w[i + k] ** 2)(np.arange(4)).sum()
+        return tg.fori_loop(0, len(w) - 3, lambda i, total: total + window(i), 0.0)
+
+    # Clearing a copy of the gradient at each step would take an hour.
+    gradient = tg.jit(tg.grad(loss))(np.ones(1_000_000))
+    assert gradient[:5].tolist() == [2, 4, 6, 8, 8]

@@ -9,7 +9,11 @@ import tangens.numpy as tnp
 from tangens.random import Gamma, Normal, Philox4x32
 
 N, STEPS = 301, 4
-RATES, MIXING, TABLE = np.linspace(0.5, 1, N), np.array([[0.9, 0.2], [-0.1, 0.8]]), np.linspace(0, 1, 50)
+RATES, MIXING, TABLE = (
+    np.linspace(0.5, 1, N),
+    np.array([[0.9, 0.2], [-0.1, 0.8]]),
+    np.linspace(0, 1, 50),
+)
 # Each takes a state of shape (2, N), a row of shape (N,) and a scalar.
 INDEPENDENT = [
     lambda u, row, p: tnp.sin(u) * p + row * RATES,
@@ -41,13 +45,18 @@ def test_same_results_in_either_form(update):
         return tnp.sum(tnp.sin(u)) * p
 
     rng = np.random.default_rng(0)
-    args, both = (rng.normal(size=(2, N)), rng.normal(size=(STEPS, N)), 0.7), tg.value_and_grad(loss, (0, 1, 2))
+    args, both = (
+        (rng.normal(size=(2, N)), rng.normal(size=(STEPS, N)), 0.7),
+        tg.value_and_grad(loss, (0, 1, 2)),
+    )
     assert outermost(loss, *args) == ["map" if update in INDEPENDENT else "loop"]
     assert_same(tg.jit(both)(*args), in_python(both)(*args), 1e-10)
     assert_same(both(*args), in_python(both)(*args), 1e-10)
 
 
-@pytest.mark.parametrize(("distribution", "shape"), [(Normal(), (2, N)), (Normal(), (N, 3)), (Gamma(2.0), (N,))])
+@pytest.mark.parametrize(
+    ("distribution", "shape"), [(Normal(), (2, N)), (Normal(), (N, 3)), (Gamma(2.0), (N,))]
+)
 def test_draws_keep_their_bits(distribution, shape):
     def walk(rng):
         def step(_, state):

@@ -66,3 +66,9 @@ def test_gradient_in_a_shared_table():
 
     table, counts = np.linspace(1, 2, 50), np.bincount(indices)
     assert_same(tg.jit(tg.grad(total))(table), 2 * table * (counts + np.roll(counts, -1)))
+
+
+@runners
+def test_axis_size_and_views_of_rows(run):
+    assert_same(run(lambda x: tg.vmap(lambda: x, axis_size=3)())(2.0), np.full(3, 2.0))
+    assert_same(run(tg.vmap(lambda row: row.reshape(4, 3).T))(X), X.reshape(2, 4, 3).mT)

@@ -50,3 +50,10 @@ def test_an_expansion_of_the_wrong_type_is_refused():
     broken = tg.elementwise("broken", np.abs, [None], expand=lambda x: x > 0)
     with pytest.raises(TypeError, match=r"expansion of broken gives bool\[\]"):
         tg.jit(broken)(1.0)
+
+
+def test_a_traced_python_number_stays_weak():
+    mean = tg.elementwise(
+        "mean", lambda x, y: (x + y) / 2, [lambda *_: 0.5] * 2, expand=lambda x, y: (x + y) / 2
+    )
+    assert_same(tg.jit(mean)(2.0, np.float32(1)), np.float32(1.5))

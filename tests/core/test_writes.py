@@ -155,3 +155,58 @@ def test_a_failed_call_leaves_the_callers_array_alone():
     with pytest.raises(IndexError):
         tg.jit(lambda x, i: bump(x) + x[i])(x, 5)
     assert x.tolist() == [1] * 3
+
+
+@pytest.mark.parametrize("transform", [tg.jit, tg.grad])
+def test_a_plain_view_of_a_traced_array_never_goes_stale(transform):
+    def stale(a):
+        b = tnp.zeros(4)
+        view = np.flip(b)
+        b[0] = a
+        return view[-1]
+
+    def lost(a):
+        np.asarray(tnp.zeros(3))[0] = 9
+        return a
+
+    def finished_with(a):
+        index = tnp.arange(2)
+        first = np.ones(3)[index].sum()
+        index += 1
+        return a * first * index[1]
+
+    for function, pattern in ((stale, "plain view"), (lost, "read-only")):
+        with pytest.raises(ValueError, match=pattern):
+            transform(function)(1.0)
+    assert transform(finished_with)(1.0) == 4
+
+
+@pytest.mark.parametrize(
+    "transform", [tg.jit, tg.value_and_grad, lambda f: lambda x: tg.cond(True, f, f, x)]
+)
+def test_an_argument_may_not_overlap_what_the_function_closes_over(transform):
+    def function(x):
+        return transform(lambda y: bump(y) + x[0])(x)
+
+    for run in (function, tg.jit(function)):
+        with pytest.raises(ValueError, match="overlaps"):
+            run(np.ones(3))
+
+
+def test_separate_parts_of_one_array_do_not_overlap():
+    def function(x):
+        tg.jit(lambda a, b: a.__iadd__(b))(x[0], x[1])
+        return x
+
+    assert tg.jit(function)(np.ones((2, 2))).tolist() == [[2, 2], [1, 1]]
+
+
+def test_a_long_chain_of_views():
+    def function(x):
+        view = x
+        for _ in range(1500):
+            view = view[1:]
+        x[-1] = 5
+        return view.sum()
+
+    assert tg.jit(function)(np.ones(1502)) == 6

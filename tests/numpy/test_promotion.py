@@ -93,3 +93,22 @@ def test_a_negative_power_of_an_integer_raises():
 def test_gradients_keep_the_inputs_dtype():
     gradient = tg.grad(lambda x, y: tnp.sum(x * y), (0, 1))(np.ones(2, np.float32), 3.0)
     assert_same(gradient, (np.full(2, 3, np.float32), np.float64(2)))
+
+
+def test_python_numbers_stay_weak_through_branches_and_wrappers():
+    halved = tg.custom_jvp(lambda d: d / 2)
+
+    def function(x, d):
+        return x * tg.cond(x[0] > 0, lambda: 1, lambda: d) * tg.checkpoint(halved)(d)
+
+    for run in (function, tg.jit(function)):
+        assert_same(run(np.ones(2, np.float32), 0.5), np.full(2, 0.25, np.float32))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda n: n * n, lambda n: 10**10 * n, lambda n: n**3, lambda n: np.uint8(1) + n]
+)
+def test_a_python_integer_never_wraps(function):
+    assert tg.jit(function)(7) == function(7)
+    with pytest.raises(OverflowError):
+        tg.jit(function)(10**10)

@@ -48,7 +48,9 @@ DOMAINS |= dict.fromkeys(["sin", "cos", "tan", "arctan"], (-np.inf, np.inf))
 def test_within_two_ulp(name, dtype):
     x = samples(dtype, *DOMAINS[name])
     with mp.workprec(120):
-        error = worst_error(tg.jit(getattr(tnp, name))(x), map(getattr(mp, name), x.tolist()))
+        error = worst_error(
+            tg.jit(getattr(tnp, name))(x), map(getattr(mp, name.replace("arc", "a")), x.tolist())
+        )
     print(f"{name} {np.dtype(dtype)} {error:.2f}")
     assert error <= 2
 

@@ -19,7 +19,11 @@ CONTINUOUS = [
     (r.Normal, (1.0, 2.0), stats.norm),
     (r.LogNormal, (0.3, 0.7), lambda m, s: stats.lognorm(s, scale=np.exp(m))),
     (r.HalfNormal, (1.5,), lambda s: stats.halfnorm(scale=s)),
-    (r.TruncatedNormal, (1.0, 2.0, -0.5, 4.0), lambda m, s, a, b: stats.truncnorm((a - m) / s, (b - m) / s, m, s)),
+    (
+        r.TruncatedNormal,
+        (1.0, 2.0, -0.5, 4.0),
+        lambda m, s, a, b: stats.truncnorm((a - m) / s, (b - m) / s, m, s),
+    ),
     (r.Exponential, (2.0,), lambda s: stats.expon(scale=s)),
     (r.Laplace, (1.0, 2.0), stats.laplace),
     (r.Logistic, (1.0, 2.0), stats.logistic),
@@ -43,9 +47,15 @@ DISCRETE = [
     (r.Bernoulli(0.3), stats.bernoulli(0.3)),
     (r.Bernoulli(logits=-1.0), stats.bernoulli(special.expit(-1))),
     (r.Categorical(WEIGHTS), stats.rv_discrete(values=(range(7), WEIGHTS / 6.5))),
-    (r.Categorical(logits=[0, -np.inf, 1.0]), stats.rv_discrete(values=(range(3), special.softmax([0, -np.inf, 1])))),
+    (
+        r.Categorical(logits=[0, -np.inf, 1.0]),
+        stats.rv_discrete(values=(range(3), special.softmax([0, -np.inf, 1]))),
+    ),
     *((r.Poisson(rate), stats.poisson(rate)) for rate in (0.3, 9.9, 10.0, 57.0, 1e5)),
-    *((r.Binomial(n, p), stats.binom(n, p)) for n, p in [(7, 0.4), (20, 0.5), (50, 0.95), (1000, 0.7), (10**6, 3e-6)]),
+    *(
+        (r.Binomial(n, p), stats.binom(n, p))
+        for n, p in [(7, 0.4), (20, 0.5), (50, 0.95), (1000, 0.7), (10**6, 3e-6)]
+    ),
     (r.Binomial(40, logits=0.5), stats.binom(40, special.expit(0.5))),
     (r.NegativeBinomial(2.5, 0.2), stats.nbinom(2.5, 0.2)),
 ]
@@ -58,14 +68,14 @@ QUANTILES = np.array([1e-10, 1e-3, 0.2, 0.45, 0.55, 0.7, 0.999, 1 - 1e-6])
 @continuous
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_continuous_fit(kind, parameters, oracle, dtype):
-    draws, _ = RNG.draw(kind(*parameters, dtype=dtype), DRAWS)
+    draws, _ = RNG.derive(kind.__name__).draw(kind(*parameters, dtype=dtype), DRAWS)
     assert draws.dtype == dtype == kind(*parameters, dtype=dtype).log_prob(draws[:3]).dtype
     assert stats.kstest(draws, oracle(*parameters).cdf).pvalue > 1e-3
 
 
 @pytest.mark.parametrize(("ours", "theirs"), DISCRETE, ids=[repr(d) for d, _ in DISCRETE])
 def test_discrete_fit_and_log_prob(ours, theirs):
-    draws, _ = RNG.draw(ours, DRAWS)
+    draws, _ = RNG.derive(repr(ours)).draw(ours, DRAWS)
     edges = np.unique(theirs.ppf(np.linspace(0.002, 0.998, 40)))
     expected = np.diff([0, *theirs.cdf(edges[:-1]), 1]) * DRAWS
     counts = np.bincount(np.searchsorted(edges[:-1], draws), minlength=len(edges))
@@ -118,7 +128,9 @@ def test_derivatives_keep_the_quantile(kind, parameters, oracle):
     # These two are drawn from a pair of variates, and each of those keeps its own quantile.
     start = 4 if kind in (r.Beta, r.StudentT) else 0
     for mode in MODES:
-        for found, expected in zip(mode(results, every)(*parameters), by_differences(scipys, parameters)):
+        for found, expected in zip(
+            mode(results, every)(*parameters), by_differences(scipys, parameters)
+        ):
             np.testing.assert_allclose(found[start:], expected[start:], rtol=1e-5, atol=1e-7)
 
 
@@ -127,7 +139,11 @@ def test_derivatives_keep_the_quantile(kind, parameters, oracle):
     [
         (lambda rng, a: rng.at(r.Beta(a, 2.0), 0), 0.7, (2 / 2.7**2, -4 / 2.7**3)),
         (lambda rng, df: rng.at(r.StudentT(df), 0) ** 2, 12.0, (-2 / 10**2, 4 / 10**3)),
-        (lambda rng, a: rng.at(r.Dirichlet(tnp.stack([a, 1.0, 1.0])), 0)[0], 0.7, (2 / 2.7**2, -4 / 2.7**3)),
+        (
+            lambda rng, a: rng.at(r.Dirichlet(tnp.stack([a, 1.0, 1.0])), 0)[0],
+            0.7,
+            (2 / 2.7**2, -4 / 2.7**3),
+        ),
         (lambda rng, a: rng.at(r.Gamma(a), 0) ** 2, 0.5, (2, 2)),
     ],
 )
@@ -139,7 +155,10 @@ def test_two_derivatives_of_a_mean(payoff, at, slopes):
 
 @pytest.mark.parametrize(
     ("shape", "x", "expected"),
-    [(2.5, 2.0, (0.9534627029186, 0.01341425988183)), (0.5, 0.1, (0.5097655670827, 0.8774284556738))],
+    [
+        (2.5, 2.0, (0.9534627029186, 0.01341425988183)),
+        (0.5, 0.1, (0.5097655670827, 0.8774284556738)),
+    ],
 )
 def test_implicit_derivatives_of_gamma(shape, x, expected):
     from tangens.random.gamma import _at_fixed_quantile
@@ -148,8 +167,16 @@ def test_implicit_derivatives_of_gamma(shape, x, expected):
     assert tg.value_and_grad(slope)(shape) == pytest.approx(expected, rel=1e-11)
 
 
-EVERY = [kind(*parameters) for kind, parameters, _ in CONTINUOUS] + [d for d, _ in DISCRETE[::2]] + VECTORS
-EVERY += [r.Normal(dtype=np.float32), r.Gamma(0.4, dtype=np.float32), r.Normal(np.arange(3.0), [[1], [2]])]
+EVERY = (
+    [kind(*parameters) for kind, parameters, _ in CONTINUOUS]
+    + [d for d, _ in DISCRETE[::2]]
+    + VECTORS
+)
+EVERY += [
+    r.Normal(dtype=np.float32),
+    r.Gamma(0.4, dtype=np.float32),
+    r.Normal(np.arange(3.0), [[1], [2]]),
+]
 
 
 @pytest.mark.parametrize("distribution", EVERY, ids=lambda d: type(d).__name__)
@@ -186,7 +213,9 @@ def test_same_bits_on_any_threads_at_any_width_compiled_or_not(distribution, mon
     tg.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("wrap", [tg.checkpoint, lambda f: lambda x: tg.cond(True, f, f, x), tg.jit])
+@pytest.mark.parametrize(
+    "wrap", [tg.checkpoint, lambda f: lambda x: tg.cond(True, f, f, x), tg.jit]
+)
 def test_a_plain_derivative_leaves_the_bits_alone(wrap):
     def draw(scale):
         return RNG.draw(r.Gumbel(0.0, scale), 500)[0]
@@ -196,7 +225,10 @@ def test_a_plain_derivative_leaves_the_bits_alone(wrap):
 
 def test_multivariate_normal():
     factor = np.linalg.cholesky(COV)
-    by_cov, by_factor = r.MultivariateNormal(MEAN, np.tril(COV)), r.MultivariateNormal(MEAN, cholesky=factor)
+    by_cov, by_factor = (
+        r.MultivariateNormal(MEAN, np.tril(COV)),
+        r.MultivariateNormal(MEAN, cholesky=factor),
+    )
     expected = MEAN + RNG.draw(r.Normal(), (50, 3))[0] @ factor.T
     for d in (by_cov, by_factor):
         assert_same(RNG.draw(d, 50)[0], expected)
@@ -206,7 +238,9 @@ def test_multivariate_normal():
     assert_same(batch.log_prob(MEAN)[1], stats.multivariate_normal(MEAN, 4 * COV).logpdf(MEAN))
 
     def function(mean, cov):
-        return RNG.at(r.MultivariateNormal(mean, cov), 1), r.MultivariateNormal(mean, cov).log_prob(np.ones(3))
+        return RNG.at(r.MultivariateNormal(mean, cov), 1), r.MultivariateNormal(mean, cov).log_prob(
+            np.ones(3)
+        )
 
     tg.check_grads(function, (MEAN, COV))
 
@@ -264,7 +298,13 @@ def test_tiny_concentrations():
 
 @pytest.mark.parametrize(
     ("distribution", "value"),
-    [(r.Poisson(0), 0), (r.Binomial(5, 1), 5), (r.Binomial(0, 0.5), 0), (r.Bernoulli(0), 0), (r.NegativeBinomial(3, 1), 0)],
+    [
+        (r.Poisson(0), 0),
+        (r.Binomial(5, 1), 5),
+        (r.Binomial(0, 0.5), 0),
+        (r.Bernoulli(0), 0),
+        (r.NegativeBinomial(3, 1), 0),
+    ],
     ids=repr,
 )
 def test_certain_outcomes(distribution, value):
@@ -274,7 +314,9 @@ def test_certain_outcomes(distribution, value):
 
 def test_a_discrete_draw_has_no_derivative_and_its_log_prob_has():
     assert tg.grad(lambda rate: RNG.draw(r.Poisson(rate, dtype=float), 9)[0].sum())(20.0) == 0
-    assert tg.grad(lambda rate: r.Poisson(rate).log_prob(np.array([0, 3, 60])).sum())(50.0) == pytest.approx(63 / 50 - 3)
+    assert tg.grad(lambda rate: r.Poisson(rate).log_prob(np.array([0, 3, 60])).sum())(
+        50.0
+    ) == pytest.approx(63 / 50 - 3)
     assert tg.grad(lambda d: d.log_prob(1))(r.Bernoulli(logits=0.0)).logits == 0.5
 
 
@@ -311,6 +353,10 @@ def test_a_distribution_is_an_immutable_value():
     loc = np.zeros(2)
     d = r.Normal(loc, 2, dtype=np.float32)
     loc[0] = 9
-    assert repr(d) == repr(pickle.loads(pickle.dumps(d))) == "Normal(loc=[0. 0.], scale=2, dtype=float32)"
+    assert (
+        repr(d)
+        == repr(pickle.loads(pickle.dumps(d)))
+        == "Normal(loc=[0. 0.], scale=2, dtype=float32)"
+    )
     with pytest.raises(AttributeError, match="immutable"):
         d.scale = 3

@@ -8,8 +8,20 @@ from support import assert_same, assert_same_bits
 import tangens as tg
 import tangens.numpy as tnp
 from tangens.random import (
-    Bits, ChaCha, Gamma, Normal, Philox2x32, Philox2x64, Philox4x32, Philox4x64, Stateful,
-    Threefry2x32, Threefry2x64, Threefry4x32, Threefry4x64, Uniform,
+    Bits,
+    ChaCha,
+    Gamma,
+    Normal,
+    Philox2x32,
+    Philox2x64,
+    Philox4x32,
+    Philox4x64,
+    Stateful,
+    Threefry2x32,
+    Threefry2x64,
+    Threefry4x32,
+    Threefry4x64,
+    Uniform,
 )  # fmt: skip
 
 # Counter, key and result: the answers published with Random123, and that of RFC 8439, 2.3.2.
@@ -66,7 +78,9 @@ def subkey(kind, key, purpose, *numbers):
 def test_the_stream_is_as_documented(kind):
     rng = kind(2**70 + 2**33 + 7)
     assert_same(rng.key, subkey(kind, 0 * rng.key, 1, 7, 2, 64))
-    words = np.concatenate([block_at(kind, number, rng.key) for number in range(40)]).view(np.uint32)
+    words = np.concatenate([block_at(kind, number, rng.key) for number in range(40)]).view(
+        np.uint32
+    )
     for count in (1, 3, 4, 37):
         for skipped in (0, 1, 7):
             moved = kind(2**70 + 2**33 + 7, position=skipped)
@@ -86,7 +100,9 @@ def test_variates_are_the_documented_functions_of_the_stream():
     rng = Philox4x32(123456)
     bits, narrow = rng.draw(Bits(), 9)[0], rng.draw(Bits(np.uint32), 9)[0]
     assert_same_bits(rng.draw(Uniform(), 9)[0], (bits >> 12) * 2.0**-52)
-    assert_same_bits(rng.draw(Uniform(dtype=np.float32), 9)[0], np.float32((narrow >> 9) * 2.0**-23))
+    assert_same_bits(
+        rng.draw(Uniform(dtype=np.float32), 9)[0], np.float32((narrow >> 9) * 2.0**-23)
+    )
     assert_same(rng.draw(Normal(), 9)[0], stats.norm.ppf(((bits >> 12) + 0.5) * 2.0**-52), 1e-14)
 
 
@@ -98,7 +114,9 @@ def test_a_generator_is_a_value():
     assert len({rng, Philox4x32(1), moved}) == 2
     for value in (moved, ChaCha(3, rounds=8), moved.split(4)):
         assert pickle.loads(pickle.dumps(value)) == value
-    assert repr(moved) == f"Philox4x32(key={rng.key[0]:08x} {rng.key[1]:08x}, position=6, rounds=10)"
+    assert (
+        repr(moved) == f"Philox4x32(key={rng.key[0]:08x} {rng.key[1]:08x}, position=6, rounds=10)"
+    )
     sequence = np.random.SeedSequence(9)
     assert_same(Threefry4x64(sequence).key, sequence.generate_state(4, np.uint64))
 
@@ -110,11 +128,15 @@ def test_split_and_derive():
     assert (first, second, len(children)) == (children[0], children[1], 100)
     assert list(children[2:4]) == [children[2], children[-97]]
     moved = rng.draw(Uniform())[1]
-    assert len({rng, *children, *moved.split(100), *map(rng.derive, [0, 1, "0", "", "noise"])}) == 206
+    assert (
+        len({rng, *children, *moved.split(100), *map(rng.derive, [0, 1, "0", "", "noise"])}) == 206
+    )
     assert moved.derive("noise") == rng.derive("noise")
     assert list(tg.vmap(rng.derive)(np.arange(3))) == [rng.derive(k) for k in range(3)]
     assert tg.jit(lambda rng, i: rng.split(9)[i].derive("a"))(rng, 4) == children[4].derive("a")
-    assert_same_bits(tg.vmap(lambda child: child.at(Normal(), 0))(children)[7], children[7].at(Normal(), 0))
+    assert_same_bits(
+        tg.vmap(lambda child: child.at(Normal(), 0))(children)[7], children[7].at(Normal(), 0)
+    )
 
 
 @kinds
@@ -130,7 +152,12 @@ def test_split_streams_are_uncorrelated(kind):
 def test_new_seeds_and_positions_compile_nothing(monkeypatch):
     def results(rng):
         in_loop = tg.fori_loop(0, 3, lambda i, total: total + rng.at(Normal(), i), 0.0)
-        return compiled(rng), tg.jit(lambda: rng.draw(Normal(), 3)[0])(), rng.draw(Normal(), 3)[0], in_loop
+        return (
+            compiled(rng),
+            tg.jit(lambda: rng.draw(Normal(), 3)[0])(),
+            rng.draw(Normal(), 3)[0],
+            in_loop,
+        )
 
     compiled = tg.jit(lambda rng: rng.draw(Normal(), 3)[0])
     results(Philox4x32(1))
@@ -145,7 +172,11 @@ def test_an_exhausted_stream_raises(run):
     rng = Philox4x32(0, position=2**60 - 4)
     last, spent = run(lambda rng: rng.draw(Normal(), 2))(rng)
     assert last[1] == Philox4x32(0).at(Normal(), 2**59 - 1)
-    for function in (lambda r: r.draw(Normal(), 3), lambda r: r.at(Normal(), 2), lambda r: r.at(Normal(), 2**63 - 1)):
+    for function in (
+        lambda r: r.draw(Normal(), 3),
+        lambda r: r.at(Normal(), 2),
+        lambda r: r.at(Normal(), 2**63 - 1),
+    ):
         with pytest.raises(OverflowError, match=r"run out \(test_generators\.py"):
             run(function)(rng)
     assert spent.draw(Normal(), 0)[1] == spent
@@ -162,7 +193,11 @@ def test_stateful():
     assert stateful.split(1) != stateful.split(1)
     assert pickle.loads(pickle.dumps(stateful)).draw(Normal()) == stateful.draw(Normal())
     assert tg.jit(lambda rng: Stateful(rng).draw(Normal()))(rng) == first
-    for transform in (tg.jit, tg.vmap, lambda f: lambda x: tg.fori_loop(0, 2, lambda _, y: f(y), x)):
+    for transform in (
+        tg.jit,
+        tg.vmap,
+        lambda f: lambda x: tg.fori_loop(0, 2, lambda _, y: f(y), x),
+    ):
         with pytest.raises(RuntimeError, match="would repeat"):
             transform(lambda x: x + stateful.draw(Normal()))(np.ones(2))
 
@@ -174,7 +209,10 @@ def mapped(function, count=30_000):
 def assert_frequencies(outcomes, expected):
     found, counts = np.unique(outcomes, axis=0, return_counts=True)
     assert list(map(tuple, found.reshape(len(found), -1).tolist())) == sorted(expected)
-    assert stats.chisquare(counts, [len(outcomes) * expected[key] for key in sorted(expected)]).pvalue > 1e-3
+    assert (
+        stats.chisquare(counts, [len(outcomes) * expected[key] for key in sorted(expected)]).pvalue
+        > 1e-3
+    )
 
 
 def test_permutation_and_choice_are_fair():
@@ -182,7 +220,9 @@ def test_permutation_and_choice_are_fair():
     assert_frequencies(mapped(lambda rng: rng.permutation(3)), dict.fromkeys(orders, 1 / 6))
     w = np.array([0.5, 0, 0.3, 0.15, 0.05])
     pairs = [(a, b) for a in (0, 2, 3, 4) for b in (0, 2, 3, 4)]
-    assert_frequencies(mapped(lambda rng: rng.choice(5, 2, weights=8 * w)), {(a, b): w[a] * w[b] for a, b in pairs})
+    assert_frequencies(
+        mapped(lambda rng: rng.choice(5, 2, weights=8 * w)), {(a, b): w[a] * w[b] for a, b in pairs}
+    )
     distinct = {(a, b): w[a] * w[b] / (1 - w[a]) for a, b in pairs if a != b}
     assert_frequencies(mapped(lambda rng: rng.choice(5, 2, weights=w, replace=False)), distinct)
     assert_frequencies(mapped(lambda rng: rng.choice(np.array([7, 9]))), {(7,): 0.5, (9,): 0.5})

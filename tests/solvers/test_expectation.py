@@ -24,7 +24,9 @@ def test_equals_numpy_on_the_split_generators(paths, run):
     samples = tg.vmap(payoff, (0, None, None))(RNG.split(paths), *args)
     estimate = run(lambda rng, *args: tg.expectation(payoff, rng, paths, *args))(RNG, *args)
     assert_same(estimate.mean, tg.tree_map(lambda x: x.mean(axis=0), samples))
-    assert_same(estimate.stderr, tg.tree_map(lambda x: x.std(axis=0, ddof=1) / paths**0.5, samples), 1e-6)
+    assert_same(
+        estimate.stderr, tg.tree_map(lambda x: x.std(axis=0, ddof=1) / paths**0.5, samples), 1e-6
+    )
 
 
 def test_the_derivative_of_the_mean_is_the_mean_of_derivatives():
@@ -32,7 +34,9 @@ def test_the_derivative_of_the_mean_is_the_mean_of_derivatives():
         return rng.at(Normal(1.0, scale), 0) ** 2
 
     inside = tg.expectation(tg.grad(square, 1), RNG, 9000, 2.0)
-    assert tg.grad(lambda s: tg.expectation(square, RNG, 9000, s).mean)(2.0) == pytest.approx(inside.mean)
+    assert tg.grad(lambda s: tg.expectation(square, RNG, 9000, s).mean)(2.0) == pytest.approx(
+        inside.mean
+    )
     assert abs(inside.mean - 4) < 4 * inside.stderr
 
 
@@ -62,7 +66,9 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_memory_does_not_grow_with_steps_times_paths():
-    *slopes, mean, kilobytes = map(float, subprocess.check_output([sys.executable, "-c", MEMORY]).split())
+    *slopes, mean, kilobytes = map(
+        float, subprocess.check_output([sys.executable, "-c", MEMORY]).split()
+    )
     assert slopes == pytest.approx([0.4 * 1.0004**99] * 2, rel=0.02)
     assert mean == pytest.approx(1, abs=5e-4)
     assert kilobytes < 300_000

@@ -225,6 +225,13 @@ def inverse_error(tails, log_density, p, x):
     return float(residual / (x * mp.exp(log_density) + min(p, 1 - p)))
 
 
+def test_gammainccinv():
+    a, p = np.meshgrid([0.01, 0.5, 3, 200, 1e5], [1e-250, 1e-20, 0.3, 0.9, 0, 1])
+    np.testing.assert_allclose(
+        special.gammainccinv(a, p), scipy.special.gammainccinv(a, p), rtol=1e-11
+    )
+
+
 def test_gammaincinv():
     def error(a, p, x):
         return inverse_error(gamma_tails(a, x), (a - 1) * mp.log(x) - x - mp.loggamma(a), p, x)

@@ -40,6 +40,7 @@ CASES = {
     "log_gammainc": (log_gammainc, GAMMA),
     "log_gammaincc": (log_gammaincc, GAMMA),
     "slope": (log_gamma_quantile_slope, [(a, np.log(x)) for a, x in GAMMA]),
+    "gammainccinv": (special.gammainccinv, [(0.3, 0.2), (2.0, 0.5), (30.0, 0.9)]),
     "gammaincinv": (special.gammaincinv, [(0.3, 0.2), (2.0, 0.5), (30.0, 0.9)]),
     "betainc": (special.betainc, BETA),
     "log_betainc": (log_betainc, BETA),

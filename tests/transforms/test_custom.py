@@ -104,3 +104,28 @@ def test_bad_rules_are_named():
     function.defvjp(lambda x: (x, None), lambda _, g: g)
     with pytest.raises(TypeError, match="tuple of 1"):
         tg.grad(function)(1.0)
+
+
+@modes
+@runners
+def test_a_rule_may_apply_its_function_to_a_tangent(mode, run):
+    solve = tg.custom_jvp(lambda a, b: b / a)
+    solve.defjvp(lambda p, t: (solve(*p), solve(p[0], t[1] - t[0] * solve(*p))))
+    function = lambda x: tnp.where(x > 0, solve(x, 3.0), 0)
+    assert run(tg.value_and_grad(mode(function)))(2.0) == (-0.75, 0.75)
+
+
+@modes
+def test_a_rule_may_reach_a_tracer_through_other_functions(mode):
+    def function(x, k):
+        scaled = tg.custom_jvp(lambda y: y)
+        scaled.defjvps(lambda t, *_: t * k)
+        return scaled(x)
+
+    assert mode(tg.jit(function))(1.0, 3.0) == 3
+
+
+def test_jacobians_through_a_function_that_cannot_be_traced():
+    erf = tg.custom_jvp(lambda x: math.erf(x))
+    erf.defjvps(lambda t, _, x: t * 2 / math.sqrt(math.pi) * tnp.exp(-x * x))
+    assert tg.hessian(erf)(0.5) == pytest.approx(-2 / math.sqrt(math.pi) * math.exp(-0.25))

@@ -119,7 +119,8 @@ def _prepare(table: Table, place: int, type: Type, buffer: Slot) -> Slot | None:
 
 def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
     """Run a graph on NumPy values. An equal graph reuses the code."""
-    results: list[Value] = _entry_of(graph, current_target())(*map(admissible, map(operand, args)))
+    entry_of = _entry_of if graph.is_fixed else _entry_of.__wrapped__
+    results: list[Value] = entry_of(graph, current_target())(*map(admissible, map(operand, args)))
     return results
 
 

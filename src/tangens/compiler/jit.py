@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
@@ -12,14 +13,16 @@ from tangens.compiler.entry import Entry, admissible, make_entry
 from tangens.compiler.guards import Guards
 from tangens.compiler.native.runtime import runtime
 from tangens.compiler.pipeline import Program, compile_graph
-from tangens.compiler.signature import input_key, static_key
 from tangens.control.call import Traced, call
 from tangens.control.execution import is_jit_disabled
-from tangens.core.boundary import Arguments, Leaves, wraps, write_back
+from tangens.core.boundary import Arguments, Leaves, is_array, wraps, write_back
+from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import EVALUATION, current, is_staging
-from tangens.core.tracer import Tracer, is_numeric, operand
-from tangens.tree.containers import Structure, flatten_in_order
+from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
+from tangens.core.types import type_of
+from tangens.tree.containers import Structure, flatten_in_order, static_parts
+from tangens.tree.exact import exact_key
 
 Function = Callable[..., Any]
 _MOST_SPECIALIZATIONS = 256
@@ -48,9 +51,13 @@ class Invocation:
         return list(filter(is_numeric, self.marked))
 
     @property
+    def statics(self) -> dict[int, Any]:
+        return {at: x for at, x in enumerate(self.leaves) if not is_numeric(self.marked[at])}
+
+    @property
     def key(self) -> Hashable:
         pairs = zip(self.leaves, self.is_input)
-        return self.structure, *(input_key(x) if flag else static_key(x) for x, flag in pairs)
+        return self.structure, *(_input_key(x) if flag else _static_key(x) for x, flag in pairs)
 
     def with_inputs(self, inputs: Iterable[Any]) -> list[Any]:
         rest = iter(inputs)
@@ -66,16 +73,28 @@ class Invocation:
         return of_inputs
 
 
+def _input_key(leaf: Any) -> Hashable:
+    """An input counts by its type, and as a Python number, a NumPy one or an array."""
+    return type_of(operand(leaf)), is_weak(leaf), is_array(leaf)
+
+
+def _static_key(value: Any) -> Hashable:
+    if isinstance(value, Tracer):
+        cure = "Take it out of static_argnums, or pass a plain value."
+        raise TypeError(explain(f"a static argument is a traced {value.type}", cure))
+    return exact_key(value)
+
+
 class Specialization:
     """A function traced for one key, with guards on all else that it read."""
 
     def __init__(self, function: Function, invocation: Invocation) -> None:
-        self.traced = Traced(
-            "jit", invocation.applied(function), Arguments((invocation.inputs, {}))
-        )
-        pairs = zip(invocation.leaves, invocation.is_input)
-        self.statics = {place: leaf for place, (leaf, flag) in enumerate(pairs) if not flag}
-        self.roots = [function, *self.statics.values()]
+        self.statics = invocation.statics
+        self.roots = [function, *self.statics.values(), *static_parts(invocation.structure)]
+        with no_side_effects("jit", *self.roots):
+            self.traced = Traced(
+                "jit", invocation.applied(function), Arguments((invocation.inputs, {}))
+            )
         self._program: Program | None = None
         self.watch()
 
@@ -94,7 +113,7 @@ class Specialization:
         if current() is not EVALUATION:
             operands = [*map(operand, invocation.inputs), *traced.captured]
             outputs = current().apply(call, operands, {"body": traced.graph, "checkpoint": False})
-            return traced.finish(outputs, invocation.inputs, self.guards.arrays)
+            return traced.finish(outputs, invocation.inputs, self.roots)
         leaves = [
             self.statics[at] if at in self.statics else admissible(x)
             for at, x in enumerate(invocation.leaves)
@@ -111,7 +130,7 @@ class Specialization:
             )
         result = self.entry(*leaves)
         if traced.written and result is not NotImplemented:
-            return traced.finish(result, invocation.inputs, self.guards.arrays)
+            return traced.finish(result, invocation.inputs, self.roots)
         return result
 
 
@@ -181,7 +200,9 @@ class Compiled:
         """Inside a graph that is being traced, the function simply runs."""
         arguments = Arguments(invocation.inputs)
         result = Leaves(invocation.applied(self._function)(*arguments.enter(arguments.values)))
-        write_back(arguments.originals, arguments.written())
+        write_back(
+            arguments.originals, arguments.written(), [self._function, *invocation.statics.values()]
+        )
         return result.release(result.values)
 
     def _specialization(self, invocation: Invocation) -> Specialization:
@@ -208,6 +229,16 @@ class Compiled:
 
     def __get__(self, instance: Any, _: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        """It compiles again where it is loaded. One that replaced its function goes by name."""
+        name = getattr(self, "__qualname__", "")
+        if (
+            getattr(sys.modules.get(self.__module__), name, None) is self
+            and self.__module__ != "__main__"
+        ):
+            return name
+        return Compiled, (self._function, list(self._positions), list(self._names))
 
     def __repr__(self) -> str:
         return f"jit({self._function!r})"

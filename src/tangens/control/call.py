@@ -31,7 +31,7 @@ class Call(Primitive):
         return body(*args)
 
     def evaluate(self, *args: Value, body: Graph, checkpoint: bool) -> list[Value]:
-        return body(*args) if checkpoint else execution.run_compiled(body, args)
+        return execution.evaluate(body, args) if checkpoint else execution.run_compiled(body, args)
 
     def result_type(self, *types: Type, body: Graph, checkpoint: bool) -> Any:
         if list(types) != body.input_types:
@@ -45,7 +45,7 @@ class Call(Primitive):
             results, tangents = push_forward(body, args, slopes)
             return [*results, *tangents]
 
-        items = enclosed(pushed, [args, slopes], ("forward", body), params["checkpoint"])
+        items = enclosed(pushed, [args, slopes], body, "forward", params["checkpoint"])
         results, tangents = cut(items, len(body.outputs))
         return results, tangents
 
@@ -65,8 +65,7 @@ class Call(Primitive):
                 args = [operand(opaque(x)) if x.shape else x for x in args]
             return record(body, args, active)[1](cotangents, running)
 
-        key = ("pull", body, checkpoint, *active)
-        return enclosed(pulled, [args, cotangent, running], key, checkpoint)
+        return enclosed(pulled, [args, cotangent, running], body, ("pull", *active), checkpoint)
 
 
 call = Call("call")
@@ -78,13 +77,14 @@ _DERIVED_LIMIT = 128
 def enclosed(
     function: Callable[..., Sequence[Item]],
     groups: Sequence[Sequence[Item]],
+    source: Graph,
     key: Hashable,
     checkpoint: bool = False,
 ) -> list[Item]:
-    """`function(*groups)` as one `call`. Functions with equal keys are traced only once."""
+    """`function(*groups)` as one `call`. It is traced once for each `source` and `key`."""
     values, pattern = pack(item for group in groups for item in group)
     types = tuple(map(type_of, values))
-    key = (key, pattern, types)
+    key = (source, key, checkpoint, pattern, types)
     derived = _DERIVED.pop(key, None)
     if derived is None:
         with Staging("call") as staging:
@@ -92,7 +92,7 @@ def enclosed(
             outputs, out_pattern = pack(function(*cut(items, *map(len, groups[:-1]))))
             derived = staging.close(outputs), out_pattern
     (body, captured), out_pattern = derived
-    if not any(isinstance(value, Tracer) for value in captured):
+    if source.is_fixed and not any(isinstance(value, Tracer) for value in captured):
         _DERIVED[key] = derived
         if len(_DERIVED) > _DERIVED_LIMIT:
             _DERIVED.popitem(last=False)
@@ -116,11 +116,17 @@ class Traced:
             self.graph, self.captured = staging.close([*self.result.values, *written.values()])
         self.written = list(written)
 
-    def finish(self, outputs: Sequence[Value], leaves: Sequence[Any], others: Any = ()) -> Any:
+    def finish(
+        self,
+        outputs: Sequence[Value],
+        leaves: Sequence[Any],
+        roots: Sequence[Any],
+        weak: bool = False,
+    ) -> Any:
         """Write back to the arguments' numeric `leaves`, and return the result."""
         results, written = cut(outputs, len(self.result.values))
-        result = self.result.release(results)
-        write_back(leaves, dict(zip(self.written, written)), others)
+        result = (self.result.pass_on if weak else self.result.release)(results)
+        write_back(leaves, dict(zip(self.written, written)), roots)
         return result
 
 
@@ -169,6 +175,6 @@ def checkpoint(
         traced = Traced("checkpoint", of_dynamic, arguments, lifts_floats=True)
         params = {"body": traced.graph, "checkpoint": prevent_cse or not is_staging()}
         outputs = current().apply(call, [*arguments.values, *traced.captured], params)
-        return traced.finish(outputs, arguments.originals)
+        return traced.finish(outputs, arguments.originals, [function], weak=True)
 
     return checkpointed

@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from tangens.control import execution
 from tangens.control.execution import runs_in_python
 from tangens.control.packing import Item, cut, pack, unpack
-from tangens.core.boundary import Arguments, Leaves, scalar_operand, write_back
+from tangens.core.boundary import Arguments, Leaves, release, scalar_operand, write_back
+from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import PARAMETER, Graph, Node
-from tangens.core.interpreter import Params, current
+from tangens.core.interpreter import Params, current, is_staging
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import Closure, Staging
-from tangens.core.tracer import Tracer, is_weak, operand
+from tangens.core.tracer import Tracer, is_weak, operand, weakened
 from tangens.core.types import BOOL, INDEX, INT64, DType, Type, Value, type_of
 from tangens.primitives.arithmetic import maximum, minimum
 from tangens.primitives.elementwise import convert
 from tangens.primitives.linear import filled_in
+from tangens.transforms.batching import is_batchable
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import record
 from tangens.tree.containers import leaf_names
@@ -36,7 +39,7 @@ class Branch(Primitive):
     accumulates = True
 
     def evaluate(self, index: Value, *args: Value, branches: Sequence[Graph]) -> list[Value]:
-        return branches[index](*args)
+        return execution.evaluate(branches[index], args)
 
     def result_type(self, index: Type, *types: Type, branches: Sequence[Graph]) -> Any:
         outputs = branches[0].output_types
@@ -78,7 +81,7 @@ class _Alternatives:
     def __init__(self, name: str, functions: Sequence[Callable[[], Any]]) -> None:
         self.stagings, self.results = [], []
         for function in functions:
-            with Staging(name, lifts_floats=True) as staging:
+            with Staging(name, lifts_floats=True, may_not_run=True) as staging:
                 self.results.append(function())
             self.stagings.append(staging)
 
@@ -88,7 +91,7 @@ class _Alternatives:
             staging.run(staging.close, staging.run(outputs, result))
             for staging, result in zip(self.stagings, self.results)
         ]
-        if not isinstance(index, Tracer):
+        if not isinstance(index, Tracer) and (is_staging() or is_batchable(closures[index].graph)):
             return closures[index].graph(*closures[index].captured)
         # Every branch takes all that any of them captured. A tracer is passed only once.
         operands = {
@@ -131,14 +134,14 @@ def _choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]
 
 def _choose(name: str, index: Value, functions: Sequence[Function], operands: Sequence[Any]) -> Any:
     if runs_in_python():
-        result = Leaves(functions[index](*operands))
-        return result.release(result.values)
+        return functions[index](*operands)
     arguments = Arguments(operands)
 
     def run(function: Function) -> tuple[Leaves, dict[int, Value]]:
         return Leaves(function(*arguments.enter(arguments.values))), arguments.written()
 
-    alternatives = _Alternatives(name, [partial(run, function) for function in functions])
+    with no_side_effects(name, *functions):
+        alternatives = _Alternatives(name, [partial(run, function) for function in functions])
     results = [result for result, _ in alternatives.results]
     dtypes = _common_dtypes(name, functions, results)
     written = sorted({place for _, writes in alternatives.results for place in writes})
@@ -149,8 +152,9 @@ def _choose(name: str, index: Value, functions: Sequence[Function], operands: Se
         return [*map(convert, result.values, dtypes), *finals]
 
     values, finals = cut(alternatives.choose(index, outputs), len(dtypes))
-    tree = results[0].release(values)
-    write_back(arguments.originals, dict(zip(written, finals)))
+    weak = (all(map(is_weak, leaves)) for leaves in zip(*(result.originals for result in results)))
+    tree = results[0].rebuild(weakened(x) if flag else release(x) for x, flag in zip(values, weak))
+    write_back(arguments.originals, dict(zip(written, finals)), functions)
     return tree
 
 
@@ -182,23 +186,23 @@ def _common_dtypes(name: str, functions: Sequence[Function], results: list[Leave
     return dtypes
 
 
-def cond(predicate: Any, if_true: Function, if_false: Function, *operands: Any) -> Any:
-    """`if_true(*operands)` if the scalar `predicate` holds, else `if_false(*operands)`.
+def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
+    """`true_fun(*operands)` if the scalar `pred` holds, else `false_fun(*operands)`.
 
     >>> import tangens as tg, tangens.numpy as tnp
     >>> tg.jit(tg.grad(lambda x: cond(x > 0, tnp.sqrt, tnp.negative, x)))(-4.0)
     np.float64(-1.0)
     """
     cure = "It must be a scalar. To choose element by element, use tnp.where."
-    holds = convert(scalar_operand(predicate, "biuf", "cond's predicate", cure), BOOL)
-    return _choose("cond", operand(convert(holds, INT64)), [if_false, if_true], operands)
+    holds = convert(scalar_operand(pred, "biuf", "cond's predicate", cure), BOOL)
+    return _choose("cond", operand(convert(holds, INT64)), [false_fun, true_fun], operands)
 
 
 def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
     """`branches[index](*operands)`. An index out of range takes the nearest branch.
 
     >>> switch(1, [lambda x: x - 1, lambda x: x * 10, lambda x: -x], 2.0)
-    np.float64(20.0)
+    20.0
     """
     if not branches:
         raise ValueError(explain("switch has no branches", "Pass at least one function."))

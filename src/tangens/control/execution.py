@@ -3,13 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 
 from tangens.core.graph import Graph
 from tangens.core.interpreter import is_staging
 from tangens.core.types import Value
+from tangens.transforms.batching import is_batchable
 
-run_compiled: Callable[[Graph, Sequence[Value]], list[Value]]
-"""Compiles a graph and runs it on NumPy values. The package plugs the compiler in here."""
+
+def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
+    """Compile a graph and run it on NumPy values. The compiler, a layer below, loads on demand."""
+    results: list[Value] = import_module("tangens.compiler.entry").run_compiled(graph, args)
+    return results
+
 
 _disabled = ContextVar("jit_disabled", default=False)
 is_jit_disabled: Callable[[], bool] = _disabled.get
@@ -29,6 +35,11 @@ def disable_jit(disable: bool = True) -> Iterator[None]:
         yield
     finally:
         _disabled.reset(token)
+
+
+def evaluate(graph: Graph, args: Sequence[Value]) -> list[Value]:
+    """Run a graph on NumPy values, compiling it only if it holds loops, branches or draws."""
+    return graph(*args) if is_batchable(graph) else run_compiled(graph, args)
 
 
 def runs_in_python() -> bool:

@@ -39,7 +39,7 @@ class Loop(Repetition):
         def sweeps(args: list[Value], cotangents: Slopes, running: Slopes) -> Slopes:
             return self._sweeps(schedule, args, active, cotangents, running)
 
-        return enclosed(sweeps, [args, cotangent, running], (self, schedule, *active))
+        return enclosed(sweeps, [args, cotangent, running], schedule.body, (schedule, *active))
 
     def _sweeps(
         self,

@@ -10,8 +10,8 @@ from tangens.control.execution import runs_in_python
 from tangens.control.packing import Item, cut
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import Graph
-from tangens.core.interpreter import Params, current, is_staging
-from tangens.core.primitive import Slopes
+from tangens.core.interpreter import Interpreter, Params, current, is_staging
+from tangens.core.primitive import Section, Slopes
 from tangens.core.staging import Staging
 from tangens.core.tracer import operand
 from tangens.core.types import INDEX, Value, type_of
@@ -40,6 +40,13 @@ class Map(Repetition):
             run_batched(schedule.body, inputs, mapped, schedule.length), len(totals)
         )
         return [*(accumulate(a, reduce_sum(b, [0])) for a, b in zip(totals, terms)), *stacked]
+
+    def section(self, axis: int, *types: Any, **params: Any) -> Section | None:
+        schedule = Schedule(**params)
+        if axis or schedule.carries:
+            return None
+        axes = [0 if 0 < at <= schedule.sliced else None for at in range(len(types))]
+        return Section(axes, lambda index, _, *args: schedule.body(index, *args))
 
     def pull(
         self,
@@ -85,10 +92,11 @@ def map_rows(
     every row. If not, they are the first row's.
     """
     if runs_in_python() and length:
-        outputs = [
-            function(index, *(operand(read_row(x, index)) for x in sliced))
-            for index in np.arange(length)
-        ]
+        with Interpreter(name):  # It passes everything on, but makes arrays boxes that note writes.
+            outputs = [
+                function(index, *(operand(read_row(x, index)) for x in sliced))
+                for index in np.arange(length)
+            ]
         columns = zip(*(own for own, _ in outputs))
         return [operand(stack_rows(column)) for column in columns], list(outputs[0][1]), True
     with Staging(name, lifts_floats=True) as staging:

@@ -15,7 +15,7 @@ import numpy as np
 from tangens.control.loop import loop
 from tangens.control.map import map_rows
 from tangens.control.repetition import Schedule
-from tangens.core.graph import Graph, Node, value_of
+from tangens.core.graph import ITEM, Graph, Node, value_of
 from tangens.core.primitive import Section
 from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Type, Value
@@ -90,9 +90,7 @@ def _plan(schedule: Schedule) -> Plan | None:
         for axis in needs[node]:
             source_axes: Sequence[int | None] = [None] * len(node.inputs)
             if axis is not None:
-                section = node.primitive.section(
-                    axis, *(x.type for x in node.inputs), **node.params
-                )
+                section = _section(node, axis)
                 if section is None:
                     return None
                 sections[node, axis], source_axes = section, section.axes
@@ -103,6 +101,12 @@ def _plan(schedule: Schedule) -> Plan | None:
     if any(len(needs[carry]) > 1 for carry in carries) or max(sizes) > 4 * SMALL:
         return None
     return Plan(paths, axes, needs, sections)
+
+
+def _section(node: Node, axis: int) -> Section | None:
+    if node.primitive is ITEM:
+        return Section([axis], lambda _, results: results[node.params["position"]])
+    return node.primitive.section(axis, *(source.type for source in node.inputs), **node.params)
 
 
 def _path_axis(type: Type, paths: int) -> int | None:
@@ -116,7 +120,6 @@ def _outputs(body: Graph, plan: Plan, path: Value, values: dict[Need, Any]) -> l
                 values[node, None] = value_of(node, [values[x, None] for x in node.inputs])
             else:
                 axes, compute = plan.sections[node, axis]
-                values[node, axis] = operand(
-                    compute(path, *map(values.get, zip(node.inputs, axes)))
-                )
+                result = compute(path, *map(values.get, zip(node.inputs, axes)))
+                values[node, axis] = result if node.primitive.has_many_results else operand(result)
     return [values[need] for need in zip(body.outputs, plan.output_axes)]

@@ -38,6 +38,16 @@ class Schedule(NamedTuple):
         """`[count], carries, sliced, captured`."""
         return cut(operands, 1, self.carries, self.sliced)
 
+    @property
+    def padding(self) -> Zeros:
+        """What the zeros mean that fill in for a carry's missing slope, at the first step.
+
+        That step's result may be discarded because it left a function's domain. Only a body that
+        has such a function pays for masking.
+        """
+        has_domain = any(getattr(node.primitive, "has_poles", False) for node in self.body.walk())
+        return Zeros.MASKED if has_domain and self.carries else Zeros.STRUCTURAL
+
     def depending_on(self, flags: Sequence[Any]) -> list[bool]:
         """Which of the body's floats depend, at some step, on the flagged operands."""
         parameters = self.body.parameters
@@ -111,7 +121,7 @@ class Repetition(Primitive):
                 )
                 outputs, out_pattern = pack([*map(_filled_like, carried, carries), *stacked])
                 body, captured = staging.close(outputs)
-            carries = list(map(_widened, carries, carried))
+            carries = [_widened(*pair, like.padding) for pair in zip(carries, carried)]
             if pack(carries)[1] == pattern:
                 break
         schedule = like._replace(body=body, carries=len(state), sliced=len(rows))
@@ -124,11 +134,11 @@ def _filled_like(item: Item, like: Item) -> Item:
     return filled_in(item, type_of(like.value)) if isinstance(like, Slope) else item
 
 
-def _widened(initial: Item, following: Item) -> Item:
+def _widened(initial: Item, following: Item, padding: Zeros) -> Item:
     """An initial carry that can also stand for the one that follows it."""
     if isinstance(following, Slope):
-        initial = initial or Slope(zeros(type_of(following.value)), Zeros.STRUCTURAL)
+        initial = initial or Slope(zeros(type_of(following.value)), padding)
         return Slope(initial.value, max(initial.zeros, following.zeros))
     if isinstance(initial, Slope):
-        return Slope(initial.value, max(initial.zeros, Zeros.STRUCTURAL))
+        return Slope(initial.value, max(initial.zeros, padding))
     return initial

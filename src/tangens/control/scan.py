@@ -12,6 +12,7 @@ from tangens.control.packing import cut
 from tangens.control.paths import by_paths
 from tangens.control.repetition import Schedule
 from tangens.core.boundary import Leaves, release, scalar_operand, stand_in
+from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import current, is_staging
 from tangens.core.staging import Staging
@@ -94,7 +95,10 @@ class Carry:
         """
         while True:
             first = head()
-            with Staging(self.name, lifts_floats=True) as staging:
+            with (
+                no_side_effects(self.name, self.function),
+                Staging(self.name, True, not settings["length"]) as staging,
+            ):
                 index, *_ = staging.parameters([INDEX, *map(type_of, first)])
                 state = self.enter(staging.parameters(map(type_of, self.values)))
                 rows = staging.parameters(type_of(x).row() for x in sliced)
@@ -123,24 +127,30 @@ def _promoted(strong: DType, weak: DType) -> DType:
 
 
 def scan(
-    function: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+    f: Function,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int = 1,
 ) -> tuple[Any, Any]:
-    """Loop `carry, y = function(carry, x)` over the rows of `xs`; return the carry and the `y`s.
+    """Loop `carry, y = f(carry, x)` over the rows of `xs`; return the carry and the `y`s.
 
     All may be trees. Without `xs`, give the `length`. The loop is compiled, even outside `jit`.
+    `unroll` is accepted as in JAX, and changes nothing.
 
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
-    carry, inputs = Carry("scan", function, init), Leaves(xs)
+    carry, inputs = Carry("scan", f, init), Leaves(xs)
     length = _common_length(inputs, length)
     outputs: list[Leaves] = []
 
     def step(index: Value, state: Any, rows: Sequence[Value]) -> tuple[Any, Function]:
         rows = [stand_in(row, None, _ROWS_ARE_READ_ONLY) for row in rows]
-        returned = function(state, inputs.rebuild(rows))
+        returned = f(state, inputs.rebuild(rows))
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
-            cause = f"{name_of(function)} does not return a pair to scan"
+            cause = f"{name_of(f)} does not return a pair to scan"
             raise TypeError(explain(cause, "Return (carry, y), or (carry, None)."))
         outputs.append(Leaves(returned[1]))
         return returned[0], lambda values: [*values, *outputs[-1].values]
@@ -175,8 +185,8 @@ def _common_length(inputs: Leaves, length: int | None) -> int:
     )
 
 
-def fori_loop(lower: Any, upper: Any, function: Function, init: Any) -> Any:
-    """Loop `carry = function(i, carry)` for `i in range(lower, upper)`. The bounds may be traced.
+def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any) -> Any:
+    """Loop `carry = body_fun(i, carry)` for `i in range(lower, upper)`. The bounds may be traced.
 
     >>> fori_loop(1, 5, lambda i, product: product * i, 1)
     np.int64(24)
@@ -187,41 +197,41 @@ def fori_loop(lower: Any, upper: Any, function: Function, init: Any) -> Any:
         )
         for bound in (lower, upper)
     )
-    carry = Carry("fori_loop", function, init)
+    carry = Carry("fori_loop", body_fun, init_val)
     if runs_in_python():
         for index in range(start, stop):
-            carry.advance(function(index, carry.enter(carry.values)))
+            carry.advance(body_fun(index, carry.enter(carry.values)))
         return carry.result()
 
     def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
-        return function(weakened(add(index, start)), state), list
+        return body_fun(weakened(add(index, start)), state), list
 
-    count = maximum(subtract(stop, start), 0)
+    count = subtract(maximum(stop, start), start)
     # Outside `jit` the count stays an input, so that another one reuses the code.
     length = int(count) if is_staging() and not isinstance(count, Tracer) else None
     return carry.run(step, count, length=length)[0]
 
 
-def while_loop(condition: Function, function: Function, init: Any) -> Any:
-    """Loop `carry = function(carry)` while `condition(carry)` holds. Both modes differentiate it.
+def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
+    """Loop `carry = body_fun(carry)` while `cond_fun(carry)` holds. Both modes differentiate it.
 
     >>> while_loop(lambda x: x < 100, lambda x: 2 * x, 3.0)
     np.float64(192.0)
     """
-    carry = Carry("while_loop", function, init)
+    carry = Carry("while_loop", body_fun, init_val)
 
     def holds(values: Sequence[Value]) -> Value:
         state = carry.enter(values, "A loop's condition may not write to the carry.")
         cure = "It must be one boolean. Reduce an array with tnp.any or tnp.all."
-        return scalar_operand(condition(state), "b", "while_loop's condition", cure)
+        return scalar_operand(cond_fun(state), "b", "while_loop's condition", cure)
 
     if runs_in_python():
         while holds(carry.values):
-            carry.advance(function(carry.enter(carry.values)))
+            carry.advance(body_fun(carry.enter(carry.values)))
         return carry.result()
 
     def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
-        return function(state), lambda values: [holds(values), add(index, 1), *values]
+        return body_fun(state), lambda values: [holds(values), add(index, 1), *values]
 
     unlimited = np.int64(np.iinfo(np.int64).max)
     head = lambda: [holds(carry.values), np.int64(0)]  # noqa: E731

@@ -1,11 +1,14 @@
 """`vmap`: a `map` over trees of arguments, along any axes."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
+from tangens.control.execution import runs_in_python
 from tangens.control.map import map_rows
 from tangens.control.packing import cut
 from tangens.core.boundary import Leaves, is_array, stand_in, wraps, write_back
+from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.tracer import Box, is_numeric, operand
 from tangens.core.types import Value, type_of
@@ -16,12 +19,15 @@ Function = Callable[..., Any]
 _SHARED = "Under vmap, all rows share an argument that is not mapped. Write to a copy."
 
 
-def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+def vmap(
+    function: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
+) -> Function:
     """Map a function over an axis of its arguments, loops and branches included.
 
     `in_axes` gives the axis for each positional argument, or for any part of its tree; None
     shares the value among all rows. Keyword arguments are mapped along axis 0. `out_axes` says
-    where the mapped axis goes in the result.
+    where the mapped axis goes in the result. `axis_size` is the number of rows, needed only if no
+    argument is mapped.
 
     >>> import numpy as np
     >>> vmap(lambda x, y: x @ y, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
@@ -31,7 +37,7 @@ def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
 
     @wraps(function)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        return _Mapping(function, args, kwargs, in_axes, out_axes).run()
+        return _Mapping(function, args, kwargs, in_axes, out_axes).run(axis_size)
 
     return mapped
 
@@ -56,9 +62,10 @@ class _Mapping:
             if axis is not None and is_numeric(leaf)
         }
 
-    def run(self) -> Any:
-        sliced = self._sliced()
-        stacked, shared, is_invariant = map_rows("vmap", self._row, len(sliced[0]), sliced)
+    def run(self, axis_size: int | None) -> Any:
+        length, sliced = self._sliced(axis_size)
+        with nullcontext() if runs_in_python() else no_side_effects("vmap", self.function):
+            stacked, shared, is_invariant = map_rows("vmap", self._row, length, sliced)
         if not is_invariant:
             cause = (
                 f"out_axes is None for a result of {name_of(self.function)} that may vary by row"
@@ -70,15 +77,16 @@ class _Mapping:
             for axis in self.placement
         )
         updates = {at: _from_front(x, self.axes[at]) for at, x in zip(self.written, written)}
-        write_back(self.leaves, updates)
+        write_back(self.leaves, updates, [self.function])
         return result
 
-    def _sliced(self) -> list[Value]:
-        """The mapped arguments, each with its mapped axis first."""
+    def _sliced(self, axis_size: int | None) -> tuple[int, list[Value]]:
+        """The number of rows, and the mapped arguments, each with its mapped axis first."""
         pairs = [(operand(self.leaves[place]), axis) for place, axis in self.axes.items()]
         lengths = {x.shape[axis] if -x.ndim <= axis < x.ndim else None for x, axis in pairs}
-        if len(lengths) == 1 and None not in lengths:
-            return [operand(move_axis(x, axis % x.ndim, 0)) for x, axis in pairs]
+        lengths |= set() if axis_size is None else {axis_size}
+        if len(lengths) == 1 and (length := lengths.pop()) is not None and length >= 0:
+            return length, [operand(move_axis(x, axis % x.ndim, 0)) for x, axis in pairs]
         args, kwargs = self.structure.children()
         names = leaf_names("args", args) + leaf_names("kwargs", kwargs)
         raise ValueError(

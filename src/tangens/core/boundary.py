@@ -7,6 +7,7 @@ import numpy as np
 
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import EVALUATION, current
+from tangens.core.reach import Reach
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
 from tangens.core.types import Value, type_of
 from tangens.tree.containers import IsLeaf, tree_flatten
@@ -62,12 +63,23 @@ class Leaves:
     def others(self) -> list[Any]:
         return [leaf for leaf in self._leaves if not is_numeric(leaf)]
 
+    def matching(self, tree: Any) -> list[Any]:
+        """The parts of another tree that stand where this one has its leaves."""
+        return self.structure.flatten_up_to(tree)
+
     def rebuild(self, values: Iterable[Any]) -> Any:
         """The same tree around other values."""
         leaves = list(self._leaves)
         for place, value in zip(self.places, values, strict=True):
             leaves[place] = value
         return self.structure.unflatten(leaves)
+
+    def pass_on(self, values: Iterable[Value]) -> Any:
+        """Like `release`, but Python numbers stay so, as if the function had simply been called."""
+        pairs = zip(values, self.originals)
+        return self.rebuild(
+            weakened(operand(x)) if is_weak(leaf) else release(x) for x, leaf in pairs
+        )
 
     def assembler(self) -> Callable[[Any], Any] | None:
         """The quickest function that does what `rebuild` does. None if the tree is one operand."""
@@ -101,11 +113,14 @@ class Arguments(Leaves):
         }
 
 
-def write_back(leaves: Sequence[Any], written: Mapping[int, Value], others: Any = ()) -> None:
-    """Store what a function wrote in its caller's arrays, none of which may overlap `others`."""
+def write_back(leaves: Sequence[Any], written: Mapping[int, Value], roots: Sequence[Any]) -> None:
+    """Store what a function wrote in its caller's arrays.
+
+    They may not overlap another, nor any that it can reach from `roots`, which start with itself.
+    """
     if not written:
         return
-    bystanders = tree_flatten(others)[0]
+    bystanders = Reach(roots).instances(np.ndarray | Box)
     for place, value in written.items():
         rest = (*leaves[:place], *leaves[place + 1 :], *bystanders)
         if any(overlap(leaves[place], other) for other in rest):
@@ -131,7 +146,11 @@ def write_back(leaves: Sequence[Any], written: Mapping[int, Value], others: Any 
 
 def overlap(a: Any, b: Any) -> bool:
     if isinstance(a, Box) and isinstance(b, Box):
-        return a.root is b.root
+        if a.root is not b.root:
+            return False
+        if not (a.is_fixed and b.is_fixed):
+            return True
+        a, b = a.layout(), b.layout()
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
 
 

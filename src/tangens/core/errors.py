@@ -1,11 +1,15 @@
 """Errors that name the user's line, the cause and the cure."""
 
+import contextlib
+import os
 import sys
-from pathlib import Path, PurePath
 from types import FrameType
 from typing import NamedTuple
 
-_PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]
+import numpy as np
+
+_FOLDERS = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__)
+_LIBRARIES = (*(folder + os.sep for folder in _FOLDERS), contextlib.__file__)
 
 
 class TracerError(TypeError):
@@ -23,20 +27,20 @@ class Line(NamedTuple):
     number: int
 
     def __str__(self) -> str:
-        return f"{PurePath(self.file).name}:{self.number}"
+        return f"{os.path.basename(self.file)}:{self.number}"
 
 
 def user_line() -> Line:
-    """The innermost line on the stack that is not Tangens's own."""
+    """The innermost line on the stack that is not Tangens's or NumPy's."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
-def explain(cause: str, *details: str) -> str:
+def explain(cause: str, *details: str, line: Line | None = None) -> str:
     """An error's text: the cause and the user's line, then details and the cure, a line each."""
-    return "\n  ".join([f"{cause} ({user_line()})", *details])
+    return "\n  ".join([f"{cause} ({line or user_line()})", *details])
 
 
 def name_of(function: object) -> str:

@@ -131,6 +131,11 @@ class Graph:
                 yield from body.walk()
 
     @cached_property
+    def is_fixed(self) -> bool:
+        """Whether what is derived from it may be cached."""
+        return all(node.primitive.is_fixed for node in self.walk())
+
+    @cached_property
     def _key(self) -> Hashable:
         place = {node: i for i, node in enumerate((*self.parameters, *self.nodes))}.__getitem__
         steps = tuple(

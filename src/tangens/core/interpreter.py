@@ -26,6 +26,11 @@ class Interpreter:
     ancestor, that does not pass work on: a staging, or evaluation.
     """
 
+    may_not_run = False
+    """Whether this is inside a branch, or a loop that may take no step."""
+    is_linear = False
+    """Whether its tracers are the tangents that a user's rule is being applied to."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.line = user_line()
@@ -35,7 +40,7 @@ class Interpreter:
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         """Return the primitive's result, or a list of them if it has several."""
-        raise NotImplementedError
+        return self.parent.apply(primitive, args, params)
 
     def run(self, function: Callable[..., Result], *args: Any, **options: Any) -> Result:
         """Call `function` with this interpreter current."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
+from tangens.core.reads import package_of
 from tangens.core.slope import Slope
 from tangens.core.tracer import boxed, operand
 from tangens.core.types import Value
@@ -72,6 +73,12 @@ class Primitive:
             for rule in ("expand", "jvp", "forward", "record", "pull", "batch")
             if rule in vars(self) or getattr(type(self), rule) is not getattr(Primitive, rule)
         )
+
+    @cached_property
+    def is_fixed(self) -> bool:
+        """Whether its rules are Tangens's own. A user's may read globals, so none is cached."""
+        rules = [type(self), vars(self).get("expand"), *getattr(self, "partials", ())]
+        return all(package_of(rule) == "tangens" for rule in rules if rule)
 
     # The rules that users write.
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.core.errors import TracerError, explain, user_line
+from tangens.core.errors import Line, TracerError, explain, user_line
 from tangens.core.graph import PARAMETER, Graph, GraphBuilder, Node
 from tangens.core.interpreter import EVALUATION, Interpreter, Params
 from tangens.core.primitive import Primitive
@@ -47,11 +47,13 @@ class Staging(Interpreter):
     With `lifts_floats`, so does each float, and new values then give the same graph.
     """
 
-    def __init__(self, name: str, lifts_floats: bool = False) -> None:
+    def __init__(self, name: str, lifts_floats: bool = False, may_not_run: bool = False) -> None:
         super().__init__(name)
         outer = self.scope
         self.lifts_floats: bool = outer.lifts_floats if isinstance(outer, Staging) else lifts_floats
-        self.scope = self
+        self.scope, self.may_not_run = self, may_not_run or outer.may_not_run
+        self.entered: Line = outer.entered if isinstance(outer, Staging) else self.line
+        """Where the user called the outermost staging."""
         self.builder = GraphBuilder()
         self.captured: dict[Node, Value] = {}
         self._seen: dict[int, tuple[Value, Node]] = {}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from functools import reduce
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn
 
@@ -42,7 +44,8 @@ NUMBER = Demand(
 )
 ARRAY = Demand(
     "converting to a plain array, or storing in or indexing one",
-    "Make arrays with tnp.array or tnp.zeros, and index a plain array with tg.at(x)[i].get().",
+    "To index a plain array, write tg.at(x)[i].get(). To hold traced values, make an array with "
+    "tnp.array or tnp.zeros.",
     drops_derivative=True,
 )
 
@@ -131,14 +134,20 @@ class Weak(Tracer):
         return self.value.unwrap()
 
 
+_NOWHERE = np.empty(1, np.int8)
+
+
 class Box(Tracer):
     """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
 
-    __slots__ = ("locked", "value")
+    __slots__ = ("_shown", "locked", "value")
+    is_fixed = True
+    """Whether its place in its root is known while tracing."""
 
     def __init__(self, value: Value, locked: str = "") -> None:
         self.interpreter, self.type, self.value = current(), type_of(value), value
         self.locked = locked  # Why it is read-only, if it is.
+        self._shown: weakref.WeakValueDictionary[int, Any] | None = None
 
     @property
     def root(self) -> Box:
@@ -149,10 +158,22 @@ class Box(Tracer):
         value = self.value
         return value.unwrap() if isinstance(value, Tracer) else value
 
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Value:
+        array, root = super().__array__(dtype), self.root
+        if not copy:  # The caller takes it for a view, so neither may change while it lives.
+            array.flags.writeable = False
+            root._shown = root._shown or weakref.WeakValueDictionary()
+            root._shown[id(array)] = array
+        return array
+
+    def __repr__(self) -> str:
+        value = self.root.value
+        return repr(self.unwrap()) if isinstance(value, np.ndarray) else super().__repr__()
+
     def layout(self) -> Any:
         """An array without data whose strides are those that NumPy would give this one."""
         strides = [int(np.prod(self.shape[axis + 1 :])) for axis in range(self.ndim)]
-        return np.lib.stride_tricks.as_strided(np.empty(1, np.int8), self.shape, strides)
+        return np.lib.stride_tricks.as_strided(_NOWHERE, self.shape, strides)
 
     def write(self, value: Value) -> None:
         """Replace all the elements."""
@@ -162,6 +183,8 @@ class Box(Tracer):
 
     def _obstacle(self, value: Value) -> str:
         here = current()
+        if self._shown:
+            return "A plain view of it, which could not follow the write, is in use. Copy that."
         if self.interpreter.scope is not here.scope:
             return (
                 f"It was made outside the function that {here.scope.name} runs. Write to a copy "
@@ -181,37 +204,51 @@ class Lens(NamedTuple):
     get: Callable[[Value], Value]
     put: Callable[[Value, Value], Value]
     layout: Callable[[Any], Any]
+    is_fixed: bool = True
 
 
 class View(Box):
     """Part or a rearrangement of another box: it sees the base's writes, and the base its."""
 
-    __slots__ = ("base", "lens", "source")
+    __slots__ = ("_root", "_root_value", "base", "is_fixed", "lens")
 
     def __init__(self, base: Box, lens: Lens, locked: str = "") -> None:
-        self.base, self.lens, self.source = base, lens, base.unwrap()
-        super().__init__(operand(lens.get(self.source)), locked)
+        super().__init__(operand(lens.get(base.unwrap())), locked)
+        self.base, self.lens, self.is_fixed = base, lens, base.is_fixed and lens.is_fixed
+        self._root, self._root_value = base.root, base.root.value
 
     @property
     def root(self) -> Box:
-        return self.base.root
+        return self._root
+
+    def _path(self) -> list[View]:
+        """The views from the root down to this one."""
+        views = [self]
+        while isinstance(views[-1].base, View):
+            views.append(views[-1].base)
+        return views[::-1]
 
     def unwrap(self) -> Value:
-        source = self.base.unwrap()
-        if source is self.source and self.interpreter in current().lineage:
+        value = self._root.unwrap()
+        if self._root.value is self._root_value and self.interpreter in current().lineage:
             return self.value
-        value = operand(self.lens.get(source))
+        for view in self._path():
+            value = operand(view.lens.get(value))
         if self.interpreter is current():
-            self.source, self.value = source, value
+            self._root_value, self.value = self._root.value, value
         return value
 
     def layout(self) -> Any:
-        return self.lens.layout(self.base.layout())
+        return reduce(
+            lambda layout, view: view.lens.layout(layout), self._path(), self._root.layout()
+        )
 
     def write(self, value: Value) -> None:
-        if self.locked:
-            super().write(value)
-        self.base.write(operand(self.lens.put(self.base.unwrap(), value)))
+        for view in reversed(self._path()):
+            if view.locked:
+                Box.write(view, value)
+            value = operand(view.lens.put(view.base.unwrap(), value))
+        self._root.write(value)
 
 
 def is_weak(value: object) -> bool:
@@ -238,7 +275,7 @@ def operand(value: Any) -> Value:
         raise OverflowError(explain(f"{value} does not fit in int64", "Write it as a float."))
     array = np.asarray(value)
     dtype = array.dtype.newbyteorder("=")
-    if dtype not in DTYPES or (isinstance(value, np.ndarray) and hasattr(value, "mask")):
+    if dtype not in DTYPES or _changes_meaning(value):
         what = array.dtype if is_numeric(value) and dtype not in DTYPES else type(value).__name__
         raise TypeError(
             explain(
@@ -247,6 +284,13 @@ def operand(value: Any) -> Value:
             )
         )
     return array.astype(dtype, copy=False)[()]
+
+
+def _changes_meaning(value: object) -> bool:
+    """Whether this is a kind of array whose operators are not those of a plain one."""
+    return isinstance(value, np.matrix) or (
+        isinstance(value, np.ndarray) and hasattr(value, "mask")
+    )
 
 
 def boxed(value: Value) -> Value:

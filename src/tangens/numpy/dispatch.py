@@ -7,11 +7,12 @@ import numpy as np
 
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import EVALUATION, current
-from tangens.core.tracer import ARRAY, Box, Tracer, is_weak, known, operand
-from tangens.core.types import DTYPES, DType, Value, type_of
+from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand
+from tangens.core.types import DTYPES, INT64, DType, Value, type_of
 from tangens.primitives.elementwise import common_shape, convert
 from tangens.primitives.indexing import stack_rows
 from tangens.primitives.linear import broadcast
+from tangens.primitives.logic import require
 from tangens.tree.containers import tree_leaves, tree_map
 
 Function = Callable[..., Any]
@@ -61,7 +62,7 @@ def _on_constants(function: Function, name: str, args: Any, kwargs: Any) -> Any:
     def plain(leaf: Any) -> Any:
         if not isinstance(leaf, Tracer):
             return leaf
-        return np.broadcast_to(known(operand(leaf), ARRAY), leaf.shape)[()]
+        return np.asarray(leaf)[()]
 
     try:
         args, kwargs = tree_map(plain, (args, kwargs))
@@ -110,6 +111,11 @@ def as_dtype(value: Any, dtype: DType) -> Value:
     """An array-like as an operand of this dtype. A Python integer that does not fit raises."""
     if type(value) in (int, float):
         return dtype.type(value)
+    if type(value) is Weak and value.dtype == INT64 and dtype.kind in "iu" and dtype != INT64:
+        number, info = operand(value), np.iinfo(dtype)
+        fits = (number >= info.min) & (number <= min(info.max, 2**63 - 1))
+        cause = f"the Python integer {{}} is out of bounds for {dtype}"
+        value = require(fits, number, OverflowError, cause, "Give the array a wider dtype.")
     return operand(convert(as_operand(value), dtype))
 
 

@@ -17,7 +17,15 @@ from tangens.primitives.linear import reshape
 def get_item(x: Tracer, key: Any) -> Value:
     selection = Selection(x.shape, key)
     if selection.is_view and isinstance(x, Box):
-        return View(x, Lens(selection.read, selection.write, lambda y: y[selection.static_key]))
+        return View(
+            x,
+            Lens(
+                selection.read,
+                selection.write,
+                lambda y: y[selection.static_key],
+                selection.is_fixed,
+            ),
+        )
     return selection.read(operand(x))
 
 

@@ -1,16 +1,17 @@
 """Gives tracers the operators and methods of NumPy's arrays."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.tracer import ARRAY, NUMBER, Box, Tracer, Weak, is_weak, known, operand, weakened
-from tangens.core.types import BOOL, Value
+from tangens.core.types import BOOL, INT64, Value
 from tangens.numpy import creation, products, reductions, shapes, ufuncs
 from tangens.numpy.dispatch import IMPLEMENTATIONS, Function, array_function, array_ufunc
 from tangens.numpy.indexing import at, get_item, set_item
+from tangens.primitives.logic import require
 
 _ARITHMETIC: dict[str, Any] = {
     "add": np.add,
@@ -52,9 +53,29 @@ def _operator(ufunc: Any, counts_booleans: bool) -> Function:
             args = tuple(map(_as_number, args))
         if ufunc is np.power and type(args[1]) is int and args[1] < 0:
             args = (args[0], float(args[1]))
-        return weakened(operand(function(*args)))
+        result = operand(function(*args))
+        if result.dtype == INT64 and ufunc in (np.multiply, np.power):
+            cause, cure = "a traced Python integer outgrows 64 bits", "Make an operand a float."
+            result = operand(require(_fits(ufunc, *args), result, OverflowError, cause, cure))
+        return weakened(result)
 
     return operator
+
+
+def _fits(ufunc: Any, x: Any, y: Any) -> Value:
+    """Whether a product or power of Python integers is an int64, which wraps where they do not."""
+    traced, plain = (x, y) if isinstance(x, Tracer) else (y, x)
+    if ufunc is np.multiply and type(plain) is int:  # A loop's bounds often settle this form.
+        limit = (2**63 - 1) // max(abs(plain), 1)
+        return (operand(traced) >= -limit) & (operand(traced) <= limit)
+    return abs(IMPLEMENTATIONS[ufunc](x, y, dtype=float)) < 2.0**63
+
+
+def _unsupported_attribute(self: Tracer, name: str) -> NoReturn:
+    cause = f"a traced {self.type} has no attribute {name!r}"
+    if hasattr(np.ndarray, name) and not name.startswith("_"):
+        cause = explain(cause, "Write it with the functions of tangens.numpy.")
+    raise AttributeError(cause)
 
 
 def _as_number(weak: Any) -> Any:
@@ -90,6 +111,7 @@ def _spread(function: Function) -> Function:
 _METHODS: dict[str, Any] = {
     "__array_function__": array_function,
     "__array_ufunc__": array_ufunc,
+    "__getattr__": _unsupported_attribute,
     "__getitem__": get_item,
     "__iter__": _rows,
     "__len__": _length,

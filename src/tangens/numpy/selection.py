@@ -14,7 +14,7 @@ from tangens.primitives.arithmetic import maximum, minimum
 from tangens.primitives.elementwise import common_shape, select
 from tangens.primitives.indexing import part_shape, read, write
 from tangens.primitives.linear import broadcast, inverse_permutation, reshape, transpose
-from tangens.primitives.logic import require
+from tangens.primitives.logic import opaque, require
 
 _SLICE = Demand(
     "a slice, whose length must be fixed,",
@@ -58,7 +58,9 @@ class Selection:
         moved = len(leading)
         self._order = [*axes[moved : moved + before], *axes[:moved], *axes[moved + before :]]
         self.is_view = not leading and (bool(self.shape) or any(x is Ellipsis for x in _tuple(key)))
-        self.static_key = tuple(0 if at in places else x for at, x in enumerate(entries))
+        self.is_fixed = not any(isinstance(index, Tracer) for index in indices)
+        fixed = dict(zip(places, (0 if isinstance(x, Tracer) else x for x in indices)))
+        self.static_key = tuple(fixed.get(at, x) for at, x in enumerate(entries))
 
     def _in_range(self, index: Value, axis: int, length: int, clip: bool) -> Value:
         if index.dtype.kind not in "iu":
@@ -66,8 +68,13 @@ class Selection:
             raise IndexError(explain(cause, "Convert it with .astype(int)."))
         if isinstance(index, np.generic) and -length <= int(index) < length:
             return np.int64(int(index) % length)
-        # A plain index is checked now, by NumPy.
-        interpreter = current() if isinstance(index, Tracer) else EVALUATION
+        # A plain index is checked now, by NumPy, unless it is bad in code that may never run.
+        waits = isinstance(index, Tracer) or (
+            current().scope.may_not_run and not np.all((index >= -length) & (index < length))
+        )
+        if waits and not isinstance(index, Tracer):
+            index = operand(opaque(index))
+        interpreter = current() if waits else EVALUATION
         index, inside = interpreter.run(_wrapped, index, axis, length, clip and length > 0)
         self.inside = self.inside & inside
         return operand(index)
@@ -105,6 +112,8 @@ class Selection:
 
 def _wrapped(index: Value, axis: int, length: int, clip: bool) -> tuple[Value, Value]:
     """An index counted from the front, and where it was in range."""
+    if index.dtype == np.uint64:
+        index = minimum(index, 2**63 - 1)
     index = as_dtype(index, INT64)
     inside = (index >= -length) & (index < length)
     if clip:

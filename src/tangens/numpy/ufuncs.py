@@ -48,7 +48,7 @@ def _ufunc(original: np.ufunc, compute: Function) -> Function:
         values, kinds = [], []
         for arg in args:
             plain = type(arg) in (int, float)
-            values.append(value := arg if plain else as_operand(arg))
+            values.append(value := arg if plain or type(arg) is Weak else as_operand(arg))
             kinds.append(
                 type(arg) if plain else _WEAK[arg.dtype] if type(arg) is Weak else value.dtype
             )

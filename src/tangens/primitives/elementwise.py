@@ -9,7 +9,7 @@ from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Section, Slopes
 from tangens.core.slope import Slope, Zeros
-from tangens.core.tracer import boxed, is_weak, operand
+from tangens.core.tracer import Weak, boxed, is_weak, operand
 from tangens.core.types import BOOL, FLOAT64, DType, Shape, Type, Value, type_of
 from tangens.primitives.linear import (
     batch_length,
@@ -42,8 +42,6 @@ class Elementwise(Primitive):
     exact: whether it is correctly rounded, so that NumPy may fold it for the compiler.
     """
 
-    is_native = True
-
     def __init__(
         self,
         name: str,
@@ -66,15 +64,18 @@ class Elementwise(Primitive):
         self.is_differentiable = bool(partials)
         if expand:
             vars(self)["expand"] = expand
+        self.is_native = self.is_fixed
 
     def __call__(self, *args: Any, **params: Any) -> Value:
-        operands = [arg if type(arg) in (int, float) else operand(arg) for arg in args]
+        operands = [arg if type(arg) in (int, float, Weak) else operand(arg) for arg in args]
         dtype = self._common_dtype(operands[self.conditions :])
         shape: Shape = ()
         for place, arg in enumerate(operands):
             if type(arg) in (int, float):
                 operands[place] = dtype.type(arg)
                 continue
+            if type(arg) is Weak:
+                operands[place] = arg.unwrap()
             if arg.dtype != dtype and place >= self.conditions:
                 operands[place] = operand(convert(arg, dtype))
             if arg.shape and arg.shape != shape:
@@ -89,7 +90,7 @@ class Elementwise(Primitive):
         if len(dtypes) == 1:
             (dtype,) = dtypes
         else:
-            dtype = np.result_type(*(dtypes or args))
+            dtype = np.result_type(*(dtypes or [getattr(arg, "dtype", arg) for arg in args]))
         return FLOAT64 if self.floating and dtype.kind != "f" else dtype
 
     def _common_shape(self, args: Sequence[Any]) -> Shape:

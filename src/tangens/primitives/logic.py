@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.core.errors import explain
+from tangens.core.errors import Line, explain, user_line
+from tangens.core.interpreter import current
+from tangens.core.staging import Staging
 from tangens.core.types import BOOL, DType, Value
 from tangens.primitives.elementwise import Elementwise, is_literal, one, select
 
@@ -52,14 +54,16 @@ right_shift = Elementwise(
 
 
 class Fault(NamedTuple):
-    """An error to raise about an integer, which goes between `before` and any `after`."""
+    """An error to raise about an integer, for which `{}` in the cause stands."""
 
     kind: type[Exception]
-    before: str
-    after: str | None
+    cause: str
+    cure: str
+    line: Line | None
+    """None if the user's code is not inside the traced function, but calls it."""
 
     def error(self, value: int) -> Exception:
-        return self.kind(self.before if self.after is None else f"{self.before}{value}{self.after}")
+        return self.kind(explain(self.cause.format(value), self.cure, line=self.line))
 
     def __str__(self) -> str:
         return self.kind.__name__
@@ -82,9 +86,9 @@ check = Elementwise(
 
 def require(holds: Value, value: Value, kind: type[Exception], cause: str, cure: str) -> Value:
     """Pass on an integer, but raise where `holds` is false. `{}` in `cause` is the integer."""
-    text = explain(cause, cure)
-    before, after = text.split("{}", 1) if "{}" in cause else (text, None)
-    return check(holds, value, fault=Fault(kind, before, after))
+    line, scope = user_line(), current().scope
+    is_outside = isinstance(scope, Staging) and scope.entered == line
+    return check(holds, value, fault=Fault(kind, cause, cure, None if is_outside else line))
 
 
 def _same(x: Value, **_: Any) -> Value:
@@ -93,7 +97,7 @@ def _same(x: Value, **_: Any) -> Value:
 
 stop_gradient = Elementwise("stop_gradient", _same, expand=_same, cost=0)
 # Equal to its operand, but a node of its own, so that work on it is done again and not shared.
-opaque = Elementwise("opaque", _same, [one], expand=_same, cost=0)
+opaque = Elementwise("opaque", _same, [one], expand=_same, exact=False, cost=0)
 
 
 def unsigned(dtype: DType) -> DType:

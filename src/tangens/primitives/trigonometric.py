@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tangens.core.types import FLOAT32, FLOAT64, Value
-from tangens.primitives.arithmetic import absolute, copysign, fma
+from tangens.primitives.arithmetic import absolute, copysign, fma, minimum
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import Elementwise, elementwise, select
 from tangens.primitives.floats import (
@@ -78,12 +78,18 @@ def _any_angle(function: str, x: Value, usual: Value) -> Value:
 
 
 def _arctan(x: Value) -> Value:
-    """Of a number up to 1, and of the inverse of a larger one, whose angle is the complement."""
-    table, size = COEFFICIENTS[x.dtype], absolute(x)
-    r = select(size > 1, 1 / size, size)
-    excess = r * (r * r) * polynomial(r * r, table["arctan"])
-    high, low = exact_sum(x.dtype.type(table["half_pi"][0]), -r)
-    return copysign(select(size > 1, high + (low + table["half_pi"][1] - excess), r + excess), x)
+    """The nearest of 0, 1 or 2 eighths of a turn, plus an angle whose tangent is at most 1/2."""
+    table, size = COEFFICIENTS[x.dtype], minimum(absolute(x), 2.0**80)
+    low, high = size < 0.5, size > 2
+    top = select(low, size, select(high, -1, size - 1))
+    total, total_low = exact_sum(x.dtype.type(1), size)
+    bottom = select(low, 1, select(high, size, total))
+    r = top / bottom
+    r_low = (fma(-r, bottom, top) - select(low | high, 0, r * total_low)) / bottom
+    rest = fma(r * (r * r), polynomial(r * r, table["arctan"]), r_low * fma(-r, r, 1))
+    quarters = select(low, 0, select(high, 1, x.dtype.type(0.5)))
+    head, head_low = exact_sum(quarters * table["half_pi"][0], r)
+    return copysign(head + (fma(quarters, table["half_pi"][1], head_low) + rest), x)
 
 
 arctan = elementwise(

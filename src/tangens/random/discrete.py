@@ -58,7 +58,7 @@ class Discrete(Distribution):
 
 
 class Bits(Discrete):
-    """Unsigned integers, all equally likely: the stream itself. Narrow ones take a 32-bit unit each."""
+    """The stream itself, as unsigned integers. Those under 32 bits take a word each."""
 
     _kinds = "u"
 

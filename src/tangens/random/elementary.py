@@ -22,7 +22,7 @@ from tangens.random.univariate import (
 
 
 class Interval(Univariate):
-    _support = (0, 1)
+    _ends = (0, 1)
     low: Value
     high: Value
 
@@ -229,7 +229,7 @@ class Frechet(ShapeScale):
 class Pareto(ShapeScale):
     """From `scale` upwards, with cdf `1 - z**-shape`."""
 
-    _support = (1, math.inf)
+    _ends = (1, math.inf)
 
     def _density(self, z: Value) -> Value:
         return tnp.log(self.shape) - (self.shape + 1) * tnp.log(z)

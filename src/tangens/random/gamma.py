@@ -134,7 +134,7 @@ class InverseGamma(FromGamma, ShapeScale):
 class Beta(FromGamma):
     """On [0, 1], with mean `a / (a + b)`."""
 
-    _support = (0, 1)
+    _ends = (0, 1)
     a: Value
     b: Value
 

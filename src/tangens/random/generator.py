@@ -160,7 +160,7 @@ class Generator(NotDifferentiated):
         return following
 
     def split(self, count: int = 2) -> Self:
-        """A batch of independent generators. Child `i` depends on the position, but not on `count`."""
+        """A batch of independent generators. Each depends on the position, but not on `count`."""
         return self._fresh(self._run(drawing.children, _shape([count])))
 
     def _child(self, index: Value) -> Self:

@@ -21,7 +21,7 @@ def shuffled(count: int, partners: Value) -> Value:
 def by_weight(weights: Value, uniforms: Value) -> Value:
     """One index for each uniform number, in proportion to the weights of those not yet taken.
 
-    In a binary tree, node `k` holds the sum of nodes `2k` and `2k + 1`, so each takes `log n` steps.
+    Node `k` of a tree holds the sum of nodes `2k` and `2k + 1`, so each takes `log n` steps.
     """
     depth = (len(weights) - 1).bit_length()
     leaves = 2**depth

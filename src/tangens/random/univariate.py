@@ -1,7 +1,7 @@
 """The base of the continuous distributions of one variable: a standard form, scaled and shifted."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,11 @@ POSITIVE = (0, math.inf)
 class Univariate(Distribution):
     """A subclass describes `z = (x - loc) / scale`, and need be right only inside its support."""
 
-    _support: tuple[Any, Any] = (-math.inf, math.inf)
+    _ends: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+
+    @property
+    def _support(self) -> tuple[Any, Any]:
+        return self._ends
 
     def _density(self, z: Value) -> Value:
         """The log of the standard density."""
@@ -96,14 +100,14 @@ class LocationScale(Univariate):
 
 
 class Scale(Univariate):
-    _support = POSITIVE
+    _ends = POSITIVE
 
     def __init__(self, scale: Any = 1.0, *, dtype: Any = np.float64) -> None:
         self._define(dtype, scale=scale)
 
 
 class ShapeScale(Univariate):
-    _support = POSITIVE
+    _ends = POSITIVE
     shape: Value
 
     def __init__(self, shape: Any, scale: Any = 1.0, *, dtype: Any = np.float64) -> None:

@@ -36,7 +36,9 @@ def expectation(payoff: Callable[..., Any], rng: Generator, paths: int, *args: A
     The payoff may be a tree, so that of `grad(payoff)` gives sensitivities with error bars.
 
     >>> from tangens.random import Normal, Philox4x32
-    >>> estimate = expectation(lambda rng, scale: rng.at(Normal(0, scale), 0) ** 2, Philox4x32(0), 10**6, 2.0)
+    >>> def square(rng, scale):
+    ...     return rng.at(Normal(0, scale), 0) ** 2
+    >>> estimate = expectation(square, Philox4x32(0), 1_000_000, 2.0)
     >>> bool(abs(estimate.mean - 4) < 4 * estimate.stderr)
     True
     """

@@ -4,7 +4,7 @@ from tangens.special.elementary import expit, log_expit, logit, xlog1py, xlogy
 from tangens.special.gamma import betaln, digamma, gammaln, polygamma
 from tangens.special.incomplete_beta import betainc
 from tangens.special.incomplete_gamma import gammainc, gammaincc
-from tangens.special.inverses import betaincinv, gammaincinv
+from tangens.special.inverses import betaincinv, gammainccinv, gammaincinv
 from tangens.special.log_space import log_softmax, logsumexp, softmax
 from tangens.special.normal import erf, erfc, log_ndtr, ndtr
 from tangens.special.normal_quantile import erfinv, ndtri, ndtri_exp
@@ -20,6 +20,7 @@ __all__ = [
     "expit",
     "gammainc",
     "gammaincc",
+    "gammainccinv",
     "gammaincinv",
     "gammaln",
     "log_expit",

@@ -5,6 +5,7 @@ Newton's method on the logarithm of either tail therefore closes in from one sid
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,18 +68,22 @@ def _solve(
     return while_loop(lambda s: s[2] & (s[0] < _MOST_STEPS), newton, first)[1]
 
 
-def _gammaincinv(a: Value, p: Value) -> Value:
-    upper = p > 0.5
+def _gamma_quantile(a: Value, p: Value, *, from_above: bool) -> Value:
+    """The point that has the probability `p` below it, or else above it."""
+    upper, (at_zero, at_infinity) = (p > 0.5) ^ from_above, (1, 0) if from_above else (0, 1)
+    log_below, z = (log1p(-p), -ndtri(p)) if from_above else (log(p), ndtri(p))
     # P is below its series' first term. Wilson and Hilferty's cube is nearly normal.
-    lowest = exp(minimum((log(p) + gammaln1p(a)) / a, log(a) + 800 / a))
-    root = 1 - 1 / (9 * a) + ndtri(p) / (3 * sqrt(a))
+    lowest = exp(minimum((log_below + gammaln1p(a)) / a, log(a) + 800 / a))
+    root = 1 - 1 / (9 * a) + z / (3 * sqrt(a))
     start = select(a < 1, lowest, a * root * root * root)
 
     def logs(x: Value) -> Pair:
         return log_gamma_probability(a, x, upper), log_gamma_kernel(a, x)
 
     x = _solve(logs, log(minimum(p, 1 - p)), upper, start, (0.5 * lowest, np.inf), a)
-    x = select(p == 0, 0, select(p == 1, np.inf, select((a > 0) & (a < np.inf), x, np.nan)))
+    x = select(
+        p == at_zero, 0, select(p == at_infinity, np.inf, select((a > 0) & (a < np.inf), x, np.nan))
+    )
     return select((a >= 0) & (p >= 0) & (p <= 1), x, np.nan)
 
 
@@ -111,17 +116,23 @@ def _gamma_by_shape(a: Value, p: Value, x: Value) -> Value:
 
 
 def _beta_by_shape(log_slope: Rule) -> Rule:
-    def partial(a: Value, b: Value, p: Value, x: Value) -> Value:
+    def by_shape(a: Value, b: Value, p: Value, x: Value) -> Value:
         slope = -log_slope(a, b, x) * exp(log(p) - log_beta_density(a, b, x))
         return select((x == 0) | (x == 1), 0, slope)
 
-    return partial
+    return by_shape
 
 
 gammaincinv = Special(
     "gammaincinv",
-    _gammaincinv,
+    partial(_gamma_quantile, from_above=False),
     [_gamma_by_shape, lambda a, p, x: exp(-log_gamma_density(a, x))],
+    cost=2000,
+)
+gammainccinv = Special(
+    "gammainccinv",
+    partial(_gamma_quantile, from_above=True),
+    [_gamma_by_shape, lambda a, p, x: -exp(-log_gamma_density(a, x))],
     cost=2000,
 )
 betaincinv = Special(

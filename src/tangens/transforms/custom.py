@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from tangens.core.boundary import Leaves, wraps
@@ -10,18 +10,19 @@ from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION, Params, current, is_staging
 from tangens.core.primitive import Primitive, Slopes
+from tangens.core.reach import Reach
 from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import stage
-from tangens.core.tracer import SUCCESSORS, Tracer, operand
+from tangens.core.tracer import SUCCESSORS, Box, Tracer, operand
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.linear import zeros
 from tangens.primitives.logic import stop_gradient
 from tangens.primitives.reductions import reduce_min
 from tangens.transforms.derivatives import Function, matching_slopes, slope_values
-from tangens.transforms.forward import apply_linear
+from tangens.transforms.forward import Differentiated, apply_linear
 from tangens.transforms.reverse import transpose_linear
-from tangens.tree.containers import spread_prefix, tree_leaves, tree_map
+from tangens.tree.containers import spread_prefix, tree_map
 
 Pull = Callable[[Slopes], Slopes]
 
@@ -160,9 +161,11 @@ class Customized:
         call = Call(self, self._by_position(args, kwargs))
         body: Function = call
         operands = list(call.inputs.values)
-        if is_staging():
+        if self._is_bypassed(operands):
+            return self.function(*args, **kwargs)
+        if is_staging() and not all(map(_is_concrete, operands)):
             # The rules run later, so the tracers that only they use become operands too.
-            extra = self._tracers_of_rules(call)
+            extra = list(map(operand, self._tracers_of_rules(call)))
             types = [*call.types, *map(type_of, extra)]
             count = len(call.types)
             body, captured = stage(lambda *values: call(*values[:count]), types, name_of(self))
@@ -170,7 +173,11 @@ class Customized:
             operands += [*(operand(stop_gradient(tracer)) for tracer in extra), *captured]
         results = current().apply(custom, operands, {"body": body, "call": call})
         assert call.output
-        return call.output.release(results)
+        return call.output.pass_on(results)
+
+    def _is_bypassed(self, operands: Sequence[Value]) -> bool:
+        """Whether the rule has no part in this call."""
+        return not any(isinstance(value, Tracer) for value in operands)
 
     def _by_position(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         if not (kwargs or getattr(self.function, "__defaults__", None)):
@@ -185,13 +192,15 @@ class Customized:
         return bound.args
 
     def _tracers_of_rules(self, call: Call) -> list[Value]:
-        seen = list(call.static)
-        for rule in self.rules:
-            for cell in getattr(rule, "__closure__", None) or ():
-                with suppress(ValueError):  # The variable is not bound yet.
-                    seen.append(cell.cell_contents)
-        values = (operand(leaf) for leaf in tree_leaves(seen) if isinstance(leaf, Tracer))
-        return [value for value in values if isinstance(value, Tracer)]
+        tracers = Reach([*self.rules, call.static]).instances(Tracer)
+        return [x for x in tracers if not isinstance(x, Box) and x.interpreter in current().lineage]
+
+
+def _is_concrete(value: Value) -> bool:
+    """Whether the rule will run now, on NumPy values, although a graph is being written."""
+    while isinstance(value, Differentiated) and value.interpreter.scope is current().scope:
+        value = value.primal
+    return not isinstance(value, Tracer)
 
 
 class custom_jvp(Customized):
@@ -219,6 +228,11 @@ class custom_jvp(Customized):
             return result, tree_map(lambda *parts: sum(parts), zero, *terms)
 
         self.defjvp(combined)
+
+    def _is_bypassed(self, operands: Sequence[Value]) -> bool:
+        # A rule that applies its own function to a tangent would otherwise call itself for ever.
+        on_tangent = any(isinstance(x, Tracer) and x.interpreter.is_linear for x in operands)
+        return on_tangent or super()._is_bypassed(operands)
 
     def _linear(self, call: Call, args: Sequence[Value], results: list[Value]) -> Function:
         """The rule as a function of tangents, which leaves the primal result in `results`."""

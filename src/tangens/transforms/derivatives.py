@@ -102,7 +102,11 @@ class Problem:
         middle = len(self.output.values)
         end = middle + len(self.aux.values)
         trees = self.output.release(results[:middle]), self.aux.release(results[middle:end])
-        write_back(self.inputs.originals, dict(zip(self.written, results[end:])), self.bystanders)
+        write_back(
+            self.inputs.originals,
+            dict(zip(self.written, results[end:])),
+            [self.function, *self.bystanders],
+        )
         return trees
 
     def like_inputs(self, values: Sequence[Value]) -> Any:
@@ -135,7 +139,7 @@ def _positions(name: str, argnums: Argnums, args: Sequence[Any]) -> Sequence[int
 def matching_slopes(tree: Any, like: Leaves, what: str) -> list[Slope | None]:
     """A user's tangents or cotangents, checked against the values that they belong to."""
     try:
-        leaves = like.structure.flatten_up_to(tree)
+        leaves = like.matching(tree)
     except ValueError:
         raise TypeError(
             explain(
@@ -180,7 +184,7 @@ def jvp(
         )
     problem = Problem("jvp", function, primals, {}, None, has_aux)
     slopes = matching_slopes(list(tangents), problem.inputs, "tangent")
-    given = problem.inputs.structure.flatten_up_to(list(tangents))
+    given = problem.inputs.matching(list(tangents))
     if any(_moves_an_integer(x, given[at]) for x, at in zip(problem.types, problem.inputs.places)):
         problem.require_floats()
     results, slopes = push_forward(problem, problem.values, slopes)

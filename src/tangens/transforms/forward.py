@@ -82,10 +82,15 @@ class Forward(Interpreter):
 
 
 def push_forward(
-    function: Flat, args: Sequence[Value], slopes: Slopes, name: str = "jvp"
+    function: Flat,
+    args: Sequence[Value],
+    slopes: Slopes,
+    name: str = "jvp",
+    is_linear: bool = False,
 ) -> tuple[list[Value], list[Slope | None]]:
     """A function's results and their tangents."""
     with Forward(name) as forward:
+        forward.is_linear = is_linear
         return forward.split(map(operand, function(*map(forward.join, args, slopes))))
 
 
@@ -95,5 +100,5 @@ def apply_linear(function: Flat, types: Sequence[Type], slopes: Slopes) -> list[
     meaning = max(slope.zeros for slope in filled)
     if meaning is Zeros.MASKED:
         # It is its own derivative, and forward mode knows how to let masked zeros win.
-        return push_forward(function, list(map(zeros, types)), slopes)[1]
+        return push_forward(function, list(map(zeros, types)), slopes, is_linear=True)[1]
     return [Slope(result, meaning) for result in function(*(slope.value for slope in filled))]

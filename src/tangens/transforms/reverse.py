@@ -145,10 +145,15 @@ def _deposit(table: dict[Slot, Slope | None], slots: Sequence[Slot], slopes: Slo
 
 
 def record(
-    function: Flat, args: Sequence[Value], active: Sequence[bool], name: str = "vjp"
+    function: Flat,
+    args: Sequence[Value],
+    active: Sequence[bool],
+    name: str = "vjp",
+    is_linear: bool = False,
 ) -> tuple[list[Value], Pullback]:
     """A function's results, and its pullback to the active arguments."""
     with Reverse(name) as reverse:
+        reverse.is_linear = is_linear
         inputs = [reverse.track(arg) if flag else arg for arg, flag in zip(args, active)]
         outputs = list(map(operand, function(*inputs)))
     slots = reverse.slots(outputs)
@@ -172,7 +177,7 @@ def transpose_linear(
     function: Flat, types: Sequence[Type], active: Sequence[bool]
 ) -> tuple[list[Value], Pullback]:
     """A linear function's results at zero, and its transpose, which is its pullback anywhere."""
-    return record(function, list(map(zeros, types)), active)
+    return record(function, list(map(zeros, types)), active, is_linear=True)
 
 
 def _transposed_jvp(primitive: Primitive) -> Callable[..., Slopes]:

@@ -1,11 +1,12 @@
 """Tuples, lists, dicts, named tuples, dataclasses and None are containers; the rest are leaves."""
 
-import dataclasses
 import threading
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import optree
+
+from tangens.tree.exact import Exact, attributes_of
 
 Structure: TypeAlias = optree.PyTreeSpec
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
@@ -36,18 +37,36 @@ def register_tree(
 
     `flatten(instance)` returns `(children, static)`, and `unflatten(static, children)` undoes it.
     """
+
+    def flatten_exactly(instance: Any) -> tuple[Any, ...]:
+        children, static, *names = flatten(instance)
+        return children, Exact(static), *names
+
     for namespace in (_SORTED, _ORDERED):
-        optree.register_pytree_node(cls, flatten, unflatten, namespace=namespace)
+        optree.register_pytree_node(
+            cls,
+            flatten_exactly,
+            lambda static, children: unflatten(cast(Exact, static).value, children),
+            namespace=namespace,
+        )
     _registered.add(cls)
 
 
-def _register_dataclass(cls: type) -> None:
-    fields = [field.name for field in dataclasses.fields(cls)]
+def is_registered(cls: type) -> bool:
+    return cls in _registered and not hasattr(cls, "__dataclass_fields__")
 
+
+def static_parts(structure: Structure) -> list[Any]:
+    """The static values of the registered containers in a structure."""
+    found: list[Any] = []
+    structure.walk([None] * structure.num_leaves, lambda _, static, __: found.append(static))
+    return [static.value for static in found if isinstance(static, Exact)]
+
+
+def _register_dataclass(cls: type) -> None:
     def flatten(instance: Any) -> tuple[Any, ...]:
-        # `__post_init__` may have set attributes that are not fields.
-        names = tuple(dict.fromkeys([*fields, *getattr(instance, "__dict__", ())]))
-        return [getattr(instance, name) for name in names], names, names
+        attributes = attributes_of(instance)
+        return attributes.values(), tuple(attributes), tuple(attributes)
 
     def unflatten(names: tuple[str, ...], children: Iterable[Any]) -> Any:
         instance: object = object.__new__(cls)

@@ -11,7 +11,7 @@ from tangens.compiler.emit.memory import lay_out
 from tangens.compiler.emit.text import RARELY, Text, scalar_type, suffix, wide
 from tangens.compiler.emit.values import Values
 from tangens.compiler.kernel.ir import Block, Buffer, Kernel, Loop, Mode, Reserve, Scalar
-from tangens.compiler.native.runtime import OUT_OF_MEMORY
+from tangens.compiler.native.runtime import KEEPS_REGISTERS, OUT_OF_MEMORY
 from tangens.compiler.native.target import Target
 
 _LARGEST_STACK_ARENA = 16384
@@ -51,7 +51,7 @@ class Function:
 
     def __init__(self, module: Module, body: Block, is_task: bool) -> None:
         self.module, self.text = module, Text(module.declarations)
-        self.values = Values(self.text, self._capture, self.pointer)
+        self.values = Values(self.text, self._capture, self.pointer, module.target.has_masks)
         self.captures: list[Scalar | Buffer] = []
         self._is_task = is_task
         self._pointers: dict[Buffer, str] = {}
@@ -76,9 +76,11 @@ class Function:
             self._tapes[tape] = self._variable("ptr", "null"), self._variable("i64", "0")
         if layout.size > _LARGEST_STACK_ARENA:
             size = min(layout.size, 2**62)
-            arena = self._heap = text.call(
-                "ptr", "aligned_alloc", ("i64", "64"), ("i64", str(size))
-            )
+            if self._is_task:
+                arena = text.call("ptr", "aligned_alloc", ("i64", "64"), ("i64", str(size)))
+            else:
+                arena = text.call("ptr", "tangens_borrow", ("i64", str(size)))
+            self._heap = arena
             self._require_memory(arena)
         elif layout.offsets:
             arena = text.let_first(f"alloca [{layout.size} x i8], align 64")
@@ -110,9 +112,10 @@ class Function:
         text = self.text
         text.jump("exit")
         text.start("exit")
-        tapes = [self.pointer(tape) for tape in self._tapes]
-        for memory in [*tapes, self._heap] if self._heap else tapes:
-            text.call("void", "free", ("ptr", memory))
+        for tape in self._tapes:
+            text.call("void", "free", ("ptr", self.pointer(tape)))
+        if self._heap:
+            text.call("void", "free" if self._is_task else "tangens_hand_back", ("ptr", self._heap))
         lines = [*text.prologue, "br label %start", "start:", *text.lines, "ret void"]
         body = "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
         self.module.definitions.append(
@@ -159,7 +162,7 @@ class Function:
         text.do(f"store i64 {left}, ptr {self._fuel}")
         with self.rarely(text.let(f"icmp slt i64 {left}, 0")):
             text.do(f"store i64 {_FUEL}, ptr {self._fuel}")
-            text.call("void", "tangens_poll", ("ptr", "%context"))
+            text.call("void", "tangens_poll", ("ptr", "%context"), attributes=KEEPS_REGISTERS)
             self.exit_if_failed()
 
     def check(self, scalar: Scalar) -> None:
@@ -196,7 +199,9 @@ class Function:
             text.declarations.add(f"declare {element} @{function}({element})")
             text.do(f"store {type} {x}, ptr {self._scratch}")
             args = ("ptr", f"@{function}"), ("ptr", self._scratch), ("i64", str(width or 1))
-            text.call("void", f"tangens_each_{suffix(element, None)}", *args)
+            text.call(
+                "void", f"tangens_each_{suffix(element, None)}", *args, attributes=KEEPS_REGISTERS
+            )
             exact = text.let(f"load {type}, ptr {self._scratch}")
             mixed = text.select(rare, type, exact, usual, width)
             during = text.label

@@ -5,7 +5,7 @@ from functools import partial
 
 from tangens.compiler.emit.analysis import steps, varying_values, work
 from tangens.compiler.emit.function import Function, Module
-from tangens.compiler.emit.text import PREAMBLE, ramp, scalar_type, wide
+from tangens.compiler.emit.text import METADATA, ramp, scalar_type, wide
 from tangens.compiler.emit.values import Linear
 from tangens.compiler.kernel.ir import (
     HIGHEST,
@@ -34,7 +34,7 @@ def emit(kernel: Kernel, target: Target) -> str:
     emitter = Emitter(module, kernel.body, is_task=False)
     emitter.block(kernel.body, None)
     emitter.define("void @kernel")
-    return "\n\n".join([*module.definitions, "\n".join(sorted(module.declarations)), PREAMBLE])
+    return "\n\n".join([*module.definitions, "\n".join(sorted(module.declarations)), METADATA])
 
 
 class Emitter(Function):

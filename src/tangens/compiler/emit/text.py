@@ -1,6 +1,7 @@
 """The text of one LLVM function: its names, labels and lines."""
 
 import struct
+from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
@@ -9,7 +10,7 @@ from tangens.core.types import BOOL, DType, Value
 
 RARELY = ", !prof !0"
 """Follows a conditional branch whose first target is seldom taken."""
-PREAMBLE = '!0 = !{!"branch_weights", i32 1, i32 100000}'
+METADATA = '!0 = !{!"branch_weights", i32 1, i32 100000}'
 
 
 def scalar_type(dtype: DType) -> str:
@@ -92,9 +93,11 @@ class Text:
         name, line = postponed
         self.lines[line] = f"{name} = {instruction}"
 
-    def call(self, result: str, function: str, *args: tuple[str, str]) -> str:
+    def call(self, result: str, function: str, *args: tuple[str, str], attributes: str = "") -> str:
         """Call, and declare, an outside function. Each argument is a type and a value."""
-        self.declarations.add(f"declare {result} @{function}({', '.join(t for t, _ in args)})")
+        self.declarations.add(
+            f"declare {result} @{function}({', '.join(t for t, _ in args)}) {attributes}"
+        )
         instruction = f"call {result} @{function}({', '.join(f'{t} {x}' for t, x in args)})"
         if result == "void":
             self.do(instruction)
@@ -109,6 +112,11 @@ class Text:
         return self.let(
             f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer"
         )
+
+    def shuffle(self, type: str, vector: str, picks: Sequence[int]) -> str:
+        """These lanes of a vector. Those past its end are zero."""
+        lanes = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        return self.let(f"shufflevector {type} {vector}, {type} zeroinitializer, {lanes}")
 
     def select(self, mask: str | None, type: str, yes: str, no: str, width: int | None) -> str:
         """`yes` where the mask holds, which is everywhere if there is none."""

@@ -6,7 +6,7 @@ or varying (a vector). Linear indices are what make loads and stores contiguous.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from tangens.compiler.emit.arithmetic import affine, compute
 from tangens.compiler.emit.text import Text, literal, memory_type, ramp, scalar_type, suffix, wide
 from tangens.compiler.kernel.ir import Block, Buffer, Scalar, wrapped
 from tangens.core.types import BOOL
+
+_ALL = "splat (i1 true)"
 
 
 class Linear(NamedTuple):
@@ -23,8 +25,13 @@ class Linear(NamedTuple):
 
 class Values:
     def __init__(
-        self, text: Text, outer: Callable[[Scalar], str], pointer: Callable[[Buffer], str]
+        self,
+        text: Text,
+        outer: Callable[[Scalar], str],
+        pointer: Callable[[Buffer], str],
+        has_masks: bool,
     ) -> None:
+        self._has_masks = has_masks
         self.text, self._outer, self._pointer = text, outer, pointer
         self.names: dict[Scalar, str] = {}
         self.linear: dict[Scalar, Linear] = {}
@@ -107,12 +114,15 @@ class Values:
         buffer, (index,), width = scalar.detail, scalar.args, self.width_of(scalar)
         element = memory_type(buffer.dtype)
         type, align = wide(element, width), buffer.dtype.itemsize
+        stride = self._short_stride(buffer, index)
         address, is_contiguous = self._address(buffer, index, width)
-        if not width or (is_contiguous and (self.mask is None or _is_padded(buffer))):
+        if stride:
+            value = self._load_strided(buffer, address, stride)
+        elif not width or (is_contiguous and (self.mask is None or _is_padded(buffer))):
             value = self.text.let(f"load {type}, ptr {address}, align {align}")
         else:
             kind = "load" if is_contiguous else "gather"
-            value = self._masked(kind, buffer, address, type, after=[(type, "zeroinitializer")])
+            value = self._masked(kind, buffer, address, self.mask, width)
         self.names[scalar] = (
             self.text.let(f"icmp ne {type} {value}, zeroinitializer")
             if buffer.dtype == BOOL
@@ -130,6 +140,9 @@ class Values:
         if buffer.dtype == BOOL:
             value = self.text.let(f"zext {wide('i1', width)} {value} to {type}")
         address, is_contiguous = self._address(buffer, index, width)
+        if stride := self._short_stride(buffer, index):
+            self._store_strided(buffer, address, stride, value)
+            return
         # Lanes that were idle when their own buffer was made will never read it.
         mask = (
             None if buffer.block.in_lanes and self._masks[buffer.block] == self.mask else self.mask
@@ -141,11 +154,7 @@ class Values:
             self.text.do(f"store {type} {value}, ptr {address}, align {align}")
         else:
             self._masked(
-                "store" if is_contiguous else "scatter",
-                buffer,
-                address,
-                "void",
-                before=[(type, value)],
+                "store" if is_contiguous else "scatter", buffer, address, self.mask, width, value
             )
 
     def _address(self, buffer: Buffer, index: Scalar, width: int | None) -> tuple[str, bool]:
@@ -164,7 +173,11 @@ class Values:
                     else let(f"mul i64 {position}, {width}")
                 )
             return let(f"{base}, i64 {position}"), True
-        if not is_private and index in self.linear and self.linear[index].stride == 1:
+        if (
+            not is_private
+            and index in self.linear
+            and (self.linear[index].stride == 1 or self._short_stride(buffer, index))
+        ):
             return let(f"{base}, i64 {self.linear[index].first}"), True
         vector, positions = wide("i64", width), self.get(index, width)
         if is_private:
@@ -172,23 +185,48 @@ class Values:
             positions = let(f"add {vector} {rows}, {ramp(self.width)}")
         return let(f"{base}, {vector} {positions}"), False
 
+    def _short_stride(self, buffer: Buffer, index: Scalar) -> int:
+        """The stride, if masking the gaps out of a plain access beats a gather or a scatter."""
+        stride = self.linear[index].stride if index in self.linear else 0
+        return stride if self._has_masks and not buffer.block.in_lanes and 1 < stride <= 4 else 0
+
+    def _spread_out(self, type: str, vector: str, stride: int) -> str:
+        """The lanes, `stride` apart, with zeros between them."""
+        picks = [self.width if at % stride else at // stride for at in range(self.width * stride)]
+        return self.text.shuffle(wide(type, self.width), vector, picks)
+
+    def _load_strided(self, buffer: Buffer, address: str, stride: int) -> str:
+        count = self.width * stride
+        type = wide(memory_type(buffer.dtype), count)
+        mask = self._spread_out("i1", self.mask or _ALL, stride)
+        span = self._masked("load", buffer, address, mask, count)
+        return self.text.shuffle(type, span, range(0, count, stride))
+
+    def _store_strided(self, buffer: Buffer, address: str, stride: int, value: str) -> None:
+        span = self._spread_out(memory_type(buffer.dtype), value, stride)
+        mask = self._spread_out("i1", self.mask or _ALL, stride)
+        self._masked("store", buffer, address, mask, self.width * stride, span)
+
     def _masked(
-        self,
-        kind: str,
-        buffer: Buffer,
-        address: str,
-        result: str,
-        before: Sequence[tuple[str, str]] = (),
-        after: Sequence[tuple[str, str]] = (),
+        self, kind: str, buffer: Buffer, address: str, mask: str | None, count: int, value: str = ""
     ) -> str:
-        width = self.width if kind in ("gather", "scatter") else None
-        elements = suffix(memory_type(buffer.dtype), self.width)
-        name = f"llvm.masked.{kind}.{elements}.{suffix('p0', width)}"
-        mask = wide("i1", self.width), self.mask or "splat (i1 true)"
-        alignment = "i32", str(buffer.dtype.itemsize)
-        return self.text.call(
-            result, name, *before, (wide("ptr", width), address), alignment, mask, *after
+        """Call LLVM's masked load or gather, or with a `value`, its store or scatter."""
+        element, pointers = (
+            memory_type(buffer.dtype),
+            count if kind in ("gather", "scatter") else None,
         )
+        type, name = (
+            wide(element, count),
+            f"llvm.masked.{kind}.{suffix(element, count)}.{suffix('p0', pointers)}",
+        )
+        where = (
+            (wide("ptr", pointers), address),
+            ("i32", str(buffer.dtype.itemsize)),
+            (wide("i1", count), mask or _ALL),
+        )
+        if value:
+            return self.text.call("void", name, (type, value), *where)
+        return self.text.call(type, name, *where, (type, "zeroinitializer"))
 
 
 def _is_padded(buffer: Buffer) -> bool:

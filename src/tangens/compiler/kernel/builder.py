@@ -106,6 +106,7 @@ class Builder:
 
     def divmod(self, index: Index, divisor: int) -> tuple[Index, Index]:
         """Of an index that is not negative."""
+        index = self.affine([(index, 1)])
         if not isinstance(index, Scalar):
             return divmod(index, divisor)
         factors, offset = index.detail if index.op == "affine" else ((1,), 0)

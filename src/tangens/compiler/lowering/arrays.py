@@ -179,7 +179,20 @@ def uniform(builder: Builder, shape: Shape, value: Scalar) -> Array:
     return Formula(builder, shape, value.dtype, lambda _: value)
 
 
+class Tape(Array):
+    """Rows in a buffer that grows. Only a loop can make or use one, a row at a time."""
+
+    suits_registers = False
+
+    def __init__(self, builder: Builder, row: Type) -> None:
+        super().__init__(builder, row.shape, row.dtype)
+        self.buffer = builder.buffer(row.dtype, row.size, is_tape=True)
+
+    def row(self, index: Index) -> Stored:
+        return Stored(
+            self.builder, self.shape, self.buffer, self.builder.affine([(index, self.size)])
+        )
+
+
 def allocate(builder: Builder, type: Type) -> Stored:
-    """Fresh memory. A tape passes for an array whose first axis is too long to be small."""
-    buffer = builder.buffer(type.dtype, type.size, is_tape=type.is_tape)
-    return Stored(builder, (SMALL + 1, *type.shape) if type.is_tape else type.shape, buffer)
+    return Stored(builder, type.shape, builder.buffer(type.dtype, type.size))

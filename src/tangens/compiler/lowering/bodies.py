@@ -1,12 +1,13 @@
 """Lowers loops, maps and branches. Small values are variables; large ones stay in place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import Scalar
-from tangens.compiler.lowering.arrays import Array, Registers, Stored, allocate, single
+from tangens.compiler.kernel.ir import ACCUMULATORS, Scalar
+from tangens.compiler.lowering.arrays import Array, Registers, Stored, Tape, allocate, single
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import assign, spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
@@ -37,50 +38,52 @@ def _take_all(frame: Frame, operands: Sequence[Array], positions: Sequence[int])
 
 @lowers(loop)
 def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
-    builder, schedule = frame.builder, Schedule(**node.params)
+    builder, schedule, body = frame.builder, Schedule(**node.params), node.bodies[0]
     large = [at for at in range(schedule.carries) if operands[1 + at].size > SMALL]
-    (count,), state, sliced, captured = schedule.split(
+    changing = [
+        at for at in range(schedule.carries) if body.outputs[at] is not body.parameters[1 + at]
+    ]
+    (count,), initial, sliced, captured = schedule.split(
         _take_all(frame, operands, [1 + at for at in large])
     )
-    stacked = [allocate(builder, type) for type in node.type[schedule.carries :]]
-    body = schedule.body
-    small = [
-        at
-        for at in range(schedule.carries)
-        if at not in large and body.outputs[at] is not body.parameters[1 + at]
+    homes: dict[int, Stored] = {at: initial[at] for at in large}
+    stacked = [
+        Tape(builder, x.row()) if x.is_tape else allocate(builder, x)
+        for x in node.type[schedule.carries :]
     ]
-    steps = count.at(()) if schedule.length is None else schedule.length
 
-    with builder.loop(steps, reverse=schedule.reverse) as statement:
-        for at in small:
-            variables = [builder.carry(statement, x) for x in state[at].in_registers().values]
-            state[at] = Registers(builder, state[at].shape, state[at].dtype, variables)
-        for at in large:
-            builder.will_change(state[at].buffer)
-        if schedule.conditional:
-            statement.proceed = state[0].at(())
-        if schedule.length is None:
-            for tape in stacked:
-                builder.reserve(tape.buffer, builder.affine([(statement.index, 1)], 1))
-        args = [
-            single(builder, statement.index),
-            *state,
-            *(x.row(statement.index) for x in sliced),
-            *captured,
-        ]
-        outputs = frame.call(body, args, donated=[state[at].buffer for at in large])
-        for at in small:
-            for variable, following in zip(state[at].values, outputs[at].in_registers().values):
-                builder.advance(variable, following)
-        rows = [
-            (x.row(statement.index), row) for x, row in zip(stacked, outputs[schedule.carries :])
-        ]
-        assign(builder, [*rows, *((state[at], outputs[at]) for at in large)])
-    for at in small:
-        state[at] = Registers(
-            builder, state[at].shape, state[at].dtype, map(builder.result, state[at].values)
-        )
-    return [*state, *stacked]
+    with builder.loop(
+        count.at(()) if schedule.length is None else schedule.length, reverse=schedule.reverse
+    ) as statement:
+        index = statement.index
+        variables = {
+            at: _each(partial(builder.carry, statement), initial[at])
+            for at in changing
+            if at not in homes
+        }
+        state = [variables.get(at, value) for at, value in enumerate(initial)]
+        statement.proceed = state[0].at(()) if schedule.conditional else None
+        for home in homes.values():
+            builder.will_change(home.buffer)
+        for tape in stacked if schedule.length is None else ():
+            builder.reserve(tape.buffer, builder.affine([(index, 1)], 1))
+
+        args = [single(builder, index), *state, *(x.row(index) for x in sliced), *captured]
+        outputs = frame.call(body, args, donated=[home.buffer for home in homes.values()])
+        for at, carries in variables.items():
+            for carry, following in zip(carries.values, outputs[at].in_registers().values):
+                builder.advance(carry, following)
+        rows = zip((x.row(index) for x in stacked), outputs[schedule.carries :])
+        assign(builder, [*rows, *((home, outputs[at]) for at, home in homes.items())])
+
+    finals = {at: _each(builder.result, carries) for at, carries in variables.items()}
+    return [*(finals.get(at, value) for at, value in enumerate(initial)), *stacked]
+
+
+def _each(function: Callable[[Scalar], Scalar], small: Array) -> Registers:
+    return Registers(
+        small.builder, small.shape, small.dtype, map(function, small.in_registers().values)
+    )
 
 
 @lowers(map_)
@@ -88,6 +91,14 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     builder, schedule = frame.builder, Schedule(**node.params)
     assert schedule.length is not None
     _, initial, sliced, captured = schedule.split(operands)
+    work = 1 + _work(schedule.body) + sum(x.cost for x in sliced)
+    if (
+        sum(total.size for total in initial if total.size > SMALL) * ACCUMULATORS
+        > schedule.length * work
+    ):
+        # Clearing copies of the totals would cost more than the rows do.
+        in_turn: list[Array] = _loop(frame, node, *operands)
+        return in_turn
     stacked = [allocate(builder, type) for type in node.type[schedule.carries :]]
 
     def step(index: Index, totals: list[Stored]) -> None:
@@ -101,7 +112,6 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         assign(builder, list(zip([*totals, *(x.row(index) for x in stacked)], outputs)))
 
     folds = [fold_of(frame, accumulate, type) for type in node.type[: schedule.carries]]
-    work = 1 + _work(schedule.body) + sum(x.cost for x in sliced)
     sums = spread(builder, schedule.length, work, _suits_lanes(schedule), step, folds)
     totals = [
         frame.elementwise(accumulate, pair, type, {})

@@ -13,6 +13,7 @@ from tangens.compiler.lowering.arrays import (
     Formula,
     Registers,
     Stored,
+    Tape,
     single,
     uniform,
 )
@@ -29,6 +30,7 @@ from tangens.primitives.elementwise import Elementwise
 Rule = Callable[..., Any]
 """`rule(frame, node, *operands)` gives an array, or a list of them."""
 RULES: dict[Primitive, Rule] = {}
+_MOST_UNROLLED, _MOST_UNROLLED_IN_LANES = 100, 350
 _DEEPEST_FORMULA = 60  # Keeps Python's stack shallow.
 
 
@@ -63,7 +65,7 @@ class Frame:
             for source in spent:
                 del values[source]
             if node.primitive.has_many_results:
-                operands = [x.in_registers() if 0 < x.size <= SMALL else x for x in operands]
+                operands = list(map(_loaded_if_small, operands))
                 values[node] = frame._lower(node, operands)
             elif node.type.size == 0 and not node.type.is_tape:
                 values[node] = frame._nothing(node.type)
@@ -88,7 +90,7 @@ class Frame:
         return uniform(self.builder, type.shape, self.builder.constant(type.dtype.type(0)))
 
     def _settled(self, array: Array) -> Array:
-        if array.size == 0:
+        if array.size == 0 and not isinstance(array, Tape):
             return self._nothing(Type(array.shape, array.dtype))
         return array.in_registers() if array.suits_registers else array
 
@@ -100,7 +102,12 @@ class Frame:
 
         if not type.shape:
             return single(self.builder, element(()))
-        return Formula(self.builder, type.shape, type.dtype, element, operands, primitive.cost)
+        result = Formula(self.builder, type.shape, type.dtype, element, operands, primitive.cost)
+        # Small as it is, a loop over it is quicker to compile, and across lanes also to run.
+        limit = _MOST_UNROLLED_IN_LANES if self.builder.block.in_lanes else _MOST_UNROLLED
+        if 1 < type.size <= SMALL and type.size * primitive.cost > limit:
+            return stored_copy(result, unroll=False)
+        return result
 
     def apply(self, primitive: Elementwise, args: Sequence[Scalar], params: Params) -> Scalar:
         """An elementwise primitive on single elements."""
@@ -132,6 +139,10 @@ class Frame:
             return stored_copy(array), list(others)
         self.values.update({node: stored_copy(value) for node, value in readers.items()})
         return array, [stored_copy(x) if buffer in x.reads else x for x in others]
+
+
+def _loaded_if_small(array: Array) -> Array:
+    return array if isinstance(array, Tape) or not 0 < array.size <= SMALL else array.in_registers()
 
 
 @lru_cache(maxsize=1024)

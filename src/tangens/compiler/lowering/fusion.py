@@ -25,7 +25,7 @@ def nodes_to_store(graph: Graph) -> set[Node]:
     large = [node for node in graph.nodes if _is_fusible(node) and node.type.size > SMALL]
     costs: dict[Node, int] = {}
     for node in large:
-        total = node.primitive.cost + sum(costs.get(source, 0) for source in set(node.inputs))
+        total = _own_cost(node) + sum(costs.get(source, 0) for source in set(node.inputs))
         costs[node] = min(total, _WORTH_REPEATING + 1)
     if not any(costs.values()):
         return set()
@@ -36,16 +36,24 @@ def nodes_to_store(graph: Graph) -> set[Node]:
     stored = set()
     for node in reversed(graph.nodes):
         own: set[Hashable] = sites[node] if node in costs else {node}
-        if costs.get(node) and isinstance(node.primitive, Elementwise):
-            if _REPEATED in own or costs[node] * (len(own) - 1) > _WORTH_REPEATING:
-                stored.add(node)
-                own = {node}
-        elif node in costs:
+        cost = costs.get(node) if isinstance(node.primitive, Elementwise) or _is_gather(node) else 0
+        if cost and (_REPEATED in own or cost * (len(own) - 1) > _WORTH_REPEATING):
+            stored.add(node)
+            own = {node}
+        if node in costs and not isinstance(node.primitive, Elementwise):
             own = {site if site is _REPEATED else (node, site) for site in own}
         for position, source in enumerate(node.inputs):
             if costs.get(source):
                 sites[source] |= {_REPEATED} if _repeats(node, position) else own
     return stored
+
+
+def _is_gather(node: Node) -> bool:
+    return node.primitive is read and any(index.type.shape for index in node.inputs[1:])
+
+
+def _own_cost(node: Node) -> int:
+    return _WORTH_REPEATING if _is_gather(node) else node.primitive.cost
 
 
 def _is_fusible(node: Node) -> bool:
@@ -61,6 +69,6 @@ def _repeats(node: Node, position: int) -> bool:
         schedule = Schedule(**node.params)
         is_captured = position > schedule.carries + schedule.sliced
         return is_captured or (position > schedule.carries and source.row().size > SMALL)
-    if node.bodies:
+    if node.bodies or (position == 0 and _is_gather(node)):
         return True
     return node.primitive in _VIEWS and bool(node.type.size > source.size)

@@ -216,14 +216,17 @@ def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], unroll: bool 
     for_each(builder, pairs[0][0].shape, sum(source.cost for _, source in pairs), visit, unroll)
 
 
-def stored_copy(array: Array) -> Stored:
+def stored_copy(array: Array, unroll: bool = True) -> Stored:
     copy = allocate(array.builder, Type(array.shape, array.dtype))
-    store(array.builder, [(copy, array)])
+    store(array.builder, [(copy, array)], unroll)
     return copy
 
 
 def assign(builder: Builder, pairs: Sequence[tuple[Stored, Array]]) -> None:
-    """Write to several arrays at once, whose new values may depend on their old ones."""
+    """Write to several arrays at once, whose new values may depend on their old ones.
+
+    A source in its target's buffer is that target, updated in place: no view is a `Stored` there.
+    """
     pairs = [
         (target, source)
         for target, source in pairs

@@ -13,6 +13,10 @@ from tangens.compiler.native.target import current_target, load
 
 OUT_OF_MEMORY = -1
 _INTERRUPTED = -2
+KEEPS_REGISTERS = '"no_caller_saved_registers"'
+"""Marks the functions that loops call on rare paths. Where a call may overwrite the registers,
+LLVM takes several times as long to allocate them. Only x86 heeds it."""
+_LARGEST_SPARE = 2**27
 _POLL_NANOSECONDS = 20_000_000
 TUPLE_ITEMS = tuple.__basicsize__
 BYTES_DATA = bytes.__basicsize__ - 1
@@ -171,7 +175,7 @@ done:
 }}
 
 ; Runs Python's signal handlers, on the calling thread and not too often, as that takes the GIL.
-define void @tangens_poll(ptr %context) {{
+define void @tangens_poll(ptr %context) #0 {{
   %clock = alloca [2 x i64]
   %thread = call i64 @PyThread_get_thread_ident()
   %caller.at = getelementptr i64, ptr %context, i64 2
@@ -220,6 +224,58 @@ define ptr @tangens_grow(ptr %tape, i64 %rows, i64 %row_bytes) {{
   ret ptr %grown
 }}
 
+; The last call's arena is kept for the next, which then pays for no page faults.
+; Its size stands before it.
+@spare = internal global ptr null
+
+define ptr @tangens_borrow(i64 %size) {{
+start:
+  %kept = atomicrmw xchg ptr @spare, ptr null acq_rel
+  %is_kept = icmp ne ptr %kept, null
+  br i1 %is_kept, label %measure, label %allocate
+measure:
+  %room = load i64, ptr %kept
+  %fits = icmp uge i64 %room, %size
+  br i1 %fits, label %found, label %allocate
+allocate:
+  call void @free(ptr %kept)
+  %total = add i64 %size, 64
+  %fresh = call ptr @aligned_alloc(i64 64, i64 %total)
+  %failed = icmp eq ptr %fresh, null
+  br i1 %failed, label %none, label %label
+none:
+  ret ptr null
+label:
+  store i64 %size, ptr %fresh
+  br label %found
+found:
+  %block = phi ptr [%kept, %measure], [%fresh, %label]
+  %arena = getelementptr i8, ptr %block, i64 64
+  ret ptr %arena
+}}
+
+define void @tangens_hand_back(ptr %arena) {{
+start:
+  %is_none = icmp eq ptr %arena, null
+  br i1 %is_none, label %done, label %measure
+measure:
+  %block = getelementptr i8, ptr %arena, i64 -64
+  %size = load i64, ptr %block
+  %is_modest = icmp ule i64 %size, {_LARGEST_SPARE}
+  br i1 %is_modest, label %keep, label %release
+keep:
+  %other = atomicrmw xchg ptr @spare, ptr %block acq_rel
+  br label %release
+release:
+  %unwanted = phi ptr [%block, %measure], [%other, %keep]
+  call void @free(ptr %unwanted)
+  br label %done
+done:
+  ret void
+}}
+
+declare ptr @aligned_alloc(i64, i64)
+declare void @free(ptr)
 declare ptr @PyErr_Occurred()
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyEval_SaveThread()
@@ -239,7 +295,7 @@ declare {{i64, i1}} @llvm.umul.with.overflow.i64(i64, i64)
 def _each(name: str, type: str) -> str:
     """Applies a function of the C library to each of some floats, in place."""
     return f"""
-define void @tangens_each_{name}(ptr %function, ptr %values, i64 %count) {{
+define void @tangens_each_{name}(ptr %function, ptr %values, i64 %count) #0 {{
 start:
   br label %step
 step:
@@ -260,8 +316,12 @@ done:
 @cache
 def runtime() -> dict[str, int]:
     """The addresses of the shared functions, which are compiled once."""
-    names = ["entry", "run", "fail", "poll", "grow", "each_f64", "each_f32"]
+    names = ["entry", "run", "fail", "poll", "grow", "borrow", "hand_back", "each_f64", "each_f32"]
     text = _ENTRY + _RUN + _each("f64", "double") + _each("f32", "float")
+    features = current_target().features
+    if "+avx" in features.split(","):  # Or LLVM clears the vectors that it has just restored.
+        features += ",-vzeroupper"
+    text += f'attributes #0 = {{ {KEEPS_REGISTERS} "target-features"="{features}" }}'
     return load_for_good(text, [f"tangens_{name}" for name in names], {})
 
 

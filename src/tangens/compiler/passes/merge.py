@@ -12,6 +12,7 @@ from typing import Any
 
 from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice, with_bodies
 from tangens.control.loop import loop
+from tangens.control.repetition import Schedule
 from tangens.core.graph import Graph, GraphBuilder, Node
 
 
@@ -21,7 +22,7 @@ def merge_loops(graph: Graph) -> Graph:
     families: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         if node.primitive is loop:
-            families[node.inputs, *{**node.params, "body": None}.values()].append(node)
+            families[node.inputs, Schedule(**node.params)[1:]].append(node)
     merged: dict[Node, tuple[Graph, list[int]]] = {}
     for family in families.values():
         if len(family) > 1:

@@ -3,11 +3,11 @@
 import dis
 import sys
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from types import CodeType
 from typing import Any, NamedTuple
 
-_GLOBAL, _NAME, _CELL, _CONSTANT, _ITEM, _EXTENDED, _CACHE = (
+_GLOBAL, _NAME, _CELL, _CONSTANT, _ITEM, _IMPORT, _EXTENDED, _CACHE = (
     dis.opmap[name]
     for name in (
         "LOAD_GLOBAL",
@@ -15,6 +15,7 @@ _GLOBAL, _NAME, _CELL, _CONSTANT, _ITEM, _EXTENDED, _CACHE = (
         "LOAD_DEREF",
         "LOAD_CONST",
         "BINARY_SUBSCR",
+        "IMPORT_NAME",
         "EXTENDED_ARG",
         "CACHE",
     )
@@ -26,6 +27,7 @@ Keys = tuple[Any, ...]
 class Reads(NamedTuple):
     globals: frozenset[tuple[str, Keys]]
     cells: frozenset[tuple[str, Keys]]
+    imports: frozenset[str]
     names: frozenset[str]
     """Every name that it might use as an attribute."""
 
@@ -51,7 +53,9 @@ def reads_of(code: CodeType) -> Reads:
             cells.add((variables[arg], tuple(keys)))
         else:
             globals_.add((code.co_names[arg >> 1 if op == _GLOBAL else arg], tuple(keys)))
-    return Reads(frozenset(globals_), frozenset(cells), frozenset(names))
+    imports = frozenset(code.co_names[arg] for op, arg in steps if op == _IMPORT)
+    imports = imports.union(*(reads.imports for reads in inner))
+    return Reads(frozenset(globals_), frozenset(cells), imports, frozenset(names))
 
 
 def _instructions(code: CodeType) -> Iterator[tuple[int, int]]:
@@ -65,6 +69,7 @@ def _instructions(code: CodeType) -> Iterator[tuple[int, int]]:
 
 def package_of(value: Any) -> str:
     """The top-level package of a function or class, or of a module's name."""
+    value = value.func if isinstance(value, partial) else value
     module = value if isinstance(value, str) else getattr(value, "__module__", None)
     return module.partition(".")[0] if isinstance(module, str) else ""
 

@@ -1,0 +1,63 @@
+"""Side effects that a traced function must not have, as it runs once and its graph often."""
+
+import pickle
+import random
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain, name_of
+from tangens.core.reach import Reach
+
+
+@contextmanager
+def no_side_effects(name: str, function: Any, *others: Any) -> Iterator[None]:
+    """Raise if the block changes a plain array, or a generator, that the function can reach."""
+    reach = Reach([function, *others])
+    arrays = [x for x in reach.instances(np.ndarray) if x.flags.writeable and not x.dtype.hasobject]
+    generators = _generators(reach)
+    contents, states = list(map(_checksum, arrays)), list(map(_state, generators))
+    yield
+    if states != list(map(_state, generators)):
+        raise RuntimeError(
+            explain(
+                f"{name_of(function)} draws from a NumPy or Python generator under {name}",
+                "That draw would be made once, and then repeat. Pass in a tg.random generator.",
+            )
+        )
+    if contents != list(map(_checksum, arrays)):
+        raise ValueError(
+            explain(
+                f"{name_of(function)} writes to a plain array from outside {name}",
+                "That write would happen only once. Pass the array as an argument, "
+                "or in a loop make it part of the carry.",
+            )
+        )
+
+
+def _checksum(array: Any) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data)
+
+
+def _generators(reach: Reach) -> list[Any]:
+    found = reach.instances(random.Random)
+    if "random" in reach.names:
+        found.append(vars(random)["_inst"])
+    if (
+        "numpy.random" in sys.modules
+        or {"random", "np"} <= reach.names
+        or {"random", "numpy"} <= reach.names
+    ):
+        found += reach.instances(np.random.Generator | np.random.RandomState)
+        found += [vars(np.random.mtrand)["_rand"]] if "random" in reach.names else []
+    return [generator for generator in found if not isinstance(generator, random.SystemRandom)]
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    return pickle.dumps(generator)

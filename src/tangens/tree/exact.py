@@ -1,0 +1,52 @@
+"""Comparing static values by type and bits, so that 1, 1.0 and True differ, as do 0.0 and -0.0."""
+
+import dataclasses
+import struct
+from collections.abc import Hashable
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+
+def exact_key(value: Any) -> tuple[Any, ...]:
+    kind = type(value)
+    if kind is str:
+        return kind, value
+    if isinstance(value, tuple | list | set | frozenset):
+        return kind, *map(exact_key, value)
+    if isinstance(value, np.ndarray | np.generic):
+        return kind, value.dtype, value.shape, value.tobytes()
+    if isinstance(value, float | complex):
+        return kind, struct.pack("dd", value.real, value.imag)
+    if isinstance(value, dict):
+        return kind, *map(exact_key, value.items())
+    if hasattr(kind, "__dataclass_fields__") and "__eq__" in vars(kind):
+        return kind, exact_key(attributes_of(value))
+    # Any other object counts by identity. Guards watch what is read from it.
+    by_value = isinstance(value, Hashable) and not hasattr(value, "__dict__")
+    return kind, value if by_value or isinstance(value, MethodType) else id(value)
+
+
+def attributes_of(instance: Any) -> dict[str, Any]:
+    """A dataclass's fields, and any other attributes, such as those that `__post_init__` set."""
+    fields = {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+    return fields | getattr(instance, "__dict__", {})
+
+
+class Exact:
+    """A value that equals another only if their exact keys do."""
+
+    __slots__ = ("_key", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._key = value, exact_key(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Exact) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
