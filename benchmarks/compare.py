@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
-from jobs import JOBS
+from jobs import JOBS, SAMPLED
 
 SHARED = ["jit", "grad", "hessian", "vmap"]
 CONTROL = ["scan", "fori_loop", "while_loop"]
@@ -25,6 +25,9 @@ def tangens():
 
     return SimpleNamespace(
         **{name: getattr(tg, name) for name in [*SHARED, *CONTROL, "numpy", "at", "tree_leaves"]},
+        rng=lambda seed: tg.random.Philox4x32(seed),
+        split=lambda rng, count: rng.split(count),
+        draw=lambda rng, name, *args, shape=(): rng.draw(getattr(tg.random, name)(*args), shape),
         as_step=lambda step: step,
         place=lambda args: args,
         wait=lambda result: result,
@@ -37,10 +40,18 @@ def jax(flags="", recompute=False):
 
     jax.config.update("jax_enable_x64", True)
     jax.numpy.zeros(1).block_until_ready()
+
+    def draw(key, name, *args, shape=()):
+        key, own = jax.random.split(key)
+        return getattr(jax.random, name.lower())(own, *args, shape=shape), key
+
     return SimpleNamespace(
         **{name: getattr(jax, name) for name in [*SHARED, "numpy"]},
         **{name: getattr(jax.lax, name) for name in CONTROL},
         at=lambda array: array.at,
+        rng=jax.random.key,
+        split=jax.random.split,
+        draw=draw,
         tree_leaves=jax.tree.leaves,
         as_step=partial(jax.checkpoint, prevent_cse=False) if recompute else lambda step: step,
         place=jax.device_put,
@@ -88,6 +99,14 @@ def in_fresh_process(load, name):
         return process.submit(measure, load, name).result()
 
 
+def agree(found, expected, is_sampled):
+    """The two libraries have different streams, so only the statistics of a sample can agree."""
+    tolerance = 0.08 if is_sampled else np.finfo(expected.dtype).eps ** 0.5
+    if is_sampled and found.size > 1000:
+        found, expected = (np.array([x.mean(), x.std()]) for x in (found, expected))
+    return np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
+
+
 def duration(seconds):
     value, unit = (seconds * 1e6, "µs") if seconds < 1e-3 else (seconds * 1e3, "ms")
     return f"{float(f'{value:.3g}'):g} {unit}"
@@ -101,8 +120,7 @@ def main():
     for name in parser.parse_args().jobs or JOBS:
         ours, *rivals = (in_fresh_process(load, name) for load in [tangens, *RIVALS])
         for found, expected in zip(ours.result, rivals[0].result, strict=True):
-            tolerance = getattr(JOBS[name], "tolerance", np.finfo(expected.dtype).eps ** 0.5)
-            assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max(), name
+            assert agree(found, expected, name in SAMPLED), f"{name} gives another result than JAX"
         steady, first, cold, megabytes = np.min([rival[:4] for rival in rivals], axis=0)
         cells = [
             *(duration(ours.steady), duration(steady), f"{steady / ours.steady:.1f}x"),

@@ -7,13 +7,18 @@ from functools import partial
 
 import numpy as np
 
-JOBS = {}
+JOBS, SAMPLED = {}, set()
 rng = np.random.default_rng(0)
 
 
 def job(build):
     JOBS[build.__name__] = build
     return build
+
+
+def sampled_job(build):
+    SAMPLED.add(build.__name__)
+    return job(build)
 
 
 @job
@@ -127,3 +132,59 @@ def network_gradient(lib):
     shapes = [(784, 256), (256, 256), (256, 10), (128, 784)]
     *weights, x = (rng.standard_normal(shape, np.float32) / 16 for shape in shapes)
     return lib.jit(lib.grad(loss)), (weights, x)
+
+
+def heston_payoff(lib, parameters, rng, shape):
+    """A call option under stochastic volatility, on one path or on a vector of them."""
+    xp, dt = lib.numpy, 0.01
+    spot, variance, reversion, level, volatility = (parameters[i] for i in range(5))
+
+    def step(state, _):
+        log_price, v, rng = state
+        z, rng = lib.draw(rng, "Normal", shape=(2, *shape))
+        deviation = xp.sqrt(xp.maximum(v, 1e-4) * dt)
+        v += reversion * (level - v) * dt + volatility * deviation * (0.51**0.5 * z[1] - 0.7 * z[0])
+        return (log_price + deviation * (z[0] - deviation / 2), v, rng), None
+
+    start = xp.full(shape, xp.log(spot)), xp.full(shape, variance), rng
+    return xp.maximum(xp.exp(lib.scan(lib.as_step(step), start, None, length=100)[0][0]) - 100, 0)
+
+
+HESTON = np.array([100, 0.04, 1.5, 0.05, 0.3])
+
+
+@sampled_job
+def paths_mapped(lib):
+    """Five sensitivities of a Heston price on 50,000 paths of 100 steps, written for one path."""
+
+    def price(parameters, rng):
+        payoff = partial(heston_payoff, lib, parameters, shape=())
+        return lib.vmap(payoff)(lib.split(rng, 50_000)).mean()
+
+    return lib.jit(lib.grad(price)), (HESTON, lib.rng(1))
+
+
+@sampled_job
+def paths_in_vectors(lib):
+    """The same, written as one loop over vectors of paths."""
+
+    def price(parameters, rng):
+        return heston_payoff(lib, parameters, rng, (50_000,)).mean()
+
+    return lib.jit(lib.grad(price)), (HESTON, lib.rng(1))
+
+
+@sampled_job
+def normal_fill(lib):
+    """A million float64 normal variates."""
+    return lib.jit(lambda rng: lib.draw(rng, "Normal", shape=(1_000_000,))[0]), (lib.rng(2),)
+
+
+@sampled_job
+def gamma_gradient(lib):
+    """100,000 Gamma variates, each differentiated in its shape."""
+
+    def total(shapes, rng):
+        return lib.draw(rng, "Gamma", shapes, shape=shapes.shape)[0].sum()
+
+    return lib.jit(lib.grad(total)), (np.linspace(0.2, 20, 100_000), lib.rng(3))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
+from scipy.stats import norm
 
 import tangens
 
@@ -59,3 +60,30 @@ def test_the_ode_fit_agrees_with_scipy(capsys):
 def test_the_table_of_functions_is_complete():
     table = (ROOT / "docs/arrays.md").read_text().split("## Functions")[1].split("\n\n")[1]
     assert sorted(re.findall(r"`(\w+)`", table)) == sorted(tangens.numpy.__all__)
+
+
+def printed_table(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    rows = (re.findall(r"-?\d+\.\d{4}", line) for line in capsys.readouterr().out.splitlines())
+    return np.array([row for row in rows if row], float).T
+
+
+def test_option_sensitivities_agree_with_black_and_scholes(capsys):
+    mean, error, formula = printed_table("option_sensitivities.py", capsys)
+    upper, strike = (np.log(100 / 105) + 0.05) / 0.2, 105 * np.exp(-0.03)
+    delta, exercised, vega = norm.cdf(upper), norm.cdf(upper - 0.2), 100 * norm.pdf(upper)
+    exact = [
+        100 * delta - strike * exercised,
+        delta,
+        vega,
+        strike * exercised,
+        0.1 * vega + 0.03 * strike * exercised,
+    ]
+    np.testing.assert_allclose(formula, exact, atol=1e-4)
+    assert np.all(np.abs(mean - exact) < 4 * error)
+    assert np.all(error < 0.005 * mean)
+
+
+def test_variational_inference_finds_the_exact_posterior(capsys):
+    _, shape, exact_shape, scale, exact_scale = printed_table("variational_inference.py", capsys)
+    np.testing.assert_allclose([shape, scale], [exact_shape, exact_scale], rtol=0.01)

@@ -67,3 +67,27 @@ def test_draws_keep_their_bits(distribution, shape):
 
     assert outermost(walk, Philox4x32(0)) == ["map"]
     assert_same_bits(tg.jit(walk)(Philox4x32(0)), in_python(walk)(Philox4x32(0)))
+
+
+@pytest.mark.parametrize("by_path", [True, False])
+def test_a_value_and_its_gradient_run_each_path_once(by_path):
+    def walk(x, p):
+        return tg.fori_loop(0, STEPS, lambda _, y: tnp.sin(y) * p, x)
+
+    def loss(p, starts):
+        ends = tg.vmap(walk, (0, None))(starts, p) if by_path else walk(starts, p)
+        return tnp.mean(tnp.maximum(tnp.exp(ends) - 1.2, 0))
+
+    both = tg.jit(tg.value_and_grad(loss))
+    held = [node.primitive.name for node in both.inspect(0.9, RATES).graph.walk() if node.bodies]
+    assert held == ["map", "loop", "loop"]
+    assert_same(both(0.9, RATES), in_python(both)(0.9, RATES))
+
+
+def test_paths_that_meet_in_the_loss_are_not_fused():
+    def loss(p):
+        return tnp.var(
+            tg.vmap(lambda x: tg.fori_loop(0, STEPS, lambda _, y: tnp.sin(y) * p, x))(RATES)
+        )
+
+    assert_same(tg.jit(tg.value_and_grad(loss))(0.9), in_python(tg.value_and_grad(loss))(0.9))

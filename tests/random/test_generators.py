@@ -11,11 +11,13 @@ from tangens.random import (
     Bits,
     ChaCha,
     Gamma,
+    Integers,
     Normal,
     Philox2x32,
     Philox2x64,
     Philox4x32,
     Philox4x64,
+    Poisson,
     Stateful,
     Threefry2x32,
     Threefry2x64,
@@ -303,3 +305,55 @@ def test_mistakes(mistake, kind, pattern):
     with pytest.raises(kind, match=pattern) as caught:
         mistake()
     assert f"test_generators.py:{mistake.__code__.co_firstlineno})" in str(caught.value)
+
+
+def test_rejection_samplers_read_the_documented_side_stream():
+    rng = Philox4x32(5)
+
+    def attempts(position):
+        key = subkey(Philox4x32, rng.key, 5, position)
+        for number in range(99):
+            yield ((block_at(Philox4x32, number, key).view(np.uint64) >> 12) + 0.5) * 2.0**-52
+
+    def gamma(position, d=1.2 - 1 / 3):
+        for u, v in attempts(position):
+            z = stats.norm.ppf(u)
+            cube = (1 + z / np.sqrt(9 * d)) ** 3
+            if cube > 0 and np.log(v) < z * z / 2 + d - d * cube + d * np.log(cube):
+                return d * cube
+        raise AssertionError
+
+    def poisson(position, rate=30.0):
+        b = 0.931 + 2.53 * rate**0.5
+        a = -0.059 + 0.02483 * b
+        for u, v in attempts(position):
+            margin = 0.5 - abs(u - 0.5)
+            k = np.floor((2 * a / margin + b) * (u - 0.5) + rate + 0.43)
+            if v * (1.1239 + 1.1328 / (b - 3.4)) / (a / margin**2 + b) <= stats.poisson.pmf(
+                k, rate
+            ):
+                return int(k)
+        raise AssertionError
+
+    positions = range(0, 200, 2)
+    assert_same(rng.draw(Gamma(1.2), 100)[0], np.array([*map(gamma, positions)]))
+    assert_same(rng.draw(Poisson(30.0), 100)[0], np.array([*map(poisson, positions)]))
+
+
+def test_integers_and_shuffles_read_the_stream_as_documented():
+    rng, order = Philox4x32(5), list(range(9))
+    fractions = [high << 64 | low for high, low in rng.draw(Bits(), (9, 2))[0].tolist()]
+    assert rng.draw(Integers(-5, 2**62), 9)[0].tolist() == [
+        -5 + (x * (2**62 + 5) >> 128) for x in fractions
+    ]
+    for i, fraction in enumerate(fractions):
+        j = i + (fraction * (9 - i) >> 128)
+        order[i], order[j] = order[j], order[i]
+    assert rng.permutation(9)[0].tolist() == order
+
+
+SAVED = "80049518010000000000008c1874616e67656e732e72616e646f6d2e67656e657261746f72948c07726573746f72659493942868008c0a5068696c6f78347833329493944b0a8c166e756d70792e5f636f72652e6d756c74696172726179948c0c5f7265636f6e7374727563749493948c056e756d7079948c076e6461727261799493944b0085944301629487945294284b014b02859468088c0564747970659493948c02753494898887945294284b038c013c944e4e4e4affffffff4affffffff4b00749462894308cc28158bb0f78eea947494626807680a4b008594680c87945294284b014b01859468118c02693894898887945294284b0368154e4e4e4affffffff4affffffff4b00749462894308060000000000000094749462749452942e"
+
+
+def test_a_saved_generator_still_loads():
+    assert pickle.loads(bytes.fromhex(SAVED)) == Philox4x32(123456, position=6)

@@ -10,6 +10,7 @@ from tangens.compiler.lowering.program import lower
 from tangens.compiler.native.pool import pool
 from tangens.compiler.native.runtime import OUT_OF_MEMORY, runtime
 from tangens.compiler.native.target import Target, assembly, current_target, load
+from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.inline import inline
 from tangens.compiler.passes.merge import merge_loops
@@ -20,7 +21,7 @@ from tangens.core.interpreter import EVALUATION
 from tangens.core.types import Value
 from tangens.primitives.logic import Fault
 
-PASSES = [inline, merge_loops, prune, hoist]
+PASSES = [inline, fuse_maps, merge_loops, prune, hoist]
 
 _WORTH_RELEASING_GIL = 50_000
 

@@ -10,7 +10,7 @@ import tangens.numpy as tnp
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_staging
 from tangens.core.tracer import TRUTH, Tracer, known, operand
-from tangens.core.types import FLOAT32, FLOAT64, DType, Shape, Value
+from tangens.core.types import DTYPES, FLOAT32, FLOAT64, DType, Shape, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.elementwise import common_shape
 from tangens.primitives.logic import require
@@ -20,7 +20,6 @@ from tangens.tree.containers import register_tree
 
 Requirements = Iterator[tuple[Any, str]]
 """Where each condition on the parameters holds, and how to say it."""
-_DTYPES = {np.float64: FLOAT64, np.float32: FLOAT32}
 
 
 class Distribution:
@@ -52,16 +51,20 @@ class Distribution:
         for name, value in parameters.items():
             if type(value) is not float and type(value) is not int:
                 parameters[name], arrays = _frozen(value), True
-        dtype = _DTYPES.get(dtype) or np.dtype(dtype)
+        dtype = FLOAT64 if dtype is np.float64 and "f" in self._kinds else self._checked(dtype)
         vars(self).update(parameters, _parameters=parameters, dtype=dtype)
-        if dtype.kind not in self._kinds or (dtype.kind == "f" and dtype not in (FLOAT64, FLOAT32)):
-            cause = f"{type(self).__name__} cannot have the dtype {dtype}"
-            raise TypeError(explain(cause, "Leave it out, or give another of the default's kind."))
         if arrays or self._event_axes:
             self._check_shapes()
         for holds, wording in self._requirements():
             if holds is not True and _is_known_to_fail(holds):
                 raise ValueError(explain(f"{self!r} is not valid", f"It needs {wording}."))
+
+    def _checked(self, given: Any) -> DType:
+        dtype: DType = np.dtype(given)
+        if dtype.kind not in self._kinds or dtype not in DTYPES:
+            cause = f"{type(self).__name__} cannot have the dtype {dtype}"
+            raise TypeError(explain(cause, "Leave it out, or give another of the default's kind."))
+        return dtype
 
     def _check_shapes(self) -> None:
         for name, value in self._parameters.items():

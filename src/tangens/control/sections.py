@@ -1,0 +1,61 @@
+"""Computing part of a graph at one index along an axis of its arrays, by `section` rules."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tangens.core.graph import ITEM, Node, value_of
+from tangens.core.primitive import Section
+from tangens.core.tracer import operand
+from tangens.core.types import Value
+
+Need = tuple[Node, int | None]
+"""A node at the one index along an axis, or all of it."""
+
+
+class Sections:
+    """Works back through `nodes` from what is wanted, to what that needs of each node before it."""
+
+    def __init__(self, nodes: Sequence[Node], wanted: Iterable[Need]) -> None:
+        self.nodes = nodes
+        self.axes = defaultdict[Node, list[int | None]](list)
+        self.is_possible = True
+        self._rules: dict[Need, Section] = {}
+        self._require(wanted)
+        for node in reversed(nodes):
+            for axis in self.axes[node]:
+                if axis is None:
+                    self._require((source, None) for source in node.inputs)
+                elif rule := _rule(node, axis):
+                    self._rules[node, axis] = rule
+                    self._require(zip(node.inputs, rule.axes))
+                else:
+                    self.is_possible = False
+
+    def _require(self, needs: Iterable[Need]) -> None:
+        for node, axis in needs:
+            if axis not in self.axes[node]:
+                self.axes[node].append(axis)
+
+    def needs(self, nodes: Iterable[Node]) -> list[Need]:
+        return [(node, axis) for node in nodes for axis in self.axes[node]]
+
+    def compute(self, index: Value, given: dict[Need, Any]) -> dict[Need, Any]:
+        """Every need's value, from those of the nodes that come before ours."""
+        values = dict(given)
+        for node, axis in self.needs(self.nodes):
+            if axis is None:
+                values[node, None] = value_of(
+                    node, [values[source, None] for source in node.inputs]
+                )
+            else:
+                axes, compute = self._rules[node, axis]
+                result = compute(index, *(values[need] for need in zip(node.inputs, axes)))
+                values[node, axis] = result if node.primitive.has_many_results else operand(result)
+        return values
+
+
+def _rule(node: Node, axis: int) -> Section | None:
+    if node.primitive is ITEM:
+        return Section([axis], lambda _, results: results[node.params["position"]])
+    return node.primitive.section(axis, *(source.type for source in node.inputs), **node.params)
