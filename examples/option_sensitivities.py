@@ -1,4 +1,4 @@
-"""The sensitivities of a call option by Monte Carlo, with error bars, beside Black and Scholes's."""
+"""A call option's sensitivities by Monte Carlo, with error bars, beside Black and Scholes's."""
 
 import time
 

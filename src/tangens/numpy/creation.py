@@ -19,6 +19,25 @@ from tangens.numpy.dispatch import (
 from tangens.primitives.elementwise import common_shape, select
 from tangens.primitives.linear import broadcast, iota, positions, reshape
 
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "astype",
+    "copy",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "identity",
+    "linspace",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
+
 _PLAIN = "It shows a plain array, which traced writes cannot reach. Copy it with tnp.array."
 
 

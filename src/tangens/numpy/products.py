@@ -14,6 +14,8 @@ from tangens.primitives import contraction
 from tangens.primitives.elementwise import common_shape
 from tangens.primitives.linear import broadcast, move_axis, reshape
 
+__all__ = ["dot", "matmul", "outer"]
+
 
 def _factors(name: str, x1: Any, x2: Any) -> tuple[Value, Value]:
     a, b = as_operand(x1), as_operand(x2)

@@ -18,6 +18,22 @@ from tangens.primitives.linear import positions, reduce_sum, reshape, spread
 from tangens.primitives.power import raise_to
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
 
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
+
 
 def _axes(x: Value, axis: Any) -> Shape:
     return tuple(range(x.ndim)) if axis is None else checked_axes(axis, x.ndim)

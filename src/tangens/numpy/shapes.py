@@ -16,6 +16,24 @@ from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implement
 from tangens.primitives import indexing, linear
 from tangens.primitives.elementwise import common_shape
 
+__all__ = [
+    "broadcast_arrays",
+    "broadcast_to",
+    "concatenate",
+    "expand_dims",
+    "moveaxis",
+    "ndim",
+    "ravel",
+    "reshape",
+    "result_type",
+    "shape",
+    "size",
+    "squeeze",
+    "stack",
+    "swapaxes",
+    "transpose",
+]
+
 
 def checked_axes(axes: Any, ndim: int) -> Shape:
     """One axis or several, counted from the front."""

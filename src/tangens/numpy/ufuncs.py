@@ -1,5 +1,6 @@
 """NumPy's elementwise functions."""
 
+import builtins
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -21,6 +22,64 @@ from tangens.numpy.dispatch import (
 from tangens.primitives import arithmetic, elementwise, exponential, logic, trigonometric
 from tangens.primitives.power import power as general_power
 from tangens.primitives.power import raise_to
+
+__all__ = [
+    "abs",
+    "absolute",
+    "add",
+    "arctan",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "ceil",
+    "clip",
+    "copysign",
+    "cos",
+    "divide",
+    "equal",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "greater",
+    "greater_equal",
+    "invert",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "negative",
+    "not_equal",
+    "positive",
+    "pow",
+    "power",
+    "remainder",
+    "right_shift",
+    "rint",
+    "sign",
+    "sin",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "true_divide",
+    "trunc",
+    "where",
+]
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _WEAK = {INT64: int, FLOAT64: float, BOOL: BOOL}
@@ -89,7 +148,7 @@ def _power(x: Value, y: Value) -> Value:
         exponent = y.item()
         if exponent == 0.5:
             return arithmetic.sqrt(x)
-        if abs(exponent) <= _LARGEST_UNROLLED_POWER and exponent == int(exponent):
+        if builtins.abs(exponent) <= _LARGEST_UNROLLED_POWER and exponent == int(exponent):
             return release(x) if exponent == 1 else raise_to(x, int(exponent))
     return general_power(x, y)
 
@@ -100,12 +159,12 @@ multiply = _ufunc(np.multiply, elementwise.multiply)
 divide = true_divide = _ufunc(np.divide, arithmetic.divide)
 floor_divide = _ufunc(np.floor_divide, arithmetic.floor_divide)
 remainder = mod = _ufunc(np.remainder, arithmetic.remainder)
-power = _ufunc(np.power, _power)
+power = pow = _ufunc(np.power, _power)
 negative = _ufunc(np.negative, elementwise.negative)
 positive = _ufunc(np.positive, release)
 square = _ufunc(np.square, lambda x: raise_to(x, 2))
 sqrt = _ufunc(np.sqrt, arithmetic.sqrt)
-absolute = _ufunc(np.absolute, arithmetic.absolute)
+absolute = abs = _ufunc(np.absolute, arithmetic.absolute)
 sign = _ufunc(np.sign, arithmetic.sign)
 copysign = _ufunc(np.copysign, arithmetic.copysign)
 maximum = _ufunc(np.maximum, arithmetic.maximum)
