@@ -11,8 +11,11 @@ import numpy as _numpy
 from tangens.numpy import linalg as linalg
 from tangens.numpy import methods as _methods
 from tangens.numpy.creation import *
+from tangens.numpy.einstein import *
+from tangens.numpy.matrices import *
 from tangens.numpy.products import *
 from tangens.numpy.reductions import *
+from tangens.numpy.running import *
 from tangens.numpy.shapes import *
 from tangens.numpy.ufuncs import *
 

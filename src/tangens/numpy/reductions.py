@@ -9,13 +9,12 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Shape, Value
-from tangens.numpy.creation import astype
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, supported
-from tangens.numpy.shapes import checked_axes
-from tangens.primitives.arithmetic import divide, sqrt
-from tangens.primitives.elementwise import select
+from tangens.numpy import ufuncs
+from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, store, supported
+from tangens.numpy.shapes import broadcast_to, checked_axes
+from tangens.primitives.arithmetic import add, maximum, minimum
+from tangens.primitives.elementwise import multiply, select
 from tangens.primitives.linear import positions, reduce_sum, reshape, spread
-from tangens.primitives.power import raise_to
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
 
 __all__ = [
@@ -25,67 +24,113 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "count_nonzero",
     "max",
     "mean",
     "min",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "prod",
+    "ptp",
     "std",
     "sum",
     "var",
 ]
 
+# Each reduction, with the operation that it repeats and that operation's identity.
+_FOLDS: dict[Function, tuple[Function, int | None]] = {
+    reduce_sum: (add, 0),
+    reduce_prod: (multiply, 1),
+    reduce_max: (maximum, None),
+    reduce_min: (minimum, None),
+}
 
-def _axes(x: Value, axis: Any) -> Shape:
-    return tuple(range(x.ndim)) if axis is None else checked_axes(axis, x.ndim)
+
+def reduced_axes(x: Value, axis: Any) -> Shape:
+    if axis is None or (not x.shape and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    return checked_axes(axis, x.ndim)
 
 
-def _reduce(primitive: Function, x: Value, axis: Any, keepdims: bool) -> Value:
-    axes = _axes(x, axis)
-    if primitive in (reduce_max, reduce_min) and builtins.any(x.shape[at] == 0 for at in axes):
-        cause = f"an array of shape {x.shape} has no largest or smallest element"
-        raise ValueError(explain(cause, "Reduce along axes that are not empty."))
-    result = primitive(x, axes)
+def kept_shape(shape: Shape, axes: Shape) -> Shape:
+    """The shape of a reduction with `keepdims`."""
+    return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+
+
+def _mask(where: Any, x: Value) -> Value:
+    return broadcast_to(as_dtype(where, BOOL), x.shape)
+
+
+def _reduce(
+    primitive: Function,
+    x: Value,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Value:
+    axes, (combine, identity) = reduced_axes(x, axis), _FOLDS[primitive]
+    is_empty = builtins.any(x.shape[at] == 0 for at in axes)
+    neutral = initial if identity is None else identity
+    if neutral is None and (is_empty or where is not True):
+        cause = f"an array of shape {x.shape} may have no largest or smallest element"
+        raise ValueError(explain(cause, "Pass initial=, the result where none is left to compare."))
+    if where is not True:
+        x = select(_mask(where, x), x, as_dtype(neutral, x.dtype))
+    if is_empty:  # Any value will do that `initial` does not change.
+        result = add(reduce_sum(x, axes), as_dtype(neutral, x.dtype))
+    else:
+        result = primitive(x, axes)
+    if initial is not None:
+        result = combine(result, as_dtype(initial, x.dtype))
     if keepdims:
-        result = reshape(result, [1 if at in axes else n for at, n in enumerate(x.shape)])
-    return result if axes else release(result)
+        result = reshape(result, kept_shape(x.shape, axes))
+    return store(result if axes else release(result), out)
 
 
-def _widened(a: Any, dtype: Any) -> Value:
+def widened(a: Any, dtype: Any = None) -> Value:
     """The operand in the dtype that NumPy adds and multiplies it up in."""
     x = as_operand(a)
-    wide: DType = (
-        x.dtype if x.dtype.kind == "f" else np.dtype("u8") if x.dtype.kind == "u" else INT64
-    )
+    wide: DType = {"b": INT64, "i": INT64, "u": np.dtype("u8")}.get(x.dtype.kind, x.dtype)
     return as_dtype(x, supported(dtype or wide))
 
 
-def _floating(a: Any, dtype: Any) -> Value:
+def floating(a: Any, dtype: Any = None) -> Value:
+    """The operand in the dtype that NumPy averages it in."""
     x = as_operand(a)
-    return as_dtype(x, supported(dtype or (x.dtype if x.dtype.kind == "f" else FLOAT64)))
+    return as_dtype(x, supported(dtype or (x.dtype if x.dtype.kind in "fc" else FLOAT64)))
 
 
-def _count(x: Value, axis: Any) -> int:
-    return math.prod(x.shape[at] for at in _axes(x, axis))
+def _count(x: Value, axis: Any, keepdims: bool, where: Any) -> Value:
+    if where is True:
+        return math.prod(x.shape[at] for at in reduced_axes(x, axis))
+    return sum(_mask(where, x), axis, np.finfo(np.result_type(x.dtype, 1.0)).dtype, None, keepdims)
 
 
 @implements(np.sum)
-def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
-    return _reduce(reduce_sum, _widened(a, dtype), axis, keepdims)
+def sum(a: Any, axis: Any = None, dtype: Any = None, *rest: Any, **options: Any) -> Value:
+    return _reduce(reduce_sum, widened(a, dtype), axis, *rest, **options)
 
 
 @implements(np.prod)
-def prod(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
-    return _reduce(reduce_prod, _widened(a, dtype), axis, keepdims)
+def prod(a: Any, axis: Any = None, dtype: Any = None, *rest: Any, **options: Any) -> Value:
+    return _reduce(reduce_prod, widened(a, dtype), axis, *rest, **options)
 
 
 @implements(np.max)
-def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
-    return _reduce(reduce_max, as_operand(a), axis, keepdims)
+def max(a: Any, *rest: Any, **options: Any) -> Value:
+    return _reduce(reduce_max, as_operand(a), *rest, **options)
 
 
 @implements(np.min)
-def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
-    return _reduce(reduce_min, as_operand(a), axis, keepdims)
+def min(a: Any, *rest: Any, **options: Any) -> Value:
+    return _reduce(reduce_min, as_operand(a), *rest, **options)
 
 
 amax = implements(np.amax)(max)
@@ -93,52 +138,124 @@ amin = implements(np.amin)(min)
 
 
 @implements(np.any)
-def any(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
-    return _reduce(reduce_sum, as_dtype(a, BOOL), axis, keepdims)
+def any(a: Any, *rest: Any, **options: Any) -> Value:
+    return _reduce(reduce_sum, as_dtype(a, BOOL), *rest, **options)
 
 
 @implements(np.all)
-def all(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
-    return _reduce(reduce_prod, as_dtype(a, BOOL), axis, keepdims)
+def all(a: Any, *rest: Any, **options: Any) -> Value:
+    return _reduce(reduce_prod, as_dtype(a, BOOL), *rest, **options)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Value:
+    return sum(as_dtype(a, BOOL), axis, keepdims=keepdims)
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> Value:
+    return ufuncs.subtract(max(a, axis, None, keepdims), min(a, axis, None, keepdims), out=out)
 
 
 @implements(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Value:
-    x = _floating(a, dtype)
-    return astype(sum(x, axis, keepdims=keepdims) / _count(x, axis), x.dtype)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+) -> Value:
+    x = floating(a, dtype)
+    total = sum(x, axis, x.dtype, keepdims=keepdims, where=where)
+    return store(release(as_dtype(total / _count(x, axis, keepdims, where), x.dtype)), out)
 
 
 @implements(np.var)
 def var(
-    a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    correction: float | None = None,
+    **given: Any,
 ) -> Value:
-    x = _floating(a, dtype)
-    squares = raise_to(x - mean(x, axis, keepdims=True), 2)
-    return divide(sum(squares, axis, keepdims=keepdims), builtins.max(_count(x, axis) - ddof, 0))
+    if (correction is not None and ddof) or given.keys() - {"mean"}:
+        cause = "var and std take ddof or correction, not both, and no unknown keyword"
+        raise ValueError(explain(cause, "Leave out the one that is not needed."))
+    x = floating(a, dtype)
+    gaps = x - (given["mean"] if given else mean(x, axis, keepdims=True, where=where))
+    squares = np.real(gaps) ** 2 + np.imag(gaps) ** 2 if x.dtype.kind == "c" else gaps**2
+    total = sum(squares, axis, keepdims=keepdims, where=where)
+    freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
+    return ufuncs.divide(total, as_dtype(ufuncs.maximum(freedom, 0), total.dtype), out=out)
 
 
 @implements(np.std)
 def std(
-    a: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *rest: Any, **options: Any
 ) -> Value:
-    return sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return ufuncs.sqrt(var(a, axis, dtype, None, *rest, **options), out=out)
+
+
+def _skipping_nan(original: Function, reduction: Function) -> Function:
+    def traced(a: Any, *rest: Any, where: Any = True, **options: Any) -> Value:
+        x = as_operand(a)
+        return reduction(x, *rest, where=(x == x) & as_dtype(where, BOOL), **options)
+
+    return implements(original)(traced)
+
+
+nansum, nanprod = _skipping_nan(np.nansum, sum), _skipping_nan(np.nanprod, prod)
+nanmean = _skipping_nan(np.nanmean, mean)
+nanvar, nanstd = _skipping_nan(np.nanvar, var), _skipping_nan(np.nanstd, std)
+
+
+def _extremum_skipping_nan(original: Function, extremum: Function, worst: float) -> Function:
+    def traced(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Value:
+        x = as_operand(a)
+        if x.dtype.kind != "f":
+            return extremum(x, axis, out, keepdims, initial, where)
+        found = extremum(select(x == x, x, worst), axis, None, keepdims, initial, where)
+        if initial is None:
+            found = select(any(x == x, axis, keepdims=keepdims), found, np.nan)
+        return store(found, out)
+
+    return implements(original)(traced)
+
+
+nanmax = _extremum_skipping_nan(np.nanmax, max, -np.inf)
+nanmin = _extremum_skipping_nan(np.nanmin, min, np.inf)
 
 
 def _first_extremum(primitive: Function, a: Any, axis: int | None, keepdims: bool) -> Value:
     x = as_operand(a)
-    if axis is None:
-        found = _first_extremum(primitive, reshape(x, [x.size]), 0, False)
+    if axis is None or not x.shape:
+        found = _first_extremum(primitive, reshape(x, [x.size]), axis or 0, False)
         return reshape(found, [1] * x.ndim) if keepdims else found
-    (axis,) = axes = _axes(x, axis)
-    chosen = (x == spread(_reduce(primitive, x, axis, False), x.shape, axes)) | (x != x)
-    return _reduce(reduce_min, select(chosen, positions(x.shape, axis), x.size), axis, keepdims)
+    (axis,) = axes = reduced_axes(x, axis)
+    chosen = (x == spread(_reduce(primitive, x, axis), x.shape, axes)) | (x != x)
+    places = select(chosen, positions(x.shape, axis), x.size)
+    return _reduce(reduce_min, places, axis, keepdims=keepdims)
 
 
 @implements(np.argmax)
-def argmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Value:
-    return _first_extremum(reduce_max, a, axis, keepdims)
+def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Value:
+    return store(_first_extremum(reduce_max, a, axis, keepdims), out)
 
 
 @implements(np.argmin)
-def argmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Value:
-    return _first_extremum(reduce_min, a, axis, keepdims)
+def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Value:
+    return store(_first_extremum(reduce_min, a, axis, keepdims), out)

@@ -44,6 +44,14 @@ def checked_axes(axes: Any, ndim: int) -> Shape:
         raise np.exceptions.AxisError(explain(str(error), cure)) from None
 
 
+def along(a: Any, axis: int | None) -> tuple[Value, int]:
+    """An operand and an axis of it, counted from the front. None flattens the operand."""
+    x = as_operand(a)
+    if axis is None or not x.shape:
+        x = linear.reshape(x, [x.size])
+    return x, checked_axes(axis or 0, x.ndim)[0]
+
+
 @implements(np.shape)
 def shape(a: Any) -> Shape:
     return type_of(as_operand(a)).shape

@@ -1,0 +1,52 @@
+"""Running sums and products."""
+
+from typing import Any
+
+import numpy as np
+
+from tangens.control.cumulative import Cumulative, running_product, running_sum
+from tangens.core.errors import explain
+from tangens.core.types import Value
+from tangens.numpy.dispatch import Function, implements, store
+from tangens.numpy.reductions import widened
+from tangens.numpy.shapes import along
+from tangens.primitives.indexing import concatenate
+from tangens.primitives.linear import full
+
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
+
+
+def _classic(original: Function, primitive: Cumulative) -> Function:
+    def traced(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Value:
+        x, axis = along(widened(a, dtype), axis)
+        return store(primitive(x, axis=axis, reverse=False), out)
+
+    return implements(original)(traced)
+
+
+def _standard(original: Function, primitive: Cumulative) -> Function:
+    def traced(
+        x: Any,
+        *,
+        axis: int | None = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: bool = False,
+    ) -> Value:
+        x = widened(x, dtype)
+        if axis is None and x.ndim > 1:
+            cause = f"{original.__name__} needs an axis for an array of shape {x.shape}"
+            raise ValueError(explain(cause, "Pass axis=, or ravel the array."))
+        x, axis = along(x, axis)
+        result = primitive(x, axis=axis, reverse=False)
+        if include_initial:
+            row = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+            result = concatenate([full(row, primitive.ufunc.identity, x.dtype), result], axis)
+        return store(result, out)
+
+    return implements(original)(traced)
+
+
+cumsum, cumprod = _classic(np.cumsum, running_sum), _classic(np.cumprod, running_product)
+cumulative_sum = _standard(np.cumulative_sum, running_sum)
+cumulative_prod = _standard(np.cumulative_prod, running_product)
