@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from tangens import numpy as numpy
 from tangens.control.call import checkpoint, trace
+from tangens.control.callback import callback
 from tangens.control.cond import cond, switch
 from tangens.control.execution import disable_jit
 from tangens.control.jacobian import hessian, jacfwd, jacobian, jacrev
@@ -12,6 +13,7 @@ from tangens.control.scan import fori_loop, scan, while_loop
 from tangens.control.vmap import vmap
 from tangens.core.errors import EscapedTracerError, TracerError
 from tangens.core.primitive import Primitive, bind
+from tangens.numpy import complex as _complex  # noqa: F401
 from tangens.numpy.indexing import at
 from tangens.primitives.elementwise import elementwise
 from tangens.transforms.check_grads import check_grads
@@ -32,6 +34,7 @@ __all__ = [
     "TracerError",
     "at",
     "bind",
+    "callback",
     "check_grads",
     "checkpoint",
     "cond",

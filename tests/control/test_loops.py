@@ -205,3 +205,44 @@ def test_a_map_inside_a_loop_adds_to_a_large_gradient_in_place():
     # Clearing a copy of the gradient at each step would take an hour.
     gradient = tg.jit(tg.grad(loss))(np.ones(1_000_000))
     assert gradient[:5].tolist() == [2, 4, 6, 8, 8]
+
+
+def in_a_grid(x):
+    def row(i, out):
+        return tg.fori_loop(
+            0,
+            x.shape[1],
+            lambda j, y: tg.at(y)[i, j].set(tnp.sin(y[i - 1, j]) * y[i, j - 1] + 0.1),
+            out,
+        )
+
+    return tg.fori_loop(1, len(x), row, x)
+
+
+def in_a_branch(x):
+    def step(i, y):
+        update = tg.checkpoint(lambda y: tg.at(y)[i].set(tnp.sin(y[i - 1]) * y[i]))
+        return tg.cond(y[i] > 0.3, update, lambda y: tg.at(y)[i].add(y[0] ** 2), y)
+
+    return tg.while_loop(lambda s: s[0] < x.size, lambda s: (s[0] + 1, step(*s)), (1, x.ravel()))[1]
+
+
+@pytest.mark.parametrize("function", [in_a_grid, in_a_branch])
+def test_writes_in_inner_bodies_take_linear_memory(function):
+    x, gradient = (
+        np.random.default_rng(0).random((1000, 1000)),
+        tg.grad(lambda x: tnp.sum(function(x) ** 2)),
+    )
+    small = x[:12, :4]
+    assert_same(tg.vmap(gradient)(np.stack([small] * 17))[3], in_python(gradient)(small))
+    tg.check_grads(function, (small,))
+    # Taping the whole array at each step would take from eight gigabytes up.
+    program = tg.jit(gradient).inspect(x)
+    rows = [
+        output.type
+        for node in program.graph.walk()
+        if "carries" in node.params
+        for output in node.bodies[0].outputs[node.params["carries"] :]
+    ]
+    assert max(type.size for type in rows) <= 1000
+    assert np.isfinite(tg.jit(gradient)(x)).all()

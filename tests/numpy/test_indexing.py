@@ -68,3 +68,31 @@ def test_clip_and_fill(run):
 def test_only_the_last_of_repeated_indices_has_a_derivative(run):
     gradient = tg.grad(lambda v: tg.at(np.zeros(3))[[1, 2, 1]].set(v).sum())
     assert run(gradient)(np.ones(3)).tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("run", RUNNERS)
+@pytest.mark.parametrize("key", [1, np.s_[1:, ::2], np.s_[[0, 2, 0], :, [1, 1, 1]]])
+def test_updates_apply_once_for_each_occurrence(run, key):
+    def updates(x, value):
+        part = tg.at(x)[key]
+        return [part.multiply(value), part.min(value), part.max(value), part.apply(np.sin)]
+
+    expected = [X.copy() for _ in range(4)]
+    for ufunc, array in zip([np.multiply, np.minimum, np.maximum], expected):
+        ufunc.at(array, key, 25.5)
+    np.sin.at(expected[3], key)
+    assert_same(run(updates)(X, 25.5), expected)
+    tg.check_grads(run(updates), (X / 50, 0.51), order=1)
+
+
+@pytest.mark.parametrize("run", RUNNERS)
+def test_assigning_through_a_traced_mask(run):
+    def function(x):
+        y = x * 1
+        y[x > 55] = 0
+        y[:, x[0, :, 0] > 9] = np.arange(5)
+        y[1, ..., x[0, 0] == 2] = -1
+        y[x[:, 0, 0] > 30, 1:] = x[0, 0, 1]
+        return tg.at(y)[y < 0].multiply(3)
+
+    assert_same(run(function)(X), function(X))

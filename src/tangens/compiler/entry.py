@@ -103,7 +103,7 @@ def _accept(table: Table, position: int, leaf: Any, buffer: Slot) -> None:
 def _prepare(table: Table, place: int, type: Type, buffer: Slot) -> Slot | None:
     """Point `buffer` at a new array, or for a scalar at a slot, which is returned."""
     if not type.shape:
-        table.address(cell := table.slots(), into=buffer)
+        table.address(cell := table.slots(2), into=buffer)
         return cell
     with table.scratch():
         dtype = table.object(_CANONICAL[type.dtype])

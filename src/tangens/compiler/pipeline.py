@@ -15,13 +15,16 @@ from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.inline import inline
 from tangens.compiler.passes.merge import merge_loops
 from tangens.compiler.passes.prune import prune
+from tangens.compiler.passes.split import split_complex
+from tangens.control.callback import EXCEPTIONS, RAISED_IN_PYTHON
 from tangens.core.errors import explain
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION
 from tangens.core.types import Value
+from tangens.primitives.foreign import ForeignFunction
 from tangens.primitives.logic import Fault
 
-PASSES = [inline, fuse_maps, merge_loops, prune, hoist]
+PASSES = [inline, fuse_maps, merge_loops, prune, split_complex, hoist]
 
 _WORTH_RELEASING_GIL = 50_000
 
@@ -37,6 +40,7 @@ class Program:
     library: Any
     tables: list[Value]
     faults: list[Fault]
+    functions: list[ForeignFunction]
     is_long: bool
 
     @property
@@ -45,6 +49,8 @@ class Program:
 
     def report(self, status: int, culprit: int) -> NoReturn:
         """Raise the error that the kernel ended with."""
+        if status == RAISED_IN_PYTHON:
+            raise EXCEPTIONS.pop(culprit)
         if status == OUT_OF_MEMORY:
             cure = (
                 "Use smaller arrays, or tg.checkpoint to keep less of a long loop for its gradient."
@@ -64,6 +70,9 @@ def _generate(graph: Graph, target: Target) -> Program:
     kernel = lower(graph)
     text = emit(kernel, target)
     imports = runtime() | (pool() if "@tangens_parallel" in text else {})
+    imports |= {f"foreign{at}": function.address for at, function in enumerate(kernel.functions)}
     library = load(text, target, ["kernel"], imports)
     is_long = work(kernel.body) > _WORTH_RELEASING_GIL
-    return Program(graph, text, target, library, kernel.tables, kernel.faults, is_long)
+    return Program(
+        graph, text, target, library, kernel.tables, kernel.faults, kernel.functions, is_long
+    )

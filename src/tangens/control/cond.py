@@ -53,7 +53,7 @@ class Branch(Primitive):
             results, tangents = push_forward(graph, args[1:], slopes[1:])
             return [*results, *tangents]
 
-        items = _choose_items(args[0], [partial(pushed, graph) for graph in params["branches"]])
+        items = choose_items(args[0], [partial(pushed, graph) for graph in params["branches"]])
         results, tangents = cut(items, len(items) // 2)
         return results, tangents
 
@@ -69,7 +69,7 @@ class Branch(Primitive):
         def pulled(graph: Graph) -> Slopes:
             return record(graph, args[1:], active[1:])[1](cotangent, running[1:])
 
-        return [None, *_choose_items(args[0], [partial(pulled, g) for g in params["branches"]])]
+        return [None, *choose_items(args[0], [partial(pulled, g) for g in params["branches"]])]
 
 
 branch = Branch("branch")
@@ -113,7 +113,7 @@ def _key(parameter: Node, captured: Value) -> int:
     return id(captured if isinstance(captured, Tracer) else parameter)
 
 
-def _choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]) -> list[Item]:
+def choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]) -> list[Item]:
     """Choose among functions that return items. A slope that one lacks is a masked zero there."""
     alternatives = _Alternatives("cond", functions)
     pattern: list[Any] = []

@@ -7,6 +7,7 @@ import numpy as np
 
 from tangens.control.map import map_rows
 from tangens.core.boundary import wraps
+from tangens.core.errors import explain
 from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
@@ -38,7 +39,20 @@ def _total_size(types: Sequence[Type]) -> int:
     return sum(type.size for type in types)
 
 
+def _are_real(types: Sequence[Type]) -> bool:
+    return all(type.dtype.kind != "c" for type in types)
+
+
+def _require_real(types: Sequence[Type], side: str, problem: Problem) -> None:
+    """A basis of real vectors would see only half of a complex value's derivatives."""
+    if not _are_real(types):
+        cure = "Split them into real and imaginary parts, or use the other mode."
+        raise TypeError(explain(f"{problem.name} requires real-valued {side}", cure))
+
+
 def _by_columns(problem: Problem) -> tuple[Any, Any]:
+    _require_real(problem.types, "inputs", problem)
+
     def column(index: Value) -> tuple[list[Value], list[Value]]:
         basis = _basis(index, problem.types)
         results, slopes = push_forward(problem, problem.values, basis, problem.name)
@@ -60,6 +74,7 @@ def _by_columns(problem: Problem) -> tuple[Any, Any]:
 
 def _by_rows(problem: Problem, pullback: Pullback) -> Any:
     types = list(map(type_of, problem.output.values))
+    _require_real(types, "outputs", problem)
 
     def row(index: Value) -> tuple[list[Value], list[Value]]:
         return slope_values(pullback(_basis(index, types)), problem.types), []
@@ -85,7 +100,8 @@ def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) ->
         else:
             _, aux, pullback = problem.record()
             outputs = list(map(type_of, problem.output.values))
-            if name == "jacobian" and _total_size(problem.types) < _total_size(outputs):
+            is_tall = _total_size(problem.types) < _total_size(outputs) or not _are_real(outputs)
+            if name == "jacobian" and is_tall and _are_real(problem.types):
                 blocks, _ = _by_columns(problem)
             else:
                 blocks = _by_rows(problem, pullback)

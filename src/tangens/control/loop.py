@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tangens.control.call import enclosed
+from tangens.control.logged_reads import with_logged_reads
 from tangens.control.packing import Item, cut
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import Graph, Node
@@ -37,7 +38,20 @@ class Loop(Repetition):
         schedule = Schedule(**params)
 
         def sweeps(args: list[Value], cotangents: Slopes, running: Slopes) -> Slopes:
-            return self._sweeps(schedule, args, active, cotangents, running)
+            replayed, logs = with_logged_reads(self, schedule, args)
+            end, blank = 1 + schedule.carries + schedule.sliced, [None] * len(logs)
+
+            def widened(items: Sequence[Any], extra: Sequence[Any]) -> list[Any]:
+                return [*items[:end], *extra, *items[end:]]
+
+            found = self._sweeps(
+                replayed,
+                widened(args, logs),
+                widened(active, blank),
+                cotangents,
+                widened(running, blank),
+            )
+            return [*found[:end], *found[end + len(logs) :]]
 
         return enclosed(sweeps, [args, cotangent, running], schedule.body, (schedule, *active))
 

@@ -94,7 +94,7 @@ class Staging(Interpreter):
         if isinstance(value, Staged) and value.interpreter is self:
             return value.node
         if isinstance(value, np.generic):
-            if self.lifts_floats and value.dtype.kind == "f":
+            if self.lifts_floats and value.dtype.kind in "fc":
                 return self._capture(value)
             return self.builder.literal(value)
         _, node = self._seen.get(id(value), (None, None))

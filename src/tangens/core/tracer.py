@@ -112,6 +112,9 @@ class Tracer:
     def __float__(self) -> float:
         return float(known(operand(self), NUMBER))
 
+    def __complex__(self) -> complex:
+        return complex(known(operand(self), NUMBER))
+
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Value:
         return np.array(known(operand(self), ARRAY), dtype)
 
@@ -255,7 +258,7 @@ def is_weak(value: object) -> bool:
     """Whether this is a Python number, traced or not."""
     if isinstance(value, Tracer):
         return isinstance(value, Weak)
-    return isinstance(value, int | float) and not isinstance(value, np.generic)
+    return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
 
 
 def is_numeric(leaf: object) -> bool:
@@ -280,7 +283,7 @@ def operand(value: Any) -> Value:
         raise TypeError(
             explain(
                 f"a value of type {what} cannot be traced",
-                "Use plain arrays or numbers of float64, float32, bool or integers up to 64 bits.",
+                "Use plain arrays of bool, integers, or real or complex floats of 32 or 64 bits.",
             )
         )
     return array.astype(dtype, copy=False)[()]

@@ -14,7 +14,7 @@ BOOL: DType = np.dtype(np.bool_)
 INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
-DTYPES = frozenset(map(np.dtype, "?bBhHiIqQfd"))
+DTYPES = frozenset(map(np.dtype, "?bBhHiIqQfdFD"))
 
 
 SMALL = 16
@@ -38,7 +38,8 @@ class Type(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return self.dtype.kind == "f"
+        """Whether it is real or complex, and so can have a derivative."""
+        return self.dtype.kind in "fc"
 
     def stacked(self, length: int | None) -> "Type":
         """The type of `length` such values; a tape where the length is unknown."""

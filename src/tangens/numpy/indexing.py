@@ -1,5 +1,6 @@
 """`x[key]`, `x[key] = value` and `at(x)[key]`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,9 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
-from tangens.core.types import BOOL, Value
+from tangens.core.types import Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
-from tangens.numpy.selection import Selection
-from tangens.primitives.elementwise import select
-from tangens.primitives.linear import reshape
+from tangens.numpy.selection import Masked, Selection
 
 
 def get_item(x: Tracer, key: Any) -> Value:
@@ -34,11 +33,9 @@ def set_item(x: Box, key: Any, value: Any) -> None:
 
 
 def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
-    is_mask = isinstance(key, Tracer) and key.dtype == BOOL and key.shape == x.shape[: key.ndim]
-    if is_mask and not as_operand(value).shape:  # The shape is fixed, whatever the mask holds.
+    if masked := Masked.by(x.shape, key, np.ndim(value)):
         new = as_dtype(value, x.dtype)
-        mask = reshape(key, (*key.shape, *(1,) * (x.ndim - key.ndim)))
-        return select(mask, new if mode == "set" else x + new, x)
+        return masked.update(x, lambda old: new if mode == "set" else old + new)
     return Selection(x.shape, key).write(x, value, mode)
 
 
@@ -57,7 +54,7 @@ class at:
 
 
 class Part:
-    """`at(array)[key]`."""
+    """`at(array)[key]`. An update applies once for each time that an index occurs."""
 
     def __init__(self, array: Any, key: Any) -> None:
         self._array, self._key = array, key
@@ -67,12 +64,37 @@ class Part:
         return _updated(as_operand(self._array), self._key, value, "set")
 
     def add(self, value: Any) -> Value:
-        """A new array with `value` added here, once for each time that an index occurs."""
+        """A new array with `value` added here."""
+        return _updated(self._accepting(value), self._key, value, "add")
+
+    def multiply(self, value: Any) -> Value:
+        """A new array, multiplied here by `value`."""
+        return self._combined(np.multiply, value)
+
+    def min(self, value: Any) -> Value:
+        """A new array that here is at most `value`."""
+        return self._combined(np.minimum, value)
+
+    def max(self, value: Any) -> Value:
+        """A new array that here is at least `value`."""
+        return self._combined(np.maximum, value)
+
+    def apply(self, function: Callable[[Value], Value]) -> Value:
+        """A new array with an elementwise function applied here."""
+        return self._combined(lambda old, _: function(old), False)
+
+    def _combined(self, combine: Callable[[Value, Value], Value], value: Any) -> Value:
+        x = self._accepting(value)
+        if masked := Masked.by(x.shape, self._key, np.ndim(value)):
+            return masked.update(x, lambda old: combine(old, value))
+        return Selection(x.shape, self._key).update(x, combine, value)
+
+    def _accepting(self, value: Any) -> Value:
         x = as_operand(self._array)
         if not np.can_cast(dtype := common_dtype(x, value), x.dtype, "same_kind"):
-            cause = f"a value of type {dtype} cannot be added into an array of {x.dtype}"
+            cause = f"a value of type {dtype} cannot be combined into an array of {x.dtype}"
             raise TypeError(explain(cause, f"Make the array with dtype={dtype}."))
-        return _updated(x, self._key, value, "add")
+        return x
 
     def get(self, mode: str = "raise", fill_value: Any = None) -> Value:
         """The part. An index out of range raises, or with `mode="clip"` takes the nearest element.

@@ -1,10 +1,12 @@
 """NumPy's index expressions, as windows and index operands."""
 
 import operator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tangens.control.scan import scan
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracer import SHAPE, Demand, Tracer, known, operand
@@ -94,9 +96,29 @@ class Selection:
         return select(self._arranged(inside), self.read(x), fill)
 
     def write(self, x: Value, value: Any, mode: str = "set") -> Value:
-        part = transpose(self._fitted(value, x.dtype), inverse_permutation(self._order))
-        part = reshape(part, part_shape(self.window, self.indices))
-        return write(x, part, *self.indices, window=self.window, mode=mode)
+        return write(x, self._part(value, x.dtype), *self.indices, window=self.window, mode=mode)
+
+    def update(self, x: Value, combine: Callable[[Value, Value], Value], value: Any) -> Value:
+        """Replace the part by `combine(part, value)`. Index arrays may repeat, so they take turns."""
+
+        def step(x: Value, row: Sequence[Value]) -> tuple[Value, None]:
+            new, *indices = row
+            new = as_dtype(combine(read(x, *indices, window=self.window), new), x.dtype)
+            return write(x, new, *indices, window=self.window, mode="set"), None
+
+        rows, leading = (
+            [self._part(value, x.dtype), *self.indices],
+            self.indices[0].ndim if self.indices else 0,
+        )
+        if not leading:
+            return step(x, rows)[0]
+        return scan(
+            step, x, [reshape(row, (self.indices[0].size, *row.shape[leading:])) for row in rows]
+        )[0]
+
+    def _part(self, value: Any, dtype: DType) -> Value:
+        part = transpose(self._fitted(value, dtype), inverse_permutation(self._order))
+        return reshape(part, part_shape(self.window, self.indices))
 
     def _fitted(self, value: Any, dtype: DType) -> Value:
         part = as_dtype(value, dtype)
@@ -108,6 +130,40 @@ class Selection:
             )
             raise ValueError(explain(cause, "Give it that shape, or one that broadcasts to it."))
         return broadcast(reshape(part, part.shape[extra:]), self.shape)
+
+
+class Masked(NamedTuple):
+    """A key with one traced mask: the part that it would select if the mask were all true."""
+
+    selection: Selection
+    mask: Value
+
+    @classmethod
+    def by(cls, shape: Shape, key: Any, value_axes: int) -> "Masked | None":
+        """None unless the value to be stored is the same all along the mask."""
+        entries = list(map(_entry, _tuple(key)))
+        arrays = [at for at, x in enumerate(entries) if getattr(x, "shape", ())]
+        if len(arrays) != 1 or not (
+            _is_mask(mask := entries[arrays[0]]) and isinstance(mask, Tracer)
+        ):
+            return None
+        before, after = entries[: arrays[0]], entries[arrays[0] + 1 :]
+        _entries(shape, (*before, np.zeros(mask.shape, BOOL), *after))  # Raises if it does not fit.
+        selection = Selection(shape, (*before, *[slice(None)] * mask.ndim, *after))
+        first, last = (
+            sum(x is None or isinstance(x, slice) for x in part) for part in (before, after)
+        )
+        if not any(x is Ellipsis for x in before):
+            last = len(selection.shape) - first - mask.ndim
+        return (
+            cls(selection, reshape(mask, (*mask.shape, *[1] * last)))
+            if value_axes <= last
+            else None
+        )
+
+    def update(self, x: Value, change: Callable[[Value], Value]) -> Value:
+        old = self.selection.read(x)
+        return self.selection.write(x, select(self.mask, as_dtype(change(old), x.dtype), old))
 
 
 def _wrapped(index: Value, axis: int, length: int, clip: bool) -> tuple[Value, Value]:

@@ -67,11 +67,13 @@ class Elementwise(Primitive):
         self.is_native = self.is_fixed
 
     def __call__(self, *args: Any, **params: Any) -> Value:
-        operands = [arg if type(arg) in (int, float, Weak) else operand(arg) for arg in args]
+        operands = [
+            arg if type(arg) in (int, float, complex, Weak) else operand(arg) for arg in args
+        ]
         dtype = self._common_dtype(operands[self.conditions :])
         shape: Shape = ()
         for place, arg in enumerate(operands):
-            if type(arg) in (int, float):
+            if type(arg) in (int, float, complex):
                 operands[place] = dtype.type(arg)
                 continue
             if type(arg) is Weak:
@@ -91,7 +93,7 @@ class Elementwise(Primitive):
             (dtype,) = dtypes
         else:
             dtype = np.result_type(*(dtypes or [getattr(arg, "dtype", arg) for arg in args]))
-        return FLOAT64 if self.floating and dtype.kind != "f" else dtype
+        return FLOAT64 if self.floating and dtype.kind not in "fc" else dtype
 
     def _common_shape(self, args: Sequence[Any]) -> Shape:
         return common_shape(self.name, [getattr(arg, "shape", ()) for arg in args])
@@ -115,7 +117,7 @@ class Elementwise(Primitive):
 
     def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
         result, total = current().apply(self, args, params), None
-        if result.dtype.kind == "f":
+        if result.dtype.kind in "fc":
             for partial, slope in zip(self.partials, slopes):
                 if partial and slope:
                     total = add_slopes(total, self.chain(slope, partial(*args, result, **params)))
@@ -271,7 +273,9 @@ _PRODUCT_RULE = [lambda x, y, result: y, lambda x, y, result: x]
 
 multiply = Elementwise("multiply", np.multiply, _PRODUCT_RULE, simplify=_without_unit)
 absorbing_multiply = AbsorbingMultiply("absorbing_multiply", np.multiply, _PRODUCT_RULE, cost=3)
-convert = Convert("convert", lambda x, dtype: x.astype(dtype), [one])
+convert = Convert(
+    "convert", lambda x, dtype: (x if dtype.kind in "cb" else x.real).astype(dtype), [one]
+)
 negative: Elementwise = Elementwise(
     "negative", np.negative, [lambda x, result: -1], simplify=lambda x: made_by(negative, x)
 )

@@ -52,7 +52,7 @@ class Linear(Primitive):
 
 
 def _is_float(value: Value) -> bool:
-    return bool(value.dtype.kind == "f")
+    return bool(value.dtype.kind in "fc")
 
 
 def made_by(primitive: Primitive, value: Value) -> Value | None:

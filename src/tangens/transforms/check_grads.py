@@ -32,7 +32,7 @@ def check_grads(
     >>> check_grads(tnp.tanh, (0.5,), order=3)
     """
     inputs = Leaves(tuple(args))
-    floats = [place for place, x in enumerate(inputs.values) if x.dtype.kind == "f"]
+    floats = [place for place, x in enumerate(inputs.values) if x.dtype.kind in "fc"]
     if not floats or not modes or not set(modes) <= set(_MODES):
         cure = "Pass at least one float, and 'fwd', 'rev' or both as modes."
         raise TypeError(explain("check_grads has nothing to check", cure))
@@ -41,7 +41,7 @@ def check_grads(
         leaves = list(inputs.originals)
         for place, value in zip(floats, values):
             leaves[place] = value.copy()  # The function may write to its arguments.
-        return [x for x in Leaves(function(*inputs.rebuild(leaves))).values if x.dtype.kind == "f"]
+        return [x for x in Leaves(function(*inputs.rebuild(leaves))).values if x.dtype.kind in "fc"]
 
     point = [inputs.values[place] for place in floats]
     precision = max(float(np.finfo(x.dtype).eps) for x in (*point, *of_floats(*point)))
@@ -62,8 +62,13 @@ class _Checker:
 
     def random_like(self, values: Sequence[Value]) -> list[Value]:
         """No element is near zero, where it would hide an error."""
-        draws = [self.rng.uniform(-1, 1, x.shape) for x in values]
-        return [(r + np.copysign(0.5, r)).astype(x.dtype) for r, x in zip(draws, values)]
+        return [
+            self._random(x) + (1j * self._random(x) if x.dtype.kind == "c" else 0) for x in values
+        ]
+
+    def _random(self, like: Value) -> Value:
+        draws = self.rng.uniform(-1, 1, like.shape)
+        return (draws + np.copysign(0.5, draws)).astype(like.dtype)
 
     def check(self, function: Function, point: list[Value], order: int, name: str) -> None:
         if order < 1:
@@ -110,4 +115,4 @@ class _Checker:
 
 
 def _inner(left: Sequence[Value], right: Sequence[Value]) -> Value:
-    return sum(np.sum(a * b) for a, b in zip(left, right))
+    return sum(np.sum(a * b).real for a, b in zip(left, right))

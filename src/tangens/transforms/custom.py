@@ -250,7 +250,7 @@ class custom_jvp(Customized):
     def push(self, call: Call, args: Sequence[Value], slopes: Slopes) -> tuple[list[Value], Slopes]:
         results: list[Value] = []
         tangents = apply_linear(self._linear(call, args, results), call.types, slopes)
-        return results, [t if x.dtype.kind == "f" else None for x, t in zip(results, tangents)]
+        return results, [t if x.dtype.kind in "fc" else None for x, t in zip(results, tangents)]
 
     def record(
         self, call: Call, args: Sequence[Value], active: Sequence[bool]

@@ -70,7 +70,7 @@ class Problem:
         for position, argument in zip(self.positions, self.inputs.rebuild(self.values)):
             leaves, structure = tree_flatten(argument, _is_left_alone)
             for leaf, name in zip(leaves, leaf_names(f"args[{position}]", structure)):
-                if not (_is_left_alone(leaf) or (is_numeric(leaf) and leaf.dtype.kind == "f")):
+                if not (_is_left_alone(leaf) or (is_numeric(leaf) and leaf.dtype.kind in "fc")):
                     kind = leaf.dtype if is_numeric(leaf) else type(leaf).__name__
                     raise TypeError(
                         explain(
@@ -267,7 +267,7 @@ def _require_scalar(value: Any, function: Function) -> None:
     found = type_of(value) if is_numeric(value) else type(value).__name__
     raise TypeError(
         explain(
-            f"grad needs a scalar float, but {name_of(function)} returns {found}",
+            f"grad needs a real scalar, but {name_of(function)} returns {found}",
             "Sum the result, use tg.jacobian for every derivative, or pass has_aux=True "
             "if it is a pair (loss, aux).",
         )

@@ -48,7 +48,7 @@ class Reverse(Interpreter):
         self._shared: dict[Hashable, tuple[Any, Sequence[Value]]] = {}
 
     def track(self, value: Value) -> Value:
-        if value.dtype.kind != "f":
+        if value.dtype.kind not in "fc":
             return value
         tracer = Recorded(self, value)
         tracer.slot, self.slot_count = self.slot_count, self.slot_count + 1

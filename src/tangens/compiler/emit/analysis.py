@@ -2,7 +2,7 @@
 
 import math
 
-from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Branch, Loop, Scalar
+from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Branch, Call, Loop, Scalar
 from tangens.compiler.native.target import Target
 
 _SHORT_BODY = 40
@@ -52,6 +52,8 @@ def work(block: Block) -> float:
             total += steps(statement) and steps(statement) * (1 + work(statement.body))
         elif isinstance(statement, Branch):
             total += sum(map(work, statement.blocks))
+        elif isinstance(statement, Call):
+            total += sum(buffer.size for buffer in statement.buffers) ** 1.5
     return total
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from tangens.compiler.emit.analysis import packet_width
 from tangens.compiler.emit.memory import lay_out
-from tangens.compiler.emit.text import RARELY, Text, scalar_type, suffix, wide
+from tangens.compiler.emit.text import RARELY, Text, memory_type, scalar_type, suffix, wide
 from tangens.compiler.emit.values import Values
-from tangens.compiler.kernel.ir import Block, Buffer, Kernel, Loop, Mode, Reserve, Scalar
+from tangens.compiler.kernel.ir import Block, Buffer, Call, Kernel, Loop, Mode, Reserve, Scalar
 from tangens.compiler.native.runtime import KEEPS_REGISTERS, OUT_OF_MEMORY
 from tangens.compiler.native.target import Target
 
@@ -206,6 +206,15 @@ class Function:
             mixed = text.select(rare, type, exact, usual, width)
             during = text.label
         values.names[scalar] = text.let(f"phi {type} [{usual}, %{before}], [{mixed}, %{during}]")
+
+    def call(self, call: Call) -> None:
+        text, args = self.text, []
+        for buffer, offset in zip(call.buffers, call.args):
+            start = f"{memory_type(buffer.dtype)}, ptr {self.pointer(buffer)}"
+            args.append(("ptr", text.let(f"getelementptr {start}, i64 {self.values.get(offset)}")))
+        name = f"foreign{self.module.kernel.functions.index(call.function)}"
+        text.call("void", name, *args, *[("ptr", "%context")] * call.function.is_python)
+        self.exit_if_failed()
 
     def reserve(self, statement: Reserve) -> None:
         text, (pointer, capacity) = self.text, self._tapes[statement.buffer]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tangens.compiler.kernel.ir import Block, Buffer, Loop, Mode, buffer_of
+from tangens.compiler.kernel.ir import Block, Buffer, Loop, Mode, buffers_of
 from tangens.core.types import SMALL
 
 _ALIGNMENT = 64
@@ -53,7 +53,7 @@ def _lifetimes(body: Block) -> dict[Buffer, tuple[int, int, int]]:
         outer: dict[Buffer, None] = {}
         for statement in block.statements:
             start = clock = clock + 1
-            used = [buffer] if (buffer := buffer_of(statement)) else []
+            used = buffers_of(statement)
             threaded = isinstance(statement, Loop) and statement.mode is Mode.THREADS
             for inner in statement.blocks:
                 used += visit(inner, is_ours and not threaded)

@@ -12,6 +12,7 @@ from tangens.compiler.kernel.ir import (
     Block,
     Branch,
     Buffer,
+    Call,
     Kernel,
     Loop,
     Mode,
@@ -54,6 +55,8 @@ class Emitter(Function):
                         values.store(statement.buffer, *statement.args)
                     case Reserve():
                         self.reserve(statement)
+                    case Call():
+                        self.call(statement)
                     case Branch():
                         self._branch(statement)
                     case Loop(mode=Mode.LANES):
@@ -172,6 +175,9 @@ class Emitter(Function):
         conditions = condition, text.let(f"xor {flags} {condition}, splat (i1 true)")
         sides = []
         for side, (taken, block) in enumerate(zip(conditions, branch.blocks)):
+            if not block.statements:
+                sides.append(self._operands(branch.merges, side))
+                continue
             mask, (start, end) = values.running(taken), text.labels("side", "past")
             before = text.fork(text.any(mask, width), start, end)
             text.start(start)

@@ -12,6 +12,7 @@ from tangens.compiler.kernel.ir import (
     Block,
     Branch,
     Buffer,
+    Call,
     Loop,
     Mode,
     Reserve,
@@ -20,6 +21,7 @@ from tangens.compiler.kernel.ir import (
     wrapped,
 )
 from tangens.core.types import INT64, DType, Value
+from tangens.primitives.foreign import ForeignFunction
 
 Index: TypeAlias = Scalar | int
 
@@ -145,6 +147,18 @@ class Builder:
 
     def reserve(self, tape: Buffer, rows: Index) -> None:
         self.block.statements.append(Reserve(tape, (self.scalar(rows),), self.block))
+
+    def call(
+        self,
+        function: ForeignFunction,
+        arguments: Sequence[tuple[Buffer, Index]],
+        written: Sequence[int],
+    ) -> None:
+        buffers, offsets = [x for x, _ in arguments], tuple(self.scalar(x) for _, x in arguments)
+        changed = [buffers[position] for position in written]
+        self.block.statements.append(Call(function, buffers, changed, offsets, self.block))
+        for buffer in changed:
+            self.will_change(buffer)
 
     # Control
 

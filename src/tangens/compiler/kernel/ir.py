@@ -8,6 +8,7 @@ from enum import Enum, auto
 from typing import Any, TypeAlias
 
 from tangens.core.types import DType, Value
+from tangens.primitives.foreign import ForeignFunction
 from tangens.primitives.logic import Fault
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -109,6 +110,18 @@ class Reserve:
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Call:
+    """Passes a foreign function the address of element `args[k]` of each of the `buffers`."""
+
+    function: ForeignFunction
+    buffers: list[Buffer]
+    written: list[Buffer]
+    args: tuple[Scalar, ...]
+    block: Block
+    blocks = ()
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Loop:
     """Takes `count` steps, or fewer if the carry `proceed` turns false."""
 
@@ -140,7 +153,7 @@ class Branch:
     merges: list[Scalar] = field(default_factory=list)
 
 
-Statement: TypeAlias = Scalar | Store | Reserve | Loop | Branch
+Statement: TypeAlias = Scalar | Store | Reserve | Call | Loop | Branch
 
 
 @dataclass(frozen=True)
@@ -150,13 +163,16 @@ class Kernel:
     body: Block
     tables: list[Value]
     faults: list[Fault]
+    functions: list[ForeignFunction]
 
 
-def buffer_of(statement: Statement) -> Buffer | None:
-    """The buffer that a statement touches."""
+def buffers_of(statement: Statement) -> list[Buffer]:
+    """The buffers that a statement touches."""
     if isinstance(statement, Scalar):
-        return statement.detail if statement.op == "load" else None
-    return statement.buffer if isinstance(statement, Store | Reserve) else None
+        return [statement.detail] if statement.op == "load" else []
+    if isinstance(statement, Call):
+        return list(statement.buffers)
+    return [statement.buffer] if isinstance(statement, Store | Reserve) else []
 
 
 def wrapped(number: int) -> int:

@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from tangens.compiler.kernel.ir import Block, Branch, Buffer, Loop, Reserve, Scalar, Store
+from tangens.compiler.kernel.ir import Block, Branch, Buffer, Call, Loop, Reserve, Scalar, Store
 
 
 def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
-    writers = defaultdict[Buffer, list[Store | Reserve]](list)
+    writers = defaultdict[Buffer, list[Store | Reserve | Call]](list)
     for statement in body.walk():
         if isinstance(statement, Store | Reserve):
             writers[statement.buffer].append(statement)
+        for buffer in statement.written if isinstance(statement, Call) else ():
+            writers[buffer].append(statement)
 
     live: set[Any] = {None}
     pending: list[Any] = list(outputs)
@@ -25,6 +27,7 @@ def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
             continue
         pending += item.args
         pending.append(item.block.owner)
+        pending += item.buffers if isinstance(item, Call) else ()
         if isinstance(item, Scalar) and item.op in ("load", "merge"):
             pending.append(item.detail)
     _sweep(body, live)

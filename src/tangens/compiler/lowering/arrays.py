@@ -7,6 +7,7 @@ from itertools import product
 from tangens.compiler.kernel.builder import Builder, Index
 from tangens.compiler.kernel.ir import Buffer, Scalar
 from tangens.core.types import SMALL, DType, Shape, Type
+from tangens.primitives.complex import reinterpret
 
 _FEW = 4
 
@@ -195,4 +196,6 @@ class Tape(Array):
 
 
 def allocate(builder: Builder, type: Type) -> Stored:
+    """Fresh memory. That of a complex array is its pairs of reals."""
+    type = reinterpret.result_type(type) if type.dtype.kind == "c" else type
     return Stored(builder, type.shape, builder.buffer(type.dtype, type.size))

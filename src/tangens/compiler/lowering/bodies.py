@@ -1,6 +1,6 @@
 """Lowers loops, maps and branches. Small values are variables; large ones stay in place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -18,6 +18,7 @@ from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
 from tangens.core.types import SMALL
 from tangens.primitives.elementwise import accumulate
+from tangens.primitives.foreign import foreign
 from tangens.primitives.indexing import write
 from tangens.primitives.linear import Linear
 from tangens.primitives.logic import less_equal, not_equal
@@ -25,15 +26,6 @@ from tangens.primitives.logic import less_equal, not_equal
 _ASSUMED_STEPS = 100
 _FEWEST_LANES = 4
 _WIDEST_LOOP_STATE = 512
-
-
-def _take_all(frame: Frame, operands: Sequence[Array], positions: Sequence[int]) -> list[Array]:
-    """The operands, with memory that may be overwritten at these positions."""
-    operands = list(operands)
-    for position in positions:
-        taken, operands = frame.take(operands.pop(position), operands)
-        operands.insert(position, taken)
-    return operands
 
 
 @lowers(loop)
@@ -44,7 +36,7 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         at for at in range(schedule.carries) if body.outputs[at] is not body.parameters[1 + at]
     ]
     (count,), initial, sliced, captured = schedule.split(
-        _take_all(frame, operands, [1 + at for at in large])
+        frame.take_all(operands, [1 + at for at in large])
     )
     homes: dict[int, Stored] = {at: initial[at] for at in large}
     stacked = [
@@ -92,11 +84,10 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     assert schedule.length is not None
     _, initial, sliced, captured = schedule.split(operands)
     work = 1 + _work(schedule.body) + sum(x.cost for x in sliced)
-    if (
-        sum(total.size for total in initial if total.size > SMALL) * ACCUMULATORS
-        > schedule.length * work
-    ):
-        # Clearing copies of the totals would cost more than the rows do.
+    # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
+    upkeep = ACCUMULATORS * sum(total.size for total in initial if total.size > SMALL)
+    functions = [x.params["function"] for x in schedule.body.walk() if x.primitive is foreign]
+    if upkeep > schedule.length * work or any(function.is_python for function in functions):
         in_turn: list[Array] = _loop(frame, node, *operands)
         return in_turn
     stacked = [allocate(builder, type) for type in node.type[schedule.carries :]]
@@ -138,6 +129,8 @@ def _breadth(node: Node) -> int:
         return int(node.params["length"])
     if node.primitive is write:
         return int(node.inputs[1].type.size)
+    if node.primitive is foreign:
+        return int(max(x.type.size for x in node.inputs) ** 1.5)
     if node.bodies or node.primitive is ITEM:
         return 0
     sources = (
@@ -150,6 +143,8 @@ def _suits_lanes(schedule: Schedule) -> bool:
     """Whether rows run side by side, rather than each spreading its arrays over the lanes."""
     assert schedule.length is not None
     nodes = list(schedule.body.walk())
+    if any(node.primitive is foreign for node in nodes):  # It needs its arrays packed.
+        return False
     steps = [node for node in nodes if node.primitive is loop]
     if steps:  # A loop's own results are long, and cheap beside its steps.
         nodes = [inner for node in steps for inner in node.bodies[0].walk()]
@@ -169,7 +164,7 @@ def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Ar
         source = next((x for x in sources if x is not None and x not in reused.values()), None)
         if source is not None:
             reused[at] = source
-    args = _take_all(frame, operands, list(reused.values()))
+    args = frame.take_all(operands, list(reused.values()))
     homes: dict[int, Any] = {
         at: args[reused[at]] if at in reused else allocate(builder, node.type[at]) for at in large
     }

@@ -25,6 +25,7 @@ from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
 from tangens.core.types import SMALL, DType, Type, Value
+from tangens.primitives.complex import reinterpret
 from tangens.primitives.elementwise import Elementwise
 
 Rule = Callable[..., Any]
@@ -87,6 +88,7 @@ class Frame:
 
     def _nothing(self, type: Type) -> Array:
         """An empty array. Code that reads it comes after a failed check, and never runs."""
+        type = reinterpret.result_type(type) if type.dtype.kind == "c" else type
         return uniform(self.builder, type.shape, self.builder.constant(type.dtype.type(0)))
 
     def _settled(self, array: Array) -> Array:
@@ -139,6 +141,14 @@ class Frame:
             return stored_copy(array), list(others)
         self.values.update({node: stored_copy(value) for node, value in readers.items()})
         return array, [stored_copy(x) if buffer in x.reads else x for x in others]
+
+    def take_all(self, operands: Sequence[Array], positions: Sequence[int]) -> list[Array]:
+        """The operands, with memory that may be overwritten at these positions."""
+        operands = list(operands)
+        for position in positions:
+            taken, operands = self.take(operands.pop(position), operands)
+            operands.insert(position, taken)
+        return operands
 
 
 def _loaded_if_small(array: Array) -> Array:

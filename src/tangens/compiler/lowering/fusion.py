@@ -8,13 +8,30 @@ from tangens.core.graph import Graph, Node
 from tangens.core.types import SMALL
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
-from tangens.primitives.indexing import read
+from tangens.primitives.indexing import read, write
 from tangens.primitives.linear import broadcast, reshape, transpose
 
 _VIEWS = (broadcast, reshape, transpose, read)
+_MOST_OVERLAYS = 8
 _REPEATED = "repeated"
 _WORTH_REPEATING = 12
 """How much arithmetic costs less than writing an element out and reading it back."""
+
+
+def is_overlay(node: Node) -> bool:
+    """Whether this write is computed where it is used, as a large slice over a constant array is.
+
+    The gradient of a stencil is a few of these on top of one another.
+    """
+    for _ in range(_MOST_OVERLAYS):
+        if node.primitive is not write or not all(x and x.step == 1 for x in node.params["window"]):
+            return False
+        node, part = node.inputs
+        if node.type.size <= SMALL or 2 * part.type.size <= node.type.size:
+            return False
+        if node.primitive is broadcast:
+            return True
+    return False
 
 
 def nodes_to_store(graph: Graph) -> set[Node]:
@@ -36,7 +53,7 @@ def nodes_to_store(graph: Graph) -> set[Node]:
     stored = set()
     for node in reversed(graph.nodes):
         own: set[Hashable] = sites[node] if node in costs else {node}
-        cost = costs.get(node) if isinstance(node.primitive, Elementwise) or _is_gather(node) else 0
+        cost = costs.get(node) if node.primitive not in _VIEWS or _is_gather(node) else 0
         if cost and (_REPEATED in own or cost * (len(own) - 1) > _WORTH_REPEATING):
             stored.add(node)
             own = {node}
@@ -53,11 +70,11 @@ def _is_gather(node: Node) -> bool:
 
 
 def _own_cost(node: Node) -> int:
-    return _WORTH_REPEATING if _is_gather(node) else node.primitive.cost
+    return _WORTH_REPEATING if _is_gather(node) or node.primitive is write else node.primitive.cost
 
 
 def _is_fusible(node: Node) -> bool:
-    return isinstance(node.primitive, Elementwise) or node.primitive in _VIEWS
+    return isinstance(node.primitive, Elementwise) or node.primitive in _VIEWS or is_overlay(node)
 
 
 def _repeats(node: Node, position: int) -> bool:
@@ -69,6 +86,6 @@ def _repeats(node: Node, position: int) -> bool:
         schedule = Schedule(**node.params)
         is_captured = position > schedule.carries + schedule.sliced
         return is_captured or (position > schedule.carries and source.row().size > SMALL)
-    if node.bodies or (position == 0 and _is_gather(node)):
+    if node.primitive.has_many_results or (position == 0 and _is_gather(node)):
         return True
     return node.primitive in _VIEWS and bool(node.type.size > source.size)

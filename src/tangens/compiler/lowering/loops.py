@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tangens.compiler.kernel.builder import Builder, Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, Mode, Scalar, buffer_of
+from tangens.compiler.kernel.ir import ACCUMULATORS, Mode, Scalar, buffers_of
 from tangens.compiler.lowering.arrays import (
     Array,
     Formula,
@@ -142,7 +142,7 @@ def lane_axis(
         return axes[0]
     with builder.rehearsal(shape) as (block, place):
         visit(place)
-    addresses = [statement.args[0] for statement in block.walk() if buffer_of(statement)]
+    addresses = [statement.args[0] for statement in block.walk() if buffers_of(statement)]
 
     def slowness(axis: int) -> float:
         gathers = sum(_is_strided(address, place[axis]) for address in addresses)

@@ -19,6 +19,7 @@ from tangens.compiler.lowering.arrays import (
     places,
 )
 from tangens.compiler.lowering.frame import Frame, lowers
+from tangens.compiler.lowering.fusion import is_overlay
 from tangens.compiler.lowering.loops import (
     Fold,
     for_each,
@@ -27,6 +28,7 @@ from tangens.compiler.lowering.loops import (
 from tangens.core.graph import Node
 from tangens.core.types import BOOL, INT64, SMALL, DType, Type
 from tangens.primitives.arithmetic import add, maximum, minimum
+from tangens.primitives.complex import reinterpret
 from tangens.primitives.elementwise import Elementwise, accumulate, multiply
 from tangens.primitives.indexing import Window, concatenate, read, span_window, write
 from tangens.primitives.linear import (
@@ -38,6 +40,7 @@ from tangens.primitives.linear import (
     reshape,
     transpose,
 )
+from tangens.primitives.logic import bitwise_and, less
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
 
 
@@ -49,6 +52,11 @@ def _iota(frame: Frame, node: Node) -> Array:
 @lowers(reshape)
 def _reshape(frame: Frame, node: Node, x: Array) -> Array:
     return x.reshaped(node.type.shape)
+
+
+@lowers(reinterpret)
+def _reinterpret(frame: Frame, node: Node, x: Array) -> Array:
+    return x
 
 
 @lowers(broadcast)
@@ -107,6 +115,8 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
 
     if part.size == 0:
         return x
+    if is_overlay(node):
+        return _overlaid(frame, x, part, window, updated)
     if isinstance(x, Registers) and all(map(_is_constant, indices)):
         values, locate = list(x.values), _through(builder, window, indices)
         for place in places(part.shape):
@@ -134,6 +144,29 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
     else:
         write_rows(())
     return target
+
+
+def _overlaid(
+    frame: Frame, x: Array, part: Array, window: Any, updated: Callable[..., Scalar]
+) -> Array:
+    builder = frame.builder
+
+    def element(place: Place) -> Scalar:
+        old, inside = x.at(place), builder.constant(np.True_)
+        within = [builder.affine([(index, 1)], -span.start) for index, span in zip(place, window)]
+        for index, length in zip(within, part.shape):
+            for ends in ((-1, index), (index, length)):
+                holds = frame.apply(less, list(map(builder.scalar, ends)), {})
+                inside = frame.apply(bitwise_and, [inside, holds], {})
+        if inside.op == "constant":
+            return updated(lambda: old, part.at(within)) if inside.detail else old
+        return builder.branch(
+            inside, lambda: [updated(lambda: old, part.at(within))], lambda: [old]
+        )[0]
+
+    result = Formula(builder, x.shape, x.dtype, element, [x, part], cost=2)
+    result.shuffles, result.is_dense = result.shuffles | part.reads, False
+    return result
 
 
 def _is_constant(array: Array) -> bool:

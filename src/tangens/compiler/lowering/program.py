@@ -1,9 +1,9 @@
 """Lowers a whole graph to a kernel."""
 
 from tangens.compiler.kernel.builder import Builder
-from tangens.compiler.kernel.ir import Buffer, Kernel, Scalar
+from tangens.compiler.kernel.ir import Buffer, Call, Kernel, Scalar
 from tangens.compiler.kernel.liveness import remove_dead
-from tangens.compiler.lowering import bodies, operations, products  # noqa: F401  They declare rules.
+from tangens.compiler.lowering import bodies, foreign, operations, products  # noqa: F401  They declare rules.
 from tangens.compiler.lowering.arrays import Array, Stored, allocate
 from tangens.compiler.lowering.frame import Frame
 from tangens.compiler.lowering.loops import assign
@@ -31,4 +31,5 @@ def lower(graph: Graph) -> Kernel:
         buffer.slot = slot
     checks = (x for x in builder.root.walk() if isinstance(x, Scalar) and x.op == "check")
     faults = dict.fromkeys(check.detail for check in checks)
-    return Kernel(builder.root, list(frame.tables.values()), list(faults))
+    functions = dict.fromkeys(x.function for x in builder.root.walk() if isinstance(x, Call))
+    return Kernel(builder.root, list(frame.tables.values()), list(faults), list(functions))

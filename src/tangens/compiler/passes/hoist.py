@@ -10,6 +10,7 @@ from typing import Any
 from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice, with_bodies
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node
+from tangens.primitives.foreign import foreign
 from tangens.primitives.logic import check
 
 
@@ -23,7 +24,11 @@ def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any
         return copy(builder, node, inputs, params)
     schedule = Schedule(**params)
     body, varying = schedule.body, 1 + schedule.carries + schedule.sliced
-    pinned = [x for x in body.nodes if not schedule.length and (x.bodies or x.primitive is check)]
+    pinned = [
+        x
+        for x in body.nodes
+        if not schedule.length and (x.bodies or x.primitive in (check, foreign))
+    ]
     staying = body.downstream([*body.parameters[:varying], *pinned])
     kept = [x for x in body.nodes if x in staying or x.primitive is LITERAL]
     used = {*body.outputs, *(source for x in kept for source in x.inputs)}

@@ -1,0 +1,164 @@
+"""Replaces each complex value by its real and imaginary parts, so that lowering sees only reals.
+
+    w = z * z     becomes     re = a * a - b * b; im = a * b + b * a
+
+What crosses to the caller or to a foreign function is laid out in pairs again.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.compiler.passes.complex_formulas import FORMULAS
+from tangens.compiler.passes.rewrite import splice
+from tangens.control.repetition import Repetition, Schedule
+from tangens.core.errors import explain
+from tangens.core.graph import Graph, GraphBuilder
+from tangens.core.interpreter import EVALUATION, Interpreter, Params
+from tangens.core.primitive import Primitive
+from tangens.core.staging import stage
+from tangens.core.tracer import Tracer, operand
+from tangens.core.types import BOOL, Type, Value, type_of
+from tangens.primitives.complex import complex_dtype, imaginary, join, real_dtype, reinterpret
+from tangens.primitives.elementwise import convert
+from tangens.primitives.foreign import foreign
+from tangens.primitives.indexing import concatenate, read, span_window
+from tangens.primitives.linear import Linear, broadcast, reshape, zeros
+
+_PARTWISE = {"add", "subtract", "accumulate", "negative", "select", "stop_gradient", "opaque"}
+
+
+def split_complex(graph: Graph) -> Graph:
+    types = (t for x in (*graph.parameters, *graph.walk()) for t in _types_of(x))
+    if not any(type.dtype.kind == "c" for type in types):
+        return graph
+
+    def packed(*args: Value) -> list[Value]:
+        with Splitting("jit") as splitting:
+            return list(map(splitting.packed, graph(*map(splitting.unpacked, args))))
+
+    return _staged(packed, graph.input_types)
+
+
+def _types_of(node: Any) -> Sequence[Type]:
+    return node.type if node.primitive.has_many_results else [node.type]
+
+
+def _staged(function: Any, types: Sequence[Type]) -> Graph:
+    graph, tables = EVALUATION.run(stage, function, types, "jit")
+    builder = GraphBuilder()
+    inputs = [*map(builder.parameter, types), *map(builder.literal, tables)]
+    return builder.graph(splice(builder, graph, inputs))
+
+
+class Parts(Tracer):
+    __slots__ = ("im", "packed", "re")
+
+    def __init__(
+        self, interpreter: Interpreter, re: Value, im: Value, packed: Value = None
+    ) -> None:
+        self.interpreter, self.type = (
+            interpreter,
+            type_of(re)._replace(dtype=complex_dtype(re.dtype)),
+        )
+        self.re, self.im, self.packed = operand(re), operand(im), packed
+
+
+def _is_complex(value: Any) -> bool:
+    return bool(value.dtype.kind == "c")
+
+
+def _parts(value: Value) -> tuple[Value, Value]:
+    """A real operand, such as an index or a condition, serves both parts."""
+    if isinstance(value, Parts):
+        return value.re, value.im
+    return (value.real, value.imag) if _is_complex(value) else (value, value)
+
+
+def _flat(values: Iterable[Value]) -> list[Value]:
+    return [part for x in values for part in (_parts(x) if _is_complex(x) else [x])]
+
+
+def _flat_types(types: Iterable[Type]) -> list[Type]:
+    return [x._replace(dtype=real_dtype(x.dtype)) for x in types for _ in range(1 + _is_complex(x))]
+
+
+def _split_body(body: Graph) -> Graph:
+    def flat(*args: Value) -> list[Value]:
+        with Splitting("jit") as splitting:
+            return _flat(body(*splitting.joined(args, body.input_types)))
+
+    return _staged(flat, _flat_types(body.input_types))
+
+
+class Splitting(Interpreter):
+    def joined(self, flat: Iterable[Value], types: Iterable[Type]) -> list[Value]:
+        rest: Iterator[Value] = iter(flat)
+        return [
+            Parts(self, next(rest), next(rest)) if _is_complex(x) else next(rest) for x in types
+        ]
+
+    def unpacked(self, value: Value) -> Value:
+        if not _is_complex(value):
+            return value
+        pairs = self.parent.apply(reinterpret, [value], {})
+        window = span_window(pairs.shape, value.ndim, None)
+        re, im = (self.parent.apply(read, [pairs, at], {"window": window}) for at in np.arange(2))
+        return Parts(self, re, im, value)
+
+    def packed(self, value: Value) -> Value:
+        if not _is_complex(value):
+            return value
+        if isinstance(value, Parts) and value.packed is not None:
+            return value.packed
+        pairs = concatenate([reshape(x, (*x.shape, 1)) for x in _parts(value)], value.ndim)
+        return self.parent.apply(reinterpret, [operand(pairs)], {})
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        if primitive is foreign:
+            return list(
+                map(self.unpacked, self.parent.apply(foreign, list(map(self.packed, args)), params))
+            )
+        if primitive.has_many_results:
+            return self._with_bodies(primitive, args, params)
+        if primitive is join:
+            shape = args[0].shape or args[1].shape
+            return Parts(self, *(broadcast(x, shape) for x in args))
+        if primitive is convert and (_is_complex(args[0]) or params["dtype"].kind == "c"):
+            return self._converted(args[0], params["dtype"])
+        if not any(map(_is_complex, args)):
+            return self.parent.apply(primitive, args, params)
+        if primitive is imaginary:
+            return _parts(args[0])[1]
+        if isinstance(primitive, Linear) or primitive.name in _PARTWISE:
+            return Parts(
+                self, *(self.parent.apply(primitive, x, params) for x in zip(*map(_parts, args)))
+            )
+        if primitive.name not in FORMULAS:
+            cure = "Apply it to the real part, the imaginary part or the magnitude."
+            raise TypeError(explain(f"{primitive.name} does not take complex numbers", cure))
+        traced = [Parts(self, *_parts(x)) for x in args]
+        return operand(FORMULAS[primitive.name](*traced, **params))
+
+    def _converted(self, x: Value, dtype: Any) -> Value:
+        re, im = _parts(x) if _is_complex(x) else (x, zeros(type_of(x)))
+        if dtype == BOOL:
+            return operand((re != 0) | (im != 0))
+        if dtype.kind != "c":
+            return operand(convert(re, dtype))
+        return Parts(self, convert(re, real_dtype(dtype)), convert(im, real_dtype(dtype)))
+
+    def _with_bodies(
+        self, primitive: Primitive, args: Sequence[Value], params: Params
+    ) -> list[Value]:
+        types = primitive.result_type(*map(type_of, args), **params)
+        if isinstance(primitive, Repetition):
+            schedule = Schedule(**params)
+            _, carries, sliced, _ = (len(_flat(group)) for group in schedule.split(args))
+            params = schedule._replace(
+                body=_split_body(schedule.body), carries=carries, sliced=sliced
+            )._asdict()
+        else:
+            params = {"branches": tuple(map(_split_body, params["branches"]))}
+        return self.joined(self.parent.apply(primitive, _flat(args), params), types)

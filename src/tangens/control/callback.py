@@ -1,0 +1,153 @@
+"""`callback` calls a Python function from compiled or mapped code."""
+
+import ctypes
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tangens.core.boundary import Leaves, release
+from tangens.core.errors import Line, explain, name_of, user_line
+from tangens.core.interpreter import EVALUATION, current
+from tangens.core.primitive import Primitive
+from tangens.core.tracer import is_numeric, operand
+from tangens.core.types import Type, Value, type_of
+from tangens.primitives.foreign import foreign
+from tangens.primitives.linear import zeros
+from tangens.tree.containers import Structure, tree_flatten
+from tangens.tree.exact import Exact
+
+RAISED_IN_PYTHON = -3
+"""The status of a call whose callback raised. The context's next word is a key of `EXCEPTIONS`."""
+EXCEPTIONS: dict[int, BaseException] = {}
+_tickets = itertools.count()
+
+
+@dataclass(frozen=True)
+class PythonFunction:
+    """A function of trees, as a foreign function of its operands and then its results."""
+
+    function: Exact
+    skeleton: Exact
+    """The arguments' structure, and their leaves that are not operands."""
+    arguments: Leaves = field(compare=False)
+    inputs: tuple[Type, ...]
+    structure: Structure
+    outputs: tuple[Type, ...]
+    line: Line
+    is_python = True
+
+    def __call__(self, *args: Value) -> list[Value]:
+        function = self.function.value
+        given = self.arguments.rebuild(np.array(arg)[()] for arg in args)
+        returned = EVALUATION.run(function, *given)
+        try:
+            results = [operand(leaf) for leaf in self.structure.flatten_up_to(returned)]
+        except (TypeError, ValueError):
+            results = None
+        if results is None or not all(map(_fits, results, self.outputs)):
+            found = (
+                repr(returned) if results is None else ", ".join(map(str, map(type_of, results)))
+            )
+            cure = f"Return what result_like describes: {', '.join(map(str, self.outputs))}."
+            raise TypeError(explain(f"the callback {self} returns {found}", cure, line=self.line))
+        return [x.astype(type.dtype, copy=False) for x, type in zip(results, self.outputs)]
+
+    def _from_native(self, *addresses: int) -> None:
+        try:
+            arrays = list(map(_array_at, addresses, (*self.inputs, *self.outputs)))
+            count = len(self.inputs)
+            for target, result in zip(arrays[count:], self(*arrays[:count])):
+                target[...] = result
+        except BaseException as error:  # It is raised again once the compiled code has returned.
+            context = (ctypes.c_int64 * 2).from_address(addresses[-1])
+            EXCEPTIONS[ticket := next(_tickets)] = error
+            context[1], context[0] = ticket, RAISED_IN_PYTHON
+
+    @cached_property
+    def _native(self) -> Any:
+        pointers = [ctypes.c_void_p] * (len(self.inputs) + len(self.outputs) + 1)
+        return ctypes.CFUNCTYPE(None, *pointers)(self._from_native)
+
+    @property
+    def address(self) -> int:
+        return ctypes.cast(self._native, ctypes.c_void_p).value or 0
+
+    def __str__(self) -> str:
+        return name_of(self.function.value)
+
+
+def _fits(value: Value, type: Type) -> bool:
+    return bool(value.shape == type.shape and np.can_cast(value.dtype, type.dtype, "same_kind"))
+
+
+def _array_at(address: int, type: Type) -> Value:
+    memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address or 0)
+    return np.ndarray(type.shape, type.dtype, memory) if type.size else np.empty(*type[:2])
+
+
+class Callback(Primitive):
+    has_many_results = True
+    is_batchable = False
+
+    def evaluate(self, *args: Value, function: PythonFunction) -> list[Value]:
+        return function(*args)
+
+    def result_type(self, *types: Type, function: PythonFunction) -> Any:
+        return function.outputs
+
+    def expand(self, *args: Value, function: PythonFunction) -> Any:
+        written = tuple(range(len(args), len(args) + len(function.outputs)))
+        return foreign(*args, *map(zeros, function.outputs), function=function, written=written)
+
+    def forward(self, args: Any, slopes: Any, params: Any) -> NoReturn:
+        raise _no_derivative(params["function"])
+
+    def pull(
+        self, cotangent: Any, running: Any, active: Any, result: Any, args: Any, params: Any
+    ) -> NoReturn:
+        raise _no_derivative(params["function"])
+
+
+def _no_derivative(function: PythonFunction) -> TypeError:
+    cure = "Wrap the call in tg.custom_jvp or tg.custom_vjp, or pass it tg.stop_gradient(x)."
+    return TypeError(
+        explain(f"the callback {function} has no derivative", cure, line=function.line)
+    )
+
+
+_callback = Callback("callback")
+
+
+def callback(f: Callable[..., Any], result_like: Any, *args: Any) -> Any:
+    """`f(*args)` on NumPy values, for code that cannot be traced. `vmap` calls it for each row.
+
+    `result_like` is a tree of numbers or arrays with the result's shapes and dtypes. `f` is taken
+    to be pure: a call may be dropped if its result is not used, or made once for equal arguments.
+
+    >>> import math, tangens as tg
+    >>> tg.jit(lambda x: callback(math.gamma, x, x) + 1)(5.0)
+    np.float64(25.0)
+    """
+    arguments, (examples, structure) = Leaves(args), tree_flatten(result_like)
+    function = PythonFunction(
+        Exact(f),
+        Exact((arguments.structure, arguments.others)),
+        arguments,
+        tuple(map(type_of, arguments.values)),
+        structure,
+        tuple(map(_described_type, examples)),
+        user_line(),
+    )
+    results = current().apply(_callback, arguments.values, {"function": function})
+    return structure.unflatten(map(release, results))
+
+
+def _described_type(example: Any) -> Type:
+    if not is_numeric(example):
+        cure = "Give a number or an array for each result, such as np.empty(3)."
+        raise TypeError(explain(f"result_like holds {example!r}", cure))
+    return type_of(operand(example))

@@ -1,0 +1,157 @@
+"""Spares the reverse of a loop a copy of a large carry that its inner bodies only read parts of.
+
+On the way back, each step runs its inner loops and branches again, for which it would need the
+whole carry. Instead a first run logs what they read. In the body that is differentiated, each read
+then takes its value from the log, so that nothing needs the carry's, and it is never taped.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from tangens.control.cond import choose_items
+from tangens.control.packing import cut
+from tangens.control.repetition import Repetition, Schedule
+from tangens.core.graph import Graph, Node, value_of
+from tangens.core.staging import stage
+from tangens.core.tracer import operand
+from tangens.core.types import SMALL, Type, Value
+from tangens.primitives.elementwise import Elementwise, one
+from tangens.primitives.indexing import read
+from tangens.primitives.linear import zeros
+
+
+def _second(computed: Value, logged: Value) -> Value:
+    return logged
+
+
+# Equal values, of which the first gives the derivative and the second the value.
+_known_as = Elementwise("known_as", _second, [one, None], expand=_second, cost=0)
+
+
+class Reads:
+    """The reads in a graph, and in its bodies, from large arrays that depend on `sources`."""
+
+    def __init__(self, graph: Graph, sources: Collection[Node]) -> None:
+        self.graph, reached = graph, graph.downstream(sources)
+        self.inner: dict[Node, list[Reads]] = {}
+        self.logs: dict[Node, list[Type]] = {}
+        for node in graph.nodes:
+            large = [
+                x in reached and x.type.size > SMALL
+                for x in node.inputs
+                if isinstance(x.type, Type)
+            ]
+            if node.primitive is read and large[0]:
+                self.logs[node] = [node.type]
+            elif any(large) and node.bodies and _can_be_logged(node):
+                self._descend(node, large)
+
+    def _descend(self, node: Node, large: Sequence[bool]) -> None:
+        self.inner[node] = [
+            Reads(body, [x for x, flag in zip(body.parameters[::-1], large[::-1]) if flag])
+            for body in node.bodies
+        ]
+        types = [type for reads in self.inner[node] for type in reads.types]
+        if types:
+            length = node.params.get("length")
+            self.logs[node] = types if length is None else [x.stacked(length) for x in types]
+
+    @property
+    def types(self) -> list[Type]:
+        return [type for types in self.logs.values() for type in types]
+
+    def run(
+        self, args: Sequence[Value], given: Iterator[Value] | None
+    ) -> tuple[list[Value], list[Value]]:
+        """The graph's outputs and its log, or if one is `given`, the outputs with its values."""
+        values: dict[Node, Any] = dict(zip(self.graph.parameters, args))
+        log: list[Value] = []
+        for node in self.graph.nodes:
+            operands = [values[source] for source in node.inputs]
+            own = list(islice(given, len(self.logs.get(node, ())))) if given else None
+            if node not in self.logs:
+                values[node] = value_of(node, operands)
+            elif node.bodies:
+                values[node], found = cut(self._run_bodies(node, operands, own), len(node.type))
+                log += found
+            else:
+                log.append(value := value_of(node, operands))
+                values[node] = operand(_known_as(value, *own)) if own else value
+        return [values[output] for output in self.graph.outputs], log
+
+    def _run_bodies(
+        self, node: Node, operands: list[Value], given: list[Value] | None
+    ) -> list[Value]:
+        """A node's results, and then its log."""
+        inner = self.inner[node]
+        if isinstance(node.primitive, Repetition):
+            return inner[0].repeat(node.primitive, Schedule(**node.params), operands, given)
+        shares = cut(given or [], *(len(reads.types) for reads in inner))
+
+        def one_body(reads: Reads, args: list[Value], share: list[Value]) -> list[Value]:
+            outputs, log = reads.run(args, None if given is None else iter(share))
+            return [
+                *outputs,
+                *(
+                    x
+                    for other in inner
+                    for x in (log if other is reads else map(zeros, other.types))
+                ),
+            ]
+
+        if "branches" not in node.params:
+            return one_body(inner[0], operands, shares[0])
+        return choose_items(
+            operands[0],
+            [partial(one_body, reads, operands[1:], share) for reads, share in zip(inner, shares)],
+        )
+
+    def repeat(
+        self,
+        primitive: Repetition,
+        schedule: Schedule,
+        operands: Sequence[Value],
+        given: list[Value] | None,
+    ) -> list[Value]:
+        """The results of repeating the graph, and then the log of every step."""
+        (count,), carries, sliced, captured = schedule.split(operands)
+
+        def step(index: Value, state: list[Value], rows: list[Value]) -> tuple[Any, Any]:
+            rows, logged = cut(rows, len(sliced))
+            outputs, log = self.run(
+                [index, *state, *rows, *captured], None if given is None else iter(logged)
+            )
+            return outputs[: len(state)], [*outputs[len(state) :], *log]
+
+        state, stacked = primitive.repeat(step, count, carries, [*sliced, *(given or [])], schedule)
+        return [*state, *stacked]
+
+
+def _can_be_logged(node: Node) -> bool:
+    """A loop of unknown length would log a tape, and a custom rule has its own needs."""
+    return node.params.get("length", 0) is not None and "call" not in node.params
+
+
+def with_logged_reads(
+    loop: Repetition, schedule: Schedule, args: Sequence[Value]
+) -> tuple[Schedule, list[Value]]:
+    """An equal loop, and the logs that it takes after its other sliced operands, if those pay."""
+    counter, carries, sliced, _ = schedule.split(schedule.body.parameters)
+    reads = Reads(schedule.body, carries)
+    logged, carried = (
+        sum(x.size for x in types) for types in (reads.types, [x.type for x in carries])
+    )
+    if not any(node.bodies for node in reads.logs) or 4 * logged > carried:
+        return schedule, []
+    logs = reads.repeat(loop, schedule, args, None)[len(schedule.body.outputs) :]
+    before = len(counter + carries + sliced)
+
+    def body(*inputs: Value) -> list[Value]:
+        own, rows, rest = cut(inputs, before, len(logs))
+        return reads.run([*own, *rest], iter(rows))[0]
+
+    types = schedule.body.input_types
+    graph, _ = stage(body, [*types[:before], *reads.types, *types[before:]], "loop")
+    return schedule._replace(body=graph, sliced=len(sliced) + len(logs)), logs

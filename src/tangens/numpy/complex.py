@@ -1,0 +1,65 @@
+"""The parts of complex numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from tangens.core.boundary import release
+from tangens.core.tracer import Box, Lens, View, operand
+from tangens.core.types import Value
+from tangens.numpy.dispatch import as_operand, implements, store
+from tangens.primitives.complex import imaginary_part, make_complex, real_part
+from tangens.primitives.linear import full
+
+__all__ = ["angle", "conj", "conjugate", "imag", "iscomplexobj", "isrealobj", "real"]
+
+
+def _part(z: Any, lens: Lens) -> Value:
+    return View(z, lens) if isinstance(z, Box) else release(lens.get(as_operand(z)))
+
+
+@implements(np.iscomplexobj)
+def iscomplexobj(x: Any) -> bool:
+    return bool(as_operand(x).dtype.kind == "c")
+
+
+@implements(np.isrealobj)
+def isrealobj(x: Any) -> bool:
+    return not iscomplexobj(x)
+
+
+@implements(np.real)
+def real(val: Any) -> Value:
+    if not iscomplexobj(val):
+        return val
+    return _part(
+        val, Lens(real_part, lambda z, re: make_complex(re, imaginary_part(z)), lambda x: x)
+    )
+
+
+@implements(np.imag)
+def imag(val: Any) -> Value:
+    x = as_operand(val)
+    if not iscomplexobj(x):
+        nothing = full(x.shape, 0, x.dtype)
+        return Box(nothing, "A real array has no imaginary part.") if x.shape else nothing
+    return _part(
+        val, Lens(imaginary_part, lambda z, im: make_complex(real_part(z), im), lambda x: x)
+    )
+
+
+@implements(np.conjugate)
+def conjugate(x: Any, out: Any = None) -> Value:
+    z = as_operand(x)
+    return store(
+        make_complex(real_part(z), -imaginary_part(z)) if iscomplexobj(z) else release(z), out
+    )
+
+
+conj = conjugate
+
+
+@implements(np.angle)
+def angle(z: Any, deg: bool = False) -> Value:
+    radians = np.arctan2(imag(z), operand(real(z)))
+    return radians * (180 / np.pi) if deg else radians

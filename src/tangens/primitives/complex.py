@@ -1,0 +1,60 @@
+"""Putting complex numbers together and taking them apart.
+
+Derivatives follow JAX: a cotangent is multiplied by a partial as it is, with no conjugate. A
+complex slope that reaches a real value keeps its real part.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tangens.core.primitive import Primitive
+from tangens.core.types import DType, Type, Value
+from tangens.primitives.elementwise import Elementwise, convert, one
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    return np.result_type(dtype, np.complex64)
+
+
+def _joined(re: Value, im: Value, dtype: DType) -> Value:
+    result = np.empty(re.shape or im.shape, dtype)
+    result.real, result.imag = re, im
+    return result
+
+
+join = Elementwise("complex", _joined, [one, lambda re, im, result, dtype: dtype.type(1j)])
+imaginary = Elementwise(
+    "imag", lambda z, dtype: z.imag, [lambda z, result, dtype: z.dtype.type(-1j)]
+)
+
+
+def make_complex(re: Value, im: Any) -> Value:
+    return join(re, im, dtype=complex_dtype(re.dtype))
+
+
+def real_part(z: Value) -> Value:
+    return convert(z, real_dtype(z.dtype))
+
+
+def imaginary_part(z: Value) -> Value:
+    return imaginary(z, dtype=real_dtype(z.dtype))
+
+
+class Reinterpret(Primitive):
+    """The same memory as complex numbers, or as reals with a last axis of 2. For the compiler."""
+
+    is_native = True
+    cost = 0
+
+    def result_type(self, x: Type) -> Type:
+        if x.dtype.kind == "c":
+            return Type((*x.shape, 2), real_dtype(x.dtype))
+        return Type(x.shape[:-1], complex_dtype(x.dtype))
+
+
+reinterpret = Reinterpret("reinterpret")

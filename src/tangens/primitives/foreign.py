@@ -1,0 +1,66 @@
+"""Calling native functions, such as BLAS and LAPACK routines, from compiled code."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple, Protocol
+
+from tangens.core.primitive import Primitive
+from tangens.core.types import Type, Value
+
+
+class ForeignFunction(Protocol):
+    """Takes a pointer to the elements of each operand, in C order."""
+
+    @property
+    def address(self) -> int: ...
+
+    @property
+    def is_python(self) -> bool:
+        """If so, it also takes the call's context, through which it can raise."""
+
+
+class Foreign(Primitive):
+    """Its results are the operands at the `written` positions, as the function leaves them."""
+
+    has_many_results = True
+    is_native = True
+    is_batchable = False
+    cost = 20
+
+    def result_type(self, *types: Type, function: ForeignFunction, written: Sequence[int]) -> Any:
+        return tuple(types[position] for position in written)
+
+
+foreign = Foreign("foreign")
+
+
+class Routine(NamedTuple):
+    """A function of SciPy's BLAS or LAPACK."""
+
+    name: str
+    is_python: bool = False
+
+    @property
+    def address(self) -> int:
+        return _routine_address(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@cache
+def _routine_address(name: str) -> int:
+    modules = (import_module(f"scipy.linalg.cython_{library}") for library in ("blas", "lapack"))
+    capsule = next(x.__pyx_capi__[name] for x in modules if name in x.__pyx_capi__)
+    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    signature = label(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
+
+
+def routine(name: str, *operands: Value, written: Sequence[int]) -> list[Value]:
+    """Call a BLAS or LAPACK routine, in an expansion. Integers are int32, and characters uint8."""
+    results: list[Value] = foreign(*operands, function=Routine(name), written=tuple(written))
+    return results
