@@ -1,0 +1,82 @@
+"""How the public functions are declared, and what they accept."""
+
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.interpreter import EVALUATION, current
+from tangens.core.types import FLOAT64, Value
+from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements
+
+
+def like_numpy(traced: Function) -> Function:
+    """Declare the traced form of the function of this name in `numpy.linalg`."""
+    function = implements(getattr(np.linalg, traced.__name__))(traced)
+    return _published(function, "numpy")
+
+
+def like_scipy(traced: Function) -> Function:
+    """Declare the traced form of the function of this name in `scipy.linalg`."""
+
+    @wraps(traced)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        chosen = from_scipy(traced.__name__) if current() is EVALUATION else traced
+        return chosen(*args, **kwargs)
+
+    return _published(function, "scipy")
+
+
+def from_scipy(name: str) -> Callable[..., Any]:
+    """SciPy is slow to import, so that waits until it is needed."""
+    function: Function = getattr(import_module("scipy.linalg"), name)
+    return function
+
+
+def _published(function: Function, library: str) -> Function:
+    original = f"{library}.linalg.{function.__name__}"
+    function.__module__ = "tangens.numpy.linalg"
+    function.__doc__ = f"`{original}`, for traced values as well as plain ones."
+    return function
+
+
+def floats(name: str, *arrays: Any) -> list[Value]:
+    """The operands in one dtype, which is float32 only if all of them are."""
+    values = list(map(as_operand, arrays))
+    if any(x.dtype.kind == "c" for x in values):
+        cure = "Use the real matrix [[a.real, -a.imag], [a.imag, a.real]], which acts as a does."
+        raise TypeError(explain(f"linalg.{name} does not take complex traced values", cure))
+    dtype = np.result_type(*(x.dtype if x.dtype.kind == "f" else FLOAT64 for x in values))
+    return [as_dtype(x, dtype) for x in values]
+
+
+def matrices(name: str, a: Any) -> Value:
+    """A matrix of floats, or a stack of them."""
+    (a,) = floats(name, a)
+    if a.ndim < 2:
+        cause = f"linalg.{name} needs a matrix, but got an array of shape {a.shape}"
+        raise np.linalg.LinAlgError(explain(cause, "Give it at least two axes."))
+    return a
+
+
+def squares(name: str, a: Any) -> Value:
+    """A square matrix of floats, or a stack of them."""
+    return checked_square(name, floats(name, a)[0])
+
+
+def checked_square(name: str, a: Value) -> Value:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        cause = f"linalg.{name} needs a square matrix, but got an array of shape {a.shape}"
+        raise np.linalg.LinAlgError(explain(cause, "Give it two last axes of the same length."))
+    return a
+
+
+def option(name: str, given: Any, choices: dict[Any, Any]) -> Any:
+    """What the value given for an option stands for."""
+    if given not in choices:
+        cure = f"Use one of {', '.join(map(repr, choices))}."
+        raise ValueError(explain(f"{name}={given!r} is not supported on traced values", cure))
+    return choices[given]

@@ -1,0 +1,96 @@
+"""The Cholesky and QR factorizations."""
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import QRResult
+
+from tangens.core.types import Shape, Value
+from tangens.numpy.linalg.arguments import like_numpy, matrices, option, squares
+from tangens.numpy.linalg.matrices import (
+    columns,
+    flip,
+    identity_like,
+    mirrored,
+    rows,
+    triangle,
+)
+from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms
+from tangens.numpy.linalg.solving import substitute
+from tangens.primitives.indexing import concatenate
+from tangens.primitives.linear import full
+
+
+class Cholesky(MatrixPrimitive):
+    """The lower factor, from the lower triangle."""
+
+    cure = "If it fails only by rounding, add a small multiple of the identity."
+
+    def shapes(self, a: Shape) -> list[Shape]:
+        return [a]
+
+    def plain(self, a: Value) -> list[Value]:
+        return [np.linalg.cholesky(a)]
+
+    def single(self, a: Value) -> list[Value]:
+        return [algorithms(a).cholesky(a)]
+
+    def tangents(self, da: Value, a: Value, results: list[Value]) -> list[Value]:
+        (factor,) = results
+        half = substitute(factor, mirrored(da, lower=True), lower=True)
+        whitened = substitute(factor, flip(half), lower=True)
+        return [factor @ (triangle(whitened, lower=True) * (1 - identity_like(a) / 2))]
+
+
+class QR(MatrixPrimitive):
+    """Q, with `width` columns, and R."""
+
+    def shapes(self, a: Shape, width: int) -> list[Shape]:
+        return [(a[0], width), (width, a[1])]
+
+    def plain(self, a: Value, width: int) -> Any:
+        return np.linalg.qr(a, "complete" if width == a.shape[-2] else "reduced")
+
+    def single(self, a: Value, width: int) -> Any:
+        return algorithms(a).qr(a, width)
+
+    def tangents(self, da: Value, a: Value, results: list[Value], width: int) -> list[Value]:
+        size = min(a.shape[-2:])
+        q, r = columns(results[0], size), rows(results[1], size)
+        divided = flip(substitute(columns(r, size), flip(columns(da, size)), True, lower=False))
+        inside = flip(q) @ divided
+        below = triangle(inside, lower=True, strict=True)
+        turn = below - flip(below)
+        dq, dr = q @ (turn - inside) + divided, triangle(flip(q) @ da - turn @ r, lower=False)
+        padding = full((*a.shape[:-2], width - size, a.shape[-1]), 0, a.dtype)
+        return [completed(dq, results[0]), concatenate([dr, padding], a.ndim - 2)]
+
+
+def completed(tangent: Value, basis: Value) -> Value:
+    """The tangent of an orthonormal basis, from that of its first columns.
+
+    The others are not unique. They turn as little as will keep them orthogonal to those.
+    """
+    size, width = tangent.shape[-1], basis.shape[-1]
+    if size == width:
+        return tangent
+    rest = -columns(basis, size) @ (flip(tangent) @ columns(basis, size, width))
+    return concatenate([tangent, rest], basis.ndim - 1)
+
+
+_cholesky = Cholesky("cholesky")
+_qr = QR("qr")
+
+
+@like_numpy
+def cholesky(a: Any, /, *, upper: bool = False) -> Value:
+    a = squares("cholesky", a)
+    return flip(_cholesky(flip(a))[0]) if upper else _cholesky(a)[0]
+
+
+@like_numpy
+def qr(a: Any, mode: str = "reduced") -> Any:
+    a = matrices("qr", a)
+    size = min(a.shape[-2:])
+    q, r = _qr(a, width=option("mode", mode, {"reduced": size, "complete": a.shape[-2], "r": size}))
+    return r if mode == "r" else QRResult(q, r)

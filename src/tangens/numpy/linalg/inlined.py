@@ -1,0 +1,154 @@
+"""Algorithms on one small matrix, written out element by element.
+
+They hold no loop, branch or traced index, so the elements stay in registers, and a map of them
+runs across SIMD lanes. Where `lapack` has a function of the same name, they do the same.
+"""
+
+import operator
+from collections.abc import Iterable, Sequence
+from functools import cache, reduce
+
+import numpy as np
+
+from tangens.core.types import Shape, Value
+from tangens.numpy.linalg.matrices import flip, nan_unless
+from tangens.primitives.arithmetic import maximum, sqrt
+from tangens.primitives.elementwise import select
+from tangens.primitives.indexing import read_row, stack_rows
+from tangens.primitives.linear import without
+
+Grid = list[list[Value]]
+
+
+def _rows(a: Value) -> list[Value]:
+    return [read_row(a, index) for index in np.arange(len(a))]
+
+
+def _grid(a: Value) -> Grid:
+    return list(map(_rows, _rows(a)))
+
+
+def _matrix(grid: Iterable[Sequence[Value]]) -> Value:
+    return stack_rows(list(map(stack_rows, grid)))
+
+
+def _all(conditions: Iterable[Value]) -> Value:
+    return reduce(operator.and_, conditions)
+
+
+def _less_products(start: Value, xs: Iterable[Value], ys: Iterable[Value]) -> Value:
+    return reduce(operator.sub, map(operator.mul, xs, ys), start)
+
+
+def _eliminate(grid: Grid) -> list[Value]:
+    """Gaussian elimination with row pivoting, in place. Returns whether each exchange was made.
+
+    What is left below the diagonal has no meaning.
+    """
+    exchanges = []
+    for j, top in enumerate(grid):
+        for row in grid[j + 1 :]:
+            larger = abs(row[j]) > abs(top[j])
+            exchanges.append(larger)
+            for k in range(j, len(row)):
+                top[k], row[k] = select(larger, row[k], top[k]), select(larger, top[k], row[k])
+        pivot = select(top[j] == 0, 1, top[j])  # The column is zero already.
+        for row in grid[j + 1 :]:
+            factor = row[j] / pivot
+            row[j + 1 :] = [x - factor * y for x, y in zip(row[j + 1 :], top[j + 1 :])]
+    return exchanges
+
+
+def _substitute(grid: Grid, sides: list[Value], lower: bool, unit: bool) -> Value:
+    """Solve a triangular system, whose right-hand sides are rows."""
+    solved: dict[int, Value] = {}
+    for i in sorted(range(len(grid)), reverse=not lower):
+        rest = _less_products(sides[i], (grid[i][k] for k in solved), solved.values())
+        solved[i] = rest if unit else rest / grid[i][i]
+    x = stack_rows([solved[i] for i in range(len(grid))])
+    return x if unit else nan_unless(_all(grid[i][i] != 0 for i in solved), x)[0]
+
+
+def solve(a: Value, b: Value, transposed: bool) -> Value:
+    grid = [[*row, side] for row, side in zip(_grid(flip(a) if transposed else a), _rows(b))]
+    _eliminate(grid)
+    return _substitute(grid, [row[-1] for row in grid], lower=False, unit=False)
+
+
+def solve_triangular(a: Value, b: Value, transposed: bool, lower: bool, unit: bool) -> Value:
+    return _substitute(_grid(flip(a) if transposed else a), _rows(b), lower != transposed, unit)
+
+
+def pivots(a: Value) -> tuple[Value, Value]:
+    grid = _grid(a)
+    is_odd = reduce(operator.xor, _eliminate(grid), np.False_)
+    return stack_rows([row[i] for i, row in enumerate(grid)]), is_odd
+
+
+def cholesky(a: Value) -> Value:
+    factor: Grid = []
+    for i, given in enumerate(_grid(a)):
+        row: list[Value] = []
+        for j, earlier in enumerate(factor):
+            row.append(_less_products(given[j], row, earlier) / earlier[j])
+        factor.append([*row, sqrt(_less_products(given[i], row, row))])
+    padded = ([*row, *[a.dtype.type(0)] * (len(a) - len(row))] for row in factor)
+    # A failure at any pivot spreads to the last.
+    return nan_unless(factor[-1][-1] > 0, _matrix(padded))[0]
+
+
+def qr(a: Value, width: int) -> tuple[Value, Value]:
+    zero, one = a.dtype.type(0), a.dtype.type(1)
+    r = _grid(flip(a))
+    q = [[one if i == j else zero for i in range(len(a))] for j in range(width)]
+    mirrors = []
+    for j, column in enumerate(r[: len(a) - 1]):
+        head, normal, weight = _householder(*column[j:])
+        column[j:] = [head, *[zero] * len(normal)]
+        mirrors.append((j, normal, weight))
+        _reflect(r[j + 1 :], *mirrors[-1])
+    for mirror in reversed(mirrors):
+        _reflect(q[mirror[0] :], *mirror)
+    return _matrix(zip(*q)), _matrix(list(zip(*r))[:width])
+
+
+def _householder(head: Value, *tail: Value) -> tuple[Value, list[Value], Value]:
+    """The reflection that clears the tail, with LAPACK's signs.
+
+    Returns the new head, the mirror's normal after its leading 1, and the weight of that.
+    """
+    largest = reduce(maximum, map(abs, tail))
+    is_clear, scale = largest == 0, maximum(largest, abs(head))
+    length = scale * sqrt(reduce(operator.add, ((x / scale) ** 2 for x in (head, *tail))))
+    image = select((head < 0) | (1 / head < 0), length, -length)  # -0.0 counts as negative.
+    normal = [select(is_clear, 0, x / (head - image)) for x in tail]
+    return select(is_clear, head, image), normal, select(is_clear, 0, (image - head) / image)
+
+
+def _reflect(columns: Grid, start: int, normal: list[Value], weight: Value) -> None:
+    for column in columns:
+        head, *tail = column[start:]
+        step = weight * reduce(operator.add, map(operator.mul, normal, tail), head)
+        column[start:] = [head - step, *(x - step * v for x, v in zip(tail, normal))]
+
+
+def cofactors(a: Value) -> Value:
+    """By Laplace's expansion: a polynomial, so its derivatives hold at every matrix."""
+    grid, everything = _grid(a), tuple(range(len(a)))
+
+    @cache
+    def minor(rows: Shape, columns: Shape) -> Value:
+        if not rows:
+            return a.dtype.type(1)
+        terms = [
+            grid[rows[0]][j] * minor(rows[1:], without(columns, at)) for at, j in enumerate(columns)
+        ]
+        return reduce(lambda rest, term: term - rest, reversed(terms))
+
+    return _matrix(
+        [
+            (-1) ** (i + j) * minor(without(everything, i), without(everything, j))
+            for j in everything
+        ]
+        for i in everything
+    )

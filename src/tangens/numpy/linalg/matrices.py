@@ -1,0 +1,90 @@
+"""Small operations on stacks of matrices, which the rest of the package is written in."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from tangens.control.map import map_rows
+from tangens.core.tracer import operand
+from tangens.core.types import Value
+from tangens.primitives.elementwise import convert, select
+from tangens.primitives.indexing import read_span
+from tangens.primitives.linear import iota, move_axis, reduce_sum, reshape
+from tangens.primitives.reductions import reduce_prod
+
+
+def flip(a: Value) -> Value:
+    return move_axis(a, a.ndim - 1, a.ndim - 2)
+
+
+def as_row(x: Value) -> Value:
+    return reshape(x, (*x.shape[:-1], 1, x.shape[-1]))
+
+
+def as_column(x: Value) -> Value:
+    return reshape(x, (*x.shape, 1))
+
+
+def columns(a: Value, *bounds: int) -> Value:
+    """The columns in `range(*bounds)`."""
+    return read_span(a, a.ndim - 1, range(*bounds))
+
+
+def rows(a: Value, *bounds: int) -> Value:
+    """The rows in `range(*bounds)`."""
+    return read_span(a, a.ndim - 2, range(*bounds))
+
+
+def depth(a: Value) -> Value:
+    """How far each place of a matrix like this lies below the diagonal."""
+    return as_column(iota(length=a.shape[-2])) - iota(length=a.shape[-1])
+
+
+def identity_like(a: Value) -> Value:
+    """One identity matrix, which broadcasts against the stack."""
+    return convert(depth(a) == 0, a.dtype)
+
+
+def diagonal_of(a: Value) -> Value:
+    """The diagonals of square matrices."""
+    size = a.shape[-1]
+    flat = reshape(a, (*a.shape[:-2], size * size))
+    return columns(flat, 0, size * size, size + 1)
+
+
+def triangle(a: Value, lower: bool, strict: bool = False) -> Value:
+    """Zeros in place of the other triangle, and of the diagonal too if `strict`."""
+    return select((depth(a) if lower else -depth(a)) >= int(strict), a, 0)
+
+
+def mirrored(a: Value, lower: bool) -> Value:
+    """The symmetric matrices that have this triangle."""
+    return select(depth(a) >= 0 if lower else depth(a) <= 0, a, flip(a))
+
+
+def total(a: Value) -> Value:
+    """The sum of each matrix's elements."""
+    return reduce_sum(a, [a.ndim - 2, a.ndim - 1])
+
+
+def product(x: Value) -> Value:
+    """The product along the last axis. Of booleans, whether all hold."""
+    return reduce_prod(x, [x.ndim - 1])
+
+
+def nan_unless(holds: Value, *results: Value) -> list[Value]:
+    return [select(holds, x, math.nan) for x in results]
+
+
+def each_matrix(function: Callable[..., Sequence[Value]], *stacks: Value) -> list[Value]:
+    """Map a function of matrices over stacks that have the same leading axes."""
+    leading = stacks[0].shape[:-2]
+    if not leading:
+        return list(function(*stacks))
+    count = math.prod(leading)
+    flat = [operand(reshape(x, (count, *x.shape[-2:]))) for x in stacks]
+
+    def one(_: Value, *matrices: Value) -> tuple[list[Value], list[Value]]:
+        return list(map(operand, function(*matrices))), []
+
+    stacked, _, _ = map_rows("linalg", one, count, flat)
+    return [reshape(x, (*leading, *x.shape[1:])) for x in stacked]

@@ -1,0 +1,85 @@
+"""Norms of vectors and matrices. At zero, where a norm has a corner, its derivative is zero."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.core.errors import explain
+from tangens.core.types import Shape, Value
+from tangens.numpy.dispatch import as_operand
+from tangens.numpy.linalg.arguments import floats, like_numpy, option
+from tangens.numpy.linalg.spectra import svdvals
+from tangens.numpy.shapes import checked_axes
+from tangens.primitives.arithmetic import sqrt
+from tangens.primitives.elementwise import elementwise, select
+
+_root = elementwise(
+    "root", np.sqrt, [lambda x, root: select(root == 0, 0, 0.5 / root)], expand=sqrt, cost=4
+)
+
+
+def _along(x: Value, ord: Any, axes: Shape) -> Value:
+    """The norm of the vectors that lie along these axes."""
+    if isinstance(ord, str):
+        raise ValueError(explain(f"a vector has no norm of order {ord!r}", "Give a number."))
+    if x.dtype.kind == "c":
+        x = abs(x)
+    if ord is None or ord == 2:
+        return _root(tnp.sum(x * x, axes))
+    if ord == 0:
+        return tnp.sum(x != 0, axes, x.dtype)
+    if ord == 1 or (ord == math.inf and x.size == 0):
+        return tnp.sum(abs(x), axes)
+    if ord in (math.inf, -math.inf):
+        return (tnp.max if ord > 0 else tnp.min)(abs(x), axes)
+    power = float(ord)
+    powers = tnp.sum(abs(x) ** power, axes)
+    result = powers ** (1 / power)
+    return select(result == 0, 0, result)
+
+
+def _across(x: Value, ord: Any, axes: Shape) -> Value:
+    """The norm of the matrices whose rows and columns are these two axes."""
+    if ord in (None, "fro", "f"):
+        return _along(x, 2, axes)
+    x = tnp.moveaxis(x, axes, (-2, -1))
+    # Each is a vector norm of the singular values, or of the sums of columns or of rows.
+    orders = {"nuc": 1} | {p * sign: sign * math.inf for p in (1, 2, math.inf) for sign in (1, -1)}
+    outer = option("ord", ord, orders)
+    sizes = svdvals(x) if ord in ("nuc", 2, -2) else tnp.sum(abs(x), -2 if abs(ord) == 1 else -1)
+    return _along(sizes, outer, (-1,))
+
+
+def _inexact(x: Any) -> Value:
+    x = as_operand(x)
+    return x if x.dtype.kind == "c" else floats("norm", x)[0]
+
+
+def _axes(x: Value, axis: Any) -> Shape:
+    return tuple(range(x.ndim)) if axis is None else checked_axes(axis, x.ndim)
+
+
+@like_numpy
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
+    x = _inexact(x)
+    axes = _axes(x, axis)
+    if len(axes) not in (1, 2) and not (ord is None and axis is None):
+        cause = f"linalg.norm takes a norm along one or two axes, not {len(axes)}"
+        raise ValueError(explain(cause, "Name them with axis, or use linalg.vector_norm."))
+    result = (_across if len(axes) == 2 else _along)(x, ord, axes)
+    return tnp.expand_dims(result, axes) if keepdims else result
+
+
+@like_numpy
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Value:
+    x = _inexact(x)
+    axes = _axes(x, axis)
+    result = _along(x, ord, axes)
+    return tnp.expand_dims(result, axes) if keepdims else result
+
+
+@like_numpy
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Value:
+    return norm(x, ord, (-2, -1), keepdims)

@@ -1,0 +1,85 @@
+"""What the primitives on stacks of matrices have in common."""
+
+from collections.abc import Sequence
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.types import Shape, Type, Value, type_of
+from tangens.numpy.linalg import inlined, lapack
+from tangens.numpy.linalg.matrices import each_matrix
+from tangens.transforms.forward import apply_linear
+from tangens.transforms.reverse import transpose_linear
+
+LARGEST_INLINED = 6
+
+
+class MatrixPrimitive(Primitive):
+    """Takes stacks of matrices with the same leading axes, and gives a list of results.
+
+    Evaluated, it raises where a matrix is unfit. Compiled, it gives NaN for that matrix.
+    """
+
+    has_many_results = True
+    is_batchable = False  # A batch evaluated by NumPy would raise for all over one bad matrix.
+    cost = 20
+    cure = "Check that the matrix is finite."
+
+    def shapes(self, *shapes: Any, **params: Any) -> list[Shape]:
+        """The shapes of the results for one matrix."""
+        raise NotImplementedError
+
+    def plain(self, *args: Any, **params: Any) -> Sequence[Value]:
+        """The results for whole stacks of NumPy values."""
+        raise NotImplementedError
+
+    def single(self, *args: Any, **params: Any) -> Sequence[Value]:
+        """The results for one matrix that is not empty, in other primitives."""
+        raise NotImplementedError
+
+    def tangents(self, *args: Any, **params: Any) -> Sequence[Value]:
+        """The results' tangents from `(da, a, results)`, linear in `da`. Both modes use them."""
+        raise NotImplementedError
+
+    def result_type(self, *types: Type, **params: Any) -> tuple[Type, ...]:
+        leading, dtype = types[0].shape[:-2], types[0].dtype
+        shapes = self.shapes(*(x.shape[-2:] for x in types), **params)
+        return tuple(Type((*leading, *shape), dtype) for shape in shapes)
+
+    def evaluate(self, *args: Value, **params: Any) -> list[Value]:
+        try:
+            return list(self.plain(*args, **params))
+        except np.linalg.LinAlgError as error:
+            raise np.linalg.LinAlgError(explain(f"{error} in {self}", self.cure)) from None
+
+    def expand(self, *args: Value, **params: Any) -> list[Value]:
+        if args[0].size == 0:  # The shapes alone decide the results.
+            return self.evaluate(*(np.zeros(x.shape, x.dtype) for x in args), **params)
+        return each_matrix(partial(self.single, **params), *args)
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        results = current().apply(self, args, params)
+        linear = partial(self.tangents, a=args[0], results=results, **params)
+        return results, apply_linear(linear, [type_of(args[0])], slopes)
+
+    def pull(
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
+        params: Params,
+    ) -> Slopes:
+        linear = partial(self.tangents, a=args[0], results=result, **params)
+        return transpose_linear(linear, [type_of(args[0])], active)[1](cotangent)
+
+
+def algorithms(a: Value) -> ModuleType:
+    """Those that suit a matrix of this size."""
+    return inlined if max(a.shape) <= LARGEST_INLINED else lapack

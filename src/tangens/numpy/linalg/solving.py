@@ -1,0 +1,169 @@
+"""Linear systems and inverses."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tangens.core.boundary import release
+from tangens.core.errors import explain
+from tangens.core.interpreter import EVALUATION, Params, current
+from tangens.core.primitive import Slopes, bind
+from tangens.core.slope import Slope, Zeros
+from tangens.core.tracer import operand
+from tangens.core.types import Shape, Value
+from tangens.numpy.linalg.arguments import (
+    checked_square,
+    floats,
+    from_scipy,
+    like_numpy,
+    like_scipy,
+    option,
+    squares,
+)
+from tangens.numpy.linalg.matrices import as_column, as_row, flip, identity_like, product, triangle
+from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms
+from tangens.primitives.contraction import matmul
+from tangens.primitives.elementwise import add_slopes, common_shape, select
+from tangens.primitives.linear import broadcast, move_axis, reshape
+
+
+class Solve(MatrixPrimitive):
+    """The `x` with `a @ x = b`, or with `a.T @ x = b` if `transposed`.
+
+    It states both its derivatives, as the other primitives' are transposed by way of it.
+    """
+
+    cure = "The system has no unique solution. Use lstsq or pinv, or add to the diagonal."
+
+    def __call__(self, a: Value, b: Value, transposed: bool = False, **form: bool) -> Value:
+        return bind(self, a, b, transposed=transposed, **form)[0] if b.size else b
+
+    def shapes(self, a: Shape, b: Shape, **_: bool) -> list[Shape]:
+        return [b]
+
+    def plain(self, a: Value, b: Value, transposed: bool, **_: bool) -> list[Value]:
+        return [np.linalg.solve(a.mT if transposed else a, b)]
+
+    def single(self, a: Value, b: Value, **params: bool) -> list[Value]:
+        return [algorithms(a).solve(a, b, **params)]
+
+    def part_read(self, slope: Slope, **_: bool) -> Slope:
+        """A slope of the matrix, without the elements that play no part."""
+        return slope
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        (x,), (da, db) = current().apply(self, args, params), slopes
+        if da:
+            change = self.part_read(da, **params).value
+            change = flip(change) if params["transposed"] else change
+            db = add_slopes(db, Slope(-matmul(change, x, da.zeros is Zeros.MASKED), da.zeros))
+        assert db
+        return [x], [self._solve_slope(args[0], db, params)]
+
+    def pull(
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
+        params: Params,
+    ) -> Slopes:
+        transposed = params["transposed"]
+        db = self._solve_slope(args[0], cotangent[0], params | {"transposed": not transposed})
+        if not active[0]:
+            return [None, db]
+        left, right = (result[0], -db.value) if transposed else (-db.value, result[0])
+        da = Slope(matmul(left, flip(right), db.zeros is Zeros.MASKED), db.zeros)
+        return [self.part_read(da, **params), db]
+
+    def _solve_slope(self, a: Value, slope: Slope, params: Params) -> Slope:
+        x = self(a, slope.value, **params)
+        if slope.zeros is Zeros.MASKED:  # A masked column stays zero, even if `a` is singular.
+            x = select(as_row(product(flip(slope.value) == 0)) & (x != x), 0, x)
+        return Slope(x, slope.zeros)
+
+
+class SolveTriangular(Solve):
+    """Reads only the `lower` or the upper triangle, and takes the diagonal for ones if `unit`."""
+
+    def plain(self, a: Value, b: Value, transposed: bool, **form: bool) -> list[Value]:
+        if not (form["unit"] or a.diagonal(0, -2, -1).all()):
+            raise np.linalg.LinAlgError("Singular matrix")
+        if a.ndim > 2:  # SciPy would loop in Python.
+            return EVALUATION.run(self.expand, a, b, transposed=transposed, **form)
+        solve = from_scipy("solve_triangular")
+        return [solve(a, b, int(transposed), form["lower"], form["unit"], check_finite=False)]
+
+    def single(self, a: Value, b: Value, **params: bool) -> list[Value]:
+        return [algorithms(a).solve_triangular(a, b, **params)]
+
+    def part_read(self, slope: Slope, **form: bool) -> Slope:
+        return Slope(triangle(slope.value, form["lower"], form["unit"]), Zeros.MASKED)
+
+
+eliminate = Solve("solve")
+substitute = partial(SolveTriangular("solve_triangular"), unit=False)
+
+
+def _solved(name: str, a: Any, b: Any, solver: Callable[[Value, Value], Value]) -> Value:
+    """Apply a solver for matching stacks to any right-hand side that broadcasts."""
+    a, b = floats(name, a, b)
+    size = checked_square(name, a).shape[-1]
+    if not b.shape or b.shape[-min(b.ndim, 2)] != size:
+        cause = f"linalg.{name} cannot pair a matrix of shape {a.shape} with {b.shape}"
+        cure = f"Pass a vector of {size} or matrices of {size} rows, such as b[..., None]."
+        raise ValueError(explain(cause, cure))
+    sides = as_column(b) if b.ndim == 1 else b
+    if a.ndim == 2:  # One matrix serves all, so the stack becomes more columns.
+        wide = move_axis(sides, sides.ndim - 2, 0)
+        x = solver(a, reshape(wide, (size, math.prod(wide.shape[1:]))))
+        x = move_axis(reshape(x, wide.shape), 0, sides.ndim - 2)
+    else:
+        leading = common_shape(name, [a.shape[:-2], sides.shape[:-2]])
+        x = solver(*(broadcast(m, (*leading, *m.shape[-2:])) for m in (a, sides)))
+    return release(operand(reshape(x, x.shape[:-1]) if b.ndim == 1 else x))
+
+
+def inverse(a: Value) -> Value:
+    return eliminate(a, broadcast(identity_like(a), a.shape))
+
+
+@like_numpy
+def solve(a: Any, b: Any) -> Value:
+    return _solved("solve", a, b, eliminate)
+
+
+@like_numpy
+def inv(a: Any) -> Value:
+    return inverse(squares("inv", a))
+
+
+@like_scipy
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Value:
+    transposed = option("trans", trans, {x: x not in (0, "N") for x in (0, 1, 2, "N", "T", "C")})
+    solver = partial(substitute, transposed=transposed, lower=bool(lower), unit=bool(unit_diagonal))
+    return _solved("solve_triangular", a, b, solver)
+
+
+@like_scipy
+def cho_solve(
+    c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Value:
+    factor, lower = c_and_lower[0], bool(c_and_lower[1])
+
+    def solver(c: Value, sides: Value) -> Value:
+        return substitute(c, substitute(c, sides, not lower, lower=lower), lower, lower=lower)
+
+    return _solved("cho_solve", factor, b, solver)

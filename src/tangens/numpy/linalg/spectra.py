@@ -1,0 +1,139 @@
+"""Eigenvalues of symmetric matrices and singular values, with their vectors.
+
+LAPACK computes them at every size, so that the vectors have the signs that NumPy gives them.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg._linalg import EighResult, SVDResult
+
+import tangens.numpy as tnp
+from tangens.core.types import Shape, Value
+from tangens.numpy.linalg import lapack
+from tangens.numpy.linalg.arguments import like_numpy, matrices, option, squares
+from tangens.numpy.linalg.factorizations import completed
+from tangens.numpy.linalg.matrices import (
+    as_column,
+    as_row,
+    columns,
+    depth,
+    diagonal_of,
+    flip,
+    mirrored,
+    rows,
+)
+from tangens.numpy.linalg.primitive import MatrixPrimitive
+from tangens.primitives.elementwise import absorbing_multiply, select
+
+
+def _over(coupling: Value, gaps: Value) -> Value:
+    """The quotients off the diagonal. A gap of zero does no harm where nothing couples the pair."""
+    return absorbing_multiply(coupling, select(depth(gaps) == 0, 0, 1 / gaps))
+
+
+class Eigh(MatrixPrimitive):
+    """The eigenvalues, and the eigenvectors too if `vectors`."""
+
+    def shapes(self, a: Shape, lower: bool, vectors: bool) -> list[Shape]:
+        return [a[:1], a] if vectors else [a[:1]]
+
+    def plain(self, a: Value, lower: bool, vectors: bool) -> Any:
+        side: Any = "L" if lower else "U"
+        return np.linalg.eigh(a, side) if vectors else [np.linalg.eigvalsh(a, side)]
+
+    def single(self, a: Value, lower: bool, vectors: bool) -> list[Value]:
+        return lapack.eigh(a, lower, vectors)
+
+    def tangents(
+        self, da: Value, a: Value, results: list[Value], lower: bool, vectors: bool
+    ) -> list[Value]:
+        w, v = results if vectors else self(a, lower=lower, vectors=True)
+        coupling = flip(v) @ mirrored(da, lower) @ v
+        if not vectors:
+            return [diagonal_of(coupling)]
+        return [diagonal_of(coupling), v @ _over(coupling, as_row(w) - as_column(w))]
+
+
+class SVD(MatrixPrimitive):
+    """The singular values; if `vectors`, between the two bases, which are square if `complete`."""
+
+    def shapes(self, a: Shape, vectors: bool, complete: bool) -> list[Shape]:
+        (m, n), k = a, min(a)
+        if not vectors:
+            return [(k,)]
+        return [(m, m), (k,), (n, n)] if complete else [(m, k), (k,), (k, n)]
+
+    def plain(self, a: Value, vectors: bool, complete: bool) -> Any:
+        if np.isinf(a).any():  # LAPACK might never return.
+            raise np.linalg.LinAlgError("SVD did not converge")
+        return np.linalg.svd(a, complete) if vectors else [np.linalg.svdvals(a)]
+
+    def single(self, a: Value, vectors: bool, complete: bool) -> list[Value]:
+        return lapack.svd(a, vectors, complete)
+
+    def tangents(
+        self, da: Value, a: Value, results: list[Value], vectors: bool, complete: bool
+    ) -> list[Value]:
+        left, s, right = results if vectors else thin_svd(a)
+        size = s.shape[-1]
+        u, v = columns(left, size), flip(rows(right, size))
+        coupling = flip(u) @ da @ v
+        if not vectors:
+            return [diagonal_of(coupling)]
+        shared = _over(coupling + flip(coupling), 2 * (as_row(s) - as_column(s)))
+        opposed = _over(coupling - flip(coupling), 2 * (as_row(s) + as_column(s)))
+        du, dv = u @ (shared + opposed), v @ (shared - opposed)
+        # The longer vectors can also leave the space that they span.
+        if a.shape[-2] > size:
+            du = du + absorbing_multiply(da @ v - u @ coupling, 1 / as_row(s))
+        if a.shape[-1] > size:
+            dv = dv + absorbing_multiply(flip(da) @ u - v @ flip(coupling), 1 / as_row(s))
+        return [completed(du, left), diagonal_of(coupling), flip(completed(dv, flip(right)))]
+
+
+_eigh = Eigh("eigh")
+_svd = SVD("svd")
+_IS_LOWER = {"L": True, "U": False, "l": True, "u": False}
+
+
+def thin_svd(a: Value) -> Any:
+    return _svd(a, vectors=True, complete=False)
+
+
+@like_numpy
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    lower = option("UPLO", UPLO, _IS_LOWER)
+    return EighResult(*_eigh(squares("eigh", a), lower=lower, vectors=True))
+
+
+@like_numpy
+def eigvalsh(a: Any, UPLO: str = "L") -> Value:
+    return _eigh(squares("eigvalsh", a), lower=option("UPLO", UPLO, _IS_LOWER), vectors=False)[0]
+
+
+@like_numpy
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    a = matrices("svd", a)
+    if hermitian:
+        return _symmetric_svd(a, compute_uv)
+    if not compute_uv:
+        return svdvals(a)
+    return SVDResult(*_svd(a, vectors=True, complete=bool(full_matrices)))
+
+
+def _symmetric_svd(a: Value, compute_uv: bool) -> Any:
+    w, v = eigh(a) if compute_uv else (eigvalsh(a), None)
+    order = tnp.argsort(abs(w))[..., ::-1]
+    w = tnp.take_along_axis(w, order, -1)
+    if v is None:
+        return abs(w)
+    u = tnp.take_along_axis(v, as_row(order), -1)
+    return SVDResult(u, abs(w), flip(select(as_row(w) < 0, -u, u)))
+
+
+@like_numpy
+def svdvals(x: Any, /) -> Value:
+    return _svd(matrices("svdvals", x), vectors=False, complete=False)[0]
