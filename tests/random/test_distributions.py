@@ -360,3 +360,61 @@ def test_a_distribution_is_an_immutable_value():
     )
     with pytest.raises(AttributeError, match="immutable"):
         d.scale = 3
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_variates_stay_off_the_ends_of_the_support(dtype):
+    for d in (
+        r.Beta(0.1, 0.1, dtype=dtype),
+        r.Gamma(0.001, dtype=dtype),
+        r.InverseGamma(0.001, dtype=dtype),
+    ):
+        assert np.isfinite(d.log_prob(RNG.draw(d, 5000)[0])).all()
+
+
+def test_fill_draws_in_a_narrower_arrays_dtype():
+    out = np.empty(9, np.float32)
+    RNG.fill(out, r.Uniform())
+    assert_same_bits(out, RNG.draw(r.Uniform(dtype=np.float32), 9)[0])
+    with pytest.raises(ValueError, match="fit in int8"):
+        RNG.fill(np.empty(3, np.int8), r.Integers(1000))
+
+
+F32 = {"dtype": np.float32}
+# fmt: off
+EXTREMES = [
+    (lambda: r.StudentT(1e7, **F32).cdf(-2), stats.t(1e7).cdf(-2)),
+    (lambda: r.StudentT(1e17).cdf(-2), special.ndtr(-2)),
+    (lambda: r.StudentT(4e5).icdf(1e-5), stats.t(4e5).ppf(1e-5)),
+    (lambda: r.StudentT(1).icdf(1e-200), -1e200 / np.pi),
+    (lambda: r.StudentT(1).log_cdf(-1e200), -np.log(1e200 * np.pi)),
+    (lambda: r.TruncatedNormal(0, 1e20, 0, 2).log_prob(0.5), -np.log(2)),
+    (lambda: r.TruncatedNormal(0, 1e20, 0, 2).icdf(0.25), 0.5),
+    (lambda: r.TruncatedNormal(0, 1, 0).log_cdf(1e-17), np.log(1e-17 * np.sqrt(2 / np.pi))),
+    (lambda: r.Uniform(-1, 1e-20).log_prob(1e-17), -np.inf),
+    (lambda: r.Rayleigh().log_cdf(1e-200), 2 * np.log(1e-200) - np.log(2)),
+    (lambda: r.Categorical([1e-200, 1e200]).log_prob(0), 2 * np.log(1e-200)),
+    (lambda: r.InverseGamma(2).log_prob(1e-320), -np.inf),
+    (lambda: r.Normal(3, 0).cdf([2, 3]), [0, 1]),
+    (lambda: tg.hessian(lambda m: r.Gumbel(m, 0.01).cdf(-10))(0.0), 0),
+    (lambda: tg.grad(lambda s: r.Exponential(s).icdf(np.array([0.5, 1]))[0])(1.0), np.log(2)),
+    (lambda: tg.jit(lambda rate: RNG.draw(r.Poisson(rate, dtype=float))[0])(-1.0), np.nan),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("found", "expected"), EXTREMES)
+def test_extremes(found, expected):
+    value = found()
+    np.testing.assert_allclose(value, expected, rtol=1e-6 if value.dtype == np.float32 else 1e-9)
+
+
+def test_integers_reach_the_top_of_their_dtype():
+    bits = RNG.draw(r.Bits(), (9, 2))[0][:, 0]
+    assert_same(RNG.draw(r.Integers(2**63), 9)[0], (bits >> 1).astype(np.int64))
+    assert RNG.draw(r.Integers(2**64 - 2, 2**64 - 1, dtype=np.uint64))[0] == 2**64 - 2
+
+
+def test_a_point_must_have_the_shape_of_a_variate():
+    with pytest.raises(ValueError, match="last axis"):
+        r.Dirichlet([1.0, 2, 3]).log_prob([1.0])

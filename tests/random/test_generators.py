@@ -357,3 +357,22 @@ SAVED = "80049518010000000000008c1874616e67656e732e72616e646f6d2e67656e657261746
 
 def test_a_saved_generator_still_loads():
     assert pickle.loads(bytes.fromhex(SAVED)) == Philox4x32(123456, position=6)
+
+
+def test_a_few_of_very_many_items():
+    rng = Philox4x32(0)
+    assert_same(rng.choice(2000, 200, replace=False)[0], rng.permutation(2000)[0][:200])
+    assert len(set(rng.choice(10**15, 1000, replace=False)[0])) == 1000
+
+
+def test_a_gradient_step_keeps_the_generator_and_jacobians_skip_it():
+    def loss(model):
+        return model["rng"].at(Normal(model["mean"], 0), 0) ** 2
+
+    model = {"mean": 1.0, "rng": Philox4x32(0)}
+    stepped = tg.tree_map(lambda x, slope: x - 0.25 * slope, model, tg.grad(loss)(model))
+    assert stepped == {"mean": 0.5, "rng": model["rng"]}
+    assert tg.hessian(loss)(model) == {"mean": {"mean": 2, "rng": None}, "rng": None}
+    stateful = Stateful(model["rng"])
+    with pytest.raises(RuntimeError, match="would repeat"):
+        tg.jit(lambda: stateful.rng.draw(Normal())[0])()

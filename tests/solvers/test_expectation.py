@@ -72,3 +72,17 @@ def test_memory_does_not_grow_with_steps_times_paths():
     assert slopes == pytest.approx([0.4 * 1.0004**99] * 2, rel=0.02)
     assert mean == pytest.approx(1, abs=5e-4)
     assert kilobytes < 300_000
+
+
+def test_slips_in_a_payoff_raise():
+    with pytest.raises(RuntimeError, match="repeat"):
+        tg.expectation(lambda rng: np.random.normal(), RNG, 100)
+    with pytest.raises(TypeError, match="returns a generator"):
+        tg.expectation(lambda rng: rng.draw(Normal()), RNG, 100)
+
+
+def test_an_infinite_mean():
+    assert (
+        tg.expectation(lambda rng: tnp.where(rng.at(Normal(), 0) > 3, np.inf, 0), RNG, 10_000).mean
+        == np.inf
+    )

@@ -15,9 +15,10 @@ from tangens.core.types import Type, Value, type_of
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import iota, move_axis, offsets, reshape
-from tangens.transforms.derivatives import Argnums, Function, Problem, slope_values
+from tangens.transforms.derivatives import Argnums, Function, Problem, is_left_alone, slope_values
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback
+from tangens.tree.containers import tree_map
 
 
 def _basis(index: Value, types: Sequence[Type]) -> Slopes:
@@ -105,6 +106,7 @@ def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) ->
                 blocks, _ = _by_columns(problem)
             else:
                 blocks = _by_rows(problem, pullback)
+        blocks = tree_map(lambda x: None if is_left_alone(x) else x, blocks, is_leaf=is_left_alone)
         return (blocks, aux) if has_aux else blocks
 
     return derivatives

@@ -28,6 +28,7 @@ def _second(computed: Value, logged: Value) -> Value:
 
 # Equal values, of which the first gives the derivative and the second the value.
 _known_as = Elementwise("known_as", _second, [one, None], expand=_second, cost=0)
+_known_as.is_native = False  # So it is expanded before pruning, which then drops the first.
 
 
 class Reads:
@@ -136,15 +137,15 @@ def _can_be_logged(node: Node) -> bool:
 
 def with_logged_reads(
     loop: Repetition, schedule: Schedule, args: Sequence[Value]
-) -> tuple[Schedule, list[Value]]:
-    """An equal loop, and the logs that it takes after its other sliced operands, if those pay."""
+) -> tuple[Schedule, list[Value], list[Value]]:
+    """An equal loop, with the sliced and the captured operands that it takes after the others."""
     counter, carries, sliced, _ = schedule.split(schedule.body.parameters)
     reads = Reads(schedule.body, carries)
     logged, carried = (
         sum(x.size for x in types) for types in (reads.types, [x.type for x in carries])
     )
     if not any(node.bodies for node in reads.logs) or 4 * logged > carried:
-        return schedule, []
+        return schedule, [], []
     logs = reads.repeat(loop, schedule, args, None)[len(schedule.body.outputs) :]
     before = len(counter + carries + sliced)
 
@@ -153,5 +154,5 @@ def with_logged_reads(
         return reads.run([*own, *rest], iter(rows))[0]
 
     types = schedule.body.input_types
-    graph, _ = stage(body, [*types[:before], *reads.types, *types[before:]], "loop")
-    return schedule._replace(body=graph, sliced=len(sliced) + len(logs)), logs
+    graph, constants = stage(body, [*types[:before], *reads.types, *types[before:]], "loop")
+    return schedule._replace(body=graph, sliced=len(sliced) + len(logs)), logs, constants

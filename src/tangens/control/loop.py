@@ -38,20 +38,20 @@ class Loop(Repetition):
         schedule = Schedule(**params)
 
         def sweeps(args: list[Value], cotangents: Slopes, running: Slopes) -> Slopes:
-            replayed, logs = with_logged_reads(self, schedule, args)
-            end, blank = 1 + schedule.carries + schedule.sliced, [None] * len(logs)
-
-            def widened(items: Sequence[Any], extra: Sequence[Any]) -> list[Any]:
-                return [*items[:end], *extra, *items[end:]]
-
+            replayed, logs, constants = with_logged_reads(self, schedule, args)
+            end = 1 + schedule.carries + schedule.sliced
+            args = [*args[:end], *logs, *args[end:], *constants]
+            own = [*range(end), *range(end + len(logs), len(args) - len(constants))]
+            flags, totals = (dict(zip(own, items)) for items in (active, running))
+            every = range(len(args))
             found = self._sweeps(
                 replayed,
-                widened(args, logs),
-                widened(active, blank),
+                args,
+                [bool(flags.get(at)) for at in every],
                 cotangents,
-                widened(running, blank),
+                list(map(totals.get, every)),
             )
-            return [*found[:end], *found[end + len(logs) :]]
+            return [found[at] for at in own]
 
         return enclosed(sweeps, [args, cotangent, running], schedule.body, (schedule, *active))
 

@@ -45,15 +45,13 @@ def _checksum(array: Any) -> int:
 
 def _generators(reach: Reach) -> list[Any]:
     found = reach.instances(random.Random)
-    if "random" in reach.names:
+    names = reach.names
+    if "random" in names:
         found.append(vars(random)["_inst"])
-    if (
-        "numpy.random" in sys.modules
-        or {"random", "np"} <= reach.names
-        or {"random", "numpy"} <= reach.names
-    ):
-        found += reach.instances(np.random.Generator | np.random.RandomState)
-        found += [vars(np.random.mtrand)["_rand"]] if "random" in reach.names else []
+    if "numpy.random" in sys.modules or ("random" in names and names & {"np", "numpy"}):
+        kinds = np.random.Generator | np.random.RandomState | np.random.BitGenerator
+        shared = [vars(np.random.mtrand)["_rand"]] if names & {"random", "rvs"} else []
+        found += [*reach.instances(kinds), *shared]
     return [generator for generator in found if not isinstance(generator, random.SystemRandom)]
 
 

@@ -99,7 +99,7 @@ class Selection:
         return write(x, self._part(value, x.dtype), *self.indices, window=self.window, mode=mode)
 
     def update(self, x: Value, combine: Callable[[Value, Value], Value], value: Any) -> Value:
-        """Replace the part by `combine(part, value)`. Index arrays may repeat, so they take turns."""
+        """Replace the part by `combine(part, value)`. Indices may repeat, so they take turns."""
 
         def step(x: Value, row: Sequence[Value]) -> tuple[Value, None]:
             new, *indices = row

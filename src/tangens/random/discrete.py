@@ -11,7 +11,7 @@ from tangens import special
 from tangens.control.cond import cond
 from tangens.control.scan import while_loop
 from tangens.core.types import FLOAT64, INT64, DType, Shape, Value
-from tangens.numpy.dispatch import as_dtype
+from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.indexing import read
 from tangens.primitives.logic import require, stop_gradient
 from tangens.random.ciphers import UINT32, UINT64, high_product
@@ -34,7 +34,9 @@ class Discrete(Distribution):
 
     def _variates(self, source: Source) -> Value:
         typed = self._in(FLOAT64)
-        counts = typed._if_valid(as_dtype(typed._sample(source), INT64))
+        counts = typed._if_valid(
+            as_dtype(typed._sample(source), self.dtype if self.dtype.kind == "f" else INT64)
+        )
         if self.dtype.kind in "iu" and self.dtype != INT64:
             fits = (counts >= np.iinfo(self.dtype).min) & (
                 counts <= min(np.iinfo(self.dtype).max, 2**63 - 1)
@@ -83,19 +85,26 @@ class Bits(Discrete):
 class Integers(Discrete):
     """From `low` up to, but not including, `high`. `Integers(n)` starts at 0."""
 
+    _kinds = "iu"
     low: Value
     high: Value
 
     def __init__(self, low: Any, high: Any = None, *, dtype: Any = np.int64) -> None:
-        low, high = (0, low) if high is None else (low, high)
+        bounds = (0, low) if high is None else (low, high)
+        low, high = (np.uint64(x) if type(x) is int and 2**63 <= x < 2**64 else x for x in bounds)
         self._define(dtype, low=low, high=high)
 
     def _requirements(self) -> Requirements:
         yield all(tnp.result_type(x).kind in "iu" for x in (self.low, self.high)), "integer bounds"
         yield self.low < self.high, "low below high"
+        least, most = (
+            self.dtype.type(x) for x in (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        )
+        low, high = map(as_operand, (self.low, self.high))
+        yield (low >= least) & (high - 1 <= most), f"bounds that fit in {self.dtype}"
 
     def _in(self, dtype: DType) -> Self:
-        return super()._in(INT64)
+        return self._unflatten(self._flatten()[1], map(as_operand, (self.low, self.high)))
 
     @property
     def _units_shape(self) -> Shape:
@@ -105,12 +114,16 @@ class Integers(Discrete):
     def _width(self) -> Value:
         return as_dtype(self.high, UINT64) - as_dtype(self.low, UINT64)
 
+    def _variates(self, source: Source) -> Value:
+        typed = self._typed
+        return typed._if_valid(as_dtype(typed._sample(source), self.dtype))
+
     def _sample(self, source: Source) -> Value:
         """A 128-bit fraction of the width, so that no value is likelier by more than 2**-64."""
         coarse, fine, width = source.bits[..., 0], source.bits[..., 1], self._width
         carried = high_product(fine, width)
         offset = high_product(coarse, width) + (coarse * width + carried < carried)
-        return self.low + as_dtype(offset, INT64)
+        return as_dtype(self.low, UINT64) + offset
 
     @property
     def _support(self) -> tuple[Value, Value]:
@@ -286,8 +299,10 @@ class Categorical(Discrete):
         index = as_dtype(tnp.where((k >= 0) & (k <= self._support[1]), k, 0), INT64)
         if "logits" in self._parameters:
             return _along_last(special.log_softmax(self._parameters["logits"], axis=-1), index)
-        weights = self._relative_weights
-        return tnp.log(_along_last(weights, index) / tnp.sum(weights, axis=-1))
+        weights = self._parameters["weights"]
+        largest = stop_gradient(tnp.max(weights, axis=-1))
+        total = tnp.log(tnp.sum(self._relative_weights, axis=-1)) + tnp.log(largest)
+        return tnp.log(_along_last(weights, index)) - total
 
 
 def _along_last(table: Value, index: Value) -> Value:

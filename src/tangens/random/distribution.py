@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 import tangens.numpy as tnp
+from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_staging
 from tangens.core.tracer import TRUTH, Tracer, known, operand
@@ -29,6 +30,8 @@ class Distribution:
     """The kinds of dtype that its variates may have."""
     _event_axes: ClassVar[dict[str, int]] = {}
     """How many last axes of a parameter belong to one variate, where any do."""
+    _cancels: ClassVar[bool] = False
+    """Whether its formulas lose so many digits that it must work in float64."""
     _parameters: dict[str, Any]
     dtype: DType
 
@@ -101,20 +104,39 @@ class Distribution:
 
     @property
     def _precision(self) -> DType:
-        """The dtype that it computes in."""
+        """The dtype of its parameters and its probabilities."""
         return self.dtype if self.dtype.kind == "f" else FLOAT64
+
+    @property
+    def _working(self) -> DType:
+        return FLOAT64 if self._cancels else self._precision
+
+    @property
+    def _typed(self) -> Self:
+        return self._in(self._precision)._in(self._working)
 
     def _in(self, dtype: DType) -> Self:
         """The same distribution with its parameters as operands of this dtype."""
         values = (as_dtype(value, dtype) for value in self._parameters.values())
         return self._unflatten(self._flatten()[1], values)
 
+    def _fitted_to(self, dtype: DType) -> Self:
+        """With this dtype, if narrowing its variates to it could take them out of the support."""
+        if np.can_cast(self.dtype, dtype) or not np.can_cast(self.dtype, dtype, "same_kind"):
+            return self
+        return self._unflatten((tuple(self._parameters), dtype), self._parameters.values())
+
     def _sample(self, source: Source) -> Value:
         raise NotImplementedError
 
     def _variates(self, source: Source) -> Value:
-        typed = self._in(self._precision)
-        return typed._if_valid(as_dtype(typed._sample(source), self.dtype), self.event_shape)
+        typed = self._typed
+        variates = self._kept_inside(as_dtype(typed._sample(source), self.dtype))
+        return typed._if_valid(variates, self.event_shape)
+
+    def _kept_inside(self, variates: Value) -> Value:
+        """Moved off an end of the support that they may have rounded to."""
+        return variates
 
     def _if_valid(self, result: Value, event: Shape = ()) -> Value:
         """NaN where a traced parameter is invalid. An integer has no NaN, so there it raises."""
@@ -137,9 +159,14 @@ class Distribution:
         return self._evaluate(type(self)._log_prob, x)
 
     def _evaluate(self, method: Any, x: Any) -> Value:
-        typed = self._in(self._precision)
+        point, event = as_dtype(x, self._precision), self.event_shape
+        if point.shape[point.ndim - len(event) :] != event:
+            cause = f"{type(self).__name__} has variates of shape {event}, not {point.shape}"
+            raise ValueError(explain(cause, "Put each variate along the last axis."))
+        typed = self._typed
         with np.errstate(all="ignore"):
-            return typed._if_valid(method(typed, as_dtype(x, self._precision)))[()]
+            result = typed._if_valid(method(typed, as_dtype(point, typed._working)))
+            return release(as_dtype(result, self._precision))
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(explain("a distribution is immutable", "Make a new one."))
@@ -165,6 +192,11 @@ def _is_known_to_fail(holds: Any) -> bool:
     if isinstance(holds, Tracer) and is_staging():
         return False
     return not known(holds, TRUTH).all()
+
+
+def clamped(x: Value, low: Any, high: Any) -> Value:
+    """Unlike `clip`, it leaves the whole derivative to a value that is on a bound."""
+    return tnp.where(x < low, low, tnp.where(x > high, high, x))
 
 
 def finite(name: str, value: Value) -> tuple[Any, str]:

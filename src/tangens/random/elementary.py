@@ -12,19 +12,17 @@ from tangens.primitives.power import power
 from tangens.random.distribution import Requirements, finite
 from tangens.random.source import Source, unit_interval
 from tangens.random.univariate import (
+    Bounded,
     LocationScale,
     Scale,
     ShapeScale,
-    Univariate,
     log_complement,
     log_one_plus_square,
 )
 
 
-class Interval(Univariate):
+class Interval(Bounded):
     _ends = (0, 1)
-    low: Value
-    high: Value
 
     @property
     def _placement(self) -> tuple[Value | None, Value]:
@@ -61,6 +59,7 @@ class Uniform(Interval):
 class Triangular(Interval):
     """Rises in a line from `low` to `mode`, and falls to `high`."""
 
+    _cancels = True
     mode: Value
 
     def __init__(self, low: Any, mode: Any, high: Any, *, dtype: Any = np.float64) -> None:
@@ -84,9 +83,8 @@ class Triangular(Interval):
 
     def _log_below(self, z: Value) -> Value:
         above = (1 - z) ** 2 / (1 - self._peak)
-        return tnp.where(
-            (z > self._peak) & (above < 0.5), tnp.log1p(-above), tnp.log(self._below(z))
-        )
+        falling = tnp.where(above < 0.5, tnp.log1p(-above), tnp.log(self._below(z)))
+        return tnp.where(z < self._peak, 2 * tnp.log(z) - tnp.log(self._peak), falling)
 
     def _quantile(self, q: Value) -> Value:
         peak = self._peak
@@ -114,7 +112,7 @@ class Rayleigh(Scale):
         return tnp.log(z) - z * z / 2
 
     def _log_below(self, z: Value) -> Value:
-        return log_complement(-z * z / 2)
+        return tnp.where(z < 1e-15, 2 * tnp.log(z) - math.log(2), log_complement(-z * z / 2))
 
     def _quantile(self, q: Value) -> Value:
         return tnp.sqrt(-2 * tnp.log1p(-q))

@@ -15,6 +15,7 @@ from tangens.core.types import FLOAT64, DType, Shape, Value
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.elementwise import Elementwise
 from tangens.random.ciphers import UINT64
+from tangens.random.distribution import clamped
 from tangens.random.source import Source
 from tangens.random.univariate import ShapeScale, Univariate, log_one_plus_square
 from tangens.special.incomplete_beta import log_betainc
@@ -66,11 +67,16 @@ def log_poisson(k: Value, rate: Value) -> Value:
 
 
 class FromGamma(Univariate):
-    """Its variates are computed in float64 whatever its dtype."""
+    _cancels = True
 
     @property
     def _unit(self) -> DType:
         return UINT64
+
+    def _kept_inside(self, variates: Value) -> Value:
+        info, (low, high) = np.finfo(self.dtype), self._ends
+        least = info.smallest_normal if low == 0 else -info.max
+        return clamped(variates, least, 1 - info.epsneg if high == 1 else info.max)
 
 
 class Gamma(FromGamma, ShapeScale):
@@ -116,7 +122,9 @@ class InverseGamma(FromGamma, ShapeScale):
     """`scale` over a `Gamma(shape)` variate."""
 
     def _density(self, z: Value) -> Value:
-        return tnp.where(z == 0, -np.inf, log_poisson(self.shape, 1 / z) + tnp.log(self.shape / z))
+        return tnp.where(
+            1 / z == np.inf, -np.inf, log_poisson(self.shape, 1 / z) + tnp.log(self.shape / z)
+        )
 
     def _below(self, z: Value) -> Value:
         return special.gammaincc(self.shape, 1 / z)
@@ -164,6 +172,16 @@ class Beta(FromGamma):
         return special.expit(logs[..., 0] - logs[..., 1])
 
 
+# Past the first, the incomplete beta function's argument is too near 1, and a change of variable
+# makes the distribution normal. Past the second, in `z**2 / df`, the tail is a power law.
+_NEARLY_NORMAL, _FAR = 3e5, 1e40
+
+
+def _over_argument(function: Any, x: Value, curvature: float) -> Value:
+    """`function(x) / x`, for a function that starts as `x + curvature * x**2`."""
+    return tnp.where(x < 1e-8, 1 + curvature * x, function(x) / x)
+
+
 class StudentT(FromGamma):
     """With `df` degrees of freedom, shifted by `loc` and scaled by `scale`."""
 
@@ -186,22 +204,38 @@ class StudentT(FromGamma):
     def _log_below(self, z: Value) -> Value:
         df, square = self.df, z * z
         log_tail = log_betainc(df / 2, 0.5, df / (df + square)) - math.log(2)
+        power_law = -df * tnp.log(tnp.abs(z) / tnp.sqrt(df)) - self._log_tail_weight
+        log_tail = tnp.where(square > _FAR * df, power_law, log_tail)
         central = 0.5 + 0.5 * tnp.sign(z) * special.betainc(0.5, df / 2, square / (df + square))
         # The formula has a corner at 0 that the function lacks, so a series stands in there.
-        series = 0.5 + tnp.exp(self._density(0 * z)) * z * (1 - (df + 1) / (6 * df) * square)
+        series = 0.5 + self._peak * z * (1 - (df + 1) / (6 * df) * square)
         central = tnp.where(square < 1e-8 * tnp.minimum(df, 1), series, central)
         outer = tnp.where(z < 0, log_tail, tnp.log1p(-tnp.exp(log_tail)))
-        return tnp.where(square < tnp.minimum(df, 1), tnp.log(central), outer)
+        exact = tnp.where(square < tnp.minimum(df, 1), tnp.log(central), outer)
+        normal = z * tnp.sqrt((1 - 0.5 / df) * _over_argument(tnp.log1p, square / df, -0.5))
+        return tnp.where((df > _NEARLY_NORMAL) & (square < df), special.log_ndtr(normal), exact)
 
     def _quantile(self, q: Value) -> Value:
         df, tails = self.df, 2 * tnp.where(q < 0.5, q, 1 - q)
-        outer, inner = (
-            special.betaincinv(df / 2, 0.5, tails),
-            special.betaincinv(0.5, df / 2, 1 - tails),
-        )
+        outer = special.betaincinv(df / 2, 0.5, tails)
+        inner = special.betaincinv(0.5, df / 2, 1 - tails)
         ratio = tnp.where((outer < 0.5) | (tails < 1e-3), (1 - outer) / outer, inner / (1 - inner))
-        at_median = (q - 0.5) / tnp.exp(self._density(0 * q))
-        return tnp.where(q == 0.5, at_median, tnp.sign(q - 0.5) * tnp.sqrt(df * ratio))
+        power_law = tnp.exp(-(tnp.log(tails / 2) + self._log_tail_weight) / df)
+        size = tnp.sqrt(df) * tnp.where(power_law > _FAR**0.5, power_law, tnp.sqrt(ratio))
+        step = (q - 0.5) / self._peak
+        series = step * (1 + (df + 1) / (6 * df) * step**2)
+        exact = tnp.where(step**2 < 1e-8 * tnp.minimum(df, 1), series, tnp.sign(q - 0.5) * size)
+        normal = special.ndtri(q) / tnp.sqrt(1 - 0.5 / df)
+        widened = normal * tnp.sqrt(_over_argument(tnp.expm1, normal**2 / df, 0.5))
+        return tnp.where(df > _NEARLY_NORMAL, widened, exact)
+
+    @property
+    def _peak(self) -> Value:
+        return tnp.exp(self._density(np.float64(0)))
+
+    @property
+    def _log_tail_weight(self) -> Value:
+        return tnp.log(self.df) + special.betaln(self.df / 2, 0.5)
 
     def _standard(self, source: Source) -> Value:
         half = as_dtype(self.df, FLOAT64) / 2

@@ -149,12 +149,14 @@ class Generator(NotDifferentiated):
         return self._sample(drawing.at, distribution, None, as_operand(index))
 
     def fill(self, out: Value, distribution: Distribution) -> Self:
-        """Overwrite an array with variates, and return the next generator."""
+        """Overwrite an array, and return the next generator. A narrower array sets the dtype."""
         if not isinstance(out, np.ndarray | Box):
             cause = f"fill writes to an array, not to {type(out).__name__}"
             raise TypeError(explain(cause, "Pass the array first and the distribution second."))
+        if isinstance(distribution, Distribution):
+            distribution = distribution._fitted_to(out.dtype)
         variates, following = self.draw(
-            distribution, out.shape[: out.ndim - len(distribution.event_shape)]
+            distribution, out.shape[: out.ndim - len(getattr(distribution, "event_shape", ()))]
         )
         store(variates, out)
         return following
@@ -231,7 +233,9 @@ class Generator(NotDifferentiated):
 
     def __repr__(self) -> str:
         name, key = type(self).__name__, self._key
-        if not isinstance(key, np.ndarray) or not isinstance(self._position, np.ndarray):
+        if not all(
+            isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in (key, self._position)
+        ):
             return f"{name}(key={key}, position={self._position})"
         if key.ndim > 1:
             return f"{name}[{', '.join(map(str, key.shape[:-1]))}]"

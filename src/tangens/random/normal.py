@@ -8,8 +8,8 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens import special
 from tangens.core.types import Value
-from tangens.random.distribution import Requirements, finite, positive
-from tangens.random.univariate import LocationScale, Scale, Univariate, log_complement
+from tangens.random.distribution import Requirements, clamped, finite, positive
+from tangens.random.univariate import Bounded, LocationScale, Scale, log_complement
 
 
 def log_normal_density(z: Value) -> Value:
@@ -65,13 +65,12 @@ class HalfNormal(Scale):
         return math.sqrt(2) * special.erfinv(q)
 
 
-class TruncatedNormal(Univariate):
+class TruncatedNormal(Bounded):
     """`Normal(loc, scale)`, given that it lies from `low` to `high`. Either may be infinite."""
 
+    _cancels = True
     loc: Value
     scale: Value
-    low: Value
-    high: Value
 
     def __init__(
         self,
@@ -105,7 +104,7 @@ class TruncatedNormal(Univariate):
         return tnp.where(below < above, below, log_complement(above))
 
     def _quantile(self, q: Value) -> Value:
-        """In whichever tail it lies, the probability beyond it is a mix of the ends'."""
+        """The probability from it to the centre, or to the nearer tail, is a mix of the ends'."""
         low, high = self._support
 
         def log_beyond(sign: int) -> Value:
@@ -114,11 +113,12 @@ class TruncatedNormal(Univariate):
 
         below, above = log_beyond(1), log_beyond(-1)
         z = special.ndtri_exp(tnp.where(below < above, below, above))
-        return tnp.where(below < above, z, -z)
+        central = (1 - q) * _centred(low) + q * _centred(high)
+        in_tail = tnp.where(below < above, z, -z)
+        return tnp.where(tnp.abs(central) < 0.5, math.sqrt(2) * special.erfinv(central), in_tail)
 
     def _placed(self, z: Value) -> Value:
-        x = super()._placed(z)
-        return tnp.where(x < self.low, self.low, tnp.where(x > self.high, self.high, x))
+        return clamped(super()._placed(z), self.low, self.high)
 
 
 def _log_mass(low: Value, high: Value) -> Value:
@@ -126,6 +126,12 @@ def _log_mass(low: Value, high: Value) -> Value:
     mirror = low > -high  # The lower tail is the one that keeps its precision.
     near, far = tnp.where(mirror, -low, high), tnp.where(mirror, -high, low)
     log_near = special.log_ndtr(near)
-    return tnp.where(
-        far == -np.inf, log_near, log_near + log_complement(special.log_ndtr(far) - log_near)
+    in_tail = log_near + tnp.where(
+        far == -np.inf, 0, log_complement(special.log_ndtr(far) - log_near)
     )
+    return tnp.where(near > -1, tnp.log((_centred(near) - _centred(far)) / 2), in_tail)
+
+
+def _centred(z: Value) -> Value:
+    """Twice the standard normal's probability from 0 to `z`."""
+    return tnp.where(tnp.isinf(z), tnp.sign(z), special.erf(z / math.sqrt(2)))

@@ -3,12 +3,14 @@
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.control.scan import fori_loop, scan
+from tangens.control.scan import fori_loop, scan, while_loop
 from tangens.core.types import Value
 
 
 def shuffled(count: int, partners: Value) -> Value:
     """The start of a Fisher-Yates shuffle of `range(count)`: place `i` swaps with `partners[i]`."""
+    if count > 8 * len(partners):
+        return _shuffled_sparsely(partners)
 
     def swap(i: Value, order: Value) -> Value:
         j = partners[i]
@@ -16,6 +18,27 @@ def shuffled(count: int, partners: Value) -> Value:
         return order
 
     return fori_loop(0, len(partners), swap, tnp.arange(count))[: len(partners)]
+
+
+def _shuffled_sparsely(partners: Value) -> Value:
+    """The same, with a hash table of only the places whose item has changed."""
+    size = 4 << len(partners).bit_length()
+
+    def find(table: Value, place: Value) -> tuple[Value, Value]:
+        """The place's row of the table, and its item."""
+
+        def is_anothers(row: Value) -> Value:
+            return (table[row, 0] != place) & (table[row, 0] >= 0)
+
+        row = while_loop(is_anothers, lambda row: (row + 1) % size, place % size)
+        return row, tnp.where(table[row, 0] < 0, place, table[row, 1])
+
+    def swap(table: Value, pair: tuple[Value, Value]) -> tuple[Value, Value]:
+        (_, own), (row, taken) = (find(table, place) for place in pair)
+        table[row] = tnp.stack([pair[1], own])
+        return table, taken
+
+    return scan(swap, tnp.full((size, 2), -1), (tnp.arange(len(partners)), partners))[1]
 
 
 def by_weight(weights: Value, uniforms: Value) -> Value:

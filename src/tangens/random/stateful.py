@@ -15,8 +15,8 @@ from tangens.random.generator import Generator
 class Stateful:
     """Holds the next generator in `rng`, so that draws return only their values.
 
-    It serves plain code, plain derivatives, or the one traced function that made it. Inside any
-    other it raises, since that code would repeat its draws each time that it ran.
+    It serves plain code, plain `grad` and `jvp`, or the one traced function that made it. Inside
+    any other it raises, since that code would repeat its draws each time that it ran.
 
     >>> from tangens.random import Normal, Philox4x32
     >>> noise = Stateful(Philox4x32(0))
@@ -29,10 +29,19 @@ class Stateful:
             raise TypeError(
                 explain(f"Stateful wraps a generator, not {rng!r}", "Pass Philox4x32(seed).")
             )
-        self.rng, self._scope = rng, current().scope
+        self._rng, self._scope = rng, current().scope
 
     @property
-    def _ready(self) -> Generator:
+    def rng(self) -> Generator:
+        self._require_home()
+        return self._rng
+
+    @rng.setter
+    def rng(self, following: Generator) -> None:
+        self._require_home()
+        self._rng = following
+
+    def _require_home(self) -> None:
         if (scope := current().scope) is not self._scope:
             raise RuntimeError(
                 explain(
@@ -41,33 +50,32 @@ class Stateful:
                     "In a loop, make the generator part of the carry.",
                 )
             )
-        return self.rng
 
     def draw(self, distribution: Distribution, shape: Any = None) -> Value:
-        values, self.rng = self._ready.draw(distribution, shape)
+        values, self.rng = self.rng.draw(distribution, shape)
         return values
 
     def fill(self, out: Value, distribution: Distribution) -> None:
-        self.rng = self._ready.fill(out, distribution)
+        self.rng = self.rng.fill(out, distribution)
 
     def choice(
         self, population: Any, shape: Any = (), *, weights: Any = None, replace: bool = True
     ) -> Value:
-        values, self.rng = self._ready.choice(population, shape, weights=weights, replace=replace)
+        values, self.rng = self.rng.choice(population, shape, weights=weights, replace=replace)
         return values
 
     def permutation(self, items: Any) -> Value:
-        values, self.rng = self._ready.permutation(items)
+        values, self.rng = self.rng.permutation(items)
         return values
 
     def split(self, count: int = 2) -> Generator:
         """A batch of generators, which is a new one at each call."""
-        children = self._ready.split(count)
+        children = self.rng.split(count)
         self.draw(Bits(np.uint32))
         return children
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Stateful, (self.rng,)
+        return Stateful, (self._rng,)
 
     def __repr__(self) -> str:
-        return f"Stateful({self.rng!r})"
+        return f"Stateful({self._rng!r})"

@@ -7,6 +7,8 @@ import numpy as np
 
 import tangens.numpy as tnp
 from tangens.core.types import Value
+from tangens.numpy.dispatch import as_dtype
+from tangens.primitives.logic import stop_gradient
 from tangens.random.distribution import (
     Distribution,
     Requirements,
@@ -34,7 +36,8 @@ class Univariate(Distribution):
 
     def _below(self, z: Value) -> Value:
         """The standard cdf. A subclass defines this or its log, or both."""
-        return tnp.exp(self._log_below(z))
+        log = self._log_below(z)  # Where it saturates, its slope may have overflowed.
+        return tnp.where(log < -800, 0, tnp.where(log == 0, 1, tnp.exp(log)))
 
     def _log_below(self, z: Value) -> Value:
         raise NotImplementedError
@@ -43,7 +46,7 @@ class Univariate(Distribution):
         raise NotImplementedError
 
     def _standard(self, source: Source) -> Value:
-        return self._quantile(source.uniform())
+        return self._quantile(as_dtype(source.uniform(), self._working))
 
     def _requirements(self) -> Requirements:
         for name, value in self._parameters.items():
@@ -67,14 +70,25 @@ class Univariate(Distribution):
     def _sample(self, source: Source) -> Value:
         return self._placed(self._standard(source))
 
-    def _log_prob(self, x: Value) -> Value:
+    def _is_outside(self, x: Value) -> Value:
         z, (low, high) = self._standardized(x), self._support
-        outside = (z < low) | (z > high) | tnp.isinf(z)
-        return tnp.where(outside, -np.inf, self._density(z) - tnp.log(self._placement[1]) + 0 * z)
+        return (z < low) | (z > high)
+
+    def _is_atom(self, x: Value) -> Value:
+        """Whether a scale of 0 has put all the probability at this point."""
+        return (self._placement[1] == 0) & (x == self._placed(x.dtype.type(0)))
+
+    def _log_prob(self, x: Value) -> Value:
+        z = self._standardized(x)
+        inside = self._density(z) - tnp.log(self._placement[1]) + 0 * z
+        outside = self._is_outside(x) | tnp.isinf(z)
+        return tnp.where(self._is_atom(x), np.inf, tnp.where(outside, -np.inf, inside))
 
     def _clamped(self, x: Value, inside: Any, least: float, most: float) -> Value:
         z, (low, high) = self._standardized(x), self._support
-        return tnp.where(z <= low, least, tnp.where(z >= high, most, inside(z)))
+        return tnp.where(
+            (z >= high) | self._is_atom(x), most, tnp.where(z <= low, least, inside(z))
+        )
 
     def cdf(self, x: Any) -> Value:
         """The probability of a variate at or below `x`."""
@@ -91,7 +105,20 @@ class Univariate(Distribution):
     def _icdf(self, q: Value) -> Value:
         low, high = self._support
         end = tnp.where(q == 0, low, tnp.where(q == 1, high, q.dtype.type(np.nan)))
-        return self._placed(tnp.where((q > 0) & (q < 1), self._quantile(q), end))
+        z = tnp.where((q > 0) & (q < 1), self._quantile(q), end)
+        # An infinite end is placed apart, or its infinite slope would spoil the others'.
+        placed = self._placed(tnp.where(tnp.isinf(z), 1, z))
+        return tnp.where(tnp.isinf(z), stop_gradient(self._placed(z)), placed)
+
+
+class Bounded(Univariate):
+    """Its ends are parameters, and a point is compared with them before it is rounded."""
+
+    low: Value
+    high: Value
+
+    def _is_outside(self, x: Value) -> Value:
+        return (x < self.low) | (x > self.high)
 
 
 class LocationScale(Univariate):

@@ -10,15 +10,16 @@ import tangens.numpy as tnp
 from tangens.control.scan import fori_loop
 from tangens.control.vmap import vmap
 from tangens.core.boundary import Leaves
-from tangens.core.errors import explain
+from tangens.core.effects import no_side_effects
+from tangens.core.errors import explain, name_of
 from tangens.core.staging import Staging
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, INDEX, Value
 from tangens.numpy.dispatch import as_dtype
 from tangens.random.generator import Generator
+from tangens.transforms.derivatives import is_left_alone
 
-_CHUNK = 4096
-"""How many payoffs are held at once."""
+_PATHS_AT_ONCE, _NUMBERS_AT_ONCE = 4096, 2**20
 Moments = tuple[Value, Value]
 """A mean, and the sum of squared deviations from it."""
 
@@ -49,12 +50,19 @@ def expectation(payoff: Callable[..., Any], rng: Generator, paths: int, *args: A
     if operator.index(paths) < 2:
         raise ValueError(explain(f"expectation cannot judge {paths} paths", "Use 2 or more."))
     arguments = Leaves(args)
-    with Staging("expectation", lifts_floats=True) as staging:
+    with (
+        no_side_effects("expectation", payoff, args),
+        Staging("expectation", lifts_floats=True) as staging,
+    ):
         (path,) = staging.parameters([INDEX])
         shared = arguments.lend(arguments.values, "All paths share it. Write to a copy.")
-        result = Leaves(payoff(rng._child(path), *shared))
+        result = Leaves(payoff(rng._child(path), *shared), is_left_alone)
         graph, captured = staging.close(result.values)
-    chunks = -(-paths // _CHUNK)
+    if any(map(is_left_alone, result.others)):
+        cause = f"{name_of(payoff)} returns a generator, which has no mean"
+        raise TypeError(explain(cause, "Return only the payoff, as in rng.draw(...)[0]."))
+    width = max(sum(type.size for type in graph.output_types), 1)
+    chunks = -(-paths // min(max(_NUMBERS_AT_ONCE // width, 2), _PATHS_AT_ONCE))
     size = -(-paths // chunks)
 
     def add_chunk(chunk: Value, moments: list[Moments]) -> list[Moments]:
@@ -80,4 +88,6 @@ def _merged(old: Moments, done: Value, payoffs: Value, count: Value) -> Moments:
     mean = tnp.sum(tnp.where(counts, payoffs, 0), axis=0) / count
     squares = tnp.sum(tnp.where(counts, payoffs - mean, 0) ** 2, axis=0)
     gap, share = mean - old[0], count / (done + count)
-    return old[0] + gap * share, old[1] + squares + gap * (gap * (share * done))
+    return tnp.where(tnp.isfinite(gap), old[0] + gap * share, old[0] + mean), old[
+        1
+    ] + squares + gap * (gap * (share * done))

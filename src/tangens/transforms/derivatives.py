@@ -46,7 +46,7 @@ class Problem:
         self.name, self.function, self.has_aux = name, function, has_aux
         self.single = isinstance(argnums, int)
         self.positions = range(len(args)) if argnums is None else _positions(name, argnums, args)
-        self.inputs = Arguments([args[position] for position in self.positions], _is_left_alone)
+        self.inputs = Arguments([args[position] for position in self.positions], is_left_alone)
         # Copied, since the caller may write to its arrays while a pullback still needs them.
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
@@ -63,14 +63,14 @@ class Problem:
         return Box(operand(leaf), reason) if self._overlaps(leaf) else leaf
 
     def require_floats(self) -> None:
-        if all(map(_is_left_alone, self.inputs.others)) and all(
+        if all(map(is_left_alone, self.inputs.others)) and all(
             type.is_float for type in self.types
         ):
             return
         for position, argument in zip(self.positions, self.inputs.rebuild(self.values)):
-            leaves, structure = tree_flatten(argument, _is_left_alone)
+            leaves, structure = tree_flatten(argument, is_left_alone)
             for leaf, name in zip(leaves, leaf_names(f"args[{position}]", structure)):
-                if not (_is_left_alone(leaf) or (is_numeric(leaf) and leaf.dtype.kind in "fc")):
+                if not (is_left_alone(leaf) or (is_numeric(leaf) and leaf.dtype.kind in "fc")):
                     kind = leaf.dtype if is_numeric(leaf) else type(leaf).__name__
                     raise TypeError(
                         explain(
@@ -119,7 +119,7 @@ class Problem:
         return *self.finish(results), pullback
 
 
-def _is_left_alone(tree: Any) -> bool:
+def is_left_alone(tree: Any) -> bool:
     return isinstance(tree, NotDifferentiated)
 
 

@@ -118,11 +118,21 @@ def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> Structure:
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: IsLeaf = None) -> Any:
     """Apply `function` to matching leaves of trees that share a structure.
 
+    Generators pass through as they are, unless `is_leaf` picks them, so a gradient step keeps them.
+
     >>> tree_map(lambda a, b: a + b, {"x": 1, "y": (2, 3)}, {"x": 10, "y": (20, 30)})
     {'x': 11, 'y': (22, 33)}
     """
-    leaves, structure = tree_flatten(tree, is_leaf)
-    return structure.unflatten(map(function, leaves, *map(structure.flatten_up_to, others)))
+
+    def is_whole(part: Any) -> bool:
+        return isinstance(part, NotDifferentiated) or bool(is_leaf and is_leaf(part))
+
+    def changed(leaf: Any, *rest: Any) -> Any:
+        is_kept = isinstance(leaf, NotDifferentiated) and not (is_leaf and is_leaf(leaf))
+        return leaf if is_kept else function(leaf, *rest)
+
+    leaves, structure = tree_flatten(tree, is_whole)
+    return structure.unflatten(map(changed, leaves, *map(structure.flatten_up_to, others)))
 
 
 def spread_prefix(prefix: Any, tree: Any) -> list[Any]:
