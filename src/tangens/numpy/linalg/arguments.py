@@ -43,19 +43,16 @@ def _published(function: Function, library: str) -> Function:
     return function
 
 
-def floats(name: str, *arrays: Any) -> list[Value]:
-    """The operands in one dtype, which is float32 only if all of them are."""
+def floats(*arrays: Any) -> list[Value]:
+    """The operands in one real or complex dtype. As in NumPy, integers count as float64."""
     values = list(map(as_operand, arrays))
-    if any(x.dtype.kind == "c" for x in values):
-        cure = "Use the real matrix [[a.real, -a.imag], [a.imag, a.real]], which acts as a does."
-        raise TypeError(explain(f"linalg.{name} does not take complex traced values", cure))
-    dtype = np.result_type(*(x.dtype if x.dtype.kind == "f" else FLOAT64 for x in values))
+    dtype = np.result_type(*(x.dtype if x.dtype.kind in "fc" else FLOAT64 for x in values))
     return [as_dtype(x, dtype) for x in values]
 
 
 def matrices(name: str, a: Any) -> Value:
     """A matrix of floats, or a stack of them."""
-    (a,) = floats(name, a)
+    (a,) = floats(a)
     if a.ndim < 2:
         cause = f"linalg.{name} needs a matrix, but got an array of shape {a.shape}"
         raise np.linalg.LinAlgError(explain(cause, "Give it at least two axes."))
@@ -64,7 +61,7 @@ def matrices(name: str, a: Any) -> Value:
 
 def squares(name: str, a: Any) -> Value:
     """A square matrix of floats, or a stack of them."""
-    return checked_square(name, floats(name, a)[0])
+    return checked_square(name, floats(a)[0])
 
 
 def checked_square(name: str, a: Value) -> Value:

@@ -7,20 +7,23 @@ from numpy.linalg._linalg import SlogdetResult
 
 import tangens.numpy as tnp
 from tangens.core.primitive import Primitive
-from tangens.core.types import Shape, Type, Value
+from tangens.core.types import Type, Value
 from tangens.numpy.linalg import inlined
 from tangens.numpy.linalg.arguments import like_numpy, squares
 from tangens.numpy.linalg.matrices import (
     as_row,
+    conjugate,
     depth,
     each_matrix,
     flip,
+    is_complex,
     product,
     total,
 )
-from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms
+from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms, reals
 from tangens.numpy.linalg.solving import eliminate, inverse
 from tangens.numpy.linalg.spectra import thin_svd
+from tangens.primitives.complex import real_part
 from tangens.primitives.elementwise import select
 from tangens.primitives.linear import full, reduce_sum
 
@@ -29,13 +32,13 @@ _LARGEST_EXPANDED = 4
 
 def _sign_and_logarithm(a: Value) -> list[Value]:
     pivots, is_odd = algorithms(a).pivots(a)
-    sign = product(select(pivots < 0, -1, tnp.astype(pivots != 0, a.dtype)))
+    sign = product(tnp.sign(pivots))
     return [select(is_odd & (sign != 0), -sign, sign), reduce_sum(tnp.log(abs(pivots)), [0])]
 
 
 class Slogdet(MatrixPrimitive):
-    def shapes(self, a: Shape) -> list[Shape]:
-        return [(), ()]
+    def types(self, a: Type) -> list[Type]:
+        return [Type((), a.dtype), reals(a)]
 
     def plain(self, a: Value) -> Any:
         return np.linalg.slogdet(a)
@@ -44,12 +47,15 @@ class Slogdet(MatrixPrimitive):
         return _sign_and_logarithm(a)
 
     def tangents(self, da: Value, a: Value, results: list[Value]) -> list[Value]:
-        return [full(a.shape[:-2], 0, a.dtype), total(flip(inverse(a)) * da)]
+        change = total(flip(inverse(a)) * da)
+        if is_complex(a):
+            return [(change - real_part(change)) * results[0], real_part(change)]
+        return [full(change.shape, 0, a.dtype), change]
 
 
 class Determinant(MatrixPrimitive):
-    def shapes(self, a: Shape) -> list[Shape]:
-        return [()]
+    def types(self, a: Type) -> list[Type]:
+        return [Type((), a.dtype)]
 
     def plain(self, a: Value) -> list[Value]:
         return [np.linalg.det(a)]
@@ -78,7 +84,7 @@ class Cofactors(Primitive):
     def expand(self, a: Value) -> Value:
         u, s, vh = thin_svd(a)
         others = product(select(depth(a) == 0, 1, as_row(s)))
-        return (u * as_row(others * _slogdet(u @ vh)[0][..., None])) @ vh
+        return (conjugate(u) * as_row(others * _slogdet(u @ vh)[0][..., None])) @ conjugate(vh)
 
     def jvp(self, tangents: Any, cofactors: Value, a: Value) -> Value:
         change = total(cofactors * tangents[0])[..., None, None]

@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import QRResult
 
-from tangens.core.types import Shape, Value
+from tangens.core.types import Type, Value
+from tangens.numpy.linalg import lapack
 from tangens.numpy.linalg.arguments import like_numpy, matrices, option, squares
 from tangens.numpy.linalg.matrices import (
+    adjoint,
     columns,
     flip,
-    identity_like,
+    is_complex,
+    lower_half,
     mirrored,
     rows,
     triangle,
@@ -26,7 +29,7 @@ class Cholesky(MatrixPrimitive):
 
     cure = "If it fails only by rounding, add a small multiple of the identity."
 
-    def shapes(self, a: Shape) -> list[Shape]:
+    def types(self, a: Type) -> list[Type]:
         return [a]
 
     def plain(self, a: Value) -> list[Value]:
@@ -38,30 +41,28 @@ class Cholesky(MatrixPrimitive):
     def tangents(self, da: Value, a: Value, results: list[Value]) -> list[Value]:
         (factor,) = results
         half = substitute(factor, mirrored(da, lower=True), lower=True)
-        whitened = substitute(factor, flip(half), lower=True)
-        return [factor @ (triangle(whitened, lower=True) * (1 - identity_like(a) / 2))]
+        return [factor @ lower_half(substitute(factor, adjoint(half), lower=True))]
 
 
 class QR(MatrixPrimitive):
     """Q, with `width` columns, and R."""
 
-    def shapes(self, a: Shape, width: int) -> list[Shape]:
-        return [(a[0], width), (width, a[1])]
+    def types(self, a: Type, width: int) -> list[Type]:
+        return [Type((a.shape[0], width), a.dtype), Type((width, a.shape[1]), a.dtype)]
 
     def plain(self, a: Value, width: int) -> Any:
         return np.linalg.qr(a, "complete" if width == a.shape[-2] else "reduced")
 
     def single(self, a: Value, width: int) -> Any:
-        return algorithms(a).qr(a, width)
+        return (lapack if is_complex(a) else algorithms(a)).qr(a, width)
 
     def tangents(self, da: Value, a: Value, results: list[Value], width: int) -> list[Value]:
         size = min(a.shape[-2:])
         q, r = columns(results[0], size), rows(results[1], size)
         divided = flip(substitute(columns(r, size), flip(columns(da, size)), True, lower=False))
-        inside = flip(q) @ divided
-        below = triangle(inside, lower=True, strict=True)
-        turn = below - flip(below)
-        dq, dr = q @ (turn - inside) + divided, triangle(flip(q) @ da - turn @ r, lower=False)
+        inside = adjoint(q) @ divided
+        turn = lower_half(inside) - adjoint(lower_half(inside))
+        dq, dr = q @ (turn - inside) + divided, triangle(adjoint(q) @ da - turn @ r, lower=False)
         padding = full((*a.shape[:-2], width - size, a.shape[-1]), 0, a.dtype)
         return [completed(dq, results[0]), concatenate([dr, padding], a.ndim - 2)]
 
@@ -74,7 +75,7 @@ def completed(tangent: Value, basis: Value) -> Value:
     size, width = tangent.shape[-1], basis.shape[-1]
     if size == width:
         return tangent
-    rest = -columns(basis, size) @ (flip(tangent) @ columns(basis, size, width))
+    rest = -columns(basis, size) @ (adjoint(tangent) @ columns(basis, size, width))
     return concatenate([tangent, rest], basis.ndim - 1)
 
 

@@ -11,9 +11,10 @@ from functools import cache, reduce
 import numpy as np
 
 from tangens.core.types import Shape, Value
-from tangens.numpy.linalg.matrices import flip, nan_unless
+from tangens.numpy.linalg.matrices import conjugate, flip, nan_unless
 from tangens.primitives.arithmetic import maximum, sqrt
-from tangens.primitives.elementwise import select
+from tangens.primitives.complex import real_part
+from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import read_row, stack_rows
 from tangens.primitives.linear import without
 
@@ -24,11 +25,11 @@ def _rows(a: Value) -> list[Value]:
     return [read_row(a, index) for index in np.arange(len(a))]
 
 
-def _grid(a: Value) -> Grid:
+def as_grid(a: Value) -> Grid:
     return list(map(_rows, _rows(a)))
 
 
-def _matrix(grid: Iterable[Sequence[Value]]) -> Value:
+def as_matrix(grid: Iterable[Sequence[Value]]) -> Value:
     return stack_rows(list(map(stack_rows, grid)))
 
 
@@ -70,36 +71,37 @@ def _substitute(grid: Grid, sides: list[Value], lower: bool, unit: bool) -> Valu
 
 
 def solve(a: Value, b: Value, transposed: bool) -> Value:
-    grid = [[*row, side] for row, side in zip(_grid(flip(a) if transposed else a), _rows(b))]
+    grid = [[*row, side] for row, side in zip(as_grid(flip(a) if transposed else a), _rows(b))]
     _eliminate(grid)
     return _substitute(grid, [row[-1] for row in grid], lower=False, unit=False)
 
 
 def solve_triangular(a: Value, b: Value, transposed: bool, lower: bool, unit: bool) -> Value:
-    return _substitute(_grid(flip(a) if transposed else a), _rows(b), lower != transposed, unit)
+    return _substitute(as_grid(flip(a) if transposed else a), _rows(b), lower != transposed, unit)
 
 
 def pivots(a: Value) -> tuple[Value, Value]:
-    grid = _grid(a)
+    grid = as_grid(a)
     is_odd = reduce(operator.xor, _eliminate(grid), np.False_)
     return stack_rows([row[i] for i, row in enumerate(grid)]), is_odd
 
 
 def cholesky(a: Value) -> Value:
     factor: Grid = []
-    for i, given in enumerate(_grid(a)):
+    roots: list[Value] = []
+    for i, given in enumerate(as_grid(a)):
         row: list[Value] = []
-        for j, earlier in enumerate(factor):
-            row.append(_less_products(given[j], row, earlier) / earlier[j])
-        factor.append([*row, sqrt(_less_products(given[i], row, row))])
-    padded = ([*row, *[a.dtype.type(0)] * (len(a) - len(row))] for row in factor)
-    # A failure at any pivot spreads to the last.
-    return nan_unless(factor[-1][-1] > 0, _matrix(padded))[0]
+        for element, earlier, root in zip(given, factor, roots):
+            row.append(_less_products(element, row, map(conjugate, earlier)) / root)
+        roots.append(sqrt(real_part(_less_products(given[i], row, map(conjugate, row)))))
+        factor.append([*row, convert(roots[i], a.dtype), *[a.dtype.type(0)] * (len(a) - i - 1)])
+    return nan_unless(roots[-1] > 0, as_matrix(factor))[0]  # A failure spreads to the last root.
 
 
 def qr(a: Value, width: int) -> tuple[Value, Value]:
+    """Of a real matrix, by Householder's reflections. The grids hold columns."""
     zero, one = a.dtype.type(0), a.dtype.type(1)
-    r = _grid(flip(a))
+    r = as_grid(flip(a))
     q = [[one if i == j else zero for i in range(len(a))] for j in range(width)]
     mirrors = []
     for j, column in enumerate(r[: len(a) - 1]):
@@ -109,7 +111,7 @@ def qr(a: Value, width: int) -> tuple[Value, Value]:
         _reflect(r[j + 1 :], *mirrors[-1])
     for mirror in reversed(mirrors):
         _reflect(q[mirror[0] :], *mirror)
-    return _matrix(zip(*q)), _matrix(list(zip(*r))[:width])
+    return as_matrix(zip(*q)), as_matrix(list(zip(*r))[:width])
 
 
 def _householder(head: Value, *tail: Value) -> tuple[Value, list[Value], Value]:
@@ -134,7 +136,7 @@ def _reflect(columns: Grid, start: int, normal: list[Value], weight: Value) -> N
 
 def cofactors(a: Value) -> Value:
     """By Laplace's expansion: a polynomial, so its derivatives hold at every matrix."""
-    grid, everything = _grid(a), tuple(range(len(a)))
+    grid, everything = as_grid(a), tuple(range(len(a)))
 
     @cache
     def minor(rows: Shape, columns: Shape) -> Value:
@@ -145,7 +147,7 @@ def cofactors(a: Value) -> Value:
         ]
         return reduce(lambda rest, term: term - rest, reversed(terms))
 
-    return _matrix(
+    return as_matrix(
         [
             (-1) ** (i + j) * minor(without(everything, i), without(everything, j))
             for j in everything

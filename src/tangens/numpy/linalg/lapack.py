@@ -5,23 +5,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tangens.core.tracer import operand
-from tangens.core.types import FLOAT32, FLOAT64, DType, Value
+from tangens.core.types import FLOAT64, DType, Value
 from tangens.numpy.linalg.matrices import (
     columns,
     diagonal_of,
     flip,
+    is_complex,
     nan_unless,
     product,
     rows,
     total,
     triangle,
 )
+from tangens.primitives.complex import real_dtype, real_part
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.foreign import routine
 from tangens.primitives.indexing import concatenate
 from tangens.primitives.linear import full, iota, made_by, reduce_sum, transpose
 
 _INT32: DType = np.dtype(np.int32)
+_PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_LARGEST_SERIAL = 64
 _BLOCK = 64
 """A workspace of this many elements for each row lets a routine use its blocked algorithm."""
 
@@ -47,7 +51,7 @@ def _call(name: str, dtype: DType, *args: Any) -> list[Value]:
     """Call the routine for this dtype, and return what it writes."""
     written = tuple(at for at, x in enumerate(args) if isinstance(x, _Written))
     operands = (_for_fortran(x.value if isinstance(x, _Written) else x) for x in args)
-    results = routine(("s" if dtype == FLOAT32 else "d") + name, *operands, written=written)
+    results = routine(_PREFIXES[dtype.char] + name, *operands, written=written)
     return [flip(x) if x.ndim == 2 else x for x in results]
 
 
@@ -68,9 +72,13 @@ def _lu(a: Value) -> list[Value]:
 
 
 def solve(a: Value, b: Value, transposed: bool) -> Value:
-    (factors, order, info), (n, count) = _lu(a), b.shape
-    job = "T" if transposed else "N"
-    x, _ = _call("getrs", a.dtype, job, n, count, factors, n, order, _Written(b), n, _INFO)
+    n, count = b.shape
+    if count > 1 and n <= _LARGEST_SERIAL:  # OpenBLAS's `getrs` would wake threads to share these.
+        matrix, order = _Written(flip(a) if transposed else a), _blank(_INT32, n)
+        *_, x, info = _call("gesv", a.dtype, n, count, matrix, n, order, _Written(b), n, _INFO)
+    else:  # All that needs this matrix's factors shares them.
+        (factors, swaps, info), job = _lu(a), "T" if transposed else "N"
+        x, _ = _call("getrs", a.dtype, job, n, count, factors, n, swaps, _Written(b), n, _INFO)
     return nan_unless(info == 0, x)[0]
 
 
@@ -92,7 +100,8 @@ def pivots(a: Value) -> tuple[Value, Value]:
 
 def cholesky(a: Value) -> Value:
     upper, info = _call("potrf", a.dtype, "U", len(a), _Written(flip(a)), len(a), _INFO)
-    succeeded = (info == 0) & product(diagonal_of(upper) > 0)  # NaN does not always set `info`.
+    # A NaN does not always set `info`.
+    succeeded = (info == 0) & product(real_part(diagonal_of(upper)) > 0)
     return nan_unless(succeeded, triangle(flip(upper), lower=True))[0]
 
 
@@ -104,39 +113,48 @@ def qr(a: Value, width: int) -> tuple[Value, Value]:
         "geqrf", dtype, m, n, _Written(a), m, _blank(dtype, k), *work, _INFO
     )
     mirrors = concatenate([columns(packed, k), full((m, width - k), 0, dtype)], 1)
-    q, *_ = _call("orgqr", dtype, m, width, k, _Written(mirrors), m, weights, *work, _INFO)
+    name = "ungqr" if is_complex(a) else "orgqr"
+    q, *_ = _call(name, dtype, m, width, k, _Written(mirrors), m, weights, *work, _INFO)
     return q, triangle(rows(packed, width), lower=False)
 
 
-def _for_iteration(a: Value) -> tuple[_Written, Value]:
+def _for_iteration(a: Value) -> tuple[Value, Value]:
     """The operand of an iterative routine, and whether it is finite.
 
-    If not, zeros stand in for it, as the routine might never end. It is in float64, as in NumPy:
-    another precision may choose other signs for the vectors.
+    If not, zeros stand in for it, as the routine might never end. It is in double precision, as in
+    NumPy: another precision may choose other signs for the vectors.
     """
     is_finite = ~total(a - a != 0)
-    return _Written(convert(select(is_finite, a, 0), FLOAT64)), is_finite
+    return convert(select(is_finite, a, 0), np.result_type(a.dtype, FLOAT64)), is_finite
+
+
+def _narrowed(succeeded: Value, a: Value, *results: Value) -> list[Value]:
+    """An iterative routine's results, in the precision of `a`."""
+    narrow = (convert(x, a.dtype if is_complex(x) else real_dtype(a.dtype)) for x in results)
+    return nan_unless(succeeded, *narrow)
 
 
 def eigh(a: Value, lower: bool, vectors: bool) -> list[Value]:
     n, (matrix, is_finite) = len(a), _for_iteration(triangle(a, lower))
+    name, dtype = "heevd" if is_complex(a) else "syevd", matrix.dtype
     job = "V" if vectors else "N", "L" if lower else "U"
     length = 1 + (6 + _BLOCK) * n + (2 * n * n if vectors else 0)
-    work = *_workspace(FLOAT64, length), *_workspace(_INT32, 3 + 5 * n)
-    v, w, *_, info = _call("syevd", FLOAT64, *job, n, matrix, n, _blank(FLOAT64, n), *work, _INFO)
-    results = [convert(x, a.dtype) for x in ([w, v] if vectors else [w])]
-    return nan_unless(is_finite & (info == 0), *results)
+    extra = _workspace(FLOAT64, length) if is_complex(a) else ()
+    work = *_workspace(dtype, length), *extra, *_workspace(_INT32, 3 + 5 * n)
+    v, w, *_, info = _call(
+        name, dtype, *job, n, _Written(matrix), n, _blank(FLOAT64, n), *work, _INFO
+    )
+    return _narrowed(is_finite & (info == 0), a, *([w, v] if vectors else [w]))
 
 
 def svd(a: Value, vectors: bool, complete: bool) -> list[Value]:
     (m, n), k, (matrix, is_finite) = a.shape, min(a.shape), _for_iteration(a)
-    job, width, height = ("N", 0, 0) if not vectors else ("A", m, n) if complete else ("S", k, k)
-    left = _blank(FLOAT64, m, max(width, 1)), m
-    right = _blank(FLOAT64, max(height, 1), n), max(height, 1)
-    length = 10 * k + _BLOCK * (m + n) + (4 * k * k if vectors else 0)
-    work = *_workspace(FLOAT64, length), _blank(_INT32, 8 * k)
+    job, width, height = ("N", 1, 1) if not vectors else ("A", m, n) if complete else ("S", k, k)
+    dtype, square = matrix.dtype, k * k if vectors else 0
+    outputs = _blank(FLOAT64, k), _blank(dtype, m, width), m, _blank(dtype, height, n), height
+    extra = [_blank(FLOAT64, 7 * k + 5 * square + 2 * m * n)] if is_complex(a) else []
+    work = *_workspace(dtype, 10 * k + 4 * square + _BLOCK * (m + n)), *extra, _blank(_INT32, 8 * k)
     _, s, u, vh, *_, info = _call(
-        "gesdd", FLOAT64, job, m, n, matrix, m, _blank(FLOAT64, k), *left, *right, *work, _INFO
+        "gesdd", dtype, job, m, n, _Written(matrix), m, *outputs, *work, _INFO
     )
-    results = [convert(x, a.dtype) for x in ([u, s, vh] if vectors else [s])]
-    return nan_unless(is_finite & (info == 0), *results)
+    return _narrowed(is_finite & (info == 0), a, *([u, s, vh] if vectors else [s]))

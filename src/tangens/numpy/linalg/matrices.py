@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from tangens.control.map import map_rows
 from tangens.core.tracer import operand
 from tangens.core.types import Value
+from tangens.primitives.complex import imaginary_part, make_complex, real_part
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import iota, move_axis, reduce_sum, reshape
@@ -14,6 +15,18 @@ from tangens.primitives.reductions import reduce_prod
 
 def flip(a: Value) -> Value:
     return move_axis(a, a.ndim - 1, a.ndim - 2)
+
+
+def is_complex(x: Value) -> bool:
+    return bool(x.dtype.kind == "c")
+
+
+def conjugate(x: Value) -> Value:
+    return make_complex(real_part(x), -imaginary_part(x)) if is_complex(x) else x
+
+
+def adjoint(a: Value) -> Value:
+    return conjugate(flip(a))
 
 
 def as_row(x: Value) -> Value:
@@ -56,9 +69,15 @@ def triangle(a: Value, lower: bool, strict: bool = False) -> Value:
     return select((depth(a) if lower else -depth(a)) >= int(strict), a, 0)
 
 
+def lower_half(a: Value) -> Value:
+    """The lower triangle, with half of the diagonal."""
+    return triangle(a, lower=True) * (1 - identity_like(a) / 2)
+
+
 def mirrored(a: Value, lower: bool) -> Value:
-    """The symmetric matrices that have this triangle."""
-    return select(depth(a) >= 0 if lower else depth(a) <= 0, a, flip(a))
+    """The symmetric or Hermitian matrices that have this triangle."""
+    whole = select(depth(a) >= 0 if lower else depth(a) <= 0, a, adjoint(a))
+    return select(depth(a) == 0, real_part(a), whole) if is_complex(a) else whole
 
 
 def total(a: Value) -> Value:

@@ -8,11 +8,12 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.core.errors import explain
 from tangens.core.types import Shape, Value
-from tangens.numpy.dispatch import as_operand
 from tangens.numpy.linalg.arguments import floats, like_numpy, option
+from tangens.numpy.linalg.matrices import conjugate
 from tangens.numpy.linalg.spectra import svdvals
 from tangens.numpy.shapes import checked_axes
 from tangens.primitives.arithmetic import sqrt
+from tangens.primitives.complex import real_dtype, real_part
 from tangens.primitives.elementwise import elementwise, select
 
 _root = elementwise(
@@ -20,16 +21,19 @@ _root = elementwise(
 )
 
 
+def squared(x: Value) -> Value:
+    """The squares of the magnitudes."""
+    return real_part(x * conjugate(x))
+
+
 def _along(x: Value, ord: Any, axes: Shape) -> Value:
     """The norm of the vectors that lie along these axes."""
     if isinstance(ord, str):
         raise ValueError(explain(f"a vector has no norm of order {ord!r}", "Give a number."))
-    if x.dtype.kind == "c":
-        x = abs(x)
     if ord is None or ord == 2:
-        return _root(tnp.sum(x * x, axes))
+        return _root(tnp.sum(squared(x), axes))
     if ord == 0:
-        return tnp.sum(x != 0, axes, x.dtype)
+        return tnp.sum(x != 0, axes, real_dtype(x.dtype))
     if ord == 1 or (ord == math.inf and x.size == 0):
         return tnp.sum(abs(x), axes)
     if ord in (math.inf, -math.inf):
@@ -52,18 +56,13 @@ def _across(x: Value, ord: Any, axes: Shape) -> Value:
     return _along(sizes, outer, (-1,))
 
 
-def _inexact(x: Any) -> Value:
-    x = as_operand(x)
-    return x if x.dtype.kind == "c" else floats("norm", x)[0]
-
-
 def _axes(x: Value, axis: Any) -> Shape:
     return tuple(range(x.ndim)) if axis is None else checked_axes(axis, x.ndim)
 
 
 @like_numpy
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
-    x = _inexact(x)
+    (x,) = floats(x)
     axes = _axes(x, axis)
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         cause = f"linalg.norm takes a norm along one or two axes, not {len(axes)}"
@@ -74,7 +73,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> V
 
 @like_numpy
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Value:
-    x = _inexact(x)
+    (x,) = floats(x)
     axes = _axes(x, axis)
     result = _along(x, ord, axes)
     return tnp.expand_dims(result, axes) if keepdims else result

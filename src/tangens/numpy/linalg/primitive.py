@@ -10,13 +10,15 @@ import numpy as np
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Slopes
-from tangens.core.types import Shape, Type, Value, type_of
+from tangens.core.types import Type, Value, type_of
 from tangens.numpy.linalg import inlined, lapack
 from tangens.numpy.linalg.matrices import each_matrix
+from tangens.primitives.complex import real_dtype
 from tangens.transforms.forward import apply_linear
 from tangens.transforms.reverse import transpose_linear
 
-LARGEST_INLINED = 6
+_LARGEST_INLINED = 6
+"""Beyond this, the code still runs faster than LAPACK but takes too long to compile."""
 
 
 class MatrixPrimitive(Primitive):
@@ -30,8 +32,8 @@ class MatrixPrimitive(Primitive):
     cost = 20
     cure = "Check that the matrix is finite."
 
-    def shapes(self, *shapes: Any, **params: Any) -> list[Shape]:
-        """The shapes of the results for one matrix."""
+    def types(self, *types: Any, **params: Any) -> list[Type]:
+        """The types of the results for one matrix."""
         raise NotImplementedError
 
     def plain(self, *args: Any, **params: Any) -> Sequence[Value]:
@@ -47,9 +49,8 @@ class MatrixPrimitive(Primitive):
         raise NotImplementedError
 
     def result_type(self, *types: Type, **params: Any) -> tuple[Type, ...]:
-        leading, dtype = types[0].shape[:-2], types[0].dtype
-        shapes = self.shapes(*(x.shape[-2:] for x in types), **params)
-        return tuple(Type((*leading, *shape), dtype) for shape in shapes)
+        results = self.types(*(Type(x.shape[-2:], x.dtype) for x in types), **params)
+        return tuple(Type((*types[0].shape[:-2], *x.shape), x.dtype) for x in results)
 
     def evaluate(self, *args: Value, **params: Any) -> list[Value]:
         try:
@@ -80,6 +81,11 @@ class MatrixPrimitive(Primitive):
         return transpose_linear(linear, [type_of(args[0])], active)[1](cotangent)
 
 
+def reals(a: Type, *shape: int) -> Type:
+    """Real numbers, in the precision of `a`."""
+    return Type(shape, real_dtype(a.dtype))
+
+
 def algorithms(a: Value) -> ModuleType:
     """Those that suit a matrix of this size."""
-    return inlined if max(a.shape) <= LARGEST_INLINED else lapack
+    return inlined if max(a.shape) <= _LARGEST_INLINED else lapack

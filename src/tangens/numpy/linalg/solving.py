@@ -13,7 +13,8 @@ from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.primitive import Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
-from tangens.core.types import Shape, Value
+from tangens.core.types import Type, Value
+from tangens.numpy.dispatch import as_operand
 from tangens.numpy.linalg.arguments import (
     checked_square,
     floats,
@@ -23,7 +24,15 @@ from tangens.numpy.linalg.arguments import (
     option,
     squares,
 )
-from tangens.numpy.linalg.matrices import as_column, as_row, flip, identity_like, product, triangle
+from tangens.numpy.linalg.matrices import (
+    as_column,
+    as_row,
+    conjugate,
+    flip,
+    identity_like,
+    product,
+    triangle,
+)
 from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import add_slopes, common_shape, select
@@ -41,7 +50,7 @@ class Solve(MatrixPrimitive):
     def __call__(self, a: Value, b: Value, transposed: bool = False, **form: bool) -> Value:
         return bind(self, a, b, transposed=transposed, **form)[0] if b.size else b
 
-    def shapes(self, a: Shape, b: Shape, **_: bool) -> list[Shape]:
+    def types(self, a: Type, b: Type, **_: bool) -> list[Type]:
         return [b]
 
     def plain(self, a: Value, b: Value, transposed: bool, **_: bool) -> list[Value]:
@@ -111,7 +120,7 @@ substitute = partial(SolveTriangular("solve_triangular"), unit=False)
 
 def _solved(name: str, a: Any, b: Any, solver: Callable[[Value, Value], Value]) -> Value:
     """Apply a solver for matching stacks to any right-hand side that broadcasts."""
-    a, b = floats(name, a, b)
+    a, b = floats(a, b)
     size = checked_square(name, a).shape[-1]
     if not b.shape or b.shape[-min(b.ndim, 2)] != size:
         cause = f"linalg.{name} cannot pair a matrix of shape {a.shape} with {b.shape}"
@@ -154,6 +163,8 @@ def solve_triangular(
 ) -> Value:
     transposed = option("trans", trans, {x: x not in (0, "N") for x in (0, 1, 2, "N", "T", "C")})
     solver = partial(substitute, transposed=transposed, lower=bool(lower), unit=bool(unit_diagonal))
+    if trans in (2, "C"):
+        a = conjugate(as_operand(a))
     return _solved("solve_triangular", a, b, solver)
 
 
@@ -164,6 +175,8 @@ def cho_solve(
     factor, lower = c_and_lower[0], bool(c_and_lower[1])
 
     def solver(c: Value, sides: Value) -> Value:
-        return substitute(c, substitute(c, sides, not lower, lower=lower), lower, lower=lower)
+        first, second = (c, conjugate(c)) if lower else (conjugate(c), c)
+        half = substitute(first, sides, not lower, lower=lower)
+        return substitute(second, half, lower, lower=lower)
 
     return _solved("cho_solve", factor, b, solver)

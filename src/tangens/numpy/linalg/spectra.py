@@ -1,6 +1,6 @@
 """Eigenvalues of symmetric matrices and singular values, with their vectors.
 
-LAPACK computes them at every size, so that the vectors have the signs that NumPy gives them.
+Vectors that the user sees come from LAPACK at every size, so that they have NumPy's signs.
 """
 
 from typing import Any
@@ -9,21 +9,23 @@ import numpy as np
 from numpy.linalg._linalg import EighResult, SVDResult
 
 import tangens.numpy as tnp
-from tangens.core.types import Shape, Value
-from tangens.numpy.linalg import lapack
+from tangens.core.types import SMALL, Type, Value
+from tangens.numpy.linalg import jacobi, lapack
 from tangens.numpy.linalg.arguments import like_numpy, matrices, option, squares
 from tangens.numpy.linalg.factorizations import completed
 from tangens.numpy.linalg.matrices import (
+    adjoint,
     as_column,
     as_row,
     columns,
     depth,
     diagonal_of,
-    flip,
+    is_complex,
     mirrored,
     rows,
 )
-from tangens.numpy.linalg.primitive import MatrixPrimitive
+from tangens.numpy.linalg.primitive import MatrixPrimitive, reals
+from tangens.primitives.complex import real_part
 from tangens.primitives.elementwise import absorbing_multiply, select
 
 
@@ -35,8 +37,9 @@ def _over(coupling: Value, gaps: Value) -> Value:
 class Eigh(MatrixPrimitive):
     """The eigenvalues, and the eigenvectors too if `vectors`."""
 
-    def shapes(self, a: Shape, lower: bool, vectors: bool) -> list[Shape]:
-        return [a[:1], a] if vectors else [a[:1]]
+    def types(self, a: Type, lower: bool, vectors: bool) -> list[Type]:
+        w = reals(a, a.shape[0])
+        return [w, a] if vectors else [w]
 
     def plain(self, a: Value, lower: bool, vectors: bool) -> Any:
         side: Any = "L" if lower else "U"
@@ -49,20 +52,25 @@ class Eigh(MatrixPrimitive):
         self, da: Value, a: Value, results: list[Value], lower: bool, vectors: bool
     ) -> list[Value]:
         w, v = results if vectors else self(a, lower=lower, vectors=True)
-        coupling = flip(v) @ mirrored(da, lower) @ v
-        if not vectors:
-            return [diagonal_of(coupling)]
-        return [diagonal_of(coupling), v @ _over(coupling, as_row(w) - as_column(w))]
+        coupling = adjoint(v) @ mirrored(da, lower) @ v
+        dw = real_part(diagonal_of(coupling))
+        return [dw, v @ _over(coupling, as_row(w) - as_column(w))] if vectors else [dw]
+
+
+class SmallEigh(Eigh):
+    """For where the vectors serve only derivatives, to which their signs are all one."""
+
+    def single(self, a: Value, lower: bool, vectors: bool) -> list[Value]:
+        return jacobi.eigh(mirrored(a, lower))
 
 
 class SVD(MatrixPrimitive):
     """The singular values; if `vectors`, between the two bases, which are square if `complete`."""
 
-    def shapes(self, a: Shape, vectors: bool, complete: bool) -> list[Shape]:
-        (m, n), k = a, min(a)
-        if not vectors:
-            return [(k,)]
-        return [(m, m), (k,), (n, n)] if complete else [(m, k), (k,), (k, n)]
+    def types(self, a: Type, vectors: bool, complete: bool) -> list[Type]:
+        (m, n), k = a.shape, min(a.shape)
+        u, vh = ((m, m), (n, n)) if complete else ((m, k), (k, n))
+        return [Type(u, a.dtype), reals(a, k), Type(vh, a.dtype)] if vectors else [reals(a, k)]
 
     def plain(self, a: Value, vectors: bool, complete: bool) -> Any:
         if np.isinf(a).any():  # LAPACK might never return.
@@ -77,22 +85,26 @@ class SVD(MatrixPrimitive):
     ) -> list[Value]:
         left, s, right = results if vectors else thin_svd(a)
         size = s.shape[-1]
-        u, v = columns(left, size), flip(rows(right, size))
-        coupling = flip(u) @ da @ v
+        u, v = columns(left, size), adjoint(rows(right, size))
+        coupling = adjoint(u) @ da @ v
+        ds = real_part(diagonal_of(coupling))
         if not vectors:
-            return [diagonal_of(coupling)]
-        shared = _over(coupling + flip(coupling), 2 * (as_row(s) - as_column(s)))
-        opposed = _over(coupling - flip(coupling), 2 * (as_row(s) + as_column(s)))
+            return [ds]
+        shared = _over(coupling + adjoint(coupling), 2 * (as_row(s) - as_column(s)))
+        opposed = _over(coupling - adjoint(coupling), 2 * (as_row(s) + as_column(s)))
         du, dv = u @ (shared + opposed), v @ (shared - opposed)
+        if is_complex(a):  # Each pair's phases must keep its singular value real.
+            du = du + u * as_row(absorbing_multiply(diagonal_of(coupling) - ds, 1 / s))
         # The longer vectors can also leave the space that they span.
         if a.shape[-2] > size:
             du = du + absorbing_multiply(da @ v - u @ coupling, 1 / as_row(s))
         if a.shape[-1] > size:
-            dv = dv + absorbing_multiply(flip(da) @ u - v @ flip(coupling), 1 / as_row(s))
-        return [completed(du, left), diagonal_of(coupling), flip(completed(dv, flip(right)))]
+            dv = dv + absorbing_multiply(adjoint(da) @ u - v @ adjoint(coupling), 1 / as_row(s))
+        return [completed(du, left), ds, adjoint(completed(dv, adjoint(right)))]
 
 
 _eigh = Eigh("eigh")
+_small_eigh = SmallEigh("eigvalsh")
 _svd = SVD("svd")
 _IS_LOWER = {"L": True, "U": False, "l": True, "u": False}
 
@@ -109,7 +121,10 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
 
 @like_numpy
 def eigvalsh(a: Any, UPLO: str = "L") -> Value:
-    return _eigh(squares("eigvalsh", a), lower=option("UPLO", UPLO, _IS_LOWER), vectors=False)[0]
+    a, lower = squares("eigvalsh", a), option("UPLO", UPLO, _IS_LOWER)
+    if a.shape[-1] ** 2 <= SMALL and not is_complex(a):
+        return _small_eigh(a, lower=lower, vectors=True)[0]
+    return _eigh(a, lower=lower, vectors=False)[0]
 
 
 @like_numpy
@@ -131,7 +146,7 @@ def _symmetric_svd(a: Value, compute_uv: bool) -> Any:
     if v is None:
         return abs(w)
     u = tnp.take_along_axis(v, as_row(order), -1)
-    return SVDResult(u, abs(w), flip(select(as_row(w) < 0, -u, u)))
+    return SVDResult(u, abs(w), adjoint(select(as_row(w) < 0, -u, u)))
 
 
 @like_numpy
