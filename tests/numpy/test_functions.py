@@ -146,6 +146,6 @@ def test_array_of_traced_and_plain_numbers():
 
 
 def test_other_numpy_functions_take_constants_and_refuse_the_rest():
-    assert tg.jit(lambda x: x * np.median(tnp.arange(5.0)))(3.0) == 6
-    with pytest.raises(TypeError, match=r"numpy\.median is not supported.*test_functions\.py"):
-        tg.grad(np.median)(np.ones(3))
+    assert tg.jit(lambda x: x * np.unique(tnp.arange(5.0))[2])(3.0) == 6
+    with pytest.raises(TypeError, match=r"numpy\.unique is not supported.*test_functions\.py"):
+        tg.grad(np.unique)(np.ones(3))

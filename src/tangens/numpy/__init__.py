@@ -4,27 +4,38 @@ Outside a transformation each is NumPy's own. A name that is not listed here is 
 takes plain arrays, and says so if it meets a traced one.
 """
 
+from importlib import import_module as _import_module
 from typing import Any
 
 import numpy as _numpy
 
-from tangens.numpy import linalg as linalg
 from tangens.numpy import methods as _methods
+from tangens.numpy.calculus import *
+from tangens.numpy.complex import *
 from tangens.numpy.creation import *
 from tangens.numpy.einstein import *
+from tangens.numpy.gathering import *
+from tangens.numpy.joining import *
 from tangens.numpy.matrices import *
+from tangens.numpy.polynomials import *
 from tangens.numpy.products import *
 from tangens.numpy.reductions import *
 from tangens.numpy.running import *
 from tangens.numpy.shapes import *
+from tangens.numpy.sorting import *
+from tangens.numpy.statistics import *
 from tangens.numpy.ufuncs import *
 
 __all__ = sorted(name for name, x in globals().items() if getattr(x, "__module__", "") == __name__)
+__array_api_version__ = _numpy.__array_api_version__
+__array_namespace_info__ = _numpy.__array_namespace_info__
 
 _methods.install()
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("fft", "linalg"):  # They load on first use, to keep `import tangens` quick.
+        return _import_module(f"{__name__}.{name}")
     if name.startswith("_") or not hasattr(_numpy, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(_numpy, name)

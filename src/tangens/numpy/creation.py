@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tangens.core.boundary import release
-from tangens.core.tracer import Box, Tracer, operand
+from tangens.core.errors import explain
+from tangens.core.tracer import Box, Lens, Tracer, View, operand
 from tangens.core.types import FLOAT64, INT64, Shape, Value
 from tangens.numpy.dispatch import (
     Function,
@@ -17,7 +18,14 @@ from tangens.numpy.dispatch import (
     supported,
 )
 from tangens.primitives.elementwise import common_shape, select
-from tangens.primitives.linear import broadcast, iota, positions, reshape
+from tangens.primitives.linear import (
+    broadcast,
+    inverse_permutation,
+    iota,
+    positions,
+    reshape,
+    transpose,
+)
 
 __all__ = [
     "arange",
@@ -32,8 +40,10 @@ __all__ = [
     "full_like",
     "identity",
     "linspace",
+    "logspace",
     "ones",
     "ones_like",
+    "tri",
     "zeros",
     "zeros_like",
 ]
@@ -45,58 +55,130 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
 
 
-def _owned(value: Value) -> Value:
-    """A new array, even if it has no axes."""
+def check_device(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(
+            explain(f"arrays have no device {device!r}", "Use 'cpu', or leave it out.")
+        )
+
+
+def is_fortran(order: str | None, like: Any = None) -> bool:
+    """Whether `order` puts the first axis fastest. "A" and "K" follow the array `like`."""
+    letter = "K" if order is None else str(order).upper()
+    if letter not in ("C", "F", "A", "K"):
+        raise ValueError(explain(f"there is no order {order!r}", "Use 'C', 'F', 'A' or 'K'."))
+    if letter in "AK" and isinstance(like, View):
+        return bool(like.layout().flags.fnc)
+    return letter == "F"
+
+
+def transposed(base: Box, axes: Shape) -> View:
+    lens = Lens(
+        get=lambda value: transpose(value, axes),
+        put=lambda _, part: transpose(part, inverse_permutation(axes)),
+        layout=lambda layout: layout.transpose(axes),
+    )
+    return View(base, lens)
+
+
+def _new(value: Value, order: str | None = "C", like: Any = None) -> Value:
+    """An array, even if it has no axes. Its order decides only which reshapes are views."""
+    if is_fortran(order, like) and value.ndim > 1:
+        axes = tuple(range(value.ndim))[::-1]
+        return transposed(release(transpose(value, axes)), axes)
     return release(value) if value.shape else Box(operand(value))
 
 
+def _converted(value: Any, dtype: Any) -> Value:
+    return as_operand(value) if dtype is None else as_dtype(value, supported(dtype))
+
+
 @implements(np.array)
-def array(object: Any, dtype: Any = None, *, copy: bool | None = True) -> Value:
-    if not copy and isinstance(object, Box | np.ndarray) and dtype in (None, object.dtype):
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+) -> Value:
+    if not copy and _will_do(object, dtype, order) and object.ndim >= ndmin:
         return object if isinstance(object, Box) else Box(operand(object), _PLAIN)
-    return _owned(as_operand(object) if dtype is None else as_dtype(object, supported(dtype)))
+    if copy is False:
+        raise ValueError(explain("this conversion needs a copy", "Pass copy=None to allow one."))
+    value = _converted(object, dtype)
+    return _new(reshape(value, (1,) * (ndmin - value.ndim) + value.shape), order, object)
+
+
+def _will_do(given: Any, dtype: Any, order: str | None) -> bool:
+    """Whether this is already an array of that dtype and order."""
+    if not isinstance(given, Box | np.ndarray) or (dtype is not None and dtype != given.dtype):
+        return False
+    if order in ("C", "F"):
+        return bool((given.layout() if isinstance(given, Box) else given).flags[order])
+    return True
 
 
 @implements(np.asarray)
-def asarray(a: Any, dtype: Any = None) -> Value:
-    return array(a, dtype, copy=None)
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+) -> Value:
+    check_device(device)
+    return array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.copy)
-def copy(a: Any) -> Value:
-    return array(a)
+def copy(a: Any, order: str = "K") -> Value:
+    return array(a, order=order)
 
 
 @implements(np.astype)
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Value:
-    return (
-        array(x, dtype, copy=copy or None)
-        if isinstance(x, Box)
-        else release(as_dtype(x, supported(dtype)))
-    )
+def astype(x: Any, dtype: Any, *, copy: bool = True, device: Any = None) -> Value:
+    check_device(device)
+    if isinstance(x, Box):
+        return array(x, supported(dtype), copy=copy or None)
+    return release(as_dtype(x, supported(dtype)))
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Value:
-    value = as_operand(fill_value) if dtype is None else as_dtype(fill_value, supported(dtype))
+def full(
+    shape: Any, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Any = None
+) -> Value:
+    check_device(device)
     shape = common_shape("full", [as_shape(shape)])
-    return Box(operand(broadcast(release(value), shape)))
+    filled = broadcast(release(_converted(fill_value, dtype)), shape)
+    return _new(filled, order) if is_fortran(order) else Box(operand(filled))
 
 
 @implements(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Value:
-    like = as_operand(a)
-    return full(like.shape if shape is None else shape, fill_value, dtype or like.dtype)
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
+) -> Value:
+    like, order = as_operand(a), "F" if is_fortran(order, a) else "C"
+    shape = like.shape if shape is None else shape
+    return full(shape, fill_value, dtype or like.dtype, order, device=device)
 
 
 def _filled(original: Function, value: int) -> Function:
-    return implements(original)(lambda shape, dtype=None: full(shape, value, dtype or FLOAT64))
+    def traced(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Value:
+        return full(shape, value, dtype or FLOAT64, order, device=device)
+
+    return implements(original)(traced)
 
 
 def _filled_like(original: Function, value: int) -> Function:
-    return implements(original)(
-        lambda a, dtype=None, *, shape=None: full_like(a, value, dtype, shape=shape)
-    )
+    return implements(original)(lambda a, *rest, **options: full_like(a, value, *rest, **options))
 
 
 zeros, zeros_like = _filled(np.zeros, 0), _filled_like(np.zeros_like, 0)
@@ -104,10 +186,28 @@ ones, ones_like = _filled(np.ones, 1), _filled_like(np.ones_like, 1)
 empty, empty_like = _filled(np.empty, 0), _filled_like(np.empty_like, 0)
 
 
+def diagonal_numbers(rows: int, columns: int | None) -> Value:
+    """Which diagonal each element of a matrix is on. Without `columns` it is square."""
+    shape = common_shape("a matrix", [as_shape([rows, rows if columns is None else columns])])
+    return positions(shape, 1) - positions(shape, 0)
+
+
 @implements(np.eye)
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
-    shape = as_shape([N, N if M is None else M])
-    return Box(as_dtype(positions(shape, 0) + k == positions(shape, 1), supported(dtype)))
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
+    dtype: Any = float,
+    order: str = "C",
+    *,
+    device: Any = None,
+) -> Value:
+    return asarray(diagonal_numbers(N, M) == k, supported(dtype), order, device=device)
+
+
+@implements(np.tri)
+def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
+    return asarray(diagonal_numbers(N, M) <= k, supported(dtype))
 
 
 @implements(np.identity)
@@ -116,7 +216,8 @@ def identity(n: int, dtype: Any = float) -> Value:
 
 
 @implements(np.arange)
-def arange(*args: Any, dtype: Any = None, **bounds: Any) -> Value:
+def arange(*args: Any, dtype: Any = None, device: Any = None, **bounds: Any) -> Value:
+    check_device(device)
     if not bounds and all(common_dtype(arg) == INT64 for arg in args):
         span = range(*args)
         whole = iota(length=len(span)) * span.step + span.start
@@ -133,11 +234,13 @@ def linspace(
     endpoint: bool = True,
     retstep: bool = False,
     dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
 ) -> Any:
-    num = operator.index(num)
-    if not any(isinstance(end, Tracer) for end in (start, stop)):
-        plain, step = np.linspace(start, stop, num, endpoint, retstep=True, dtype=dtype)
-        return (Box(operand(plain)), step) if retstep else Box(operand(plain))
+    check_device(device)
+    if (num := operator.index(num)) < 0:
+        raise ValueError(explain(f"linspace cannot make {num} points", "Ask for 0 or more."))
     working = common_dtype(start, stop, 1.0)
     first, last = as_dtype(start, working), as_dtype(stop, working)
     step = (last - first) / max(num - endpoint, 1)
@@ -145,5 +248,22 @@ def linspace(
     points = as_dtype(count, working) * step + first
     if endpoint and num > 1:
         points = select(count == num - 1, last, points)
-    points = Box(as_dtype(points, supported(dtype or working)))
-    return (points, step) if retstep else points
+    if np.dtype(dtype).kind in "iu":
+        points = np.floor(points)
+    points = array(np.moveaxis(points, 0, axis), dtype)
+    return (points, step if num > endpoint else np.nan) if retstep else points
+
+
+@implements(np.logspace)
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Value:
+    if shape := as_operand(base).shape:  # The points' axis must come before the bases' too.
+        start, base = start + zeros(shape, common_dtype(start)), as_operand(base)
+    return array(np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)

@@ -9,12 +9,12 @@ from tangens.core.errors import explain
 from tangens.core.tracer import Lens, View
 from tangens.core.types import Type, Value
 from tangens.numpy import reductions
-from tangens.numpy.creation import asarray
+from tangens.numpy.creation import asarray, diagonal_numbers
 from tangens.numpy.dispatch import as_operand, implements
 from tangens.numpy.shapes import moveaxis
 from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import read_span, span_window, write
-from tangens.primitives.linear import positions, reshape, zeros
+from tangens.primitives.linear import reshape, zeros
 
 __all__ = ["diag", "diagonal", "trace", "tril", "triu"]
 
@@ -70,8 +70,7 @@ def _offsets(x: Value) -> Value:
     """Which diagonal each element is on. A vector stands for each row of a square matrix."""
     if not x.shape:
         raise ValueError(explain("a scalar has no triangle", "Pass a matrix or a stack of them."))
-    matrix = (x.shape * 2)[-2:]
-    return positions(matrix, 1) - positions(matrix, 0)
+    return diagonal_numbers(*(x.shape * 2)[-2:])
 
 
 @implements(np.tril)

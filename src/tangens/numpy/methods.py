@@ -1,6 +1,7 @@
 """Gives tracers the operators and methods of NumPy's arrays."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from tangens.core.errors import explain
 from tangens.core.tracer import ARRAY, NUMBER, Box, Tracer, Weak, is_weak, known, operand, weakened
 from tangens.core.types import BOOL, INT64, Value
-from tangens.numpy import creation, products, reductions, shapes, ufuncs
+from tangens.numpy import creation, reductions, shapes
 from tangens.numpy.dispatch import IMPLEMENTATIONS, Function, array_function, array_ufunc
 from tangens.numpy.indexing import at, get_item, set_item
 from tangens.primitives.logic import require
@@ -105,11 +106,47 @@ def _rows(self: Tracer) -> Iterator[Value]:
 
 def _spread(function: Function) -> Function:
     """A method that takes a shape or axes as one tuple or as separate arguments."""
-    return lambda self, *items: function(self, *(items if len(items) < 2 else [items]))
+    return lambda self, *items, **options: function(
+        self, *(items if len(items) < 2 else [items]), **options
+    )
+
+
+def _array_function(self: Tracer, function: Function, *rest: Any) -> Any:
+    if function.__module__ in ("numpy.fft", "numpy.linalg"):  # These load on first use.
+        import_module(f"tangens.{function.__module__}")
+    return array_function(self, function, *rest)
+
+
+def _namespace(self: Tracer, *, api_version: str | None = None) -> Any:
+    np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+    return import_module("tangens.numpy")
+
+
+def _to_device(self: Tracer, device: Any, *, stream: None = None) -> Tracer:
+    creation.check_device(device)
+    return self
+
+
+def _rounded(self: Tracer, ndigits: int | None = None) -> Value:
+    """Python's `round`, which without `ndigits` gives an integer."""
+    result = np.round(self, ndigits or 0)  # type: ignore[call-overload]
+    if ndigits is None:
+        result = creation.astype(result, int)
+    is_python = is_weak(self) or (ndigits is None and not self.shape)
+    return weakened(operand(result)) if is_python else result
+
+
+def _sort(self: Box, axis: int = -1, *rest: Any, **options: Any) -> None:
+    set_item(self, ..., IMPLEMENTATIONS[np.sort](self, axis, *rest, **options))
+
+
+def _forwarding(function: Function) -> Function:
+    return lambda self, *args, **options: function(self, *args, **options)
 
 
 _METHODS: dict[str, Any] = {
-    "__array_function__": array_function,
+    "__array_function__": _array_function,
+    "__array_namespace__": _namespace,
     "__array_ufunc__": array_ufunc,
     "__getattr__": _unsupported_attribute,
     "__getitem__": get_item,
@@ -117,25 +154,37 @@ _METHODS: dict[str, Any] = {
     "__len__": _length,
     "__contains__": lambda self, value: bool(reductions.any(self == value)),
     "__divmod__": lambda self, other: (self // other, self % other),
+    "__rdivmod__": lambda self, other: (other // self, other % self),
+    "__round__": _rounded,
     "__copy__": lambda self: creation.copy(self) if isinstance(self, Box) else self,
     "__deepcopy__": lambda self, _: self.__copy__(),
     "T": property(shapes.transpose),
-    "mT": property(lambda self: shapes.swapaxes(self, -1, -2)),
+    "mT": property(shapes.matrix_transpose),
     "at": property(at, doc="The same as `tg.at(x)`."),
+    "device": "cpu",
+    "imag": property(np.imag),
+    "itemsize": property(lambda self: self.dtype.itemsize),
+    "nbytes": property(lambda self: self.size * self.itemsize),
+    "real": property(np.real),
     "astype": creation.astype,
-    "clip": ufuncs.clip,
-    "copy": lambda self: self.__copy__(),
-    "dot": products.dot,
-    "flatten": lambda self: shapes.ravel(creation.copy(self)),
+    "copy": lambda self, order="C": creation.copy(self, order) if isinstance(self, Box) else self,
+    "flatten": lambda self, order="C": creation.copy(shapes.ravel(self, order)),
     "item": lambda self: known(operand(self), NUMBER).item(),
-    "ravel": shapes.ravel,
     "reshape": _spread(shapes.reshape),
-    "squeeze": shapes.squeeze,
-    "swapaxes": shapes.swapaxes,
+    "to_device": _to_device,
     "tolist": lambda self: known(operand(self), ARRAY).tolist(),
     "transpose": _spread(shapes.transpose),
 }
-_REDUCTIONS = ("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "std", "sum", "var")
+_FUNCTIONS = """
+    all any argmax argmin argsort clip conj conjugate cumprod cumsum diagonal dot max mean min
+    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+"""
+"""The methods that are NumPy's functions of the same names."""
+_WRITING = {
+    "__setitem__": set_item,
+    "fill": lambda x, value: set_item(x, ..., value),
+    "sort": _sort,
+}
 
 
 def install() -> None:
@@ -146,9 +195,8 @@ def install() -> None:
         setattr(Box, f"__i{name}__", _in_place(ufunc))
     for name, ufunc in (_SIGNS | _OTHERS).items():
         setattr(Tracer, f"__{name}__", _operator(ufunc, counts_booleans=name in _SIGNS))
-    for name, method in (
-        _METHODS | {name: getattr(reductions, name) for name in _REDUCTIONS}
-    ).items():
-        setattr(Tracer, name, method)
-    for name, method in {"__setitem__": set_item, "fill": lambda x, v: set_item(x, ..., v)}.items():
-        setattr(Box, name, method)
+    for name in _FUNCTIONS.split():
+        setattr(Tracer, name, _forwarding(getattr(np, name)))
+    for owner, methods in ((Tracer, _METHODS), (Box, _WRITING)):
+        for name, method in methods.items():
+            setattr(owner, name, method)

@@ -1,7 +1,6 @@
-"""Rearranging and joining arrays. What is a view in NumPy is a view here."""
+"""Shapes, and arrays seen in other shapes. What is a view in NumPy is a view here."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,25 +10,34 @@ from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Box, Lens, View, operand
 from tangens.core.types import Shape, Value, type_of
-from tangens.numpy.creation import as_shape, asarray
-from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements
-from tangens.primitives import indexing, linear
+from tangens.numpy.creation import as_shape, asarray, is_fortran, transposed
+from tangens.numpy.dispatch import Function, as_operand, common_dtype, implements
+from tangens.numpy.indexing import get_item
+from tangens.primitives import linear
 from tangens.primitives.elementwise import common_shape
 
 __all__ = [
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
     "broadcast_arrays",
     "broadcast_to",
-    "concatenate",
+    "can_cast",
     "expand_dims",
+    "flip",
+    "fliplr",
+    "flipud",
+    "matrix_transpose",
+    "meshgrid",
     "moveaxis",
     "ndim",
+    "permute_dims",
     "ravel",
     "reshape",
     "result_type",
     "shape",
     "size",
     "squeeze",
-    "stack",
     "swapaxes",
     "transpose",
 ]
@@ -74,9 +82,16 @@ def result_type(*values: Any) -> Any:
     )
 
 
+@implements(np.can_cast)
+def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    return bool(np.can_cast(result_type(from_), to, casting))
+
+
 @implements(np.reshape)
-def reshape(a: Any, shape: Any) -> Value:
-    base = asarray(a)
+def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Value:
+    base = asarray(a, copy=copy or None)
+    if _reads_by_columns(order, base):
+        return transpose(reshape(transpose(base), as_shape(shape)[::-1], copy=copy))
     old, new = base.shape, _completed(base.shape, as_shape(shape))
     lens = Lens(
         get=lambda value: linear.reshape(value, new),
@@ -87,8 +102,18 @@ def reshape(a: Any, shape: Any) -> Value:
         try:
             lens.layout(base.layout())
         except ValueError:  # No strides describe it, so NumPy would copy.
+            if copy is False:
+                cure = "Pass copy=None to allow one."
+                raise ValueError(explain("this reshape needs a copy", cure)) from None
             return Box(operand(lens.get(base)))
     return View(base, lens)
+
+
+def _reads_by_columns(order: str, base: Box) -> bool:
+    if order in ("A", "K") and base.ndim > 1:
+        cause = f"order={order!r} depends on how the caller's arrays lie in memory"
+        raise ValueError(explain(cause, "Name the order, 'C' or 'F'."))
+    return is_fortran(order)
 
 
 def _completed(old: Shape, new: Shape) -> Shape:
@@ -105,8 +130,10 @@ def _completed(old: Shape, new: Shape) -> Shape:
 
 
 @implements(np.ravel)
-def ravel(a: Any) -> Value:
+def ravel(a: Any, order: str = "C") -> Value:
     base = asarray(a)
+    if _reads_by_columns(order, base):
+        base = transpose(base)
     packed = not isinstance(base, View) or base.layout().flags.c_contiguous
     return reshape(base if packed else release(base), base.size)
 
@@ -131,12 +158,10 @@ def transpose(a: Any, axes: Any = None) -> Value:
     if len(order) != base.ndim:
         cause = f"the axes {axes} do not fit an array of shape {base.shape}"
         raise ValueError(explain(cause, "Name every axis once."))
-    lens = Lens(
-        get=lambda value: linear.transpose(value, order),
-        put=lambda _, part: linear.transpose(part, linear.inverse_permutation(order)),
-        layout=lambda layout: layout.transpose(order),
-    )
-    return View(base, lens)
+    return transposed(base, order)
+
+
+permute_dims = transpose
 
 
 @implements(np.moveaxis)
@@ -154,6 +179,43 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Value:
     (first,), (second,) = (checked_axes(axis, len(order)) for axis in (axis1, axis2))
     order[first], order[second] = second, first
     return transpose(a, order)
+
+
+@implements(np.matrix_transpose)
+def matrix_transpose(x: Any) -> Value:
+    return swapaxes(x, -1, -2)
+
+
+def sliced(a: Any, axis: int, entry: Any) -> Value:
+    """`a[:, ..., :, entry]`, with `entry` at an axis that is counted from the front."""
+    return get_item(asarray(a), (*[slice(None)] * axis, entry))
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Value:
+    base = asarray(m)
+    axes = range(base.ndim) if axis is None else checked_axes(axis, base.ndim)
+    return get_item(base, tuple(np.s_[:: -1 if at in axes else 1] for at in range(base.ndim)))
+
+
+flipud = implements(np.flipud)(lambda m: flip(m, 0))
+fliplr = implements(np.fliplr)(lambda m: flip(m, 1))
+
+
+def _padding_axes(original: Function) -> Function:
+    def padded(a: Any) -> Value:
+        base = asarray(a)
+        wanted = original(np.broadcast_to(0, base.shape)).shape
+        return base if wanted == base.shape else reshape(base, wanted)
+
+    return implements(original)(
+        lambda *arrays: padded(*arrays) if len(arrays) == 1 else tuple(map(padded, arrays))
+    )
+
+
+atleast_1d, atleast_2d, atleast_3d = map(
+    _padding_axes, [np.atleast_1d, np.atleast_2d, np.atleast_3d]
+)
 
 
 @implements(np.broadcast_to)
@@ -178,39 +240,19 @@ def broadcast_arrays(*args: Any) -> tuple[Value, ...]:
     return tuple(broadcast_to(arg, common) for arg in args)
 
 
-def _operands(name: str, arrays: Any) -> list[Value]:
-    """The pieces to join, converted to one dtype."""
-    pieces = list(map(as_operand, arrays))
-    if not pieces:
-        raise ValueError(explain(f"{name} has nothing to join", "Pass at least one array."))
-    dtype = common_dtype(*pieces)
-    return [as_dtype(piece, dtype) for piece in pieces]
-
-
-def _mismatch(name: str, pieces: Sequence[Value], cure: str) -> ValueError:
-    shapes = " and ".join(map(str, dict.fromkeys(piece.shape for piece in pieces)))
-    return ValueError(explain(f"{name} cannot join arrays of shapes {shapes}", cure))
-
-
-@implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0) -> Value:
-    pieces = _operands("concatenate", arrays)
-    if axis is None:
-        pieces, axis = [linear.reshape(piece, [piece.size]) for piece in pieces], 0
-    if not all(piece.shape for piece in pieces):
-        raise _mismatch("concatenate", pieces, "Join scalars with tnp.stack, or give them an axis.")
-    (axis,) = checked_axes(axis, pieces[0].ndim)
-    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in pieces}) > 1:
-        raise _mismatch("concatenate", pieces, f"They may differ only along axis {axis}.")
-    return release(indexing.concatenate(pieces, axis))
-
-
-@implements(np.stack)
-def stack(arrays: Any, axis: int = 0) -> Value:
-    pieces = _operands("stack", arrays)
-    if len({piece.shape for piece in pieces}) > 1:
-        raise _mismatch("stack", pieces, "Give them all one shape.")
-    lengths = list(pieces[0].shape)
-    (axis,) = checked_axes(axis, len(lengths) + 1)
-    lengths.insert(axis, 1)
-    return release(indexing.concatenate([linear.reshape(x, lengths) for x in pieces], axis))
+@implements(np.meshgrid)
+def meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Value, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(explain(f"meshgrid has no indexing {indexing!r}", "Use 'xy' or 'ij'."))
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    grids = [
+        reshape(x, [size(x) if at == axis else 1 for at in range(len(xi))])
+        for x, axis in zip(xi, axes)
+    ]
+    if grids and not sparse:
+        grids = broadcast_arrays(*grids)
+    return tuple(map(release, grids) if copy else grids)

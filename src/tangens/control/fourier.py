@@ -1,0 +1,73 @@
+"""The discrete Fourier transform along one axis, which is linear."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.control.callback import callback
+from tangens.core.interpreter import Params
+from tangens.core.types import Type, Value, type_of
+from tangens.primitives.contraction import matmul
+from tangens.primitives.elementwise import convert
+from tangens.primitives.indexing import concatenate
+from tangens.primitives.linear import Linear, full, move_axis, reshape
+
+_LONGEST_BY_MATRIX = 16
+
+
+class Fourier(Linear):
+    """`kind` is "fft", "ifft", "rfft" or "irfft", of a signal of `length`. None of them scales."""
+
+    is_native = False
+
+    def evaluate(self, x: Value, kind: str, length: int, axis: int) -> Value:
+        norm = "forward" if kind.startswith("i") else "backward"
+        return getattr(np.fft, kind)(x, length, axis, norm)
+
+    def result_type(self, x: Type, kind: str, length: int, axis: int) -> Type:
+        count = length // 2 + 1 if kind == "rfft" else length
+        dtype = np.finfo(x.dtype).dtype if kind == "irfft" else np.result_type(x.dtype, 1j)
+        return Type((*x.shape[:axis], count, *x.shape[axis + 1 :]), dtype)
+
+    def expand(self, x: Value, kind: str, length: int, axis: int) -> Value:
+        type = self.result_type(type_of(x), kind, length, axis)
+        if length > _LONGEST_BY_MATRIX:
+            like = np.broadcast_to(type.dtype.type(0), type.shape)
+            return callback(self.evaluate, like, x, kind, length, axis)
+        # A short transform is a product with a matrix, which needs no call and runs across lanes.
+        rows = move_axis(convert(x, np.result_type(x.dtype, 1j)), axis, x.ndim - 1)
+        matrix = _matrix(kind, length).astype(rows.dtype)
+        product = matmul(reshape(rows, (rows.size // len(matrix), len(matrix))), matrix)
+        result = move_axis(reshape(product, (*rows.shape[:-1], type.shape[axis])), x.ndim - 1, axis)
+        return result.real if kind == "irfft" else result
+
+    def transpose(self, cotangent: Value, x: Type, kind: str, length: int, axis: int) -> Value:
+        """The complex transforms are symmetric matrices. Nothing is conjugated, as in JAX."""
+        params = {"length": length, "axis": axis}
+        if kind == "rfft":
+            rest = (*x.shape[:axis], length - cotangent.shape[axis], *x.shape[axis + 1 :])
+            spectrum = concatenate([cotangent, full(rest, 0, cotangent.dtype)], axis)
+            return self(spectrum, kind="fft", **params).real
+        if kind == "irfft":
+            counts = _multiplicities(length).astype(cotangent.dtype)
+            counts = counts.reshape(-1, *(1,) * (x.ndim - axis - 1))
+            return self(cotangent, kind="rfft", **params).conj() * counts
+        return self(cotangent, kind=kind, **params)
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        return self(*args, **params | {"axis": params["axis"] + 1})
+
+
+def _multiplicities(length: int) -> Any:
+    """How often each term of half a spectrum occurs in the whole, counting its conjugate."""
+    return np.where(2 * np.arange(length // 2 + 1) % length, 2, 1)
+
+
+def _matrix(kind: str, length: int) -> Any:
+    if kind == "irfft":
+        return _multiplicities(length)[:, None] * _matrix("ifft", length)[: length // 2 + 1]
+    return fourier.evaluate(np.eye(length), kind, length, 1)
+
+
+fourier = Fourier("fourier")

@@ -1,0 +1,146 @@
+"""Sorting and searching along the last axis, with NaN after every number.
+
+A short sort is a network of selects, which runs across SIMD lanes. A long one calls NumPy.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.control.callback import callback
+from tangens.control.map import map_elements, map_rows
+from tangens.core.interpreter import Params
+from tangens.core.primitive import Primitive
+from tangens.core.tracer import operand
+from tangens.core.types import INT64, Type, Value
+from tangens.primitives.arithmetic import add
+from tangens.primitives.elementwise import convert, select
+from tangens.primitives.indexing import read, read_row, stack_rows
+from tangens.primitives.linear import positions, reshape
+from tangens.primitives.logic import bitwise_and, bitwise_or, equal, invert, less, less_equal
+
+_LONGEST_NETWORK = 32
+
+
+def _precedes(a: Value, b: Value) -> Value:
+    if a.dtype.kind != "f":
+        return less(a, b)
+    return bitwise_and(invert(less_equal(b, a)), equal(a, a))
+
+
+def _network(length: int) -> Iterator[tuple[int, int]]:
+    """The pairs of places that Batcher's odd-even merge sort puts in order, one after another."""
+    for level in range((length - 1).bit_length()):
+        run = 2**level
+        for gap in (run >> shift for shift in range(level + 1)):
+            for start in range(gap % run, length - gap, 2 * gap):
+                for low in range(start, min(start + gap, length - gap)):
+                    if low // (2 * run) == (low + gap) // (2 * run):
+                        yield low, low + gap
+
+
+def _by_network(x: Value, is_before: Callable[..., Value], with_places: bool) -> Value:
+    """Each row sorted, or `with_places` where its sorted elements came from."""
+
+    def sort_row(_: Value, row: Value) -> tuple[list[Value], list[Value]]:
+        places = np.arange(len(row))
+        items = [[read_row(row, at), at][: 1 + with_places] for at in places]
+        for low, high in _network(len(row)):
+            swaps, pairs = is_before(*items[high], *items[low]), list(zip(items[low], items[high]))
+            items[low] = [select(swaps, b, a) for a, b in pairs]
+            items[high] = [select(swaps, a, b) for a, b in pairs]
+        return [operand(stack_rows([item[-1] for item in items]))], []
+
+    if x.ndim == 1:
+        return sort_row(0, x)[0][0]
+    rows = operand(reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])))
+    (result,), _, _ = map_rows("sort", sort_row, len(rows), [rows])
+    return reshape(result, x.shape)
+
+
+def _is_short(x: Value) -> bool:
+    return bool(0 < x.shape[-1] <= _LONGEST_NETWORK and x.dtype.kind != "c")
+
+
+class AlongRows(Primitive):
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        return self(*args, **params)
+
+
+class Sort(AlongRows):
+    def evaluate(self, x: Value) -> Value:
+        return np.sort(x)
+
+    def result_type(self, x: Type) -> Type:
+        return x
+
+    def expand(self, x: Value) -> Value:
+        return _by_network(x, _precedes, False) if _is_short(x) else callback(_sort_own, x, x)
+
+    def jvp(self, tangents: Sequence[Value], result: Value, *args: Any, **params: Any) -> Value:
+        order = argsort(*args, stable=False)
+        rows = (positions(order.shape, axis) for axis in range(order.ndim - 1))
+        return read(tangents[0], *rows, order, window=(None,) * order.ndim)
+
+
+def _sort_own(x: Value) -> Value:
+    """A callback owns its arguments, so it needs no second copy."""
+    x.sort()
+    return x
+
+
+class ArgSort(AlongRows):
+    is_differentiable = False
+
+    def evaluate(self, x: Value, stable: bool) -> Value:
+        return np.argsort(x, stable=bool(stable) or _is_short(x))  # The network is stable.
+
+    def result_type(self, x: Type, stable: bool) -> Type:
+        return Type(x.shape, INT64)
+
+    def expand(self, x: Value, stable: bool) -> Value:
+        if not _is_short(x):
+            kind = "stable" if stable else "quicksort"
+            return callback(np.argsort, np.broadcast_to(0, x.shape), x, -1, kind)
+
+        def is_before(a: Value, i: Value, b: Value, j: Value) -> Value:
+            return bitwise_or(_precedes(a, b), bitwise_and(invert(_precedes(b, a)), less(i, j)))
+
+        return _by_network(x, is_before, True)
+
+
+class Search(Primitive):
+    """Where each of `values` belongs in a sorted vector."""
+
+    is_differentiable = False
+
+    def evaluate(self, table: Value, values: Value, side: Any) -> Value:
+        return np.searchsorted(table, values, side)
+
+    def result_type(self, table: Type, values: Type, side: Any) -> Type:
+        return Type(values.shape, INT64)
+
+    def expand(self, table: Value, values: Value, side: Any) -> Value:
+        """A bisection whose steps depend on the length alone, so that lanes take them together."""
+
+        def place(value: Value) -> Value:
+            def is_past(at: Value) -> Value:
+                entry = read_row(table, at)
+                return (
+                    _precedes(entry, value) if side == "left" else invert(_precedes(value, entry))
+                )
+
+            start, length = np.int64(0), len(table)
+            while half := length // 2:
+                middle = add(start, half)
+                start, length = select(is_past(middle), middle, start), length - half
+            return add(start, convert(is_past(start), INT64)) if length else start
+
+        return map_elements(place, values)
+
+
+sort = Sort("sort")
+argsort = ArgSort("argsort")
+search = Search("searchsorted")

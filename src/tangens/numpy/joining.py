@@ -1,0 +1,146 @@
+"""Joining arrays, and splitting them into views."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.core.boundary import release
+from tangens.core.errors import explain
+from tangens.core.types import Value
+from tangens.numpy.creation import asarray
+from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store, supported
+from tangens.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, checked_axes, ndim, sliced
+from tangens.primitives import indexing, linear
+
+__all__ = [
+    "append",
+    "array_split",
+    "column_stack",
+    "concat",
+    "concatenate",
+    "dsplit",
+    "dstack",
+    "hsplit",
+    "hstack",
+    "split",
+    "stack",
+    "unstack",
+    "vsplit",
+    "vstack",
+]
+
+
+def _operands(name: str, arrays: Any, dtype: Any) -> list[Value]:
+    """The pieces to join, converted to one dtype."""
+    pieces = list(map(as_operand, arrays))
+    if not pieces:
+        raise ValueError(explain(f"{name} has nothing to join", "Pass at least one array."))
+    dtype = supported(dtype or common_dtype(*pieces))
+    return [as_dtype(piece, dtype) for piece in pieces]
+
+
+def _mismatch(name: str, pieces: Sequence[Value], cure: str) -> ValueError:
+    shapes = " and ".join(map(str, dict.fromkeys(piece.shape for piece in pieces)))
+    return ValueError(explain(f"{name} cannot join arrays of shapes {shapes}", cure))
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Any, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Value:
+    pieces = _operands("concatenate", arrays, dtype)
+    if axis is None:
+        pieces, axis = [linear.reshape(piece, [piece.size]) for piece in pieces], 0
+    if not all(piece.shape for piece in pieces):
+        raise _mismatch("concatenate", pieces, "Join scalars with tnp.stack, or give them an axis.")
+    (axis,) = checked_axes(axis, pieces[0].ndim)
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in pieces}) > 1:
+        raise _mismatch("concatenate", pieces, f"They may differ only along axis {axis}.")
+    return store(release(indexing.concatenate(pieces, axis)), out)
+
+
+@implements(np.stack)
+def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Value:
+    pieces = _operands("stack", arrays, dtype)
+    if len({piece.shape for piece in pieces}) > 1:
+        raise _mismatch("stack", pieces, "Give them all one shape.")
+    lengths = list(pieces[0].shape)
+    (axis,) = checked_axes(axis, len(lengths) + 1)
+    lengths.insert(axis, 1)
+    return store(
+        release(indexing.concatenate([linear.reshape(x, lengths) for x in pieces], axis)), out
+    )
+
+
+concat = concatenate
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Value:
+    return concatenate([arr, values], axis)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None) -> Value:
+    pieces = list(map(atleast_1d, tup))
+    return concatenate(pieces, int(any(piece.ndim > 1 for piece in pieces)), dtype=dtype)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None) -> Value:
+    return concatenate(map(atleast_2d, tup), 0, dtype=dtype)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Value:
+    return concatenate(map(atleast_3d, tup), 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Value:
+    return concatenate([x if ndim(x) > 1 else atleast_2d(x).T for x in tup], 1)
+
+
+@implements(np.unstack)
+def unstack(x: Any, *, axis: int = 0) -> tuple[Value, ...]:
+    base = asarray(x)
+    (axis,) = checked_axes(axis, base.ndim)
+    return tuple(sliced(base, axis, at) for at in range(base.shape[axis]))
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+    base = asarray(ary)
+    (axis,) = checked_axes(axis, base.ndim)
+    if ndim(indices_or_sections):
+        bounds = [0, *map(operator.index, indices_or_sections), base.shape[axis]]
+    elif (count := int(indices_or_sections)) > 0:
+        each, extra = divmod(base.shape[axis], count)
+        bounds = linear.offsets(each + (at < extra) for at in range(count))
+    else:
+        raise ValueError(explain(f"an array cannot be split in {count}", "Ask for 1 part or more."))
+    return [sliced(base, axis, span) for span in map(slice, bounds, bounds[1:])]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Value]:
+    parts: list[Value] = array_split(ary, indices_or_sections, axis)
+    if not ndim(indices_or_sections) and parts[0].shape != parts[-1].shape:
+        cause = f"axis {axis} does not split into {len(parts)} equal parts"
+        raise ValueError(explain(cause, "Use tnp.array_split, whose parts may differ."))
+    return parts
+
+
+@implements(np.hsplit)
+def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, int(ndim(ary) > 1))
+
+
+@implements(np.vsplit)
+def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, 0)
+
+
+@implements(np.dsplit)
+def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+    return split(ary, indices_or_sections, 2)
