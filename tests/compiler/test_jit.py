@@ -165,3 +165,24 @@ def test_repeated_gathers_take_linear_code():
     p = np.random.default_rng(0).permutation(40)
     assert_same(tg.jit(squared)(p), squared(p))
     assert tg.jit(squared).inspect(p).llvm.count("\n") < 3000
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_very_large_product_goes_to_blas(dtype):
+    rng = np.random.default_rng(0)
+    a, b = (
+        rng.normal(size=(2, 500, 520)).astype(dtype),
+        rng.normal(size=(2, 530, 520)).astype(dtype),
+    )
+    function = tg.jit(lambda a, b: a @ b.mT)
+    assert "gemm" in str(function.inspect(a, b).graph)
+    assert_same(function(a, b), a @ b.mT)
+
+
+def test_a_large_product_drops_masked_rows():
+    x, w = np.random.default_rng(0).normal(size=(2, 60, 60))
+    x[7, 3] = np.nan
+    complete = ~np.isnan(x).any(axis=1, keepdims=True)
+    gradient = tg.jit(tg.grad(lambda w, x: tnp.sum(tnp.where(complete, x @ w, 0))))
+    for given in (x, np.nan_to_num(x)):
+        assert_same(gradient(w, given), x[complete[:, 0]].T @ np.ones((59, 60)))

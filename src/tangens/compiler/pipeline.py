@@ -14,6 +14,7 @@ from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.inline import inline
 from tangens.compiler.passes.merge import merge_loops
+from tangens.compiler.passes.products import plan_products
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.split import split_complex
 from tangens.control.callback import EXCEPTIONS, RAISED_IN_PYTHON
@@ -24,7 +25,7 @@ from tangens.core.types import Value
 from tangens.primitives.foreign import ForeignFunction
 from tangens.primitives.logic import Fault
 
-PASSES = [inline, fuse_maps, merge_loops, prune, split_complex, hoist]
+PASSES = [inline, fuse_maps, merge_loops, prune, split_complex, plan_products, hoist]
 
 _WORTH_RELEASING_GIL = 50_000
 

@@ -8,6 +8,7 @@ from tangens.compiler.kernel.builder import Builder, Index
 from tangens.compiler.kernel.ir import Buffer, Scalar
 from tangens.core.types import SMALL, DType, Shape, Type
 from tangens.primitives.complex import reinterpret
+from tangens.primitives.linear import inverse_permutation
 
 _FEW = 4
 
@@ -71,6 +72,12 @@ class Array:
         view = Formula(self.builder, shape, self.dtype, lambda p: self.at(source(p)), [self])
         view.shuffles, view.is_dense = view.reads, self.size == 1
         return view
+
+    def transposed(self, axes: Sequence[int]) -> "Array":
+        order = inverse_permutation(axes)
+        return self.viewed(
+            tuple(self.shape[axis] for axis in axes), lambda p: [p[x] for x in order]
+        )
 
     def row(self, index: Index) -> "Array":
         return self.viewed(self.shape[1:], lambda place: (index, *place))

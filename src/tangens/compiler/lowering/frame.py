@@ -18,7 +18,7 @@ from tangens.compiler.lowering.arrays import (
     uniform,
 )
 from tangens.compiler.lowering.fusion import nodes_to_store
-from tangens.compiler.lowering.loops import stored_copy
+from tangens.compiler.lowering.loops import stored_copy, stored_for_reading
 from tangens.compiler.lowering.scalars import folded, operation
 from tangens.compiler.passes.inline import splice_expansion
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
@@ -72,11 +72,8 @@ class Frame:
                 values[node] = frame._nothing(node.type)
             else:
                 value = frame._settled(frame._lower(node, operands))
-                values[node] = (
-                    stored_copy(value)
-                    if node in to_store or value.depth > _DEEPEST_FORMULA
-                    else value
-                )
+                is_stored = node in to_store or value.depth > _DEEPEST_FORMULA
+                values[node] = stored_for_reading(value) if is_stored else value
         return [values[output] for output in graph.outputs]
 
     def _lower(self, node: Node, operands: list[Any]) -> Any:

@@ -19,6 +19,7 @@ from tangens.compiler.lowering.arrays import (
     uniform,
 )
 from tangens.core.types import BOOL, INT64, SMALL, Shape, Type
+from tangens.primitives.linear import inverse_permutation
 
 Combine = Callable[[Scalar, Scalar], Scalar]
 Visit = Callable[[Place], object]
@@ -220,6 +221,18 @@ def stored_copy(array: Array, unroll: bool = True) -> Stored:
     copy = allocate(array.builder, Type(array.shape, array.dtype))
     store(array.builder, [(copy, array)], unroll)
     return copy
+
+
+def stored_for_reading(array: Array) -> Array:
+    """A copy in memory, whose last axis there is the one along which it is quickest to compute."""
+    shape, axes = array.shape, range(len(array.shape))
+    lanes = (
+        None if array.is_dense else lane_axis(array.builder, shape, array.cost + _ACCESS, array.at)
+    )
+    if lanes is None or lanes == axes[-1]:
+        return stored_copy(array)
+    order = [*(axis for axis in axes if axis != lanes), lanes]
+    return stored_copy(array.transposed(order)).transposed(inverse_permutation(order))
 
 
 def assign(builder: Builder, pairs: Sequence[tuple[Stored, Array]]) -> None:

@@ -33,7 +33,6 @@ from tangens.primitives.elementwise import Elementwise, accumulate, multiply
 from tangens.primitives.indexing import Window, concatenate, read, span_window, write
 from tangens.primitives.linear import (
     broadcast,
-    inverse_permutation,
     iota,
     offsets,
     reduce_sum,
@@ -69,8 +68,7 @@ def _broadcast(frame: Frame, node: Node, x: Array) -> Array:
 
 @lowers(transpose)
 def _transpose(frame: Frame, node: Node, x: Array) -> Array:
-    order = inverse_permutation(node.params["axes"])
-    return x.viewed(node.type.shape, lambda place: [place[axis] for axis in order])
+    return x.transposed(node.params["axes"])
 
 
 def _through(

@@ -30,6 +30,7 @@ def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
         rows >= _TILE_ROWS
         and columns >= _FEWEST_COLUMNS
         and a.size
+        and not node.params["absorbing"]
         and not frame.builder.block.in_lanes
     ):
         return _tiled(a, b, allocate(frame.builder, node.type), times, fold)
