@@ -57,9 +57,9 @@ def test_the_ode_fit_agrees_with_scipy(capsys):
     np.testing.assert_allclose(table[:, 1], [*approximate, noise / np.sqrt(84)], rtol=0.15)
 
 
-def test_the_table_of_functions_is_complete():
-    table = (ROOT / "docs/arrays.md").read_text().split("## Functions")[1].split("\n\n")[1]
-    assert sorted(re.findall(r"`(\w+)`", table)) == sorted(tangens.numpy.__all__)
+def test_the_table_of_functions_is_current():
+    script = runpy.run_path(str(ROOT / "scripts/list_functions.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run scripts/list_functions.py"
 
 
 def printed_table(name, capsys):

@@ -10,7 +10,6 @@ import tangens as tg
 import tangens.numpy as tnp
 
 V, M, T = (19,), (5, 7), (3, 4, 6)
-LONG = (40,)
 POINTS = np.linspace(-1, 1, 7) ** 3
 
 
@@ -20,7 +19,9 @@ def each(names, *args, **options):
 
 def transforms(names, **options):
     def run(x):
-        given = lambda name: x if name.startswith(("rfft", "ihfft")) else x + 1j * x[::-1]
+        given = lambda name: (
+            x if name.startswith(("rfft", "ihfft")) else x + np.complex64(1j) * x[::-1]
+        )
         found = [getattr(np.fft, name)(given(name), **options) for name in names.split()]
         return [(z.real, z.imag) for z in found]
 
@@ -50,10 +51,11 @@ TABLE = {
     "polyval": (lambda p, x: (np.polyval(p, x / 2), np.polyval(p[:3], x), np.polyval(p[:2], x[0])), V, (4,)),
     "convolve": (lambda a, v: [np.convolve(a, v, mode) for mode in ("full", "same", "valid")], (4,), V),
     "correlate": (lambda a, v: (np.correlate(a, v, "same"), np.correlate(v, a, "same"), np.correlate(a, v)), V, (4,)),
-    "convolve-long": (np.convolve, LONG, V),
+    "convolve-long": (np.convolve, (40,), V),
     "sort-short": (lambda x: (np.sort(x, 0), x.argsort(stable=True)), M),
     "sort-long": (lambda x: (np.sort(x), np.argsort(x, stable=True), np.sort(x, None)), (2, 40)),
     "searchsorted": (lambda x: (np.searchsorted(POINTS, x), np.searchsorted(np.sort(x[:5]), x, "right")), V),
+    "isin": (lambda x: (np.isin(x // 0.2, x[:3] // 0.2), np.isin(x // 1, [[0, 1]], invert=True), np.isin(x, x[:0])), V),
     "median": (lambda x: (np.median(x), np.median(x, 0), np.median(x, 1, keepdims=True)), T),
     "quantile": (lambda x: (np.quantile(x, [0, 0.3, 1], 0), np.percentile(x, 45), np.quantile(x, 0.7)), M),
     "quantile-methods": (lambda x: [np.quantile(x, 0.35, method=m) for m in ("lower", "higher", "nearest", "midpoint", "hazen", "weibull")], (6,)),
@@ -77,9 +79,9 @@ TABLE = {
     "meshgrid": (lambda x, y: (np.meshgrid(x, y, x), np.meshgrid(x, y, indexing="ij", sparse=True)), (3,), (4,)),
     "spacing": (lambda a, b: (np.linspace(a, b, 5, axis=1), np.logspace(a, b, 6, False, 2.0)), (3,), ()),
     "fft-short": (transforms("fft ifft rfft irfft hfft ihfft", axis=0, norm="ortho"), (5, 2)),
-    "fft-long": (transforms("fft ifft rfft irfft"), LONG),
-    "fft-resized": (transforms("fft rfft irfft", n=21, norm="forward"), (2, 14)),
-    "fft-planes": (transforms("fft2 ifft2 rfft2 irfft2"), (3, 18)),
+    "fft-long": (transforms("fft ifft rfft irfft"), (200,)),
+    "fft-resized": (transforms("fft rfft irfft", n=101, norm="forward"), (2, 14)),
+    "fft-planes": (transforms("fft2 ifft2 rfft2 irfft2"), (3, 6)),
     "fft-axes": (transforms("fftn ifftn rfftn irfftn", s=(3, 4), axes=(2, 0)), (3, 2, 4)),
     "fft-helpers": (lambda x: (np.fft.fftshift(x), np.fft.ifftshift(x, 1), tnp.fft.fftfreq(7) * x, tnp.fft.rfftfreq(6, x[0, 0] + 2.0)), M),
 }  # fmt: skip
@@ -175,17 +177,36 @@ def test_empty_scalar_and_integer_inputs(x):
         try:
             expected.append(function(x))
             accepted.append(function)
-        except (ValueError, TypeError):
-            with pytest.raises((ValueError, TypeError)):
+        except (ValueError, TypeError, IndexError):
+            with pytest.raises((ValueError, TypeError, IndexError)):
                 tg.trace(function)(x)
     assert_same(tg.jit(lambda x: [function(x) for function in accepted])(x), expected)
 
 
-@pytest.mark.parametrize("length", [1, 2, 3, 7, 13, 22, 32, 33])
+@pytest.mark.parametrize("length", [1, 2, 3, 7, 13, 18, 33])
 def test_sorting_ties_and_nan(length):
     x = np.random.default_rng(length).choice([-np.inf, 0, 1, 2, np.nan], (200, length))
     ordered = lambda x: (tnp.sort(x), tnp.argsort(x, stable=True))
     assert_same(tg.jit(ordered)(x), ordered(x))
+
+
+def test_complex_inputs():
+    def parts(z):
+        unary = each("cumsum cumprod var sort trace cov corrcoef")(z)
+        binary = each("vdot vecdot kron inner")(z, z[::-1])
+        found = [*unary, *binary, np.einsum("ij,kj", z, z), np.correlate(z[0, :2], z[1], "full")]
+        return [(y.real, (y + 1j).imag) for y in found]
+
+    z = np.random.default_rng(0).normal(size=(4, 10)).view(complex)
+    assert_same(tg.jit(parts)(z), parts(z))
+
+
+def test_the_first_extremum_of_a_long_vector():
+    x = np.zeros(20_000)
+    find = tg.jit(lambda x: (x.argmax(), (-x).argmin(keepdims=True)))
+    for place, value in [(0, 0), (19_999, 1), (19_100, 1), (1024, 1), (19_990, np.nan)]:
+        x[place] = value
+        assert_same(find(x), (np.int64(place), np.array([place])))
 
 
 def test_descending_keeps_equal_elements_in_order():

@@ -14,6 +14,8 @@ from tangens.primitives.indexing import concatenate
 from tangens.primitives.linear import Linear, full, move_axis, reshape
 
 _LONGEST_BY_MATRIX = 16
+_COST_OF_A_CALL = 8192
+"""In terms of a product with a matrix."""
 
 
 class Fourier(Linear):
@@ -32,7 +34,7 @@ class Fourier(Linear):
 
     def expand(self, x: Value, kind: str, length: int, axis: int) -> Value:
         type = self.result_type(type_of(x), kind, length, axis)
-        if length > _LONGEST_BY_MATRIX:
+        if length > _LONGEST_BY_MATRIX and max(type.size, length) * length > _COST_OF_A_CALL:
             like = np.broadcast_to(type.dtype.type(0), type.shape)
             return callback(self.evaluate, like, x, kind, length, axis)
         # A short transform is a product with a matrix, which needs no call and runs across lanes.

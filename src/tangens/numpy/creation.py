@@ -115,7 +115,8 @@ def _will_do(given: Any, dtype: Any, order: str | None) -> bool:
     if not isinstance(given, Box | np.ndarray) or (dtype is not None and dtype != given.dtype):
         return False
     if order in ("C", "F"):
-        return bool((given.layout() if isinstance(given, Box) else given).flags[order])
+        flags = (given.layout() if isinstance(given, Box) else given).flags
+        return bool(flags.c_contiguous if order == "C" else flags.f_contiguous)
     return True
 
 

@@ -81,7 +81,7 @@ def _along_several(kind: str, suffix: str) -> Function:
 
     def traced(
         a: Any,
-        s: Sequence[int] | None = None,
+        s: Sequence[int | None] | None = None,
         axes: Sequence[int] | None = (-2, -1) if suffix == "2" else None,
         norm: str | None = None,
         out: Any = None,

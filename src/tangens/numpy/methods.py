@@ -129,7 +129,7 @@ def _to_device(self: Tracer, device: Any, *, stream: None = None) -> Tracer:
 
 def _rounded(self: Tracer, ndigits: int | None = None) -> Value:
     """Python's `round`, which without `ndigits` gives an integer."""
-    result = np.round(self, ndigits or 0)  # type: ignore[call-overload]
+    result = np.round(self, ndigits or 0)
     if ndigits is None:
         result = creation.astype(result, int)
     is_python = is_weak(self) or (ndigits is None and not self.shape)

@@ -59,7 +59,7 @@ def _slide(signal: Value, taps: Value, mode: str) -> Value:
     def windows(starts: range) -> Value:
         def step(k: Value, total: Value) -> Value:
             tap = read_row(taps, k)
-            if starts is whole and isinstance(k, np.generic):
+            if starts is whole and isinstance(k, np.integer):
                 return total + read_span(signal, 0, range(k, k + len(whole))) * tap
             places = iota(length=len(starts)) + (starts.start + k)
             if starts is whole:

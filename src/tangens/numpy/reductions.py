@@ -14,7 +14,8 @@ from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, s
 from tangens.numpy.shapes import broadcast_to, checked_axes
 from tangens.primitives.arithmetic import add, maximum, minimum
 from tangens.primitives.elementwise import multiply, select
-from tangens.primitives.linear import positions, reduce_sum, reshape, spread
+from tangens.primitives.indexing import concatenate, read_row, read_span
+from tangens.primitives.linear import iota, positions, reduce_sum, reshape, spread
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "var",
 ]
 
+_BLOCK = 1024
 # Each reduction, with the operation that it repeats and that operation's identity.
 _FOLDS: dict[Function, tuple[Function, int | None]] = {
     reduce_sum: (add, 0),
@@ -246,9 +248,22 @@ def _first_extremum(primitive: Function, a: Any, axis: int | None, keepdims: boo
         found = _first_extremum(primitive, reshape(x, [x.size]), axis or 0, False)
         return reshape(found, [1] * x.ndim) if keepdims else found
     (axis,) = axes = reduced_axes(x, axis)
+    if x.ndim == 1 and x.size > 16 * _BLOCK:
+        return reshape(_first_by_blocks(primitive, x), [1] * keepdims)
     chosen = (x == spread(_reduce(primitive, x, axis), x.shape, axes)) | (x != x)
     places = select(chosen, positions(x.shape, axis), x.size)
     return _reduce(reduce_min, places, axis, keepdims=keepdims)
+
+
+def _first_by_blocks(primitive: Function, x: Value) -> Value:
+    """Finds the right block and then searches that, so that a long vector is read only once."""
+    count = x.size // _BLOCK
+    blocks = reshape(read_span(x, 0, range(count * _BLOCK)), (count, _BLOCK))
+    last = reshape(read_span(x, 0, range(x.size - _BLOCK, x.size)), (1, _BLOCK))
+    extrema = concatenate([primitive(blocks, [1]), primitive(last, [1])], 0)
+    start = minimum(_first_extremum(primitive, extrema, 0, False) * _BLOCK, x.size - _BLOCK)
+    block = read_row(x, start + iota(length=_BLOCK))
+    return start + _first_extremum(primitive, block, 0, False)
 
 
 @implements(np.argmax)

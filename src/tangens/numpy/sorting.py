@@ -12,6 +12,7 @@ from tangens.core.errors import explain
 from tangens.core.tracer import Tracer
 from tangens.core.types import FLOAT64, INT64, Shape, Value
 from tangens.numpy import ufuncs
+from tangens.numpy.creation import full_like
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, common_dtype, implements, store
 from tangens.numpy.gathering import take
 from tangens.numpy.reductions import floating, kept_shape, mean, reduced_axes
@@ -20,7 +21,7 @@ from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import move_axis, reshape, transpose
 
-__all__ = ["argsort", "median", "percentile", "quantile", "searchsorted", "sort"]
+__all__ = ["argsort", "isin", "median", "percentile", "quantile", "searchsorted", "sort"]
 
 # Hyndman and Fan's alpha and beta, which place a quantile among the sorted elements.
 _PLOTTING_POSITIONS = {
@@ -78,6 +79,17 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Valu
         raise ValueError(explain(cause, "Pass a sorted vector, and the side 'left' or 'right'."))
     dtype = common_dtype(table, values)
     return ordering.search(as_dtype(table, dtype), as_dtype(values, dtype), side=side)
+
+
+@implements(np.isin)
+def isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+) -> Value:
+    values, table = as_operand(element), sort(test_elements, None)
+    if not table.size:
+        return full_like(values, invert, bool)
+    nearest = take(table, searchsorted(table, values), mode="clip")
+    return nearest != values if invert else nearest == values
 
 
 def _sorted_first(a: Any, axis: Any, keepdims: bool) -> tuple[Value, Shape]:
