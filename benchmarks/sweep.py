@@ -38,6 +38,7 @@ CALLS = {
     "full": ("x", lambda f, x: f(x.size, 2.0)),
     "full_like pad repeat roll tile": ("x", lambda f, x: f(x, 2)),
     "interp": ("x knots knots", None),
+    "isin": ("x knots", None),
     "ldexp": ("x bins", None),
     "linspace logspace": ("x", lambda f, x: f(x[0], x[1], x.size)),
     "matmul tensordot": ("square square", None),
