@@ -12,7 +12,7 @@ def assert_same(found, expected, rtol=None):
         assert isinstance(a, np.ndarray | np.generic)
         b = np.asarray(b)
         assert (a.shape, a.dtype) == (b.shape, b.dtype)
-        if b.dtype.kind != "f":
+        if b.dtype.kind not in "fc":
             np.testing.assert_array_equal(a, b)
             continue
         tolerance = rtol or 2000 * float(np.finfo(b.dtype).eps)
