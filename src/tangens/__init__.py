@@ -13,7 +13,6 @@ from tangens.control.scan import fori_loop, scan, while_loop
 from tangens.control.vmap import vmap
 from tangens.core.errors import EscapedTracerError, TracerError
 from tangens.core.primitive import Primitive, bind
-from tangens.numpy import complex as _complex  # noqa: F401
 from tangens.numpy.indexing import at
 from tangens.primitives.elementwise import elementwise
 from tangens.transforms.check_grads import check_grads

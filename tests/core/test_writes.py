@@ -161,7 +161,7 @@ def test_a_failed_call_leaves_the_callers_array_alone():
 def test_a_plain_view_of_a_traced_array_never_goes_stale(transform):
     def stale(a):
         b = tnp.zeros(4)
-        view = np.flip(b)
+        view = np.asarray(b)[::-1]
         b[0] = a
         return view[-1]
 

@@ -36,8 +36,8 @@ def make_entry(
     leaves: Sequence[Any],
     is_input: Sequence[bool],
     constants: Sequence[Value],
-    guards: Table,
     finish: Callable[[Any], Any] | None,
+    guards: Table,
 ) -> Entry:
     """An entry point for arguments like these admissible `leaves`.
 
@@ -130,4 +130,4 @@ def _entry_of(graph: Graph, _: Target) -> Entry:
     examples = [
         np.broadcast_to(_CANONICAL[x.dtype].type(0), x.shape)[()] for x in graph.input_types
     ]
-    return make_entry(compile_graph(graph), examples, [True] * len(examples), (), Table(), list)
+    return make_entry(compile_graph(graph), examples, [True] * len(examples), (), list, Table())

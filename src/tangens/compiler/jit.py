@@ -12,6 +12,7 @@ from typing import Any, overload
 from tangens.compiler.entry import Entry, admissible, make_entry
 from tangens.compiler.guards import Guards
 from tangens.compiler.native.runtime import runtime
+from tangens.compiler.native.table import Table
 from tangens.compiler.pipeline import Program, compile_graph
 from tangens.control.call import Traced, call
 from tangens.control.execution import is_jit_disabled
@@ -108,7 +109,7 @@ class Specialization:
         return self._program
 
     def run(self, invocation: Invocation) -> Any:
-        """The result, or NotImplemented if a guard has failed."""
+        """Its guards have just been checked."""
         traced = self.traced
         if current() is not EVALUATION:
             operands = [*map(operand, invocation.inputs), *traced.captured]
@@ -118,20 +119,15 @@ class Specialization:
             self.statics[at] if at in self.statics else admissible(x)
             for at, x in enumerate(invocation.leaves)
         ]
-        if self.entry is None:
-            finish = list if traced.written else traced.result.assembler()
-            self.entry = make_entry(
-                self.program,
-                leaves,
-                invocation.is_input,
-                traced.captured,
-                self.guards.table,
-                finish,
-            )
+        finish = list if traced.written else traced.result.assembler()
+        entry = partial(
+            make_entry, self.program, leaves, invocation.is_input, traced.captured, finish
+        )
+        self.entry = self.entry or entry(self.guards.table)
         result = self.entry(*leaves)
-        if traced.written and result is not NotImplemented:
-            return traced.finish(result, invocation.inputs, self.roots)
-        return result
+        if result is NotImplemented:  # Compiling, or another thread, has changed something since.
+            result = entry(Table())(*leaves)
+        return traced.finish(result, invocation.inputs, self.roots) if traced.written else result
 
 
 def _no_entry(*_: Any) -> Any:
@@ -173,10 +169,6 @@ class Compiled:
                 return result
         specialization = self._specialization(invocation)
         result = specialization.run(invocation)
-        if result is NotImplemented:
-            raise RuntimeError(
-                explain("what the function reads changed during the call", "Call it again.")
-            )
         if specialization.entry and not specialization.traced.written:
             self._nested[invocation.structure] = specialization.entry
             if (

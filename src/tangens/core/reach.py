@@ -89,7 +89,7 @@ class Reach:
         self._pending = list(roots)
         self._seen: dict[int, Any] = {}
         self._holders: dict[int, tuple[Any, set[str]]] = {}
-        self._own_packages = {package_of(self._pending[0])} - {"tangens"}
+        self._own_packages = {package_of(self._pending[0])} - {"tangens", "numpy", "scipy"}
         while self._pending:
             while self._pending:
                 value = self._pending.pop()

@@ -268,8 +268,13 @@ def is_numeric(leaf: object) -> bool:
     return isinstance(leaf, Tracer | int | float | complex) or hasattr(type(leaf), "__array__")
 
 
+_SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES)
+
+
 def operand(value: Any) -> Value:
     """Turn what a user passes into what a primitive takes: NumPy's or an interpreter's value."""
+    if type(value) in _SCALAR_TYPES:
+        return value
     if isinstance(value, Tracer):
         return value.unwrap()
     if (type(value) is np.ndarray or isinstance(value, np.generic)) and value.dtype in DTYPES:

@@ -22,6 +22,9 @@ from tangens.primitives.linear import (
 Rule = Callable[..., Any]
 
 
+_FLOAT64, _WEAK = frozenset([np.float64]), frozenset([int, float, complex, Weak])
+
+
 class Gate(NamedTuple):
     """A partial that is `factor` where `condition` equals `when`, and a masked zero elsewhere."""
 
@@ -67,9 +70,9 @@ class Elementwise(Primitive):
         self.is_native = self.is_fixed
 
     def __call__(self, *args: Any, **params: Any) -> Value:
-        operands = [
-            arg if type(arg) in (int, float, complex, Weak) else operand(arg) for arg in args
-        ]
+        if _FLOAT64.issuperset(map(type, args)) and not self.conditions:
+            return current().apply(self, args, params)
+        operands = [arg if type(arg) in _WEAK else operand(arg) for arg in args]
         dtype = self._common_dtype(operands[self.conditions :])
         shape: Shape = ()
         for place, arg in enumerate(operands):
@@ -87,7 +90,7 @@ class Elementwise(Primitive):
         return boxed(current().apply(self, operands, params))
 
     def _common_dtype(self, args: Sequence[Any]) -> DType:
-        dtypes = {arg.dtype for arg in args if not is_weak(arg)}
+        dtypes = {arg.dtype for arg in args if type(arg) not in _WEAK}
         dtype: DType
         if len(dtypes) == 1:
             (dtype,) = dtypes

@@ -26,6 +26,8 @@ class Array:
     cost = 0
     """The arithmetic that one element takes."""
     depth = 0
+    before_reshaping: "Array | None" = None
+    """The same elements in a shape that takes no division to index."""
 
     def __init__(self, builder: Builder, shape: Shape, dtype: DType) -> None:
         self.builder, self.shape, self.dtype, self.size = builder, shape, dtype, math.prod(shape)
@@ -65,6 +67,7 @@ class Array:
             lambda p: self.at(self.place(result.position(p))),
             [self],
         )
+        result.before_reshaping = self.before_reshaping or self
         return result
 
     def viewed(self, shape: Shape, source: Callable[[Place], Place]) -> "Array":

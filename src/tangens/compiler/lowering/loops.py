@@ -208,6 +208,9 @@ def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], unroll: bool 
     if all(source.is_dense for _, source in pairs) and pairs[0][0].size > 1:
         pairs = [(to.reshaped((to.size,)), source.reshaped((to.size,))) for to, source in pairs]
 
+    elif len(pairs) == 1 and (original := pairs[0][1].before_reshaping):
+        pairs = [(pairs[0][0].reshaped(original.shape), original)]
+
     def visit(place: Place) -> None:
         values = [source.at(place) for _, source in pairs]
         for (target, _), value in zip(pairs, values):
