@@ -17,6 +17,7 @@ from tangens.numpy.linalg.matrices import (
     each_matrix,
     flip,
     is_complex,
+    magnitude,
     product,
     total,
 )
@@ -32,8 +33,9 @@ _LARGEST_EXPANDED = 4
 
 def _sign_and_logarithm(a: Value) -> list[Value]:
     pivots, is_odd = algorithms(a).pivots(a)
-    sign = product(tnp.sign(pivots))
-    return [select(is_odd & (sign != 0), -sign, sign), reduce_sum(tnp.log(abs(pivots)), [0])]
+    sizes = magnitude(pivots)
+    sign = product(select(sizes == 0, 0, pivots / sizes) if is_complex(a) else tnp.sign(pivots))
+    return [select(is_odd & (sign != 0), -sign, sign), reduce_sum(tnp.log(sizes), [0])]
 
 
 class Slogdet(MatrixPrimitive):

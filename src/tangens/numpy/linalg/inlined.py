@@ -11,7 +11,7 @@ from functools import cache, reduce
 import numpy as np
 
 from tangens.core.types import Shape, Value
-from tangens.numpy.linalg.matrices import conjugate, flip, nan_unless
+from tangens.numpy.linalg.matrices import conjugate, flip, magnitude, nan_unless
 from tangens.primitives.arithmetic import maximum, sqrt
 from tangens.primitives.complex import real_part
 from tangens.primitives.elementwise import convert, select
@@ -49,7 +49,7 @@ def _eliminate(grid: Grid) -> list[Value]:
     exchanges = []
     for j, top in enumerate(grid):
         for row in grid[j + 1 :]:
-            larger = abs(row[j]) > abs(top[j])
+            larger = magnitude(row[j]) > magnitude(top[j])
             exchanges.append(larger)
             for k in range(j, len(row)):
                 top[k], row[k] = select(larger, row[k], top[k]), select(larger, top[k], row[k])

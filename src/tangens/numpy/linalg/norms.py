@@ -9,7 +9,7 @@ import tangens.numpy as tnp
 from tangens.core.errors import explain
 from tangens.core.types import Shape, Value
 from tangens.numpy.linalg.arguments import floats, like_numpy, option
-from tangens.numpy.linalg.matrices import conjugate
+from tangens.numpy.linalg.matrices import conjugate, magnitude
 from tangens.numpy.linalg.spectra import svdvals
 from tangens.numpy.shapes import checked_axes
 from tangens.primitives.arithmetic import sqrt
@@ -35,11 +35,11 @@ def _along(x: Value, ord: Any, axes: Shape) -> Value:
     if ord == 0:
         return tnp.sum(x != 0, axes, real_dtype(x.dtype))
     if ord == 1 or (ord == math.inf and x.size == 0):
-        return tnp.sum(abs(x), axes)
+        return tnp.sum(magnitude(x), axes)
     if ord in (math.inf, -math.inf):
-        return (tnp.max if ord > 0 else tnp.min)(abs(x), axes)
+        return (tnp.max if ord > 0 else tnp.min)(magnitude(x), axes)
     power = float(ord)
-    powers = tnp.sum(abs(x) ** power, axes)
+    powers = tnp.sum(magnitude(x) ** power, axes)
     result = powers ** (1 / power)
     return select(result == 0, 0, result)
 
@@ -52,7 +52,9 @@ def _across(x: Value, ord: Any, axes: Shape) -> Value:
     # Each is a vector norm of the singular values, or of the sums of columns or of rows.
     orders = {"nuc": 1} | {p * sign: sign * math.inf for p in (1, 2, math.inf) for sign in (1, -1)}
     outer = option("ord", ord, orders)
-    sizes = svdvals(x) if ord in ("nuc", 2, -2) else tnp.sum(abs(x), -2 if abs(ord) == 1 else -1)
+    sizes = (
+        svdvals(x) if ord in ("nuc", 2, -2) else tnp.sum(magnitude(x), -2 if abs(ord) == 1 else -1)
+    )
     return _along(sizes, outer, (-1,))
 
 
