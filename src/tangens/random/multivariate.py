@@ -1,6 +1,7 @@
 """Distributions of vectors.
 
-Their sums are loops, whose order is fixed, so a variate has the same bits in any shape of draw.
+Their sums and their Cholesky factor are loops, whose order is fixed, so that a variate has the
+same bits in any shape of draw, compiled or not.
 """
 
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ from tangens.core.errors import explain
 from tangens.core.types import DType, Shape, Value
 from tangens.primitives.logic import stop_gradient
 from tangens.random.ciphers import UINT64
-from tangens.random.distribution import Distribution, Requirements, one_of, positive
+from tangens.random.distribution import Distribution, Requirements, clamped, one_of, positive
 from tangens.random.gamma import log_gamma_variates
 from tangens.random.normal import log_normal_density
 from tangens.random.source import Source
@@ -31,6 +32,7 @@ class Dirichlet(Distribution):
     """Vectors that sum to 1, with means in proportion to `concentration` along its last axis."""
 
     _event_axes: ClassVar = {"concentration": 1}
+    _cancels = True
     concentration: Value
 
     def __init__(self, concentration: Any, *, dtype: Any = np.float64) -> None:
@@ -53,10 +55,13 @@ class Dirichlet(Distribution):
         weights = tnp.exp(logs - stop_gradient(tnp.max(logs, axis=-1, keepdims=True)))
         return weights / running_sums(weights)[0][..., None]
 
+    def _kept_inside(self, variates: Value) -> Value:
+        return clamped(variates, np.finfo(self.dtype).smallest_normal, 1)
+
     def _log_prob(self, x: Value) -> Value:
         a = self.concentration
         density = tnp.sum(special.xlogy(a - 1, x) - special.gammaln(a), axis=-1)
-        off_simplex = tnp.abs(tnp.sum(x, axis=-1) - 1) > np.finfo(x.dtype).eps ** 0.5
+        off_simplex = tnp.abs(tnp.sum(x, axis=-1) - 1) > np.finfo(self.dtype).eps ** 0.5
         outside = tnp.any(x < 0, axis=-1) | off_simplex
         return tnp.where(outside, -np.inf, density + special.gammaln(tnp.sum(a, axis=-1)))
 
