@@ -32,10 +32,16 @@ POLYNOMIALS = {
     "cos": (of_square(lambda r: (mp.cos(r) - 1 + r**2 / 2) / r**4), [0, 0.625], 6, 3),
     "arctan": (of_square(lambda x: (mp.atan(x) - x) / x**3), [0, 0.25], 13, 6),
     "tanh": (of_square(lambda x: (mp.tanh(x) - x) / x**3), [0, 0.625**2], 12, 5),
+    "sinh": (of_square(lambda x: (mp.sinh(x) - x) / x**3), [0, 1], 7, 4),
+    "arcsin": (of_square(lambda x: (mp.asin(x) - x) / x**3), [0, 0.25], 13, 6),
+    "inverse_cbrt": (lambda f: 1 / mp.cbrt(1 + f), [mp.sqrt(0.5) - 1, mp.sqrt(2) - 1], 11, 5),
 }
 # Each is the number, and how many pieces float64 and float32 need.
 CONSTANTS = {
     "ln2": (mp.ln2, 2, 2),
+    "log2_e": (1 / mp.ln2, 2, 2),
+    "log10_e": (1 / mp.ln10, 2, 2),
+    "log10_2": (mp.log10(2), 2, 2),
     "half_pi": (mp.pi / 2, 3, 3),
     "two_thirds": (mp.mpf(2) / 3, 2, 0),
 }

@@ -62,6 +62,16 @@ def stirling_remainder(inverse_square):
     return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
 
 
+def scaled_bessel(order):
+    """`sqrt(x) exp(-x) I(x)` from `x = 8` on, as a function of `u = 16 / x - 1`."""
+
+    def function(u):
+        x = 16 / (u + 1)
+        return mp.sqrt(x) * mp.exp(-x) * mp.besseli(order, x)
+
+    return function
+
+
 def quotient(top, bottom):
     """Of two power series."""
     found = []
@@ -128,6 +138,7 @@ def constants():
     yield "DIGAMMA", fit(lambda z: mp.digamma(z + 1.5) / (z + 1.5 - DIGAMMA_ROOT), [-0.5, 0.5], 22)
     yield "BERNOULLI", [mp.bernoulli(2 * k) for k in range(1, 11)]
     yield "EXP_REMAINDER", fit(lambda t: mp.hyp1f1(1, 3, t) / 2, [-1, 1], 15)
+    yield "BESSEL_TAILS", [fit(scaled_bessel(n), [-1, 1], 27) for n in (0, 1)]
     yield "LEGENDRE", legendre_rule(32)
     yield from large_shape_tables()
 

@@ -1,6 +1,8 @@
 """The compiled math functions, against mpmath and at NumPy's special values."""
 
 import os
+import runpy
+from pathlib import Path
 
 import mpmath as mp
 import numpy as np
@@ -9,63 +11,18 @@ import pytest
 import tangens as tg
 import tangens.numpy as tnp
 
-POINTS = int(os.environ.get("TANGENS_TEST_POINTS", "500"))
+POINTS = int(os.environ.get("TANGENS_TEST_POINTS", "150"))
+script = runpy.run_path(Path(__file__).parents[2] / "scripts/measure_accuracy.py")
+FUNCTIONS, measure, worst_error = script["FUNCTIONS"], script["measure"], script["worst_error"]
+UNARY = [name for name in FUNCTIONS if getattr(np, name).nin == 1]
+BINARY = [name for name in FUNCTIONS if name not in UNARY]
 dtypes = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 
 
-def samples(dtype, low, high):
-    """Points at every scale of the type, across the interval, near zero and near quarter turns."""
-    rng, info = np.random.default_rng(0), np.finfo(dtype)
-    scales = 2 ** rng.uniform(info.minexp - info.nmant, info.maxexp - 1, POINTS)
-    turns = np.round(2 ** rng.uniform(0, 34, POINTS)) * np.pi / 2
-    spans = [
-        rng.uniform(-span, span, POINTS) for span in (1.2, 4, 30, np.log(float(info.max)), 1e5)
-    ]
-    x = np.concatenate([scales, -scales, turns, 1 + 1e-3 * spans[0], *spans]).astype(dtype)
-    return x[(x > low) & (x < high)]
-
-
-def worst_error(found, exact):
-    """In units of the last place of the exact value."""
-    info, worst = np.finfo(found.dtype), 0
-    for value, truth in zip(found.tolist(), exact):
-        if abs(truth) > float(info.max):
-            assert abs(value) >= float(info.max)
-            continue
-        exponent = max(mp.frexp(truth)[1] - 1, info.minexp) if truth else info.minexp
-        assert np.isfinite(value)
-        worst = max(worst, abs(value - truth) / mp.ldexp(1, exponent - info.nmant))
-    return float(worst)
-
-
-DOMAINS = {"exp": (-1e6, 1e6), "expm1": (-1e6, 1e6), "log": (0, np.inf), "log1p": (-1, np.inf)}
-DOMAINS |= {"sqrt": (0, np.inf), "tanh": (-1e6, 1e6)}
-DOMAINS |= dict.fromkeys(["sin", "cos", "tan", "arctan"], (-np.inf, np.inf))
-
-
 @dtypes
-@pytest.mark.parametrize("name", DOMAINS)
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_within_two_ulp(name, dtype):
-    x = samples(dtype, *DOMAINS[name])
-    with mp.workprec(120):
-        error = worst_error(
-            tg.jit(getattr(tnp, name))(x), map(getattr(mp, name.replace("arc", "a")), x.tolist())
-        )
-    print(f"{name} {np.dtype(dtype)} {error:.2f}")
-    assert error <= 2
-
-
-@dtypes
-def test_power_within_two_ulp(dtype):
-    x, rng = samples(dtype, 0, np.inf), np.random.default_rng(1)
-    x = x[x != 1]
-    y = (rng.uniform(-1.05, 1, len(x)) * np.log(float(np.finfo(dtype).max)) / np.log(x)).astype(
-        dtype
-    )
-    with mp.workprec(120):
-        error = worst_error(tg.jit(tnp.power)(x, y), map(mp.power, x.tolist(), y.tolist()))
-    print(f"power {np.dtype(dtype)} {error:.2f}")
-    assert error <= 2
+    assert measure(name, dtype, POINTS) <= 2
 
 
 @dtypes
@@ -76,12 +33,12 @@ def test_whole_powers_within_two_ulp(dtype, n):
         assert worst_error(tg.jit(lambda x: x**n)(x), (mp.mpf(v) ** n for v in x.tolist())) <= 2
 
 
-@dtypes
-def test_logaddexp_within_two_ulp_where_it_does_not_cancel(dtype):
-    x, y = np.random.default_rng(3).uniform(0, [[5], [40]], (2, POINTS)).astype(dtype)
-    with mp.workprec(120):
-        exact = (mp.log(mp.exp(a) + mp.exp(b)) for a, b in zip(x.tolist(), y.tolist()))
-        assert worst_error(tg.jit(tnp.logaddexp)(x, y), exact) <= 2
+def test_exact_results_are_exact():
+    n = np.arange(-1074.0, 1024)
+    np.testing.assert_array_equal(tg.jit(tnp.exp2)(n), 2**n)
+    np.testing.assert_array_equal(tg.jit(tnp.log2)(2**n), n)
+    np.testing.assert_array_equal(tg.jit(tnp.cbrt)(n * n * n), n)
+    np.testing.assert_array_equal(tg.jit(tnp.log10)(10.0 ** np.arange(23)), np.arange(23))
 
 
 def special(dtype):
@@ -99,16 +56,14 @@ def assert_agrees_with_numpy(function, *args):
 
 
 @dtypes
-@pytest.mark.parametrize("name", [*DOMAINS, "abs", "floor", "rint", "sign"])
+@pytest.mark.parametrize("name", [*UNARY, "abs", "floor", "rint", "sign"])
 def test_special_values(name, dtype):
     found, expected = assert_agrees_with_numpy(getattr(np, name), special(dtype))
     np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
 
 
 @dtypes
-@pytest.mark.parametrize(
-    "name", ["power", "logaddexp", "maximum", "minimum", "mod", "floor_divide"]
-)
+@pytest.mark.parametrize("name", [*BINARY, "maximum", "minimum", "mod", "floor_divide"])
 def test_special_pairs(name, dtype):
     x, y = (grid.ravel() for grid in np.meshgrid(special(dtype), special(dtype)))
     assert_agrees_with_numpy(getattr(np, name), x, y)

@@ -56,6 +56,10 @@ def ndtri_exp(y):
     return x
 
 
+def scaled_bessel(order, x):
+    return mp.exp(-abs(x)) * mp.besseli(order, x)
+
+
 SMALL = decades(-300, 0)
 PROBABILITIES = [between(0, 1), SMALL, decades(-5, -1), 1 - decades(-15, 0), [5e-324]]
 POSITIVE = [
@@ -66,6 +70,7 @@ POSITIVE = [
     1 + between(-1, 1) ** 9,
     2 + between(-1, 1) ** 9,
 ]
+REALS = [between(-9, 9), between(7, 40), SMALL, decades(1, 30)]
 # Each is the function, its oracle, its samples and the error allowed, in ULP.
 ONE_ARGUMENT = {
     "erf": (special.erf, mp.erf, [between(-1.5, 1.5), between(-6, 6), SMALL], 2),
@@ -75,6 +80,9 @@ ONE_ARGUMENT = {
     "ndtri": (special.ndtri, lambda p: ndtri_exp(mp.log(p)), PROBABILITIES, 4),
     "ndtri_exp": (special.ndtri_exp, ndtri_exp, [-decades(-100, 1), -decades(-1, 4), -decades(4, 20)], 5),
     "erfinv": (special.erfinv, mp.erfinv, [between(-1, 1), SMALL, 1 - decades(-15, 0)], 5),
+    "gamma": (special.gamma, mp.gamma, [between(-30, 3), between(3, 34), between(-170, 171), SMALL, -SMALL], 10),
+    "i0e": (special.i0e, partial(scaled_bessel, 0), REALS, 8),
+    "i1e": (special.i1e, partial(scaled_bessel, 1), REALS, 8),
     "gammaln": (special.gammaln, mp.loggamma, POSITIVE, 6),
     "digamma": (special.digamma, mp.digamma, [*POSITIVE, 1.4616321449683623 + between(-1, 1) ** 9], 4),
     "polygamma(1)": (partial(special.polygamma, 1), partial(mp.psi, 1), [between(0, 20), decades(-9, 9)], 4),
@@ -91,7 +99,9 @@ def test_one_argument(name, dtype):
     function, oracle, samples, allowed = ONE_ARGUMENT[name]
     x = np.concatenate(samples)
     x = x[(abs(x) < 1e18) & (abs(x) > 1e-30)].astype(dtype) if dtype is np.float32 else x
-    x = x[(x != 1) & (x != 2)]
+    x = x[
+        (x != 1) & (x != 2) & (abs(x) < (34 if (name, dtype) == ("gamma", np.float32) else np.inf))
+    ]
     found, expected = function(x), exactly(oracle, x)
     assert found.dtype == dtype
     spacing = np.spacing(abs(np.array(expected, dtype))).tolist()

@@ -1,6 +1,7 @@
 """Zeros, infinities, NaN, invalid and extreme arguments, and NumPy's rules for shapes and types."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from tangens import special
 EDGES = [-np.inf, -2.0, -1.0, -0.5, -0.0, 0.0, 0.5, 1.0, 2.0, 30.0, np.inf, np.nan]
 ARITIES = {
     **dict.fromkeys(["erf", "erfc", "erfinv", "ndtr", "log_ndtr", "ndtri", "ndtri_exp"], 1),
-    **dict.fromkeys(["gammaln", "digamma", "expit", "log_expit", "logit"], 1),
+    **dict.fromkeys(
+        ["gamma", "i0e", "i1e", "gammaln", "digamma", "expit", "log_expit", "logit"], 1
+    ),
     **dict.fromkeys(["xlogy", "xlog1py", "gammainc", "gammaincc", "gammaincinv"], 2),
     **dict.fromkeys(["betainc", "betaincinv"], 3),
 }
@@ -38,6 +41,10 @@ def test_edges_agree_with_scipy(name):
         is_degenerate = np.any((shapes == 0) | (shapes == np.inf), axis=0)
         columns = columns[:, ~is_degenerate | (p == 0) | (p == 1)]
     assert not disagreements(name, columns)
+
+
+def test_factorials_are_exact():
+    assert special.gamma(np.arange(1, 24)).tolist() == [math.factorial(n) for n in range(23)]
 
 
 def test_edges_of_betaln():

@@ -26,6 +26,9 @@ CASES = {
     "erfinv": (special.erfinv, [(-0.9,), (0.0,), (0.3,)]),
     "ndtri": (special.ndtri, [(1e-5,), (0.5,), (0.8,)]),
     "ndtri_exp": (special.ndtri_exp, [(-2000.0,), (-9.0,), (-0.1,)]),
+    "gamma": (special.gamma, POSITIVE),
+    "i0e": (special.i0e, [(-12.0,), (-1.5,), (0.7,), (8.0,), (50.0,)]),
+    "i1e": (special.i1e, [(-12.0,), (-1.5,), (0.7,), (8.0,), (50.0,)]),
     "gammaln": (special.gammaln, POSITIVE),
     "digamma": (special.digamma, POSITIVE),
     "polygamma": (partial(special.polygamma, 2), POSITIVE),
@@ -134,6 +137,12 @@ def test_derivatives_at_the_ends(mode):
     assert mode(special.betainc, (0, 1, 2))(2.0, 3.0, 0.0) == (0, 0, 0)
     assert mode(special.betainc, (0, 1, 2))(2.0, 1.0, 1.0) == pytest.approx((0, 0, 2))
     assert mode(special.gammaincinv)(2.0, 0.0) == 0
+    assert (mode(special.i0e)(0.0), mode(special.i1e)(0.0), mode(special.i0e)(np.inf)) == (
+        0,
+        0.5,
+        0,
+    )
+    assert mode(special.i0e)(1e20) == pytest.approx(-special.i0e(1e20) / 2e20, rel=1e-13, abs=0)
     assert mode(special.xlogy, 1)(0.0, 0.0) == 0
     assert mode(mode(special.ndtr))(-np.inf) == 0
     assert mode(mode(special.log_ndtr))(-1e9) == pytest.approx(-1)

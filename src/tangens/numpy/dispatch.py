@@ -9,7 +9,7 @@ from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand
 from tangens.core.types import DTYPES, INT64, DType, Value, type_of
-from tangens.primitives.elementwise import common_shape, convert
+from tangens.primitives.elementwise import common_shape, convert, select
 from tangens.primitives.indexing import stack_rows
 from tangens.primitives.linear import broadcast
 from tangens.primitives.logic import require
@@ -48,12 +48,13 @@ def array_function(_: Tracer, function: Function, types: Any, args: Any, kwargs:
 
 def array_ufunc(_: Tracer, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     """What NumPy calls when a ufunc, or an array's operator, meets a tracer."""
-    if method == "__call__" and ufunc in IMPLEMENTATIONS:
-        return IMPLEMENTATIONS[ufunc](*args, **kwargs)
+    function = ufunc if method == "__call__" else getattr(ufunc, method)
+    if function in IMPLEMENTATIONS:
+        return IMPLEMENTATIONS[function](*args, **kwargs)
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if method == "at":  # It writes even to a read-only array.
         raise _unsupported(name)
-    return _on_constants(getattr(ufunc, method), name, args, kwargs)
+    return _on_constants(function, name, args, kwargs)
 
 
 def _on_constants(function: Function, name: str, args: Any, kwargs: Any) -> Any:
@@ -130,14 +131,16 @@ def _promotion_example(value: Any) -> Any:
     return value.dtype if isinstance(value, Tracer) else as_operand(value).dtype
 
 
-def store(result: Value, out: Any) -> Value:
-    """Deliver a result into `out=`, if there is one."""
+def store(result: Value, out: Any, casting: Any = "same_kind", where: Any = True) -> Value:
+    """Deliver a result into `out=`, if there is one, which keeps its values outside `where`."""
     (out,) = out if isinstance(out, tuple) else (out,)
     if out is None:
         return result
-    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+    if not np.can_cast(result.dtype, out.dtype, casting):
         cause = f"a result of type {result.dtype} cannot be stored in an array of {out.dtype}"
         raise TypeError(explain(cause, f"Make that array with dtype={result.dtype}."))
+    if where is not True:
+        result = select(where, convert(operand(result), out.dtype), out)
     if common_shape("storing", [result.shape, out.shape]) != out.shape:
         cause = f"a result of shape {result.shape} cannot be stored in an array of {out.shape}"
         raise ValueError(explain(cause, "Write x = x + y, which makes a new array."))

@@ -1,58 +1,115 @@
 """NumPy's elementwise functions."""
 
 import builtins
-from collections.abc import Sequence
-from functools import cache
+import math
 from typing import Any
 
 import numpy as np
 
 from tangens.core.boundary import release
-from tangens.core.tracer import SHAPE, Weak, known, operand
-from tangens.core.types import BOOL, FLOAT64, INT64, DType, Value
-from tangens.numpy.dispatch import (
-    Function,
-    as_dtype,
-    as_operand,
-    common_dtype,
-    implements,
-    store,
-    supported,
+from tangens.core.tracer import SHAPE, known, operand
+from tangens.core.types import BOOL, INT64, Value
+from tangens.numpy.approximate import (
+    allclose,
+    around,
+    fix,
+    isclose,
+    isneginf,
+    isposinf,
+    nan_to_num,
+    round,
 )
-from tangens.primitives import arithmetic, elementwise, exponential, logic, trigonometric
+from tangens.numpy.dispatch import Function, as_dtype, as_operand, common_dtype, implements
+from tangens.numpy.integers import bitwise_count, gcd, lcm
+from tangens.numpy.ufunc_calls import ufunc
+from tangens.primitives import (
+    arithmetic,
+    elementwise,
+    exponential,
+    hyperbolic,
+    logic,
+    representation,
+    roots,
+    trigonometric,
+)
 from tangens.primitives.power import power as general_power
 from tangens.primitives.power import raise_to
+from tangens.primitives.sinc import sinc as cardinal_sine
 
 __all__ = [
     "abs",
     "absolute",
+    "acos",
+    "acosh",
     "add",
+    "allclose",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
     "arctan",
+    "arctan2",
+    "arctanh",
+    "around",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
     "bitwise_and",
+    "bitwise_count",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_not",
     "bitwise_or",
+    "bitwise_right_shift",
     "bitwise_xor",
+    "cbrt",
     "ceil",
     "clip",
     "copysign",
     "cos",
+    "cosh",
+    "deg2rad",
+    "degrees",
     "divide",
+    "divmod",
     "equal",
     "exp",
+    "exp2",
     "expm1",
+    "fabs",
+    "fix",
+    "float_power",
     "floor",
     "floor_divide",
+    "fmax",
+    "fmin",
+    "fmod",
+    "frexp",
+    "gcd",
     "greater",
     "greater_equal",
+    "heaviside",
+    "hypot",
     "invert",
+    "isclose",
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
+    "lcm",
+    "ldexp",
     "left_shift",
     "less",
     "less_equal",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "logaddexp",
+    "logaddexp2",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -60,17 +117,28 @@ __all__ = [
     "maximum",
     "minimum",
     "mod",
+    "modf",
     "multiply",
+    "nan_to_num",
     "negative",
+    "nextafter",
     "not_equal",
     "positive",
     "pow",
     "power",
+    "rad2deg",
+    "radians",
+    "reciprocal",
     "remainder",
     "right_shift",
     "rint",
+    "round",
     "sign",
+    "signbit",
     "sin",
+    "sinc",
+    "sinh",
+    "spacing",
     "sqrt",
     "square",
     "subtract",
@@ -81,40 +149,7 @@ __all__ = [
     "where",
 ]
 
-_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
-_WEAK = {INT64: int, FLOAT64: float, BOOL: BOOL}
 _LARGEST_UNROLLED_POWER = 64
-
-
-@cache
-def _loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: Any) -> Sequence[DType]:
-    """The dtypes that NumPy converts the operands to. A Python type stands for a weak number."""
-    if ufunc in _COMPARISONS and not any(isinstance(k, np.dtype) and k.kind == "f" for k in kinds):
-        # NumPy compares a Python integer exactly, even one that the array's dtype cannot hold.
-        wide = next((k for k in kinds if isinstance(k, np.dtype) and k.itemsize == 8), INT64)
-        kinds = tuple(wide if kind is int else kind for kind in kinds)
-    elif not any(isinstance(kind, np.dtype) for kind in kinds):
-        kinds = tuple(map(np.dtype, kinds))
-    signature = (*[None] * len(kinds), dtype and np.dtype(dtype))
-    options: dict[str, Any] = {} if dtype is None else {"signature": signature}
-    return [supported(found) for found in ufunc.resolve_dtypes((*kinds, None), **options)][:-1]
-
-
-def _ufunc(original: np.ufunc, compute: Function) -> Function:
-    def traced(*args: Any, out: Any = None, dtype: Any = None) -> Value:
-        if len(args) == original.nin + 1:
-            args, out = args[:-1], args[-1]
-        values, kinds = [], []
-        for arg in args:
-            plain = type(arg) in (int, float)
-            values.append(value := arg if plain or type(arg) is Weak else as_operand(arg))
-            kinds.append(
-                type(arg) if plain else _WEAK[arg.dtype] if type(arg) is Weak else value.dtype
-            )
-        result = compute(*map(as_dtype, values, _loop_dtypes(original, tuple(kinds), dtype)))
-        return result if out is None else store(result, out)
-
-    return implements(original)(traced)
 
 
 def _comparison(original: np.ufunc, primitive: Function, flipped: bool = False) -> Function:
@@ -127,15 +162,15 @@ def _comparison(original: np.ufunc, primitive: Function, flipped: bool = False) 
         by_bits = primitive(*(as_dtype(v, np.dtype(np.uint64)) for v in (x, y)))
         return elementwise.select(below[0] ^ below[1], primitive(below[1], below[0]), by_bits)
 
-    return _ufunc(original, compare)
+    return ufunc(original, compare)
 
 
 def _logical(original: np.ufunc, primitive: Function) -> Function:
-    return _ufunc(original, lambda *args: primitive(*(as_dtype(arg, BOOL) for arg in args)))
+    return ufunc(original, lambda *args: primitive(*(as_dtype(arg, BOOL) for arg in args)))
 
 
 def _rounding(original: np.ufunc, primitive: Function) -> Function:
-    return _ufunc(original, lambda x: primitive(x) if x.dtype.kind == "f" else release(x))
+    return ufunc(original, lambda x: primitive(x) if x.dtype.kind == "f" else release(x))
 
 
 def _power(x: Value, y: Value) -> Value:
@@ -153,38 +188,90 @@ def _power(x: Value, y: Value) -> Value:
     return general_power(x, y)
 
 
-add = _ufunc(np.add, arithmetic.add)
-subtract = _ufunc(np.subtract, arithmetic.subtract)
-multiply = _ufunc(np.multiply, elementwise.multiply)
-divide = true_divide = _ufunc(np.divide, arithmetic.divide)
-floor_divide = _ufunc(np.floor_divide, arithmetic.floor_divide)
-remainder = mod = _ufunc(np.remainder, arithmetic.remainder)
-power = pow = _ufunc(np.power, _power)
-negative = _ufunc(np.negative, elementwise.negative)
-positive = _ufunc(np.positive, release)
-square = _ufunc(np.square, lambda x: raise_to(x, 2))
-sqrt = _ufunc(np.sqrt, arithmetic.sqrt)
-absolute = abs = _ufunc(np.absolute, arithmetic.absolute)
-sign = _ufunc(np.sign, arithmetic.sign)
-copysign = _ufunc(np.copysign, arithmetic.copysign)
-maximum = _ufunc(np.maximum, arithmetic.maximum)
-minimum = _ufunc(np.minimum, arithmetic.minimum)
+def _reciprocal(x: Value) -> Value:
+    if x.dtype.kind == "f":
+        return arithmetic.divide(1, x)
+    return elementwise.select(arithmetic.absolute(x) == 1, x, 0)
+
+
+def _skipping_nan(original: np.ufunc, extremum: Function) -> Function:
+    select = elementwise.select
+    return ufunc(original, lambda x, y: extremum(select(x == x, x, y), select(y == y, y, x)))
+
+
+def _heaviside(x: Value, at_zero: Value) -> Value:
+    return elementwise.select(x == 0, at_zero, arithmetic.maximum(arithmetic.sign(x), 0))
+
+
+def _scaling(original: np.ufunc, factor: float) -> Function:
+    return ufunc(original, lambda x: elementwise.multiply(x, factor))
+
+
+add = ufunc(np.add, arithmetic.add)
+subtract = ufunc(np.subtract, arithmetic.subtract)
+multiply = ufunc(np.multiply, elementwise.multiply)
+divide = true_divide = ufunc(np.divide, arithmetic.divide)
+floor_divide = ufunc(np.floor_divide, arithmetic.floor_divide)
+remainder = mod = ufunc(np.remainder, arithmetic.remainder)
+fmod = ufunc(np.fmod, arithmetic.fmod)
+divmod = ufunc(np.divmod, lambda x, y: (floor_divide(x, y), remainder(x, y)))
+reciprocal = ufunc(np.reciprocal, _reciprocal)
+power = pow = ufunc(np.power, _power)
+float_power = ufunc(np.float_power, _power)
+negative = ufunc(np.negative, elementwise.negative)
+positive = ufunc(np.positive, release)
+square = ufunc(np.square, lambda x: raise_to(x, 2))
+sqrt = ufunc(np.sqrt, arithmetic.sqrt)
+cbrt = ufunc(np.cbrt, roots.cbrt)
+hypot = ufunc(np.hypot, roots.hypot)
+absolute = abs = ufunc(np.absolute, arithmetic.absolute)
+fabs = ufunc(np.fabs, arithmetic.absolute)
+heaviside = ufunc(np.heaviside, _heaviside)
+sign = ufunc(np.sign, arithmetic.sign)
+copysign = ufunc(np.copysign, arithmetic.copysign)
+maximum = ufunc(np.maximum, arithmetic.maximum)
+minimum = ufunc(np.minimum, arithmetic.minimum)
+fmax = _skipping_nan(np.fmax, arithmetic.maximum)
+fmin = _skipping_nan(np.fmin, arithmetic.minimum)
+
+signbit = ufunc(np.signbit, representation.signbit)
+ldexp = ufunc(np.ldexp, representation.ldexp)
+frexp = ufunc(np.frexp, representation.frexp)
+modf = ufunc(np.modf, representation.modf)
+nextafter = ufunc(np.nextafter, representation.nextafter)
+spacing = ufunc(np.spacing, representation.spacing)
 
 floor = _rounding(np.floor, arithmetic.floor)
 ceil = _rounding(np.ceil, arithmetic.ceil)
 trunc = _rounding(np.trunc, arithmetic.trunc)
 rint = _rounding(np.rint, arithmetic.rint)
 
-exp = _ufunc(np.exp, exponential.exp)
-expm1 = _ufunc(np.expm1, exponential.expm1)
-log = _ufunc(np.log, exponential.log)
-log1p = _ufunc(np.log1p, exponential.log1p)
-logaddexp = _ufunc(np.logaddexp, exponential.logaddexp)
-tanh = _ufunc(np.tanh, exponential.tanh)
-sin = _ufunc(np.sin, trigonometric.sin)
-cos = _ufunc(np.cos, trigonometric.cos)
-tan = _ufunc(np.tan, trigonometric.tan)
-arctan = _ufunc(np.arctan, trigonometric.arctan)
+exp = ufunc(np.exp, exponential.exp)
+exp2 = ufunc(np.exp2, exponential.exp2)
+expm1 = ufunc(np.expm1, exponential.expm1)
+log = ufunc(np.log, exponential.log)
+log2 = ufunc(np.log2, exponential.log2)
+log10 = ufunc(np.log10, exponential.log10)
+log1p = ufunc(np.log1p, exponential.log1p)
+logaddexp = ufunc(np.logaddexp, exponential.logaddexp)
+logaddexp2 = ufunc(np.logaddexp2, exponential.logaddexp2)
+
+sinh = ufunc(np.sinh, hyperbolic.sinh)
+cosh = ufunc(np.cosh, hyperbolic.cosh)
+tanh = ufunc(np.tanh, exponential.tanh)
+arcsinh = asinh = ufunc(np.arcsinh, hyperbolic.arcsinh)
+arccosh = acosh = ufunc(np.arccosh, hyperbolic.arccosh)
+arctanh = atanh = ufunc(np.arctanh, hyperbolic.arctanh)
+
+sin = ufunc(np.sin, trigonometric.sin)
+cos = ufunc(np.cos, trigonometric.cos)
+tan = ufunc(np.tan, trigonometric.tan)
+arcsin = asin = ufunc(np.arcsin, trigonometric.arcsin)
+arccos = acos = ufunc(np.arccos, trigonometric.arccos)
+arctan = atan = ufunc(np.arctan, trigonometric.arctan)
+arctan2 = atan2 = ufunc(np.arctan2, trigonometric.arctan2)
+deg2rad, radians = (_scaling(original, math.pi / 180) for original in (np.deg2rad, np.radians))
+rad2deg, degrees = (_scaling(original, 180 / math.pi) for original in (np.rad2deg, np.degrees))
 
 equal = _comparison(np.equal, logic.equal)
 not_equal = _comparison(np.not_equal, logic.not_equal)
@@ -192,20 +279,25 @@ less = _comparison(np.less, logic.less)
 less_equal = _comparison(np.less_equal, logic.less_equal)
 greater = _comparison(np.greater, logic.less, flipped=True)
 greater_equal = _comparison(np.greater_equal, logic.less_equal, flipped=True)
-isnan = _ufunc(np.isnan, lambda x: logic.not_equal(x, x))
-isinf = _ufunc(np.isinf, lambda x: equal(absolute(x), np.inf))
-isfinite = _ufunc(np.isfinite, lambda x: less(absolute(x), np.inf))
+isnan = ufunc(np.isnan, lambda x: logic.not_equal(x, x))
+isinf = ufunc(np.isinf, lambda x: equal(absolute(x), np.inf))
+isfinite = ufunc(np.isfinite, lambda x: less(absolute(x), np.inf))
 
 logical_and = _logical(np.logical_and, logic.bitwise_and)
 logical_or = _logical(np.logical_or, logic.bitwise_or)
 logical_xor = _logical(np.logical_xor, logic.bitwise_xor)
 logical_not = _logical(np.logical_not, logic.invert)
-bitwise_and = _ufunc(np.bitwise_and, logic.bitwise_and)
-bitwise_or = _ufunc(np.bitwise_or, logic.bitwise_or)
-bitwise_xor = _ufunc(np.bitwise_xor, logic.bitwise_xor)
-invert = _ufunc(np.invert, logic.invert)
-left_shift = _ufunc(np.left_shift, logic.left_shift)
-right_shift = _ufunc(np.right_shift, logic.right_shift)
+bitwise_and = ufunc(np.bitwise_and, logic.bitwise_and)
+bitwise_or = ufunc(np.bitwise_or, logic.bitwise_or)
+bitwise_xor = ufunc(np.bitwise_xor, logic.bitwise_xor)
+invert = bitwise_invert = bitwise_not = ufunc(np.invert, logic.invert)
+left_shift = bitwise_left_shift = ufunc(np.left_shift, logic.left_shift)
+right_shift = bitwise_right_shift = ufunc(np.right_shift, logic.right_shift)
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Value:
+    return cardinal_sine(as_dtype(x, common_dtype(x, 1.0)))
 
 
 @implements(np.where)

@@ -12,7 +12,7 @@ subtract = Elementwise("subtract", np.subtract, [one, lambda x, y, result: -1])
 divide = Elementwise(
     "divide",
     np.divide,
-    [lambda x, y, result: 1 / y, lambda x, y, result: -result * (1 / y)],
+    [lambda x, y, result: 1 / y, lambda x, y, result: -result / y],
     simplify=lambda x, y: x if is_literal(y, 1) else None,
     has_poles=True,
     cost=8,
@@ -62,10 +62,19 @@ minimum = Elementwise(
 
 # The machine's remainder, with the dividend's sign, and its quotient of integers. Neither takes
 # an integer divisor of 0, or of -1 under the smallest integer.
-truncated_remainder = Elementwise("truncated_remainder", np.fmod, cost=20)
+truncated_remainder = Elementwise(
+    "truncated_remainder", np.fmod, [one, lambda x, y, result: -rint((x - result) / y)], cost=20
+)
 truncated_quotient = Elementwise(
     "truncated_quotient", lambda x, y: (x - np.fmod(x, y)) // y, cost=20
 )
+
+
+def fmod(x: Value, y: Value) -> Value:
+    """The remainder with the dividend's sign, for any divisor."""
+    if x.dtype.kind != "f":
+        y = select(y == 0, 1, absolute(y))
+    return truncated_remainder(x, y)
 
 
 def _divmod(x: Value, y: Value) -> tuple[Value, Value]:

@@ -48,6 +48,13 @@ def nearest_integer(x: Value, scale: float, bias: int = 0) -> Pair:
     return shifted - shifter, to_bits(shifted)
 
 
+def without_infinities(x: Value, y: Value) -> Pair:
+    """A finite point in the same direction from the origin. It takes plain values too."""
+    is_far = np.maximum(abs(x), abs(y)) == np.inf
+    x, y = (np.where(is_far, np.copysign(np.isinf(v).astype(v.dtype), v), v) for v in (x, y))
+    return x, y
+
+
 def to_bits(x: Value) -> Value:
     return bitcast(x, dtype=unsigned(x.dtype))
 

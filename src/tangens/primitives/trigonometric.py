@@ -1,11 +1,11 @@
-"""Sine, cosine, tangent and its inverse, and their expansions into arithmetic."""
+"""Sine, cosine, tangent, their inverses, and their expansions into arithmetic."""
 
 import math
 
 import numpy as np
 
 from tangens.core.types import FLOAT32, FLOAT64, Value
-from tangens.primitives.arithmetic import absolute, copysign, fma, minimum
+from tangens.primitives.arithmetic import absolute, copysign, fma, maximum, minimum, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import Elementwise, elementwise, select
 from tangens.primitives.floats import (
@@ -16,7 +16,9 @@ from tangens.primitives.floats import (
     nearest_integer,
     polynomial,
     to_bits,
+    without_infinities,
 )
+from tangens.primitives.roots import direction, one_minus_square, over_hypot
 
 # Up to here, three pieces of pi/2 give the remainder of an angle to full precision.
 _LARGEST_ANGLE = {FLOAT64: 2.0**32, FLOAT32: 2.0**16}
@@ -77,21 +79,88 @@ def _any_angle(function: str, x: Value, usual: Value) -> Value:
     return library_call(absolute(x) > _LARGEST_ANGLE[x.dtype], x, usual, function=function)
 
 
-def _arctan(x: Value) -> Value:
-    """The nearest of 0, 1 or 2 eighths of a turn, plus an angle whose tangent is at most 1/2."""
-    table, size = COEFFICIENTS[x.dtype], minimum(absolute(x), 2.0**80)
-    low, high = size < 0.5, size > 2
-    top = select(low, size, select(high, -1, size - 1))
-    total, total_low = exact_sum(x.dtype.type(1), size)
-    bottom = select(low, 1, select(high, size, total))
+def _angle(rise: Value, run: Value, backwards: Value = np.False_) -> Value:
+    """The nearest eighth of a turn, plus an angle whose tangent is at most 1/2.
+
+    Both sides are lengths. `backwards` says where the run is along the negative axis.
+    """
+    table, is_steep = COEFFICIENTS[rise.dtype], rise > run
+    larger, smaller = select(is_steep, rise, run), select(is_steep, run, rise)
+    on_axis, (total, total_low) = smaller + smaller < larger, exact_sum(larger, smaller)
+    top = select(on_axis, smaller, smaller - larger)
+    top, bottom = select(is_steep ^ backwards, -top, top), select(on_axis, larger, total)
     r = top / bottom
-    r_low = (fma(-r, bottom, top) - select(low | high, 0, r * total_low)) / bottom
+    r_low = (fma(-r, bottom, top) - select(on_axis, 0, r * total_low)) / bottom
     rest = fma(r * (r * r), polynomial(r * r, table["arctan"]), r_low * fma(-r, r, 1))
-    quarters = select(low, 0, select(high, 1, x.dtype.type(0.5)))
+    quarters = select(on_axis, select(is_steep, 1, rise.dtype.type(0)), 0.5)
+    quarters = select(backwards, 2 - quarters, quarters)
     head, head_low = exact_sum(quarters * table["half_pi"][0], r)
-    return copysign(head + (fma(quarters, table["half_pi"][1], head_low) + rest), x)
+    return head + (fma(quarters, table["half_pi"][1], head_low) + rest)
 
 
+def _arctan(x: Value) -> Value:
+    return copysign(_angle(minimum(absolute(x), 2.0**80), x.dtype.type(1)), x)
+
+
+def _arctan2(y: Value, x: Value) -> Value:
+    rise, run = without_infinities(absolute(y), absolute(x))
+    larger = maximum(rise, run)
+    # Scaled so that neither their sum overflows nor the remainder of their quotient underflows.
+    scale = select(larger > 2.0**60, 0.25, x.dtype.type(2.0**60))
+    angle = _angle(rise * scale, select(larger == 0, 1, run * scale), copysign(1, x) < 0)
+    return copysign(angle, y)
+
+
+def _from_arcsine(x: Value, near_zero: Pair, near_one: Pair) -> Value:
+    """`quarters * pi / 2 + factor * arcsin(s)`, given `(quarters, factor)` for two ranges of `x`.
+
+    Up to 1/2, `s` is `x`. Beyond, it is the sine of half the angle whose cosine is `|x|`.
+    """
+    table, size = COEFFICIENTS[x.dtype], absolute(x)
+    is_small = size < 0.5
+    square = select(is_small, x * x, fma(size, -0.5, 0.5))
+    s = select(is_small, x, sqrt(square))
+    quarters, factor = (select(is_small, x.dtype.type(a), b) for a, b in zip(near_zero, near_one))
+    high, low = (quarters * piece for piece in table["half_pi"][:2])
+    rest = fma(factor * s * square, polynomial(square, table["arcsin"]), low)
+    return fma(factor, s, high) + rest
+
+
+def _arcsin(x: Value) -> Value:
+    return copysign(_from_arcsine(absolute(x), (0, 1), (1, -2)), x)
+
+
+def _arccos(x: Value) -> Value:
+    side = copysign(1, x)
+    return _from_arcsine(x, (1, -1), (1 - side, 2 * side))
+
+
+arcsin = elementwise(
+    "arcsin",
+    np.arcsin,
+    [lambda x, result: 1 / sqrt(one_minus_square(x))],
+    expand=_arcsin,
+    has_poles=True,
+    cost=35,
+)
+arccos = elementwise(
+    "arccos",
+    np.arccos,
+    [lambda x, result: -1 / sqrt(one_minus_square(x))],
+    expand=_arccos,
+    has_poles=True,
+    cost=35,
+)
+arctan2 = elementwise(
+    "arctan2",
+    np.arctan2,
+    [
+        lambda y, x, result: over_hypot(direction(x, y), x, y),
+        lambda y, x, result: over_hypot(-direction(y, x), x, y),
+    ],
+    expand=_arctan2,
+    cost=45,
+)
 arctan = elementwise(
     "arctan", np.arctan, [lambda x, result: 1 / (1 + x * x)], expand=_arctan, cost=35
 )

@@ -1,7 +1,8 @@
 """Special functions with SciPy's names, which can be differentiated, mapped and compiled."""
 
+from tangens.special.bessel import i0e, i1e
 from tangens.special.elementary import expit, log_expit, logit, xlog1py, xlogy
-from tangens.special.gamma import betaln, digamma, gammaln, polygamma
+from tangens.special.gamma_family import betaln, digamma, gamma, gammaln, polygamma
 from tangens.special.incomplete_beta import betainc
 from tangens.special.incomplete_gamma import gammainc, gammaincc
 from tangens.special.inverses import betaincinv, gammainccinv, gammaincinv
@@ -18,11 +19,14 @@ __all__ = [
     "erfc",
     "erfinv",
     "expit",
+    "gamma",
     "gammainc",
     "gammaincc",
     "gammainccinv",
     "gammaincinv",
     "gammaln",
+    "i0e",
+    "i1e",
     "log_expit",
     "log_ndtr",
     "log_softmax",

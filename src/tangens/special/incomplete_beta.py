@@ -20,7 +20,7 @@ from tangens.primitives.logic import stop_gradient
 from tangens.special.coefficients import LEGENDRE
 from tangens.special.declaration import Special, along, smooth
 from tangens.special.elementary import xlog1py, xlogy
-from tangens.special.gamma import (
+from tangens.special.gamma_family import (
     HALF_LOG_TWO_PI,
     LARGE,
     betaln,

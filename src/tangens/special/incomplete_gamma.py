@@ -21,7 +21,7 @@ from tangens.primitives.logic import stop_gradient
 from tangens.special.coefficients import LARGE_SHAPE_REMAINDER, LARGE_SHAPE_SLOPE
 from tangens.special.declaration import Special, smooth, with_slope
 from tangens.special.elementary import xlogy
-from tangens.special.gamma import (
+from tangens.special.gamma_family import (
     HALF_LOG_TWO_PI,
     LARGE,
     digamma_of_positive,

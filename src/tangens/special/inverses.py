@@ -17,7 +17,7 @@ from tangens.primitives.elementwise import Rule, absorbing_multiply, select
 from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import Pair
 from tangens.special.declaration import Special
-from tangens.special.gamma import betaln, gammaln1p, log_scaled_beta
+from tangens.special.gamma_family import betaln, gammaln1p, log_scaled_beta
 from tangens.special.incomplete_beta import (
     log_beta_density,
     log_beta_kernel,

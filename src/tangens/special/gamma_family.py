@@ -1,4 +1,4 @@
-"""The logarithms of the gamma and beta functions, and their derivatives."""
+"""The gamma function, its logarithm and that of the beta function, and their derivatives."""
 
 import math
 import operator
@@ -10,11 +10,11 @@ from tangens.control.cond import cond
 from tangens.control.scan import fori_loop
 from tangens.core.errors import explain
 from tangens.core.types import Value
-from tangens.primitives.arithmetic import absolute, ceil, floor, fma, rint
+from tangens.primitives.arithmetic import absolute, ceil, floor, fma, minimum, rint
 from tangens.primitives.elementwise import Elementwise, select
-from tangens.primitives.exponential import log, log1p
+from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import polynomial
-from tangens.primitives.power import raise_to
+from tangens.primitives.power import power, raise_to
 from tangens.primitives.trigonometric import sin, tan
 from tangens.special.coefficients import BERNOULLI, DIGAMMA, DIGAMMA_ROOT, GAMMALN, STIRLING
 from tangens.special.declaration import Special, smooth
@@ -24,6 +24,7 @@ LARGE = 10
 """Where the asymptotic series take over."""
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LARGEST_FACTORIAL = 170
+_LARGEST_EXACT_FACTORIAL = 22
 
 
 def stirling_remainder(x: Value) -> Value:
@@ -47,6 +48,48 @@ def gammaln1p(x: Value) -> Value:
     return cond(x < 0.5, lambda: x * horner(x, GAMMALN) - log1p(x), lambda: gammaln(1 + x))
 
 
+def _steps_to_two(x: Value, limit: int) -> tuple[Value, Value, Value]:
+    """`x` as `whole + z`, and the factor between `gamma(x)` and `gamma(2 + z)`.
+
+    `gammaln(2 + z)` is `z` times a polynomial. The factor divides where `whole < 2`.
+    """
+    whole = rint(x)
+    z = x - whole
+    product = select(whole == 0, fma(x, x, x), select(whole == 1, x, 1))
+    for k in range(2, limit):
+        product *= select(k < whole, z + k, 1)
+    return whole, z, product
+
+
+def _gamma(x: Value) -> Value:
+    is_reflected = x < -0.5
+    mirrored = _gamma_of_unreflected(select(is_reflected, -x, x))
+
+    def reflected() -> Value:
+        whole = rint(x)
+        sine = select(rint(0.5 * whole) == 0.5 * whole, 1.0, -1.0) * sin(math.pi * (x - whole))
+        return select(x == whole, np.nan, math.pi / (-x * sine) / mirrored)
+
+    return select(x == 0, 1 / x, cond(is_reflected, reflected, lambda: mirrored))
+
+
+def _gamma_of_unreflected(x: Value) -> Value:
+    limit = _LARGEST_EXACT_FACTORIAL + 2
+
+    def small() -> Value:
+        whole, z, product = _steps_to_two(x, limit)
+        near_two = exp(z * polynomial(z, GAMMALN))
+        return select(whole < 2, near_two / product, near_two * product)
+
+    def large() -> Value:
+        # Stirling's power is taken in halves, since it overflows before the result does.
+        capped = minimum(x, _LARGEST_FACTORIAL + 2)
+        root = power(capped, 0.5 * capped - 0.25)
+        return root * exp(-capped) * (math.sqrt(math.tau) * exp(stirling_remainder(capped))) * root
+
+    return cond(x < limit, small, large)
+
+
 def _gammaln(x: Value) -> Value:
     size = absolute(x)
     mirrored = _gammaln_of_positive(size)
@@ -59,12 +102,7 @@ def _gammaln(x: Value) -> Value:
 
 
 def _gammaln_of_positive(x: Value) -> Value:
-    # The recurrence leads to 2 + z, where the function is z times a polynomial.
-    whole = rint(x)
-    z = x - whole
-    product = select(whole == 0, fma(x, x, x), select(whole == 1, x, 1))
-    for k in range(2, LARGE):
-        product *= select(k < whole, z + k, 1)
+    whole, z, product = _steps_to_two(x, LARGE)
     logarithm = log(select(x < LARGE, product, x))
     small = fma(z, polynomial(z, GAMMALN), select(whole < 2, -logarithm, logarithm))
     large = fma(x - 0.5, logarithm - 1, stirling_remainder(x) + (HALF_LOG_TWO_PI - 0.5))
@@ -172,6 +210,7 @@ def _betaln(a: Value, b: Value) -> Value:
 
 _TRIGAMMA_RULE = [lambda x, result: polygamma(1, x)]
 
+gamma = Special("gamma", _gamma, [lambda x, result: result * digamma(x)], cost=120)
 gammaln = Special("gammaln", _gammaln, [lambda x, result: digamma(x)])
 digamma: Special = Special("digamma", _digamma, _TRIGAMMA_RULE)
 # Formulas that know the sign use this one, which spares them compiling the reflection.

@@ -1,0 +1,76 @@
+"""Rounding to decimals, comparing within a tolerance, and replacing what is not finite."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tangens.core.boundary import release
+from tangens.core.tracer import Box
+from tangens.core.types import FLOAT64, Value
+from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store
+from tangens.primitives.arithmetic import rint, trunc
+from tangens.primitives.elementwise import select
+from tangens.primitives.reductions import reduce_prod
+
+
+@implements(np.round)
+def round(a: Any, decimals: int = 0, out: Any = None) -> Value:
+    x, decimals = as_operand(a), operator.index(decimals)
+    if x.dtype.kind != "f" and decimals >= 0:
+        return store(release(x), out)
+    real = x if x.dtype.kind == "f" else as_dtype(x, FLOAT64)
+    scale = 10.0 ** abs(decimals)
+    rounded = rint(real * scale) / scale if decimals >= 0 else rint(real / scale) * scale
+    return store(release(as_dtype(rounded, x.dtype)), out)
+
+
+around = implements(np.around)(round)
+
+
+@implements(np.fix)
+def fix(x: Any, out: Any = None) -> Value:
+    x = as_operand(x)
+    return store(trunc(x) if x.dtype.kind == "f" else release(x), out)
+
+
+@implements(np.isposinf)
+def isposinf(x: Any, out: Any = None) -> Value:
+    return store(as_operand(x) == np.inf, out)
+
+
+@implements(np.isneginf)
+def isneginf(x: Any, out: Any = None) -> Value:
+    return store(as_operand(x) == -np.inf, out)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Value:
+    result = given = as_operand(x)
+    if given.dtype.kind == "f":
+        largest = np.finfo(given.dtype).max
+        for found, replacement in (
+            (given != given, nan),
+            (given == np.inf, largest if posinf is None else posinf),
+            (given == -np.inf, -largest if neginf is None else neginf),
+        ):
+            result = select(found, as_dtype(replacement, given.dtype), result)
+    return store(release(result), None if copy or not isinstance(x, Box | np.ndarray) else x)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Value:
+    dtype = common_dtype(a, b, 1.0)
+    x, y = as_dtype(a, dtype), as_dtype(b, dtype)
+    is_finite = abs(y) < np.inf
+    finite = select(is_finite, y, 0)
+    close = ((abs(x - finite) <= atol + rtol * abs(finite)) & is_finite) | (x == y)
+    return close | ((x != x) & (y != y)) if equal_nan else close
+
+
+@implements(np.allclose)
+def allclose(*args: Any, **options: Any) -> Value:
+    close = as_operand(isclose(*args, **options))
+    return reduce_prod(close, tuple(range(close.ndim)))

@@ -1,0 +1,79 @@
+"""Turns a computation on operands into a ufunc, with NumPy's promotion, keywords and methods."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.tracer import Weak
+from tangens.core.types import BOOL, FLOAT64, INT64, DType, Value
+from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, store, supported
+from tangens.numpy.ufunc_methods import methods_of
+from tangens.primitives.elementwise import select
+
+_COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_WEAK = {INT64: int, FLOAT64: float, BOOL: BOOL}
+
+
+def ufunc(original: np.ufunc, compute: Function) -> Function:
+    """Declare a ufunc's traced form. `compute` gets operands in the dtypes of NumPy's own loop."""
+
+    def traced(
+        *args: Any,
+        out: Any = None,
+        where: Any = True,
+        casting: str = "same_kind",
+        dtype: Any = None,
+    ) -> Any:
+        if len(args) > original.nin:
+            args, out = args[: original.nin], args[original.nin :]
+        values, kinds = [], []
+        for arg in args:
+            plain = type(arg) in (int, float)
+            values.append(value := arg if plain or type(arg) is Weak else as_operand(arg))
+            kinds.append(
+                type(arg) if plain else _WEAK[arg.dtype] if type(arg) is Weak else value.dtype
+            )
+        dtypes = _loop_dtypes(original, tuple(kinds), dtype, casting)
+        result = compute(*map(as_dtype, values, dtypes))
+        if original.nout == 1:
+            return _deliver(result, out, casting, where)
+        targets = (*(out or ()), *[None] * original.nout)
+        return tuple(_deliver(part, to, casting, where) for part, to in zip(result, targets))
+
+    function = implements(original)(traced)
+    vars(function).update(methods_of(original))
+    return function
+
+
+@cache
+def _loop_dtypes(
+    original: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any
+) -> Sequence[DType]:
+    """The dtypes that NumPy converts the operands to. A Python type stands for a weak number."""
+    has_floats = any(isinstance(kind, np.dtype) and kind.kind == "f" for kind in kinds)
+    if original in _COMPARISONS and not has_floats:
+        # NumPy compares a Python integer exactly, even one that the array's dtype cannot hold.
+        wide = next((k for k in kinds if isinstance(k, np.dtype) and k.itemsize == 8), INT64)
+        kinds = tuple(wide if kind is int else kind for kind in kinds)
+    elif not any(isinstance(kind, np.dtype) for kind in kinds):
+        kinds = tuple(map(np.dtype, kinds))
+    # No traced dtype is byte-swapped, and NumPy crashes on "equiv" with a Python type.
+    options: dict[str, Any] = {"casting": "no" if casting == "equiv" else casting}
+    if dtype is not None:
+        options["signature"] = (*[None] * len(kinds), *[np.dtype(dtype)] * original.nout)
+    unknown = (None,) * original.nout
+    found = original.resolve_dtypes((*kinds, *unknown), **options)
+    return list(map(supported, found))[: original.nin]
+
+
+def _deliver(result: Value, out: Any, casting: str, where: Any) -> Value:
+    if where is True:
+        return result if out is None else store(result, out, casting)
+    mask = as_operand(where)
+    if mask.dtype != BOOL:
+        raise TypeError(explain(f"where= is of type {mask.dtype}", "Give it booleans."))
+    # Without `out`, NumPy leaves the other elements unset.
+    return select(mask, result, 0) if out is None else store(result, out, casting, mask)

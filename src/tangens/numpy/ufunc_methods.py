@@ -1,0 +1,148 @@
+"""`reduce`, `accumulate`, `outer` and `at`, for any ufunc."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from tangens.control.scan import scan
+from tangens.core.boundary import release
+from tangens.core.errors import explain
+from tangens.core.tracer import operand
+from tangens.core.types import BOOL, DType, Shape, Value
+from tangens.numpy import indexing
+from tangens.numpy.dispatch import (
+    IMPLEMENTATIONS,
+    Function,
+    as_dtype,
+    as_operand,
+    common_dtype,
+    implements,
+    store,
+    supported,
+)
+from tangens.primitives.elementwise import select
+from tangens.primitives.indexing import concatenate
+from tangens.primitives.linear import broadcast, inverse_permutation, positions, reshape, transpose
+
+# These have functions of their own, which are quicker than a loop.
+_REDUCTIONS: dict[np.ufunc, Function] = {
+    np.add: np.sum,
+    np.multiply: np.prod,
+    np.maximum: np.max,
+    np.minimum: np.min,
+    np.logical_and: np.all,
+    np.logical_or: np.any,
+}
+_ACCUMULATIONS: dict[np.ufunc, Function] = {np.add: np.cumsum, np.multiply: np.cumprod}
+
+
+def methods_of(ufunc: np.ufunc) -> dict[str, Function]:
+    """Declare the traced forms of the methods that this ufunc has, and get them by name."""
+    forms: dict[str, Function] = {"at": _at} if ufunc.nout == 1 else {}
+    if ufunc.nin == 2:
+        forms["outer"] = _outer
+    if (ufunc.nin, ufunc.nout) == (2, 1):
+        forms |= {"reduce": _reduce, "accumulate": _accumulate}
+    return {name: implements(getattr(ufunc, name))(partial(f, ufunc)) for name, f in forms.items()}
+
+
+def _result_dtype(method: Function, x: Value, *args: Any, **options: Any) -> DType:
+    """NumPy's answer for at most one element, which raises whatever it would for them all."""
+    sample = np.ones([min(length, 1) for length in x.shape], x.dtype)
+    return supported(method(sample, *args, **options).dtype)
+
+
+def _leading(axes: Shape, ndim: int) -> list[int]:
+    return [*axes, *(axis for axis in range(ndim) if axis not in axes)]
+
+
+def _reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Value:
+    x = as_operand(array)
+    trial = {} if initial is None else {"initial": 1}
+    dtype = _result_dtype(ufunc.reduce, x, axis, dtype, where=where is True, **trial)
+    x = as_dtype(x, dtype)
+    is_total = axis is None or not x.shape
+    axes = tuple(range(x.ndim)) if is_total else normalize_axis_tuple(axis, x.ndim)
+    if ufunc in _REDUCTIONS:
+        found = IMPLEMENTATIONS[_REDUCTIONS[ufunc]](x, axes, initial=initial, where=where)
+    else:
+        found = _fold(ufunc, x, axes, initial, where)
+    if keepdims:
+        found = reshape(found, [1 if at in axes else n for at, n in enumerate(x.shape)])
+    return store(release(as_dtype(found, dtype)), out)
+
+
+def _fold(ufunc: np.ufunc, x: Value, axes: Shape, initial: Any, where: Any) -> Value:
+    kept = tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
+    stacked = (math.prod(x.shape[axis] for axis in axes), *kept)
+    rows, masks = (
+        reshape(transpose(broadcast(whole, x.shape), _leading(axes, x.ndim)), stacked)
+        for whole in (x, as_dtype(where, BOOL))
+    )
+    if initial is None and ufunc.identity is None:
+        initial, rows, masks = rows[0], rows[1:], masks[1:]
+    elif initial is None:
+        initial = np.asarray(ufunc.identity).astype(x.dtype)
+
+    def step(total: Value, inputs: tuple[Value, Value]) -> tuple[Value, None]:
+        row, mask = inputs
+        following = IMPLEMENTATIONS[ufunc](total, row)
+        return following if where is True else select(mask, following, total), None
+
+    return scan(step, broadcast(as_dtype(initial, x.dtype), kept), (rows, masks))[0]
+
+
+def _accumulate(
+    ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None
+) -> Value:
+    x = as_operand(array)
+    x = as_dtype(x, _result_dtype(ufunc.accumulate, x, axis, dtype))
+    if ufunc in _ACCUMULATIONS:
+        return IMPLEMENTATIONS[_ACCUMULATIONS[ufunc]](x, axis, x.dtype, out)
+
+    def step(total: Value, row: Value) -> tuple[Value, Value]:
+        following = IMPLEMENTATIONS[ufunc](total, row)
+        return following, following
+
+    order = _leading(normalize_axis_tuple(axis, x.ndim), x.ndim)
+    rows = transpose(x, order)
+    if len(rows) > 1:
+        rows = concatenate([operand(rows[:1]), operand(scan(step, rows[0], rows[1:])[1])], 0)
+    return store(release(transpose(rows, inverse_permutation(order))), out)
+
+
+def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    x, y = as_operand(a), as_operand(b)
+    return IMPLEMENTATIONS[ufunc](reshape(x, (*x.shape, *(1,) * y.ndim)), y, **options)
+
+
+def _at(ufunc: np.ufunc, a: Any, key: Any, *others: Any) -> None:
+    if len(others) != ufunc.nin - 1:
+        cause = f"{ufunc.__name__}.at takes {ufunc.nin + 1} arguments"
+        raise ValueError(explain(cause, "Give the array, the indices and any second operand."))
+    x = as_operand(a)
+    if ufunc is np.add and common_dtype(x, *others) == x.dtype:
+        store(indexing.at(x)[key].add(*others), a)
+        return
+
+    def step(flat: Value, row: list[Value]) -> tuple[Value, None]:
+        place, *values = row
+        element = indexing.at(flat)[place]
+        return element.set(IMPLEMENTATIONS[ufunc](element.get(), *values)), None
+
+    places = indexing.at(reshape(positions((x.size,), 0), x.shape))[key].get()
+    columns = [operand(places), *map(as_operand, others)]
+    rows = [reshape(broadcast(column, places.shape), [places.size]) for column in columns]
+    store(reshape(scan(step, reshape(x, [x.size]), rows)[0], x.shape), a)
