@@ -29,7 +29,7 @@ def test_every_real_ufunc_is_declared():
 def edges(dtype):
     if np.dtype(dtype).kind != "f":
         info = np.iinfo(dtype)
-        return np.array([0, 1, 2, 6, 15, 100, -1, -6, -15]).astype(dtype).tolist() + [info.min, info.max]  # fmt: skip
+        return [*np.array([0, 1, 2, 6, 15, 100, -1, -6, -15]).astype(dtype), info.min, info.max]
     info = np.finfo(dtype)
     x = np.array([0, 0.5, 1, 2.5, 3, 1e10, 3 * info.smallest_subnormal, info.smallest_normal, info.max, np.inf, np.nan])  # fmt: skip
     return [*x, *-x]
@@ -88,7 +88,7 @@ CASES = {
     "parts": (lambda x: (np.frexp(x), np.modf(x), np.ldexp(x, 3)), X),
     "gcd": (lambda n: (np.gcd(n, 6), np.lcm(n, 4)), N),
     "round": (lambda x, n: (np.round(x, 1), np.around(x * 100, -1), np.round(n, -1)), X + 0.01, N),
-    "nan_to_num": (lambda x: np.nan_to_num(x + [0, np.nan, np.inf], nan=2, posinf=3), X),
+    "nan_to_num": (lambda x: np.nan_to_num(x + np.array([0, np.nan, np.inf]), nan=2, posinf=3), X),
     "allclose": (lambda x: (np.allclose(x, x + 1e-9), np.allclose(x, 1, atol=0.1)), X),
     "where=": (lambda x, y, m: np.divide(x, y * m, out=x * 2, where=m), X, Y, MASK),
     "casting=": (lambda x, n: np.add(x, 1, out=n * 1, casting="unsafe"), X, N),
