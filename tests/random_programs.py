@@ -66,7 +66,11 @@ def structural(random, depth):
             lambda s, v, w: (s, tg.at(v)[index_from(s, SHORT)].add(0.3 * w[2]), w),
             lambda s, v, w: (w[5], v, tg.at(w)[np.array([5, 1, 5])].add(0.2 * v)),
             lambda s, v, w: (s, v, tg.at(w)[1:].set(w[:-1])),
-            lambda s, v, w: (s, v, tg.at(tg.at(tnp.zeros(LONG))[2:].set(w[:-2]))[:-1].add(0.3 * w[1:])),
+            lambda s, v, w: (
+                s,
+                v,
+                tg.at(tg.at(tnp.zeros(LONG))[2:].set(w[:-2]))[:-1].add(0.3 * w[1:]),
+            ),
             imperative,
         ]
     )

@@ -45,6 +45,9 @@ UNARY = [
     "cumsum",
     "isnan",
     "isfinite",
+    "rint",
+    "round",
+    "nan_to_num",
 ]
 TABLE = {
     **{name: lambda z, w, name=name: getattr(np, name)(z) for name in UNARY},

@@ -86,7 +86,9 @@ def _fits(value: Value, type: Type) -> bool:
 
 def _array_at(address: int, type: Type) -> Value:
     memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address or 0)
-    return np.ndarray(type.shape, type.dtype, memory) if type.size else np.empty(*type[:2])
+    return (
+        np.ndarray(type.shape, type.dtype, memoryview(memory)) if type.size else np.empty(*type[:2])
+    )
 
 
 class Callback(Primitive):

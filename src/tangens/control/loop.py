@@ -42,14 +42,14 @@ class Loop(Repetition):
             end = 1 + schedule.carries + schedule.sliced
             args = [*args[:end], *logs, *args[end:], *constants]
             own = [*range(end), *range(end + len(logs), len(args) - len(constants))]
-            flags, totals = (dict(zip(own, items)) for items in (active, running))
+            flags, totals = dict(zip(own, active)), dict(zip(own, running))
             every = range(len(args))
             found = self._sweeps(
                 replayed,
                 args,
                 [bool(flags.get(at)) for at in every],
                 cotangents,
-                list(map(totals.get, every)),
+                [totals.get(at) for at in every],
             )
             return [found[at] for at in own]
 

@@ -151,8 +151,7 @@ def _snapshot(array: Value) -> Value:
 
 
 def _same_bits(array: Value, snapshot: Value) -> bool:
-    bits = f"u{array.itemsize}"
-    return array.dtype == snapshot.dtype and np.array_equal(array.view(bits), snapshot.view(bits))
+    return type_of(array) == type_of(snapshot) and bool(array.tobytes() == snapshot.tobytes())
 
 
 def stage(function: Callable[..., Iterable[Any]], types: Iterable[Type], name: str) -> Closure:

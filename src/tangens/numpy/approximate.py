@@ -10,6 +10,7 @@ from tangens.core.tracer import Box
 from tangens.core.types import FLOAT64, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store
 from tangens.primitives.arithmetic import rint, trunc
+from tangens.primitives.complex import on_parts
 from tangens.primitives.elementwise import select
 from tangens.primitives.reductions import reduce_prod
 
@@ -17,9 +18,9 @@ from tangens.primitives.reductions import reduce_prod
 @implements(np.round)
 def round(a: Any, decimals: int = 0, out: Any = None) -> Value:
     x, decimals = as_operand(a), operator.index(decimals)
-    if x.dtype.kind != "f" and decimals >= 0:
+    if x.dtype.kind not in "fc" and decimals >= 0:
         return store(release(x), out)
-    real = x if x.dtype.kind == "f" else as_dtype(x, FLOAT64)
+    real = x if x.dtype.kind in "fc" else as_dtype(x, FLOAT64)
     scale = 10.0 ** abs(decimals)
     rounded = rint(real * scale) / scale if decimals >= 0 else rint(real / scale) * scale
     return store(release(as_dtype(rounded, x.dtype)), out)
@@ -48,15 +49,18 @@ def isneginf(x: Any, out: Any = None) -> Value:
 def nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Value:
-    result = given = as_operand(x)
-    if given.dtype.kind == "f":
-        largest = np.finfo(given.dtype).max
+    def replaced(given: Value) -> Value:
+        result, largest = given, np.finfo(given.dtype).max
         for found, replacement in (
             (given != given, nan),
             (given == np.inf, largest if posinf is None else posinf),
             (given == -np.inf, -largest if neginf is None else neginf),
         ):
             result = select(found, as_dtype(replacement, given.dtype), result)
+        return result
+
+    value = as_operand(x)
+    result = on_parts(replaced, value) if value.dtype.kind in "fc" else value
     return store(release(result), None if copy or not isinstance(x, Box | np.ndarray) else x)
 
 

@@ -14,7 +14,7 @@ from tangens.numpy.ufunc_methods import methods_of
 from tangens.primitives.elementwise import select
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
-_WEAK = {INT64: int, FLOAT64: float, BOOL: BOOL}
+_WEAK = {INT64: int, FLOAT64: float, np.dtype(complex): complex, BOOL: BOOL}
 
 
 def ufunc(original: np.ufunc, compute: Function) -> Function:
@@ -31,7 +31,7 @@ def ufunc(original: np.ufunc, compute: Function) -> Function:
             args, out = args[: original.nin], args[original.nin :]
         values, kinds = [], []
         for arg in args:
-            plain = type(arg) in (int, float)
+            plain = type(arg) in (int, float, complex)
             values.append(value := arg if plain or type(arg) is Weak else as_operand(arg))
             kinds.append(
                 type(arg) if plain else _WEAK[arg.dtype] if type(arg) is Weak else value.dtype
@@ -53,7 +53,7 @@ def _loop_dtypes(
     original: np.ufunc, kinds: tuple[Any, ...], dtype: Any, casting: Any
 ) -> Sequence[DType]:
     """The dtypes that NumPy converts the operands to. A Python type stands for a weak number."""
-    has_floats = any(isinstance(kind, np.dtype) and kind.kind == "f" for kind in kinds)
+    has_floats = any(isinstance(kind, np.dtype) and kind.kind in "fc" for kind in kinds)
     if original in _COMPARISONS and not has_floats:
         # NumPy compares a Python integer exactly, even one that the array's dtype cannot hold.
         wide = next((k for k in kinds if isinstance(k, np.dtype) and k.itemsize == 8), INT64)

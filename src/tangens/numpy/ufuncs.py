@@ -32,6 +32,7 @@ from tangens.primitives import (
     roots,
     trigonometric,
 )
+from tangens.primitives.complex import magnitude, on_parts
 from tangens.primitives.power import power as general_power
 from tangens.primitives.power import raise_to
 from tangens.primitives.sinc import sinc as cardinal_sine
@@ -170,7 +171,7 @@ def _logical(original: np.ufunc, primitive: Function) -> Function:
 
 
 def _rounding(original: np.ufunc, primitive: Function) -> Function:
-    return ufunc(original, lambda x: primitive(x) if x.dtype.kind == "f" else release(x))
+    return ufunc(original, lambda x: on_parts(primitive, x) if x.dtype.kind in "fc" else release(x))
 
 
 def _power(x: Value, y: Value) -> Value:
@@ -179,8 +180,8 @@ def _power(x: Value, y: Value) -> Value:
         y = operand(
             logic.require(y >= 0, y, ValueError, "an integer is raised to the power {}", cure)
         )
-    if isinstance(y, np.generic):
-        exponent = y.item()
+    if isinstance(y, np.generic) and y.imag == 0:
+        exponent = y.item().real
         if exponent == 0.5:
             return arithmetic.sqrt(x)
         if builtins.abs(exponent) <= _LARGEST_UNROLLED_POWER and exponent == int(exponent):
@@ -189,9 +190,15 @@ def _power(x: Value, y: Value) -> Value:
 
 
 def _reciprocal(x: Value) -> Value:
-    if x.dtype.kind == "f":
+    if x.dtype.kind in "fc":
         return arithmetic.divide(1, x)
     return elementwise.select(arithmetic.absolute(x) == 1, x, 0)
+
+
+def _sign(x: Value) -> Value:
+    if x.dtype.kind == "c":
+        return elementwise.select(x == 0, x, x / magnitude(x))
+    return arithmetic.sign(x)
 
 
 def _skipping_nan(original: np.ufunc, extremum: Function) -> Function:
@@ -224,10 +231,10 @@ square = ufunc(np.square, lambda x: raise_to(x, 2))
 sqrt = ufunc(np.sqrt, arithmetic.sqrt)
 cbrt = ufunc(np.cbrt, roots.cbrt)
 hypot = ufunc(np.hypot, roots.hypot)
-absolute = abs = ufunc(np.absolute, arithmetic.absolute)
+absolute = abs = ufunc(np.absolute, magnitude)
 fabs = ufunc(np.fabs, arithmetic.absolute)
 heaviside = ufunc(np.heaviside, _heaviside)
-sign = ufunc(np.sign, arithmetic.sign)
+sign = ufunc(np.sign, _sign)
 copysign = ufunc(np.copysign, arithmetic.copysign)
 maximum = ufunc(np.maximum, arithmetic.maximum)
 minimum = ufunc(np.minimum, arithmetic.minimum)

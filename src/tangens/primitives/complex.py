@@ -4,13 +4,16 @@ Derivatives follow JAX: a cotangent is multiplied by a partial as it is, with no
 complex slope that reaches a real value keeps its real part.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tangens.core.primitive import Primitive
 from tangens.core.types import DType, Type, Value
+from tangens.primitives.arithmetic import absolute
 from tangens.primitives.elementwise import Elementwise, convert, one
+from tangens.primitives.roots import hypot
 
 
 def real_dtype(dtype: DType) -> DType:
@@ -43,6 +46,17 @@ def real_part(z: Value) -> Value:
 
 def imaginary_part(z: Value) -> Value:
     return imaginary(z, dtype=real_dtype(z.dtype))
+
+
+def on_parts(function: Callable[[Value], Value], x: Value) -> Value:
+    """A function of reals, applied to each part of a complex number."""
+    if x.dtype.kind != "c":
+        return function(x)
+    return make_complex(function(real_part(x)), function(imaginary_part(x)))
+
+
+def magnitude(x: Value) -> Value:
+    return hypot(real_part(x), imaginary_part(x)) if x.dtype.kind == "c" else absolute(x)
 
 
 class Reinterpret(Primitive):

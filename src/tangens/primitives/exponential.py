@@ -127,7 +127,7 @@ def _tanh(x: Value) -> Value:
 
 
 def _sech_squared(x: Value) -> Value:
-    decay = np.exp(-2 * abs(x))
+    decay = np.exp(-2 * np.where(np.real(x) < 0, -x, x))
     return 4 * decay / ((1 + decay) * (1 + decay))
 
 

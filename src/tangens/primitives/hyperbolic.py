@@ -53,7 +53,11 @@ def _arctanh(x: Value) -> Value:
 sinh: Elementwise = elementwise("sinh", np.sinh, [lambda x, result: cosh(x)], expand=_sinh, cost=35)
 cosh: Elementwise = elementwise("cosh", np.cosh, [lambda x, result: sinh(x)], expand=_cosh, cost=30)
 arcsinh = elementwise(
-    "arcsinh", np.arcsinh, [lambda x, result: 1 / hypot(x, 1)], expand=_arcsinh, cost=50
+    "arcsinh",
+    np.arcsinh,
+    [lambda x, result: 1 / (cosh(result) if x.dtype.kind == "c" else hypot(x, 1))],
+    expand=_arcsinh,
+    cost=50,
 )
 arccosh = elementwise(
     "arccosh",

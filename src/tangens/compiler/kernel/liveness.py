@@ -12,8 +12,9 @@ def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
     for statement in body.walk():
         if isinstance(statement, Store | Reserve):
             writers[statement.buffer].append(statement)
-        for buffer in statement.written if isinstance(statement, Call) else ():
-            writers[buffer].append(statement)
+        elif isinstance(statement, Call):
+            for buffer in statement.written:
+                writers[buffer].append(statement)
 
     live: set[Any] = {None}
     pending: list[Any] = list(outputs)

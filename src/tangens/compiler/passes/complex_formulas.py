@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from tangens.core.types import Value
 from tangens.primitives.complex import imaginary_part, make_complex, real_part
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import absorbing_multiply, select
+from tangens.primitives.exponential import sech_squared
 from tangens.primitives.linear import full
 from tangens.primitives.reductions import reduce_prod
 
@@ -21,7 +23,7 @@ def _parts(z: Value) -> tuple[Value, Value]:
 def _product(times: Callable[..., Value]) -> Callable[..., Value]:
     def product(z: Value, w: Value, **params: Any) -> Value:
         (a, b), (c, d) = _parts(z), _parts(w)
-        by = lambda x, y: times(x, y, **params)  # noqa: E731
+        by = partial(times, **params)
         return make_complex(by(a, c) - by(b, d), by(a, d) + by(b, c))
 
     return product
@@ -92,11 +94,6 @@ def _tanh(z: Value) -> Value:
     )
 
 
-def _sech_squared(z: Value) -> Value:
-    decay = np.exp(-2 * select(real_part(z) < 0, -z, z))
-    return 4 * decay / ((1 + decay) * (1 + decay))
-
-
 def _times_i(z: Value) -> Value:
     return make_complex(-imaginary_part(z), real_part(z))
 
@@ -160,6 +157,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "not_equal": lambda z, w: ~_equal(z, w),
     "power": _power,
     "whole_power": _whole_power,
+    "one_minus_square": lambda z: (1 - z) * (1 + z),
     "sqrt": _sqrt,
     "exp": _exp,
     "exp2": lambda z: _exp(z * math.log(2)),
@@ -171,7 +169,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,
-    "sech_squared": _sech_squared,
+    "sech_squared": sech_squared.expand,
     "sin": _turned(_sinh),
     "cos": lambda z: _cosh(_times_i(z)),
     "tan": _turned(_tanh),

@@ -17,14 +17,13 @@ from tangens.numpy.linalg.matrices import (
     each_matrix,
     flip,
     is_complex,
-    magnitude,
     product,
     total,
 )
 from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms, reals
 from tangens.numpy.linalg.solving import eliminate, inverse
 from tangens.numpy.linalg.spectra import thin_svd
-from tangens.primitives.complex import real_part
+from tangens.primitives.complex import magnitude, real_part
 from tangens.primitives.elementwise import select
 from tangens.primitives.linear import full, reduce_sum
 

@@ -11,9 +11,9 @@ from functools import cache, reduce
 import numpy as np
 
 from tangens.core.types import Shape, Value
-from tangens.numpy.linalg.matrices import conjugate, flip, magnitude, nan_unless
+from tangens.numpy.linalg.matrices import conjugate, flip, nan_unless
 from tangens.primitives.arithmetic import maximum, sqrt
-from tangens.primitives.complex import real_part
+from tangens.primitives.complex import magnitude, real_part
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import read_row, stack_rows
 from tangens.primitives.linear import without

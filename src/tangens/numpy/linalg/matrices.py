@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from tangens.control.map import map_rows
 from tangens.core.tracer import operand
 from tangens.core.types import Value
@@ -25,10 +23,6 @@ def is_complex(x: Value) -> bool:
 
 def conjugate(x: Value) -> Value:
     return make_complex(real_part(x), -imaginary_part(x)) if is_complex(x) else x
-
-
-def magnitude(x: Value) -> Value:
-    return np.hypot(real_part(x), imaginary_part(x)) if is_complex(x) else abs(x)
 
 
 def adjoint(a: Value) -> Value:

@@ -9,11 +9,11 @@ import tangens.numpy as tnp
 from tangens.core.errors import explain
 from tangens.core.types import Shape, Value
 from tangens.numpy.linalg.arguments import floats, like_numpy, option
-from tangens.numpy.linalg.matrices import conjugate, magnitude
+from tangens.numpy.linalg.matrices import conjugate
 from tangens.numpy.linalg.spectra import svdvals
 from tangens.numpy.shapes import checked_axes
 from tangens.primitives.arithmetic import sqrt
-from tangens.primitives.complex import real_dtype, real_part
+from tangens.primitives.complex import magnitude, real_dtype, real_part
 from tangens.primitives.elementwise import elementwise, select
 
 _root = elementwise(
