@@ -186,3 +186,22 @@ def test_a_large_product_drops_masked_rows():
     gradient = tg.jit(tg.grad(lambda w, x: tnp.sum(tnp.where(complete, x @ w, 0))))
     for given in (x, np.nan_to_num(x)):
         assert_same(gradient(w, given), x[complete[:, 0]].T @ np.ones((59, 60)))
+
+
+def test_a_softmax_needs_no_memory_but_its_result():
+    def softmax(x):
+        weights = tnp.exp(x - x.max())
+        return weights / weights.sum()
+
+    x, function = np.sin(np.arange(50_001.0)), tg.jit(softmax)
+    assert_same(function(x), softmax(x))
+    assert "borrow" not in function.inspect(x).llvm
+
+
+def test_results_that_share_an_intermediate():
+    def function(x):
+        y = tnp.exp(x)
+        total = y.sum()
+        return y / total, y[::-1] * 2, y + 1, y[:20] * 3, y.reshape(5, 8) - 1
+
+    assert_same(tg.jit(function)(np.arange(40.0) / 40), function(np.arange(40.0) / 40))

@@ -9,7 +9,7 @@ from tangens.core.boundary import release
 from tangens.core.tracer import Box
 from tangens.core.types import FLOAT64, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store
-from tangens.primitives.arithmetic import rint, trunc
+from tangens.primitives.arithmetic import trunc
 from tangens.primitives.complex import on_parts
 from tangens.primitives.elementwise import select
 from tangens.primitives.reductions import reduce_prod
@@ -22,7 +22,7 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Value:
         return store(release(x), out)
     real = x if x.dtype.kind in "fc" else as_dtype(x, FLOAT64)
     scale = 10.0 ** abs(decimals)
-    rounded = rint(real * scale) / scale if decimals >= 0 else rint(real / scale) * scale
+    rounded = np.rint(real * scale) / scale if decimals >= 0 else np.rint(real / scale) * scale
     return store(release(as_dtype(rounded, x.dtype)), out)
 
 

@@ -54,10 +54,16 @@ def _share(mine: Value, other: Value, result: Value) -> Gate:
 _EXTREMUM_RULE = [_share, lambda x, y, result: _share(y, x, result)]
 
 maximum = Elementwise(
-    "maximum", np.maximum, _EXTREMUM_RULE, expand=lambda x, y: select((x > y) | (x != x), x, y)
+    "maximum",
+    np.maximum,
+    _EXTREMUM_RULE,
+    expand=lambda x, y: select(y != y, y, select(y > x, y, x)),
 )
 minimum = Elementwise(
-    "minimum", np.minimum, _EXTREMUM_RULE, expand=lambda x, y: select((x < y) | (x != x), x, y)
+    "minimum",
+    np.minimum,
+    _EXTREMUM_RULE,
+    expand=lambda x, y: select(y != y, y, select(y < x, y, x)),
 )
 
 # The machine's remainder, with the dividend's sign, and its quotient of integers. Neither takes

@@ -27,6 +27,7 @@ _LONG_RUN = 2**23
 _LONGEST_STRETCH = 200
 """LLVM's time grows with the square of a basic block, so a test that it cannot remove ends each."""
 _WORTH_TWO_COPIES = 150
+_NOT_WORTH_A_TEST = 30
 
 
 def emit(kernel: Kernel, target: Target) -> str:
@@ -169,16 +170,17 @@ class Emitter(Function):
             values.names[merge] = text.let(f"phi {values.type_of(merge)} {', '.join(incoming)}")
 
     def _divergent_branch(self, branch: Branch) -> None:
-        """Each side runs if any lane takes it."""
+        """Each side runs under a mask, if any lane takes it."""
         text, values, width = self.text, self.values, self.values.width
         flags, condition = wide("i1", width), values.get(branch.args[0], width)
         conditions = condition, text.let(f"xor {flags} {condition}, splat (i1 true)")
         sides = []
         for side, (taken, block) in enumerate(zip(conditions, branch.blocks)):
-            if not block.statements:
-                sides.append(self._operands(branch.merges, side))
+            mask = values.running(taken)
+            if self._is_harmless(block):
+                sides.append(self.block(block, mask, partial(self._operands, branch.merges, side)))
                 continue
-            mask, (start, end) = values.running(taken), text.labels("side", "past")
+            start, end = text.labels("side", "past")
             before = text.fork(text.any(mask, width), start, end)
             text.start(start)
             found = self.block(block, mask, partial(self._operands, branch.merges, side))
@@ -190,6 +192,12 @@ class Emitter(Function):
         for merge, yes, no in zip(branch.merges, *sides):
             values.names[merge] = text.select(condition, values.type_of(merge), yes, no, width)
 
+    def _is_harmless(self, block: Block) -> bool:
+        """Whether running a side with no lane in it is safe, and cheaper than testing for that."""
+        return len(block.statements) <= _NOT_WORTH_A_TEST and all(
+            isinstance(x, Scalar) and x in self.values.varying for x in block.statements
+        )
+
     def _lanes(self, loop: Loop) -> None:
         """Packets of steps, the last of which may be partly idle."""
         text, values, width = self.text, self.values, self.module.widths[loop]
@@ -198,9 +206,9 @@ class Emitter(Function):
         is_whole = loop.count.op == "constant" and loop.count.low % width == 0
         if loop.count.op == "constant" and 0 < loop.count.low <= width:
             self._packet(loop, "0", None if is_whole else count)
-        elif is_whole or self.module.target.has_masks or work(loop.body) > _WORTH_TWO_COPIES:
+        elif is_whole or work(loop.body) > _WORTH_TWO_COPIES:
             self._packets(loop, "0", count, None if is_whole else count)
-        else:  # Masks are slow here, so only the tail gets one.
+        else:  # Only the tail pays for a mask.
             tail = text.let(f"and i64 {count}, {-width}")
             self._packets(loop, "0", tail, None)
             self._packets(loop, tail, count, count)

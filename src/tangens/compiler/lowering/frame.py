@@ -18,7 +18,7 @@ from tangens.compiler.lowering.arrays import (
     uniform,
 )
 from tangens.compiler.lowering.fusion import nodes_to_store
-from tangens.compiler.lowering.loops import stored_copy, stored_for_reading
+from tangens.compiler.lowering.loops import stored_copy, stored_for_reading, stored_in_passing
 from tangens.compiler.lowering.scalars import folded, operation
 from tangens.compiler.passes.inline import splice_expansion
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
@@ -27,6 +27,7 @@ from tangens.core.primitive import Primitive
 from tangens.core.types import SMALL, DType, Type, Value
 from tangens.primitives.complex import reinterpret
 from tangens.primitives.elementwise import Elementwise
+from tangens.primitives.linear import Reduction
 
 Rule = Callable[..., Any]
 """`rule(frame, node, *operands)` gives an array, or a list of them."""
@@ -61,19 +62,21 @@ class Frame:
         values = frame.values = {
             x: frame._settled(a) for x, a in zip(graph.parameters, args) if x in used
         }
-        for node, spent in zip(graph.nodes, graph.spent):
-            operands = [values[source] for source in node.inputs]
+        in_passing: dict[Node, Array] = {}
+        for node, spent, following in zip(graph.nodes, graph.spent, (*graph.nodes[1:], None)):
+            operands = [in_passing.pop(source, None) or values[source] for source in node.inputs]
             for source in spent:
                 del values[source]
             if node.primitive.has_many_results:
-                operands = list(map(_loaded_if_small, operands))
-                values[node] = frame._lower(node, operands)
+                values[node] = frame._lower(node, list(map(_loaded_if_small, operands)))
             elif node.type.size == 0 and not node.type.is_tape:
                 values[node] = frame._nothing(node.type)
             else:
-                value = frame._settled(frame._lower(node, operands))
-                is_stored = node in to_store or value.depth > _DEEPEST_FORMULA
-                values[node] = stored_for_reading(value) if is_stored else value
+                values[node] = value = frame._settled(frame._lower(node, operands))
+                if node in to_store and value.is_dense and _reduces(following, node):
+                    values[node], in_passing[node] = stored_in_passing(value)
+                elif node in to_store or value.depth > _DEEPEST_FORMULA:
+                    values[node] = stored_for_reading(value)
         return [values[output] for output in graph.outputs]
 
     def _lower(self, node: Node, operands: list[Any]) -> Any:
@@ -146,6 +149,12 @@ class Frame:
             taken, operands = self.take(operands.pop(position), operands)
             operands.insert(position, taken)
         return operands
+
+
+def _reduces(consumer: Node | None, node: Node) -> bool:
+    return bool(
+        consumer and isinstance(consumer.primitive, Reduction) and consumer.inputs == (node,)
+    )
 
 
 def _loaded_if_small(array: Array) -> Array:

@@ -26,8 +26,8 @@ Visit = Callable[[Place], object]
 
 # Work is counted in additions of single elements.
 _WORTH_THREADS = 600_000
-_CHUNK_WORK = 100_000
-_MOST_CHUNKS = 256
+_CHUNK_WORK = 200_000
+_MOST_CHUNKS = 128
 _TYPICAL_LANES = 8
 _ACCESS = 3
 _GATHER = 10
@@ -224,6 +224,17 @@ def stored_copy(array: Array, unroll: bool = True) -> Stored:
     copy = allocate(array.builder, Type(array.shape, array.dtype))
     store(array.builder, [(copy, array)], unroll)
     return copy
+
+
+def stored_in_passing(array: Array) -> tuple[Stored, Array]:
+    """A copy in memory, and the array that fills it for a consumer that reads every element."""
+    copy = allocate(array.builder, Type(array.shape, array.dtype))
+
+    def element(place: Place) -> Scalar:
+        copy.set(place, value := array.at(place))
+        return value
+
+    return copy, Formula(array.builder, array.shape, array.dtype, element, [array], _ACCESS)
 
 
 def stored_for_reading(array: Array) -> Array:

@@ -14,17 +14,17 @@ def lower(graph: Graph) -> Kernel:
     builder = Builder()
     frame, inputs = Frame(builder, {}), [allocate(builder, type) for type in graph.input_types]
     arguments: list[Buffer] = [array.buffer for array in inputs]
-    copies: list[tuple[Stored, Array]] = []
-    for value, type in zip(frame.call(graph, inputs), graph.output_types):
+    values, copies = frame.call(graph, inputs), list[tuple[Stored, Array]]()
+    claimed = {*arguments, *frame.tables}
+    held = {value.buffer for value in values if isinstance(value, Stored)}
+    for value, type in zip(values, graph.output_types):
         # A result that is already in memory of its own is computed straight into the output.
-        if (
-            not isinstance(value, Stored)
-            or value.buffer in arguments
-            or value.buffer in frame.tables
-        ):
-            copies.append((allocate(builder, type), value))
-            value = copies[-1][0]
+        if not isinstance(value, Stored) or value.buffer in claimed:
+            target = _overwritable(value, claimed | held) or allocate(builder, type)
+            copies.append((target, value))
+            value = target
         arguments.append(value.buffer)
+        claimed.add(value.buffer)
     assign(builder, copies)
     remove_dead(builder.root, arguments[len(inputs) :])
     for slot, buffer in enumerate([*arguments, *frame.tables]):
@@ -33,3 +33,10 @@ def lower(graph: Graph) -> Kernel:
     faults = dict.fromkeys(check.detail for check in checks)
     functions = dict.fromkeys(x.function for x in builder.root.walk() if isinstance(x, Call))
     return Kernel(builder.root, list(frame.tables.values()), list(faults), list(functions))
+
+
+def _overwritable(value: Array, needed: set[Buffer]) -> Stored | None:
+    """An intermediate that the value is computed from element by element, and can replace."""
+    spare = (x for x in value.reads - value.shuffles if x not in needed)
+    buffer = next((x for x in spare if (x.size, x.dtype) == (value.size, value.dtype)), None)
+    return Stored(value.builder, value.shape, buffer) if buffer else None

@@ -22,7 +22,7 @@ class Target:
 
     @property
     def has_masks(self) -> bool:
-        """Whether masked loads and stores cost no more than plain ones."""
+        """Whether masked loads and stores cost about what plain ones do."""
         return "+avx512f" in self.features.split(",")
 
 
