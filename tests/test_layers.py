@@ -17,6 +17,8 @@ LAYERS = [
     "compiler",
     "special",
     "random",
+    "models",
+    "symbolic",
     "solvers",
 ]
 SOURCE = Path(tangens.__file__).parent
