@@ -37,7 +37,9 @@ __all__ = [
     "check_grads",
     "checkpoint",
     "cond",
+    "constraints",
     "custom_jvp",
+    "custom_root",
     "custom_vjp",
     "disable_jit",
     "elementwise",
@@ -51,9 +53,14 @@ __all__ = [
     "jacrev",
     "jit",
     "jvp",
+    "least_squares",
     "linearize",
+    "minimize",
+    "odeint",
+    "optim",
     "random",
     "register_tree",
+    "root",
     "scan",
     "set_num_threads",
     "special",
@@ -73,16 +80,25 @@ __all__ = [
 
 # These load on first use, so that plain derivatives do not wait for LLVM.
 if TYPE_CHECKING:
-    from tangens import random, special
+    from tangens import constraints, optim, random, special
     from tangens.compiler.jit import jit
     from tangens.compiler.native.pool import get_num_threads, set_num_threads
     from tangens.solvers.expectation import expectation
+    from tangens.solvers.least_squares import least_squares
+    from tangens.solvers.minimize import minimize
+    from tangens.solvers.odeint import odeint
+    from tangens.solvers.root import custom_root, root
 else:
-    _MODULES = {"random", "special"}
+    _MODULES = {"constraints", "optim", "random", "special", "symbolic"}
     _FUNCTIONS = {
+        "custom_root": "solvers.root",
         "expectation": "solvers.expectation",
         "get_num_threads": "compiler.native.pool",
         "jit": "compiler.jit",
+        "least_squares": "solvers.least_squares",
+        "minimize": "solvers.minimize",
+        "odeint": "solvers.odeint",
+        "root": "solvers.root",
         "set_num_threads": "compiler.native.pool",
     }
 
