@@ -17,7 +17,7 @@ from tangens.compiler.passes.merge import merge_loops
 from tangens.compiler.passes.products import plan_products
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.split import split_complex
-from tangens.control.callback import EXCEPTIONS, RAISED_IN_PYTHON
+from tangens.control.in_python import EXCEPTIONS, RAISED_IN_PYTHON
 from tangens.core.errors import explain
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION

@@ -1,34 +1,25 @@
 """`callback` calls a Python function from compiled or mapped code."""
 
-import ctypes
-import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
+from tangens.control.in_python import InPython
 from tangens.core.boundary import Leaves, release
 from tangens.core.errors import Line, explain, name_of, user_line
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.primitive import Primitive
 from tangens.core.tracer import is_numeric, operand
 from tangens.core.types import Type, Value, type_of
-from tangens.primitives.foreign import foreign
-from tangens.primitives.linear import zeros
 from tangens.tree.containers import Structure, tree_flatten
 from tangens.tree.exact import Exact
 
-RAISED_IN_PYTHON = -3
-"""The status of a call whose callback raised. The context's next word is a key of `EXCEPTIONS`."""
-EXCEPTIONS: dict[int, BaseException] = {}
-_tickets = itertools.count()
-
 
 @dataclass(frozen=True)
-class PythonFunction:
-    """A function of trees, as a foreign function of its operands and then its results."""
+class PythonFunction(InPython):
+    """A user's function of trees, which gets copies of its operands."""
 
     function: Exact
     skeleton: Exact
@@ -38,7 +29,6 @@ class PythonFunction:
     structure: Structure
     outputs: tuple[Type, ...]
     line: Line
-    is_python = True
 
     def __call__(self, *args: Value) -> list[Value]:
         function = self.function.value
@@ -56,25 +46,9 @@ class PythonFunction:
             raise TypeError(explain(f"the callback {self} returns {found}", cure, line=self.line))
         return [x.astype(type.dtype, copy=False) for x, type in zip(results, self.outputs)]
 
-    def _from_native(self, *addresses: int) -> None:
-        try:
-            arrays = list(map(_array_at, addresses, (*self.inputs, *self.outputs)))
-            count = len(self.inputs)
-            for target, result in zip(arrays[count:], self(*arrays[:count])):
-                target[...] = result
-        except BaseException as error:  # It is raised again once the compiled code has returned.
-            context = (ctypes.c_int64 * 2).from_address(addresses[-1])
-            EXCEPTIONS[ticket := next(_tickets)] = error
-            context[1], context[0] = ticket, RAISED_IN_PYTHON
-
-    @cached_property
-    def _native(self) -> Any:
-        pointers = [ctypes.c_void_p] * (len(self.inputs) + len(self.outputs) + 1)
-        return ctypes.CFUNCTYPE(None, *pointers)(self._from_native)
-
-    @property
-    def address(self) -> int:
-        return ctypes.cast(self._native, ctypes.c_void_p).value or 0
+    def fill(self, args: Sequence[Value], results: Sequence[Value]) -> None:
+        for target, result in zip(results, self(*args)):
+            target[...] = result
 
     def __str__(self) -> str:
         return name_of(self.function.value)
@@ -82,13 +56,6 @@ class PythonFunction:
 
 def _fits(value: Value, type: Type) -> bool:
     return bool(value.shape == type.shape and np.can_cast(value.dtype, type.dtype, "same_kind"))
-
-
-def _array_at(address: int, type: Type) -> Value:
-    memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address or 0)
-    return (
-        np.ndarray(type.shape, type.dtype, memoryview(memory)) if type.size else np.empty(*type[:2])
-    )
 
 
 class Callback(Primitive):
@@ -102,8 +69,7 @@ class Callback(Primitive):
         return function.outputs
 
     def expand(self, *args: Value, function: PythonFunction) -> Any:
-        written = tuple(range(len(args), len(args) + len(function.outputs)))
-        return foreign(*args, *map(zeros, function.outputs), function=function, written=written)
+        return function.bind(*args)
 
     def forward(self, args: Any, slopes: Any, params: Any) -> NoReturn:
         raise _no_derivative(params["function"])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tangens.control.callback import callback
+from tangens.control.in_python import by_numpy
 from tangens.core.interpreter import Params
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.contraction import matmul
@@ -23,9 +23,9 @@ class Fourier(Linear):
 
     is_native = False
 
-    def evaluate(self, x: Value, kind: str, length: int, axis: int) -> Value:
+    def evaluate(self, x: Value, kind: str, length: int, axis: int, out: Value = None) -> Value:
         norm = "forward" if kind.startswith("i") else "backward"
-        return getattr(np.fft, kind)(x, length, axis, norm)
+        return getattr(np.fft, kind)(x, length, axis, norm, out)
 
     def result_type(self, x: Type, kind: str, length: int, axis: int) -> Type:
         count = length // 2 + 1 if kind == "rfft" else length
@@ -35,8 +35,7 @@ class Fourier(Linear):
     def expand(self, x: Value, kind: str, length: int, axis: int) -> Value:
         type = self.result_type(type_of(x), kind, length, axis)
         if length > _LONGEST_BY_MATRIX and max(type.size, length) * length > _COST_OF_A_CALL:
-            like = np.broadcast_to(type.dtype.type(0), type.shape)
-            return callback(self.evaluate, like, x, kind, length, axis)
+            return by_numpy(self.evaluate, type, x, kind=kind, length=length, axis=axis)
         # A short transform is a product with a matrix, which needs no call and runs across lanes.
         rows = move_axis(convert(x, np.result_type(x.dtype, 1j)), axis, x.ndim - 1)
         matrix = _matrix(kind, length).astype(rows.dtype)

@@ -117,7 +117,7 @@ class Values:
         stride = self._short_stride(buffer, index)
         address, is_contiguous = self._address(buffer, index, width)
         if stride:
-            value = self._load_strided(buffer, address, stride)
+            value = self._access_strided(buffer, address, stride)
         elif not width or (is_contiguous and (self.mask is None or _is_padded(buffer))):
             value = self.text.let(f"load {type}, ptr {address}, align {align}")
         else:
@@ -141,7 +141,7 @@ class Values:
             value = self.text.let(f"zext {wide('i1', width)} {value} to {type}")
         address, is_contiguous = self._address(buffer, index, width)
         if stride := self._short_stride(buffer, index):
-            self._store_strided(buffer, address, stride, value)
+            self._access_strided(buffer, address, stride, value)
             return
         # Lanes that were idle when their own buffer was made will never read it.
         mask = (
@@ -186,26 +186,34 @@ class Values:
         return let(f"{base}, {vector} {positions}"), False
 
     def _short_stride(self, buffer: Buffer, index: Scalar) -> int:
-        """The stride, if masking the gaps out of a plain access beats a gather or a scatter."""
+        """The stride, if shuffling the lanes of a plain access beats a gather or a scatter."""
         stride = self.linear[index].stride if index in self.linear else 0
-        return stride if self._has_masks and not buffer.block.in_lanes and 1 < stride <= 4 else 0
+        is_short = stride == -1 or (self._has_masks and 1 < stride <= 4)
+        return stride if is_short and not buffer.block.in_lanes else 0
+
+    def _places(self, stride: int) -> range:
+        """Where each lane's element lies in the stretch of memory that holds them all."""
+        return range(0, self.width * abs(stride), abs(stride))[:: 1 if stride > 0 else -1]
 
     def _spread_out(self, type: str, vector: str, stride: int) -> str:
-        """The lanes, `stride` apart, with zeros between them."""
-        picks = [self.width if at % stride else at // stride for at in range(self.width * stride)]
+        """The lanes at their places, with zeros between them."""
+        places, span = self._places(stride), range(self.width * abs(stride))
+        picks = [places.index(at) if at in places else self.width for at in span]
         return self.text.shuffle(wide(type, self.width), vector, picks)
 
-    def _load_strided(self, buffer: Buffer, address: str, stride: int) -> str:
-        count = self.width * stride
-        type = wide(memory_type(buffer.dtype), count)
-        mask = self._spread_out("i1", self.mask or _ALL, stride)
+    def _access_strided(self, buffer: Buffer, address: str, stride: int, value: str = "") -> str:
+        """Load, or with a `value` store, lanes that lie `stride` apart from `address` on."""
+        element, count = memory_type(buffer.dtype), self.width * abs(stride)
+        if first := self._places(stride)[0]:
+            address = self.text.let(f"getelementptr {element}, ptr {address}, i64 {-first}")
+        mask = (
+            self._spread_out("i1", self.mask or _ALL, stride) if self.mask or stride > 0 else None
+        )
+        if value:
+            span = self._spread_out(element, value, stride)
+            return self._masked("store", buffer, address, mask, count, span)
         span = self._masked("load", buffer, address, mask, count)
-        return self.text.shuffle(type, span, range(0, count, stride))
-
-    def _store_strided(self, buffer: Buffer, address: str, stride: int, value: str) -> None:
-        span = self._spread_out(memory_type(buffer.dtype), value, stride)
-        mask = self._spread_out("i1", self.mask or _ALL, stride)
-        self._masked("store", buffer, address, mask, self.width * stride, span)
+        return self.text.shuffle(wide(element, count), span, self._places(stride))
 
     def _masked(
         self, kind: str, buffer: Buffer, address: str, mask: str | None, count: int, value: str = ""
