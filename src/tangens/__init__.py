@@ -23,9 +23,11 @@ from tangens.tree.containers import (
     tree_flatten,
     tree_leaves,
     tree_map,
+    tree_map_with_path,
     tree_structure,
     tree_unflatten,
 )
+from tangens.tree.frozen import freeze, is_frozen, unfreeze
 
 __all__ = [
     "EscapedTracerError",
@@ -45,9 +47,12 @@ __all__ = [
     "elementwise",
     "expectation",
     "fori_loop",
+    "freeze",
     "get_num_threads",
     "grad",
     "hessian",
+    "is_frozen",
+    "is_nondiff",
     "jacfwd",
     "jacobian",
     "jacrev",
@@ -67,11 +72,17 @@ __all__ = [
     "stop_gradient",
     "switch",
     "trace",
+    "tree_equal",
     "tree_flatten",
     "tree_leaves",
     "tree_map",
+    "tree_map_with_path",
+    "tree_mask",
+    "tree_ravel",
     "tree_structure",
     "tree_unflatten",
+    "tree_unmask",
+    "unfreeze",
     "value_and_grad",
     "vjp",
     "vmap",
@@ -83,6 +94,8 @@ if TYPE_CHECKING:
     from tangens import constraints, optim, random, special
     from tangens.compiler.jit import jit
     from tangens.compiler.native.pool import get_num_threads, set_num_threads
+    from tangens.models.masks import is_nondiff, tree_mask, tree_unmask
+    from tangens.models.values import tree_equal, tree_ravel
     from tangens.solvers.expectation import expectation
     from tangens.solvers.least_squares import least_squares
     from tangens.solvers.minimize import minimize
@@ -94,6 +107,11 @@ else:
         "custom_root": "solvers.root",
         "expectation": "solvers.expectation",
         "get_num_threads": "compiler.native.pool",
+        "is_nondiff": "models.masks",
+        "tree_mask": "models.masks",
+        "tree_unmask": "models.masks",
+        "tree_equal": "models.values",
+        "tree_ravel": "models.values",
         "jit": "compiler.jit",
         "least_squares": "solvers.least_squares",
         "minimize": "solvers.minimize",

@@ -13,7 +13,7 @@ from tangens.core.errors import explain, name_of
 from tangens.core.tracer import Box, is_numeric, operand
 from tangens.core.types import Value, type_of
 from tangens.primitives.linear import move_axis
-from tangens.tree.containers import leaf_names, spread_prefix, tree_flatten, tree_structure
+from tangens.tree.containers import flatten_open, leaf_names, spread_prefix, tree_structure
 
 Function = Callable[..., Any]
 _SHARED = "Under vmap, all rows share an argument that is not mapped. Write to a copy."
@@ -54,7 +54,7 @@ class _Mapping:
         out_axes: Any,
     ) -> None:
         self.function, self.out_axes = function, out_axes
-        self.leaves, self.structure = tree_flatten((args, kwargs))
+        self.leaves, self.structure = flatten_open((args, kwargs))
         axes = _spread_axes("in_axes", in_axes, args) + spread_prefix(0, kwargs)
         self.axes = {
             place: axis

@@ -10,7 +10,7 @@ from tangens.core.interpreter import EVALUATION, current
 from tangens.core.reach import Reach
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
 from tangens.core.types import Value, type_of
-from tangens.tree.containers import IsLeaf, tree_flatten
+from tangens.tree.containers import IsLeaf, flatten_open
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -54,7 +54,7 @@ class Leaves:
     """A tree taken apart into operands, and the strings and other objects that ride along."""
 
     def __init__(self, tree: Any, is_leaf: IsLeaf = None) -> None:
-        self._leaves, self.structure = tree_flatten(tree, is_leaf)
+        self._leaves, self.structure = flatten_open(tree, is_leaf)
         self.places = [place for place, leaf in enumerate(self._leaves) if is_numeric(leaf)]
         self.originals = [self._leaves[place] for place in self.places]
         self.values = [operand(leaf) for leaf in self.originals]

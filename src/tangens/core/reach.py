@@ -27,11 +27,13 @@ import numpy as np
 from tangens.core.reads import Keys, is_library, package_of, reads_of
 from tangens.core.tracer import Box, Tracer
 from tangens.tree.containers import is_registered
+from tangens.tree.frozen import Frozen
 
 MISSING = object()
 _ATOMS = frozenset([int, float, bool, complex, str, bytes, range, type(None), np.ufunc])
 _PARTS: dict[type, tuple[str, ...]] = {
     BuiltinMethodType: ("__self__",),
+    Frozen: ("__wrapped__",),
     MethodType: ("__func__", "__self__"),
     partial: ("func", "args", "keywords"),
     property: ("fget",),

@@ -1,103 +1,192 @@
-"""Tuples, lists, dicts, named tuples, dataclasses and None are containers; the rest are leaves."""
+"""Tuples, lists, dicts, named tuples, dataclasses and None are containers; the rest are leaves.
+
+A tree can be taken apart in four ways, each a namespace of optree:
+
+    flattened by       a frozen leaf             a generator   dicts
+    tree_flatten       is part of the structure  is opened     sorted
+    flatten_whole      is a leaf                 is a leaf     sorted
+    flatten_open       is opened                 is opened     sorted
+    flatten_in_order   is opened                 is opened     as they are
+
+Opening a frozen leaf gives its floats and arrays as leaves, and keeps the rest in the structure.
+"""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, cast
 
 import optree
 
 from tangens.tree.exact import Exact, attributes_of
+from tangens.tree.frozen import Frozen, is_run_time
+from tangens.tree.frozen import NotDifferentiated as NotDifferentiated
 
 Structure: TypeAlias = optree.PyTreeSpec
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
+Flatten: TypeAlias = Callable[[Any], tuple[Any, ...]]
+Unflatten: TypeAlias = Callable[[Any, Iterable[Any]], Any]
 
-
-class NotDifferentiated:
-    """The base of containers, such as generators, that derivatives pass through as they are."""
-
-    __slots__ = ()
-
-
-_SORTED = "tangens"
-# A function can see the order of a dict's keys, so `jit` flattens in a namespace that keeps it.
-_ORDERED = "tangens.ordered"
+_PUBLIC, _WHOLE, _OPEN, _ORDERED = _NAMESPACES = [
+    "tangens",
+    "tangens.whole",
+    "tangens.open",
+    "tangens.ordered",
+]
 _keep_order = optree.dict_insertion_ordered(True, namespace=_ORDERED)
 _keep_order.__enter__()
 
 _registered: set[type] = set()
+_records: set[type] = set()
 _registering = threading.Lock()
 
 
-def register_tree(
-    cls: type,
-    flatten: Callable[[Any], tuple[Any, ...]],
-    unflatten: Callable[[Any, Iterable[Any]], Any],
+def _register(
+    cls: type, flatten: Flatten, unflatten: Unflatten, namespaces: Iterable[str], **options: Any
 ) -> None:
+    for namespace in namespaces:
+        if not (namespace == _WHOLE and issubclass(cls, NotDifferentiated)):
+            optree.register_pytree_node(cls, flatten, unflatten, namespace=namespace, **options)
+    _registered.add(cls)
+
+
+def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
     """Make `cls` a container.
 
     `flatten(instance)` returns `(children, static)`, and `unflatten(static, children)` undoes it.
+    A third item, if there is one, gives the children's names.
     """
 
     def flatten_exactly(instance: Any) -> tuple[Any, ...]:
         children, static, *names = flatten(instance)
         return children, Exact(static), *names
 
-    for namespace in (_SORTED, _ORDERED):
-        optree.register_pytree_node(
-            cls,
-            flatten_exactly,
-            lambda static, children: unflatten(cast(Exact, static).value, children),
-            namespace=namespace,
-        )
-    _registered.add(cls)
+    def unflatten_exactly(static: Any, children: Iterable[Any]) -> Any:
+        return unflatten(cast(Exact, static).value, children)
+
+    _register(cls, flatten_exactly, unflatten_exactly, _NAMESPACES)
+
+
+def register_record(cls: type) -> None:
+    """Make `cls` a container of its instances' attributes. Rebuilding one runs none of its code."""
+    has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
+    is_plain = not (has_slots or hasattr(cls, "__dataclass_fields__"))
+    new = object.__new__
+
+    def flatten_plain(instance: Any) -> tuple[Any, ...]:
+        attributes = instance.__dict__
+        names = tuple(attributes)
+        return tuple(attributes.values()), names, names
+
+    def unflatten_plain(names: Sequence[str], children: Iterable[Any]) -> Any:
+        instance: object = new(cls)
+        instance.__dict__.update(zip(names, children))
+        return instance
+
+    def flatten(instance: Any) -> tuple[Any, ...]:
+        attributes = attributes_of(instance)
+        return attributes.values(), tuple(attributes), tuple(attributes)
+
+    def unflatten(names: Sequence[str], children: Iterable[Any]) -> Any:
+        instance: object = new(cls)
+        for name, child in zip(names, children):
+            object.__setattr__(instance, name, child)
+        return instance
+
+    functions = (flatten_plain, unflatten_plain) if is_plain else (flatten, unflatten)
+    with _registering:
+        if cls not in _registered:
+            _register(cls, *functions, _NAMESPACES, path_entry_type=optree.GetAttrEntry)
+            _records.add(cls)
 
 
 def is_registered(cls: type) -> bool:
-    return cls in _registered and not hasattr(cls, "__dataclass_fields__")
+    """Whether `register_tree` made it a container, so that its own code takes it apart."""
+    return cls in _registered and cls not in _records
+
+
+def _opener(namespace: str) -> Flatten:
+    def open_frozen(frozen: Frozen[Any]) -> tuple[Any, ...]:
+        if is_run_time(frozen.__wrapped__):
+            return (frozen.__wrapped__,), None
+        leaves, structure = _flatten(frozen.__wrapped__, None, namespace)
+        statics = {at: leaf for at, leaf in enumerate(leaves) if not is_run_time(leaf)}
+        inputs = [leaf for at, leaf in enumerate(leaves) if at not in statics]
+        return inputs, Exact((structure, statics, static_parts(structure)))
+
+    return open_frozen
+
+
+def _close_frozen(static: Exact | None, inputs: Iterable[Any]) -> Frozen[Any]:
+    if static is None:
+        return Frozen(*inputs)
+    (structure, statics, _), rest = static.value, iter(inputs)
+    places = range(structure.num_leaves)
+    return Frozen(
+        structure.unflatten(statics[at] if at in statics else next(rest) for at in places)
+    )
+
+
+_register(Frozen, lambda frozen: ((), frozen), lambda frozen, _: frozen, [_PUBLIC])
+for _namespace in (_OPEN, _ORDERED):
+    _register(Frozen, _opener(_namespace), _close_frozen, [_namespace])
 
 
 def static_parts(structure: Structure) -> list[Any]:
-    """The static values of the registered containers in a structure."""
+    """The static values of the registered containers and frozen leaves in a structure."""
     found: list[Any] = []
     structure.walk([None] * structure.num_leaves, lambda _, static, __: found.append(static))
     return [static.value for static in found if isinstance(static, Exact)]
 
 
-def _register_dataclass(cls: type) -> None:
-    def flatten(instance: Any) -> tuple[Any, ...]:
-        attributes = attributes_of(instance)
-        return attributes.values(), tuple(attributes), tuple(attributes)
+def frozen_places(structure: Structure) -> set[int]:
+    """Which leaves of an opened tree were inside frozen ones."""
+    found: set[int] = set()
 
-    def unflatten(names: tuple[str, ...], children: Iterable[Any]) -> Any:
-        instance: object = object.__new__(cls)
-        for name, child in zip(names, children):
-            object.__setattr__(instance, name, child)
-        return instance
+    def places(kind: type, _: Any, children: Sequence[range]) -> range:
+        spans = [span for span in children if span]
+        whole = range(spans[0].start, spans[-1].stop) if spans else range(0)
+        found.update(whole if kind is Frozen else ())
+        return whole
 
-    with _registering:
-        if cls not in _registered:
-            register_tree(cls, flatten, unflatten)
+    structure.walk(range(structure.num_leaves), places, lambda at: range(at, at + 1))
+    return found
 
 
 def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Structure]:
     while True:
-        leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=namespace)
+        try:
+            leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=namespace)
+        except RecursionError:
+            raise ValueError(
+                f"this tree is cyclic, or nested more than {optree.MAX_RECURSION_DEPTH} deep\n"
+                "  Remove the reference from a part to what holds it, or keep the parts in a list."
+            ) from None
         kinds = set(map(type, leaves)) - _registered
         unseen = [kind for kind in kinds if hasattr(kind, "__dataclass_fields__")]
         if not unseen:
             return leaves, structure
         for kind in unseen:
-            _register_dataclass(kind)
+            register_record(kind)
 
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
     """Return a tree's leaves, dicts in the order of their sorted keys, and its structure."""
-    return _flatten(tree, is_leaf, _SORTED)
+    return _flatten(tree, is_leaf, _PUBLIC)
 
 
-def flatten_in_order(tree: Any) -> tuple[list[Any], Structure]:
-    """Like `tree_flatten`, but dicts whose keys come in another order have another structure."""
-    return _flatten(tree, None, _ORDERED)
+def flatten_whole(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+    """Like `tree_flatten`, but frozen leaves and generators are leaves."""
+    return _flatten(tree, is_leaf, _WHOLE)
+
+
+def flatten_open(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+    """Like `tree_flatten`, but frozen floats and arrays are leaves too."""
+    return _flatten(tree, is_leaf, _OPEN)
+
+
+def flatten_in_order(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+    """Like `flatten_open`, but a dict keeps the order of its keys, which a function can see."""
+    return _flatten(tree, is_leaf, _ORDERED)
 
 
 def tree_unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -107,41 +196,79 @@ def tree_unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
     """Return a tree's leaves."""
-    return tree_flatten(tree, is_leaf)[0]
+    return _flatten(tree, is_leaf, _PUBLIC)[0]
 
 
 def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> Structure:
     """Return a tree's structure."""
-    return tree_flatten(tree, is_leaf)[1]
+    return _flatten(tree, is_leaf, _PUBLIC)[1]
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: IsLeaf = None) -> Any:
     """Apply `function` to matching leaves of trees that share a structure.
 
-    Generators pass through as they are, unless `is_leaf` picks them, so a gradient step keeps them.
+    The first tree's frozen leaves and generators pass through as they are, unless `is_leaf` picks
+    them, so a gradient step keeps them.
 
     >>> tree_map(lambda a, b: a + b, {"x": 1, "y": (2, 3)}, {"x": 10, "y": (20, 30)})
     {'x': 11, 'y': (22, 33)}
     """
+    leaves, structure = _flatten(tree, is_leaf, _WHOLE)
+    columns = [leaves, *map(structure.flatten_up_to, others)]
+    return structure.unflatten(_map_leaves(function, leaves, columns, is_leaf))
 
-    def is_whole(part: Any) -> bool:
-        return isinstance(part, NotDifferentiated) or bool(is_leaf and is_leaf(part))
 
-    def changed(leaf: Any, *rest: Any) -> Any:
-        is_kept = isinstance(leaf, NotDifferentiated) and not (is_leaf and is_leaf(leaf))
-        return leaf if is_kept else function(leaf, *rest)
+def tree_map_with_path(
+    function: Callable[..., Any], tree: Any, *others: Any, is_leaf: IsLeaf = None
+) -> Any:
+    """Like `tree_map`, but `function` first gets the leaf's path: a tuple of names, keys, indices.
 
-    leaves, structure = tree_flatten(tree, is_whole)
-    return structure.unflatten(map(changed, leaves, *map(structure.flatten_up_to, others)))
+    >>> tree_map_with_path(lambda path, x: path, {"w": [1.0, 2.0]})
+    {'w': [('w', 0), ('w', 1)]}
+    """
+    leaves, structure = _flatten(tree, is_leaf, _WHOLE)
+    columns = [leaf_paths(structure), leaves, *map(structure.flatten_up_to, others)]
+    return structure.unflatten(_map_leaves(function, leaves, columns, is_leaf))
+
+
+def _map_leaves(
+    function: Callable[..., Any], leaves: list[Any], columns: list[list[Any]], is_leaf: IsLeaf
+) -> list[Any]:
+    kept = {kind for kind in set(map(type, leaves)) if issubclass(kind, NotDifferentiated)}
+    if not kept:
+        return list(map(function, *columns))
+    return [
+        leaf if type(leaf) in kept and not (is_leaf and is_leaf(leaf)) else function(*row)
+        for leaf, row in zip(leaves, zip(*columns))
+    ]
 
 
 def spread_prefix(prefix: Any, tree: Any) -> list[Any]:
-    """Give each leaf of `tree` the leaf of `prefix` above it. None is a leaf of the prefix."""
-    entries, structure = tree_flatten(prefix, is_leaf=lambda entry: entry is None)
+    """Give each leaf of the opened `tree` the leaf of `prefix` above it, which may be None."""
+    entries, structure = flatten_open(prefix, lambda x: x is None or isinstance(x, Frozen))
     subtrees = structure.flatten_up_to(tree)
-    return [entry for entry, subtree in zip(entries, subtrees) for _ in tree_leaves(subtree)]
+    return [
+        None if isinstance(entry, Frozen) else entry
+        for entry, subtree in zip(entries, subtrees)
+        for _ in flatten_open(subtree)[0]
+    ]
+
+
+def _key(entry: optree.PyTreeEntry) -> Any:
+    return entry.field if isinstance(entry, optree.NamedTupleEntry) else entry.entry
+
+
+def leaf_paths(structure: Structure) -> list[tuple[Any, ...]]:
+    """The names, keys and indices that lead to each leaf."""
+    return [tuple(map(_key, entries)) for entries in structure.accessors()]
 
 
 def leaf_names(root: str, structure: Structure) -> list[str]:
-    """Spell each leaf's path as a user would, such as `carry['velocity']`."""
-    return [root + "".join(f"[{key!r}]" for key in path) for path in structure.paths()]
+    """Spell each leaf's path as a user would, such as `carry['velocity']` or `model.bias`."""
+
+    def spelled(entry: optree.PyTreeEntry) -> str:
+        is_attribute = isinstance(entry, optree.GetAttrEntry | optree.NamedTupleEntry)
+        key = _key(entry)
+        return "" if entry.type is Frozen else f".{key}" if is_attribute else f"[{key!r}]"
+
+    return [root + "".join(map(spelled, entries)) for entries in structure.accessors()]

@@ -30,8 +30,11 @@ def exact_key(value: Any) -> tuple[Any, ...]:
 
 def attributes_of(instance: Any) -> dict[str, Any]:
     """A dataclass's fields, and any other attributes, such as those that `__post_init__` set."""
-    fields = {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
-    return fields | getattr(instance, "__dict__", {})
+    declared = dataclasses.fields(instance) if dataclasses.is_dataclass(instance) else ()
+    fields = {x.name: getattr(instance, x.name) for x in declared if hasattr(instance, x.name)}
+    state = object.__getstate__(instance)
+    own, slots = state if isinstance(state, tuple) else (state, None)
+    return fields | (slots or {}) | (own or {})
 
 
 class Exact:

@@ -1,0 +1,1 @@
+"""Models as trees: classes, masks, paths, printing and saving."""
