@@ -14,13 +14,14 @@ from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.inline import inline
 from tangens.compiler.passes.merge import merge_loops
+from tangens.compiler.passes.nans import mark_nans
 from tangens.compiler.passes.products import plan_products
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.split import split_complex
 from tangens.control.in_python import EXCEPTIONS, RAISED_IN_PYTHON
 from tangens.core.errors import explain
 from tangens.core.graph import Graph
-from tangens.core.interpreter import EVALUATION
+from tangens.core.interpreter import EVALUATION, nan_watch
 from tangens.core.types import Value
 from tangens.primitives.foreign import ForeignFunction
 from tangens.primitives.logic import Fault
@@ -61,7 +62,7 @@ class Program:
 
 
 def compile_graph(graph: Graph) -> Program:
-    for improve in PASSES:
+    for improve in [mark_nans, *PASSES] if nan_watch() else PASSES:
         graph = improve(graph)
     return EVALUATION.run(_generate, graph, current_target())
 

@@ -34,6 +34,8 @@ class PythonFunction(InPython):
         function = self.function.value
         given = self.arguments.rebuild(np.array(arg)[()] for arg in args)
         returned = EVALUATION.run(function, *given)
+        if not self.outputs:
+            return []
         try:
             results = [operand(leaf) for leaf in self.structure.flatten_up_to(returned)]
         except (TypeError, ValueError):
@@ -87,7 +89,8 @@ def _no_derivative(function: PythonFunction) -> TypeError:
     )
 
 
-_callback = Callback("callback")
+_callback, _effect = Callback("callback"), Callback("effect")
+_effect.is_differentiable = False
 
 
 def callback(f: Callable[..., Any], result_like: Any, *args: Any) -> Any:
@@ -95,6 +98,8 @@ def callback(f: Callable[..., Any], result_like: Any, *args: Any) -> Any:
 
     `result_like` is a tree of numbers or arrays with the result's shapes and dtypes. `f` is taken
     to be pure: a call may be dropped if its result is not used, or made once for equal arguments.
+    But with `result_like=None` it is called for its effect: every time, in order, and not again on
+    reverse mode's way back.
 
     >>> import math, tangens as tg
     >>> tg.jit(lambda x: callback(math.gamma, x, x) + 1)(5.0)
@@ -110,7 +115,9 @@ def callback(f: Callable[..., Any], result_like: Any, *args: Any) -> Any:
         tuple(map(_described_type, examples)),
         user_line(),
     )
-    results = current().apply(_callback, arguments.values, {"function": function})
+    results = current().apply(
+        _callback if examples else _effect, arguments.values, {"function": function}
+    )
     return structure.unflatten(map(release, results))
 
 

@@ -109,7 +109,11 @@ def map_rows(
         stacked, shared = cut(_apply(graph, length, sliced, captured), len(own))
         return stacked, [operand(read_row(x, np.int64(0))) for x in shared], False
     body, rest = (Graph(graph.parameters, graph.nodes, part) for part in (own_nodes, shared_nodes))
-    return _apply(body, length, sliced, captured), rest(*[None] * len(inputs), *captured), True
+    return (
+        _apply(body, length, sliced, captured),
+        rest.silent(*[None] * len(inputs), *captured),
+        True,
+    )
 
 
 def map_elements(function: Callable[..., Value], *arrays: Value) -> Value:

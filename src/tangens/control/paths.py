@@ -31,7 +31,8 @@ def by_paths(schedule: Schedule, operands: Sequence[Value]) -> list[Value] | Non
     body, ((counter,), carries, sliced, _) = schedule.body, schedule.split(schedule.body.parameters)
     paths = max((length for node in carries for length in node.type.shape), default=0)
     stacks = len(body.outputs) > len(carries)  # Trajectories are quicker written a step at a time.
-    if paths < _FEWEST_PATHS or stacks or schedule.conditional or schedule.length in (0, 1):
+    is_plain = not (stacks or schedule.conditional or body.has_effects)
+    if paths < _FEWEST_PATHS or not is_plain or schedule.length in (0, 1):
         return None
     axes = [x.type.shape.index(paths) if paths in x.type.shape else None for x in carries]
     state, following = list(zip(carries, axes)), list(zip(body.outputs, axes))

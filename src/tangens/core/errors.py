@@ -3,6 +3,8 @@
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
@@ -25,16 +27,39 @@ class Line(NamedTuple):
 
     file: str
     number: int
+    is_backward: bool = False
+    """Whether it is the line's derivative that is meant, on reverse mode's way back."""
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.number}"
+        place = f"{os.path.basename(self.file)}:{self.number}"
+        return f"{place}, in the backward pass" if self.is_backward else place
+
+
+_origin: ContextVar[tuple[Line, FrameType] | None] = ContextVar("origin", default=None)
+
+
+@contextlib.contextmanager
+def attributed_to(line: Line | None) -> Iterator[None]:
+    """Let `line` stand for the user's line that is running now, as when it is replayed."""
+    token = _origin.set(line and (line, _user_frame()))
+    try:
+        yield
+    finally:
+        _origin.reset(token)
+
+
+def _user_frame() -> FrameType:
+    frame: FrameType = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+    return frame
 
 
 def user_line() -> Line:
     """The innermost line on the stack that is not Tangens's or NumPy's."""
-    frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
+    frame, origin = _user_frame(), _origin.get()
+    if origin and origin[1] is frame:
+        return origin[0]
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 

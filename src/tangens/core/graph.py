@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from tangens.core.errors import Line
-from tangens.core.interpreter import Params, current
+from tangens.core.errors import Line, attributed_to
+from tangens.core.interpreter import Params, current, nan_watch
 from tangens.core.primitive import Primitive
 from tangens.core.types import Type, Value, type_of
 
@@ -35,7 +35,7 @@ class Constant:
 class Node:
     """A primitive applied to other nodes. The user's line is no part of its identity."""
 
-    __slots__ = ("inputs", "line", "params", "primitive", "type")
+    __slots__ = ("has_effects", "inputs", "line", "params", "primitive", "type")
 
     def __init__(
         self,
@@ -47,12 +47,37 @@ class Node:
     ) -> None:
         self.primitive, self.inputs, self.params, self.line = primitive, inputs, params, line
         self.type = type  # A tuple of types if the primitive has many results.
+        self.has_effects = primitive.has_many_results and (
+            holds_effects(params) if bodies_in(params) else not type
+        )
+        """An operation without results, such as printing, is there for its effect."""
 
     @property
     def bodies(self) -> tuple[Graph, ...]:
         """The graphs that this node holds."""
-        body = self.params.get("body")
-        return (body,) if isinstance(body, Graph) else self.params.get("branches", ())
+        return bodies_in(self.params)
+
+
+def bodies_in(params: Params) -> tuple[Graph, ...]:
+    body = params.get("body")
+    return (body,) if isinstance(body, Graph) else params.get("branches", ())
+
+
+def holds_effects(params: Params) -> bool:
+    return any(body.has_effects for body in bodies_in(params))
+
+
+def with_bodies(params: Params, change: Callable[[Graph], Graph]) -> Params | None:
+    """The parameters with each body changed, or None if they hold none."""
+    bodies = tuple(map(change, bodies_in(params)))
+    if "branches" in params:
+        return {**params, "branches": bodies}
+    return {**params, "body": bodies[0]} if bodies else None
+
+
+def silenced(params: Params) -> Params:
+    """The parameters of the same operation without its effects, for running it again."""
+    return with_bodies(params, lambda body: body.silent) or params
 
 
 def value_of(node: Node, operands: Sequence[Any]) -> Any:
@@ -64,18 +89,25 @@ def value_of(node: Node, operands: Sequence[Any]) -> Any:
     return current().apply(node.primitive, operands, node.params)
 
 
-class Graph:
-    """A closed function: parameters, the nodes that its outputs need, in order, and outputs.
+def _value_at_its_line(node: Node, operands: Sequence[Any]) -> Any:
+    with attributed_to(node.line):
+        return value_of(node, operands)
 
-    Graphs are equal when they compute the same way. Calling one applies its primitives under the
-    current interpreter.
+
+class Graph:
+    """A closed function: parameters, nodes in order, and outputs.
+
+    It keeps the nodes that its outputs and its effects need. Graphs are equal when they compute the
+    same way. Calling one applies its primitives under the current interpreter.
     """
 
     def __init__(
         self, parameters: Iterable[Node], nodes: Sequence[Node], outputs: Iterable[Node]
     ) -> None:
         self.parameters, self.outputs = tuple(parameters), tuple(outputs)
-        needed = set(self.outputs)
+        effects = [node for node in nodes if node.has_effects]
+        self.has_effects = bool(effects)
+        needed = {*self.outputs, *effects}
         for node in reversed(nodes):
             if node in needed:
                 needed.update(node.inputs)
@@ -94,12 +126,25 @@ class Graph:
     ) -> list[Value]:
         """Run on operands. `revise` may substitute another value for each node's."""
         values: dict[Node, Any] = dict(zip(self.parameters, args, strict=True))
+        apply = _value_at_its_line if nan_watch() else value_of
         for node, spent in zip(self.nodes, self.spent):
-            value = value_of(node, [values[source] for source in node.inputs])
+            value = apply(node, [values[source] for source in node.inputs])
             values[node] = revise(node, value) if revise else value
             for source in spent:
                 del values[source]
         return [values[node] for node in self.outputs]
+
+    @cached_property
+    def silent(self) -> Graph:
+        """The same function without its effects."""
+        if not self.has_effects:
+            return self
+        copies = {node: node for node in self.parameters}
+        for x in self.nodes:
+            inputs = tuple(copies[source] for source in x.inputs)
+            copies[x] = Node(x.primitive, inputs, silenced(x.params), x.type, x.line)
+        nodes = [copies[x] for x in self.nodes if not copies[x].has_effects]
+        return Graph(self.parameters, nodes, (copies[x] for x in self.outputs))
 
     @cached_property
     def spent(self) -> list[set[Node]]:
@@ -130,9 +175,13 @@ class Graph:
             for body in node.bodies:
                 yield from body.walk()
 
-    @cached_property
+    @property
     def is_fixed(self) -> bool:
-        """Whether what is derived from it may be cached."""
+        """Whether what is derived from it may serve an equal graph, whose lines may differ."""
+        return self._has_fixed_rules and not nan_watch()
+
+    @cached_property
+    def _has_fixed_rules(self) -> bool:
         return all(node.primitive.is_fixed for node in self.walk())
 
     @cached_property
@@ -160,7 +209,7 @@ class Graph:
 
 
 class GraphBuilder:
-    """Makes the nodes of one graph, each distinct one once."""
+    """Makes the nodes of one graph, each distinct one once, but an effect as often as asked."""
 
     def __init__(self) -> None:
         self.parameters: list[Node] = []
@@ -184,7 +233,8 @@ class GraphBuilder:
         key = (primitive, inputs, *params.items())
         node = self._nodes.get(key)
         if node is None:
-            node = self._nodes[key] = Node(primitive, inputs, params, type, line)
+            node = Node(primitive, inputs, params, type, line)
+            self._nodes[node if node.has_effects else key] = node
         return node
 
     def items(self, node: Node) -> list[Node]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,19 @@ if TYPE_CHECKING:
 
 Params: TypeAlias = dict[str, Any]
 Result = TypeVar("Result")
+
+
+class NanWatch(Protocol):
+    """What follows NaNs from where they are made, while `debug_nans` is on."""
+
+    def evaluate(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any: ...
+
+    def inspect(self, result: Value) -> None:
+        """Raise if a result that reaches the user holds a NaN."""
+
+
+NAN_WATCH: ContextVar[NanWatch | None] = ContextVar("nan_watch", default=None)
+nan_watch: Callable[[], NanWatch | None] = NAN_WATCH.get
 
 
 class Interpreter:
@@ -76,6 +89,8 @@ class Evaluation(Interpreter):
         self.lineage = frozenset([self])
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        if watch := nan_watch():
+            return watch.evaluate(primitive, args, params)
         return primitive.evaluate(*args, **params)
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tangens.core.graph import Constant, Graph, Node
-from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
+from tangens.core.errors import attributed_to, user_line
+from tangens.core.graph import Constant, Graph, Node, holds_effects, silenced
+from tangens.core.interpreter import EVALUATION, Interpreter, Params, current, nan_watch
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.slope import Slope
 from tangens.core.tracer import operand
@@ -63,7 +64,8 @@ class Reverse(Interpreter):
             return self.parent.apply(primitive, args, params)
         if not primitive.is_differentiable:
             return self.parent.apply(primitive, _primals(args, sources), params)
-        if self.scope is EVALUATION or any(type(arg) is np.ndarray for arg in args):
+        is_unique = self.scope is EVALUATION or holds_effects(params)
+        if is_unique or any(type(arg) is np.ndarray for arg in args):
             return self._record(primitive, args, sources, params)
         # Equal steps share one cotangent, or each order of derivative would repeat the last's.
         identities = (Constant(x) if isinstance(x, np.generic) else id(x) for x in args)
@@ -91,6 +93,10 @@ class Reverse(Interpreter):
             return operand(self.run(primitive.expand, *args, **params))
         tracers = list(map(self.track, result if primitive.has_many_results else [result]))
         targets = self.slots(tracers)
+        if primitive.has_many_results:
+            params = silenced(params)
+        if nan_watch():
+            pull = attributed_to(user_line()._replace(is_backward=True))(pull)
         self.steps.append(Step(primitive, pull, sources, targets, kept, primals, params))
         return tracers if primitive.has_many_results else tracers[0]
 

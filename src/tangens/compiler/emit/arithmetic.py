@@ -13,7 +13,7 @@ _BINARY = {
     "multiply": ("fmul", "mul", "mul", "and"),
     "divide": ("fdiv", "", "", ""),
     "truncated_quotient": ("", "sdiv", "udiv", ""),
-    "truncated_remainder": ("frem", "srem", "urem", ""),
+    "truncated_remainder": ("", "srem", "urem", ""),
     "and": ("", "and", "and", "and"),
     "or": ("", "or", "or", "or"),
     "xor": ("", "xor", "xor", "xor"),

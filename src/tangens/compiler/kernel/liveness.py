@@ -8,16 +8,17 @@ from tangens.compiler.kernel.ir import Block, Branch, Buffer, Call, Loop, Reserv
 
 
 def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
+    pending: list[Any] = list(outputs)
     writers = defaultdict[Buffer, list[Store | Reserve | Call]](list)
     for statement in body.walk():
         if isinstance(statement, Store | Reserve):
             writers[statement.buffer].append(statement)
         elif isinstance(statement, Call):
+            pending += [] if statement.written else [statement]  # It is made for its effect.
             for buffer in statement.written:
                 writers[buffer].append(statement)
 
     live: set[Any] = {None}
-    pending: list[Any] = list(outputs)
     while pending:
         item = pending.pop()
         if item in live:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Scalar
+from tangens.compiler.lowering.remainder import float_remainder
 from tangens.core.interpreter import Params
 from tangens.core.types import BOOL, INT64
 from tangens.primitives.elementwise import Elementwise
@@ -29,6 +30,8 @@ def operation(
         return shortcut
     if name == "check":  # It must not run where its block does not.
         return builder.value(name, dtype, tuple(args), params["fault"], inside=builder.block)
+    if name == "truncated_remainder" and dtype.kind == "f":
+        return float_remainder(builder, *args)
     name = "add" if name == "accumulate" else name
     return builder.value(name, dtype, tuple(args), params.get("function"))
 

@@ -5,9 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import count
+from pathlib import Path
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
+
+from tangens.compiler.native.disk_cache import cached
 
 
 @dataclass(frozen=True)
@@ -69,14 +73,21 @@ def assembly(text: str, target: Target) -> str:
     return str(machine.emit_assembly(_optimized(text, machine)))
 
 
+@cache
+def _toolchain() -> str:
+    """What else decides the machine code: LLVM's version, and the settings in this file."""
+    return f"{llvmlite.__version__} {llvm.llvm_version_info} {Path(__file__).read_bytes()!r}"
+
+
 _library_numbers = count()
 
 
 def load(text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
     """Compile and link. The result maps exported names to addresses, and owns the code."""
     machine = _machine(target.cpu, target.features)
+    recipe = "\n".join([_toolchain(), machine.triple, target.cpu, target.features, text])
     library = llvm.JITLibraryBuilder().add_current_process()
-    library.add_object_img(machine.emit_object(_optimized(text, machine)))
+    library.add_object_img(cached(recipe, lambda: machine.emit_object(_optimized(text, machine))))
     for name in exports:
         library.export_symbol(name)
     for name, address in imports.items():

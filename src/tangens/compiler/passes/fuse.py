@@ -10,24 +10,24 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice, with_bodies
+from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.map import map_
 from tangens.control.packing import cut
 from tangens.control.repetition import Schedule
 from tangens.control.sections import Need, Sections
-from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
+from tangens.core.graph import ITEM, Graph, GraphBuilder, Node, with_bodies
 from tangens.core.interpreter import EVALUATION
 from tangens.core.staging import stage
 from tangens.core.types import INDEX, Value
 
 
 def fuse_maps(graph: Graph) -> Graph:
-    if not has_bodies(graph):
+    if not has_bodies(graph) or graph.has_effects:
         return graph
     while fused := _with_one_pair_fused(graph):
         graph = fused
     return rewrite(
-        graph, lambda to, node, inputs: copy(to, node, inputs, with_bodies(node, fuse_maps))
+        graph, lambda to, node, inputs: copy(to, node, inputs, with_bodies(node.params, fuse_maps))
     )
 
 

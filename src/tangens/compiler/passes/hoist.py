@@ -2,14 +2,14 @@
 
     map(xs, a, body=(x, a -> x * exp(a)))     becomes     map(xs, exp(a), body=(x, e -> x * e))
 
-What could raise or run for ever stays inside a loop that may take no step.
+What could raise or run for ever stays inside a loop that may take no step, and effects in any.
 """
 
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice, with_bodies
+from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.repetition import Repetition, Schedule
-from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node
+from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node, with_bodies
 from tangens.primitives.foreign import foreign
 from tangens.primitives.logic import check
 
@@ -19,7 +19,7 @@ def hoist(graph: Graph) -> Graph:
 
 
 def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
-    params = with_bodies(node, hoist)
+    params = with_bodies(node.params, hoist)
     if params is None or not isinstance(node.primitive, Repetition):
         return copy(builder, node, inputs, params)
     schedule = Schedule(**params)
@@ -27,7 +27,7 @@ def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any
     pinned = [
         x
         for x in body.nodes
-        if not schedule.length and (x.bodies or x.primitive in (check, foreign))
+        if x.has_effects or (not schedule.length and (x.bodies or x.primitive in (check, foreign)))
     ]
     staying = body.downstream([*body.parameters[:varying], *pinned])
     kept = [x for x in body.nodes if x in staying or x.primitive is LITERAL]
@@ -35,7 +35,7 @@ def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any
     handed = [x for x in (*body.parameters, *body.nodes) if x in used and x not in staying]
     handed = [x for x in handed if x.primitive is not LITERAL]
 
-    prologue = Graph(body.parameters[varying:], body.nodes, handed)
+    prologue = Graph(body.parameters[varying:], body.nodes, handed).silent
     captured = splice(builder, prologue, inputs[varying:])
     rest = rewrite(Graph([*body.parameters[:varying], *handed], kept, body.outputs), copy)
     return copy(builder, node, [*inputs[:varying], *captured], {**params, "body": rest})

@@ -7,9 +7,9 @@ Differentiation is over by now, so custom rules and users' own primitives go the
 
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, rewrite, splice, with_bodies
+from tangens.compiler.passes.rewrite import copy, rewrite, splice
 from tangens.core.errors import explain
-from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
+from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node, with_bodies
 from tangens.core.staging import stage_expansion
 
 
@@ -25,7 +25,7 @@ def _is_known(node: Node) -> bool:
 
 def _inlined(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
     if _is_known(node):
-        return copy(builder, node, inputs, with_bodies(node, inline))
+        return copy(builder, node, inputs, with_bodies(node.params, inline))
     if node.bodies:
         return splice(builder, node.bodies[0], inputs, _inlined)
     outputs = splice_expansion(builder, node, inputs)

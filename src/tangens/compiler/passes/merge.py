@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice, with_bodies
+from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.loop import loop
 from tangens.control.repetition import Schedule
-from tangens.core.graph import Graph, GraphBuilder, Node
+from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
 
 
 def merge_loops(graph: Graph) -> Graph:
@@ -21,7 +21,7 @@ def merge_loops(graph: Graph) -> Graph:
         return graph
     families: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
-        if node.primitive is loop:
+        if node.primitive is loop and not node.has_effects:
             families[node.inputs, Schedule(**node.params)[1:]].append(node)
     merged: dict[Node, tuple[Graph, list[int]]] = {}
     for family in families.values():
@@ -30,7 +30,7 @@ def merge_loops(graph: Graph) -> Graph:
 
     def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
         if node not in merged:
-            return copy(builder, node, inputs, with_bodies(node, merge_loops))
+            return copy(builder, node, inputs, with_bodies(node.params, merge_loops))
         body, positions = merged[node]
         results = copy(builder, node, inputs, {**node.params, "body": body})
         return [results[position] for position in positions]

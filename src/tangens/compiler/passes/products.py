@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tangens.compiler.passes.rewrite import copy, rewrite, splice, with_bodies
+from tangens.compiler.passes.rewrite import copy, rewrite, splice
 from tangens.control.cond import cond
 from tangens.control.map import map_rows
-from tangens.core.graph import Graph, GraphBuilder, Node
+from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
 from tangens.core.interpreter import EVALUATION
 from tangens.core.staging import stage
 from tangens.core.tracer import operand
@@ -47,7 +47,7 @@ def _suits_blas(a: Type, b: Type) -> bool:
 
 def _planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
     if not _is_special(node):
-        return copy(builder, node, inputs, with_bodies(node, plan_products))
+        return copy(builder, node, inputs, with_bodies(node.params, plan_products))
     types = [source.type for source in inputs]
     graph, _ = EVALUATION.run(stage, partial(_product, **node.params), types, "matmul")
     return splice(builder, graph, inputs)[0]

@@ -26,7 +26,8 @@ class Slimmed(NamedTuple):
 def prune(graph: Graph) -> Graph:
     if not has_bodies(graph):
         return graph
-    needed, wanted = set(graph.outputs), defaultdict[Node, set[int]](set)
+    needed = {*graph.outputs, *(node for node in graph.nodes if node.has_effects)}
+    wanted = defaultdict[Node, set[int]](set)
     slimmed: dict[Node, Slimmed] = {}
     for node in reversed(graph.nodes):
         if node not in needed:

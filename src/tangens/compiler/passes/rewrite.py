@@ -41,12 +41,5 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     )
 
 
-def with_bodies(node: Node, change: Callable[[Graph], Graph]) -> Params | None:
-    """The node's parameters with each body changed, or None if it holds none."""
-    if "branches" in node.params:
-        return {**node.params, "branches": tuple(map(change, node.bodies))}
-    return {**node.params, "body": change(node.bodies[0])} if node.bodies else None
-
-
 def has_bodies(graph: Graph) -> bool:
     return any(node.bodies for node in graph.nodes)

@@ -1,0 +1,80 @@
+"""Machine code that is kept on disk, for later processes.
+
+An entry is named by the hash of all that the code was made from, and starts with a checksum of that
+and the code. So a damaged entry, or one under another's name, is a miss. So is any failure of
+the disk.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from pathlib import Path
+
+# Each shelf has its own share of the room, so a write never has to look through the whole cache.
+_SHELVES, _SHELF_BYTES = 64, 4 * 2**20
+_LEAST_CHARGE = 2**14
+_CHECKSUM_BYTES = sha256().digest_size
+_WRITABLE_BY_OTHERS = 0o022
+
+
+def cached(recipe: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` returns, which must depend on the `recipe` alone."""
+    key = sha256(recipe.encode()).digest()
+    path = _folder() / str(key[0] % _SHELVES) / key.hex()
+    with suppress(OSError):
+        if code := _read(path, key):
+            return code
+    code = make()
+    with suppress(OSError):
+        _write(path, sha256(key + code).digest() + code)
+    return code
+
+
+def _folder() -> Path:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(os.environ.get("TANGENS_CACHE_DIR") or f"{caches}/tangens", f"user{os.getuid()}")
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.getuid() and not status.st_mode & _WRITABLE_BY_OTHERS
+
+
+def _read(path: Path, key: bytes) -> bytes | None:
+    if not _is_private(path.parent.stat()):
+        return None
+    with path.open("rb") as file:
+        if not _is_private(os.fstat(file.fileno())):
+            return None
+        checksum, code = file.read(_CHECKSUM_BYTES), file.read(_SHELF_BYTES)
+    with suppress(OSError):
+        path.touch()  # It is the last to be evicted now.
+    return code if checksum == sha256(key + code).digest() else None
+
+
+def _write(path: Path, entry: bytes) -> None:
+    shelf = path.parent
+    for folder in (shelf.parent, shelf):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if not _is_private(folder.lstat()):
+            return
+    if len(entry) > _SHELF_BYTES:
+        return
+    _evict(shelf, _SHELF_BYTES - len(entry))
+    draft = path.with_name(f"draft{os.urandom(8).hex()}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(entry)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _evict(shelf: Path, room: int) -> None:
+    """Keep only the most recently used entries that fit."""
+    with os.scandir(shelf) as listing:
+        entries = sorted(listing, key=lambda entry: -entry.stat().st_mtime)
+    for entry in entries:
+        room -= max(entry.stat().st_size, _LEAST_CHARGE)
+        if room < 0:
+            os.unlink(entry)
