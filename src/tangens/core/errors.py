@@ -5,12 +5,17 @@ import os
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
+from importlib.util import find_spec
 from types import FrameType
 from typing import NamedTuple
 
 import numpy as np
 
-_FOLDERS = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(np.__file__)
+_FOLDERS = [
+    os.path.dirname(os.path.dirname(__file__)),
+    *np.__path__,
+    *getattr(find_spec("scipy"), "submodule_search_locations", ()),
+]
 _LIBRARIES = (*(folder + os.sep for folder in _FOLDERS), contextlib.__file__)
 
 
@@ -56,7 +61,7 @@ def _user_frame() -> FrameType:
 
 
 def user_line() -> Line:
-    """The innermost line on the stack that is not Tangens's or NumPy's."""
+    """The innermost line on the stack that is not Tangens's, NumPy's or SciPy's."""
     frame, origin = _user_frame(), _origin.get()
     if origin and origin[1] is frame:
         return origin[0]

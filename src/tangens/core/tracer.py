@@ -26,7 +26,7 @@ class Demand(NamedTuple):
 
 TRUTH = Demand(
     "`if`, `while`, `and`, `or` or bool()",
-    "Use tnp.where, tg.cond or tg.while_loop, or list the argument in static_argnums.",
+    "Use tnp.where, tnp.maximum, tg.cond or tg.while_loop, or list the argument in static_argnums.",
 )
 INTEGER = Demand(
     "a size, a range or int()",
@@ -45,7 +45,7 @@ NUMBER = Demand(
 ARRAY = Demand(
     "converting to a plain array, or storing in or indexing one",
     "To index a plain array, write tg.at(x)[i].get(). To hold traced values, make an array with "
-    "tnp.array or tnp.zeros.",
+    "tnp.array or tnp.zeros. In place of SciPy's functions, use tg.special and tnp.linalg.",
     drops_derivative=True,
 )
 

@@ -1,6 +1,7 @@
 """How a call reaches NumPy when nothing is traced, and the traced implementation otherwise."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,9 @@ def implements(original: Function) -> Callable[[Function], Function]:
         IMPLEMENTATIONS[original] = traced
 
         def function(*args: Any, **kwargs: Any) -> Any:
-            return (original if current() is EVALUATION else traced)(*args, **kwargs)
+            if current() is EVALUATION or any(map(_overrides_numpy, map(type, args))):
+                return original(*args, **kwargs)
+            return traced(*args, **kwargs)
 
         function.__name__ = function.__qualname__ = original.__name__
         function.__module__ = "tangens.numpy"
@@ -39,11 +42,17 @@ def implements(original: Function) -> Callable[[Function], Function]:
     return declare
 
 
+@cache
+def _overrides_numpy(kind: type) -> bool:
+    """Whether NumPy leaves its functions to this class, which is neither an array nor a tracer."""
+    return hasattr(kind, "__array_function__") and not issubclass(kind, np.ndarray | Tracer)
+
+
 def array_function(_: Tracer, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
     """What NumPy calls when one of its functions meets a tracer."""
     if function in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[function](*args, **kwargs)
-    return _on_constants(function, function.__name__, args, kwargs)
+    return _on_constants(function, f"{function.__module__}.{function.__name__}", args, kwargs)
 
 
 def array_ufunc(_: Tracer, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -51,7 +60,8 @@ def array_ufunc(_: Tracer, ufunc: np.ufunc, method: str, *args: Any, **kwargs: A
     function = ufunc if method == "__call__" else getattr(ufunc, method)
     if function in IMPLEMENTATIONS:
         return IMPLEMENTATIONS[function](*args, **kwargs)
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    name = "numpy." * (getattr(np, ufunc.__name__, None) is ufunc) + ufunc.__name__
+    name += "" if method == "__call__" else f".{method}"
     if method == "at":  # It writes even to a read-only array.
         raise _unsupported(name)
     return _on_constants(function, name, args, kwargs)
@@ -77,8 +87,9 @@ def _on_constants(function: Function, name: str, args: Any, kwargs: Any) -> Any:
 def _unsupported(name: str) -> TracerError:
     return TracerError(
         explain(
-            f"numpy.{name} is not supported on traced values",
-            "Write it with the functions of tangens.numpy, or declare it with tg.Primitive.",
+            f"{name} is not supported on traced values",
+            "Write it with the functions of tangens.numpy and tg.special, declare it with "
+            "tg.Primitive, or call it through tg.callback.",
         )
     )
 

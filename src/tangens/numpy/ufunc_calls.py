@@ -26,6 +26,8 @@ def ufunc(original: np.ufunc, compute: Function) -> Function:
         where: Any = True,
         casting: str = "same_kind",
         dtype: Any = None,
+        order: str = "K",
+        subok: bool = True,
     ) -> Any:
         if len(args) > original.nin:
             args, out = args[: original.nin], args[original.nin :]
@@ -45,6 +47,7 @@ def ufunc(original: np.ufunc, compute: Function) -> Function:
 
     function = implements(original)(traced)
     vars(function).update(methods_of(original))
+    vars(function).update({x: getattr(original, x) for x in ("nin", "nout", "identity")})
     return function
 
 

@@ -19,7 +19,7 @@ from tangens.numpy.approximate import (
     nan_to_num,
     round,
 )
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, common_dtype, implements
+from tangens.numpy.dispatch import Function, as_dtype, as_operand, common_dtype, implements, store
 from tangens.numpy.integers import bitwise_count, gcd, lcm
 from tangens.numpy.ufunc_calls import ufunc
 from tangens.primitives import (
@@ -319,10 +319,21 @@ def where(condition: Any, *choices: Any) -> Any:
 
 @implements(np.clip)
 def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
 ) -> Value:
     result = release(as_operand(a))
     for bound, limit in ((a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)):
+        if type(bound) is int and result.dtype.kind in "iu":  # It may lie beyond the dtype.
+            info = np.iinfo(result.dtype)
+            bound = (
+                builtins.max(bound, info.min) if limit is maximum else builtins.min(bound, info.max)
+            )
         if bound is not None:
             result = limit(result, bound)
-    return result
+    return store(result, out)
