@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tangens.compiler.native.runtime import ARGUMENTS, OWNED, TUPLE_ITEMS, ZERO
-from tangens.compiler.native.table import ARRAY_DATA, LOW_HALF, NUMBER, TYPE, Slot, Table
+from tangens.compiler.native.runtime import ARGUMENTS, NUMBER, OWNED, TUPLE_ITEMS, TYPE
+from tangens.compiler.native.table import ARRAY_DATA, LOW_HALF, Slot, Table
 from tangens.compiler.native.target import Target, current_target
 from tangens.compiler.pipeline import Program, compile_graph
-from tangens.core.graph import Graph
+from tangens.core.graph import LITERAL, Graph
 from tangens.core.tracer import is_weak, operand
 from tangens.core.types import DTYPES, Type, Value
 
@@ -41,11 +41,11 @@ def make_entry(
 ) -> Entry:
     """An entry point for arguments like these admissible `leaves`.
 
-    Those that are no input must be the same objects at each call. The program's other inputs are
+    Those that are no input must be the same at each call. The program's other inputs are
     the `constants`. `finish` makes the result from a tuple of outputs; without it there is one.
     """
     table, outputs = Table(), program.graph.output_types
-    table.extend(guards)
+    table.slots(guards.slot_count)  # They stay free for the guards.
     count = sum(is_input) + len(constants) + len(outputs) + len(program.tables)
     first = table.slots(count)
     buffers = iter(range(first, first + count))
@@ -54,11 +54,15 @@ def make_entry(
         if flag:
             _accept(table, position, leaf, next(buffers))
         else:
-            table.expect_object(ARGUMENTS, 8 * position, leaf)
+            with table.scratch():
+                table.expect_same(table.load(ARGUMENTS, 8 * position), leaf)
+    table.extend(guards)  # After the arguments, which are quicker to refuse.
     for constant in constants:
         table.data(np.require(constant, requirements=["C", "A"]), into=next(buffers))
-    table.require(table.call("PyTuple_New", table.number(len(outputs)), into=OWNED))
-    cells = [_prepare(table, place, type, next(buffers)) for place, type in enumerate(outputs)]
+    if finish:
+        table.require(table.call("PyTuple_New", table.number(len(outputs)), into=OWNED))
+    places = range(len(outputs)) if finish else [None]
+    cells = [_prepare(table, place, type, next(buffers)) for place, type in zip(places, outputs)]
     for constant in program.tables:
         table.data(np.ascontiguousarray(constant), into=next(buffers))
 
@@ -69,17 +73,30 @@ def make_entry(
         )
     )
 
-    for place, (type, cell) in enumerate(zip(outputs, cells)):
-        if cell is not None:
+    for place, node, cell in zip(places, program.graph.outputs, cells):
+        if node.primitive is LITERAL and cell is not None:
+            table.call("Py_IncRef", scalar := table.object(node.params["constant"].value))
+            _own(table, place, scalar)
+        elif cell is not None:
             with table.scratch():
-                scalar = table.call("PyArray_Scalar", table.address(cell), table.object(type.dtype))
-                table.store(OWNED, TUPLE_ITEMS + 8 * place, table.require(scalar))
-    if finish:
-        return table.function(
-            len(leaves), table.call("PyObject_CallOneArg", table.object(finish), OWNED)
-        )
-    table.call("Py_IncRef", result := table.load(OWNED, TUPLE_ITEMS))
+                scalar = table.call(
+                    "PyArray_Scalar", table.address(cell), table.object(node.type.dtype)
+                )
+                _own(table, place, table.require(scalar))
+    if finish and finish is not tuple:
+        result = table.call("PyObject_CallOneArg", table.object(finish), OWNED)
+    else:
+        result = table.offset(OWNED, 0)
+        table.number(0, into=OWNED)
     return table.function(len(leaves), result)
+
+
+def _own(table: Table, place: int | None, output: Slot) -> None:
+    """Keep an output in its place in the tuple of them, or by itself."""
+    if place is None:
+        table.offset(output, 0, into=OWNED)
+    else:
+        table.store(OWNED, TUPLE_ITEMS + 8 * place, output)
 
 
 def _accept(table: Table, position: int, leaf: Any, buffer: Slot) -> None:
@@ -100,19 +117,13 @@ def _accept(table: Table, position: int, leaf: Any, buffer: Slot) -> None:
             table.address(cell, into=buffer)
 
 
-def _prepare(table: Table, place: int, type: Type, buffer: Slot) -> Slot | None:
+def _prepare(table: Table, place: int | None, type: Type, buffer: Slot) -> Slot | None:
     """Point `buffer` at a new array, or for a scalar at a slot, which is returned."""
     if not type.shape:
         table.address(cell := table.slots(2), into=buffer)
         return cell
     with table.scratch():
-        dtype = table.object(_CANONICAL[type.dtype])
-        table.call("Py_IncRef", dtype)  # The array takes it over.
-        shape = table.data(np.array(type.shape, np.intp))
-        array = table.require(
-            table.call("PyArray_Empty", table.number(type.ndim), shape, dtype, ZERO)
-        )
-        table.store(OWNED, TUPLE_ITEMS + 8 * place, array)
+        _own(table, place, array := table.new_array(type.shape, _CANONICAL[type.dtype]))
         table.load(array, ARRAY_DATA, into=buffer)
     return None
 

@@ -10,17 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tangens.compiler.native.runtime import SLOTS, TUPLE_ITEMS
-from tangens.compiler.native.table import (
-    ARRAY_DATA,
-    ARRAY_STRIDES,
-    CELL_CONTENTS,
-    LENGTH,
-    LIST_ITEMS,
-    LOW_HALF,
-    Slot,
-    Table,
-)
+from tangens.compiler.native.runtime import CELL_CONTENTS, LENGTH, LIST_ITEMS, SLOTS, TUPLE_ITEMS
+from tangens.compiler.native.table import ARRAY_DATA, ARRAY_STRIDES, LOW_HALF, Slot, Table
 from tangens.core.reach import MISSING, Attribute, Cell, Contents, Fact, Item, Reach, Summary
 
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import partial
-from typing import Any, overload
+from types import CellType
+from typing import Any, Self, overload
 
 from tangens.compiler.entry import Entry, admissible, make_entry
 from tangens.compiler.guards import Guards
-from tangens.compiler.native.runtime import runtime
-from tangens.compiler.native.table import Table
+from tangens.compiler.native.table import Table, keeps_vectorcall, native_function
 from tangens.compiler.pipeline import Program, compile_graph
+from tangens.compiler.routes import Route, make_route
 from tangens.control.call import Traced, call
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import Arguments, Leaves, is_array, wraps, write_back
@@ -22,11 +23,12 @@ from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import EVALUATION, current, is_staging
 from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
 from tangens.core.types import type_of
-from tangens.tree.containers import Structure, flatten_in_order, static_parts
+from tangens.tree.containers import flatten_in_order, static_parts
 from tangens.tree.exact import exact_key
 
 Function = Callable[..., Any]
 _MOST_SPECIALIZATIONS = 256
+_MOST_ROUTES = 16
 
 
 class Static:
@@ -39,7 +41,13 @@ class Static:
 class Invocation:
     """One call's arguments, flattened. Its inputs are the numeric leaves that are not static."""
 
-    def __init__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, args: Sequence[Any], kwargs: dict[str, Any], static: Collection[int | str]
+    ) -> None:
+        self.args, self.kwargs, self.static = args, kwargs, static
+        if static:
+            args = tuple(Static(x) if at in static else x for at, x in enumerate(args))
+            kwargs = {name: Static(x) if name in static else x for name, x in kwargs.items()}
         self.marked, self.structure = flatten_in_order((args, kwargs))
         self.leaves = [x.value if type(x) is Static else x for x in self.marked]
 
@@ -101,7 +109,8 @@ class Specialization:
 
     def watch(self) -> None:
         self.guards = Guards(self.roots)
-        self.entry: Entry | None = None
+        self._entry: Entry | None = None
+        self.known_route: Route | None = None
 
     @property
     def program(self) -> Program:
@@ -115,96 +124,80 @@ class Specialization:
             operands = [*map(operand, invocation.inputs), *traced.captured]
             outputs = current().apply(call, operands, {"body": traced.graph, "checkpoint": False})
             return traced.finish(outputs, invocation.inputs, self.roots)
-        leaves = [
+        leaves = self._leaves(invocation)
+        result = self._guarded_entry(invocation)(*leaves)
+        if result is NotImplemented:  # Compiling, or another thread, has changed something since.
+            result = self._new_entry(invocation, Table())(*leaves)
+        return traced.finish(result, invocation.inputs, self.roots) if traced.written else result
+
+    def route(self, invocation: Invocation) -> Route:
+        if not self.known_route:
+            given = invocation.args, invocation.kwargs, invocation.static, len(invocation.leaves)
+            self.known_route = make_route(self._guarded_entry(invocation), *given)
+        return self.known_route
+
+    def _leaves(self, invocation: Invocation) -> list[Any]:
+        return [
             self.statics[at] if at in self.statics else admissible(x)
             for at, x in enumerate(invocation.leaves)
         ]
-        finish = list if traced.written else traced.result.assembler()
-        entry = partial(
-            make_entry, self.program, leaves, invocation.is_input, traced.captured, finish
+
+    def _guarded_entry(self, invocation: Invocation) -> Entry:
+        self._entry = self._entry or self._new_entry(invocation, self.guards.table)
+        return self._entry
+
+    def _new_entry(self, invocation: Invocation, guards: Table) -> Entry:
+        traced, leaves = self.traced, self._leaves(invocation)
+        finish = tuple if traced.written else traced.result.assembler()
+        return make_entry(
+            self.program, leaves, invocation.is_input, traced.captured, finish, guards
         )
-        self.entry = self.entry or entry(self.guards.table)
-        result = self.entry(*leaves)
-        if result is NotImplemented:  # Compiling, or another thread, has changed something since.
-            result = entry(Table())(*leaves)
-        return traced.finish(result, invocation.inputs, self.roots) if traced.written else result
 
 
-def _no_entry(*_: Any) -> Any:
-    return NotImplemented
+class Dispatcher:
+    """Finds or makes the specialization for a call that no native route took."""
 
-
-class Compiled:
-    """A function under `jit`."""
-
-    def __init__(
-        self, function: Function, static_argnums: Sequence[int], static_argnames: Sequence[str]
-    ) -> None:
-        runtime()  # LLVM starts here, once for the process, rather than inside some call.
-        wraps(function)(self)
-        self._function = function
-        self._positions, self._names = _static_parameters(function, static_argnums, static_argnames)
+    def __init__(self, function: Function, positions: set[int], names: set[str]) -> None:
+        self.function, self.positions, self.names = function, positions, names
+        self.routes = CellType(())
+        """Those used last, for the native code to try in turn."""
         self._specializations: dict[Hashable, Specialization] = {}
         self._tracing = threading.RLock()
-        # The entry points used last: for arguments that are all leaves, and for each structure.
-        self._flat: Entry = _no_entry
-        self._nested: dict[Structure, Entry] = {}
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if current() is EVALUATION and not kwargs and not is_jit_disabled():
-            result = self._flat(*args)
-            if result is not NotImplemented:
-                return result
-        return self._dispatch(args, kwargs)
-
-    def _dispatch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_jit_disabled():
-            return self._function(*args, **kwargs)
-        invocation = self._invocation(args, kwargs)
+            return self.function(*args, **kwargs)
+        invocation = self.invocation(args, kwargs)
         if is_staging():
             return self._inlined(invocation)
-        if current() is EVALUATION:
-            result = self._nested.get(invocation.structure, _no_entry)(*invocation.leaves)
-            if result is not NotImplemented:
-                return result
-        specialization = self._specialization(invocation)
-        result = specialization.run(invocation)
-        if specialization.entry and not specialization.traced.written:
-            self._nested[invocation.structure] = specialization.entry
-            if (
-                not kwargs
-                and all(a is b for a, b in zip(args, invocation.leaves))
-                and len(args) == len(invocation.leaves)
-            ):
-                self._flat = specialization.entry
-        return result
+        specialization = self.specialization(invocation)
+        if current() is EVALUATION and not specialization.traced.written:
+            route = specialization.route(invocation)
+            others = (x for x in self.routes.cell_contents if x is not route)
+            self.routes.cell_contents = (route, *others)[:_MOST_ROUTES]
+        return specialization.run(invocation)
 
-    def _invocation(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Invocation:
-        if self._positions or self._names:
-            count = len(args)
-            args = tuple(
-                Static(x) if {at, at - count} & self._positions else x for at, x in enumerate(args)
-            )
-            kwargs = {name: Static(x) if name in self._names else x for name, x in kwargs.items()}
-        return Invocation(args, kwargs)
+    def invocation(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Invocation:
+        positions = {at + len(args) if at < 0 else at for at in self.positions}
+        return Invocation(args, kwargs, positions | self.names)
 
     def _inlined(self, invocation: Invocation) -> Any:
         """Inside a graph that is being traced, the function simply runs."""
         arguments = Arguments(invocation.inputs)
-        result = Leaves(invocation.applied(self._function)(*arguments.enter(arguments.values)))
+        result = Leaves(invocation.applied(self.function)(*arguments.enter(arguments.values)))
         write_back(
-            arguments.originals, arguments.written(), [self._function, *invocation.statics.values()]
+            arguments.originals, arguments.written(), [self.function, *invocation.statics.values()]
         )
         return result.release(result.values)
 
-    def _specialization(self, invocation: Invocation) -> Specialization:
+    def specialization(self, invocation: Invocation) -> Specialization:
         key = invocation.key
         with self._tracing:
             found = self._specializations.get(key)
             if found and found.guards.hold():
                 return found
             valid = {key: x for key, x in self._specializations.items() if x.guards.hold()}
-            found = Specialization(self._function, invocation)
+            found = Specialization(self.function, invocation)
             for other in valid.values():
                 # What tracing itself changed, such as a count, is no change.
                 if not other.guards.hold():
@@ -212,12 +205,36 @@ class Compiled:
             if not any(isinstance(value, Tracer) for value in found.traced.captured):
                 valid[key] = found
             self._specializations = dict(list(valid.items())[-_MOST_SPECIALIZATIONS:])
-            self._flat, self._nested = _no_entry, {}
+            self.routes.cell_contents = tuple(
+                x.known_route for x in reversed(self._specializations.values()) if x.known_route
+            )[:_MOST_ROUTES]
             return found
+
+
+@keeps_vectorcall
+class Compiled(partial[Any]):
+    """A function under `jit`. It is a `partial` of native code, so a call enters no Python."""
+
+    _dispatcher: Dispatcher
+
+    def __new__(
+        cls, function: Function, static_argnums: Sequence[int], static_argnames: Sequence[str]
+    ) -> Self:
+        describe = wraps(function)
+        static = _static_parameters(function, static_argnums, static_argnames)
+        dispatcher = Dispatcher(function, *static)
+        getters: list[Any] = [current, is_jit_disabled]
+        interpreter, disabled = (get.__self__ for get in getters)
+        state = dispatcher.routes, dispatcher, interpreter, EVALUATION, disabled, False
+        # LLVM starts here, once for the process, rather than inside some call.
+        compiled = super().__new__(cls, native_function("tangens_dispatch", state))
+        compiled._dispatcher = dispatcher
+        return describe(compiled)
 
     def inspect(self, *args: Any, **kwargs: Any) -> Program:
         """The program for arguments like these, with its `.graph`, `.llvm` and `.assembly`."""
-        return self._specialization(self._invocation(args, kwargs)).program
+        dispatcher = self._dispatcher
+        return dispatcher.specialization(dispatcher.invocation(args, kwargs)).program
 
     def __get__(self, instance: Any, _: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
@@ -230,12 +247,14 @@ class Compiled:
             and self.__module__ != "__main__"
         ):
             return name
-        return Compiled, (self._function, list(self._positions), list(self._names))
+        dispatcher = self._dispatcher
+        return Compiled, (dispatcher.function, list(dispatcher.positions), list(dispatcher.names))
 
     def __repr__(self) -> str:
-        return f"jit({self._function!r})"
+        return f"jit({self._dispatcher.function!r})"
 
 
+@keeps_vectorcall
 class _Method(partial[Any]):
     """A compiled function, bound to an instance."""
 

@@ -36,7 +36,7 @@ _keep_order = optree.dict_insertion_ordered(True, namespace=_ORDERED)
 _keep_order.__enter__()
 
 _registered: set[type] = set()
-_records: set[type] = set()
+_records: dict[type, bool] = {}
 _registering = threading.Lock()
 
 
@@ -68,8 +68,7 @@ def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
 
 def register_record(cls: type) -> None:
     """Make `cls` a container of its instances' attributes. Rebuilding one runs none of its code."""
-    has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
-    is_plain = not (has_slots or hasattr(cls, "__dataclass_fields__"))
+    is_plain = _keeps_all_in_dict(cls)
     new = object.__new__
 
     def flatten_plain(instance: Any) -> tuple[Any, ...]:
@@ -96,7 +95,17 @@ def register_record(cls: type) -> None:
     with _registering:
         if cls not in _registered:
             _register(cls, *functions, _NAMESPACES, path_entry_type=optree.GetAttrEntry)
-            _records.add(cls)
+            _records[cls] = is_plain
+
+
+def _keeps_all_in_dict(cls: type) -> bool:
+    has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
+    return bool(cls.__dictoffset__) and not has_slots
+
+
+def is_plain_record(cls: type) -> bool:
+    """Whether it is a container of exactly what an instance's `__dict__` holds."""
+    return _records.get(cls, False)
 
 
 def is_registered(cls: type) -> bool:

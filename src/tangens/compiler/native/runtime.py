@@ -18,6 +18,13 @@ KEEPS_REGISTERS = '"no_caller_saved_registers"'
 LLVM takes several times as long to allocate them. Only x86 heeds it."""
 _LARGEST_SPARE = 2**27
 _POLL_NANOSECONDS = 20_000_000
+_PY_EQ = 2
+
+# Where CPython's C structures keep what is read, in bytes.
+HEADER = object.__basicsize__
+TYPE = HEADER - 8
+NUMBER = LENGTH = CELL_CONTENTS = FIRST_SLOT = HEADER
+LIST_ITEMS = _FUNCTION_SELF = HEADER + 8
 TUPLE_ITEMS = tuple.__basicsize__
 BYTES_DATA = bytes.__basicsize__ - 1
 
@@ -36,6 +43,7 @@ class Op(IntEnum):
     REQUIRE = 4  # Fails if s[b] is null.
     CALL = 5  # s[a] = f(s[b], s[c], s[d], s[e])
     RETURN = 6  # Releases s[OWNED], and returns s[b].
+    EQUAL = 7  # Fails unless the objects s[b] and c are of one type, and equal.
 
 
 ROW_WORDS = 7
@@ -53,6 +61,12 @@ def _slot(name: str) -> str:
     return f"""
   %s{name}.at = getelementptr i64, ptr %slots, i64 %{name}
   %s{name} = load ptr, ptr %s{name}.at"""
+
+
+def _word(name: str, base: str, offset: int, type: str = "ptr") -> str:
+    return f"""
+  %{name}.at = getelementptr i8, ptr %{base}, i64 {offset}
+  %{name} = load {type}, ptr %{name}.at"""
 
 
 # `%self` is a tuple whose first item is the table: the numbers of arguments and slots, then rows.
@@ -78,7 +92,8 @@ start:
   br i1 %fits, label %step, label %fail
 step:
   %row = phi ptr [%first, %start], [%next, %offset], [%next, %load], [%next, %store],
-                 [%next, %expect], [%next, %require], [%next, %call]
+                 [%next, %expect], [%next, %require], [%next, %call], [%next, %equal],
+                 [%next, %compare]
   %next = getelementptr i64, ptr %row, i64 {ROW_WORDS}
   {_field("op", 0)}{_field("a", 1)}{_field("b", 2)}{_field("c", 3)}{_field("d", 4)}{_field("e", 5)}
   {_slot("b")}
@@ -86,7 +101,8 @@ step:
   %address = getelementptr i8, ptr %sb, i64 %c
   switch i64 %op, label %return [
     i64 {Op.EXPECT}, label %expect  i64 {Op.OFFSET}, label %offset  i64 {Op.LOAD}, label %load
-    i64 {Op.CALL}, label %call  i64 {Op.STORE}, label %store  i64 {Op.REQUIRE}, label %require]
+    i64 {Op.CALL}, label %call  i64 {Op.STORE}, label %store  i64 {Op.REQUIRE}, label %require
+    i64 {Op.EQUAL}, label %equal]
 offset:
   store ptr %address, ptr %target
   br label %step
@@ -106,6 +122,18 @@ expect:
 require:
   %exists = icmp ne ptr %sb, null
   br i1 %exists, label %step, label %fail
+equal:
+  %other = inttoptr i64 %c to ptr
+  %is_same = icmp eq ptr %sb, %other
+  br i1 %is_same, label %step, label %types
+types:
+  {_word("type", "sb", TYPE)}{_word("other.type", "other", TYPE)}
+  %is_akin = icmp eq ptr %type, %other.type
+  br i1 %is_akin, label %compare, label %fail
+compare:
+  %answer = call i32 @PyObject_RichCompareBool(ptr %sb, ptr %other, i32 {_PY_EQ})
+  %is_equal = icmp eq i32 %answer, 1
+  br i1 %is_equal, label %step, label %fail
 call:
   {_slot("c")}{_slot("d")}{_slot("e")}{_field("f", 6)}
   %function = inttoptr i64 %f to ptr
@@ -124,6 +152,96 @@ return:
   call void @Py_DecRef(ptr %owned)
   ret ptr %result
 }}
+"""
+
+# What calling a compiled function runs. `%self` holds a cell with a tuple of routes, the Python
+# function for the calls that none of them takes, and two context variables, each followed by the
+# value that lets compiled code run.
+_DISPATCH = f"""
+define internal i1 @stands_at(ptr %pair) {{
+  %found.at = alloca ptr
+  {_word("variable", "pair", 0)}{_word("wanted", "pair", 8)}
+  call i32 @PyContextVar_Get(ptr %variable, ptr null, ptr %found.at)
+  %found = load ptr, ptr %found.at
+  call void @Py_DecRef(ptr %found)
+  %stands = icmp eq ptr %found, %wanted
+  ret i1 %stands
+}}
+
+define internal i1 @have_names(ptr %names, ptr %wanted) {{
+start:
+  %is_none = icmp eq ptr %names, null
+  %wants_none = icmp eq ptr %wanted, inttoptr (i64 {id(None)} to ptr)
+  br i1 %is_none, label %none, label %compare
+none:
+  ret i1 %wants_none
+compare:
+  %answer = call i32 @PyObject_RichCompareBool(ptr %names, ptr %wanted, i32 {_PY_EQ})
+  %equal = icmp eq i32 %answer, 1
+  ret i1 %equal
+}}
+
+define ptr @tangens_dispatch(ptr %self, ptr %arguments, i64 %positional, ptr %names) {{
+start:
+  %first.pair = getelementptr i8, ptr %self, i64 {TUPLE_ITEMS + 16}
+  %second.pair = getelementptr i8, ptr %self, i64 {TUPLE_ITEMS + 32}
+  %first = call i1 @stands_at(ptr %first.pair)
+  %second = call i1 @stands_at(ptr %second.pair)
+  %may = and i1 %first, %second
+  {_word("cell", "self", TUPLE_ITEMS)}{_word("routes", "cell", CELL_CONTENTS)}
+  call void @Py_IncRef(ptr %routes)
+  {_word("length", "routes", LENGTH, "i64")}
+  %count = select i1 %may, i64 %length, i64 0
+  %items = getelementptr i8, ptr %routes, i64 {TUPLE_ITEMS}
+  %is_unnamed = icmp eq ptr %names, null
+  %tuple = select i1 %is_unnamed, ptr inttoptr (i64 {id(())} to ptr), ptr %names
+  {_word("named", "tuple", LENGTH, "i64")}
+  %given = add i64 %positional, %named
+  br label %look
+look:
+  %index = phi i64 [0, %start], [%next, %match], [%next, %missed]
+  %next = add i64 %index, 1
+  %remains = icmp slt i64 %index, %count
+  br i1 %remains, label %match, label %python
+match:
+  %route.at = getelementptr ptr, ptr %items, i64 %index
+  %route = load ptr, ptr %route.at
+  {_word("wanted", "route", TUPLE_ITEMS)}
+  %matches = call i1 @have_names(ptr %names, ptr %wanted)
+  br i1 %matches, label %try, label %look
+try:
+  {_word("function", "route", TUPLE_ITEMS + 8)}{_word("table", "function", _FUNCTION_SELF)}
+  %result = call ptr @tangens_entry(ptr %table, ptr %arguments, i64 %given)
+  %is_miss = icmp eq ptr %result, inttoptr (i64 {id(NotImplemented)} to ptr)
+  br i1 %is_miss, label %missed, label %done
+missed:
+  call void @Py_DecRef(ptr %result)
+  br label %look
+done:
+  call void @Py_DecRef(ptr %routes)
+  ret ptr %result
+python:
+  call void @Py_DecRef(ptr %routes)
+  {_word("fallback", "self", TUPLE_ITEMS + 8)}
+  %slow = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %arguments, i64 %positional, ptr %names)
+  ret ptr %slow
+}}
+
+; A recipe holds the address of PyArray_NewFromDescr, the class, the dtype, the rank and the shape.
+define ptr @tangens_array(ptr %recipe) {{
+  {_word("make", "recipe", 0)}{_word("class", "recipe", 8)}{_word("dtype", "recipe", 16)}
+  {_word("rank", "recipe", 24, "i64")}
+  %ndim = trunc i64 %rank to i32
+  %shape = getelementptr i8, ptr %recipe, i64 32
+  call void @Py_IncRef(ptr %dtype)
+  %array = call ptr %make(
+    ptr %class, ptr %dtype, i32 %ndim, ptr %shape, ptr null, ptr null, i32 0, ptr null)
+  ret ptr %array
+}}
+
+declare i32 @PyContextVar_Get(ptr, ptr, ptr)
+declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 """
 
 # Returns null on failure, after `%report(status, culprit)` has raised.
@@ -316,8 +434,20 @@ done:
 @cache
 def runtime() -> dict[str, int]:
     """The addresses of the shared functions, which are compiled once."""
-    names = ["entry", "run", "fail", "poll", "grow", "borrow", "hand_back", "each_f64", "each_f32"]
-    text = _ENTRY + _RUN + _each("f64", "double") + _each("f32", "float")
+    names = [
+        "dispatch",
+        "array",
+        "entry",
+        "run",
+        "fail",
+        "poll",
+        "grow",
+        "borrow",
+        "hand_back",
+        "each_f64",
+        "each_f32",
+    ]
+    text = _ENTRY + _DISPATCH + _RUN + _each("f64", "double") + _each("f32", "float")
     features = current_target().features
     if "+avx" in features.split(","):  # Or LLVM clears the vectors that it has just restored.
         features += ",-vzeroupper"

@@ -5,24 +5,35 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tangens.compiler.native.runtime import BYTES_DATA, RESERVED_SLOTS, SLOTS, ZERO, Op, runtime
+from tangens.compiler.native.runtime import (
+    BYTES_DATA,
+    HEADER,
+    LENGTH,
+    NUMBER,
+    RESERVED_SLOTS,
+    SLOTS,
+    TUPLE_ITEMS,
+    TYPE,
+    ZERO,
+    Op,
+    runtime,
+)
 from tangens.core.types import DType, Shape
 
 Slot = int
 
-# Where CPython's and NumPy's C structures keep what is checked, in bytes.
-_HEADER = object.__basicsize__
-TYPE = _HEADER - 8
-NUMBER = LENGTH = CELL_CONTENTS = ARRAY_DATA = _HEADER
-LIST_ITEMS = _ARRAY_NDIM = _HEADER + 8
-_ARRAY_SHAPE, ARRAY_STRIDES, _ARRAY_DTYPE, _ARRAY_FLAGS = (_HEADER + n for n in (16, 24, 40, 48))
+# Where NumPy's C structure keeps what is checked, in bytes.
+ARRAY_DATA, _ARRAY_NDIM, _ARRAY_SHAPE, ARRAY_STRIDES, _ARRAY_DTYPE, _ARRAY_FLAGS = (
+    HEADER + offset for offset in (0, 8, 16, 24, 40, 48)
+)
 _C_CONTIGUOUS_AND_ALIGNED = 0x101
-_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_Empty": 184}
-_METH_FASTCALL = 0x80
+_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
+_CONVENTIONS = {"tangens_entry": 0x80, "tangens_dispatch": 0x82}  # METH_FASTCALL, and METH_KEYWORDS
+_TYPE_FLAGS, _HAS_VECTORCALL = HEADER + 152, 1 << 11
 LOW_HALF = 0xFFFFFFFF
 
 
@@ -37,6 +48,11 @@ def address_of(function: str) -> int:
         table = unwrap(address_of("PyCapsule_GetPointer"))(capsule, None)
         return ctypes.c_int64.from_address(table + 8 * _NUMPY_FUNCTIONS[function]).value
     return ctypes.cast(ctypes.pythonapi[function], ctypes.c_void_p).value or 0
+
+
+def is_plain_value(value: Any) -> bool:
+    """Whether equal values of its type are alike in every way, which 0.0 and -0.0 are not."""
+    return type(value) in (str, int, bool, bytes, type(None))
 
 
 class Table:
@@ -66,7 +82,7 @@ class Table:
         self._free = free
 
     def extend(self, other: "Table") -> None:
-        """Add the rows of a table that needs only scratch slots. Do it before taking any."""
+        """Add the rows of another table, which overwrite the slots that it has taken."""
         self.rows += other.rows
         self.kept += other.kept
         self.slot_count = max(self.slot_count, other.slot_count)
@@ -105,6 +121,16 @@ class Table:
         self._row(Op.CALL, into, b, c, d, e, address_of(function))
         return into
 
+    def call_function(self, function: Any, arguments: Slot, count: int) -> Slot:
+        """Call another table's function on the first items of a tuple."""
+        items = self.offset(arguments, TUPLE_ITEMS)
+        return self.call("tangens_entry", self.object(function.__self__), items, self.number(count))
+
+    def new_array(self, shape: Shape, dtype: DType, into: Slot | None = None) -> Slot:
+        self.kept.append(dtype)
+        recipe = [address_of("PyArray_NewFromDescr"), id(np.ndarray), id(dtype), len(shape), *shape]
+        return self.require(self.call("tangens_array", self.data(np.array(recipe)), into=into))
+
     def require(self, slot: Slot) -> Slot:
         self._row(Op.REQUIRE, 0, slot)
         return slot
@@ -118,6 +144,23 @@ class Table:
     def expect_object(self, base: Slot, offset: int, value: Any) -> None:
         self.kept.append(value)
         self.expect(base, offset, id(value))
+
+    def expect_same(self, slot: Slot, value: Any) -> None:
+        """The slot holds this immutable value, or for any other this very object."""
+        if type(value) in (str, int, bytes):
+            self.kept.append(value)
+            self._row(Op.EQUAL, 0, slot, id(value))
+        elif type(value) is float:
+            self.expect_object(slot, TYPE, float)
+            self.expect(slot, NUMBER, np.float64(value).view(np.int64).item())
+        elif type(value) is tuple:
+            self.expect_object(slot, TYPE, tuple)
+            self.expect(slot, LENGTH, len(value))
+            for at, item in enumerate(value):
+                with self.scratch():
+                    self.expect_same(self.load(slot, TUPLE_ITEMS + 8 * at), item)
+        else:
+            self.expect_object(SLOTS, 8 * slot, value)
 
     def expect_array(self, slot: Slot, shape: Shape, dtype: DType, packed: bool) -> None:
         """Of a slot that is known to hold an array."""
@@ -134,19 +177,22 @@ class Table:
     def function(self, argument_count: int, result: Slot) -> Callable[..., Any]:
         """The native function that runs these rows, and returns the new reference in `result`."""
         words = [argument_count, self.slot_count, *self.rows, Op.RETURN, 0, result, 0, 0, 0, 0]
-        create, definition = _method()
-        function: Callable[..., Any] = create(
-            definition, (array("q", words).tobytes(), self.kept), None
-        )
-        return function
+        return native_function("tangens_entry", (array("q", words).tobytes(), self.kept))
+
+
+def native_function(function: str, state: tuple[Any, ...]) -> Callable[..., Any]:
+    """A function of the runtime as a built-in function, whose first argument is `state`."""
+    create, definition = _method(function)
+    made: Callable[..., Any] = create(definition, state, None)
+    return made
 
 
 @cache
-def _method() -> tuple[Callable[..., Any], int]:
-    """CPython's maker of built-in functions, and the definition that all entry points share."""
+def _method(function: str) -> tuple[Callable[..., Any], int]:
+    """CPython's maker of built-in functions, and its definition of this one."""
     name = b"compiled"
     definition = (ctypes.c_int64 * 4)(
-        id(name) + BYTES_DATA, address_of("tangens_entry"), _METH_FASTCALL, 0
+        id(name) + BYTES_DATA, address_of(function), _CONVENTIONS[function], 0
     )
     ctypes.pythonapi.Py_IncRef(
         ctypes.py_object((name, definition))
@@ -155,3 +201,14 @@ def _method() -> tuple[Callable[..., Any], int]:
         ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
     )
     return signature(address_of("PyCFunction_NewEx")), ctypes.addressof(definition)
+
+
+Class = TypeVar("Class", bound=type)
+
+
+def keeps_vectorcall(cls: Class) -> Class:
+    """Let a subclass be called without a tuple, as its base is. From 3.12 on, Python does this."""
+    flags = ctypes.c_ulong.from_address(id(cls) + _TYPE_FLAGS)
+    if flags.value == cls.__flags__:
+        flags.value |= cls.__mro__[1].__flags__ & _HAS_VECTORCALL
+    return cls
