@@ -4,7 +4,7 @@ Each fact about those objects becomes rows of the entry point's table.
 """
 
 import ctypes
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -16,9 +16,9 @@ from tangens.core.reach import MISSING, Attribute, Cell, Contents, Fact, Item, R
 
 
 class Guards:
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], flattened: Container[type] = ()) -> None:
         self.table = Table()
-        for fact in Reach(roots).facts:
+        for fact in Reach(roots, flattened).facts:
             with self.table.scratch():
                 _expect(self.table, fact)
 

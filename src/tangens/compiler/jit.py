@@ -23,7 +23,7 @@ from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import EVALUATION, current, is_staging
 from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
 from tangens.core.types import type_of
-from tangens.tree.containers import flatten_in_order, static_parts
+from tangens.tree.containers import flatten_in_order, noting_classes, static_parts
 from tangens.tree.exact import exact_key
 
 Function = Callable[..., Any]
@@ -100,7 +100,7 @@ class Specialization:
     def __init__(self, function: Function, invocation: Invocation) -> None:
         self.statics = invocation.statics
         self.roots = [function, *self.statics.values(), *static_parts(invocation.structure)]
-        with no_side_effects("jit", *self.roots):
+        with no_side_effects("jit", *self.roots), noting_classes() as self._flattened:
             self.traced = Traced(
                 "jit", invocation.applied(function), Arguments((invocation.inputs, {}))
             )
@@ -108,7 +108,7 @@ class Specialization:
         self.watch()
 
     def watch(self) -> None:
-        self.guards = Guards(self.roots)
+        self.guards = Guards(self.roots, self._flattened)
         self._entry: Entry | None = None
         self.known_route: Route | None = None
 
@@ -227,7 +227,9 @@ class Compiled(partial[Any]):
         interpreter, disabled = (get.__self__ for get in getters)
         state = dispatcher.routes, dispatcher, interpreter, EVALUATION, disabled, False
         # LLVM starts here, once for the process, rather than inside some call.
-        compiled = super().__new__(cls, native_function("tangens_dispatch", state))
+        native = native_function("tangens_dispatch", state)
+        native.__module__ = getattr(function, "__module__", __name__)
+        compiled = super().__new__(cls, native)
         compiled._dispatcher = dispatcher
         return describe(compiled)
 

@@ -23,8 +23,9 @@ from tangens.compiler.native.runtime import (
     TYPE,
     ZERO,
 )
-from tangens.compiler.native.table import Slot, Table, is_plain_value
+from tangens.compiler.native.table import Slot, Table
 from tangens.tree.containers import Structure, flatten_in_order, is_plain_record
+from tangens.tree.exact import is_plain_value
 from tangens.tree.frozen import Frozen, is_run_time
 
 

@@ -19,6 +19,7 @@ from tangens.transforms.derivatives import Argnums, Function, Problem, is_left_a
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback
 from tangens.tree.containers import tree_map
+from tangens.tree.frozen import is_frozen
 
 
 def _basis(index: Value, types: Sequence[Type]) -> Slopes:
@@ -91,6 +92,10 @@ def _by_rows(problem: Problem, pullback: Pullback) -> Any:
     )
 
 
+def _is_generator(part: Any) -> bool:
+    return is_left_alone(part) and not is_frozen(part)
+
+
 def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) -> Function:
     @wraps(function)
     def derivatives(*args: Any, **kwargs: Any) -> Any:
@@ -106,7 +111,7 @@ def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) ->
                 blocks, _ = _by_columns(problem)
             else:
                 blocks = _by_rows(problem, pullback)
-        blocks = tree_map(lambda x: None if is_left_alone(x) else x, blocks, is_leaf=is_left_alone)
+        blocks = tree_map(lambda x: None if _is_generator(x) else x, blocks, is_leaf=_is_generator)
         return (blocks, aux) if has_aux else blocks
 
     return derivatives

@@ -11,6 +11,7 @@ from tangens.control.loop import loop
 from tangens.control.packing import cut
 from tangens.control.paths import by_paths
 from tangens.control.repetition import Schedule
+from tangens.control.rows import Row, shared_by
 from tangens.core.boundary import Leaves, release, scalar_operand, stand_in
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
@@ -22,13 +23,17 @@ from tangens.primitives.arithmetic import add, maximum, subtract
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_row, stack_rows
 from tangens.tree.containers import leaf_names
+from tangens.tree.exact import exact_key
 
 Function = Callable[..., Any]
 _ROWS_ARE_READ_ONLY = "It is a row of scan's xs. Write to a copy, and return it as an output."
 
 
 class Carry:
-    """A loop's state, whose Python numbers take on the dtypes that the body gives them."""
+    """A loop's state, whose Python numbers take on the dtypes that the body gives them.
+
+    Frozen leaves are carried only if the body changes them. Until then it closes over them.
+    """
 
     def __init__(self, name: str, function: Function, initial: Any) -> None:
         self.name, self.function, self.leaves = name, function, Leaves(initial)
@@ -90,35 +95,52 @@ class Carry:
     ) -> tuple[Any, list[Value]]:
         """Trace and apply a loop; return the final state and the stacked rows.
 
-        `step(index, state, rows)` returns the next state and a function from its operands to
-        all the body's outputs. `head` gives the carries that come before the user's.
+        `step(index, state, rows)` returns the next state, and a function from its operands to the
+        body's outputs before and after the user's carries. `head` gives the carries before those.
         """
+        fixed = set(self.leaves.frozen)
         while True:
+            carried = [at for at in range(len(self.values)) if at not in fixed]
+            initial = [self.values[at] for at in carried]
             first = head()
             with (
                 no_side_effects(self.name, self.function),
                 Staging(self.name, True, not settings["length"]) as staging,
             ):
                 index, *_ = staging.parameters([INDEX, *map(type_of, first)])
-                state = self.enter(staging.parameters(map(type_of, self.values)))
+                state = self.enter(self._merged(carried, staging.parameters(map(type_of, initial))))
                 rows = staging.parameters(type_of(x).row() for x in sliced)
-                returned, all_outputs = step(index, state, rows)
+                returned, other_outputs = step(index, state, rows)
                 values, promoted = self.leave(returned)
-                if not promoted:
-                    body, captured = staging.close(all_outputs(values))
+                changed = {at for at in fixed if not _is_same(values[at], self.values[at])}
+                if not (promoted or changed):
+                    before, after = other_outputs(values)
+                    body, captured = staging.close(
+                        [*before, *(values[at] for at in carried), *after]
+                    )
                     break
+            fixed -= changed
             for place, dtype in promoted.items():
                 self.values[place] = operand(convert(self.values[place], dtype))
-        schedule = Schedule(body, len(first) + len(values), len(sliced), **settings)
-        operands = [count, *first, *self.values, *sliced, *captured]
+        schedule = Schedule(body, len(first) + len(carried), len(sliced), **settings)
+        operands = [count, *first, *initial, *sliced, *captured]
         results = by_paths(schedule, operands) or current().apply(
             loop, operands, schedule._asdict()
         )
-        _, final, stacked = cut(results, len(first), len(values))
-        return self.leaves.release(final), stacked
+        _, final, stacked = cut(results, len(first), len(carried))
+        return self.leaves.release(self._merged(carried, final)), stacked
+
+    def _merged(self, places: Sequence[int], values: Sequence[Value]) -> list[Value]:
+        new = dict(zip(places, values))
+        return [new.get(at, value) for at, value in enumerate(self.values)]
 
     def result(self) -> Any:
         return self.leaves.release(self.values)
+
+
+def _is_same(a: Value, b: Value) -> bool:
+    is_traced = isinstance(a, Tracer) or isinstance(b, Tracer)
+    return a is b or (not is_traced and exact_key(a) == exact_key(b))
 
 
 def _promoted(strong: DType, weak: DType) -> DType:
@@ -137,45 +159,50 @@ def scan(
     """Loop `carry, y = f(carry, x)` over the rows of `xs`; return the carry and the `y`s.
 
     All may be trees. Without `xs`, give the `length`. The loop is compiled, even outside `jit`.
-    `unroll` is accepted as in JAX, and changes nothing.
+    Frozen leaves of `xs` reach every step whole. `unroll` is accepted as in JAX, and changes nothing.
 
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
     carry, inputs = Carry("scan", f, init), Leaves(xs)
-    length = _common_length(inputs, length)
-    outputs: list[Leaves] = []
+    frozen = set(inputs.frozen)
+    sliced = {at: x for at, x in enumerate(inputs.values) if at not in frozen}
+    length = _common_length(inputs, sliced, length)
+    outputs: list[Row] = []
 
     def step(index: Value, state: Any, rows: Sequence[Value]) -> tuple[Any, Function]:
-        rows = [stand_in(row, None, _ROWS_ARE_READ_ONLY) for row in rows]
-        returned = f(state, inputs.rebuild(rows))
+        own = dict(zip(sliced, rows))
+        values = (own.get(at, x) for at, x in enumerate(inputs.values))
+        returned = f(state, inputs.rebuild(stand_in(x, None, _ROWS_ARE_READ_ONLY) for x in values))
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
             cause = f"{name_of(f)} does not return a pair to scan"
             raise TypeError(explain(cause, "Return (carry, y), or (carry, None)."))
-        outputs.append(Leaves(returned[1]))
-        return returned[0], lambda values: [*values, *outputs[-1].values]
+        outputs.append(row := Row(returned[1]))
+        return returned[0], lambda _: ([], [row.values[at] for at in row.varying])
 
     if runs_in_python() and length:
         order = slice(None, None, -1 if reverse else 1)
         for index in map(np.int64, range(length)[order]):
-            rows = [operand(read_row(x, index)) for x in inputs.values]
+            rows = [operand(read_row(x, index)) for x in sliced.values()]
             carry.advance(step(index, carry.enter(carry.values), rows)[0])
         columns = zip(*(output.values for output in outputs[order]))
-        return carry.result(), outputs[-1].release(map(stack_rows, columns))
-    final, stacked = carry.run(
-        step, np.int64(length), inputs.values, length=length, reverse=reverse
-    )
-    return final, outputs[-1].release(stacked)
+        final, stacked = carry.result(), list(map(stack_rows, columns))
+    else:
+        final, stacked = carry.run(
+            step, np.int64(length), list(sliced.values()), length=length, reverse=reverse
+        )
+    values = dict(zip(outputs[-1].varying, stacked)) | shared_by(outputs)
+    return final, outputs[-1].release(values[at] for at in range(len(values)))
 
 
-def _common_length(inputs: Leaves, length: int | None) -> int:
-    lengths = {x.shape[0] if x.shape else -1 for x in inputs.values}
+def _common_length(inputs: Leaves, sliced: dict[int, Value], length: int | None) -> int:
+    lengths = {x.shape[0] if x.shape else -1 for x in sliced.values()}
     if length is not None:
         lengths.add(operator.index(length))
     if len(lengths) == 1 and min(lengths) >= 0:
         return int(lengths.pop())
     names = leaf_names("xs", inputs.structure)
-    found = [f"{names[at]} is {type_of(x)}" for at, x in zip(inputs.places, inputs.values)]
+    found = [f"{names[inputs.places[at]]} is {type_of(x)}" for at, x in sliced.items()]
     raise ValueError(
         explain(
             "scan cannot tell how many steps to take",
@@ -204,7 +231,7 @@ def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any) -> Any:
         return carry.result()
 
     def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
-        return body_fun(weakened(add(index, start)), state), list
+        return body_fun(weakened(add(index, start)), state), lambda _: ([], [])
 
     count = subtract(maximum(stop, start), start)
     # Outside `jit` the count stays an input, so that another one reuses the code.
@@ -231,7 +258,7 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
         return carry.result()
 
     def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
-        return body_fun(state), lambda values: [holds(values), add(index, 1), *values]
+        return body_fun(state), lambda values: ([holds(values), add(index, 1)], [])
 
     unlimited = np.int64(np.iinfo(np.int64).max)
     head = lambda: [holds(carry.values), np.int64(0)]  # noqa: E731

@@ -7,13 +7,20 @@ from typing import Any
 from tangens.control.execution import runs_in_python
 from tangens.control.map import map_rows
 from tangens.control.packing import cut
-from tangens.core.boundary import Leaves, is_array, stand_in, wraps, write_back
+from tangens.control.rows import Row, shared_by
+from tangens.core.boundary import is_array, stand_in, wraps, write_back
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.tracer import Box, is_numeric, operand
 from tangens.core.types import Value, type_of
 from tangens.primitives.linear import move_axis
-from tangens.tree.containers import flatten_open, leaf_names, spread_prefix, tree_structure
+from tangens.tree.containers import (
+    flatten_open,
+    frozen_places,
+    leaf_names,
+    spread_prefix,
+    tree_structure,
+)
 
 Function = Callable[..., Any]
 _SHARED = "Under vmap, all rows share an argument that is not mapped. Write to a copy."
@@ -27,7 +34,7 @@ def vmap(
     `in_axes` gives the axis for each positional argument, or for any part of its tree; None
     shares the value among all rows. Keyword arguments are mapped along axis 0. `out_axes` says
     where the mapped axis goes in the result. `axis_size` is the number of rows, needed only if no
-    argument is mapped.
+    argument is mapped. Frozen leaves are shared, not mapped.
 
     >>> import numpy as np
     >>> vmap(lambda x, y: x @ y, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
@@ -56,10 +63,12 @@ class _Mapping:
         self.function, self.out_axes = function, out_axes
         self.leaves, self.structure = flatten_open((args, kwargs))
         axes = _spread_axes("in_axes", in_axes, args) + spread_prefix(0, kwargs)
+        frozen = frozen_places(self.structure)
+        self.rows: list[Row] = []
         self.axes = {
             place: axis
             for place, (leaf, axis) in enumerate(zip(self.leaves, axes))
-            if axis is not None and is_numeric(leaf)
+            if axis is not None and is_numeric(leaf) and place not in frozen
         }
 
     def run(self, axis_size: int | None) -> Any:
@@ -72,10 +81,11 @@ class _Mapping:
             )
             raise ValueError(explain(cause, "Give it an axis."))
         written, own = cut(stacked, len(self.written))
-        result = self.result.release(
-            shared.pop(0) if axis is None else _from_front(own.pop(0), axis)
-            for axis in self.placement
-        )
+        values = {
+            at: shared.pop(0) if axis is None else _from_front(own.pop(0), axis)
+            for at, axis in self.placement.items()
+        } | shared_by(self.rows)
+        result = self.rows[-1].release(values[at] for at in range(len(values)))
         updates = {at: _from_front(x, self.axes[at]) for at, x in zip(self.written, written)}
         write_back(self.leaves, updates, [self.function])
         return result
@@ -114,9 +124,10 @@ class _Mapping:
         tree = self.function(*args, **kwargs)
         boxes = {place: leaves[place] for place in rows if isinstance(leaves[place], Box)}
         self.written = [place for place, box in boxes.items() if box.value is not rows[place]]
-        self.result, axes = Leaves(tree), _spread_axes("out_axes", self.out_axes, tree)
-        self.placement = [axes[place] for place in self.result.places]
-        pairs = list(zip(self.result.values, self.placement))
+        row, axes = Row(tree), _spread_axes("out_axes", self.out_axes, tree)
+        self.rows.append(row)
+        self.placement = {at: axes[row.places[at]] for at in row.varying}
+        pairs = [(row.values[at], axis) for at, axis in self.placement.items()]
         own = [x for x, axis in pairs if axis is not None]
         shared = [x for x, axis in pairs if axis is None]
         return [*(boxes[place].value for place in self.written), *own], shared

@@ -1,6 +1,7 @@
 """How trees of values cross into and out of a transformed function, writes included."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,7 +11,8 @@ from tangens.core.interpreter import EVALUATION, current
 from tangens.core.reach import Reach
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
 from tangens.core.types import Value, type_of
-from tangens.tree.containers import IsLeaf, flatten_open
+from tangens.tree.containers import IsLeaf, flatten_open, frozen_places
+from tangens.tree.frozen import is_frozen
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,11 +52,24 @@ def scalar_operand(given: Any, kinds: str, what: str, cure: str) -> Value:
     return value
 
 
+def _as_it_came(value: Any, leaf: Any) -> Any:
+    """A frozen Python number stays one, and so does a frozen array without axes."""
+    if not isinstance(value, np.generic | Tracer) or value.shape or is_array(value):
+        return value
+    if is_weak(leaf):
+        return weakened(operand(value))
+    return np.array(value) if current() is EVALUATION else Box(value)
+
+
 class Leaves:
-    """A tree taken apart into operands, and the strings and other objects that ride along."""
+    """A tree taken apart into operands, and the strings and other objects that ride along.
+
+    Frozen floats and arrays are operands, unless `is_leaf` keeps what holds them whole.
+    """
 
     def __init__(self, tree: Any, is_leaf: IsLeaf = None) -> None:
         self._leaves, self.structure = flatten_open(tree, is_leaf)
+        self._is_leaf = is_leaf
         self.places = [place for place, leaf in enumerate(self._leaves) if is_numeric(leaf)]
         self.originals = [self._leaves[place] for place in self.places]
         self.values = [operand(leaf) for leaf in self.originals]
@@ -63,15 +78,39 @@ class Leaves:
     def others(self) -> list[Any]:
         return [leaf for leaf in self._leaves if not is_numeric(leaf)]
 
+    def replace_others(self, others: Iterable[Any]) -> None:
+        rest = iter(others)
+        self._leaves = [leaf if is_numeric(leaf) else next(rest) for leaf in self._leaves]
+
+    @cached_property
+    def frozen(self) -> list[int]:
+        """Which of the operands are inside frozen leaves."""
+        inside = frozen_places(self.structure) if self.values else ()
+        return [at for at, place in enumerate(self.places) if place in inside] if inside else []
+
+    @cached_property
+    def _frozen_numbers(self) -> list[int]:
+        """The frozen places that would otherwise be rebuilt as NumPy's scalars."""
+        odd = [is_weak(x) or (is_array(x) and not x.shape) for x in self.originals]
+        return [self.places[at] for at in self.frozen if odd[at]] if any(odd) else []
+
     def matching(self, tree: Any) -> list[Any]:
-        """The parts of another tree that stand where this one has its leaves."""
-        return self.structure.flatten_up_to(tree)
+        """The parts of another tree that stand where this one has its leaves; None for frozen."""
+        is_leaf = self._is_leaf or (lambda _: False)
+        own = self.structure.unflatten(self._leaves)
+        leaves, structure = flatten_open(own, lambda x: is_frozen(x) or is_leaf(x))
+        parts = []
+        for leaf, part in zip(leaves, structure.flatten_up_to(tree)):
+            parts += [None] * len(flatten_open(leaf, is_leaf)[0]) if is_frozen(leaf) else [part]
+        return parts
 
     def rebuild(self, values: Iterable[Any]) -> Any:
         """The same tree around other values."""
         leaves = list(self._leaves)
         for place, value in zip(self.places, values, strict=True):
             leaves[place] = value
+        for place in self._frozen_numbers:
+            leaves[place] = _as_it_came(leaves[place], self._leaves[place])
         return self.structure.unflatten(leaves)
 
     def pass_on(self, values: Iterable[Value]) -> Any:
@@ -83,7 +122,7 @@ class Leaves:
 
     def assembler(self) -> Callable[[Any], Any] | None:
         """The quickest function that does what `rebuild` does. None if the tree is one operand."""
-        if self.others:
+        if self.others or self._frozen_numbers:
             return self.rebuild
         if self.structure.type is tuple and self.structure.is_one_level():
             return tuple

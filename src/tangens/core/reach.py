@@ -8,7 +8,7 @@ import gc
 import sys
 from array import array
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, MappingView
+from collections.abc import Callable, Container, Iterable, MappingView
 from contextlib import suppress
 from functools import partial
 from types import (
@@ -26,11 +26,12 @@ import numpy as np
 
 from tangens.core.reads import Keys, is_library, package_of, reads_of
 from tangens.core.tracer import Box, Tracer
-from tangens.tree.containers import is_registered
+from tangens.tree.containers import is_plain_record, is_registered
 from tangens.tree.frozen import Frozen
 
 MISSING = object()
-_ATOMS = frozenset([int, float, bool, complex, str, bytes, range, type(None), np.ufunc])
+_ATOMS = frozenset([int, float, bool, complex, str, bytes, range, type(None)])
+_ATOMS |= {np.ufunc, type(np.sum)}
 _PARTS: dict[type, tuple[str, ...]] = {
     BuiltinMethodType: ("__self__",),
     Frozen: ("__wrapped__",),
@@ -85,7 +86,9 @@ Fact = Item | Attribute | Cell | Contents | Summary
 class Reach:
     """The objects reachable from some roots, the first a function, and the facts that link them."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], flattened: Container[type] = ()) -> None:
+        """All attributes count of an instance whose class is among those `flattened`."""
+        self._flattened = flattened
         self.facts: list[Fact] = []
         self.names = set(_IMPLICIT)
         self._pending = list(roots)
@@ -115,10 +118,13 @@ class Reach:
     def _visit(self, value: Any) -> None:
         if isinstance(value, Box):
             self._attribute(value.root, "value")
-        elif isinstance(value, Tracer | np.generic):
+        elif isinstance(value, Tracer | np.generic) or _is_tangens_function(value):
             return
         elif type(value) in _PARTS:
             self._pending += [getattr(value, part) for part in _PARTS[type(value)]]
+        elif isinstance(value, partial) and not hasattr(value, "__wrapped__"):
+            self._pending += [getattr(value, part) for part in _PARTS[partial]]
+            self._hold(value, *filter(self._is_users, type(value).__mro__))
         elif isinstance(value, ModuleType):
             if self._is_users(value.__name__):
                 self._hold(value)
@@ -221,6 +227,8 @@ class Reach:
     def _is_read_whole(self, holder: Any) -> bool:
         """Whether code may read its attributes under names that were not seen."""
         kind = type(holder)
+        if kind in self._flattened or (is_registered(kind) and is_plain_record(kind)):
+            return True
         if isinstance(holder, ModuleType | FunctionType) or package_of(kind) == "tangens":
             return False
         if is_registered(kind) or not self.names.isdisjoint(_REFLECTION):
@@ -241,6 +249,13 @@ def _namespace(holder: Any) -> dict[str, Any]:
 
 def _is_operator(name: str, value: Any) -> bool:
     return isinstance(value, FunctionType) and name.startswith("__") and name not in _CONSTRUCTORS
+
+
+def _is_tangens_function(value: Any) -> bool:
+    """Whether this is one that Tangens exports, which holds nothing of a user's."""
+    if not (isinstance(value, FunctionType) and package_of(value) == "tangens"):
+        return False
+    return getattr(sys.modules.get(value.__module__), value.__name__, None) is value
 
 
 def _uses_tangens(function: FunctionType) -> bool:

@@ -18,11 +18,11 @@ from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback, record, transpose_linear
 from tangens.tree.containers import (
     NotDifferentiated,
+    flatten_open,
     leaf_names,
     tree_flatten,
-    tree_leaves,
-    tree_map,
 )
+from tangens.tree.frozen import is_frozen
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -31,7 +31,8 @@ Argnums = int | Sequence[int]
 class Problem:
     """A user's function of trees, seen as a function of the operands that are differentiated.
 
-    Its results are the output's operands, then the auxiliary data's, then what it wrote.
+    Its results are the output's operands, then those of the auxiliary data and of the output's
+    frozen leaves, then what it wrote.
     """
 
     def __init__(
@@ -51,9 +52,9 @@ class Problem:
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
         self.fixed = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
-        self.bystanders = tree_leaves(self.fixed)
+        self.bystanders, structure = flatten_open(self.fixed)
         if any(map(self._overlaps, self.bystanders)):
-            self.fixed = tree_map(self._locked_if_overlapping, self.fixed)
+            self.fixed = structure.unflatten(map(self._locked_if_overlapping, self.bystanders))
 
     def _overlaps(self, leaf: Any) -> bool:
         return any(overlap(leaf, array) for array in self.inputs.originals)
@@ -93,7 +94,9 @@ class Problem:
                     "Return (result, aux).",
                 )
             )
-        self.output, self.aux = map(Leaves, result if self.has_aux else (result, None))
+        output, aux = result if self.has_aux else (result, None)
+        self.output = Leaves(output, is_frozen)
+        self.aux = Leaves((aux, *self.output.others))
         self.written = self.inputs.written()
         return [*self.output.values, *self.aux.values, *self.written.values()]
 
@@ -101,7 +104,9 @@ class Problem:
         """Write back to the arguments, and return the output and the auxiliary data."""
         middle = len(self.output.values)
         end = middle + len(self.aux.values)
-        trees = self.output.release(results[:middle]), self.aux.release(results[middle:end])
+        aux, *others = self.aux.release(results[middle:end])
+        self.output.replace_others(others)
+        trees = self.output.release(results[:middle]), aux
         write_back(
             self.inputs.originals,
             dict(zip(self.written, results[end:])),

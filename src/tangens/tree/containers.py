@@ -12,12 +12,14 @@ Opening a frozen leaf gives its floats and arrays as leaves, and keeps the rest 
 """
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeAlias, cast
 
 import optree
 
-from tangens.tree.exact import Exact, attributes_of
+from tangens.tree.exact import Exact, attributes_of, is_plain_value
 from tangens.tree.frozen import Frozen, is_run_time
 from tangens.tree.frozen import NotDifferentiated as NotDifferentiated
 
@@ -38,6 +40,7 @@ _keep_order.__enter__()
 _registered: set[type] = set()
 _records: dict[type, bool] = {}
 _registering = threading.Lock()
+_noted: ContextVar[list[Structure] | None] = ContextVar("noted_structures", default=None)
 
 
 def _register(
@@ -109,15 +112,32 @@ def is_plain_record(cls: type) -> bool:
 
 
 def is_registered(cls: type) -> bool:
-    """Whether `register_tree` made it a container, so that its own code takes it apart."""
-    return cls in _registered and cls not in _records
+    """Whether it was declared a container, rather than found to be one as a dataclass is."""
+    return cls in _registered and not hasattr(cls, "__dataclass_fields__")
+
+
+@contextmanager
+def noting_classes() -> Iterator[set[type]]:
+    """Gives a set, which afterwards holds the classes of all that the block has flattened."""
+    classes: set[type] = set()
+    structures: list[Structure] = []
+    token = _noted.set(structures)
+    try:
+        yield classes
+    finally:
+        _noted.reset(token)
+    for structure in structures:
+        structure.walk([None] * structure.num_leaves, lambda kind, *_: classes.add(kind))
 
 
 def _opener(namespace: str) -> Flatten:
     def open_frozen(frozen: Frozen[Any]) -> tuple[Any, ...]:
-        if is_run_time(frozen.__wrapped__):
-            return (frozen.__wrapped__,), None
-        leaves, structure = _flatten(frozen.__wrapped__, None, namespace)
+        held = frozen.__wrapped__
+        if is_plain_value(held):
+            return (), (type(held), held)
+        if is_run_time(held):
+            return (held,), None
+        leaves, structure = _flatten(held, None, namespace)
         statics = {at: leaf for at, leaf in enumerate(leaves) if not is_run_time(leaf)}
         inputs = [leaf for at, leaf in enumerate(leaves) if at not in statics]
         return inputs, Exact((structure, statics, static_parts(structure)))
@@ -125,9 +145,11 @@ def _opener(namespace: str) -> Flatten:
     return open_frozen
 
 
-def _close_frozen(static: Exact | None, inputs: Iterable[Any]) -> Frozen[Any]:
+def _close_frozen(static: Any, inputs: Iterable[Any]) -> Frozen[Any]:
     if static is None:
         return Frozen(*inputs)
+    if not isinstance(static, Exact):
+        return Frozen(static[1])
     (structure, statics, _), rest = static.value, iter(inputs)
     places = range(structure.num_leaves)
     return Frozen(
@@ -173,6 +195,8 @@ def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Str
         kinds = set(map(type, leaves)) - _registered
         unseen = [kind for kind in kinds if hasattr(kind, "__dataclass_fields__")]
         if not unseen:
+            if (noted := _noted.get()) is not None:
+                noted.append(structure)
             return leaves, structure
         for kind in unseen:
             register_record(kind)

@@ -9,6 +9,11 @@ from typing import Any
 import numpy as np
 
 
+def is_plain_value(value: Any) -> bool:
+    """Whether equal values of its type are alike in every way, which 0.0 and -0.0 are not."""
+    return type(value) in (str, int, bool, bytes, type(None))
+
+
 def exact_key(value: Any) -> tuple[Any, ...]:
     kind = type(value)
     if kind is str:

@@ -50,11 +50,6 @@ def address_of(function: str) -> int:
     return ctypes.cast(ctypes.pythonapi[function], ctypes.c_void_p).value or 0
 
 
-def is_plain_value(value: Any) -> bool:
-    """Whether equal values of its type are alike in every way, which 0.0 and -0.0 are not."""
-    return type(value) in (str, int, bool, bytes, type(None))
-
-
 class Table:
     def __init__(self) -> None:
         self.rows: list[int] = []
