@@ -159,7 +159,8 @@ def scan(
     """Loop `carry, y = f(carry, x)` over the rows of `xs`; return the carry and the `y`s.
 
     All may be trees. Without `xs`, give the `length`. The loop is compiled, even outside `jit`.
-    Frozen leaves of `xs` reach every step whole. `unroll` is accepted as in JAX, and changes nothing.
+    Frozen leaves of `xs` reach every step whole.
+    `unroll` is accepted as in JAX, and changes nothing.
 
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))

@@ -99,7 +99,7 @@ class Leaves:
         is_leaf = self._is_leaf or (lambda _: False)
         own = self.structure.unflatten(self._leaves)
         leaves, structure = flatten_open(own, lambda x: is_frozen(x) or is_leaf(x))
-        parts = []
+        parts: list[Any] = []
         for leaf, part in zip(leaves, structure.flatten_up_to(tree)):
             parts += [None] * len(flatten_open(leaf, is_leaf)[0]) if is_frozen(leaf) else [part]
         return parts

@@ -65,7 +65,7 @@ def tree_equal(tree: Any, *others: Any) -> Any:
     (True, False)
     """
     leaves, structure = flatten_whole(tree)
-    verdicts = []
+    verdicts: list[Any] = []
     for other_leaves, other_structure in map(flatten_whole, others):
         if other_structure != structure:
             return False

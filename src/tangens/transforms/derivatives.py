@@ -51,7 +51,7 @@ class Problem:
         # Copied, since the caller may write to its arrays while a pullback still needs them.
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
-        self.fixed = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
+        self.fixed: Any = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
         self.bystanders, structure = flatten_open(self.fixed)
         if any(map(self._overlaps, self.bystanders)):
             self.fixed = structure.unflatten(map(self._locked_if_overlapping, self.bystanders))
