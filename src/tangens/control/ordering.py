@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tangens.control.callback import callback
+from tangens.control.in_python import by_numpy
 from tangens.control.map import map_elements, map_rows
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
 from tangens.core.tracer import operand
-from tangens.core.types import INT64, Type, Value
+from tangens.core.types import INT64, Type, Value, type_of
 from tangens.primitives.arithmetic import add
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import read, read_row, stack_rows
@@ -77,7 +77,11 @@ class Sort(AlongRows):
         return x
 
     def expand(self, x: Value) -> Value:
-        return _by_network(x, _precedes, False) if _is_short(x) else callback(_sort_own, x, x)
+        return (
+            _by_network(x, _precedes, False)
+            if _is_short(x)
+            else by_numpy(_sort_into, type_of(x), x)
+        )
 
     def jvp(self, tangents: Sequence[Value], result: Value, *args: Any, **params: Any) -> Value:
         order = argsort(*args, stable=False)
@@ -85,10 +89,13 @@ class Sort(AlongRows):
         return read(tangents[0], *rows, order, window=(None,) * order.ndim)
 
 
-def _sort_own(x: Value) -> Value:
-    """A callback owns its arguments, so it needs no second copy."""
-    x.sort()
-    return x
+def _sort_into(x: Value, out: Value) -> None:
+    out[...] = x
+    out.sort()
+
+
+def _argsort_into(x: Value, out: Value, stable: bool) -> None:
+    out[...] = np.argsort(x, stable=stable)
 
 
 class ArgSort(AlongRows):
@@ -102,8 +109,7 @@ class ArgSort(AlongRows):
 
     def expand(self, x: Value, stable: bool) -> Value:
         if not _is_short(x):
-            kind = "stable" if stable else "quicksort"
-            return callback(np.argsort, np.broadcast_to(0, x.shape), x, -1, kind)
+            return by_numpy(_argsort_into, Type(x.shape, INT64), x, stable=stable)
 
         def is_before(a: Value, i: Value, b: Value, j: Value) -> Value:
             return bitwise_or(_precedes(a, b), bitwise_and(invert(_precedes(b, a)), less(i, j)))
