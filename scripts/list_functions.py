@@ -11,15 +11,18 @@ PAGE = Path(__file__).parent.parent / "docs/functions.md"
 GROUPS = {
     "elementwise": "ufuncs",
     "complex numbers": "complex",
-    "creation": "creation",
+    "creation": "creation converting sequences",
     "shapes and views": "shapes",
-    "joining and splitting": "joining",
-    "picking and repeating": "gathering",
+    "joining and splitting": "joining blocks",
+    "picking and repeating": "taking gathering editing",
+    "writing in place": "writing",
+    "indices": "places",
+    "applying a function": "applying",
     "diagonals and triangles": "matrices",
     "products": "products einstein",
     "reductions": "reductions running",
     "sorting and searching": "sorting",
-    "statistics": "statistics",
+    "statistics": "statistics quantiles histograms",
     "sampled functions": "calculus polynomials",
     "`tnp.linalg`": "linalg",
     "`tnp.fft`": "fft",
@@ -32,7 +35,9 @@ TEMPLATE = """\
 
 These functions of `tangens.numpy` work under `grad`, `vmap` and `jit`, and so do NumPy's own of the
 same names when an argument is traced. Any other function of NumPy takes plain arrays, and raises if
-it meets a value that depends on an input.
+it meets a value that depends on an input. Ufuncs have `reduce`, `accumulate`, `reduceat`, `outer` and
+`at`. NumPy's `sliding_window_view` takes traced values too, and so do those ufuncs of `scipy.special`
+that `tg.special` has.
 
 | group | functions |
 |---|---|
@@ -48,12 +53,17 @@ These apply under a transformation. Outside one, each function is NumPy's own.
 | `fft` and its kin | Compiled, a transform of up to 16 points, or of up to 90 if there is just one, is a matrix product. The rest call NumPy. Gradients follow JAX's convention. |
 | `bincount` | With traced integers, `minlength` is the result's length, and an integer beyond it raises `ValueError`. |
 | `repeat`, `tile`, `pad`, `split` | Counts, widths and places must be known while tracing. The shift of `roll` need not be. |
-| `pad` | The modes are `constant`, `empty`, `edge`, `reflect`, `symmetric`, `wrap`, `maximum`, `minimum` and `mean`. The one keyword is `constant_values`. |
-| `quantile`, `percentile` | No `weights`, and none of the methods `inverted_cdf`, `averaged_inverted_cdf` and `closest_observation`. A traced `q` out of range gives NaN. |
+| `nonzero`, `flatnonzero`, `argwhere`, `compress`, `extract`, `insert`, `delete`, `reduceat` | The mask or the places must be known while tracing, as they are under a plain `grad`. `delete` also takes one traced integer. |
+| `partition`, `argpartition` | They sort, so the order on either side of `kth` is not NumPy's. |
+| `quantile`, `percentile` | A traced `q` out of range gives NaN. |
+| `histogram` and its kin | The number of bins must be known while tracing. Counts have derivatives in the weights only. |
+| `vectorize`, `apply_along_axis` | Under `jit` and `vmap` the function is mapped, so it branches with `where` or `tg.cond`. |
+| `r_`, `c_` | No string directives among traced values. Only `tnp`'s take those, as with `vectorize` and `isscalar`. |
+| `std`, `nanstd` | Where all the elements are equal, the derivative is zero. |
 | `einsum` | It always searches for a good order of contraction, unless `optimize` names a path or a strategy. |
 | `average` | Weights that sum to zero give NaN or infinity instead of raising. |
 | `cross` | Both vectors have 3 components, or both 2. |
-| `reshape`, `ravel`, `flatten` | `order` is `"C"` or `"F"`. The others raise on more than one axis. |
+| `reshape`, `ravel`, `flatten` | `order` is `"C"` or `"F"`. `"A"` and `"K"` depend on the layout in memory, which tracing does not see, so they raise if more than one axis is longer than 1. |
 """  # noqa: E501
 
 

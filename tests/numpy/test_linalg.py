@@ -54,6 +54,7 @@ CASES = {
     "qr tall": (tall, lambda a: (la.qr(a), la.qr(a, "complete"))),
     "qr wide": (wide, lambda a: (la.qr(a), la.qr(a, "r"))),
     "eigh": (square, lambda a: (la.eigh(a), la.eigh(a, "U"))),
+    "eig": (square, lambda a: [x + np.complex64(0) for x in (*la.eig(a), la.eigvals(a))]),
     "eigvalsh": (square, la.eigvalsh),
     "svd tall": (tall, la.svd),
     "svd wide": (wide, lambda a: la.svd(a, full_matrices=False)),
@@ -64,7 +65,7 @@ CASES = {
     "matrix_norm": (tall, lambda a: [la.matrix_norm(a, ord=p) for p in ("fro", "nuc", 1, 2, np.inf)]),
 }  # fmt: skip
 each_case = pytest.mark.parametrize(("make", "function"), CASES.values(), ids=CASES)
-NEVER_INLINED = {"eigh", "svd tall", "svd wide", "svdvals", "pinv", "matrix_norm"}
+NEVER_INLINED = {"eig", "eigh", "svd tall", "svd wide", "svdvals", "pinv", "matrix_norm"}
 each_route = pytest.mark.parametrize(
     ("name", "n"),
     [
@@ -311,7 +312,6 @@ REFUSALS = [
     (ValueError, "'reduced'", lambda a: la.qr(a, "raw")),
     (ValueError, "no norm", lambda a: la.norm(a[0], "fro")),
     (ValueError, "only one", lambda a: la.pinv(a, 0.1, rtol=0.1)),
-    (tg.TracerError, "eig is not supported", la.eig),
 ]
 
 
@@ -324,3 +324,34 @@ def test_refusals(kind, message, function):
 def test_scipy_is_not_imported_until_it_is_needed():
     code = "import sys, tangens.numpy.linalg; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("rank", [5, 4, 3])
+def test_the_hessian_of_a_large_determinant_at_any_rank(rank):
+    a, (e, f) = (general(5, rank) + 1j) @ general(rank, 5), general(2, 5, 5)
+    roots = np.exp(2j * np.pi * np.arange(6) / 6)  # They pick one coefficient of a polynomial.
+    expected = np.mean([np.linalg.det(a + s * e + t * f) / (s * t) for s in roots for t in roots])
+    along = lambda v: la.det(a + v[0] * e + v[1] * f).real
+    slope = lambda v: tg.grad(along)(v)[0]
+    v, second = np.zeros(2), np.array([0.0, 1])
+    found = tg.grad(slope)(v)[1], tg.jvp(slope, (v,), (second,))[1]
+    assert found == pytest.approx([expected.real] * 2)
+    if rank == 3:
+        assert tg.jit(tg.grad(slope))(v)[1] == pytest.approx(expected.real)
+
+
+def test_higher_derivatives_of_a_large_determinant_where_singular_values_repeat():
+    third = tg.grad(tg.grad(tg.grad(lambda t: la.det(t * np.eye(5)))))
+    assert tg.jvp(third, (1.0,), (1.0,)) == pytest.approx((60, 120))
+
+
+def test_condition_numbers_and_tensors():
+    def function(a):
+        conditions = [la.cond(m, p) for m in (a, 0 * a) for p in (None, -2, 1, "fro")]
+        return (
+            conditions,
+            la.tensorinv(a.reshape(2, 2, 4)),
+            la.tensorsolve(a.reshape(2, 4, 2), a[0], (0, 2)),
+        )
+
+    assert_same(traced_plainly(function)(square(4)), function(square(4)))

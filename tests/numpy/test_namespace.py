@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.special
+from numpy.lib.stride_tricks import sliding_window_view
 from support import assert_same, looped
 
 import tangens as tg
@@ -78,6 +80,15 @@ TABLE = {
     "orders": (lambda x: (x.reshape(7, -1, order="F"), x.flatten("F"), x.copy("F").ravel()), M),
     "meshgrid": (lambda x, y: (np.meshgrid(x, y, x), np.meshgrid(x, y, indexing="ij", sparse=True)), (3,), (4,)),
     "spacing": (lambda a, b: (np.linspace(a, b, 5, axis=1), np.logspace(a, b, 6, False, 2.0)), (3,), ()),
+    "blocks": (lambda a, v: (np.block([[a, v[:, None]], [v, 1]]), np.block([v, v[0]]), tnp.r_[0, v, 1:3], tnp.c_[a, v], np.diagflat(v, 1)), (2, 2), (2,)),
+    "editing": (lambda x: (np.delete(x, [0, -1], 1), np.delete(x[0], x[1].argmax() - 4), np.insert(x, 1, x[:, 0], 1), np.insert(x[0], [3, 1, 1], x[1, :3]), np.resize(x, (2, 7)), x.compress([0, 1], 1)), (2, 4)),
+    "turning": (lambda x: ([np.rot90(x, k, (2, 0)) for k in (1, 2, 3)], np.rollaxis(x, 2, 1), sliding_window_view(x, (2, 2), (-1, 1))), (2, 2, 3)),
+    "indices": (lambda x: (np.unravel_index(x.argmax(), x.shape, "F"), np.ravel_multi_index(x.argsort(stable=True), (2, 2), ("wrap", "clip")), np.lexsort(x > 0), np.partition(x, 1)[:, 1], np.choose(x[0] > 0, x)), (2, 3)),
+    "histograms": (lambda x, w: (np.histogram(x, 3, (-1, 1.3), weights=w), np.histogram(x, POINTS, density=True), np.histogram2d(x, w, [POINTS, POINTS[::3]]), np.digitize(x, POINTS[::-1], True)), (6,), (6,)),
+    "nan-order": (lambda x: [f(np.where(np.eye(3, 4) > 0, np.nan, x)) for f in (each("nanmedian nancumsum nancumprod nanargmax nanargmin", 0), each("nanpercentile", [20, 90], 1))], (3, 4)),
+    "polynomials": (lambda p: (np.vander(p, 3), np.polyder(p, 2), np.polyint(p, 2, [1, 2]), np.polyadd(p, [1, 2]), np.polysub(1, p), np.ediff1d(p, p[0]), np.unwrap(9 * p)), (4,)),
+    "applying": (lambda x: (np.apply_along_axis(np.outer, 0, x, x[0]), tnp.vectorize(np.dot, signature="(n),(n)->()")(x, x[0]), np.piecewise(x, [x < 0, x > 1], [np.exp, np.log, 3])), (2, 3)),
+    "reduceat": (lambda x: (np.add.reduceat(x, [0, 3, 1, 1], 1), np.multiply.reduceat(x[0], [2, 0])), (2, 4)),
     "fft-short": (transforms("fft ifft rfft irfft hfft ihfft", axis=0, norm="ortho"), (5, 2)),
     "fft-long": (transforms("fft ifft rfft irfft"), (200,)),
     "fft-resized": (transforms("fft rfft irfft", n=101, norm="forward"), (2, 14)),
@@ -225,6 +236,52 @@ def test_derivatives_at_the_edges():
     assert_same(slope(np.array([-1.0, 0, 1, 2, 3])), np.array([0.0, 2, 3, 3, 0]))
 
 
+def test_the_deviation_of_equal_elements_has_a_zero_derivative():
+    for run in (tg.grad(tnp.std), tg.jit(tg.grad(tnp.std)), tg.jacfwd(tnp.std)):
+        assert_same(run(np.ones(2)), np.zeros(2))
+
+
+def written(x):
+    tall, z = tnp.zeros((7, 2)), x + 0j
+    np.fill_diagonal(tall, x[0], wrap=True)
+    np.fill_diagonal(x[:, ::-1], 7)
+    np.copyto(x[1:], x[0], where=x[1:] < 0)
+    np.put(x, [1, 20], x[2], "wrap")
+    np.putmask(x, x > 1, x[0, :3])
+    np.put_along_axis(x, x.argmin(1, keepdims=True), x[0, 0], 1)
+    x.T.flat[1::5] = x.flat[:2]
+    z.imag = x
+    return x, tall, z
+
+
+def extended(line, widths, axis, options):
+    line[: widths[0]] = line[widths[0]] * options["by"]
+
+
+# These only arrange the operations above, so one run on traced values is enough.
+OPTIONS = {
+    "writing": written,
+    "quantiles": lambda x: [np.quantile(x, np.linspace(0, 1, 17), 1, method=m) for m in ("inverted_cdf", "averaged_inverted_cdf", "closest_observation", "interpolated_inverted_cdf", "median_unbiased", "normal_unbiased")],
+    "weights": lambda x: np.quantile(x, [0, 0.3, 1], 1, method="inverted_cdf", weights=[0, 2, 1, 0]),
+    "odd padding": lambda x: [np.pad(x, ((9, 1), (2, 11)), m, reflect_type="odd") for m in ("reflect", "symmetric")],
+    "other padding": lambda x: (np.pad(x, 2, "linear_ramp", end_values=(x[0, 0], 2)), np.pad(x, 2, "median", stat_length=((1, 3), (2, 9))), np.pad(x, 1, extended, by=2)),
+    "histograms": lambda x: (np.histogram(x), np.histogram(x[0, :1], 3), np.histogramdd(x.T, 2, density=True)),
+    "polyfit": lambda x: (np.polyfit(x[0], x[1:].T, 1, w=x[1] + 2, cov=True), np.polyfit(x[0], x[1], 2)),
+    "geomspace": lambda x: np.geomspace(-x[0] - 2, -9, 3, axis=1),
+    "masks": lambda x: (x[np.nonzero(x * (x > 0))], np.extract(x > 0, x), x[np.triu_indices_from(x, k=1)]),
+    "branching": lambda x: tnp.vectorize(lambda v, k: (v**k if v > 0 else -v, v), excluded=["k"])(x, k=2),
+    "converting": lambda x: (tnp.ascontiguousarray(x[0, 0]), tnp.from_dlpack(x), tnp.fromiter(x.flat, float, 3), x * tnp.isscalar(x[0, 0]), np.array_equal(x, x.view()) * x),
+    "scipy": lambda x: (scipy.special.digamma(x + 2), scipy.special.xlogy(x, x + 2)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_options_equal_numpy(name):
+    x = np.random.default_rng(0).uniform(-1.4, 1.4, (3, 4))
+    function = lambda x: OPTIONS[name](x.copy())
+    assert_same(primal(function, x), function(x))
+
+
 def test_a_traced_quantile():
     x = np.array([4.0, 0, 1])
     assert tg.grad(lambda q: tnp.quantile(x, q))(0.7) == pytest.approx(6)
@@ -285,14 +342,37 @@ def test_the_array_api():
         (lambda x: tnp.bincount(x[0].astype(int)), "Pass minlength"),
         (lambda x: tnp.bincount(x[0].astype(int) + 4, minlength=3), "no bin 5 among its 3"),
         (lambda x: tnp.repeat(x, x.argmax()), "Pass plain integers"),
-        (lambda x: tnp.pad(x, 1, "linear_ramp"), "Use one of constant"),
+        (lambda x: tnp.pad(x, 1, "ramp"), "Use one of constant"),
+        (lambda x: tnp.pad(x, 1, "edge", end_values=1), "does not take end_values"),
+        (lambda x: tnp.nonzero(x), r"tnp\.where"),
+        (lambda x: tnp.concatenate([x, x], dtype=int), "cannot convert float64"),
+        (lambda x: tnp.block([[x], x]), "different depths"),
+        (lambda x: tnp.digitize(1, tnp.r_[0, 2 * x[0], 1]), "out of order"),
+        (lambda x: tnp.nanargmax(x * np.nan), "all NaN"),
+        (lambda x: tnp.unravel_index(x.argmax() + 6, x.shape), "index 6 is out of bounds"),
         (lambda x: tnp.quantile(x, 2), "from 0 to 1"),
         (lambda x: tnp.max(x, where=x > 0), "Pass initial"),
         (lambda x: tnp.fft.rfft(x * 1j), "takes real numbers"),
-        (lambda x: x.ravel("K"), "Name the order"),
+        (lambda x: x.ravel("k"), "Name the order"),
         (lambda x: x.to_device("gpu"), "no device 'gpu'"),
     ],
 )
 def test_errors_name_the_cure(function, message):
     with pytest.raises((ValueError, TypeError), match=message):
         tg.jit(function)(np.ones((2, 3)))
+
+
+def test_the_extremum_of_a_long_vector_with_nan():
+    x, find = np.full(20_000, np.nan), tg.jit(lambda x: (tnp.nanmax(x), tnp.nanmin(-x)))
+    for value in (np.nan, -np.inf, 2.0):
+        x[7] = value
+        assert_same(find(x), (value, -value))
+
+
+def test_keywords_and_attributes_of_ufuncs():
+    def clipped(x):
+        y = tnp.exp(x, order="C", subok=True) * tnp.add.nin + tnp.multiply.identity
+        tnp.clip(y, 4, 9, out=y)
+        return y, tnp.clip(x.astype(np.uint8), -1, 300)
+
+    assert_same(tg.jit(clipped)(np.arange(3.0)), clipped(np.arange(3.0)))

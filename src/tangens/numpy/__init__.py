@@ -10,21 +10,31 @@ from typing import Any
 import numpy as _numpy
 
 from tangens.numpy import methods as _methods
+from tangens.numpy.applying import *
+from tangens.numpy.blocks import *
 from tangens.numpy.calculus import *
 from tangens.numpy.complex import *
+from tangens.numpy.converting import *
 from tangens.numpy.creation import *
+from tangens.numpy.editing import *
 from tangens.numpy.einstein import *
 from tangens.numpy.gathering import *
+from tangens.numpy.histograms import *
 from tangens.numpy.joining import *
 from tangens.numpy.matrices import *
+from tangens.numpy.places import *
 from tangens.numpy.polynomials import *
 from tangens.numpy.products import *
+from tangens.numpy.quantiles import *
 from tangens.numpy.reductions import *
 from tangens.numpy.running import *
+from tangens.numpy.sequences import *
 from tangens.numpy.shapes import *
 from tangens.numpy.sorting import *
 from tangens.numpy.statistics import *
+from tangens.numpy.taking import *
 from tangens.numpy.ufuncs import *
+from tangens.numpy.writing import *
 
 __all__ = sorted(name for name, x in globals().items() if getattr(x, "__module__", "") == __name__)
 __array_api_version__ = _numpy.__array_api_version__

@@ -11,13 +11,14 @@ from tangens.numpy import reductions
 from tangens.numpy.creation import asarray
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements
 from tangens.numpy.joining import concatenate
-from tangens.numpy.shapes import checked_axes, moveaxis, sliced
+from tangens.numpy.running import cumulative_sum
+from tangens.numpy.shapes import checked_axes, moveaxis, ravel, sliced
 from tangens.numpy.sorting import argsort, searchsorted
 from tangens.numpy.ufuncs import clip, isnan, where
 from tangens.primitives.indexing import read_row
 from tangens.primitives.linear import broadcast, reshape
 
-__all__ = ["diff", "gradient", "interp", "trapezoid"]
+__all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
 
 
 def _neighbours(x: Value, axis: int) -> tuple[Value, Value]:
@@ -123,3 +124,21 @@ def _on_segments(x: Value, xp: Value, fp: Value) -> Value:
     # An infinite value makes the slope useless, but not the points themselves or a level segment.
     exact = where(x == x1, f1, where((x == x0) | ((f0 == f1) & (x == x)), f0, np.nan))
     return where(isnan(line), exact, line)
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Value:
+    before, after = _neighbours(ravel(ary), 0)
+    pieces = [piece for piece in (to_begin, after - before, to_end) if piece is not None]
+    return concatenate(pieces, None, dtype=before.dtype)
+
+
+@implements(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Value:
+    x = asarray(p, common_dtype(p, period))
+    steps, half = diff(x, axis=axis), period / 2 if x.dtype.kind == "f" else period // 2
+    wrapped = (steps + half) % period - half
+    wrapped = where((wrapped == -half) & (steps > 0) & (2 * half == period), half, wrapped)
+    jumps = where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
+    shifts = cumulative_sum(jumps, axis=axis, dtype=x.dtype, include_initial=bool(x.shape[axis]))
+    return x + shifts

@@ -11,7 +11,17 @@ from tangens.numpy.dispatch import as_operand, implements, store
 from tangens.primitives.complex import imaginary_part, make_complex, real_part
 from tangens.primitives.linear import full
 
-__all__ = ["angle", "conj", "conjugate", "imag", "iscomplexobj", "isrealobj", "real"]
+__all__ = [
+    "angle",
+    "conj",
+    "conjugate",
+    "imag",
+    "iscomplex",
+    "iscomplexobj",
+    "isreal",
+    "isrealobj",
+    "real",
+]
 
 
 def _part(z: Any, lens: Lens) -> Value:
@@ -63,3 +73,13 @@ conj = conjugate
 def angle(z: Any, deg: bool = False) -> Value:
     radians = np.arctan2(imag(z), operand(real(z)))
     return radians * (180 / np.pi) if deg else radians
+
+
+@implements(np.iscomplex)
+def iscomplex(x: Any) -> Value:
+    return imag(x) != 0
+
+
+@implements(np.isreal)
+def isreal(x: Any) -> Value:
+    return imag(x) == 0

@@ -17,7 +17,7 @@ from tangens.numpy.dispatch import (
     implements,
     supported,
 )
-from tangens.primitives.elementwise import common_shape, select
+from tangens.primitives.elementwise import common_shape
 from tangens.primitives.linear import (
     broadcast,
     inverse_permutation,
@@ -39,8 +39,6 @@ __all__ = [
     "full",
     "full_like",
     "identity",
-    "linspace",
-    "logspace",
     "ones",
     "ones_like",
     "tri",
@@ -100,6 +98,7 @@ def array(
     *,
     copy: bool | None = True,
     order: str | None = "K",
+    subok: bool = False,
     ndmin: int = 0,
 ) -> Value:
     if not copy and _will_do(object, dtype, order) and object.ndim >= ndmin:
@@ -134,7 +133,7 @@ def asarray(
 
 
 @implements(np.copy)
-def copy(a: Any, order: str = "K") -> Value:
+def copy(a: Any, order: str = "K", subok: bool = False) -> Value:
     return array(a, order=order)
 
 
@@ -162,8 +161,9 @@ def full_like(
     fill_value: Any,
     dtype: Any = None,
     order: str = "K",
-    *,
+    subok: bool = True,
     shape: Any = None,
+    *,
     device: Any = None,
 ) -> Value:
     like, order = as_operand(a), "F" if is_fortran(order, a) else "C"
@@ -225,46 +225,3 @@ def arange(*args: Any, dtype: Any = None, device: Any = None, **bounds: Any) -> 
         return Box(as_dtype(whole, supported(dtype or INT64)))
     numbers: list[Any] = [np.asarray(arg)[()] if isinstance(arg, Tracer) else arg for arg in args]
     return Box(operand(np.arange(*numbers, dtype=dtype, **bounds)))
-
-
-@implements(np.linspace)
-def linspace(
-    start: Any,
-    stop: Any,
-    num: int = 50,
-    endpoint: bool = True,
-    retstep: bool = False,
-    dtype: Any = None,
-    axis: int = 0,
-    *,
-    device: Any = None,
-) -> Any:
-    check_device(device)
-    if (num := operator.index(num)) < 0:
-        raise ValueError(explain(f"linspace cannot make {num} points", "Ask for 0 or more."))
-    working = common_dtype(start, stop, 1.0)
-    first, last = as_dtype(start, working), as_dtype(stop, working)
-    step = (last - first) / max(num - endpoint, 1)
-    count = reshape(iota(length=num), (num, *(1,) * step.ndim))
-    points = as_dtype(count, working) * step + first
-    if endpoint and num > 1:
-        points = select(count == num - 1, last, points)
-    if np.dtype(dtype).kind in "iu":
-        points = np.floor(points)
-    points = array(np.moveaxis(points, 0, axis), dtype)
-    return (points, step if num > endpoint else np.nan) if retstep else points
-
-
-@implements(np.logspace)
-def logspace(
-    start: Any,
-    stop: Any,
-    num: int = 50,
-    endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: int = 0,
-) -> Value:
-    if shape := as_operand(base).shape:  # The points' axis must come before the bases' too.
-        start, base = start + zeros(shape, common_dtype(start)), as_operand(base)
-    return array(np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)

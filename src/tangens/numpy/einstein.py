@@ -54,9 +54,19 @@ class Factor(NamedTuple):
 
 
 @implements(np.einsum)
-def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = True) -> Value:
+def einsum(
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    optimize: Any = True,
+    order: str = "K",
+    casting: Any = "safe",
+) -> Value:
     subscripts, arrays = _subscripts_and_arrays(operands)
     working = supported(dtype or common_dtype(*arrays))
+    if not np.can_cast(given := common_dtype(*arrays), working, casting):
+        cause = f"einsum cannot convert {given} to {working} with casting={casting!r}"
+        raise TypeError(explain(cause, "Convert the operands first, with astype."))
     factors, output = _parse(subscripts, [asarray(x, working) for x in arrays])
     lengths = _lengths(factors)
     factors = [factor.without_repeats().without_stretched(lengths) for factor in factors]
@@ -69,7 +79,7 @@ def einsum(*operands: Any, out: Any = None, dtype: Any = None, optimize: Any = T
             product = _contract(left, product, wanted, lengths)
         factors.append(product)
     result = factors[0].only(output).arranged(output)
-    return store(result if is_view else release(result), out)
+    return store(result if is_view else release(result), out, casting)
 
 
 def _among(letters: str, others: str, present: bool = True) -> str:

@@ -1,5 +1,7 @@
-"""New arrays made of another's elements: picked, repeated, rolled and padded."""
+"""Arrays made of copies of another's elements: repeated, rolled and padded."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,20 +9,22 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Demand, Tracer, known
-from tangens.core.types import BOOL, INT64, Value
+from tangens.core.types import INT64, Value
 from tangens.numpy import reductions, ufuncs
 from tangens.numpy.creation import as_shape
-from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store
-from tangens.numpy.indexing import get_item
-from tangens.numpy.shapes import along, broadcast_to, checked_axes, sliced
-from tangens.primitives.indexing import concatenate, read_span
+from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements
+from tangens.numpy.joining import concatenate
+from tangens.numpy.quantiles import median
+from tangens.numpy.sequences import linspace
+from tangens.numpy.shapes import along, broadcast_to, checked_axes, moveaxis
+from tangens.numpy.taking import take
+from tangens.primitives.elementwise import select
+from tangens.primitives.indexing import read_row, read_span
 from tangens.primitives.linear import broadcast, iota, reshape
 
-__all__ = ["pad", "repeat", "roll", "select", "take", "take_along_axis", "tile"]
+__all__ = ["pad", "repeat", "roll", "tile"]
 
 _COUNTS = Demand("a count that sets the result's shape", "Pass plain integers.")
-_STATISTICS = {"maximum": reductions.max, "minimum": reductions.min, "mean": reductions.mean}
-_COPYING = ("edge", "reflect", "symmetric", "wrap")
 
 
 def _plain_counts(counts: Any) -> Value:
@@ -28,50 +32,6 @@ def _plain_counts(counts: Any) -> Value:
     if found.size and (found.dtype.kind not in "biu" or found.min() < 0):
         raise ValueError(explain(f"{found} cannot count elements", "Use integers of 0 or more."))
     return found.astype(INT64)
-
-
-@implements(np.take)
-def take(
-    a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
-) -> Value:
-    (x, axis), places = along(a, axis), as_operand(indices)
-    if places.dtype == BOOL or not places.size:  # Booleans are no mask here.
-        places = as_dtype(places, INT64)
-    if mode == "wrap":
-        places = as_dtype(places, INT64) % x.shape[axis]
-    elif mode == "clip":
-        places = ufuncs.clip(as_dtype(places, INT64), 0, x.shape[axis] - 1)
-    elif mode != "raise":
-        raise ValueError(explain(f"take has no mode {mode!r}", "Use 'raise', 'wrap' or 'clip'."))
-    return store(release(sliced(x, axis, places)), out)
-
-
-@implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Value:
-    (x, axis), places = along(arr, axis), as_operand(indices)
-    if places.ndim != x.ndim or places.dtype == BOOL:
-        cause = f"indices of {places.dtype} and shape {places.shape} do not fit {x.shape}"
-        raise ValueError(explain(cause, "Give integers, with as many axes as the array has."))
-    key = [
-        places if at == axis else reshape(iota(length=n), (n, *(1,) * (x.ndim - at - 1)))
-        for at, n in enumerate(x.shape)
-    ]
-    return get_item(x, tuple(key))
-
-
-@implements(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Value:
-    conditions, choices = list(map(as_operand, condlist)), list(choicelist)
-    if not 0 < len(conditions) == len(choices):
-        cause = f"select has {len(conditions)} conditions and {len(choices)} choices"
-        raise ValueError(explain(cause, "Give one choice for each condition, and at least one."))
-    if any(condition.dtype != BOOL for condition in conditions):
-        raise TypeError(explain("select's conditions must be booleans", "Compare, as in x != 0."))
-    dtype = common_dtype(*choices, default)
-    result = as_dtype(default, dtype)
-    for condition, choice in zip(conditions[::-1], choices[::-1]):
-        result = ufuncs.where(condition, as_dtype(choice, dtype), result)
-    return result
 
 
 @implements(np.repeat)
@@ -114,32 +74,94 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Value:
     return release(x)
 
 
+Margin = Callable[[Value, int, Any], Value]
+"""The rows to put before an array's first, from their number and the mode's setting."""
+
+
+def _constant(x: Value, width: int, value: Any) -> Value:
+    return broadcast(as_dtype(value, x.dtype), (width, *x.shape[1:]))
+
+
+def _ramp(x: Value, width: int, end: Any) -> Value:
+    return linspace(end, x[0], width, endpoint=False, dtype=x.dtype)
+
+
+def _statistic(reduction: Function, x: Value, width: int, length: Any) -> Value:
+    found = reduction(x[:length], 0)
+    return _constant(x, width, found if found.dtype == x.dtype else ufuncs.rint(found))
+
+
+def _copies(mode: Any, x: Value, width: int, reflect_type: str | None) -> Value:
+    copies = read_row(x, np.pad(np.arange(len(x)), (width, 0), mode)[:width])
+    if reflect_type != "odd" or len(x) == 1:
+        return copies
+    # Each reflection turns the array over, and two of them shift it by twice its rise.
+    period = len(x) - (mode == "reflect")
+    turns = reshape(np.arange(width)[::-1] // period + 1, (width, *(1,) * (x.ndim - 1)))
+    turned = select(turns % 2 == 1, 2 * x[0] - copies, copies)
+    return select(turns > 1, turned + as_dtype(turns // 2, x.dtype) * 2 * (x[0] - x[-1]), turned)
+
+
+_STATISTICS = {
+    "maximum": reductions.max,
+    "minimum": reductions.min,
+    "mean": reductions.mean,
+    "median": median,
+}
+# Each mode's margin, its keyword and that keyword's default.
+_MODES: dict[str, tuple[Margin, str | None, Any]] = {
+    "constant": (_constant, "constant_values", 0),
+    "empty": (_constant, None, 0),
+    "linear_ramp": (_ramp, "end_values", 0),
+    **{mode: (partial(_copies, mode), None, None) for mode in ("edge", "wrap")},
+    **{mode: (partial(_copies, mode), "reflect_type", "even") for mode in ("reflect", "symmetric")},
+    **{mode: (partial(_statistic, f), "stat_length", None) for mode, f in _STATISTICS.items()},
+}
+
+
 @implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Value:
+def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> Value:
     x = as_operand(array)
-    if mode not in (modes := ("constant", "empty", *_COPYING, *_STATISTICS)):
-        cause = f"pad has no mode {mode!r} for traced values"
-        raise ValueError(explain(cause, f"Use one of {', '.join(modes)}."))
-    widths = np.broadcast_to(_plain_counts(pad_width), (x.ndim, 2)).tolist()
-    constants = broadcast_to(as_dtype(constant_values, x.dtype), (x.ndim, 2))
-    for axis, (before, after) in enumerate(widths):
-        if not (before or after):
-            continue
-        if mode in _COPYING:
-            places = np.pad(np.arange(x.shape[axis]), (before, after), mode)  # type: ignore[call-overload]
-            left, right = (
-                take(x, at, axis) for at in (places[:before], places[len(places) - after :])
-            )
-        else:
-            fills = [_statistic(x, axis, mode)] * 2 if mode in _STATISTICS else constants[axis]
-            left, right = (
-                broadcast(fill, (*x.shape[:axis], width, *x.shape[axis + 1 :]))
-                for fill, width in zip(fills, (before, after))
-            )
-        x = concatenate([left, x, right], axis)
+    widths = _widths(pad_width, x.ndim)
+    if callable(mode):
+        return _padded_by(mode, pad(x, widths), widths, options)
+    if mode not in _MODES:
+        raise ValueError(explain(f"pad has no mode {mode!r}", f"Use one of {', '.join(_MODES)}."))
+    margin, keyword, default = _MODES[mode]
+    if unknown := options.keys() - {keyword}:
+        cause = f"pad's mode {mode!r} does not take {', '.join(sorted(unknown))}"
+        raise ValueError(
+            explain(cause, f"Its keyword is {keyword}." if keyword else "It has none.")
+        )
+    settings = _settings(options.get(keyword or "", default), x.ndim)
+    for axis, ((before, after), (first, last)) in enumerate(zip(widths, settings)):
+        pieces = [rows := moveaxis(x, axis, 0)]
+        if before:
+            pieces.insert(0, margin(rows, before, first))
+        if after:
+            pieces.append(margin(rows[::-1], after, last)[::-1])
+        x = concatenate([moveaxis(piece, 0, axis) for piece in pieces], axis)
     return release(x)
 
 
-def _statistic(x: Value, axis: int, mode: str) -> Value:
-    found = _STATISTICS[mode](x, axis, keepdims=True)
-    return as_dtype(found if found.dtype == x.dtype else ufuncs.rint(found), x.dtype)
+def _widths(given: Any, ndim: int) -> list[tuple[int, int]]:
+    widths = np.zeros((ndim, 2), int)
+    for axis, counts in given.items() if isinstance(given, dict) else [(..., given)]:
+        widths[axis] = _plain_counts(counts)
+    return list(map(tuple, widths.tolist()))
+
+
+def _settings(given: Any, ndim: int) -> Any:
+    """A pair for each axis."""
+    if given is None or isinstance(given, str | int | float):
+        return [(given, given)] * ndim
+    return broadcast_to(given, (ndim, 2))
+
+
+def _padded_by(function: Function, x: Value, widths: list[tuple[int, int]], options: Any) -> Value:
+    """The user's function writes the margins of each line in turn."""
+    for axis, pair in enumerate(widths):
+        lines = moveaxis(x, axis, -1)
+        for place in np.ndindex(lines.shape[:-1]):
+            function(lines[(*place, ...)], pair, axis, options)
+    return x

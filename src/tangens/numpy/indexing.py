@@ -6,15 +6,21 @@ from typing import Any
 import numpy as np
 
 from tangens.core.boundary import release
-from tangens.core.errors import explain
+from tangens.core.errors import TracerError, explain, user_line
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
 from tangens.core.types import Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
+from tangens.numpy.picked import Picked
 from tangens.numpy.selection import Masked, Selection
 
 
 def get_item(x: Tracer, key: Any) -> Value:
-    selection = Selection(x.shape, key)
+    try:
+        selection = Selection(x.shape, key)
+    except TracerError:
+        if (masked := Masked.by(x.shape, key, 0)) and not masked.is_moved:
+            return Picked(release(masked.selection.read(operand(x))), masked, user_line())
+        raise
     if selection.is_view and isinstance(x, Box):
         return View(
             x,
@@ -33,8 +39,9 @@ def set_item(x: Box, key: Any, value: Any) -> None:
 
 
 def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
-    if masked := Masked.by(x.shape, key, np.ndim(value)):
-        new = as_dtype(value, x.dtype)
+    is_picked = isinstance(value, Picked)
+    if masked := Masked.by(x.shape, key, 0 if is_picked else np.ndim(value)):
+        new = as_dtype(value.whole_for(masked) if is_picked else value, x.dtype)
         return masked.update(x, lambda old: new if mode == "set" else old + new)
     return Selection(x.shape, key).write(x, value, mode)
 
@@ -69,25 +76,26 @@ class Part:
 
     def multiply(self, value: Any) -> Value:
         """A new array, multiplied here by `value`."""
-        return self._combined(np.multiply, value)
+        return self.combine(np.multiply, value)
 
     def min(self, value: Any) -> Value:
         """A new array that here is at most `value`."""
-        return self._combined(np.minimum, value)
+        return self.combine(np.minimum, value)
 
     def max(self, value: Any) -> Value:
         """A new array that here is at least `value`."""
-        return self._combined(np.maximum, value)
+        return self.combine(np.maximum, value)
 
     def apply(self, function: Callable[[Value], Value]) -> Value:
         """A new array with an elementwise function applied here."""
-        return self._combined(lambda old, _: function(old), False)
+        return self.combine(lambda old, _: function(old), False)
 
-    def _combined(self, combine: Callable[[Value, Value], Value], value: Any) -> Value:
+    def combine(self, function: Callable[[Value, Value], Value], value: Any) -> Value:
+        """A new array with `function(old, value)` here."""
         x = self._accepting(value)
         if masked := Masked.by(x.shape, self._key, np.ndim(value)):
-            return masked.update(x, lambda old: combine(old, value))
-        return Selection(x.shape, self._key).update(x, combine, value)
+            return masked.update(x, lambda old: function(old, value))
+        return Selection(x.shape, self._key).update(x, function, value)
 
     def _accepting(self, value: Any) -> Value:
         x = as_operand(self._array)

@@ -32,12 +32,15 @@ __all__ = [
 ]
 
 
-def _operands(name: str, arrays: Any, dtype: Any) -> list[Value]:
+def _operands(name: str, arrays: Any, dtype: Any, casting: Any) -> list[Value]:
     """The pieces to join, converted to one dtype."""
     pieces = list(map(as_operand, arrays))
     if not pieces:
         raise ValueError(explain(f"{name} has nothing to join", "Pass at least one array."))
     dtype = supported(dtype or common_dtype(*pieces))
+    if lossy := [x.dtype for x in pieces if not np.can_cast(x.dtype, dtype, casting)]:
+        cause = f"{name} cannot convert {lossy[0]} to {dtype} with casting={casting!r}"
+        raise TypeError(explain(cause, "Convert the pieces first, with astype."))
     return [as_dtype(piece, dtype) for piece in pieces]
 
 
@@ -47,8 +50,15 @@ def _mismatch(name: str, pieces: Sequence[Value], cure: str) -> ValueError:
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0, out: Any = None, *, dtype: Any = None) -> Value:
-    pieces = _operands("concatenate", arrays, dtype)
+def concatenate(
+    arrays: Any,
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: str = "same_kind",
+) -> Value:
+    pieces = _operands("concatenate", arrays, dtype, casting)
     if axis is None:
         pieces, axis = [linear.reshape(piece, [piece.size]) for piece in pieces], 0
     if not all(piece.shape for piece in pieces):
@@ -60,8 +70,10 @@ def concatenate(arrays: Any, axis: int | None = 0, out: Any = None, *, dtype: An
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None) -> Value:
-    pieces = _operands("stack", arrays, dtype)
+def stack(
+    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
+) -> Value:
+    pieces = _operands("stack", arrays, dtype, casting)
     if len({piece.shape for piece in pieces}) > 1:
         raise _mismatch("stack", pieces, "Give them all one shape.")
     lengths = list(pieces[0].shape)
@@ -81,14 +93,16 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Value:
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None) -> Value:
+def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Value:
     pieces = list(map(atleast_1d, tup))
-    return concatenate(pieces, int(any(piece.ndim > 1 for piece in pieces)), dtype=dtype)
+    return concatenate(
+        pieces, int(any(piece.ndim > 1 for piece in pieces)), dtype=dtype, casting=casting
+    )
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None) -> Value:
-    return concatenate(map(atleast_2d, tup), 0, dtype=dtype)
+def vstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Value:
+    return concatenate(map(atleast_2d, tup), 0, dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)

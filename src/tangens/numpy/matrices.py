@@ -11,12 +11,12 @@ from tangens.core.types import Type, Value
 from tangens.numpy import reductions
 from tangens.numpy.creation import asarray, diagonal_numbers
 from tangens.numpy.dispatch import as_operand, implements
-from tangens.numpy.shapes import moveaxis
+from tangens.numpy.shapes import moveaxis, ravel
 from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import read_span, span_window, write
 from tangens.primitives.linear import reshape, zeros
 
-__all__ = ["diag", "diagonal", "trace", "tril", "triu"]
+__all__ = ["diag", "diagflat", "diagonal", "trace", "tril", "triu"]
 
 
 def _diagonal_lens(shape: tuple[int, ...], offset: int) -> Lens:
@@ -83,3 +83,8 @@ def tril(m: Any, k: int = 0) -> Value:
 def triu(m: Any, k: int = 0) -> Value:
     x = as_operand(m)
     return select(_offsets(x) >= k, x, x.dtype.type(0))
+
+
+@implements(np.diagflat)
+def diagflat(v: Any, k: int = 0) -> Value:
+    return diag(ravel(v), k)

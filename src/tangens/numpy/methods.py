@@ -1,5 +1,6 @@
 """Gives tracers the operators and methods of NumPy's arrays."""
 
+import sys
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any, NoReturn
@@ -12,6 +13,8 @@ from tangens.core.types import BOOL, INT64, Value
 from tangens.numpy import creation, reductions, shapes
 from tangens.numpy.dispatch import IMPLEMENTATIONS, Function, array_function, array_ufunc
 from tangens.numpy.indexing import at, get_item, set_item
+from tangens.numpy.picked import Picked
+from tangens.numpy.writing import Flat
 from tangens.primitives.logic import require
 
 _ARITHMETIC: dict[str, Any] = {
@@ -46,7 +49,9 @@ def _operator(ufunc: Any, counts_booleans: bool) -> Function:
 
     def operator(*args: Any) -> Any:
         for arg in args:
-            if not (isinstance(arg, _ARRAY_LIKE) or hasattr(arg, "__array__")):
+            if not isinstance(arg, _ARRAY_LIKE) and (
+                isinstance(arg, Picked) or not hasattr(arg, "__array__")
+            ):
                 return NotImplemented
         if not all(map(is_weak, args)):
             return function(*args)
@@ -111,10 +116,55 @@ def _spread(function: Function) -> Function:
     )
 
 
-def _array_function(self: Tracer, function: Function, *rest: Any) -> Any:
+def _array_function(self: Tracer, function: Function, types: Any, *rest: Any) -> Any:
+    if Picked in types:
+        return NotImplemented
     if function.__module__ in ("numpy.fft", "numpy.linalg"):  # These load on first use.
         import_module(f"tangens.{function.__module__}")
-    return array_function(self, function, *rest)
+    return array_function(self, function, types, *rest)
+
+
+def _array_ufunc(self: Tracer, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+    """SciPy's special functions are ufuncs too. Ours, in a layer below, have the same names."""
+    if any(isinstance(arg, Picked) for arg in args):
+        return NotImplemented
+    if ufunc not in IMPLEMENTATIONS and method == "__call__" and len(args) == ufunc.nin:
+        ours, scipys = import_module("tangens.special"), sys.modules.get("scipy.special")
+        for name in ours.__all__:
+            if getattr(scipys, name, None) is ufunc and not options:
+                return getattr(ours, name)(*args)
+    return array_ufunc(self, ufunc, method, *args, **options)
+
+
+def _astype(
+    self: Tracer,
+    dtype: Any,
+    order: str = "K",
+    casting: Any = "unsafe",
+    subok: bool = True,
+    copy: bool = True,
+) -> Value:
+    if not np.can_cast(self.dtype, dtype, casting):
+        cause = f"{self.dtype} cannot be converted to {np.dtype(dtype)} with casting={casting!r}"
+        raise TypeError(explain(cause, "Leave out casting."))
+    result = creation.astype(self, dtype, copy=copy)
+    return result if order == "K" else creation.asarray(result, order=order)
+
+
+def _item(self: Tracer, *place: Any) -> Any:
+    return known(operand(self), NUMBER).item(*place)
+
+
+def _view(self: Tracer, dtype: Any = None) -> Value:
+    if dtype is not None and dtype != self.dtype:
+        cause = f"a traced {self.type} cannot be viewed as {dtype}"
+        raise TypeError(explain(cause, "Convert it with astype, or take .real and .imag."))
+    return get_item(self, ...)
+
+
+def _assignable(part: Function) -> property:
+    """An attribute such as `real`, to which assigning writes the elements."""
+    return property(part, lambda self, value: part(self).__setitem__(..., value))
 
 
 def _namespace(self: Tracer, *, api_version: str | None = None) -> Any:
@@ -136,8 +186,8 @@ def _rounded(self: Tracer, ndigits: int | None = None) -> Value:
     return weakened(operand(result)) if is_python else result
 
 
-def _sort(self: Box, axis: int = -1, *rest: Any, **options: Any) -> None:
-    set_item(self, ..., IMPLEMENTATIONS[np.sort](self, axis, *rest, **options))
+def _in_its_place(function: Function) -> Function:
+    return lambda self, *args, **options: set_item(self, ..., function(self, *args, **options))
 
 
 def _forwarding(function: Function) -> Function:
@@ -147,7 +197,7 @@ def _forwarding(function: Function) -> Function:
 _METHODS: dict[str, Any] = {
     "__array_function__": _array_function,
     "__array_namespace__": _namespace,
-    "__array_ufunc__": array_ufunc,
+    "__array_ufunc__": _array_ufunc,
     "__getattr__": _unsupported_attribute,
     "__getitem__": get_item,
     "__iter__": _rows,
@@ -162,28 +212,35 @@ _METHODS: dict[str, Any] = {
     "mT": property(shapes.matrix_transpose),
     "at": property(at, doc="The same as `tg.at(x)`."),
     "device": "cpu",
-    "imag": property(lambda self: np.imag(self)),
+    "imag": _assignable(lambda self: np.imag(self)),
     "itemsize": property(lambda self: self.dtype.itemsize),
     "nbytes": property(lambda self: self.size * self.itemsize),
-    "real": property(lambda self: np.real(self)),
-    "astype": creation.astype,
+    "real": _assignable(lambda self: np.real(self)),
+    "astype": _astype,
+    "compress": lambda self, condition, *rest, **options: np.compress(
+        condition, self, *rest, **options
+    ),
+    "flat": _assignable(Flat),
     "copy": lambda self, order="C": creation.copy(self, order) if isinstance(self, Box) else self,
     "flatten": lambda self, order="C": creation.copy(shapes.ravel(self, order)),
-    "item": lambda self: known(operand(self), NUMBER).item(),
+    "item": _item,
     "reshape": _spread(shapes.reshape),
     "to_device": _to_device,
     "tolist": lambda self: known(operand(self), ARRAY).tolist(),
     "transpose": _spread(shapes.transpose),
+    "view": _view,
 }
 _FUNCTIONS = """
-    all any argmax argmin argsort clip conj conjugate cumprod cumsum diagonal dot max mean min
-    nonzero prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
+    all any argmax argmin argpartition argsort choose clip conj conjugate cumprod cumsum diagonal
+    dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take
+    trace var
 """
 """The methods that are NumPy's functions of the same names."""
 _WRITING = {
     "__setitem__": set_item,
     "fill": lambda x, value: set_item(x, ..., value),
-    "sort": _sort,
+    "partition": _in_its_place(np.partition),
+    "sort": _in_its_place(np.sort),
 }
 
 

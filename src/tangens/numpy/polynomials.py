@@ -1,24 +1,37 @@
-"""Evaluating polynomials, and multiplying them, which is convolution."""
+"""Polynomials, and their product, which is convolution."""
 
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from tangens.control.scan import fori_loop
 from tangens.core.errors import explain
-from tangens.core.tracer import operand
+from tangens.core.tracer import Tracer, operand
 from tangens.core.types import Type, Value
-from tangens.numpy.creation import asarray
-from tangens.numpy.dispatch import as_operand, common_dtype, implements
+from tangens.numpy.creation import array, asarray
+from tangens.numpy.dispatch import Function, as_operand, common_dtype, implements
+from tangens.numpy.joining import append
 from tangens.numpy.products import conjugated
+from tangens.numpy.running import cumulative_prod
 from tangens.numpy.shapes import atleast_1d, flip
-from tangens.numpy.ufuncs import clip
+from tangens.numpy.ufuncs import add, clip, subtract
 from tangens.primitives.elementwise import common_shape, select
 from tangens.primitives.indexing import concatenate, read_row, read_span
-from tangens.primitives.linear import iota, zeros
+from tangens.primitives.linear import broadcast, iota, zeros
 
-__all__ = ["convolve", "correlate", "polyval"]
+__all__ = [
+    "convolve",
+    "correlate",
+    "polyadd",
+    "polyder",
+    "polyfit",
+    "polyint",
+    "polysub",
+    "polyval",
+    "vander",
+]
 
 _MOST_TERMS_TO_UNROLL = 16
 
@@ -83,3 +96,85 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Value:
 def convolve(a: Any, v: Any, mode: str = "full") -> Value:
     signal, taps = sorted(_vectors(a, v, mode), key=len, reverse=True)
     return _slide(signal, flip(taps), mode)
+
+
+@implements(np.vander)
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Value:
+    x = as_operand(x)
+    if x.ndim != 1:
+        cause = f"vander takes a vector, not an array of shape {x.shape}"
+        raise ValueError(explain(cause, "Ravel it, or map with tg.vmap."))
+    count, dtype = len(x) if N is None else N, np.promote_types(x.dtype, int)
+    factors = broadcast(x[:, None], (len(x), max(count - 1, 0)))
+    powers = cumulative_prod(factors, axis=1, dtype=dtype, include_initial=count > 0)
+    return powers if increasing else array(flip(powers, 1))
+
+
+def _on_coefficients(original: Function) -> Callable[[Function], Function]:
+    """Like `implements`, but leaves a `poly1d`, which holds plain numbers, to NumPy."""
+
+    def declare(traced: Function) -> Function:
+        @wraps(traced)
+        def either(*args: Any, **options: Any) -> Any:
+            if not any(isinstance(x, np.poly1d) for x in args):
+                return traced(*args, **options)
+            return original(*(np.array(x) if isinstance(x, Tracer) else x for x in args), **options)
+
+        return implements(original)(either)
+
+    return declare
+
+
+def _aligned(*polynomials: Any) -> list[Value]:
+    own = atleast_1d(*polynomials)
+    return [concatenate([zeros(Type((max(map(len, own)) - len(p),), p.dtype)), p], 0) for p in own]
+
+
+polyadd = _on_coefficients(np.polyadd)(lambda a1, a2: add(*_aligned(a1, a2)))
+polysub = _on_coefficients(np.polysub)(lambda a1, a2: subtract(*_aligned(a1, a2)))
+
+
+def _times(m: int) -> range:
+    if m < 0:
+        raise ValueError(explain(f"the order {m} is negative", "Use 0 or more."))
+    return range(m)
+
+
+@_on_coefficients(np.polyder)
+def polyder(p: Any, m: int = 1) -> Value:
+    p = asarray(p)
+    for _ in _times(m):
+        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p
+
+
+@_on_coefficients(np.polyint)
+def polyint(p: Any, m: int = 1, k: Any = None) -> Value:
+    p, constants = asarray(p), atleast_1d(0.0 if k is None else k)
+    for step in _times(m):
+        p = append(p / np.arange(len(p), 0, -1), constants[step if len(constants) > 1 else 0])
+    return p
+
+
+@implements(np.polyfit)
+def polyfit(
+    x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
+) -> Any:
+    x, y = as_operand(x) + 0.0, as_operand(y) + 0.0
+    design, each = vander(x, len(_times(deg)) + 1), (slice(None), *[None] * (y.ndim - 1))
+    if w is not None:
+        design, y = design * as_operand(w)[:, None], y * as_operand(w)[each]
+    rcond = len(x) * np.finfo(x.dtype).eps if rcond is None else rcond
+    scale = np.linalg.norm(design, axis=0)  # Columns of one size round less.
+    design = design / scale
+    scaled, residuals, rank, singular_values = np.linalg.lstsq(design, y, rcond)
+    if full:
+        return scaled / scale[each], residuals, rank, singular_values, rcond
+    if not cov:
+        return scaled / scale[each]
+    if cov != "unscaled" and len(x) <= deg + 1:
+        cause = f"{len(x)} points leave no residual to scale the covariance by"
+        raise ValueError(explain(cause, 'Fit more points, or pass cov="unscaled".'))
+    variance = 1 if cov == "unscaled" else residuals / (len(x) - deg - 1)
+    covariance = np.linalg.inv(design.T @ design) / np.outer(scale, scale)
+    return scaled / scale[each], covariance[(slice(None), *each)] * variance

@@ -2,21 +2,27 @@
 
 import builtins
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tangens.control.cond import cond
 from tangens.core.boundary import release
 from tangens.core.errors import explain
+from tangens.core.interpreter import is_staging
+from tangens.core.tracer import Tracer
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Shape, Value
 from tangens.numpy import ufuncs
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, store, supported
 from tangens.numpy.shapes import broadcast_to, checked_axes
-from tangens.primitives.arithmetic import add, maximum, minimum
-from tangens.primitives.elementwise import multiply, select
+from tangens.primitives.arithmetic import add, maximum, minimum, sqrt
+from tangens.primitives.elementwise import elementwise, multiply, select
 from tangens.primitives.indexing import concatenate, read_row, read_span
-from tangens.primitives.linear import iota, positions, reduce_sum, reshape, spread
+from tangens.primitives.linear import iota, positions, reduce_sum, reshape, spread, transpose
+from tangens.primitives.logic import require
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
+from tangens.tree.containers import tree_leaves
 
 __all__ = [
     "all",
@@ -25,10 +31,13 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "array_equal",
     "count_nonzero",
     "max",
     "mean",
     "min",
+    "nanargmax",
+    "nanargmin",
     "nanmax",
     "nanmean",
     "nanmin",
@@ -52,6 +61,11 @@ _FOLDS: dict[Function, tuple[Function, int | None]] = {
     reduce_min: (minimum, None),
 }
 
+root = elementwise(
+    "root", np.sqrt, [lambda x, root: select(root == 0, 0, 0.5 / root)], expand=sqrt, cost=4
+)
+"""The square root of a sum of squares. At zero that has a corner, where its derivative is zero."""
+
 
 def reduced_axes(x: Value, axis: Any) -> Shape:
     if axis is None or (not x.shape and axis in (0, -1)):
@@ -62,6 +76,18 @@ def reduced_axes(x: Value, axis: Any) -> Shape:
 def kept_shape(shape: Shape, axes: Shape) -> Shape:
     """The shape of a reduction with `keepdims`."""
     return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+
+
+def weights_like(x: Value, axes: Shape, weights: Any) -> Value:
+    """A weight for each element, from those for each or for the axes to be reduced."""
+    w = as_operand(weights)
+    if w.shape == x.shape:
+        return w
+    if w.shape != tuple(x.shape[at] for at in axes):
+        cause = f"weights of shape {w.shape} do not fit the axes {axes} of the shape {x.shape}"
+        raise ValueError(explain(cause, "Give them the shape of the array, or of those axes."))
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    return spread(transpose(w, np.argsort(axes).tolist()), x.shape, others)
 
 
 def _mask(where: Any, x: Value) -> Value:
@@ -202,7 +228,7 @@ def var(
 def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *rest: Any, **options: Any
 ) -> Value:
-    return ufuncs.sqrt(var(a, axis, dtype, None, *rest, **options), out=out)
+    return store(root(var(a, axis, dtype, None, *rest, **options)), out)
 
 
 def _skipping_nan(original: Function, reduction: Function) -> Function:
@@ -216,6 +242,14 @@ def _skipping_nan(original: Function, reduction: Function) -> Function:
 nansum, nanprod = _skipping_nan(np.nansum, sum), _skipping_nan(np.nanprod, prod)
 nanmean = _skipping_nan(np.nanmean, mean)
 nanvar, nanstd = _skipping_nan(np.nanvar, var), _skipping_nan(np.nanstd, std)
+
+
+def _has_numbers(x: Value, axis: Any, keepdims: bool, surely: Value) -> Value:
+    """Whether each slice holds more than NaN. A long array is read again only in doubt."""
+    search = partial(any, axis=axis, keepdims=keepdims)
+    if x.size <= 16 * _BLOCK or not is_staging():
+        return search(x == x)
+    return cond(all(surely), lambda: surely, lambda: search(x == x))
 
 
 def _extremum_skipping_nan(original: Function, extremum: Function, worst: float) -> Function:
@@ -232,7 +266,7 @@ def _extremum_skipping_nan(original: Function, extremum: Function, worst: float)
             return extremum(x, axis, out, keepdims, initial, where)
         found = extremum(select(x == x, x, worst), axis, None, keepdims, initial, where)
         if initial is None:
-            found = select(any(x == x, axis, keepdims=keepdims), found, np.nan)
+            found = select(_has_numbers(x, axis, keepdims, found != worst), found, np.nan)
         return store(found, out)
 
     return implements(original)(traced)
@@ -274,3 +308,31 @@ def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool =
 @implements(np.argmin)
 def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Value:
     return store(_first_extremum(reduce_min, a, axis, keepdims), out)
+
+
+def _place_skipping_nan(original: Function, find: Function, worst: float) -> Function:
+    def traced(
+        a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False
+    ) -> Value:
+        x = as_operand(a)
+        filled = select(x == x, x, worst) if x.dtype.kind == "f" else x
+        places, has_number = (
+            find(filled, axis, keepdims=keepdims),
+            any(x == x, axis, None, keepdims),
+        )
+        cause, cure = f"{original.__name__} meets a slice that is all NaN", "Leave that slice out."
+        return store(require(has_number, places, ValueError, cause, cure), out)
+
+    return implements(original)(traced)
+
+
+nanargmax = _place_skipping_nan(np.nanargmax, argmax, -np.inf)
+nanargmin = _place_skipping_nan(np.nanargmin, argmin, np.inf)
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Value:
+    if not builtins.any(isinstance(leaf, Tracer) for leaf in tree_leaves([a1, a2])):
+        return np.array_equal(a1, a2, equal_nan)
+    x, y = as_operand(a1), as_operand(a2)
+    return x.shape == y.shape and all((x == y) | ((x != x) & (y != y) & equal_nan))

@@ -7,19 +7,28 @@ import numpy as np
 from tangens.control.cumulative import Cumulative, running_product, running_sum
 from tangens.core.errors import explain
 from tangens.core.types import Value
-from tangens.numpy.dispatch import Function, implements, store
+from tangens.numpy.dispatch import Function, as_operand, implements, store
 from tangens.numpy.reductions import widened
 from tangens.numpy.shapes import along
+from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import concatenate
 from tangens.primitives.linear import full
 
-__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum"]
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"]
 
 
 def _classic(original: Function, primitive: Cumulative) -> Function:
     def traced(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Value:
         x, axis = along(widened(a, dtype), axis)
         return store(primitive(x, axis=axis, reverse=False), out)
+
+    return implements(original)(traced)
+
+
+def _skipping_nan(original: Function, running: Function, identity: int) -> Function:
+    def traced(a: Any, *rest: Any, **options: Any) -> Value:
+        x = as_operand(a)
+        return running(select(x == x, x, identity), *rest, **options)
 
     return implements(original)(traced)
 
@@ -48,5 +57,7 @@ def _standard(original: Function, primitive: Cumulative) -> Function:
 
 
 cumsum, cumprod = _classic(np.cumsum, running_sum), _classic(np.cumprod, running_product)
+nancumsum = _skipping_nan(np.nancumsum, cumsum, 0)
+nancumprod = _skipping_nan(np.nancumprod, cumprod, 1)
 cumulative_sum = _standard(np.cumulative_sum, running_sum)
 cumulative_prod = _standard(np.cumulative_prod, running_product)

@@ -49,10 +49,7 @@ class Selection:
         self.window = tuple(window)
         self.indices = [operand(broadcast(index, leading)) for index in indices]
         # Index arrays that stand together leave their axes in place; others put them first.
-        places = [
-            at for at, x in enumerate(entries) if isinstance(x, Tracer | np.ndarray | np.generic)
-        ]
-        together = bool(places) and places[-1] - places[0] + 1 == len(places)
+        places, together = _index_places(entries), _stand_together(entries)
         before = sum(x is not Ellipsis for x in entries[: places[0]]) if together else 0
         self.shape: Shape = (*lengths[:before], *leading, *lengths[before:])
         self._unordered = (*leading, *lengths)
@@ -137,6 +134,10 @@ class Masked(NamedTuple):
 
     selection: Selection
     mask: Value
+    """With an axis of length 1 for each of the part's `axes_after` those that it selects from."""
+    axes_after: int
+    is_moved: bool
+    """Whether NumPy would put the mask's axis first, as it does for `x[0, :, mask]`."""
 
     @classmethod
     def by(cls, shape: Shape, key: Any, value_axes: int) -> "Masked | None":
@@ -155,11 +156,10 @@ class Masked(NamedTuple):
         )
         if not any(x is Ellipsis for x in before):
             last = len(selection.shape) - first - mask.ndim
-        return (
-            cls(selection, reshape(mask, (*mask.shape, *[1] * last)))
-            if value_axes <= last
-            else None
-        )
+        if value_axes > last:
+            return None
+        is_moved = len(selection.shape) > last + mask.ndim and not _stand_together(entries)
+        return cls(selection, operand(reshape(mask, (*mask.shape, *[1] * last))), last, is_moved)
 
     def update(self, x: Value, change: Callable[[Value], Value]) -> Value:
         old = self.selection.read(x)
@@ -178,6 +178,15 @@ def _wrapped(index: Value, axis: int, length: int, clip: bool) -> tuple[Value, V
     cure = 'Keep it in range, or read with tg.at(x)[i].get(mode="clip").'
     index = require(inside, index, IndexError, cause, cure)
     return select(index < 0, index + length, index), np.True_
+
+
+def _index_places(entries: list[Any]) -> list[int]:
+    return [at for at, x in enumerate(entries) if isinstance(x, Tracer | np.ndarray | np.generic)]
+
+
+def _stand_together(entries: list[Any]) -> bool:
+    places = _index_places(entries)
+    return bool(places) and places[-1] - places[0] + 1 == len(places)
 
 
 def _tuple(key: Any) -> tuple[Any, ...]:

@@ -35,6 +35,8 @@ __all__ = [
     "ravel",
     "reshape",
     "result_type",
+    "rollaxis",
+    "rot90",
     "shape",
     "size",
     "squeeze",
@@ -71,8 +73,8 @@ def ndim(a: Any) -> int:
 
 
 @implements(np.size)
-def size(a: Any, axis: int | None = None) -> int:
-    return int(math.prod(shape(a)) if axis is None else shape(a)[axis])
+def size(a: Any, axis: Any = None) -> int:
+    return int(np.size(np.broadcast_to(0, shape(a)), axis))
 
 
 @implements(np.result_type)
@@ -110,7 +112,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
 
 
 def _reads_by_columns(order: str, base: Box) -> bool:
-    if order in ("A", "K") and base.ndim > 1:
+    if str(order).upper() in ("A", "K") and sum(length > 1 for length in base.shape) > 1:
         cause = f"order={order!r} depends on how the caller's arrays lie in memory"
         raise ValueError(explain(cause, "Name the order, 'C' or 'F'."))
     return is_fortran(order)
@@ -202,6 +204,19 @@ flipud = implements(np.flipud)(lambda m: flip(m, 0))
 fliplr = implements(np.fliplr)(lambda m: flip(m, 1))
 
 
+@implements(np.rot90)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Value:
+    first, second = checked_axes(axes, ndim(m))
+    flipped = flip(m, [(), (second,), (first, second), (first,)][k % 4])
+    return swapaxes(flipped, first, second) if k % 2 else flipped
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Value:
+    (axis,), start = checked_axes(axis, ndim(a)), start + ndim(a) * (start < 0)
+    return moveaxis(a, axis, start - (axis < start))
+
+
 def _padding_axes(original: Function) -> Function:
     def padded(a: Any) -> Value:
         base = asarray(a)
@@ -219,7 +234,7 @@ atleast_1d, atleast_2d, atleast_3d = map(
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any) -> Value:
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Value:
     base, new = asarray(array), as_shape(shape)
     if common_shape("broadcast_to", [base.shape, new]) != new:
         cause = f"an array of shape {base.shape} cannot be broadcast to {new}"
@@ -235,7 +250,7 @@ def broadcast_to(array: Any, shape: Any) -> Value:
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any) -> tuple[Value, ...]:
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Value, ...]:
     common = common_shape("broadcast_arrays", list(map(shape, args)))
     return tuple(broadcast_to(arg, common) for arg in args)
 

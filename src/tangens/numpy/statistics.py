@@ -15,7 +15,7 @@ from tangens.numpy.matrices import diagonal
 from tangens.numpy.products import conjugated
 from tangens.numpy.shapes import atleast_2d, squeeze
 from tangens.primitives.indexing import write
-from tangens.primitives.linear import full, spread, transpose, zeros
+from tangens.primitives.linear import full, transpose, zeros
 from tangens.primitives.logic import require, stop_gradient
 
 __all__ = ["average", "bincount", "corrcoef", "cov"]
@@ -31,19 +31,10 @@ def average(
         result = reductions.mean(x, axis, keepdims=keepdims)
         total = reductions.sum(full_like(x, 1, result.dtype), axis, keepdims=keepdims)
         return (result, total) if returned else result
-    w = as_operand(weights)
+    w = reductions.weights_like(x, axes, weights)
     w = as_dtype(w, common_dtype(reductions.floating(x), w))
-    if w.shape != x.shape:
-        if axis is None or w.shape != tuple(x.shape[at] for at in axes):
-            cause = f"weights of shape {w.shape} do not fit axis={axis} of the shape {x.shape}"
-            raise ValueError(explain(cause, "Give them the shape of the array, or of those axes."))
-        w = spread(transpose(w, np.argsort(axes).tolist()), x.shape, _others(x, axes))
     weighted, total = (reductions.sum(terms, axis, keepdims=keepdims) for terms in (x * w, w))
     return (weighted / total, total) if returned else weighted / total
-
-
-def _others(x: Value, axes: tuple[int, ...]) -> list[int]:
-    return [axis for axis in range(x.ndim) if axis not in axes]
 
 
 def _variables(a: Any, rowvar: bool) -> Value:

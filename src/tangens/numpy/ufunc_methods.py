@@ -1,4 +1,4 @@
-"""`reduce`, `accumulate`, `outer` and `at`, for any ufunc."""
+"""`reduce`, `accumulate`, `reduceat`, `outer` and `at`, for any ufunc."""
 
 import math
 from functools import partial
@@ -10,8 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tangens.control.scan import scan
 from tangens.core.boundary import release
 from tangens.core.errors import explain
-from tangens.core.tracer import operand
-from tangens.core.types import BOOL, DType, Shape, Value
+from tangens.core.tracer import Demand, known, operand
+from tangens.core.types import BOOL, INT64, DType, Shape, Value
 from tangens.numpy import indexing
 from tangens.numpy.dispatch import (
     IMPLEMENTATIONS,
@@ -37,6 +37,7 @@ _REDUCTIONS: dict[np.ufunc, Function] = {
     np.logical_or: np.any,
 }
 _ACCUMULATIONS: dict[np.ufunc, Function] = {np.add: np.cumsum, np.multiply: np.cumprod}
+_SEGMENTS = Demand("reduceat", "Pass plain indices, or sum by label with tnp.bincount or add.at.")
 
 
 def methods_of(ufunc: np.ufunc) -> dict[str, Function]:
@@ -45,7 +46,7 @@ def methods_of(ufunc: np.ufunc) -> dict[str, Function]:
     if ufunc.nin == 2:
         forms["outer"] = _outer
     if (ufunc.nin, ufunc.nout) == (2, 1):
-        forms |= {"reduce": _reduce, "accumulate": _accumulate}
+        forms |= {"reduce": _reduce, "accumulate": _accumulate, "reduceat": _reduceat}
     return {name: implements(getattr(ufunc, name))(partial(f, ufunc)) for name, f in forms.items()}
 
 
@@ -121,6 +122,23 @@ def _accumulate(
     if len(rows) > 1:
         rows = concatenate([operand(rows[:1]), operand(scan(step, rows[0], rows[1:])[1])], 0)
     return store(release(transpose(rows, inverse_permutation(order))), out)
+
+
+def _reduceat(
+    ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
+) -> Value:
+    x, starts = as_operand(array), known(as_dtype(indices, INT64), _SEGMENTS)
+    x = as_dtype(x, _result_dtype(ufunc.accumulate, x, axis, dtype))
+    order = _leading(normalize_axis_tuple(axis, x.ndim), x.ndim)
+    rows = transpose(x, order)
+    np.add.reduceat(np.zeros(len(rows), bool), starts)  # Raises if one is out of range.
+    # Each result starts as its segment's first row, and takes in the others.
+    lengths = np.maximum(np.diff(starts, append=len(rows)) - 1, 0)
+    owners = np.repeat(np.arange(len(starts)), lengths)
+    others = np.arange(len(owners)) + (starts + 1 + lengths - lengths.cumsum())[owners]
+    part, rest = indexing.at(rows[starts])[owners], rows[others]
+    found = part.add(rest) if ufunc is np.add else part.combine(IMPLEMENTATIONS[ufunc], rest)
+    return store(release(transpose(found, inverse_permutation(order))), out)
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:

@@ -9,9 +9,10 @@ import numpy as _numpy
 from numpy.linalg import LinAlgError
 
 from tangens.numpy.linalg.determinants import det, slogdet
+from tangens.numpy.linalg.eigen import eig, eigvals
 from tangens.numpy.linalg.factorizations import cholesky, qr
 from tangens.numpy.linalg.least_squares import lstsq, matrix_rank, pinv
-from tangens.numpy.linalg.norms import matrix_norm, norm, vector_norm
+from tangens.numpy.linalg.norms import cond, matrix_norm, norm, vector_norm
 from tangens.numpy.linalg.powers import expm, matrix_power
 from tangens.numpy.linalg.products import (
     cross,
@@ -24,17 +25,27 @@ from tangens.numpy.linalg.products import (
     trace,
     vecdot,
 )
-from tangens.numpy.linalg.solving import cho_solve, inv, solve, solve_triangular
+from tangens.numpy.linalg.solving import (
+    cho_solve,
+    inv,
+    solve,
+    solve_triangular,
+    tensorinv,
+    tensorsolve,
+)
 from tangens.numpy.linalg.spectra import eigh, eigvalsh, svd, svdvals
 
 __all__ = [
     "LinAlgError",
     "cho_solve",
     "cholesky",
+    "cond",
     "cross",
     "det",
     "diagonal",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "expm",
     "inv",
@@ -55,6 +66,8 @@ __all__ = [
     "svd",
     "svdvals",
     "tensordot",
+    "tensorinv",
+    "tensorsolve",
     "trace",
     "vecdot",
     "vector_norm",

@@ -17,7 +17,7 @@ from tangens.numpy.linalg.matrices import (
     total,
     triangle,
 )
-from tangens.primitives.complex import real_dtype, real_part
+from tangens.primitives.complex import make_complex, real_dtype, real_part
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.foreign import routine
 from tangens.primitives.indexing import concatenate
@@ -145,6 +145,27 @@ def eigh(a: Value, lower: bool, vectors: bool) -> list[Value]:
         name, dtype, *job, n, _Written(matrix), n, _blank(FLOAT64, n), *work, _INFO
     )
     return _narrowed(is_finite & (info == 0), a, *([w, v] if vectors else [w]))
+
+
+def eig(a: Value, vectors: bool) -> list[Value]:
+    n, (matrix, is_finite) = len(a), _for_iteration(a)
+    dtype, width = matrix.dtype, n if vectors else 1
+    values = [_blank(dtype, n)] * (1 if is_complex(a) else 2)
+    bases = _blank(dtype, 1), 1, _blank(dtype, width, width), width
+    extra = [_blank(FLOAT64, 2 * n)] if is_complex(a) else []
+    work = *_workspace(dtype, (2 + 2 * _BLOCK) * n), *extra
+    job = "N", "V" if vectors else "N"
+    _, *found, info = _call(
+        "geev", dtype, *job, n, _Written(matrix), n, *values, *bases, *work, _INFO
+    )
+    w, v = (found[0], found[2]) if is_complex(a) else (make_complex(*found[:2]), found[3])
+    if vectors and not is_complex(a):  # A conjugate pair's two columns hold its two parts.
+        side, before, after = found[1], np.roll(v, 1, 1), np.roll(v, -1, 1)
+        v = make_complex(
+            select(side < 0, before, v), select(side > 0, after, select(side < 0, -v, 0))
+        )
+    narrow = (convert(x, np.result_type(a.dtype, 1j)) for x in ([w, v] if vectors else [w]))
+    return nan_unless(is_finite & (info == 0), *narrow)
 
 
 def svd(a: Value, vectors: bool, complete: bool) -> list[Value]:

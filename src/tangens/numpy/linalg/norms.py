@@ -8,17 +8,16 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.core.errors import explain
 from tangens.core.types import Shape, Value
-from tangens.numpy.linalg.arguments import floats, like_numpy, option
-from tangens.numpy.linalg.matrices import conjugate
+from tangens.numpy.linalg.arguments import floats, like_numpy, matrices, option, squares
+from tangens.numpy.linalg.determinants import slogdet
+from tangens.numpy.linalg.matrices import conjugate, identity_like
+from tangens.numpy.linalg.solving import inverse
 from tangens.numpy.linalg.spectra import svdvals
+from tangens.numpy.reductions import root
 from tangens.numpy.shapes import checked_axes
-from tangens.primitives.arithmetic import sqrt
 from tangens.primitives.complex import magnitude, real_dtype, real_part
-from tangens.primitives.elementwise import elementwise, select
-
-_root = elementwise(
-    "root", np.sqrt, [lambda x, root: select(root == 0, 0, 0.5 / root)], expand=sqrt, cost=4
-)
+from tangens.primitives.elementwise import select
+from tangens.primitives.logic import stop_gradient
 
 
 def squared(x: Value) -> Value:
@@ -31,7 +30,7 @@ def _along(x: Value, ord: Any, axes: Shape) -> Value:
     if isinstance(ord, str):
         raise ValueError(explain(f"a vector has no norm of order {ord!r}", "Give a number."))
     if ord is None or ord == 2:
-        return _root(tnp.sum(squared(x), axes))
+        return root(tnp.sum(squared(x), axes))
     if ord == 0:
         return tnp.sum(x != 0, axes, real_dtype(x.dtype))
     if ord == 1 or (ord == math.inf and x.size == 0):
@@ -84,3 +83,18 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 @like_numpy
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Value:
     return norm(x, ord, (-2, -1), keepdims)
+
+
+@like_numpy
+def cond(x: Any, p: Any = None) -> Value:
+    if p in (None, 2, -2):
+        s = svdvals(a := matrices("cond", x))
+        ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
+    else:
+        a = squares("cond", x)
+        is_singular = slogdet(stop_gradient(a)).sign == 0
+        safe = select(is_singular[..., None, None], identity_like(a), a)
+        ratio = select(
+            is_singular, np.nan, matrix_norm(a, ord=p) * matrix_norm(inverse(safe), ord=p)
+        )
+    return select((ratio != ratio) & tnp.all(a == a, (-2, -1)), math.inf, ratio)

@@ -180,3 +180,19 @@ def cho_solve(
         return substitute(second, half, lower, lower=lower)
 
     return _solved("cho_solve", factor, b, solver)
+
+
+@like_numpy
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Value:
+    a, b = floats(a, b)
+    if axes is not None:
+        a = np.moveaxis(a, axes, range(-len(axes), 0))
+    shape = a.shape[b.ndim :]
+    return solve(a.reshape(-1, math.prod(shape)), b.ravel()).reshape(shape)
+
+
+@like_numpy
+def tensorinv(a: Any, ind: int = 2) -> Value:
+    a = as_operand(a)
+    rows, columns = a.shape[:ind], a.shape[ind:]
+    return inv(a.reshape(math.prod(rows), math.prod(columns))).reshape(columns + rows)

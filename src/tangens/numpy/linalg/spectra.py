@@ -29,7 +29,7 @@ from tangens.primitives.complex import real_part
 from tangens.primitives.elementwise import absorbing_multiply, select
 
 
-def _over(coupling: Value, gaps: Value) -> Value:
+def over_gaps(coupling: Value, gaps: Value) -> Value:
     """The quotients off the diagonal. A gap of zero does no harm where nothing couples the pair."""
     return absorbing_multiply(coupling, select(depth(gaps) == 0, 0, 1 / gaps))
 
@@ -54,7 +54,7 @@ class Eigh(MatrixPrimitive):
         w, v = results if vectors else self(a, lower=lower, vectors=True)
         coupling = adjoint(v) @ mirrored(da, lower) @ v
         dw = real_part(diagonal_of(coupling))
-        return [dw, v @ _over(coupling, as_row(w) - as_column(w))] if vectors else [dw]
+        return [dw, v @ over_gaps(coupling, as_row(w) - as_column(w))] if vectors else [dw]
 
 
 class SmallEigh(Eigh):
@@ -90,8 +90,8 @@ class SVD(MatrixPrimitive):
         ds = real_part(diagonal_of(coupling))
         if not vectors:
             return [ds]
-        shared = _over(coupling + adjoint(coupling), 2 * (as_row(s) - as_column(s)))
-        opposed = _over(coupling - adjoint(coupling), 2 * (as_row(s) + as_column(s)))
+        shared = over_gaps(coupling + adjoint(coupling), 2 * (as_row(s) - as_column(s)))
+        opposed = over_gaps(coupling - adjoint(coupling), 2 * (as_row(s) + as_column(s)))
         du, dv = u @ (shared + opposed), v @ (shared - opposed)
         if is_complex(a):  # Each pair's phases must keep its singular value real.
             du = du + u * as_row(absorbing_multiply(diagonal_of(coupling) - ds, 1 / s))

@@ -1,0 +1,66 @@
+"""New arrays with elements left out, put in or repeated."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tangens.core.boundary import release
+from tangens.core.tracer import SHAPE, Tracer, known
+from tangens.core.types import BOOL, Value
+from tangens.numpy.creation import array, as_shape, zeros
+from tangens.numpy.dispatch import as_dtype, as_operand, implements
+from tangens.numpy.gathering import tile
+from tangens.numpy.joining import concatenate
+from tangens.numpy.shapes import along, broadcast_to, moveaxis, ravel, sliced
+from tangens.numpy.taking import take
+from tangens.primitives.linear import iota, reshape
+
+__all__ = ["compress", "delete", "extract", "insert", "resize"]
+
+
+def _plain_places(places: Any) -> Any:
+    return places if isinstance(places, slice) else known(as_operand(places), SHAPE).tolist()
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Value:
+    x, axis = along(arr, axis)
+    length = x.shape[axis]
+    if isinstance(obj, Tracer) and not obj.shape:  # Wherever it is, the result is one shorter.
+        others = iota(length=max(length - 1, 0))
+        return take(x, others + (others >= iota(length=length)[obj]), axis)
+    return take(x, np.delete(np.arange(length), _plain_places(obj)), axis)
+
+
+@implements(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Value:
+    (x, axis), places = along(arr, axis), _plain_places(obj)
+    length, new = x.shape[axis], array(values, x.dtype, ndmin=x.ndim)
+    if isinstance(places, int):  # Here the values are a stack of slices, as in NumPy.
+        new = moveaxis(new, 0, axis)
+    is_old = np.insert(np.ones(length, bool), places, np.zeros(new.shape[axis], bool))
+    count = len(is_old) - length
+    new = broadcast_to(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    order = np.insert(np.arange(length), places, length + np.arange(count))
+    return take(concatenate([x, new], axis), order, axis)
+
+
+@implements(np.compress)
+def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Value:
+    (places,) = np.nonzero(known(as_dtype(condition, BOOL), SHAPE))
+    return take(a, places, axis, out)
+
+
+@implements(np.extract)
+def extract(condition: Any, arr: Any) -> Value:
+    return compress(ravel(condition), arr)
+
+
+@implements(np.resize)
+def resize(a: Any, new_shape: Any) -> Value:
+    flat, shape = ravel(a), as_shape(new_shape)
+    if not flat.size or min(shape, default=1) <= 0:
+        return zeros(shape, flat.dtype)
+    size = math.prod(shape)
+    return release(reshape(sliced(tile(flat, -(-size // flat.size)), 0, slice(size)), shape))

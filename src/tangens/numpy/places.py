@@ -1,0 +1,72 @@
+"""Functions whose results are indices."""
+
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.tracer import SHAPE, known
+from tangens.core.types import BOOL, INT64, Value
+from tangens.numpy.creation import as_shape, is_fortran
+from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements
+from tangens.numpy.shapes import shape
+from tangens.numpy.taking import places_among
+from tangens.primitives.logic import require
+
+__all__ = [
+    "argwhere",
+    "diag_indices_from",
+    "flatnonzero",
+    "nonzero",
+    "ravel_multi_index",
+    "tril_indices_from",
+    "triu_indices_from",
+    "unravel_index",
+]
+
+
+def _of_mask(original: Function) -> Function:
+    """The result's shape depends on the data, so that must be known."""
+    return implements(original)(lambda a: original(known(as_dtype(a, BOOL), SHAPE)))
+
+
+def _of_shape(original: Function) -> Function:
+    return implements(original)(
+        lambda arr, *rest, **options: original(np.broadcast_to(0, shape(arr)), *rest, **options)
+    )
+
+
+argwhere, nonzero = _of_mask(np.argwhere), _of_mask(np.nonzero)
+flatnonzero = _of_mask(np.flatnonzero)
+diag_indices_from = _of_shape(np.diag_indices_from)
+tril_indices_from = _of_shape(np.tril_indices_from)
+triu_indices_from = _of_shape(np.triu_indices_from)
+
+
+def _checked(indices: Any, length: int) -> Value:
+    places = as_operand(indices)
+    if places.size and places.dtype.kind not in "biu":
+        cause = f"an index must be an integer, not {places.dtype}"
+        raise TypeError(explain(cause, "Convert it with .astype(int)."))
+    places, cause = as_dtype(places, INT64), f"index {{}} is out of bounds for size {length}"
+    return require((places >= 0) & (places < length), places, ValueError, cause, "Count from 0.")
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Value, ...]:
+    lengths, way = as_shape(shape), 1 if is_fortran(order) else -1
+    rest, found = _checked(indices, int(np.prod(lengths))), []
+    for length in lengths[::way]:
+        rest, place = divmod(rest, length)
+        found.append(place)
+    return tuple(found[::way])
+
+
+@implements(np.ravel_multi_index)
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: str = "C") -> Value:
+    lengths = as_shape(dims)
+    modes = [mode] * len(lengths) if isinstance(mode, str) else mode
+    axes, total = list(zip(lengths, multi_index, modes, strict=True)), 0
+    for length, indices, own in axes[:: -1 if is_fortran(order) else 1]:
+        total = total * length + _checked(places_among(length, indices, own), length)
+    return total
