@@ -1,9 +1,10 @@
 """Distributions of vectors.
 
-Their sums and their Cholesky factor are loops, whose order is fixed, so that a variate has the
-same bits in any shape of draw, compiled or not.
+The sums and the Cholesky factor of a draw are loops, whose order is fixed, so that a variate has
+the same bits in any shape of draw, compiled or not.
 """
 
+from inspect import unwrap
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens import special
 from tangens.control.scan import scan
+from tangens.control.vmap import vmap
 from tangens.core.errors import explain
 from tangens.core.types import DType, Shape, Value
 from tangens.primitives.logic import stop_gradient
@@ -93,25 +95,31 @@ class MultivariateNormal(Distribution):
 
     def _requirements(self) -> Requirements:
         yield tnp.all(tnp.isfinite(self.mean), axis=-1), "a finite mean"
-        pivots = self._pivots(self._columns())
+        pivots = tnp.diagonal(self._factor(), 0, -2, -1)
         yield tnp.all((pivots > 0) & (pivots < np.inf), axis=-1), "a positive definite covariance"
 
-    def _columns(self) -> Value:
-        """The columns of the Cholesky factor, along the first axis."""
+    def _factor(self) -> Value:
+        """The Cholesky factor, which is NaN for each matrix that has none."""
         _, matrix = self._parameters.values()
-        rows = tnp.arange(self.event_shape[0])
         if "cholesky" in self._parameters:
-            return tnp.moveaxis(tnp.where(rows[:, None] >= rows, matrix, 0), -1, 0)
+            return tnp.tril(matrix)
+        try:
+            return tnp.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            return vmap(tnp.linalg.cholesky)(matrix[None])[0]
+
+    def _columns(self) -> Value:
+        """The factor's columns along the first axis, with the same bits wherever this runs."""
+        if "cholesky" in self._parameters:
+            return tnp.moveaxis(self._factor(), -1, 0)
+        rows = tnp.arange(self.event_shape[0])
 
         def eliminate(rest: Value, j: Value) -> tuple[Value, Value]:
-            column = tnp.where(rows >= j, rest[..., j] / tnp.sqrt(rest[..., j, j, None]), 0)
+            pivot = rest[..., j, j, None]  # It may round to zero where `_factor`'s just does not.
+            column = tnp.where((rows >= j) & (pivot > 0), rest[..., j] / tnp.sqrt(pivot), 0)
             return rest - column[..., None] * column[..., None, :], column
 
-        return scan(eliminate, tnp.astype(matrix, tnp.result_type(matrix, 1.0)), rows)[1]
-
-    def _pivots(self, columns: Value) -> Value:
-        rows = np.arange(len(columns))
-        return tnp.moveaxis(columns[rows, ..., rows], 0, -1)
+        return scan(eliminate, self._parameters["cov"], rows)[1]
 
     def _sample(self, source: Source) -> Value:
         z = special.ndtri(source.uniform())
@@ -124,13 +132,10 @@ class MultivariateNormal(Distribution):
         )
 
     def _log_prob(self, x: Value) -> Value:
-        columns = self._columns()
-
-        def substitute(rest: Value, pair: tuple[Value, Value]) -> tuple[Value, Value]:
-            j, column = pair
-            z = rest[..., j] / column[..., j]
-            return rest - column * z[..., None], log_normal_density(z) - tnp.log(column[..., j])
-
-        gap = x - self.mean + tnp.zeros_like(columns[0])
-        density = tnp.sum(scan(substitute, gap, (tnp.arange(len(columns)), columns))[1], axis=0)
+        factor = self._factor()
+        pivots = tnp.diagonal(factor, 0, -2, -1)
+        factor = tnp.where(tnp.eye(pivots.shape[-1], dtype=bool) & (factor == 0), np.nan, factor)
+        solve = unwrap(tnp.linalg.solve_triangular)  # SciPy's own would loop over the points.
+        z = solve(factor, (x - self.mean)[..., None], lower=True)[..., 0]
+        density = tnp.sum(log_normal_density(z) - tnp.log(pivots), axis=-1)
         return tnp.where(tnp.any(tnp.isinf(x), axis=-1), -np.inf, density)
