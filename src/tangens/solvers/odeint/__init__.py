@@ -1,0 +1,152 @@
+"""Ordinary differential equations."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.execution import runs_in_python
+from tangens.core.boundary import scalar_operand
+from tangens.core.errors import explain, name_of
+from tangens.core.interpreter import EVALUATION, current, is_staging
+from tangens.core.tracer import TRUTH, Tracer, is_numeric, known, operand
+from tangens.core.types import FLOAT64, INT64, Type, Value
+from tangens.numpy.dispatch import as_dtype, as_operand
+from tangens.primitives.logic import stop_gradient
+from tangens.solvers.odeint.methods import METHODS
+from tangens.solvers.odeint.primitive import integrate
+from tangens.solvers.odeint.stepping import MARGIN, Problem, System
+from tangens.solvers.vectors import Function, Layout, traced
+
+_NEVER = 1e300
+
+
+def odeint(
+    slope: Function,
+    y0: Any,
+    times: Any,
+    *args: Any,
+    rtol: Any = 1e-8,
+    atol: Any = None,
+    method: str = "explicit",
+    max_steps: Any = 100_000,
+    breakpoints: Any = (),
+    doses: Any = None,
+) -> Any:
+    """Solve `dy/dt = slope(y, t, *args)` from `y0` at `times[0]`, and return `y` at each time.
+
+    It compiles, maps, and differentiates in both modes to any order, in all its inputs and in
+    whatever `slope` closes over. A solve that fails raises `RuntimeError`. Compiled or mapped, it
+    gives NaN for the times that it did not reach.
+
+    y0: any tree. The result is one like it, whose leaves have a first axis for the times.
+    times: they increase or decrease, and may repeat.
+    rtol, atol: a step's error is held to `atol + rtol * abs(y)`. `atol` may be a tree like `y0`.
+        By default it is `rtol / 100`, or less in proportion if `y0` and the doses are below 1.
+    method: "explicit" (Runge-Kutta) or "stiff" (Rosenbrock).
+    max_steps: the most to try, apart from those that end on a time or a breakpoint.
+    breakpoints: the times at which `slope` jumps or a dose is given. No step crosses one.
+    doses: what is added to `y` at each breakpoint: a tree like `y0`, with a first axis for them.
+        The result for that very time is the state before the dose.
+
+    >>> odeint(lambda y, t, rate: -rate * y, 8.0, [0, 1, 2], np.log(2)).round(6)
+    array([8., 4., 2.])
+    """
+    if method not in METHODS:
+        cure = f"Use {' or '.join(map(repr, METHODS))}."
+        raise ValueError(explain(f"odeint has no method {method!r}", cure))
+    if isinstance(y0, list) and all(is_numeric(x) and not np.ndim(x) for x in y0):
+        y0 = as_operand(y0)
+    state = Layout("y0", y0)
+    start, times, breakpoints = state.vector, _series("times", times), _series("breakpoints", breakpoints)
+    if not len(times):
+        raise ValueError(explain("odeint has no times", "Begin them with the time of y0."))
+    given = np.zeros((0, state.size)) if doses is None else state.like(doses, "doses", breakpoints.shape)
+
+    # The solver's own clock runs forwards.
+    sign = 1.0 - 2.0 * (times[-1] < times[0])
+    times = operand(sign * times)
+    edges, given = _schedule(sign, breakpoints, given)
+    rtol = as_dtype(scalar_operand(rtol, "iuf", "rtol", "It must be one number."), FLOAT64)
+    atol = _default_atol(rtol, start, given) if atol is None else state.spread(atol, "atol", 0.0)
+    max_steps = as_dtype(scalar_operand(max_steps, "iuf", "max_steps", "Give an integer."), FLOAT64)
+    is_sound = _is_sound(times, edges, rtol, atol)
+
+    def flat(bound: Function, y: Value, t: Value) -> list[Value]:
+        return [sign * state.like(bound(state.tree(y), sign * t), f"{name_of(slope)}(...)")]
+
+    graph: Any
+    if current() is EVALUATION and runs_in_python():
+        graph, parameters = lambda y, t: flat(lambda y, t: slope(y, t, *args), y, t), []
+    else:
+        types = [Type((state.size,), FLOAT64), Type((), FLOAT64)]
+        graph, parameters = traced("odeint", slope, args, flat, types)
+    if len(times) == 1:
+        return state.tree(start[None], rounded=True)
+
+    budget = as_dtype(tnp.where(is_sound, tnp.minimum(max_steps, 1e17), -1), INT64)
+    problem = Problem(start, times, edges, given, rtol, atol + 1e-300, budget, parameters)
+    rows, *ending = integrate(System(graph, METHODS[method]), problem)
+    if not is_staging() and ending[0] < len(times):
+        _, t, spent = (known(x, TRUTH) for x in ending)
+        _fail(slope, method, sign * t, spent > budget)
+    return state.tree(rows, rounded=True)
+
+
+def _series(name: str, given: Any) -> Value:
+    series = as_operand(given)
+    if series.ndim != 1 or series.dtype.kind not in "iuf":
+        cause = f"{name} is a {series.dtype} of shape {series.shape}"
+        raise ValueError(explain(cause, "Pass a list or a vector of real numbers."))
+    return series.astype(FLOAT64) if isinstance(series, np.ndarray) else as_dtype(series, FLOAT64)
+
+
+def _schedule(sign: Value, breakpoints: Value, doses: Value) -> tuple[Value, Value]:
+    """The edges and their doses, on the solver's clock."""
+    edges = sign * breakpoints
+    if len(edges):
+        # Backwards, a dose is taken away just before its time, which retraces the way forwards.
+        edges = edges - stop_gradient((sign < 0) * (MARGIN / 4 * abs(edges) + 5e-324))
+        order = np.argsort(edges := np.clip(edges, -_NEVER, _NEVER))
+        edges = np.take(edges, order)
+        if len(doses):
+            doses = np.pad(sign * tnp.take(doses, order, axis=0), ((1, 1), (0, 0)))
+    return np.concatenate([[-_NEVER], edges, [_NEVER]]), doses
+
+
+def _default_atol(rtol: Value, start: Value, doses: Value) -> Value:
+    size = np.maximum(np.max(abs(start)), np.max(abs(doses), initial=0.0))
+    return stop_gradient(rtol / 100 * tnp.where((size > 0) & (size < 1), size, 1.0))
+
+
+def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value) -> Value:
+    """Whether the settings can be honoured. Where it is known already that they cannot, it raises."""
+    conditions = {
+        ("the times are out of order, or not finite", "Sort them, and drop any NaN."): (
+            np.all(times[1:] >= times[:-1]) & np.isfinite(times[-1] - times[0])
+        ),
+        ("a breakpoint is NaN", "Leave it out."): np.all(edges == edges),
+        ("the tolerances are negative, NaN or both 0", "Give a positive rtol or atol."): (
+            (rtol >= 0) & np.all((atol >= 0) & (rtol + atol > 0))
+        ),
+    }
+    is_sound = np.True_
+    for (cause, cure), holds in conditions.items():
+        if not ((is_staging() and isinstance(holds, Tracer)) or holds):
+            raise ValueError(explain(f"in odeint, {cause}", cure))
+        is_sound = is_sound & holds
+    return is_sound
+
+
+def _fail(slope: Function, method: str, t: Value, ran_out: bool) -> NoReturn:
+    if ran_out:
+        cure = "Raise max_steps, or loosen rtol and atol."
+        hint = [] if method == "stiff" else ['If the problem is stiff, pass method="stiff".']
+        raise RuntimeError(explain(f"odeint ran out of steps at t = {float(t):.6g}", cure, *hint))
+    raise RuntimeError(
+        explain(
+            f"odeint can take no step beyond t = {float(t):.6g}",
+            f"The solution blows up there, or {name_of(slope)} is not finite, or it jumps.",
+            "Check the model and its parameters, and list any jumps in breakpoints.",
+        )
+    )

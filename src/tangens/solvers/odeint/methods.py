@@ -1,0 +1,103 @@
+"""One step of each method, with an estimate of its error. Both are of order 5, and hold at h = 0."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.jacobian import jacfwd
+from tangens.core.slope import Slope
+from tangens.core.types import Value
+from tangens.transforms.forward import push_forward
+
+Slopes = Callable[[Value, Value], Value]
+Method = Callable[[Slopes, Value, Value, Value], tuple[Value, Value]]
+"""`method(slope, y, t, h) -> (y at t + h, its error)`."""
+
+# fmt: off
+# Tsitouras's pair of orders 5 and 4 (2011). The last row of weights gives the result.
+_TIMES = [0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0]
+_WEIGHTS = [
+    [0.161],
+    [-0.008480655492356989, 0.335480655492357],
+    [2.8971530571054935, -6.359448489975075, 4.3622954328695815],
+    [5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525],
+    [5.86145544294642, -12.92096931784711, 8.159367898576159, -0.071584973281401,
+     -0.028269050394068383],
+    [0.09646076681806523, 0.01, 0.4798896504144996, 1.379008574103742, -3.290069515436081,
+     2.324710524099774],
+]
+_ERRORS = [0.0017800110522257773, 0.0008164344596567463, -0.007880878010261994, 0.1447110071732629,
+           -0.5823571654525552, 0.45808210592918686, -0.015151515151515152]
+
+# Steinebach's Rodas5P (2023), from its second stage on. Its last stage is also its error.
+_GAMMA = 0.21193756319429014
+_STIFF_TIMES = [0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664,
+                1.0, 1.0, 1.0]
+_DRIFTS = [-0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069,
+           0.0, 0.0, 0.0]
+_SIXTH = [-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256,
+          0.030198172008377946]
+_STIFF_WEIGHTS = [
+    [3.0],
+    [2.849394379747939, 0.45842242204463923],
+    [-6.954028509809101, 2.489845061869568, -10.358996098473584],
+    [2.8029986275628964, 0.5072464736228206, -0.3988312541770524, -0.04721187230404641],
+    _SIXTH,
+    [*_SIXTH, 1.0],
+    [*_SIXTH, 1.0, 1.0],
+]
+_COUPLINGS = [
+    [-14.155112264123755],
+    [-17.97296035885952, -2.859693295451294],
+    [147.12150275711716, -1.41221402718213, 71.68940251302358],
+    [165.43517024871676, -0.4592823456491126, 42.90938336958603, -5.961986721573306],
+    [24.854864614690072, -3.0009227002832186, 47.4931110020768, 5.5814197821558125,
+     -0.6610691825249471],
+    [30.91273214028599, -3.1208243349937974, 77.79954646070892, 34.28646028294783,
+     -19.097331116725623, -28.087943162872662],
+    [37.80277123390563, -3.2571969029072276, 112.26918849496327, 66.9347231244047,
+     -40.06618937091002, -54.66780262877968, -9.48861652309627],
+]
+# fmt: on
+
+
+def explicit(slope: Slopes, y: Value, t: Value, h: Value) -> tuple[Value, Value]:
+    """A Runge-Kutta step."""
+    stages = [slope(y, t)]
+    for time, weights in zip(_TIMES, _WEIGHTS):
+        reached = y + h * _combined(weights, stages)
+        stages.append(slope(reached, t + time * h))
+    return reached, h * _combined(_ERRORS, stages)
+
+
+def stiff(slope: Slopes, y: Value, t: Value, h: Value) -> tuple[Value, Value]:
+    """A Rosenbrock step, which is L-stable and needs one matrix inverse but no iteration."""
+    jacobian = _finite(jacfwd(slope)(y, t))
+    inverse = tnp.linalg.inv(tnp.eye(len(y)) / _GAMMA - h * jacobian)
+    (first,), (in_time,) = push_forward(lambda t: [slope(y, t)], [t], [Slope(np.float64(1))])
+
+    def stage(side: Value, drift: float) -> Value:
+        return inverse @ (side + drift * h * _finite(in_time.value) if in_time and drift else side)
+
+    stages = [stage(first, _GAMMA)]
+    for time, weights, couplings, drift in zip(_STIFF_TIMES, _STIFF_WEIGHTS, _COUPLINGS, _DRIFTS):
+        reached = y + h * _combined(weights, stages)
+        stages.append(stage(slope(reached, t + time * h) + _combined(couplings, stages), drift))
+    error = h * stages[-1]
+    return reached + error, error
+
+
+def _combined(weights: Sequence[float], stages: Sequence[Value]) -> Any:
+    return reduce(operator.add, map(operator.mul, weights, stages))
+
+
+def _finite(partials: Value) -> Value:
+    """Without the poles, as of `sqrt(y)` at 0. Error control makes up for the lost order."""
+    return tnp.where(tnp.isfinite(partials), partials, 0)
+
+
+METHODS: dict[str, Method] = {"explicit": explicit, "stiff": stiff}

@@ -1,0 +1,136 @@
+"""A solve as one primitive, whose derivatives come from steps that are chosen for them."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.call import call
+from tangens.control.execution import run_compiled, runs_in_python
+from tangens.core.graph import Graph
+from tangens.core.interpreter import EVALUATION, Params, current
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.staging import stage
+from tangens.core.tracer import operand
+from tangens.core.types import INDEX, Type, Value, type_of
+from tangens.primitives.logic import stop_gradient
+from tangens.solvers.odeint.stepping import Controller, Problem, Progress, System, replay
+
+_FIXED = len(Problem._fields) - 1
+_SPARE_STEPS = 10
+"""How many times the solution's budget of steps its derivatives may take."""
+
+
+class Integration(Primitive):
+    """Its results are the rows, how many were reached, the last time and the steps spent."""
+
+    has_many_results = True
+    is_batchable = False
+    accumulates = True
+
+    def evaluate(self, *args: Value, body: Graph, system: System) -> list[Value]:
+        return run_compiled(body, args)
+
+    def result_type(self, *types: Type, body: Graph, system: System) -> Any:
+        return tuple(body.output_types)
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        results = current().apply(self, args, params)
+        settings = _differentiable(params["system"], args, slopes)
+        _, tangents = call.forward([results[1], *args], [None, *slopes], settings)
+        return results, [*tangents, None, None, None]
+
+    def pull(
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
+        params: Params,
+    ) -> Slopes:
+        settings = _differentiable(params["system"], args, active)
+        operands = [result[1], *args]
+        return call.pull(
+            cotangent[:1], [None, *running], [False, *active], None, operands, settings
+        )[1:]
+
+
+_integration = Integration("odeint")
+
+
+def integrate(system: System, problem: Problem) -> list[Value]:
+    """The results of `Integration`. The rows that were not reached are NaN."""
+    args = [operand(x) for x in (*problem[:_FIXED], *problem.parameters)]
+    if current() is EVALUATION and runs_in_python():
+        return _solution(system, None, *args)
+    body = _graph(_solution, system, None, tuple(map(type_of, args)))
+    return list(current().apply(_integration, args, {"body": body, "system": system}))
+
+
+def _differentiable(system: System, args: Sequence[Value], active: Sequence[Any]) -> Params:
+    """The settings of a `call` that gives the rows, from how many were reached and the operands."""
+    types = (INDEX, *map(type_of, args))
+    return {"body": _graph(_replayed, system, tuple(map(bool, active)), types), "checkpoint": False}
+
+
+def _graph(function: Callable[..., Any], system: System, *key: Any) -> Graph:
+    assert isinstance(system.slope, Graph)
+    return (_staged if system.slope.is_fixed else _staged.__wrapped__)(function, system, *key)
+
+
+@lru_cache(maxsize=64)
+def _staged(
+    function: Callable[..., Any], system: System, active: Any, types: tuple[Type, ...]
+) -> Graph:
+    """Traced outside the caller's staging, so that the method's coefficients stay literals."""
+    return EVALUATION.run(stage, lambda *args: function(system, active, *args), types, "odeint")[0]
+
+
+def _problem(args: Sequence[Value]) -> Problem:
+    return Problem._make([*args[:_FIXED], args[_FIXED:]])
+
+
+def _solution(system: System, _: None, *args: Value) -> list[Value]:
+    final = Controller(system, _problem(args)).solve()
+    return [_reached(final, final.rows, np.nan), final.row, final.t, final.spent]
+
+
+def _replayed(system: System, active: Sequence[bool], count: Value, *args: Value) -> list[Value]:
+    fixed = _problem([operand(stop_gradient(x)) for x in args])
+    fixed = fixed._replace(max_steps=fixed.max_steps * _SPARE_STEPS)
+    final, steps, tapes = Controller(system, fixed, _change(fixed, _problem(active))).record(count)
+    rows = replay(system, _problem(args), steps, tapes)
+    # Every derivative of a row that was not reached is NaN, as the row is.
+    total = sum(tnp.sum(tnp.real(x)) for x, flag in zip(args, active) if flag)
+    return [_reached(final, rows, np.nan / total)]
+
+
+def _reached(final: Progress, rows: Value, otherwise: Value) -> Value:
+    return tnp.where(tnp.arange(len(rows))[:, None] < final.row, rows, otherwise)
+
+
+def _change(problem: Problem, active: Problem) -> Problem | None:
+    """A change of each active number by about its own size, in no regular pattern."""
+    if not (active.y0 or active.doses or any(active.parameters)):
+        return None
+    least = problem.atol / tnp.maximum(problem.rtol, 1e-12)
+    sizes = [
+        abs(problem.y0) + least,
+        abs(problem.doses) + least,
+        *(tnp.where(x == 0, 1, x) for x in problem.parameters),
+    ]
+    flags = [active.y0, active.doses, *active.parameters]
+    y0, doses, *parameters = (
+        operand(size * _scatter(size, seed)) if flag else None
+        for seed, (size, flag) in enumerate(zip(sizes, flags))
+    )
+    return problem._replace(y0=y0, doses=doses, parameters=parameters)
+
+
+def _scatter(like: Value, seed: int) -> Value:
+    """Numbers from -1 to 1 that hold every frequency, so that they excite every mode of a grid."""
+    places = tnp.arange(like.size).reshape(like.shape) + 7 * seed + 1
+    return (((places * places * 40503) & 0xFFFF) / 0x8000 - 1).astype(like.dtype)

@@ -1,0 +1,223 @@
+"""The two loops of a solve: one chooses the steps, and one takes them again to be differentiated.
+
+Steps end exactly on each time and breakpoint. So derivatives in those come from the length of a
+step, like any other, while the steps between stay where they are.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.scan import Carry, while_loop
+from tangens.core.graph import Graph
+from tangens.core.slope import Slope, Zeros
+from tangens.core.tracer import operand
+from tangens.core.types import Value
+from tangens.primitives.logic import stop_gradient
+from tangens.solvers.odeint.methods import Method
+from tangens.solvers.vectors import Function
+from tangens.transforms.forward import push_forward
+
+MARGIN = 4 * np.finfo(float).eps
+"""How far, in proportion, the slope is kept from a breakpoint, so that it sees only one side."""
+_TINY = np.finfo(float).tiny
+
+
+class Problem(NamedTuple):
+    """The operands of a solve. Time increases."""
+
+    y0: Value
+    times: Value
+    edges: Value
+    """The breakpoints in order, between two that are never reached."""
+    doses: Value
+    """A row for each edge, or no rows."""
+    rtol: Value
+    atol: Value
+    max_steps: Value
+    parameters: Sequence[Value]
+
+
+class System(NamedTuple):
+    """What is static in a solve."""
+
+    slope: Graph | Function
+    """`slope(y, t, *parameters) -> [dy/dt]`."""
+    method: Method
+
+
+class Step(NamedTuple):
+    """All that is needed to take a step again. One that was rejected has no length."""
+
+    row: Value
+    """The next time, by its index."""
+    edge: Value
+    """The next breakpoint, by its index."""
+    end: Value
+    meets_time: Value
+    meets_edge: Value
+
+
+class Progress(NamedTuple):
+    t: Value
+    h: Value
+    y: Value
+    row: Value
+    edge: Value
+    spent: Value
+    """The steps tried so far, apart from those that were cut short by a time or a breakpoint."""
+    rows: Value
+    probe: Value | None
+    """How `y` responds to one arbitrary change of all that is differentiated."""
+
+
+class Controller:
+    """Chooses steps, whose error it holds to the tolerances.
+
+    A solution can be easy where its derivatives are not, as at an equilibrium, or when a
+    parameter of 0 hides a term. Given a `change` of the problem, it controls their error too.
+    """
+
+    def __init__(self, system: System, problem: Problem, change: Problem | None = None) -> None:
+        self.system, self.problem, self.change = system, problem, change
+
+    def solve(self) -> Progress:
+        """Take steps until the last time, or until they fail."""
+        count = len(self.problem.times)
+        final: Progress = while_loop(
+            lambda now: self._goes_on(now, count), lambda now: self._attempt(now)[0], self._start()
+        )
+        return final
+
+    def record(self, count: Value) -> tuple[Progress, Value, list[Value]]:
+        """Solve for the first `count` times. Also returns the number of steps, and their tapes."""
+
+        def body(index: Value, state: tuple[Progress, Value], _: Any) -> tuple[Any, Function]:
+            after, step = self._attempt(state[0])
+            head = [self._goes_on(after, count), index + 1]
+            return (after, index + 1), lambda carries: [*head, *carries, *step]
+
+        start, zero = self._start(), np.int64(0)
+        (final, steps), tapes = Carry("odeint", body, (start, zero)).run(
+            body,
+            np.int64(np.iinfo(np.int64).max),
+            head=lambda: [operand(self._goes_on(start, count)), zero],
+            length=None,
+            conditional=True,
+        )
+        return final, steps, tapes
+
+    def _start(self) -> Progress:
+        y0, times, edges = self.problem[:3]
+        t, one = times[0], np.int64(1)
+        h = tnp.maximum(1e-4 * (times[-1] - t), 1e-12 * abs(t) + _TINY)
+        edge = tnp.sum(edges < t) if len(edges) > 2 else one
+        probe = None
+        if self.change:
+            probe = tnp.zeros_like(y0) if self.change.y0 is None else self.change.y0
+        return Progress(t, h, y0, one, edge, np.int64(0), _blank(self.problem), probe)
+
+    def _goes_on(self, now: Progress, count: Value) -> Value:
+        return (now.row < count) & (now.spent <= self.problem.max_steps) & (now.t + now.h > now.t)
+
+    def _attempt(self, now: Progress) -> tuple[Progress, Step]:
+        problem = self.problem
+        target, is_edge = problem.times[now.row], np.False_
+        if len(problem.edges) > 2:
+            is_edge = problem.edges[now.edge] < target
+            target = tnp.minimum(target, problem.edges[now.edge])
+        end = tnp.minimum(now.t + now.h, target)
+        y, probe, badness = self._trial(now, end)
+        accepted = badness <= 1
+        lands = accepted & (end == target)
+        step = Step(
+            now.row, now.edge, tnp.where(accepted, end, now.t), lands & ~is_edge, lands & is_edge
+        )
+        y = _dosed(tnp.where(accepted, y, now.y), problem.doses, step)
+        if self.change:
+            probe = _dosed(tnp.where(accepted, probe, now.probe), self.change.doses, step)
+
+        # The error to the power -3/16, by square roots, which are far cheaper than a power.
+        root = tnp.sqrt(tnp.sqrt(tnp.sqrt(tnp.sqrt(badness))))
+        growth = tnp.minimum(0.9 / (root * tnp.sqrt(root)), 10.0)
+        h = tnp.minimum(now.h, end - now.t) * tnp.where(growth > 0.2, growth, 0.2)
+        h = tnp.where(lands, tnp.maximum(h, now.h), h)
+        now.rows[now.row] = y
+        row, edge = now.row + step.meets_time, now.edge + step.meets_edge
+        return Progress(step.end, h, y, row, edge, now.spent + ~lands, now.rows, probe), step
+
+    def _trial(self, now: Progress, end: Value) -> tuple[Value, Value | None, Value]:
+        """The state and the probe at `end`, and the mean square of their errors, in tolerances."""
+        problem = self.problem
+
+        def stepped(y: Value, *parameters: Value) -> tuple[Value, Value]:
+            varied = problem._replace(parameters=parameters)
+            return _stepped(self.system, varied, y, now.t, end, now.edge)
+
+        changes = [now.probe, *self.change.parameters] if self.change else []
+        slopes = [None if x is None else Slope(operand(x), Zeros.STRUCTURAL) for x in changes]
+        inputs = [operand(now.y), *problem.parameters]
+        (y, error), (probe, probe_error) = (
+            push_forward(stepped, inputs, slopes) if slopes else (stepped(*inputs), (None, None))
+        )
+        allowed = problem.atol + problem.rtol * tnp.maximum(abs(now.y), abs(y))
+        badness = _mean_square(error / allowed)
+        if not probe:
+            return y, None, badness
+        if probe_error:
+            its = _mean_square(probe_error.value / (allowed + problem.rtol * abs(probe.value)))
+            badness = tnp.where(its > badness, its, badness)  # No step would mend a NaN of its own.
+        return y, probe.value, badness
+
+
+def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value]) -> Value:
+    """The solution at each time, by recorded steps. It holds no error control to differentiate."""
+
+    def body(_: Value, state: tuple[Value, ...], recorded: Sequence[Value]) -> tuple[Any, Function]:
+        (t, y, rows), step = state, Step(*recorded)
+        end = tnp.where(step.meets_time, problem.times[step.row], step.end)
+        if len(problem.edges) > 2:
+            end = tnp.where(step.meets_edge, problem.edges[step.edge], end)
+        y = _dosed(_stepped(system, problem, y, t, end, step.edge)[0], problem.doses, step)
+        rows[step.row] = y  # The last step to write there is the one that meets the time.
+        return (end, y, rows), list
+
+    start = problem.times[0], problem.y0, _blank(problem)
+    return Carry("odeint", body, start).run(body, steps, tapes, length=None)[0][2]
+
+
+def _stepped(
+    system: System, problem: Problem, y: Value, t: Value, end: Value, edge: Value
+) -> tuple[Value, Value]:
+    """The state at `end` and its error, in the stretch that ends at this edge."""
+
+    def slope(y: Value, t: Value) -> Value:
+        if len(problem.edges) > 2:
+            last, following = problem.edges[edge - 1], problem.edges[edge]
+            earliest = tnp.maximum(last + _margin(last), problem.times[0])
+            inside = tnp.maximum(tnp.minimum(t, following - _margin(following)), earliest)
+            t = t + stop_gradient(inside - t)
+        return system.slope(operand(y), operand(t), *problem.parameters)[0]
+
+    return system.method(slope, y, t, end - t)
+
+
+def _margin(time: Value) -> Value:
+    return MARGIN * abs(time) + _TINY
+
+
+def _dosed(y: Value, doses: Value | None, step: Step) -> Value:
+    if doses is None or not len(doses):
+        return y
+    return y + tnp.where(step.meets_edge, doses[step.edge], 0)
+
+
+def _mean_square(x: Value) -> Value:
+    return tnp.sum(x * x) * (1 / len(x))
+
+
+def _blank(problem: Problem) -> Value:
+    """A row for each time, of which the first is right."""
+    return tnp.broadcast_to(problem.y0, (len(problem.times), len(problem.y0))).copy()

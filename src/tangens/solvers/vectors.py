@@ -1,0 +1,141 @@
+"""Users' trees and functions, as the real vectors and graphs that solvers work on."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.core.boundary import Leaves
+from tangens.core.effects import no_side_effects
+from tangens.core.errors import explain
+from tangens.core.staging import Closure, Staging
+from tangens.core.tracer import Box, Tracer, is_numeric, operand
+from tangens.core.types import FLOAT64, Shape, Type, Value
+from tangens.numpy.dispatch import as_dtype, as_operand
+from tangens.primitives.indexing import read_span
+from tangens.primitives.linear import offsets, reshape
+from tangens.transforms.derivatives import is_left_alone
+from tangens.tree.containers import leaf_names, tree_map, tree_structure
+
+Function = Callable[..., Any]
+
+
+class Layout:
+    """Where each number of a tree lies in one float64 vector. A complex leaf takes two spans.
+
+    Frozen leaves, generators and strings have no place in it, and come back as they were.
+    """
+
+    def __init__(self, name: str, tree: Any) -> None:
+        self.name, self.leaves = name, Leaves(tree, is_left_alone)
+        self.types = [
+            Type(x.shape, x.dtype if x.dtype.kind in "fc" else FLOAT64) for x in self.leaves.values
+        ]
+        starts = offsets(x.size for x in self.types for _ in range(1 + (x.dtype.kind == "c")))
+        self._spans, self.size = list(map(range, starts, starts[1:])), starts[-1]
+        if not self.size:
+            cure = "Pass numbers or arrays, at least one of which is not frozen."
+            raise ValueError(explain(f"{name} holds no number to solve for", cure))
+
+    @property
+    def vector(self) -> Value:
+        """The tree's own numbers."""
+        return self._joined(self.leaves.values, ())
+
+    def tree(self, vector: Value, rounded: bool = False) -> Any:
+        """The tree for a vector, in double precision or `rounded` to each leaf's own.
+
+        For a stack of vectors, each leaf has the stack's axes first.
+        """
+        parts = (read_span(vector, vector.ndim - 1, span) for span in self._spans)
+        leaves = []
+        for type in self.types:
+            leaf = next(parts) + 1j * next(parts) if type.dtype.kind == "c" else next(parts)
+            leaf = reshape(leaf, (*vector.shape[:-1], *type.shape))
+            leaves.append(as_dtype(leaf, type.dtype) if rounded else leaf)
+        return self.leaves.release(leaves)
+
+    def like(self, tree: Any, what: str, leading: Shape = ()) -> Value:
+        """The vector for a tree of the same structure, whose leaves have more `leading` axes."""
+        parts = self._parts(tree, what)
+        return self._joined(self._fitted(parts, what, leading), leading)
+
+    def spread(self, tree: Any, what: str, absent: float) -> Value:
+        """The vector for a setting, in which one number, or None, may stand for a whole branch."""
+
+        def fill(setting: Any, branch: Any) -> Any:
+            return tree_map(lambda _: absent if setting is None else setting, branch)
+
+        own = self.leaves.rebuild(self.leaves.values)
+        if not tree_structure(own).is_leaf():
+            try:
+                tree = tree_map(fill, tree, own, is_leaf=lambda x: x is None)
+            except ValueError:
+                self._parts(tree, what)  # It raises, unless lists stand for arrays.
+        parts = [
+            absent if part is None else as_operand(part) * (1 + 1j if x.dtype.kind == "c" else 1)
+            for part, x in zip(self._parts(tree, what), self.types)
+        ]
+        return self._joined(self._fitted(parts, what, ()), ())
+
+    def names(self) -> list[str]:
+        """What the user calls each element of the vector."""
+        return [
+            name + (str(list(index)) if index else "") + part
+            for name, type in zip(self._leaf_names(self.name), self.types)
+            for part in ([".real", ".imag"] if type.dtype.kind == "c" else [""])
+            for index in np.ndindex(type.shape)
+        ]
+
+    def _leaf_names(self, root: str) -> list[str]:
+        names = leaf_names(root, self.leaves.structure)
+        return [names[place] for place in self.leaves.places]
+
+    def _parts(self, tree: Any, what: str) -> list[Any]:
+        try:
+            parts = self.leaves.matching(tree)
+        except ValueError:
+            found = f"Expected {self.leaves.structure}, but got {tree_structure(tree)}."
+            raise TypeError(explain(f"{what} is not arranged as {self.name} is", found)) from None
+        return [parts[place] for place in self.leaves.places]
+
+    def _fitted(self, parts: Sequence[Any], what: str, leading: Shape) -> Iterable[Value]:
+        for place, (part, type) in enumerate(zip(map(as_operand, parts), self.types)):
+            shape = (*leading, *type.shape)
+            if part.shape not in (shape, ()):
+                cause = f"{self._leaf_names(what)[place]} has the shape {part.shape}"
+                raise ValueError(explain(cause, f"To go with {self.name}, it needs {shape}."))
+            if part.dtype.kind == "c" and type.dtype.kind != "c":
+                cure = f"Make {self._leaf_names(self.name)[place]} complex too."
+                raise TypeError(explain(f"{self._leaf_names(what)[place]} is complex", cure))
+            yield tnp.broadcast_to(part, shape)
+
+    def _joined(self, values: Iterable[Value], leading: Shape) -> Value:
+        parts = [
+            tnp.reshape(as_dtype(part, FLOAT64), (*leading, type.size))
+            for value, type in zip(values, self.types)
+            for part in ([tnp.real(value), tnp.imag(value)] if type.dtype.kind == "c" else [value])
+        ]
+        return operand(tnp.concatenate(parts, axis=-1))
+
+
+def traced(
+    name: str, function: Function, args: Sequence[Any], body: Function, types: Iterable[Type]
+) -> Closure:
+    """The graph of `body(bound, *inputs)`, where `bound(*x)` is `function(*x, *args)`.
+
+    It captures a copy of all that the function reads, so new numbers give an equal graph.
+    """
+    with no_side_effects(name, function, args), Staging(name, lifts_floats=True) as staging:
+        shared = tree_map(_lent, tuple(args))
+        return staging.close(body(lambda *x: function(*x, *shared), *staging.parameters(types)))
+
+
+def _lent(leaf: Any) -> Any:
+    """An array as one that takes a traced index. A table keeps the names of its columns."""
+    if is_numeric(leaf) and np.ndim(leaf) and not hasattr(type(leaf), "columns"):
+        values = leaf if isinstance(leaf, Tracer) else np.asanyarray(leaf)
+        if is_numeric(values):
+            return Box(operand(values), "Every call receives it. Write to a copy.")
+    return leaf
