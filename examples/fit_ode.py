@@ -4,10 +4,11 @@ The counts are the company's, in thousands, as tabulated in P. Howard, "Modeling
 University), and distributed with the Lotka-Volterra case study in Stan's example models.
 """
 
+import argparse
 import time
+from importlib.util import find_spec
 
 import numpy as np
-from scipy.optimize import minimize
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -18,69 +19,128 @@ HARES = [30.0, 47.2, 70.2, 77.4, 36.3, 20.6, 18.1, 21.4, 22.0, 25.4, 27.1,
 LYNXES = [4.0, 6.1, 9.8, 35.2, 59.4, 41.7, 19.0, 13.0, 8.3, 9.1, 7.4,
           8.0, 12.3, 19.5, 45.7, 51.1, 29.7, 15.8, 9.7, 10.1, 8.6]
 # fmt: on
-PELTS = np.column_stack([HARES, LYNXES])
-STEPS_PER_YEAR = 50
-GUESS = {
-    "hare birth rate": 0.6,
-    "hare deaths per lynx": 0.03,
-    "lynx births per hare": 0.03,
-    "lynx death rate": 0.7,
-    "hares in 1900": 30.0,
-    "lynxes in 1900": 4.0,
-    "noise in log counts": 0.3,
-}
+YEARS, PELTS = np.arange(1900.0, 1921.0), np.column_stack([HARES, LYNXES])
+PARAMETERS = [
+    "prey birth rate",
+    "prey deaths per predator",
+    "predator births per prey",
+    "predator death rate",
+    "prey at the start",
+    "predators at the start",
+    "noise in log counts",
+]
 
 
-def simulate(rates, start, years):
-    """The populations at the start of each year, by fourth-order Runge-Kutta steps."""
-
-    def slope(u):
-        hares, lynxes = u
-        return u * tnp.stack([rates[0] - rates[1] * lynxes, rates[2] * hares - rates[3]])
-
-    def step(_, u, h=1 / STEPS_PER_YEAR):
-        k1 = slope(u)
-        k2 = slope(u + h / 2 * k1)
-        k3 = slope(u + h / 2 * k2)
-        k4 = slope(u + h * k3)
-        return u + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-
-    def year(u, _):
-        return tg.fori_loop(0, STEPS_PER_YEAR, step, u), u
-
-    return tg.scan(year, start, length=years)[1]
+def slope(populations, t, rates):
+    prey, predators = populations
+    return [prey * (rates[0] - rates[1] * predators), predators * (rates[2] * prey - rates[3])]
 
 
-def loss(logs, pelts):
-    """The negative log-likelihood under log-normal noise. Logarithms keep parameters positive."""
+def log_counts(logs, times):
+    """The model. It takes the logarithms of the parameters, which keeps them positive."""
     parameters = tnp.exp(logs)
-    errors = tnp.log(pelts / simulate(parameters[:4], parameters[4:6], len(pelts)))
-    return tnp.sum(0.5 * (errors / parameters[6]) ** 2 + logs[6])
+    return tnp.log(tg.odeint(slope, parameters[4:6], times, parameters[:4]))
 
 
-def main():
-    start = np.log(list(GUESS.values()))
+def loss(logs, times, counts):
+    """The negative log-likelihood under log-normal noise. A count that is missing is NaN."""
+    errors = (tnp.log(counts) - log_counts(logs, times)) / tnp.exp(logs[6])
+    return tnp.sum(tnp.where(tnp.isnan(counts), 0, errors**2 / 2 + logs[6]))
 
-    began = time.perf_counter()
-    loss_and_gradient, hessian = tg.jit(tg.value_and_grad(loss)), tg.jit(tg.hessian(loss))
-    loss_and_gradient(start, PELTS), hessian(start, PELTS)
-    compiled = time.perf_counter()
-    bounds = [(x - 1.5, x + 1.5) for x in start]
-    fit = minimize(
-        loss_and_gradient, start, (PELTS,), "L-BFGS-B", jac=True, bounds=bounds, tol=1e-12
+
+def guess(times, counts):
+    """Each population's growth rate is linear in the other's size, so regress one on the other."""
+    is_whole = ~np.isnan(counts).any(axis=1)
+    spans, counts = np.diff(times[is_whole]), counts[is_whole]
+    growth, sizes = np.diff(np.log(counts), axis=0), (counts[1:] + counts[:-1]) / 2
+    (birth, predation), (death, feeding) = (
+        np.linalg.lstsq(np.column_stack([spans, spans * sizes[:, 1 - i]]), growth[:, i])[0]
+        for i in (0, 1)
     )
-    covariance = np.linalg.inv(hessian(fit.x, PELTS))
-    solved = time.perf_counter()
-    if not fit.success:
-        raise SystemExit(f"The fit failed: {fit.message}")
+    if predation >= 0 or feeding <= 0:
+        raise SystemExit("These do not rise and fall as prey and predators do. Put the prey first.")
+    return np.log(np.abs([birth, predation, feeding, death, *counts[0], 0.5]))
 
-    estimates = np.exp(fit.x)
-    errors = estimates * np.sqrt(np.diag(covariance))  # Back from logarithms, to first order.
-    print(f"{'parameter':<22}{'estimate':>10}{'standard error':>16}")
-    for name, estimate, error in zip(GUESS, estimates, errors):
-        print(f"{name:<22}{estimate:>10.4f}{error:>16.4f}")
-    print(f"\ncompile: {1e3 * (compiled - began):.0f} ms, for the gradient and the Hessian")
-    print(f"solve:   {1e3 * (solved - compiled):.1f} ms, in {fit.nfev} evaluations")
+
+def read(path):
+    """The columns' names, the times in order, and the counts."""
+    if not find_spec("pandas"):
+        raise SystemExit("Reading a file needs pandas. Run: pip install pandas")
+    import pandas as pd
+
+    layout = "Save it as UTF-8, with one row of headings over three columns: time, prey, predators."
+    try:
+        table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", dtype=str)
+    except Exception as error:
+        raise SystemExit(f"Cannot read {path}: {error}\n{layout}") from None
+    if not isinstance(table.index, pd.RangeIndex):
+        raise SystemExit(f"{path} has more values in a row than it has headings.\n{layout}")
+    table = table.replace(r"^\s*$", None, regex=True).dropna(how="all").dropna(how="all", axis=1)
+    names = list(table.columns.str.strip())
+    if len(names) != 3 or np.isfinite(pd.to_numeric(names, errors="coerce")).any():
+        raise SystemExit(f"{path} has the headings {names}.\n{layout}")
+
+    numbers = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    is_sound = np.isfinite(numbers) & (numbers > [-np.inf, 0, 0])
+    for row, column in np.argwhere(~is_sound & (table.notna().to_numpy() | [True, False, False])):
+        raise SystemExit(
+            f"Row {table.index[row] + 1} of {path} has {table.iat[row, column]!r} under "
+            f"{names[column]!r}.\nWrite plain numbers, such as 1234.5. Each row needs a time, "
+            "and a count must be positive or left empty."
+        )
+    if len(np.unique(numbers[is_sound.all(axis=1), 0])) < 5:
+        raise SystemExit(f"{path} has both counts at fewer than 5 times, which is too few to fit.")
+    numbers = numbers[np.argsort(numbers[:, 0], kind="stable")]
+    return names, numbers[:, 0], numbers[:, 1:]
+
+
+def draw(fit, names, times, counts, path):
+    """The fitted curves in their 95% bands, which the Jacobian carries over from the covariance."""
+    from matplotlib.figure import Figure
+
+    fine = np.linspace(times[0], times[-1], 400)
+    curves, jacobian = log_counts(fit.x, fine), tg.jacfwd(log_counts)(fit.x, fine)
+    margins = 1.96 * np.sqrt(np.einsum("tsi,ij,tsj->ts", jacobian, fit.cov, jacobian))
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes = figure.subplots()
+    labels = [name.replace("$", r"\$") for name in names]
+    for label, curve, margin, seen in zip(labels[1:], curves.T, margins.T, counts.T):
+        (line,) = axes.plot(fine, np.exp(curve), label=label)
+        band = np.exp(curve - margin), np.exp(curve + margin)
+        axes.fill_between(fine, *band, color=line.get_color(), alpha=0.2, linewidth=0)
+        axes.plot(times, seen, "o", color=line.get_color())
+    axes.set(xlabel=labels[0], ylabel="count", title="The fitted model and its 95% band")
+    axes.locator_params(axis="x", steps=[1, 2, 5, 10])
+    figure.legend(loc="outside right upper")
+    figure.savefig(path, dpi=150)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("csv", nargs="?", help="your own counts: time, prey, predators")
+    parser.add_argument("--figure", default="fit_ode.png", help="where to draw the fit")
+    given = parser.parse_args(arguments)
+    data = read(given.csv) if given.csv else (["year", "hares", "lynxes"], YEARS, PELTS)
+    _, times, counts = data
+
+    seconds = []
+    for _ in range(2):  # The second fit reuses the code that the first compiled.
+        began = time.perf_counter()
+        fit = tg.minimize(loss, guess(times, counts), args=(times, counts))
+        if not fit.success:
+            raise SystemExit(f"The fit failed: {fit.message}")
+        estimates = np.exp(fit.x)
+        errors = estimates * fit.stderr  # Back from logarithms, to first order.
+        seconds.append(time.perf_counter() - began)
+
+    print(f"{'parameter':<26}{'estimate':>12}{'standard error':>16}")
+    for name, estimate, error in zip(PARAMETERS, estimates, errors):
+        print(f"{name:<26}{estimate:>#12.5g}{error:>#16.3g}")
+    print(f"\ncompile: {1e3 * (seconds[0] - seconds[1]):.0f} ms, with loading LLVM and SciPy")
+    print(f"solve:   {1e3 * seconds[1]:.1f} ms, for {fit.nfev} gradients and the Hessian")
+    if find_spec("matplotlib"):
+        draw(fit, *data, given.figure)
+        print(f"figure:  {given.figure}")
 
 
 if __name__ == "__main__":

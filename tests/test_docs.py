@@ -38,9 +38,11 @@ def test_page(page):
     assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test).failed
 
 
-def test_the_ode_fit_agrees_with_scipy(capsys):
-    example = runpy.run_path(str(ROOT / "examples/fit_ode.py"), run_name="__main__")
-    table = np.array(re.findall(r"(\d+\.\d{4}) +(\d+\.\d{4})", capsys.readouterr().out), float)
+def test_the_ode_fit_agrees_with_scipy(capsys, tmp_path):
+    example = runpy.run_path(str(ROOT / "examples/fit_ode.py"))
+    example["main"](["--figure", str(tmp_path / "fit.png")])
+    table = np.array(re.findall(r" ([\d.]+) +([\d.]+)\n", capsys.readouterr().out), float)
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
 
     def errors(p):
         def slope(_, u):
@@ -55,6 +57,23 @@ def test_the_ode_fit_agrees_with_scipy(capsys):
     # SciPy's Jacobian gives the Gauss-Newton approximation to the Hessian.
     approximate = noise * np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
     np.testing.assert_allclose(table[:, 1], [*approximate, noise / np.sqrt(84)], rtol=0.15)
+
+
+def test_the_ode_fit_reads_a_users_file_or_names_its_fault(tmp_path):
+    pytest.importorskip("pandas")
+    read, path = runpy.run_path(str(ROOT / "examples/fit_ode.py"))["read"], tmp_path / "counts.csv"
+    rows = [f"{day};{day + 1}.5;{9 - day}" for day in (5, 0, 1, 2, 3, 4)]
+    path.write_text(
+        "\n".join(["\ufeffday;mites;thrips", *rows, "6;;3", ";;"]), "utf-8", newline="\r\n"
+    )
+    names, times, counts = read(path)
+    assert names == ["day", "mites", "thrips"]
+    np.testing.assert_array_equal(times, range(7))
+    np.testing.assert_array_equal(counts.T, [[*(times[:6] + 1.5), np.nan], 9 - times])
+    for row, message in [("6;1,5;3", "'1,5' under 'mites'"), ("6;0;3", "must be positive")]:
+        path.write_text("\n".join(["day;mites;thrips", *rows, row]))
+        with pytest.raises(SystemExit, match=message):
+            read(path)
 
 
 def test_the_table_of_functions_is_current():

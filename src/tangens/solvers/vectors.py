@@ -1,7 +1,7 @@
 """Users' trees and functions, as the real vectors and graphs that solvers work on."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from tangens.core.staging import Closure, Staging
 from tangens.core.tracer import Box, Tracer, is_numeric, operand
 from tangens.core.types import FLOAT64, Shape, Type, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
+from tangens.primitives.complex import make_complex
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import offsets, reshape
 from tangens.transforms.derivatives import is_left_alone
-from tangens.tree.containers import leaf_names, tree_map, tree_structure
+from tangens.tree.containers import Structure, leaf_names, tree_map, tree_structure
 
 Function = Callable[..., Any]
 
@@ -51,7 +52,7 @@ class Layout:
         parts = (read_span(vector, vector.ndim - 1, span) for span in self._spans)
         leaves = []
         for type in self.types:
-            leaf = next(parts) + 1j * next(parts) if type.dtype.kind == "c" else next(parts)
+            leaf = make_complex(next(parts), next(parts)) if type.dtype.kind == "c" else next(parts)
             leaf = reshape(leaf, (*vector.shape[:-1], *type.shape))
             leaves.append(as_dtype(leaf, type.dtype) if rounded else leaf)
         return self.leaves.release(leaves)
@@ -64,20 +65,17 @@ class Layout:
     def spread(self, tree: Any, what: str, absent: float) -> Value:
         """The vector for a setting, in which one number, or None, may stand for a whole branch."""
 
-        def fill(setting: Any, branch: Any) -> Any:
-            return tree_map(lambda _: absent if setting is None else setting, branch)
+        def below(setting: Any, branch: Structure) -> list[Any]:
+            if branch.is_leaf() or setting is None or is_numeric(setting):
+                return [setting] * branch.num_leaves
+            if {branch.type, type(setting)} == {list, tuple}:
+                setting = list(setting) if branch.type is list else tuple(setting)
+            parts = cast(Structure, branch.one_level()).flatten_up_to(setting)
+            return [x for pair in zip(parts, branch.children()) for x in below(*pair)]
 
-        own = self.leaves.rebuild(self.leaves.values)
-        if not tree_structure(own).is_leaf():
-            try:
-                tree = tree_map(fill, tree, own, is_leaf=lambda x: x is None)
-            except ValueError:
-                self._parts(tree, what)  # It raises, unless lists stand for arrays.
-        parts = [
-            absent if part is None else as_operand(part) * (1 + 1j if x.dtype.kind == "c" else 1)
-            for part, x in zip(self._parts(tree, what), self.types)
-        ]
-        return self._joined(self._fitted(parts, what, ()), ())
+        parts = [absent if x is None else x for x in self._parts(tree, what, below)]
+        # The two spans of a complex leaf share a setting.
+        return self._joined(self._fitted(parts, what, ()), (), imag=tnp.real)
 
     def names(self) -> list[str]:
         """What the user calls each element of the vector."""
@@ -92,9 +90,11 @@ class Layout:
         names = leaf_names(root, self.leaves.structure)
         return [names[place] for place in self.leaves.places]
 
-    def _parts(self, tree: Any, what: str) -> list[Any]:
+    def _parts(self, tree: Any, what: str, matching: Function | None = None) -> list[Any]:
         try:
-            parts = self.leaves.matching(tree)
+            parts = (
+                matching(tree, self.leaves.structure) if matching else self.leaves.matching(tree)
+            )
         except ValueError:
             found = f"Expected {self.leaves.structure}, but got {tree_structure(tree)}."
             raise TypeError(explain(f"{what} is not arranged as {self.name} is", found)) from None
@@ -111,11 +111,11 @@ class Layout:
                 raise TypeError(explain(f"{self._leaf_names(what)[place]} is complex", cure))
             yield tnp.broadcast_to(part, shape)
 
-    def _joined(self, values: Iterable[Value], leading: Shape) -> Value:
+    def _joined(self, values: Iterable[Value], leading: Shape, imag: Function = tnp.imag) -> Value:
         parts = [
             tnp.reshape(as_dtype(part, FLOAT64), (*leading, type.size))
             for value, type in zip(values, self.types)
-            for part in ([tnp.real(value), tnp.imag(value)] if type.dtype.kind == "c" else [value])
+            for part in ([tnp.real(value), imag(value)] if type.dtype.kind == "c" else [value])
         ]
         return operand(tnp.concatenate(parts, axis=-1))
 

@@ -58,10 +58,18 @@ def odeint(
     if isinstance(y0, list) and all(is_numeric(x) and not np.ndim(x) for x in y0):
         y0 = as_operand(y0)
     state = Layout("y0", y0)
-    start, times, breakpoints = state.vector, _series("times", times), _series("breakpoints", breakpoints)
+    start, times, breakpoints = (
+        state.vector,
+        _series("times", times),
+        _series("breakpoints", breakpoints),
+    )
     if not len(times):
         raise ValueError(explain("odeint has no times", "Begin them with the time of y0."))
-    given = np.zeros((0, state.size)) if doses is None else state.like(doses, "doses", breakpoints.shape)
+    given = (
+        np.zeros((0, state.size))
+        if doses is None
+        else state.like(doses, "doses", breakpoints.shape)
+    )
 
     # The solver's own clock runs forwards.
     sign = 1.0 - 2.0 * (times[-1] < times[0])
@@ -76,6 +84,7 @@ def odeint(
         return [sign * state.like(bound(state.tree(y), sign * t), f"{name_of(slope)}(...)")]
 
     graph: Any
+    parameters: list[Value]
     if current() is EVALUATION and runs_in_python():
         graph, parameters = lambda y, t: flat(lambda y, t: slope(y, t, *args), y, t), []
     else:
@@ -120,7 +129,7 @@ def _default_atol(rtol: Value, start: Value, doses: Value) -> Value:
 
 
 def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value) -> Value:
-    """Whether the settings can be honoured. Where it is known already that they cannot, it raises."""
+    """Whether the settings can be honoured. It raises if that can be ruled out now."""
     conditions = {
         ("the times are out of order, or not finite", "Sort them, and drop any NaN."): (
             np.all(times[1:] >= times[:-1]) & np.isfinite(times[-1] - times[0])
@@ -130,7 +139,7 @@ def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value) -> Value:
             (rtol >= 0) & np.all((atol >= 0) & (rtol + atol > 0))
         ),
     }
-    is_sound = np.True_
+    is_sound: Value = np.True_
     for (cause, cure), holds in conditions.items():
         if not ((is_staging() and isinstance(holds, Tracer)) or holds):
             raise ValueError(explain(f"in odeint, {cause}", cure))

@@ -1,4 +1,4 @@
-"""One step of each method, with an estimate of its error. Both are of order 5, and hold at h = 0."""
+"""One step of each method, with an estimate of its error. Both have order 5, and hold at h = 0."""
 
 import operator
 from collections.abc import Callable, Sequence

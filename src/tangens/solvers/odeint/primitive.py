@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -98,10 +99,12 @@ def _solution(system: System, _: None, *args: Value) -> list[Value]:
     return [_reached(final, final.rows, np.nan), final.row, final.t, final.spent]
 
 
-def _replayed(system: System, active: Sequence[bool], count: Value, *args: Value) -> list[Value]:
+def _replayed(system: System, active: Sequence[bool], reached: Value, *args: Value) -> list[Value]:
     fixed = _problem([operand(stop_gradient(x)) for x in args])
     fixed = fixed._replace(max_steps=fixed.max_steps * _SPARE_STEPS)
-    final, steps, tapes = Controller(system, fixed, _change(fixed, _problem(active))).record(count)
+    final, steps, tapes = Controller(system, fixed, _change(fixed, _problem(active))).record(
+        reached
+    )
     rows = replay(system, _problem(args), steps, tapes)
     # Every derivative of a row that was not reached is NaN, as the row is.
     total = sum(tnp.sum(tnp.real(x)) for x, flag in zip(args, active) if flag)
@@ -123,9 +126,10 @@ def _change(problem: Problem, active: Problem) -> Problem | None:
         *(tnp.where(x == 0, 1, x) for x in problem.parameters),
     ]
     flags = [active.y0, active.doses, *active.parameters]
+    seeds = count()
     y0, doses, *parameters = (
-        operand(size * _scatter(size, seed)) if flag else None
-        for seed, (size, flag) in enumerate(zip(sizes, flags))
+        operand(size * _scatter(size, next(seeds))) if flag else None
+        for size, flag in zip(sizes, flags)
     )
     return problem._replace(y0=y0, doses=doses, parameters=parameters)
 

@@ -1,0 +1,279 @@
+"""`odeint` against closed forms, matrix exponentials and SciPy's integrators."""
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+from scipy.linalg import expm
+from support import MODES, RUNNERS, assert_same, assert_same_bits, in_python, looped
+
+import tangens as tg
+import tangens.numpy as tnp
+from tangens.solvers.odeint.methods import METHODS
+
+TIMES = np.array([0.0, 0.5, 0.5, 2.0, 3.0])
+
+
+def decay(y, t, rate):
+    return -rate * y
+
+
+def close(found, expected, tolerance=2e-7):
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_step_is_of_fifth_order_and_its_error_estimate_of_fourth(method):
+    def errors(h):  # y = 1 / (2 - sin(t))
+        step = tg.jit(lambda y, t, h: METHODS[method](lambda y, t: y * y * tnp.cos(t), y, t, h))
+        y, estimate = step(1 / (2 - np.sin([0.3])), np.float64(0.3), h)
+        return abs(np.array([y[0] - 1 / (2 - np.sin(0.3 + h)), estimate[0]]))
+
+    order, estimated = np.log2(errors(0.16) / errors(0.04)) / 2
+    assert order > 5.8 and 4.6 < estimated < 5.5
+
+
+@pytest.mark.parametrize("run", [*RUNNERS, in_python])
+def test_predators_and_prey(run):
+    def slope(u, t, rates):
+        return [u[0] * (rates[0] - u[1]), u[1] * (u[0] - rates[1]) + np.sin(t) ** 2]
+
+    rates = np.array([1.5, 3.0])
+    exact = solve_ivp(
+        lambda t, u: slope(u, t, rates),
+        (0, 3),
+        [1, 2],
+        "DOP853",
+        dense_output=True,
+        rtol=1e-12,
+        atol=1e-12,
+    )
+    close(run(lambda rates: tg.odeint(slope, [1, 2], TIMES, rates))(rates), exact.sol(TIMES).T)
+
+
+def test_the_error_follows_the_tolerance_in_any_units():
+    for rtol, size in [(1e-4, 1.0), (1e-8, 1e-15), (1e-12, 1e9)]:
+        found = tg.odeint(decay, size, TIMES, 1.0, rtol=rtol) / size
+        assert 1e-4 * rtol < abs(found - np.exp(-TIMES)).max() < rtol
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("mode", MODES)
+def test_derivatives_in_state_parameters_and_times(mode, method):
+    def solved(y0, rate, times):
+        return tg.odeint(lambda y, t: -rate * t * y, y0, times, method=method)
+
+    times = np.array([1.0, 1.0, 1.5, 1.5, 2.0])
+    span = (times**2 - 1) / 2
+    y = 2 * np.exp(-0.7 * span)
+    in_times = np.diag(-0.7 * times * y)
+    in_times[:, 0] += 0.7 * y
+    found = tg.jit(mode(solved, (0, 1, 2)))(2.0, 0.7, times)
+    for derivative, exact in zip(found, [y / 2, -span * y, in_times]):
+        close(derivative, exact, 1e-6)
+
+
+@pytest.mark.parametrize("outer", MODES)
+@pytest.mark.parametrize("inner", MODES)
+def test_second_derivatives(outer, inner):
+    def final(x):
+        return tg.odeint(decay, 1.0, [0.0, x[1]], x[0])[-1]
+
+    k, t = 0.7, 2.0
+    exact = np.exp(-k * t) * np.array([[t * t, k * t - 1], [k * t - 1, k * k]])
+    close(outer(inner(final))(np.array([k, t])), exact, 1e-6)
+
+
+def test_differentiating_leaves_the_value_as_it_is():
+    final = lambda rate: tg.odeint(decay, 1.0, TIMES, rate)[-1]
+    assert_same_bits(tg.value_and_grad(final)(0.7)[0], final(0.7))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_derivatives_hold_where_the_solution_is_at_rest(method):
+    def final(y0, force):
+        return tg.odeint(lambda y, t: force * tnp.sin(30 * t) - y, y0, [0, 5], method=method)[-1]
+
+    driven = (np.sin(150) - 30 * np.cos(150) + 30 * np.exp(-5)) / 901
+    close(tg.grad(final, (0, 1))(0.0, 0.0), [np.exp(-5), driven])
+
+
+def test_derivatives_hold_in_the_modes_that_a_smooth_state_leaves_out():
+    n = 24
+    heat = 50 * (np.eye(n, k=1) + np.eye(n, k=-1) - 2 * np.eye(n))
+    start = np.sin(np.pi * np.arange(1, n + 1) / (n + 1))
+    found = tg.grad(lambda u: tg.odeint(lambda u, t: heat @ u, u, [0, 0.5])[-1, 3])(start)
+    close(found, expm(0.5 * heat)[3])
+
+
+def test_robertsons_stiff_reactions():
+    def slope(y, t, k):
+        a, b, c = k[0] * y[0], k[1] * y[1] ** 2, k[2] * y[1] * y[2]
+        return [c - a, a - b - c, b]
+
+    def reference(k):
+        settings = {"t_eval": times, "rtol": 1e-11, "atol": 1e-16}
+        return solve_ivp(lambda t, y: slope(y, t, k), (0, 1e7), [1, 0, 0], "LSODA", **settings).y.T
+
+    k, times = np.array([0.04, 3e7, 1e4]), np.array([0, 1, 1e3, 1e7])
+    solved = lambda k: tg.odeint(
+        slope, [1, 0, 0], times, k, method="stiff", atol=1e-14, max_steps=2000
+    )
+    y, change = tg.jvp(solved, (k,), (k * [1, 0, 0],))
+    np.testing.assert_allclose(y, reference(k), rtol=1e-6)
+    step = k * [1e-4, 0, 0]
+    np.testing.assert_allclose(
+        change, (reference(k + step) - reference(k - step)) / 2e-4, rtol=1e-4
+    )
+    with pytest.raises(RuntimeError, match=r'(?s)ran out of steps.*method="stiff"'):
+        tg.odeint(slope, [1, 0, 0], times, k)
+
+
+def test_a_stiff_system_beyond_the_size_of_registers():
+    matrix = -np.diag(np.logspace(0, 6, 20)) + np.eye(20, k=1)
+    final = lambda s: tg.odeint(lambda y, t: s * (matrix @ y), np.ones(20), [0, 1], method="stiff")[
+        1, 0
+    ]
+    exact = expm(matrix).sum(axis=1)
+    close(tg.value_and_grad(final)(1.0), [exact[0], (matrix @ exact)[0]])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_slope_with_a_pole_in_its_derivative(method):
+    found = tg.odeint(
+        lambda y, t: tnp.sqrt(t) + tnp.sqrt(y[::-1]) * [1, 0], [0, 0], [0, 1], method=method
+    )
+    close(found[1], [2 / 3 + np.sqrt(2 / 3) * 4 / 7, 2 / 3], 1e-6)
+
+
+def test_trees_keep_their_structure_and_dtypes():
+    def slope(y, t, setting):
+        return {"turn": 1j * y["turn"], "grid": (-y["grid"][0], setting["rate"]), "name": y["name"]}
+
+    y0 = {"turn": 1 + 0j, "grid": (np.ones((2, 3), np.float32), 0), "name": tg.freeze("a")}
+    atol = {"turn": 1e-10, "grid": 1e-9, "name": None}
+    found = tg.odeint(slope, y0, TIMES, {"rate": 2, "unit": "m"}, atol=atol)
+    grid = (np.exp(-TIMES)[:, None, None] * np.ones((2, 3))).astype(np.float32)
+    assert_same(found, {**y0, "turn": np.exp(1j * TIMES), "grid": (grid, 2 * TIMES)}, 1e-6)
+
+
+@pytest.mark.parametrize("before", [np.less, np.less_equal])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_short_infusion_is_not_stepped_over(method, before):
+    def final(start, length):
+        def slope(y, t):
+            return tnp.where(~before(t, start) & before(t, start + length), 1e3, 0) - 0.01 * y
+
+        ends = [start + length, start, -5, 500]
+        return tg.odeint(slope, 0.0, [0, 100], breakpoints=ends, method=method, max_steps=200)[1]
+
+    left = 1e3 * np.exp(-0.01 * (100 - 60 - 1e-3))
+    exact = -100 * left * np.expm1(-1e-5)
+    value, slopes = tg.value_and_grad(final, (0, 1))(60.0, 1e-3)
+    close([value, *slopes], [exact, 0.01 * exact, left])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_doses(mode):
+    def levels(when, amounts, rate):
+        return tg.odeint(decay, 0.0, TIMES, rate, breakpoints=when, doses=amounts)
+
+    when, amounts = np.array([2.0, 0.0, 1.0, 1.0, -1.0, 9.0]), np.arange(1.0, 7.0)
+    age = TIMES[:, None] - when
+    shares = np.where((age > 0) & (when >= 0), np.exp(-0.7 * age), 0)
+    close(levels(when, amounts, 0.7), shares @ amounts)
+    found = tg.jit(mode(levels, (0, 1, 2)))(when, amounts, 0.7)
+    for derivative, exact in zip(
+        found, [0.7 * shares * amounts, shares, -(age * shares) @ amounts]
+    ):
+        close(derivative, exact, 1e-6)
+
+
+@pytest.mark.parametrize("run", RUNNERS[:2])
+def test_backwards_retraces_the_way_forwards(run):
+    def solved(y0, times):
+        slope = lambda y, t: tnp.where(t < 1, t, 0) - y
+        return tg.odeint(slope, y0, times, breakpoints=[0, 1, 2, 3], doses=[1, 0, 2, 5])
+
+    forwards = run(solved)(1.0, TIMES)
+    close(run(solved)(forwards[-1], TIMES[::-1]), forwards[::-1], 1e-6)
+
+
+def test_each_mapped_row_takes_its_own_steps():
+    def outcome(rate, end):
+        final = lambda rate: tg.odeint(
+            decay, 1.0, [0, end], rate, breakpoints=[end / 2], doses=1.0
+        )[1]
+        return tg.value_and_grad(final)(rate)
+
+    rates, ends = np.logspace(-2, 1.5, 11), np.linspace(3, 0.1, 11)
+    found = tg.vmap(outcome)(rates, ends)
+    assert_same(found, looped(outcome, rates, ends))
+    close(found[0], np.exp(-rates * ends) + np.exp(-rates * ends / 2))
+
+
+def test_inside_a_differentiated_loop():
+    def final(rate):
+        return tg.scan(
+            lambda y, _: (tg.odeint(decay, y + 1, [0, 1], rate)[1], None), 0.0, length=3
+        )[0]
+
+    ages = np.arange(1, 4)
+    close(tg.grad(final)(0.7), -ages @ np.exp(-0.7 * ages))
+
+
+def test_many_times_do_not_use_up_the_steps():
+    times = np.linspace(0, 1, 5000)
+    close(tg.odeint(decay, 1.0, times, 1.0, max_steps=50), np.exp(-times))
+
+
+def test_spans_of_no_length():
+    assert tg.odeint(decay, 2.0, [1.0], 1.0).tolist() == [2.0]
+    assert tg.odeint(decay, 2.0, [0, 0, 0], 1.0).tolist() == [2.0] * 3
+
+
+def test_new_numbers_take_effect_without_compiling(monkeypatch):
+    data = np.array([1.0, 2.0])
+    slope = lambda y, t, table: -table[tnp.astype(t > 1, int)] * y * rate
+    for rate in (0.25, 0.5):
+        data[1] += 1
+        close(tg.odeint(slope, 1.0, [0, 2], data, breakpoints=[1])[1], np.exp(-rate * data.sum()))
+        monkeypatch.setattr("tangens.compiler.entry.compile_graph", None)
+
+
+def test_a_failure_raises_or_spoils_only_what_was_not_reached():
+    solved = lambda y0: tg.odeint(lambda y, t: y * y, y0, [0, 0.5, 2])
+    for plain in (solved, tg.grad(lambda y0: solved(y0)[1])):
+        with pytest.raises(RuntimeError, match=r"no step beyond t = 1 \(test_odeint.py"):
+            plain(1.0)
+    close(tg.vmap(solved)(np.array([1.0, 0.25])), [[1, 2, np.nan], [0.25, 1 / 3.5, 0.5]])
+    slopes = tg.vmap(tg.jacrev(solved))(np.array([1.0, 0.25]))
+    assert np.isnan(slopes[0, 2])
+    close(slopes[1], [1, 1 / 0.875**2, 4])
+    close(tg.jit(tg.grad(lambda y0: solved(y0)[1]))(1.0), 4)
+    assert np.isnan(
+        tg.jit(lambda t: tg.odeint(decay, 1.0, t, 1.0))(np.array([0.0, 2, 1]))[1:]
+    ).all()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"times": [0, 2, 1]}, "out of order"),
+        ({"times": [0, np.inf]}, "not finite"),
+        ({"times": 5.0}, "times is a float64 of shape"),
+        ({"times": []}, "no times"),
+        ({"y0": ()}, "holds no number"),
+        ({"method": "RK"}, "'explicit' or 'stiff'"),
+        ({"rtol": -1.0}, "tolerances"),
+        ({"breakpoints": [np.nan]}, "breakpoint is NaN"),
+        ({"breakpoints": [1], "doses": [1, 2]}, r"doses has the shape \(2,\)"),
+        ({"slope": lambda y, t: (y, y)}, r"has the shape \(2,\)"),
+        ({"slope": lambda y, t: 1j * y}, "Make y0 complex"),
+        ({"slope": lambda y, t: [y], "y0": {"a": 1.0}}, None),
+        ({"slope": lambda y, t: None}, None),
+    ],
+)
+def test_bad_input(changes, message):
+    with pytest.raises((ValueError, TypeError), match=message) as error:
+        tg.odeint(**{"slope": lambda y, t: -y, "y0": 1.0, "times": TIMES, **changes})
+    assert "test_odeint.py" in str(error.value)
