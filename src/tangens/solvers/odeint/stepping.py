@@ -97,7 +97,7 @@ class Controller:
         def body(index: Value, state: tuple[Progress, Value], _: Any) -> tuple[Any, Function]:
             after, step = self._attempt(state[0])
             head = [self._goes_on(after, count), index + 1]
-            return (after, index + 1), lambda carries: [*head, *carries, *step]
+            return (after, index + 1), lambda _: (head, step)
 
         start, zero = self._start(), np.int64(0)
         (final, steps), tapes = Carry("odeint", body, (start, zero)).run(
@@ -182,7 +182,7 @@ def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value
             end = tnp.where(step.meets_edge, problem.edges[step.edge], end)
         y = _dosed(_stepped(system, problem, y, t, end, step.edge)[0], problem.doses, step)
         rows[step.row] = y  # The last step to write there is the one that meets the time.
-        return (end, y, rows), list
+        return (end, y, rows), lambda _: ([], [])
 
     start = problem.times[0], problem.y0, _blank(problem)
     return Carry("odeint", body, start).run(body, steps, tapes, length=None)[0][2]
