@@ -54,7 +54,7 @@ These apply under a transformation. Outside one, each function is NumPy's own.
 | `bincount` | With traced integers, `minlength` is the result's length, and an integer beyond it raises `ValueError`. |
 | `repeat`, `tile`, `pad`, `split` | Counts, widths and places must be known while tracing. The shift of `roll` need not be. |
 | `nonzero`, `flatnonzero`, `argwhere`, `compress`, `extract`, `insert`, `delete`, `reduceat` | The mask or the places must be known while tracing, as they are under a plain `grad`. `delete` also takes one traced integer. |
-| `partition`, `argpartition` | They sort, so the order on either side of `kth` is not NumPy's. |
+| `partition`, `argpartition` | The order on either side of `kth`, which NumPy leaves open, may differ from its own. |
 | `quantile`, `percentile` | A traced `q` out of range gives NaN. |
 | `histogram` and its kin | The number of bins must be known while tracing. Counts have derivatives in the weights only. |
 | `vectorize`, `apply_along_axis` | Under `jit` and `vmap` the function is mapped, so it branches with `where` or `tg.cond`. |

@@ -262,6 +262,8 @@ def extended(line, widths, axis, options):
 OPTIONS = {
     "writing": written,
     "quantiles": lambda x: [np.quantile(x, np.linspace(0, 1, 17), 1, method=m) for m in ("inverted_cdf", "averaged_inverted_cdf", "closest_observation", "interpolated_inverted_cdf", "median_unbiased", "normal_unbiased")],
+    "ends": lambda x: np.quantile(x.argsort(), [0, 1]),
+    "runs": lambda x: (np.delete(np.tile(x, 2), np.s_[::2]), np.delete(x[0], np.s_[:])),
     "weights": lambda x: np.quantile(x, [0, 0.3, 1], 1, method="inverted_cdf", weights=[0, 2, 1, 0]),
     "odd padding": lambda x: [np.pad(x, ((9, 1), (2, 11)), m, reflect_type="odd") for m in ("reflect", "symmetric")],
     "other padding": lambda x: (np.pad(x, 2, "linear_ramp", end_values=(x[0, 0], 2)), np.pad(x, 2, "median", stat_length=((1, 3), (2, 9))), np.pad(x, 1, extended, by=2)),
@@ -376,3 +378,11 @@ def test_keywords_and_attributes_of_ufuncs():
         return y, tnp.clip(x.astype(np.uint8), -1, 300)
 
     assert_same(tg.jit(clipped)(np.arange(3.0)), clipped(np.arange(3.0)))
+
+
+def test_partitioning_long_rows():
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    found = tg.jit(lambda x: np.partition(x, [3, -2], 0))(x)
+    assert_same(
+        (found[[3, -2]], np.sort(found[:3], 0)), (np.sort(x, 0)[[3, -2]], np.sort(x, 0)[:3])
+    )

@@ -58,3 +58,15 @@ def test_selections_that_numpy_would_pair_otherwise_raise():
         tg.jit(lambda x: np.sum(x[x > 0] * x[x < 0]))(np.array([1.0, -1]))
     with pytest.raises(TypeError, match=r"tnp\.where"):
         tg.jit(lambda x: np.sum(x[None][0, :, x[0] > -9] * x[0][x[0] > -9]))(X)
+
+
+def test_a_mask_without_axes():
+    def root(x):
+        y = tnp.array(x)
+        y[y > 0] = np.sqrt(y[y > 0])
+        y[y < 0] = 0
+        return y[()]
+
+    x = np.array([-1.0, 4])
+    assert_same(tg.vmap(tg.value_and_grad(root))(x), (np.array([0.0, 2]), np.array([0, 0.25])))
+    assert tg.grad(root)(4.0) == 0.25

@@ -14,7 +14,7 @@ from tangens.control.map import map_elements, map_rows
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
 from tangens.core.tracer import operand
-from tangens.core.types import INT64, Type, Value, type_of
+from tangens.core.types import INT64, Shape, Type, Value, type_of
 from tangens.primitives.arithmetic import add
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import read, read_row, stack_rows
@@ -94,22 +94,30 @@ def _sort_into(x: Value, out: Value) -> None:
     out.sort()
 
 
-def _argsort_into(x: Value, out: Value, stable: bool) -> None:
-    out[...] = np.argsort(x, stable=stable)
+def _places(x: Value, stable: bool, kth: Shape) -> Value:
+    if _is_short(x):  # The network sorts in full, and is stable.
+        return np.argsort(x, stable=True)
+    return np.argpartition(x, kth) if kth else np.argsort(x, stable=stable)
+
+
+def _places_into(x: Value, out: Value, stable: bool, kth: Shape) -> None:
+    out[...] = _places(x, stable, kth)
 
 
 class ArgSort(AlongRows):
+    """With `kth`, only the elements at those places need be where sorting would put them."""
+
     is_differentiable = False
 
-    def evaluate(self, x: Value, stable: bool) -> Value:
-        return np.argsort(x, stable=bool(stable) or _is_short(x))  # The network is stable.
+    def evaluate(self, x: Value, stable: bool, kth: Shape = ()) -> Value:
+        return _places(x, stable, kth)
 
-    def result_type(self, x: Type, stable: bool) -> Type:
+    def result_type(self, x: Type, stable: bool, kth: Shape = ()) -> Type:
         return Type(x.shape, INT64)
 
-    def expand(self, x: Value, stable: bool) -> Value:
+    def expand(self, x: Value, stable: bool, kth: Shape = ()) -> Value:
         if not _is_short(x):
-            return by_numpy(_argsort_into, Type(x.shape, INT64), x, stable=stable)
+            return by_numpy(_places_into, Type(x.shape, INT64), x, stable=stable, kth=kth)
 
         def is_before(a: Value, i: Value, b: Value, j: Value) -> Value:
             return bitwise_or(_precedes(a, b), bitwise_and(invert(_precedes(b, a)), less(i, j)))

@@ -18,6 +18,17 @@ from tangens.primitives.linear import iota, reshape
 
 __all__ = ["compress", "delete", "extract", "insert", "resize"]
 
+_MOST_SLICES = 8
+
+
+def _in_order(x: Value, order: Value, axis: int) -> Value:
+    """Like `take`, but a few runs of neighbours are slices, which need no table of indices."""
+    breaks = np.flatnonzero(np.diff(order) != 1) + 1
+    if not order.size or len(breaks) >= _MOST_SLICES:
+        return take(x, order, axis)
+    runs = [sliced(x, axis, slice(run[0], run[-1] + 1)) for run in np.split(order, breaks)]
+    return concatenate(runs, axis)
+
 
 def _plain_places(places: Any) -> Any:
     return places if isinstance(places, slice) else known(as_operand(places), SHAPE).tolist()
@@ -30,7 +41,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Value:
     if isinstance(obj, Tracer) and not obj.shape:  # Wherever it is, the result is one shorter.
         others = iota(length=max(length - 1, 0))
         return take(x, others + (others >= iota(length=length)[obj]), axis)
-    return take(x, np.delete(np.arange(length), _plain_places(obj)), axis)
+    return _in_order(x, np.delete(np.arange(length), _plain_places(obj)), axis)
 
 
 @implements(np.insert)
@@ -43,7 +54,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Value:
     count = len(is_old) - length
     new = broadcast_to(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     order = np.insert(np.arange(length), places, length + np.arange(count))
-    return take(concatenate([x, new], axis), order, axis)
+    return _in_order(concatenate([x, new], axis), order, axis)
 
 
 @implements(np.compress)

@@ -8,13 +8,21 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import TracerError, explain, user_line
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
-from tangens.core.types import Value
+from tangens.core.types import BOOL, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
 from tangens.numpy.picked import Picked
 from tangens.numpy.selection import Masked, Selection
+from tangens.primitives.linear import reshape
+
+
+def _is_flag(key: Any) -> bool:
+    """Whether this is a mask without axes, which selects from a new one of length 1."""
+    return isinstance(key, bool) or (getattr(key, "dtype", None) == BOOL and not key.shape)
 
 
 def get_item(x: Tracer, key: Any) -> Value:
+    if _is_flag(key):
+        return get_item(get_item(x, None), as_operand(key)[None])
     try:
         selection = Selection(x.shape, key)
     except TracerError:
@@ -39,6 +47,8 @@ def set_item(x: Box, key: Any, value: Any) -> None:
 
 
 def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
+    if _is_flag(key):
+        return reshape(_updated(x[None], as_operand(key)[None], value, mode), x.shape)
     is_picked = isinstance(value, Picked)
     if masked := Masked.by(x.shape, key, 0 if is_picked else np.ndim(value)):
         new = as_dtype(value.whole_for(masked) if is_picked else value, x.dtype)

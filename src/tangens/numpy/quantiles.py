@@ -141,6 +141,8 @@ def _quantile(original: Function, whole: int, skips_nan: bool) -> Function:
             cause = f"there is no {original.__name__} {given}"
             raise ValueError(explain(cause, f"Ask for one from 0 to {whole}."))
         shares = select(is_valid := reshape(is_valid, shares.shape), shares, 0)
+        if method == "linear" and whole == 1 and as_operand(q).dtype.kind in "biu":
+            method = "lower"  # NumPy does not interpolate at the integers 0 and 1.
         if weights is not None:
             result = sample.at(sample.weighted_places(weights, shares))
         elif method in _PICKING:

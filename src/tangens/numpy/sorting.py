@@ -8,11 +8,11 @@ import numpy as np
 from tangens.control import ordering
 from tangens.core.errors import explain
 from tangens.core.types import Value
-from tangens.numpy.creation import full_like
+from tangens.numpy.creation import as_shape, full_like
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, common_dtype, implements
 from tangens.numpy.shapes import along, flip, ravel, size
 from tangens.numpy.taking import take, take_along_axis
-from tangens.primitives.linear import move_axis
+from tangens.primitives.linear import move_axis, reshape
 
 __all__ = ["argpartition", "argsort", "isin", "lexsort", "partition", "searchsorted", "sort"]
 
@@ -79,18 +79,17 @@ def isin(
     return nearest != values if invert else nearest == values
 
 
-def _by_sorting(original: Function, ordered: Function) -> Function:
-    """NumPy leaves open the order on either side of `kth`, so a sorted array will do."""
-
-    def traced(a: Any, kth: Any, axis: int | None = -1, kind: Any = None) -> Value:
-        x, own = along(a, axis)
-        original(np.zeros(x.shape[own], bool), np.asarray(kth))  # Raises if `kth` is out of range.
-        return ordered(x, own)
-
-    return implements(original)(traced)
+@implements(np.argpartition)
+def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: Any = None) -> Value:
+    x, axis = along(a, axis)
+    places = as_shape(kth)
+    np.partition(np.zeros(x.shape[axis], bool), places)  # Raises if one is out of range.
+    return _along_last(ordering.argsort, x, axis, stable=False, kth=places)
 
 
-partition, argpartition = _by_sorting(np.partition, sort), _by_sorting(np.argpartition, argsort)
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = None) -> Value:
+    return take_along_axis(a, argpartition(a, kth, axis), axis)
 
 
 @implements(np.lexsort)
@@ -100,4 +99,4 @@ def lexsort(keys: Any, axis: int = -1) -> Value:
     for key in rest:
         moves = argsort(take_along_axis(key, order, axis), axis, stable=True)
         order = take_along_axis(order, moves, axis)
-    return order
+    return reshape(order, as_operand(first).shape)
