@@ -104,8 +104,9 @@ class SolveTriangular(Solve):
             raise np.linalg.LinAlgError("Singular matrix")
         if a.ndim > 2:  # SciPy would loop in Python.
             return EVALUATION.run(self.expand, a, b, transposed=transposed, **form)
-        solve = from_scipy("solve_triangular")
-        return [solve(a, b, int(transposed), form["lower"], form["unit"], check_finite=False)]
+        # SciPy's `solve_triangular` wakes OpenBLAS's threads however small the system is.
+        solve, trans = from_scipy("get_blas_funcs")("trsm", (a,)), int(transposed)
+        return [solve(1, a.T, b.T, 1, not form["lower"], trans, form["unit"]).T]
 
     def single(self, a: Value, b: Value, **params: bool) -> list[Value]:
         return [algorithms(a).solve_triangular(a, b, **params)]
