@@ -1,5 +1,6 @@
 """The way from a graph to machine code."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -26,7 +27,8 @@ from tangens.core.types import Value
 from tangens.primitives.foreign import ForeignFunction
 from tangens.primitives.logic import Fault
 
-PASSES = [inline, fuse_maps, merge_loops, prune, split_complex, plan_products, hoist]
+Pass = Callable[[Graph], Graph]
+PASSES: list[Pass] = [inline, fuse_maps, merge_loops, prune, split_complex, plan_products, hoist]
 
 _WORTH_RELEASING_GIL = 50_000
 
@@ -61,10 +63,15 @@ class Program:
         raise self.faults[status - 1].error(culprit)
 
 
-def compile_graph(graph: Graph) -> Program:
+def improved(graph: Graph, replaced: Mapping[Pass, Pass]) -> Graph:
+    """The graph after the passes, some of which a back end may have replaced by its own."""
     for improve in [mark_nans, *PASSES] if nan_watch() else PASSES:
-        graph = improve(graph)
-    return EVALUATION.run(_generate, graph, current_target())
+        graph = replaced.get(improve, improve)(graph)
+    return graph
+
+
+def compile_graph(graph: Graph) -> Program:
+    return EVALUATION.run(_generate, improved(graph, {}), current_target())
 
 
 @lru_cache(maxsize=64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -160,12 +161,13 @@ def stage(function: Callable[..., Iterable[Any]], types: Iterable[Type], name: s
         return staging.close(function(*staging.parameters(types)))
 
 
-def stage_expansion(primitive: Primitive, types: Iterable[Type], params: Params) -> Closure:
-    """Trace what a primitive expands to."""
+def stage_expansion(
+    primitive: Primitive, types: Iterable[Type], expand: Callable[..., Any]
+) -> Closure:
+    """Trace `expand`, which computes a primitive from its operands."""
 
     def expansion(*args: Value) -> list[Value]:
-        result = primitive.expand(*args, **params)
-        return result if primitive.has_many_results else [result]
+        return list(expand(*args)) if primitive.has_many_results else [expand(*args)]
 
     return EVALUATION.run(stage, expansion, types, primitive.name)
 
@@ -175,5 +177,7 @@ def result_type(primitive: Primitive, types: Sequence[Type], params: Params) -> 
     type = primitive.result_type(*types, **params)
     if type is not None:
         return type
-    outputs = stage_expansion(primitive, types, params).graph.output_types
+    outputs = stage_expansion(
+        primitive, types, partial(primitive.expand, **params)
+    ).graph.output_types
     return tuple(outputs) if primitive.has_many_results else outputs[0]

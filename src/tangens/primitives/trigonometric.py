@@ -49,19 +49,19 @@ def _series(r: Value) -> Pair:
     return polynomial(r * r, table["sin"]), polynomial(r * r, table["cos"])
 
 
-def _wave(x: Value, phase: int) -> Value:
-    """The sine of `x` plus `phase` quarter turns."""
-    turns, (r, _) = _quarter_turns(x)
+def _wave(angle: tuple[Value, Pair], phase: int) -> Value:
+    """The sine of a reduced angle plus `phase` quarter turns."""
+    turns, (r, _) = angle
     turns, square, (odd, even) = turns + phase, r * r, _series(r)
     sine, cosine = fma(r * square, odd, r), fma(square, fma(square, even, -0.5), 1)
     magnitude = select((turns & 1) == 0, sine, cosine)
-    flip = (turns & 2) << (8 * x.dtype.itemsize - 2)
-    return from_bits(to_bits(magnitude) ^ flip, x.dtype)
+    flip = (turns & 2) << (8 * r.dtype.itemsize - 2)
+    return from_bits(to_bits(magnitude) ^ flip, r.dtype)
 
 
-def _tangent(x: Value) -> Value:
+def _tangent(angle: tuple[Value, Pair]) -> Value:
     """The quotient of sine and cosine, each as a pair, since three roundings are too many."""
-    turns, (r, r_low) = _quarter_turns(x)
+    turns, (r, r_low) = angle
     (square, square_low), (odd, even) = exact_product(r, r), _series(r)
     sine = exact_sum(r, fma(r * square, odd, r_low * fma(square, -0.5, 1)))
     head, head_low = exact_sum(1, -0.5 * square)
@@ -73,7 +73,13 @@ def _tangent(x: Value) -> Value:
     return rough + (fma(-rough, bottom, top) + fma(-rough, bottom_low, top_low)) / bottom
 
 
-def _any_angle(function: str, x: Value, usual: Value) -> Value:
+def of_reduced(function: str, angle: tuple[Value, Pair]) -> Value:
+    """The "sin", "cos" or "tan" of some quarter turns and a remainder."""
+    return _tangent(angle) if function == "tan" else _wave(angle, int(function == "cos"))
+
+
+def _any_angle(function: str, x: Value) -> Value:
+    usual = of_reduced(function, _quarter_turns(x))
     if function != "cos":
         usual = select(x == 0, x, usual)  # Keeps the sign of a zero.
     return library_call(absolute(x) > _LARGEST_ANGLE[x.dtype], x, usual, function=function)
@@ -165,15 +171,15 @@ arctan = elementwise(
     "arctan", np.arctan, [lambda x, result: 1 / (1 + x * x)], expand=_arctan, cost=35
 )
 sin: Elementwise = elementwise(
-    "sin", np.sin, [lambda x, result: cos(x)], expand=lambda x: _any_angle("sin", x, _wave(x, 0))
+    "sin", np.sin, [lambda x, result: cos(x)], expand=lambda x: _any_angle("sin", x)
 )
 cos: Elementwise = elementwise(
-    "cos", np.cos, [lambda x, result: -sin(x)], expand=lambda x: _any_angle("cos", x, _wave(x, 1))
+    "cos", np.cos, [lambda x, result: -sin(x)], expand=lambda x: _any_angle("cos", x)
 )
 tan = elementwise(
     "tan",
     np.tan,
     [lambda x, result: 1 + result * result],
-    expand=lambda x: _any_angle("tan", x, _tangent(x)),
+    expand=lambda x: _any_angle("tan", x),
     cost=50,
 )

@@ -1,9 +1,10 @@
 """The stream of a key: its blocks 0, 1, 2 and so on, laid end to end, and the keys it gives."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from tangens.control.cond import cond
 from tangens.control.map import map_elements, map_rows
 from tangens.core.primitive import Primitive, Section
 from tangens.core.tracer import operand
-from tangens.core.types import DType, Shape, Type, Value
+from tangens.core.types import SMALL, DType, Shape, Type, Value
 from tangens.primitives.elementwise import select
-from tangens.primitives.indexing import read, read_row, stack_rows
+from tangens.primitives.indexing import read, read_row, read_span, stack_rows
 from tangens.primitives.linear import iota, reshape, zeros
 from tangens.random.ciphers import Cipher, regroup
 
@@ -58,17 +59,27 @@ class Units(Primitive):
         return Type((*start.shape, *shape), dtype)
 
     def expand(self, key: Value, start: Value, cipher: Cipher, shape: Shape, dtype: DType) -> Value:
-        words, count = words_of(key), math.prod(shape)
+        blocks, count = _Blocks(cipher, words_of(key), dtype), math.prod(shape)
         if count == 0:
             return zeros(Type((*start.shape, *shape), dtype))
+        return map_elements(lambda at: reshape(blocks.run(at, count), shape), start)
 
-        def block(number: Value) -> list[Value]:
-            return regroup(cipher.block_at(number, words), dtype)
+    def expand_for_gpu(
+        self, key: Value, start: Value, cipher: Cipher, shape: Shape, dtype: DType
+    ) -> Value:
+        """Rows of one block's length, which threads make by themselves as they need them."""
+        blocks, count = _Blocks(cipher, words_of(key), dtype), math.prod(shape)
+        if start.shape or count <= SMALL:
+            return self.expand(key, start, cipher, shape, dtype)
+        first, offset = blocks.locate(start)
 
-        per_block = cipher.width * cipher.word.itemsize // dtype.itemsize
-        return map_elements(
-            lambda at: reshape(_run(block, per_block, at, count, dtype), shape), start
-        )
+        def row(number: Value) -> tuple[list[Value], list[Value]]:
+            from_place = partial(blocks.few, first + number, count=blocks.size)
+            found = cond(offset == 0, lambda: from_place(np.int64(0)), lambda: from_place(offset))
+            return [operand(found)], []
+
+        (rows,), _, _ = map_rows("draw", row, -(-count // blocks.size))
+        return reshape(read_span(reshape(rows, [rows.size]), 0, range(count)), shape)
 
     def section(
         self, axis: int, key: Type, start: Type, cipher: Cipher, shape: Shape, dtype: DType
@@ -88,22 +99,44 @@ class Units(Primitive):
 units = Units("units")
 
 
-def _run(
-    block: Callable[[Value], list[Value]], size: int, start: Value, count: int, dtype: DType
-) -> Value:
-    """`count` units from `start` on, out of blocks of `size`, each of which is computed once."""
-    first, offset = start >> (size.bit_length() - 1), start & (size - 1)
-    fewest, most = -(-count // size), -(-(count + size - 1) // size)
-    if fewest > _MOST_UNROLLED_BLOCKS or count > 16:
+class _Blocks(NamedTuple):
+    """A stream, in units of one dtype."""
+
+    cipher: Cipher
+    key: list[Value]
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return int(self.cipher.width * self.cipher.word.itemsize // self.dtype.itemsize)
+
+    def block(self, number: Value) -> list[Value]:
+        return regroup(self.cipher.block_at(number, self.key), self.dtype)
+
+    def locate(self, unit: Value) -> tuple[Value, Value]:
+        """The number of a unit's block, and its place there."""
+        return unit >> (self.size.bit_length() - 1), unit & (self.size - 1)
+
+    def run(self, start: Value, count: int) -> Value:
+        """`count` units from `start` on, out of blocks that are each computed once."""
+        (first, offset), size = self.locate(start), self.size
+        if count <= min(_MOST_UNROLLED_BLOCKS * size, SMALL):
+            return self.few(first, offset, count)
+        most = -(-(count + size - 1) // size)
         (blocks,), _, _ = map_rows(
-            "draw", lambda i: ([operand(stack_rows(block(first + i)))], []), most
+            "draw", lambda i: ([operand(stack_rows(self.block(first + i)))], []), most
         )
         return read(reshape(blocks, [most * size]), offset + iota(length=count), window=(None,))
-    found = [unit for number in range(fewest) for unit in block(first + number)]
-    if most > fewest:
-        spills = offset + count > len(found)
-        found += cond(spills, lambda: block(first + fewest), lambda: [dtype.type(0)] * size)
-    for bit in range(size.bit_length() - 1):  # Shift down by the offset, a bit at a time.
-        moves = (offset & (1 << bit)) != 0
-        found = [select(moves, later, unit) for unit, later in zip(found, found[1 << bit :])]
-    return stack_rows([operand(unit) for unit in found[:count]])
+
+    def few(self, first: Value, offset: Value, count: int) -> Value:
+        """The same in registers, from a place in the block `first` on."""
+        size = self.size
+        fewest, most = -(-count // size), -(-(count + size - 1) // size)
+        found = [unit for number in range(fewest) for unit in self.block(first + number)]
+        if most > fewest:
+            spills, blank = offset + count > len(found), [self.dtype.type(0)] * size
+            found += cond(spills, lambda: self.block(first + fewest), lambda: blank)
+        for bit in range(size.bit_length() - 1):  # Shift down by the offset, a bit at a time.
+            moves = (offset & (1 << bit)) != 0
+            found = [select(moves, later, unit) for unit, later in zip(found, found[1 << bit :])]
+        return stack_rows([operand(unit) for unit in found[:count]])

@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 
 from tangens.compiler.emit.analysis import packet_width
 from tangens.compiler.emit.memory import lay_out
-from tangens.compiler.emit.text import RARELY, Text, memory_type, scalar_type, suffix, wide
+from tangens.compiler.emit.text import (
+    METADATA,
+    RARELY,
+    Text,
+    memory_type,
+    scalar_type,
+    suffix,
+    wide,
+)
 from tangens.compiler.emit.values import Values
 from tangens.compiler.kernel.ir import Block, Buffer, Call, Kernel, Loop, Mode, Reserve, Scalar
 from tangens.compiler.native.runtime import KEEPS_REGISTERS, OUT_OF_MEMORY
@@ -33,6 +41,9 @@ class Module:
         for statement in self.kernel.body.walk():
             if isinstance(statement, Loop) and statement.mode is Mode.LANES:
                 self.widths[statement] = packet_width(statement, self.target)
+
+    def text(self) -> str:
+        return "\n\n".join([*self.definitions, "\n".join(sorted(self.declarations)), METADATA])
 
     def bytes_of(self, buffer: Buffer) -> int:
         """The size of a buffer or of a tape's row, for all the lanes that have one."""
@@ -118,9 +129,7 @@ class Function:
             text.call("void", "free" if self._is_task else "tangens_hand_back", ("ptr", self._heap))
         lines = [*text.prologue, "br label %start", "start:", *text.lines, "ret void"]
         body = "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
-        self.module.definitions.append(
-            f"define {header}(ptr %slots, ptr %context) nounwind {{\n{body}\n}}"
-        )
+        self.module.definitions.append(f"define {header} nounwind {{\n{body}\n}}")
 
     # Rare events
 
@@ -137,11 +146,16 @@ class Function:
         failed, fine = self.text.labels("failed", "fine")
         self.text.fork(condition, failed, fine, RARELY)
         self.text.start(failed)
-        self.text.call(
-            "void", "tangens_fail", ("ptr", "%context"), ("i64", str(status)), ("i64", culprit())
-        )
+        self._report(status, culprit())
         self.text.jump("exit")
         self.text.start(fine)
+
+    def _report(self, status: int, culprit: str) -> None:
+        context = "ptr", "%context"
+        self.text.call("void", "tangens_fail", context, ("i64", str(status)), ("i64", culprit))
+
+    def _poll(self) -> None:
+        self.text.call("void", "tangens_poll", ("ptr", "%context"), attributes=KEEPS_REGISTERS)
 
     def _require_memory(self, pointer: str) -> None:
         self._fail_if(self.text.let(f"icmp eq ptr {pointer}, null"), OUT_OF_MEMORY, lambda: "0")
@@ -162,7 +176,7 @@ class Function:
         text.do(f"store i64 {left}, ptr {self._fuel}")
         with self.rarely(text.let(f"icmp slt i64 {left}, 0")):
             text.do(f"store i64 {_FUEL}, ptr {self._fuel}")
-            text.call("void", "tangens_poll", ("ptr", "%context"), attributes=KEEPS_REGISTERS)
+            self._poll()
             self.exit_if_failed()
 
     def check(self, scalar: Scalar) -> None:

@@ -54,7 +54,7 @@ def _lifetimes(body: Block) -> dict[Buffer, tuple[int, int, int]]:
         for statement in block.statements:
             start = clock = clock + 1
             used = buffers_of(statement)
-            threaded = isinstance(statement, Loop) and statement.mode is Mode.THREADS
+            threaded = isinstance(statement, Loop) and statement.mode in (Mode.THREADS, Mode.GRID)
             for inner in statement.blocks:
                 used += visit(inner, is_ours and not threaded)
             for buffer in used:

@@ -5,7 +5,7 @@ from functools import partial
 
 from tangens.compiler.emit.analysis import steps, varying_values, work
 from tangens.compiler.emit.function import Function, Module
-from tangens.compiler.emit.text import METADATA, ramp, scalar_type, wide
+from tangens.compiler.emit.text import ramp, scalar_type, wide
 from tangens.compiler.emit.values import Linear
 from tangens.compiler.kernel.ir import (
     HIGHEST,
@@ -25,7 +25,7 @@ from tangens.compiler.native.target import Target
 _LONG_RUN = 2**23
 """A loop that may run more statements than this can be interrupted."""
 _LONGEST_STRETCH = 200
-"""LLVM's time grows with the square of a basic block, so a test that it cannot remove ends each."""
+_PARAMETERS = "ptr %slots, ptr %context"
 _WORTH_TWO_COPIES = 150
 _NOT_WORTH_A_TEST = 30
 
@@ -35,8 +35,8 @@ def emit(kernel: Kernel, target: Target) -> str:
     module = Module(kernel, target)
     emitter = Emitter(module, kernel.body, is_task=False)
     emitter.block(kernel.body, None)
-    emitter.define("void @kernel")
-    return "\n\n".join([*module.definitions, "\n".join(sorted(module.declarations)), METADATA])
+    emitter.define(f"void @kernel({_PARAMETERS})")
+    return module.text()
 
 
 class Emitter(Function):
@@ -48,7 +48,7 @@ class Emitter(Function):
         with values.scope(block, mask):
             for number, statement in enumerate(block.statements, start=1):
                 if number % _LONGEST_STRETCH == 0:
-                    self.exit_if_failed()
+                    self._end_stretch()
                 match statement:
                     case Scalar():
                         self._scalar(statement)
@@ -67,6 +67,10 @@ class Emitter(Function):
                     case Loop():
                         self._serial(statement)
             return then()
+
+    def _end_stretch(self) -> None:
+        """LLVM's time grows with the square of a basic block, so a test that must stay ends it."""
+        self.exit_if_failed()
 
     def _scalar(self, scalar: Scalar) -> None:
         match scalar.op:
@@ -254,7 +258,7 @@ class Emitter(Function):
         task.text.jump(claim)
         task.text.start("unreached")
         name = f"@task{len(self.module.definitions)}"
-        task.define(f"internal void {name}")
+        task.define(f"internal void {name}({_PARAMETERS})")
 
         text = self.text
         slots = text.let_first(f"alloca [{1 + len(task.captures)} x i64], align 64")

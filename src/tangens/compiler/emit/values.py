@@ -135,7 +135,7 @@ class Values:
             if buffer.block.in_lanes or not self.varying.isdisjoint((index, scalar))
             else None
         )
-        type, align = wide(memory_type(buffer.dtype), width), buffer.dtype.itemsize
+        type, align = wide(memory_type(buffer.dtype), width), self._alignment(buffer, index)
         value = self.get(scalar, width)
         if buffer.dtype == BOOL:
             value = self.text.let(f"zext {wide('i1', width)} {value} to {type}")
@@ -156,6 +156,9 @@ class Values:
             self._masked(
                 "store" if is_contiguous else "scatter", buffer, address, self.mask, width, value
             )
+
+    def _alignment(self, buffer: Buffer, index: Scalar) -> int:
+        return int(buffer.dtype.itemsize)
 
     def _address(self, buffer: Buffer, index: Scalar, width: int | None) -> tuple[str, bool]:
         """One pointer, if the lanes' elements lie side by side, or else one for each lane."""

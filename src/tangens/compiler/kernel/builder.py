@@ -27,7 +27,8 @@ Index: TypeAlias = Scalar | int
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, for_gpu: bool) -> None:
+        self.for_gpu = for_gpu
         self.root = self.block = Block()
         self._floor = self.root  # Nothing moves out of a branch, for it may not be taken.
         self._made: dict[Hashable, tuple[Scalar, Block]] = {}
@@ -171,10 +172,8 @@ class Builder:
 
     def _child(self, mode: Mode = Mode.SERIAL) -> Block:
         outer = self.block
-        lanes, threads = (
-            outer.in_lanes or mode is Mode.LANES,
-            outer.in_threads or mode is Mode.THREADS,
-        )
+        lanes = outer.in_lanes or mode in (Mode.LANES, Mode.GRID)
+        threads = outer.in_threads or mode in (Mode.THREADS, Mode.GRID)
         return Block(outer, None, outer.depth + 1, lanes, threads)
 
     @contextmanager

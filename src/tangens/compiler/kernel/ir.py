@@ -22,6 +22,8 @@ class Mode(Enum):
     SERIAL = auto()
     THREADS = auto()
     LANES = auto()
+    GRID = auto()
+    """On a GPU, whose threads are both threads and lanes."""
 
 
 @dataclass(eq=False, slots=True, repr=False)

@@ -26,6 +26,8 @@ class Array:
     cost = 0
     """The arithmetic that one element takes."""
     depth = 0
+    group = 1
+    """How many neighbouring elements share their work, and so are best computed together."""
     before_reshaping: "Array | None" = None
     """The same elements in a shape that takes no division to index."""
 
@@ -164,6 +166,7 @@ class Formula(Array):
         self.is_dense = all(source.is_dense for source in sources)
         self.is_scattered = any(source.is_scattered for source in sources)
         self.cost = min(cost + sum(source.cost for source in set(sources)), _COST_CAP)
+        self.group = max((source.group for source in sources), default=1)
         self.depth = 1 + max((source.depth for source in sources), default=0)
 
     def at(self, place: Place) -> Scalar:

@@ -6,8 +6,17 @@ from itertools import islice
 from typing import Any
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, Scalar
-from tangens.compiler.lowering.arrays import Array, Registers, Stored, Tape, allocate, single
+from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Scalar
+from tangens.compiler.lowering.arrays import (
+    Array,
+    Formula,
+    Place,
+    Registers,
+    Stored,
+    Tape,
+    allocate,
+    single,
+)
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import assign, spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
@@ -84,6 +93,8 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     assert schedule.length is not None
     _, initial, sliced, captured = schedule.split(operands)
     work = 1 + _work(schedule.body) + sum(x.cost for x in sliced)
+    if builder.for_gpu and _only_generates(schedule):
+        return _on_demand(frame, node, captured, int(work))
     # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
     upkeep = ACCUMULATORS * sum(total.size for total in initial if total.size > SMALL)
     functions = [x.params["function"] for x in schedule.body.walk() if x.primitive is foreign]
@@ -109,6 +120,34 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         for *pair, type in zip(initial, sums, node.type)
     ]
     return [*(x if x.size <= SMALL else stored_copy(x) for x in totals), *stacked]
+
+
+def _only_generates(schedule: Schedule) -> bool:
+    """Whether each row is a few numbers that follow from its index, as random bits do."""
+    is_light = not any(x.primitive in (loop, foreign, map_) for x in schedule.body.walk())
+    is_small = all(0 < type.size <= SMALL for type in schedule.body.output_types)
+    return is_light and is_small and not (schedule.carries or schedule.sliced)
+
+
+def _on_demand(frame: Frame, node: Node, captured: list[Array], work: int) -> list[Array]:
+    """A map whose rows are computed where they are used. A GPU's memory is slower than that."""
+    builder, rows = frame.builder, dict[tuple[Index, Block], list[Array]]()
+
+    def element(position: int, place: Place) -> Scalar:
+        key = place[0], builder.block
+        if key not in rows:
+            index = single(builder, builder.scalar(place[0]))
+            rows[key] = [x.in_registers() for x in frame.call(node.bodies[0], [index, *captured])]
+        return rows[key][position].at(place[1:])
+
+    results: list[Array] = []
+    for position, type in enumerate(node.type):
+        result = Formula(
+            builder, type.shape, type.dtype, partial(element, position), captured, work
+        )
+        result.shuffles, result.is_dense, result.group = result.reads, False, type.row().size
+        results.append(result)
+    return results
 
 
 def _work(graph: Graph) -> float:

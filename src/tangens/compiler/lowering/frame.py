@@ -27,7 +27,9 @@ from tangens.core.primitive import Primitive
 from tangens.core.types import SMALL, DType, Type, Value
 from tangens.primitives.complex import reinterpret
 from tangens.primitives.elementwise import Elementwise
+from tangens.primitives.far_angles import far_angle
 from tangens.primitives.linear import Reduction
+from tangens.primitives.trigonometric import library_call
 
 Rule = Callable[..., Any]
 """`rule(frame, node, *operands)` gives an array, or a list of them."""
@@ -116,6 +118,11 @@ class Frame:
         builder = self.builder
         if constant := folded(builder, primitive, args, params):
             return constant
+        if primitive is library_call and builder.for_gpu:
+            rare, x, usual = args
+            return builder.branch(
+                rare, lambda: [self.apply(far_angle, [x], params)], lambda: [usual]
+            )[0]
         if "expand" not in primitive.rules:
             dtype = params.get("dtype", primitive.dtype or args[-1].dtype)
             return operation(builder, primitive.name, args, dtype, params)
@@ -176,6 +183,7 @@ def _literal(frame: Frame, node: Node) -> Array:
     value, builder = node.params["constant"].value, frame.builder
     if value.size <= SMALL:
         return Registers(builder, value.shape, value.dtype, map(builder.constant, value.flat))
-    buffer = Buffer(value.dtype, value.size, builder.root, builder.root)
+    known = (buffer for buffer, table in frame.tables.items() if table is value)
+    buffer = next(known, None) or Buffer(value.dtype, value.size, builder.root, builder.root)
     frame.tables[buffer] = value
     return Stored(builder, value.shape, buffer)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tangens.compiler.kernel.builder import Builder, Index
 from tangens.compiler.kernel.ir import ACCUMULATORS, Mode, Scalar, buffers_of
+from tangens.compiler.lowering import grid
 from tangens.compiler.lowering.arrays import (
     Array,
     Formula,
@@ -55,6 +56,10 @@ def spread(
 
     `work` is that of one step. With `lanes`, steps run side by side, each on totals of its own.
     """
+    if grid.is_worth_it(builder, count, work, is_narrow=lanes):
+        return _on_grid(builder, count, work, body, folds)
+    if builder.for_gpu:
+        return _chunk(builder, 0, count, False, body, folds)
     lanes = lanes and not builder.block.in_lanes
     length = _chunk_length(builder, count, work, lanes, folds)
     chunks = -(-count // length)
@@ -67,6 +72,27 @@ def spread(
         for partial, total in zip(partials, _chunk(builder, start, steps, lanes, body, folds)):
             store(builder, [(partial.row(loop.index), total)])
     return [reduce(partial, (0,), fold) for partial, fold in zip(partials, folds)]
+
+
+def _on_grid(
+    builder: Builder,
+    count: int,
+    work: float,
+    body: Callable[[Index, list[Stored]], object],
+    folds: Sequence[Fold],
+) -> list[Array]:
+    if not folds:
+        grid.each(builder, (count,), lambda place: body(place[0], []))
+        return []
+    threads = grid.threads_with_totals(count, work, sum(math.prod(fold.shape) for fold in folds))
+    partials = [allocate(builder, Type((*f.shape, threads), f.identity.dtype)) for f in folds]
+    with builder.loop(threads, Mode.GRID) as loop:
+        steps = grid.share(builder, loop.index, threads, count)
+        for x, total in zip(
+            partials, _chunk(builder, loop.index, steps, False, body, folds, threads)
+        ):
+            store(builder, [(Stored(builder, total.shape, x.buffer, loop.index, threads), total)])
+    return [reduce(x, [len(fold.shape)], fold) for x, fold in zip(partials, folds)]
 
 
 def at_most(builder: Builder, index: Index, limit: int) -> Index:
@@ -99,6 +125,7 @@ def _chunk(
     lanes: bool,
     body: Callable[[Index, list[Stored]], object],
     folds: Sequence[Fold],
+    stride: int = 1,
 ) -> list[Array]:
     copies = ACCUMULATORS if lanes else 1
     totals = []
@@ -116,7 +143,7 @@ def _chunk(
         for total in totals:
             builder.will_change(total.buffer)
         own = [Stored(builder, x.shape[:-1], x.buffer, lane, copies) for x in totals]
-        body(builder.affine([(start, 1), (loop.index, 1)]), own)
+        body(builder.affine([(start, 1), (loop.index, stride)]), own)
     return [_across_copies(total, fold) for total, fold in zip(totals, folds)]
 
 
@@ -137,7 +164,7 @@ def lane_axis(
 ) -> int | None:
     """The axis along which `visit` runs fastest side by side, judged by its strides."""
     axes = [axis for axis, length in enumerate(shape) if length > 1]
-    if builder.block.in_lanes or not axes:
+    if builder.block.in_lanes or builder.for_gpu or not axes:
         return None
     if len(axes) == 1:
         return axes[0]
@@ -190,7 +217,10 @@ def nest(
             step = lambda index, _: descend(place | {axis: index}, inner)  # noqa: E731
             spread(builder, shape[axis], work * inner_size, axis == lanes, step)
 
-    descend({}, _loop_order(shape, range(len(shape)), lanes))
+    if grid.is_worth_it(builder, math.prod(shape), work):
+        grid.each(builder, shape, visit)
+    else:
+        descend({}, _loop_order(shape, range(len(shape)), lanes))
 
 
 def for_each(builder: Builder, shape: Shape, cost: int, visit: Visit, unroll: bool = True) -> None:
@@ -216,8 +246,13 @@ def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], unroll: bool 
         for (target, _), value in zip(pairs, values):
             target.set(place, value)
 
-    unroll = unroll and any(source.suits_registers for _, source in pairs)
-    for_each(builder, pairs[0][0].shape, sum(source.cost for _, source in pairs), visit, unroll)
+    target, sources = pairs[0][0], [source for _, source in pairs]
+    cost, group = sum(x.cost for x in sources), max(x.group for x in sources)
+    if group > 1 and grid.is_worth_it(builder, target.size // group, cost):
+        grid.each(builder, target.shape, visit, group)
+    else:
+        unroll = unroll and any(source.suits_registers for source in sources)
+        for_each(builder, target.shape, cost, visit, unroll)
 
 
 def stored_copy(array: Array, unroll: bool = True) -> Stored:
@@ -280,6 +315,8 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
         return uniform(builder, shape, fold.identity)
     if x.is_dense and len(axes) > 1 and list(axes) == list(range(len(kept), len(x.shape))):
         return reduce(x.reshaped((*shape, count)), [len(kept)], fold)
+    if parts := builder.for_gpu and grid.in_parts(x, axes, fold.identity, fold.combine):
+        return reduce(stored_copy(parts[0], unroll=False), [parts[1]], fold)
     work = x.cost + _ACCESS
     lanes = None if count <= SMALL else lane_axis(builder, x.shape, work, x.at, axes)
 

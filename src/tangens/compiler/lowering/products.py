@@ -31,7 +31,7 @@ def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
         and columns >= _FEWEST_COLUMNS
         and a.size
         and not node.params["absorbing"]
-        and not frame.builder.block.in_lanes
+        and not (frame.builder.block.in_lanes or frame.builder.for_gpu)
     ):
         return _tiled(a, b, allocate(frame.builder, node.type), times, fold)
 

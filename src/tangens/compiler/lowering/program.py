@@ -10,8 +10,8 @@ from tangens.compiler.lowering.loops import assign
 from tangens.core.graph import Graph
 
 
-def lower(graph: Graph) -> Kernel:
-    builder = Builder()
+def lower(graph: Graph, for_gpu: bool = False) -> Kernel:
+    builder = Builder(for_gpu)
     frame, inputs = Frame(builder, {}), [allocate(builder, type) for type in graph.input_types]
     arguments: list[Buffer] = [array.buffer for array in inputs]
     values, copies = frame.call(graph, inputs), list[tuple[Stored, Array]]()
@@ -32,7 +32,8 @@ def lower(graph: Graph) -> Kernel:
     checks = (x for x in builder.root.walk() if isinstance(x, Scalar) and x.op == "check")
     faults = dict.fromkeys(check.detail for check in checks)
     functions = dict.fromkeys(x.function for x in builder.root.walk() if isinstance(x, Call))
-    return Kernel(builder.root, list(frame.tables.values()), list(faults), list(functions))
+    tables = list(frame.tables.values())
+    return Kernel(builder.root, tables, list(faults), list(functions))
 
 
 def _overwritable(value: Array, needed: set[Buffer]) -> Stored | None:

@@ -56,10 +56,10 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(_machine(*_host()), use_jit_link=True)
 
 
-def _optimized(text: str, machine: Any) -> Any:
+def optimized(text: str, machine: Any) -> Any:
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     # A context of its own, so that its constants and types are freed with the module.
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module = llvm.parse_assembly(header + text, llvm.create_context())
     # The kernel is already vectorized, hoisted and free of repeats, so little is left to do.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -70,7 +70,7 @@ def _optimized(text: str, machine: Any) -> Any:
 
 def assembly(text: str, target: Target) -> str:
     machine = _machine(target.cpu, target.features)
-    return str(machine.emit_assembly(_optimized(text, machine)))
+    return str(machine.emit_assembly(optimized(text, machine)))
 
 
 @cache
@@ -79,15 +79,20 @@ def _toolchain() -> str:
     return f"{llvmlite.__version__} {llvm.llvm_version_info} {Path(__file__).read_bytes()!r}"
 
 
+def recipe(text: str, machine: Any, target: Target) -> str:
+    """All that the code of a module depends on."""
+    return "\n".join([_toolchain(), machine.triple, target.cpu, target.features, text])
+
+
 _library_numbers = count()
 
 
 def load(text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
     """Compile and link. The result maps exported names to addresses, and owns the code."""
     machine = _machine(target.cpu, target.features)
-    recipe = "\n".join([_toolchain(), machine.triple, target.cpu, target.features, text])
+    made_from = recipe(text, machine, target)
     library = llvm.JITLibraryBuilder().add_current_process()
-    library.add_object_img(cached(recipe, lambda: machine.emit_object(_optimized(text, machine))))
+    library.add_object_img(cached(made_from, lambda: machine.emit_object(optimized(text, machine))))
     for name in exports:
         library.export_symbol(name)
     for name, address in imports.items():

@@ -5,38 +5,52 @@
 Differentiation is over by now, so custom rules and users' own primitives go the same way.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from tangens.compiler.passes.rewrite import copy, rewrite, splice
 from tangens.core.errors import explain
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node, with_bodies
 from tangens.core.staging import stage_expansion
+from tangens.core.types import Value
+
+Expand = Callable[..., Any]
+"""`expand(node, *operands)` computes a node in other primitives."""
 
 
-def inline(graph: Graph) -> Graph:
+def _as_declared(node: Node, *operands: Value) -> Any:
+    return node.primitive.expand(*operands, **node.params)
+
+
+def inline(graph: Graph, expand: Expand = _as_declared) -> Graph:
     if all(_is_known(node) for node in graph.walk()):
         return graph
-    return rewrite(graph, _inlined)
+    return rewrite(graph, partial(_inlined, expand))
 
 
 def _is_known(node: Node) -> bool:
     return node.primitive.is_native or node.primitive in (LITERAL, ITEM)
 
 
-def _inlined(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+def _inlined(expand: Expand, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
     if _is_known(node):
-        return copy(builder, node, inputs, with_bodies(node.params, inline))
+        return copy(builder, node, inputs, with_bodies(node.params, partial(inline, expand=expand)))
     if node.bodies:
-        return splice(builder, node.bodies[0], inputs, _inlined)
-    outputs = splice_expansion(builder, node, inputs)
+        return splice(builder, node.bodies[0], inputs, partial(_inlined, expand))
+    outputs = splice_expansion(builder, node, inputs, expand)
     return outputs if node.primitive.has_many_results else outputs[0]
 
 
-def splice_expansion(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
-    graph, tables = stage_expansion(node.primitive, [x.type for x in inputs], node.params)
+def splice_expansion(
+    builder: GraphBuilder, node: Node, inputs: tuple[Node, ...], expand: Expand = _as_declared
+) -> list[Node]:
+    graph, tables = stage_expansion(node.primitive, [x.type for x in inputs], partial(expand, node))
     declared = list(node.type) if node.primitive.has_many_results else [node.type]
     if graph.output_types != declared:
         found, expected = (", ".join(map(str, types)) for types in (graph.output_types, declared))
         cause = f"the expansion of {node.primitive} gives {found}"
         raise TypeError(explain(cause, f"Make it give {expected}, as the primitive declares."))
-    return splice(builder, graph, [*inputs, *map(builder.literal, tables)], _inlined)
+    return splice(
+        builder, graph, [*inputs, *map(builder.literal, tables)], partial(_inlined, expand)
+    )

@@ -5,8 +5,9 @@ A very large one goes to BLAS. Below that, the generated loops are as fast, and 
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,38 +28,17 @@ _WORTH_TWO_TRIES, _WORTH_BLAS = 50_000, 2**27
 _NARROWEST_FOR_BLAS = 32
 
 
-def plan_products(graph: Graph) -> Graph:
-    return rewrite(graph, _planned) if any(map(_is_special, graph.walk())) else graph
+class Library(NamedTuple):
+    """What multiplies the largest matrices."""
 
-
-def _is_special(node: Node) -> bool:
-    if node.primitive is not matmul:
-        return False
-    a, b = (source.type for source in node.inputs)
-    tries_twice = node.params["absorbing"] and a.size * b.shape[-1] >= _WORTH_TWO_TRIES
-    return bool(tries_twice or _suits_blas(a, b))
+    suits: Callable[[Type, Type], bool]
+    multiply: Callable[[Value, Value], Value]
 
 
 def _suits_blas(a: Type, b: Type) -> bool:
     sides = *a.shape[-2:], b.shape[-1]
     is_large = math.prod(sides) >= _WORTH_BLAS and min(sides) >= _NARROWEST_FOR_BLAS
     return a.dtype.kind == "f" and is_large and max(sides) < 2**31
-
-
-def _planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
-    if not _is_special(node):
-        return copy(builder, node, inputs, with_bodies(node.params, plan_products))
-    types = [source.type for source in inputs]
-    graph, _ = EVALUATION.run(stage, partial(_product, **node.params), types, "matmul")
-    return splice(builder, graph, inputs)[0]
-
-
-def _product(a: Value, b: Value, absorbing: bool) -> list[Value]:
-    plain = _by_blas(a, b) if _suits_blas(a.type, b.type) else matmul(a, b)
-    if not absorbing:
-        return [plain]
-    total = reduce_sum(plain, range(plain.ndim))
-    return [cond(total != total, lambda: matmul(a, b, absorbing=True), lambda: plain)]
 
 
 def _by_blas(a: Value, b: Value) -> Value:
@@ -82,3 +62,33 @@ def _by_blas(a: Value, b: Value) -> Value:
         *factors,
         written=[11],
     )[0]
+
+
+BLAS = Library(_suits_blas, _by_blas)
+
+
+def plan_products(graph: Graph, library: Library = BLAS) -> Graph:
+    def is_special(node: Node) -> bool:
+        if node.primitive is not matmul:
+            return False
+        a, b = (source.type for source in node.inputs)
+        tries_twice = node.params["absorbing"] and a.size * b.shape[-1] >= _WORTH_TWO_TRIES
+        return bool(tries_twice or library.suits(a, b))
+
+    def planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+        if not is_special(node):
+            inner = with_bodies(node.params, partial(plan_products, library=library))
+            return copy(builder, node, inputs, inner)
+        product = partial(_product, library, **node.params)
+        graph, _ = EVALUATION.run(stage, product, [source.type for source in inputs], "matmul")
+        return splice(builder, graph, inputs)[0]
+
+    return rewrite(graph, planned) if any(map(is_special, graph.walk())) else graph
+
+
+def _product(library: Library, a: Value, b: Value, absorbing: bool) -> list[Value]:
+    plain = library.multiply(a, b) if library.suits(a.type, b.type) else matmul(a, b)
+    if not absorbing:
+        return [plain]
+    total = reduce_sum(plain, range(plain.ndim))
+    return [cond(total != total, lambda: matmul(a, b, absorbing=True), lambda: plain)]

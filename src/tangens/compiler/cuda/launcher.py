@@ -1,0 +1,207 @@
+"""Carries out a plan. Memory comes from CuPy's pool as a call needs it, and goes back there."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tangens.compiler.cuda.device import Gpu
+from tangens.compiler.cuda.emitter import is_interleaved
+from tangens.compiler.cuda.library import DeviceRoutine
+from tangens.compiler.cuda.plan import (
+    CONTEXT_HEADER,
+    TAPE_FULL,
+    WARP,
+    Capacity,
+    Choose,
+    Launch,
+    Parameter,
+    Repeat,
+    Step,
+)
+from tangens.compiler.cuda.program import GpuProgram
+from tangens.compiler.emit.analysis import work
+from tangens.compiler.kernel.ir import Buffer, Call, Scalar
+from tangens.core.errors import explain
+from tangens.core.types import Type, Value
+
+_BLOCK = 4 * WARP
+_WAVES = 8
+"""How many times over a grid fills the card. More even out the load, and fewer set up less."""
+_SCRATCH_BYTES = 2**31
+"""Threads whose own buffers would take more than this take turns."""
+_FIRST_CAPACITY, _TAPE_GROWTH = 32, 4
+_LARGEST_PACKED = 1024
+_LONG_RUN = 1e11
+_INTERRUPTED = -2
+
+Memory = tuple[Any, int]
+"""An array on the device, and an offset into it in bytes."""
+
+
+class _Stopped(Exception):
+    """A stage has failed, so the host has nothing to decide by."""
+
+
+class Launcher:
+    """A program on one GPU. Its last inputs are the `constants`."""
+
+    def __init__(self, program: GpuProgram, gpu: Gpu, constants: Sequence[Value]) -> None:
+        self.plan, self.gpu, self.outputs = program.plan, gpu, program.graph.output_types
+        self.capacities = dict.fromkeys(self.plan.tapes, _FIRST_CAPACITY)
+        self._module = gpu.load(program.llvm, program.assembly)
+        self._stages: dict[str, tuple[Any, int]] = {}
+        self.constants, self.tables = (
+            [gpu.xp.asarray(x, order="C") for x in arrays]
+            for arrays in (constants, self.plan.kernel.tables)
+        )
+        self.is_long = work(self.plan.kernel.body) > _LONG_RUN
+        self._can_fail = bool(self.plan.kernel.faults or self.plan.tapes or self.is_long)
+
+    def __call__(self, args: Sequence[Any], targets: Mapping[int, Any]) -> list[Any]:
+        """The outputs, on the device. Those at the keys of `targets` are made in these arrays."""
+        xp = self.gpu.xp
+        try:
+            outputs = [
+                targets[at] if at in targets else xp.empty(type.shape, type.dtype)
+                for at, type in enumerate(self.outputs)
+            ]
+            while True:
+                status, culprit = _Call(self, args, outputs).run(self._can_fail)
+                if status != TAPE_FULL:
+                    break
+                self.capacities[self.plan.tapes[culprit]] *= _TAPE_GROWTH
+        except MemoryError as error:
+            self.capacities = dict.fromkeys(self.plan.tapes, _FIRST_CAPACITY)
+            cure = "Use smaller arrays, or tg.checkpoint to keep less of a long loop."
+            raise MemoryError(explain(f"the GPU ran out of memory: {error}", cure)) from None
+        if status:
+            raise self.plan.kernel.faults[status - 1].error(culprit)
+        return outputs
+
+    def stage(self, name: str) -> tuple[Any, int]:
+        """Its function, and how many blocks of it run at once."""
+        if name not in self._stages:
+            function = self.gpu.stage(self._module, name)
+            self._stages[name] = function, self.gpu.resident_blocks(function, _BLOCK)
+        return self._stages[name]
+
+
+class _Call:
+    def __init__(self, launcher: Launcher, args: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self.launcher, self.gpu, self.plan = launcher, launcher.gpu, launcher.plan
+        self.capacities = dict(launcher.capacities)
+        self.context, inputs = self._upload(args)
+        rest = (*launcher.constants, *outputs, *launcher.tables)
+        self.arguments: list[Memory] = [*inputs, *((array, 0) for array in rest)]
+        self.arena = self._allocate(self.plan.arena_bytes)
+        self.tapes = {
+            x: self._allocate(self._bytes_of(x)) for x in self.plan.tapes if not is_interleaved(x)
+        }
+        self.indices: dict[Scalar, int] = {}
+
+    def _upload(self, args: Sequence[Any]) -> tuple[Any, list[Memory]]:
+        """The context and the inputs. Small ones from the host travel with it, in one copy."""
+        packet = bytearray(8 * (CONTEXT_HEADER + len(self.plan.variables)))
+        offsets = {}
+        for at, arg in enumerate(args):
+            if not self.gpu.holds(arg) and arg.nbytes <= _LARGEST_PACKED:
+                offsets[at] = len(packet)
+                packet += arg.tobytes() + bytes(-arg.nbytes % 8)
+        xp = self.gpu.xp
+        context = xp.asarray(np.frombuffer(packet, np.int64))
+        return context, [
+            (context, offsets[at]) if at in offsets else (xp.asarray(arg, order="C"), 0)
+            for at, arg in enumerate(args)
+        ]
+
+    def _allocate(self, size: int) -> Any:
+        return self.gpu.xp.empty(min(size, 2**60), np.uint8)
+
+    def _bytes_of(self, buffer: Buffer) -> int:
+        return int(buffer.size * buffer.dtype.itemsize * self.capacities.get(buffer, 1))
+
+    def _memory(self, buffer: Buffer) -> Memory:
+        if buffer.slot is not None:
+            return self.arguments[buffer.slot]
+        return (
+            (self.tapes[buffer], 0) if buffer.is_tape else (self.arena, self.plan.offsets[buffer])
+        )
+
+    def run(self, can_fail: bool) -> tuple[int, int]:
+        """The status, and what it is about. If nothing can fail, the work may still be going on."""
+        try:
+            try:
+                self._steps(self.plan.steps)
+            except _Stopped:
+                can_fail = True
+            status, culprit = self._words()[:CONTEXT_HEADER] if can_fail else (0, 0)
+        except KeyboardInterrupt:
+            self.gpu.overwrite(self.context, [_INTERRUPTED])
+            raise
+        return int(status), int(culprit)
+
+    def _words(self) -> Any:
+        if self.launcher.is_long:
+            self.gpu.wait()
+        return self.gpu.to_host(self.context)
+
+    def _value(self, scalar: Scalar) -> int:
+        if scalar.op == "constant":
+            return int(scalar.detail)
+        if scalar.op == "index":
+            return self.indices[scalar]
+        words = self._words()
+        if words[0]:
+            raise _Stopped
+        return int(words[self.plan.variables[scalar] :].view(scalar.dtype)[0])
+
+    def _steps(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            match step:
+                case Launch():
+                    self._launch(step)
+                case Call():
+                    self._call(step)
+                case Choose(condition, (then, otherwise)):
+                    self._steps(then if self._value(condition) else otherwise)
+                case Repeat(loop, body):
+                    for index in range(self._value(loop.count))[:: -1 if loop.reverse else 1]:
+                        if loop.proceed and not self._value(loop.proceed):
+                            break
+                        self.indices[loop.index] = index
+                        self._steps(body)
+
+    def _launch(self, launch: Launch) -> None:
+        function, resident = self.launcher.stage(launch.name)
+        own = [x for x in launch.parameters if isinstance(x, Buffer) and is_interleaved(x)]
+        affordable = _SCRATCH_BYTES // (sum(map(self._bytes_of, own)) or 1)
+        wanted = min(launch.count, resident * _BLOCK * (1 if own else _WAVES), affordable or 1)
+        block = 1 if launch.count == 1 else _BLOCK if wanted > _BLOCK else WARP
+        blocks = -(-wanted // block)
+        threads = -(-blocks * block // WARP) * WARP
+        scratch = {x: self._allocate(self._bytes_of(x) * threads) for x in own}
+
+        def argument(parameter: Parameter) -> int:
+            if isinstance(parameter, Capacity):
+                return self.capacities[parameter.tape]
+            if isinstance(parameter, Scalar):
+                return self.indices[parameter]
+            array, offset = (scratch[parameter], 0) if parameter in own else self._memory(parameter)
+            return self.gpu.address(array) + offset
+
+        arguments = self.gpu.address(self.context), *map(argument, launch.parameters)
+        function((blocks,), (block,), arguments)
+
+    def _call(self, call: Call) -> None:
+        routine = call.function
+        assert isinstance(routine, DeviceRoutine)
+        types = (*routine.inputs, *routine.outputs)
+        arrays = list(map(self._array, call.buffers, call.args, types))
+        routine.run(self.gpu.xp, arrays[: len(routine.inputs)], arrays[len(routine.inputs) :])
+
+    def _array(self, buffer: Buffer, first: Scalar, type: Type) -> Any:
+        whole, start = self._memory(buffer)
+        start += self._value(first) * buffer.dtype.itemsize
+        part = whole.reshape(-1).view(np.uint8)[start : start + type.size * type.dtype.itemsize]
+        return part.view(type.dtype).reshape(type.shape)
