@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from numpy import float64
+
 from tangens.core.tracer import operand
 from tangens.core.types import Value
 
@@ -23,4 +25,5 @@ class Slope:
     __slots__ = ("value", "zeros")
 
     def __init__(self, value: Value, zeros: Zeros = Zeros.ORDINARY) -> None:
-        self.value, self.zeros = operand(value), zeros
+        self.value = value if type(value) is float64 else operand(value)
+        self.zeros = zeros

@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy import float64
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
@@ -16,6 +17,7 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIqQfdFD"))
 
+_PLAIN = np.ndarray, np.generic
 
 SMALL = 16
 """Compiled code keeps an array of up to this many elements in registers."""
@@ -57,12 +59,14 @@ class Type(NamedTuple):
         return f"tape<{text}>" if self.is_tape else text
 
 
-INDEX = Type((), INT64)
+INDEX, SCALAR = Type((), INT64), Type((), FLOAT64)
 
 
 def type_of(value: Value) -> Type:
     """The type of an array, a NumPy scalar or a tracer."""
-    if isinstance(value, np.ndarray | np.generic):
+    if type(value) is float64:
+        return SCALAR
+    if isinstance(value, _PLAIN):
         return Type(value.shape, value.dtype)
     known: Type = value.type
     return known

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as _numpy
 
 from tangens.numpy import methods as _methods
+from tangens.numpy import scalars as _scalars
 from tangens.numpy.applying import *
 from tangens.numpy.blocks import *
 from tangens.numpy.calculus import *
@@ -41,6 +42,7 @@ __array_api_version__ = _numpy.__array_api_version__
 __array_namespace_info__ = _numpy.__array_namespace_info__
 
 _methods.install()
+_scalars.install()
 
 
 def __getattr__(name: str) -> Any:

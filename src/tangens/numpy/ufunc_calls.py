@@ -10,8 +10,9 @@ from tangens.core.errors import explain
 from tangens.core.tracer import Weak
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Value
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, store, supported
+from tangens.numpy.scalars import with_shortcut
 from tangens.numpy.ufunc_methods import methods_of
-from tangens.primitives.elementwise import select
+from tangens.primitives.elementwise import Elementwise, select
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _WEAK = {INT64: int, FLOAT64: float, np.dtype(complex): complex, BOOL: BOOL}
@@ -46,6 +47,8 @@ def ufunc(original: np.ufunc, compute: Function) -> Function:
         return tuple(_deliver(part, to, casting, where) for part, to in zip(result, targets))
 
     function = implements(original)(traced)
+    if original.nin == 1 and isinstance(compute, Elementwise) and "d->d" in original.types:
+        function = with_shortcut(compute, function)
     vars(function).update(methods_of(original))
     vars(function).update({x: getattr(original, x) for x in ("nin", "nout", "identity")})
     return function

@@ -1,5 +1,6 @@
 """Arithmetic that is correctly rounded."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,16 @@ import numpy as np
 from tangens.core.types import Value
 from tangens.primitives.elementwise import Elementwise, Gate, convert, is_literal, one, select
 
-add = Elementwise("add", np.add, [one, one])
-subtract = Elementwise("subtract", np.subtract, [one, lambda x, y, result: -1])
+add = Elementwise("add", np.add, [one, one], on_scalars=operator.add)
+subtract = Elementwise(
+    "subtract", np.subtract, [one, lambda x, y, result: -1], on_scalars=operator.sub
+)
 divide = Elementwise(
     "divide",
     np.divide,
     [lambda x, y, result: 1 / y, lambda x, y, result: -result / y],
     simplify=lambda x, y: x if is_literal(y, 1) else None,
+    on_scalars=operator.truediv,
     has_poles=True,
     cost=8,
 )

@@ -1,12 +1,14 @@
 """Operations on single elements, and the chain rule that both modes share."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import float64
 
 from tangens.core.errors import explain
-from tangens.core.interpreter import Params, current
+from tangens.core.interpreter import EVALUATION, Params, current, nan_watch
 from tangens.core.primitive import Primitive, Section, Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import Weak, boxed, is_weak, operand
@@ -38,6 +40,7 @@ class Elementwise(Primitive):
 
     partials: for each operand, `(*operands, result) -> partial`: a value, a `Gate` or None.
     expand: the operation in simpler ones. Without it, the code emitter knows it by name.
+    on_scalars: a quicker `evaluate` for float64 scalars, such as Python's operator.
     conditions: how many leading operands are booleans; the others share one dtype.
     dtype: the result's, if it is not theirs.
     floating: whether integer operands become floats.
@@ -53,6 +56,7 @@ class Elementwise(Primitive):
         *,
         expand: Rule | None = None,
         simplify: Rule | None = None,
+        on_scalars: Rule | None = None,
         conditions: int = 0,
         dtype: DType | None = None,
         floating: bool = False,
@@ -62,6 +66,9 @@ class Elementwise(Primitive):
     ) -> None:
         super().__init__(name)
         self.function, self.partials, self.shortcut = evaluate, partials, simplify
+        self.on_scalars = on_scalars or (
+            evaluate if isinstance(evaluate, np.ufunc) else self.evaluate
+        )
         self.conditions, self.dtype, self.floating = conditions, dtype, floating
         self.has_poles, self.exact, self.cost = has_poles, exact, cost
         self.is_differentiable = bool(partials)
@@ -71,7 +78,10 @@ class Elementwise(Primitive):
 
     def __call__(self, *args: Any, **params: Any) -> Value:
         if _FLOAT64.issuperset(map(type, args)) and not self.conditions:
-            return current().apply(self, args, params)
+            here = current()
+            if here is EVALUATION and not (params or nan_watch()):
+                return self.on_scalars(*args)
+            return here.apply(self, args, params)
         operands = [arg if type(arg) in _WEAK else operand(arg) for arg in args]
         dtype = self._common_dtype(operands[self.conditions :])
         shape: Shape = ()
@@ -102,7 +112,8 @@ class Elementwise(Primitive):
         return common_shape(self.name, [getattr(arg, "shape", ()) for arg in args])
 
     def evaluate(self, *args: Any, **params: Any) -> Value:
-        return self.function(*args, **params)[()]
+        result = self.function(*args, **params)
+        return result if type(result) is float64 else result[()]
 
     def result_type(self, *types: Type, **params: Any) -> Type:
         shape, dtype = types[0].shape, types[-1].dtype
@@ -274,13 +285,19 @@ def _chosen(condition: Value, x: Value, y: Value) -> Value | None:
 
 _PRODUCT_RULE = [lambda x, y, result: y, lambda x, y, result: x]
 
-multiply = Elementwise("multiply", np.multiply, _PRODUCT_RULE, simplify=_without_unit)
+multiply = Elementwise(
+    "multiply", np.multiply, _PRODUCT_RULE, simplify=_without_unit, on_scalars=operator.mul
+)
 absorbing_multiply = AbsorbingMultiply("absorbing_multiply", np.multiply, _PRODUCT_RULE, cost=3)
 convert = Convert(
     "convert", lambda x, dtype: (x if dtype.kind in "cb" else x.real).astype(dtype), [one]
 )
 negative: Elementwise = Elementwise(
-    "negative", np.negative, [lambda x, result: -1], simplify=lambda x: made_by(negative, x)
+    "negative",
+    np.negative,
+    [lambda x, result: -1],
+    simplify=lambda x: made_by(negative, x),
+    on_scalars=operator.neg,
 )
 select = Elementwise(
     "select",
@@ -290,4 +307,4 @@ select = Elementwise(
     simplify=_chosen,
 )
 # The library's own addition: the compiler may fuse a product into it, and drop a zero.
-accumulate = Elementwise("accumulate", np.add, [one, one])
+accumulate = Elementwise("accumulate", np.add, [one, one], on_scalars=operator.add)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy import float64
 
 from tangens.core.errors import attributed_to, user_line
 from tangens.core.graph import Constant, Graph, Node, holds_effects, silenced
@@ -14,8 +15,8 @@ from tangens.core.interpreter import EVALUATION, Interpreter, Params, current, n
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.slope import Slope
 from tangens.core.tracer import operand
-from tangens.core.types import Type, Value, type_of
-from tangens.primitives.elementwise import add_slopes
+from tangens.core.types import SCALAR, Type, Value, type_of
+from tangens.primitives.elementwise import Elementwise, Gate, add_slopes, one
 from tangens.primitives.linear import zeros
 from tangens.transforms.forward import Differentiated, Flat
 
@@ -33,7 +34,8 @@ class Step:
     """One primitive as it was applied. It holds only the values that its rule may need."""
 
     primitive: Primitive
-    pull: Callable[..., Slopes]
+    pull: Callable[..., Slopes] | None
+    """None for an elementwise primitive on plain float64 scalars."""
     sources: list[Slot]
     targets: list[Slot]
     result: Any
@@ -110,6 +112,36 @@ class Reverse(Interpreter):
         return value
 
 
+class ReverseOnNumPy(Reverse):
+    """With nothing beneath it, arithmetic on float64 scalars is done here and now."""
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        if params or type(primitive) is not Elementwise or not primitive.partials:
+            return super().apply(primitive, args, params)
+        primals: list[Value] = []
+        sources: list[Slot] = []
+        for x in args:
+            if type(x) is Recorded and x.type is SCALAR:
+                primals.append(x.primal)
+                sources.append(x.slot)
+            elif type(x) is float64:
+                primals.append(x)
+                sources.append(None)
+            else:
+                return super().apply(primitive, args, params)
+        result = primitive.on_scalars(*primals)
+        if type(result) is not float64 or sources.count(None) == len(sources):
+            return super().apply(primitive, args, params)
+        tracer, slot = _new(Recorded), self.slot_count
+        tracer.interpreter, tracer.type, tracer.primal, tracer.slot = self, SCALAR, result, slot
+        self.slot_count = slot + 1
+        self.steps.append(Step(primitive, None, sources, [slot], result, primals, params))
+        return tracer
+
+
+_new = object.__new__
+
+
 def _primals(args: Sequence[Value], sources: Sequence[Slot]) -> list[Value]:
     return [arg if source is None else arg.primal for arg, source in zip(args, sources)]
 
@@ -125,9 +157,13 @@ class Pullback:
     def __call__(self, cotangents: Slopes, running: Slopes = ()) -> list[Slope | None]:
         """What reaches each argument is added to its `running` cotangent."""
         table: dict[Slot, Slope | None] = dict(zip(self.inputs, running))
+        is_plain = current() is EVALUATION
         with np.errstate(all="ignore"):
             _deposit(table, self.outputs, cotangents)
             for step in reversed(self.steps):
+                if is_plain and not step.pull:
+                    _pull_through_scalars(step, table)
+                    continue
                 table[None] = None
                 arriving = [table.pop(target, None) for target in step.targets]
                 if any(arriving):
@@ -140,8 +176,29 @@ def _pull_through(step: Step, arriving: Slopes, table: dict[Slot, Slope | None])
     running = [table.pop(source, None) for source in sources] if primitive.accumulates else ()
     active = [source is not None for source in sources]
     cotangent = arriving if primitive.has_many_results else arriving[0]
-    leaving = step.pull(cotangent, running, active, step.result, step.args, step.params)
+    pull = step.pull or primitive.pull
+    leaving = pull(cotangent, running, active, step.result, step.args, step.params)
     _deposit(table, sources, leaving)
+
+
+def _pull_through_scalars(step: Step, table: dict[Slot, Slope | None]) -> None:
+    """The chain rule on plain numbers. A gate, a zero or a NaN still goes the careful way."""
+    slope, primitive = table.pop(step.targets[0], None), step.primitive
+    assert isinstance(primitive, Elementwise)
+    if slope is None:
+        return
+    value, zeros = slope.value, slope.zeros
+    for rule, source in zip(primitive.partials, step.sources):
+        if source is None or rule is None:
+            continue
+        partial = 1 if rule is one else rule(*step.args, step.result)
+        if type(partial) is not Gate and abs(product := value * partial) > 0:
+            term = slope if rule is one else Slope(product, zeros)
+        else:
+            term = primitive.chain(slope, partial)
+        if old := table.get(source):
+            term = Slope(old.value + term.value, max(old.zeros, term.zeros))
+        table[source] = term
 
 
 def _deposit(table: dict[Slot, Slope | None], slots: Sequence[Slot], slopes: Slopes) -> None:
@@ -158,7 +215,8 @@ def record(
     is_linear: bool = False,
 ) -> tuple[list[Value], Pullback]:
     """A function's results, and its pullback to the active arguments."""
-    with Reverse(name) as reverse:
+    is_plain = current() is EVALUATION and not nan_watch()
+    with (ReverseOnNumPy if is_plain else Reverse)(name) as reverse:
         reverse.is_linear = is_linear
         inputs = [reverse.track(arg) if flag else arg for arg, flag in zip(args, active)]
         outputs = list(map(operand, function(*inputs)))

@@ -3,7 +3,14 @@
 import math
 from dataclasses import dataclass, field
 
-from tangens.compiler.cuda.plan import CONTEXT_HEADER, TAPE_FULL, WARP, WIDEST_ACCESS, Capacity, Parameter
+from tangens.compiler.cuda.plan import (
+    CONTEXT_HEADER,
+    TAPE_FULL,
+    WARP,
+    WIDEST_ACCESS,
+    Capacity,
+    Parameter,
+)
 from tangens.compiler.emit.function import Module
 from tangens.compiler.emit.statements import Emitter
 from tangens.compiler.emit.text import memory_type
