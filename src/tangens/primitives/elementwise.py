@@ -66,9 +66,8 @@ class Elementwise(Primitive):
     ) -> None:
         super().__init__(name)
         self.function, self.partials, self.shortcut = evaluate, partials, simplify
-        self.on_scalars = on_scalars or (
-            evaluate if isinstance(evaluate, np.ufunc) else self.evaluate
-        )
+        is_bare = isinstance(evaluate, np.ufunc) and type(self) is Elementwise
+        self.on_scalars = on_scalars or (evaluate if is_bare else self.evaluate)
         self.conditions, self.dtype, self.floating = conditions, dtype, floating
         self.has_poles, self.exact, self.cost = has_poles, exact, cost
         self.is_differentiable = bool(partials)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,7 @@ class Step:
     """One primitive as it was applied. It holds only the values that its rule may need."""
 
     primitive: Primitive
-    pull: Callable[..., Slopes] | None
-    """None for an elementwise primitive on plain float64 scalars."""
+    pull: Callable[..., Slopes]
     sources: list[Slot]
     targets: list[Slot]
     result: Any
@@ -43,10 +43,27 @@ class Step:
     params: Params
 
 
+@dataclass(slots=True)
+class ScalarStep:
+    """A `Step` of an elementwise primitive on plain float64 scalars, which is quicker to make."""
+
+    primitive: Elementwise
+    sources: list[Slot]
+    slot: int
+    values: list[Value]
+    """The operands, and then the result."""
+
+    def in_full(self) -> Step:
+        *args, result = self.values
+        return Step(
+            self.primitive, self.primitive.pull, self.sources, [self.slot], result, args, {}
+        )
+
+
 class Reverse(Interpreter):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.steps: list[Step] = []
+        self.steps: list[Step | ScalarStep] = []
         self.slot_count = 0
         self._shared: dict[Hashable, tuple[Any, Sequence[Value]]] = {}
 
@@ -106,8 +123,9 @@ class Reverse(Interpreter):
         """Use `equal` in place of a value just computed, keeping its derivative."""
         if self.slots([value]) == [None]:
             return equal
-        if self.steps and self.steps[-1].result is value.primal:
-            self.steps[-1].result = equal
+        last = self.steps[-1] if self.steps else None
+        if isinstance(last, Step) and last.result is value.primal:
+            last.result = equal
         value.primal = equal
         return value
 
@@ -135,7 +153,8 @@ class ReverseOnNumPy(Reverse):
         tracer, slot = _new(Recorded), self.slot_count
         tracer.interpreter, tracer.type, tracer.primal, tracer.slot = self, SCALAR, result, slot
         self.slot_count = slot + 1
-        self.steps.append(Step(primitive, None, sources, [slot], result, primals, params))
+        primals.append(result)
+        self.steps.append(ScalarStep(primitive, sources, slot, primals))
         return tracer
 
 
@@ -150,55 +169,63 @@ def _primals(args: Sequence[Value], sources: Sequence[Slot]) -> list[Value]:
 class Pullback:
     """Takes the cotangents of a function's results to those of its arguments."""
 
-    steps: list[Step]
+    steps: list[Step | ScalarStep]
     inputs: list[Slot]
     outputs: list[Slot]
 
     def __call__(self, cotangents: Slopes, running: Slopes = ()) -> list[Slope | None]:
         """What reaches each argument is added to its `running` cotangent."""
         table: dict[Slot, Slope | None] = dict(zip(self.inputs, running))
-        is_plain = current() is EVALUATION
         with np.errstate(all="ignore"):
             _deposit(table, self.outputs, cotangents)
-            for step in reversed(self.steps):
-                if is_plain and not step.pull:
-                    _pull_through_scalars(step, table)
-                    continue
-                table[None] = None
-                arriving = [table.pop(target, None) for target in step.targets]
-                if any(arriving):
-                    _pull_through(step, arriving, table)
+            for kind, steps in groupby(reversed(self.steps), type):
+                if kind is ScalarStep and current() is EVALUATION:
+                    _pull_through_scalars(steps, table)
+                else:
+                    for step in steps:
+                        _pull_through(step, table)
         return [None if slot is None else table.get(slot) for slot in self.inputs]
 
 
-def _pull_through(step: Step, arriving: Slopes, table: dict[Slot, Slope | None]) -> None:
+def _pull_through(given: Step | ScalarStep, table: dict[Slot, Slope | None]) -> None:
+    step = given.in_full() if isinstance(given, ScalarStep) else given
+    table[None] = None
+    arriving = [table.pop(target, None) for target in step.targets]
+    if not any(arriving):
+        return
     primitive, sources = step.primitive, step.sources
     running = [table.pop(source, None) for source in sources] if primitive.accumulates else ()
     active = [source is not None for source in sources]
     cotangent = arriving if primitive.has_many_results else arriving[0]
-    pull = step.pull or primitive.pull
-    leaving = pull(cotangent, running, active, step.result, step.args, step.params)
+    leaving = step.pull(cotangent, running, active, step.result, step.args, step.params)
     _deposit(table, sources, leaving)
 
 
-def _pull_through_scalars(step: Step, table: dict[Slot, Slope | None]) -> None:
-    """The chain rule on plain numbers. A gate, a zero or a NaN still goes the careful way."""
-    slope, primitive = table.pop(step.targets[0], None), step.primitive
-    assert isinstance(primitive, Elementwise)
-    if slope is None:
-        return
-    value, zeros = slope.value, slope.zeros
-    for rule, source in zip(primitive.partials, step.sources):
-        if source is None or rule is None:
+def _pull_through_scalars(steps: Iterable[Any], table: dict[Slot, Slope | None]) -> None:
+    """The chain rule on bare numbers, for as long as their zeros mean nothing special."""
+    numbers: dict[Slot, Value] = {}
+    for step in steps:
+        value = numbers.pop(slot := step.slot, None)
+        if slot in table:
+            slope = table[slot] = add_slopes(table[slot], None if value is None else Slope(value))
+            if not slope or slope.zeros:
+                _pull_through(step, table)
+                continue
+            value = slope.value
+        if value is None:
             continue
-        partial = 1 if rule is one else rule(*step.args, step.result)
-        if type(partial) is not Gate and abs(product := value * partial) > 0:
-            term = slope if rule is one else Slope(product, zeros)
-        else:
-            term = primitive.chain(slope, partial)
-        if old := table.get(source):
-            term = Slope(old.value + term.value, max(old.zeros, term.zeros))
-        table[source] = term
+        for rule, source in zip(step.primitive.partials, step.sources):
+            if source is None or rule is None:
+                continue
+            if rule is one:
+                term = value
+            elif type(partial := rule(*step.values)) is Gate:
+                _deposit(table, [source], [step.primitive.chain(Slope(value), partial)])
+                continue
+            else:
+                term = value * partial
+            numbers[source] = numbers[source] + term if source in numbers else term
+    _deposit(table, list(numbers), list(map(Slope, numbers.values())))
 
 
 def _deposit(table: dict[Slot, Slope | None], slots: Sequence[Slot], slopes: Slopes) -> None:
