@@ -16,7 +16,10 @@ import tangens.numpy as tnp
 # How to call a function `f`, and on which of `inputs`. A name not listed takes one vector, or for
 # a ufunc as many as it needs.
 CALLS = {
-    "allclose isclose append dot inner vdot vecdot trapezoid cov corrcoef": ("x y", None),
+    "allclose isclose append dot inner vdot vecdot trapezoid cov corrcoef array_equal": (
+        "x y",
+        None,
+    ),
     "arange": ("x", lambda f, x: f(x.size)),
     "array_split split hsplit": ("x", lambda f, x: f(x, 2)),
     "astype": ("x", lambda f, x: f(x, np.float32)),
@@ -36,15 +39,15 @@ CALLS = {
     "expand_dims": ("x", lambda f, x: f(x, 0)),
     "eye identity tri": ("side", lambda f, x: f(x.size)),
     "full": ("x", lambda f, x: f(x.size, 2.0)),
-    "full_like pad repeat roll tile": ("x", lambda f, x: f(x, 2)),
+    "full_like pad repeat roll tile delete partition argpartition": ("x", lambda f, x: f(x, 2)),
     "interp": ("x knots knots", None),
     "isin": ("x knots", None),
     "ldexp": ("x bins", None),
-    "linspace logspace": ("x", lambda f, x: f(x[0], x[1], x.size)),
+    "linspace logspace geomspace": ("x", lambda f, x: f(x[0], x[1], x.size)),
     "matmul tensordot": ("square square", None),
     "matvec": ("square side", None),
     "moveaxis swapaxes": ("square", lambda f, x: f(x, 0, 1)),
-    "percentile quantile": ("x", lambda f, x: f(x, 0.3)),
+    "percentile quantile nanpercentile nanquantile": ("x", lambda f, x: f(x, 0.3)),
     "polyval": ("taps x", None),
     "reshape": ("x", lambda f, x: f(x, (2, -1))),
     "result_type": ("x", lambda f, x: f(x).itemsize),
@@ -55,8 +58,39 @@ CALLS = {
     "unstack": ("x", lambda f, x: f(x.reshape(2, -1))),
     "vecmat": ("side square", None),
     "vsplit": ("x", lambda f, x: f(x.reshape(2, -1), 2)),
+    "polyadd polysub histogram2d copyto": ("x y", None),
+    "lexsort block": ("x y", lambda f, *xs: f(list(xs))),
+    "rot90 diag_indices_from tril_indices_from triu_indices_from": ("square", None),
+    "rollaxis fill_diagonal": ("square", lambda f, x: f(x, 1)),
+    "apply_along_axis": ("square", lambda f, x: f(np.sum, 0, x)),
+    "diagflat vander": ("side", None),
+    "histogramdd": ("triples", None),
+    "digitize": ("x knots", None),
+    "insert": ("x", lambda f, x: f(x, 2, 0.0)),
+    "resize": ("x", lambda f, x: f(x, x.size + 1)),
+    "polyfit": ("x y", lambda f, x, y: f(x, y, 2)),
+    "r_ c_": ("x y", lambda f, x, y: f[x, y]),
+    "piecewise": ("x", lambda f, x: f(x, [x < 0.5], [np.exp, 0])),
+    "choose": ("mask x y", lambda f, mask, x, y: f(mask, [x, y])),
+    "putmask": ("x mask y", None),
+    "put": ("x order y", None),
+    "put_along_axis": ("x order y", lambda f, *xs: f(*xs, 0)),
+    "unravel_index": ("bins", lambda f, bins: f(bins, (2, 4))),
+    "ravel_multi_index": ("bins", lambda f, bins: f((bins, bins), (8, 8))),
     "where": ("mask x y", None),
 }
+# The shapes of their results depend on the data, or they take no array.
+LEFT_OUT = [
+    "argwhere",
+    "compress",
+    "extract",
+    "flatnonzero",
+    "fromiter",
+    "isscalar",
+    "nonzero",
+    "vectorize",
+]
+NAMES = [name for name in [*tnp.__all__, "fft", "rfft", "irfft"] if name not in LEFT_OUT]
 
 
 def inputs(size):
@@ -89,7 +123,7 @@ def case(name):
 
 def copying_views(function, args):
     results = tg.tree_leaves(function(*args))
-    if args[0].size < 1000 and np.size(results[0]) < 1000:
+    if not results or (args[0].size < 1000 and np.size(results[0]) < 1000):
         return function  # A short copy is nothing beside the call.
     if any(np.may_share_memory(results[0], arg) for arg in args):
         return lambda *args: [np.array(x, order="C") for x in tg.tree_leaves(function(*args))]
@@ -113,7 +147,7 @@ def seconds(function, args, budget=0.01):
 def measure(name, arrays):
     """The seconds that the compiled function takes, and NumPy's."""
     wanted, call = case(name)
-    args = [arrays[key] for key in wanted.split()]
+    args = [arrays[key].copy() for key in wanted.split()]
     ours, theirs = (getattr(xp.fft if name in tnp.fft.__all__ else xp, name) for xp in (tnp, np))
     if call:
         ours, theirs = partial(call, ours), partial(call, theirs)
@@ -122,7 +156,7 @@ def measure(name, arrays):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*tnp.__all__, "fft", "rfft", "irfft"])
+    parser.add_argument("names", nargs="*", default=NAMES)
     parser.add_argument("--sizes", type=int, nargs="+", default=[10, 1_000_000])
     parser.add_argument("--over", type=float, default=1.5, help="the least ratio to print")
     options = parser.parse_args()

@@ -35,7 +35,7 @@ def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any
     handed = [x for x in (*body.parameters, *body.nodes) if x in used and x not in staying]
     handed = [x for x in handed if x.primitive is not LITERAL]
 
-    prologue = Graph(body.parameters[varying:], body.nodes, handed).silent
+    prologue = Graph(body.parameters[varying:], [x for x in body.nodes if x not in staying], handed)
     captured = splice(builder, prologue, inputs[varying:])
     rest = rewrite(Graph([*body.parameters[:varying], *handed], kept, body.outputs), copy)
     return copy(builder, node, [*inputs[:varying], *captured], {**params, "body": rest})
