@@ -1,7 +1,8 @@
 """How each array primitive is lowered. Views are index arithmetic, never copies."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -41,6 +42,9 @@ from tangens.primitives.linear import (
 )
 from tangens.primitives.logic import bitwise_and, less
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
+
+Placed = tuple[Array, Callable[[Place], Place]]
+"""A part, and where its elements lie in the whole."""
 
 
 @lowers(iota)
@@ -180,14 +184,21 @@ def _concatenate(frame: Frame, node: Node, *pieces: Array) -> Array:
             builder, node.type.shape, node.type.dtype, np.concatenate(blocks, axis).flat
         )
     result, starts = allocate(builder, node.type), offsets(x.shape[axis] for x in pieces)
-    for piece, span in zip(pieces, map(range, starts, starts[1:])):
+    # Narrow pieces of one shape share a loop, or each would touch every cache line of the result.
+    groups = defaultdict[Hashable, list[Placed]](list)
+    for at, (piece, span) in enumerate(zip(pieces, map(range, starts, starts[1:]))):
         locate = _through(builder, span_window(result.shape, axis, span), ())
-        for_each(builder, piece.shape, piece.cost, partial(_copy, piece, result, locate))
+        is_narrow = math.prod(piece.shape[axis:]) <= SMALL < piece.size
+        groups[(piece.shape, at // SMALL) if is_narrow else at].append((piece, locate))
+    for group in groups.values():
+        cost = sum(piece.cost for piece, _ in group)
+        for_each(builder, group[0][0].shape, cost, partial(_copy, group, result))
     return result
 
 
-def _copy(piece: Array, whole: Stored, locate: Callable[[Place], Place], place: Place) -> None:
-    whole.set(locate(place), piece.at(place))
+def _copy(pieces: Sequence[Placed], whole: Stored, place: Place) -> None:
+    for piece, locate in pieces:
+        whole.set(locate(place), piece.at(place))
 
 
 def fold_of(frame: Frame, primitive: Elementwise, type: Type) -> Fold:
