@@ -13,7 +13,6 @@ from tangens.control.scan import fori_loop, scan, while_loop
 from tangens.control.vmap import vmap
 from tangens.core.errors import EscapedTracerError, TracerError
 from tangens.core.primitive import Primitive, bind
-from tangens.numpy.indexing import at
 from tangens.primitives.elementwise import elementwise
 from tangens.transforms.check_grads import check_grads
 from tangens.transforms.custom import custom_jvp, custom_vjp
@@ -31,9 +30,13 @@ from tangens.tree.frozen import freeze, is_frozen, unfreeze
 
 __all__ = [
     "EscapedTracerError",
+    "Partial",
     "Primitive",
     "TracerError",
+    "TreeClass",
     "at",
+    "autoinit",
+    "bcmap",
     "bind",
     "callback",
     "check_grads",
@@ -46,6 +49,8 @@ __all__ = [
     "disable_jit",
     "elementwise",
     "expectation",
+    "field",
+    "fields",
     "fori_loop",
     "freeze",
     "get_num_threads",
@@ -58,28 +63,37 @@ __all__ = [
     "jacrev",
     "jit",
     "jvp",
+    "leafwise",
     "least_squares",
     "linearize",
+    "load",
     "minimize",
     "odeint",
     "optim",
     "random",
     "register_tree",
     "root",
+    "save",
     "scan",
     "set_num_threads",
     "special",
     "stop_gradient",
     "switch",
     "trace",
+    "tree_diagram",
     "tree_equal",
     "tree_flatten",
+    "tree_graph",
     "tree_leaves",
     "tree_map",
     "tree_map_with_path",
     "tree_mask",
+    "tree_mermaid",
     "tree_ravel",
+    "tree_repr",
+    "tree_str",
     "tree_structure",
+    "tree_summary",
     "tree_unflatten",
     "tree_unmask",
     "unfreeze",
@@ -89,12 +103,19 @@ __all__ = [
     "while_loop",
 ]
 
-# These load on first use, so that plain derivatives do not wait for LLVM.
+# These load on first use, so that importing is quick and plain derivatives do not wait for LLVM.
 if TYPE_CHECKING:
     from tangens import constraints, optim, random, special
     from tangens.compiler.jit import jit
     from tangens.compiler.native.pool import get_num_threads, set_num_threads
+    from tangens.models.classes import TreeClass
+    from tangens.models.diagrams import tree_diagram, tree_graph, tree_mermaid, tree_summary
+    from tangens.models.fields import autoinit, field, fields
+    from tangens.models.functions import Partial, bcmap, leafwise
     from tangens.models.masks import is_nondiff, tree_mask, tree_unmask
+    from tangens.models.paths import at
+    from tangens.models.printing import tree_repr, tree_str
+    from tangens.models.saving import load, save
     from tangens.models.values import tree_equal, tree_ravel
     from tangens.solvers.expectation import expectation
     from tangens.solvers.least_squares import least_squares
@@ -103,30 +124,32 @@ if TYPE_CHECKING:
     from tangens.solvers.root import custom_root, root
 else:
     _MODULES = {"constraints", "optim", "random", "special", "symbolic"}
-    _FUNCTIONS = {
-        "custom_root": "solvers.root",
-        "expectation": "solvers.expectation",
-        "get_num_threads": "compiler.native.pool",
-        "is_nondiff": "models.masks",
-        "tree_mask": "models.masks",
-        "tree_unmask": "models.masks",
-        "tree_equal": "models.values",
-        "tree_ravel": "models.values",
-        "jit": "compiler.jit",
-        "least_squares": "solvers.least_squares",
-        "minimize": "solvers.minimize",
-        "odeint": "solvers.odeint",
-        "root": "solvers.root",
-        "set_num_threads": "compiler.native.pool",
+    _HOMES = {
+        "compiler.jit": ["jit"],
+        "compiler.native.pool": ["get_num_threads", "set_num_threads"],
+        "models.classes": ["TreeClass"],
+        "models.diagrams": ["tree_diagram", "tree_graph", "tree_mermaid", "tree_summary"],
+        "models.fields": ["autoinit", "field", "fields"],
+        "models.functions": ["Partial", "bcmap", "leafwise"],
+        "models.masks": ["is_nondiff", "tree_mask", "tree_unmask"],
+        "models.paths": ["at"],
+        "models.printing": ["tree_repr", "tree_str"],
+        "models.saving": ["load", "save"],
+        "models.values": ["tree_equal", "tree_ravel"],
+        "solvers.expectation": ["expectation"],
+        "solvers.least_squares": ["least_squares"],
+        "solvers.minimize": ["minimize"],
+        "solvers.odeint": ["odeint"],
+        "solvers.root": ["custom_root", "root"],
     }
 
     def __getattr__(name: str) -> Any:
         if name in _MODULES:
             return import_module(f"tangens.{name}")
-        if name not in _FUNCTIONS:
-            raise AttributeError(f"module 'tangens' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f"tangens.{_FUNCTIONS[name]}"), name)
-        return globals()[name]
+        for home, names in _HOMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(import_module(f"tangens.{home}"), name))
+        raise AttributeError(f"module 'tangens' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return __all__

@@ -1,5 +1,6 @@
 """A change to anything that a compiled function read takes effect at the next call."""
 
+import dataclasses
 import sys
 from collections import ChainMap, deque
 from functools import partial
@@ -236,3 +237,45 @@ def test_the_static_part_of_a_tree_counts_by_bits_and_is_watched():
     assert function(Scaled(1, settings)) == 2
     settings.factor = 3
     assert function(Scaled(1, settings)) == 3
+
+
+def test_what_the_methods_of_an_argument_read():
+    settings = {"scale": 2.0}
+
+    class Model(tg.TreeClass):
+        shift = 0.0
+
+        def __call__(self, x):
+            return settings["scale"] * x + self.shift
+
+    apply = tg.jit(lambda model, x: model(x))
+    assert apply(Model(), 1.0) == 2
+    settings["scale"] = 3.0
+    assert apply(Model(), 1.0) == 3
+    Model.shift = 1.0
+    assert apply(Model(), 1.0) == 4
+
+
+@pytest.mark.parametrize("make", [dataclasses.dataclass, tg.autoinit])
+def test_a_closed_over_tree_that_is_flattened(make):
+    bases = (tg.TreeClass,) if make is tg.autoinit else ()
+    tree = make(type("Tree", bases, {"__annotations__": {"unnamed": object}}))(array := np.ones(2))
+    total = tg.jit(lambda: sum(leaf.sum() for leaf in tg.tree_leaves(tree)))
+    assert total() == 2
+    array[0] = 2
+    assert total() == 3
+
+
+def test_a_closed_over_compiled_method():
+    class Model:
+        scale = 2.0
+
+        @tg.jit
+        def apply(self, x):
+            return self.scale * x
+
+    bound = (model := Model()).apply
+    function = tg.jit(lambda x: bound(x))
+    assert function(1.0) == 2
+    model.scale = 3.0
+    assert function(1.0) == 3

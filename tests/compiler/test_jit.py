@@ -1,6 +1,9 @@
 import copy
+import dataclasses
 import operator
 import pickle
+import sys
+from collections import deque
 
 import numpy as np
 import pytest
@@ -205,3 +208,49 @@ def test_results_that_share_an_intermediate():
         return y / total, y[::-1] * 2, y + 1, y[:20] * 3, y.reshape(5, 8) - 1
 
     assert_same(tg.jit(function)(np.arange(40.0) / 40), function(np.arange(40.0) / 40))
+
+
+def test_trees_and_keywords_that_differ_slightly_each_get_their_own_code():
+    Record, Other = (dataclasses.make_dataclass(name, "ab") for name in ("Record", "Other"))
+    echo, traces = counted(lambda *args, **kwargs: (args, kwargs))
+
+    def calls(x):
+        key = "".join(["ke", "y"])  # Equal at each call, but another object.
+        trees = [[x], (x,), [x, x], [[x]], [None], {key: x}, {"k": x}, {(1, 2): x}, {(1, 3): x}]
+        trees += [Record(x, key), Record(x, "k"), Other(x, key), deque([x]), deque([x, x])]
+        return [((tree,), {}) for tree in trees] + [
+            ((x,), {"a": x}),
+            ((x,), {"self": [x]}),
+            ((), {"a": x, "b": 2 * x}),
+            ((), {"b": 2 * x, "a": x}),
+        ]
+
+    for x in np.arange(1.0, 4.0):
+        for args, kwargs in calls(x):
+            assert (
+                repr(echo(*args, **kwargs)) == repr(echo(*args, **kwargs)) == repr((args, kwargs))
+            )
+    assert len(traces) == len(calls(1.0))
+
+
+def test_a_repeated_call_enters_no_python():
+    function, x, entered = tg.jit(lambda tree, *, y: tree["a"][0] + y), np.ones(3), []
+    trees = {"a": [x]}, {"a": (x, tg.freeze(1), tg.freeze(x))}
+    for tree in trees:
+        function(tree, y=1.0)
+    sys.setprofile(lambda _, event, __: entered.append(event))
+    for tree in trees:
+        function(tree, y=2.0)
+    sys.setprofile(None)
+    assert "call" not in entered
+
+
+def test_calls_leak_no_references():
+    function, x = tg.jit(lambda tree: (tree[0], 3)), np.ones(3)
+    trees = [x], [x, deque([x])], [x, deque([x, x])]
+    constant = [function(tree) for tree in trees][-1][1]
+    before = sys.getrefcount(x), sys.getrefcount(constant)
+    for _ in range(5):
+        for place in range(3):
+            function(trees[place])
+    assert (sys.getrefcount(x), sys.getrefcount(constant)) == before

@@ -1,7 +1,8 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from support import assert_same
 
 import tangens as tg
@@ -58,3 +59,39 @@ def test_jit_sees_the_order_of_a_dict():
     stacked = tg.jit(lambda d: np.stack(list(d.values())))
     assert_same(stacked({"a": 1.0, "b": 2.0}), np.array([1.0, 2.0]))
     assert_same(stacked({"b": 2.0, "a": 1.0}), np.array([2.0, 1.0]))
+
+
+def test_paths_hold_names_keys_and_indices():
+    found = tg.tree_map_with_path(lambda path, _: path, {"m": [Model(1, Point(2, tg.freeze(3)))]})
+    assert found == {"m": [Model(("m", 0, "rate"), Point(("m", 0, "start", "x"), tg.freeze(3)))]}
+
+
+def test_dataclasses_with_slots():
+    Slotted = make_dataclass("Slotted", "ab", slots=True, frozen=True)
+    assert tg.jit(tg.grad(lambda s: s.a * s.b))(Slotted(2.0, 3.0)) == Slotted(3.0, 2.0)
+
+
+@pytest.mark.parametrize("use", [tg.tree_leaves, tg.tree_mask, tg.jit(len), tg.grad(len)])
+def test_a_cycle_and_great_depth_are_refused(use):
+    cyclic, deep = Derived(1.0), 1.0
+    cyclic.area = [cyclic, cyclic]
+    for _ in range(100_000):
+        deep = (deep,)
+    wide = [0.0] * 30_000
+    wide.append([wide])
+    for tree in (cyclic, deep, wide):
+        with pytest.raises(ValueError, match="cyclic, or nested more than"):
+            use(tree)
+
+
+def test_a_deep_tree_below_the_limit_is_compiled():
+    deep = 1.0
+    for _ in range(900):
+        deep = [deep]
+    first = tg.jit(lambda tree: tg.tree_leaves(tree)[0] + 1)
+    assert [first(deep), first(deep)] == [2, 2]
+
+
+def test_a_large_tree_may_share_its_parts():
+    shared = [1.0, tg.freeze(tg.freeze([2.0]))] * 100
+    assert len(tg.tree_leaves([shared] * 300)) == 30_000

@@ -86,8 +86,7 @@ def make_entry(
     if finish and finish is not tuple:
         result = table.call("PyObject_CallOneArg", table.object(finish), OWNED)
     else:
-        result = table.offset(OWNED, 0)
-        table.number(0, into=OWNED)
+        result = table.hand_over()
     return table.function(len(leaves), result)
 
 

@@ -6,26 +6,19 @@ It returns NotImplemented where they are not.
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from types import FunctionType
 from typing import Any, NamedTuple
-
-import numpy as np
-import optree
 
 from tangens.compiler.entry import Entry
 from tangens.compiler.native.runtime import (
     ARGUMENTS,
-    FIRST_SLOT,
-    LENGTH,
     LIST_ITEMS,
     OWNED,
     TUPLE_ITEMS,
     TYPE,
-    ZERO,
 )
 from tangens.compiler.native.table import Slot, Table
-from tangens.tree.containers import Structure, flatten_in_order, is_plain_record
-from tangens.tree.exact import is_plain_value
+from tangens.compiler.native.walk import Walk
+from tangens.tree.containers import Structure, flatten_in_order
 from tangens.tree.frozen import Frozen, is_run_time
 
 
@@ -48,7 +41,7 @@ def make_route(
     given, names = [*enumerate(args), *kwargs.items()], tuple(kwargs) or None
     if all(key in static or flatten_in_order(x)[1].is_leaf() for key, x in given):
         return Route(names, entry)
-    table, walk = Table(), _Walk(leaf_count)
+    table, walk = Table(), _Collecting(leaf_count)
     for at, (key, argument) in enumerate(given):
         with walk.table.scratch():
             (walk.leaf if key in static else walk.tree)(
@@ -81,22 +74,10 @@ def _leaves_if_like(structure: Structure, tree: Any) -> list[Any] | None:
     return leaves if found == structure else None
 
 
-def _is_simple(held: Any) -> bool:
-    """Whether what a frozen leaf holds is one input, or a constant that cannot change."""
-    is_constant = isinstance(held, FunctionType | np.ufunc) or is_plain_value(held)
-    return is_constant or is_run_time(held)
-
-
-def _hold(table: Table, place: int, slot: Slot) -> None:
-    table.call("Py_IncRef", slot)
-    table.store(OWNED, TUPLE_ITEMS + 8 * place, slot)
-
-
-class _Walk:
-    """Writes the rows that take a tree apart, given an example of it. They run no Python."""
-
+class _Collecting(Walk):
     def __init__(self, leaf_count: int) -> None:
-        self.table, self._found, self._leaf_count = Table(), 0, leaf_count
+        super().__init__()
+        self._found, self._leaf_count = 0, leaf_count
         self.deferred: list[tuple[int, int, Structure]] = []
         """Containers that only Python can open: where each waits, its first leaf, its structure."""
 
@@ -104,49 +85,17 @@ class _Walk:
         _hold(self.table, self._found, slot)
         self._found += 1
 
-    def tree(self, slot: Slot, example: Any) -> None:
-        table, kind = self.table, type(example)
-        if kind is tuple or kind is list or optree.is_namedtuple_class(kind):
-            self._sequence(slot, example)
-        elif kind is dict and all(map(is_plain_value, example)):
-            table.expect_object(slot, TYPE, dict)
-            self._items(slot, example)
-        elif is_plain_record(kind):
-            table.expect_object(slot, TYPE, kind)
-            attributes = table.require(table.call("PyObject_GenericGetDict", slot, ZERO))
-            table.call("Py_DecRef", attributes)
-            self._items(attributes, vars(example))
-        elif kind is Frozen and _is_simple(held := example.__wrapped__):
-            table.expect_object(slot, TYPE, Frozen)
-            accept = self.leaf if is_run_time(held) else table.expect_same
-            accept(table.load(slot, FIRST_SLOT), held)
-        elif example is None:
-            table.expect_same(slot, None)
+    def other(self, slot: Slot, example: Any) -> None:
+        if type(example) is Frozen and is_run_time(example.__wrapped__):
+            self.leaf(self.inside_frozen(slot))
         elif (structure := flatten_in_order(example)[1]).is_leaf():
             self.leaf(slot)
         else:
             cell = self._leaf_count + 2 * len(self.deferred)
-            _hold(table, cell, slot)
+            _hold(self.table, cell, slot)
             self.deferred.append((cell, self._found, structure))
             self._found += structure.num_leaves
 
-    def _sequence(self, slot: Slot, example: Sequence[Any]) -> None:
-        table = self.table
-        table.expect_object(slot, TYPE, type(example))
-        table.expect(slot, LENGTH, len(example))
-        is_list = isinstance(example, list)
-        items = table.load(slot, LIST_ITEMS) if is_list else table.offset(slot, TUPLE_ITEMS)
-        for at, item in enumerate(example):
-            with table.scratch():
-                self.tree(table.load(items, 8 * at), item)
 
-    def _items(self, slot: Slot, example: dict[Any, Any]) -> None:
-        table = self.table
-        table.expect(slot, LENGTH, len(example))
-        position, key, value = table.number(0), table.slots(), table.slots()
-        addresses = [table.address(cell) for cell in (position, key, value)]
-        for name, item in example.items():
-            with table.scratch():
-                table.call("PyDict_Next", slot, *addresses)
-                table.expect_same(key, name)
-                self.tree(value, item)
+def _hold(table: Table, place: int, slot: Slot) -> None:
+    table.hold(OWNED, TUPLE_ITEMS + 8 * place, slot)

@@ -10,8 +10,9 @@ from tangens.core.boundary import Leaves
 from tangens.core.graph import Graph
 from tangens.core.interpreter import current
 from tangens.core.staging import Staging
-from tangens.core.tracer import is_weak
+from tangens.core.tracer import Tracer, is_weak
 from tangens.core.types import Value
+from tangens.tree.exact import exact_key
 
 
 class Row(Leaves):
@@ -34,17 +35,25 @@ class Row(Leaves):
         self.varying = sorted({*range(len(self.values))} - {*self.unvarying})
 
 
-def shared_by(rows: Sequence[Row]) -> dict[int, Value]:
-    """The frozen operands that all rows have in common. Of traced rows, the last counts."""
+def shared_by(rows: Sequence[Row], given: Sequence[Value]) -> dict[int, Value]:
+    """The frozen operands that all rows have in common. Of traced rows, the last counts.
+
+    Rows that ran in Python share what is one object in all, or equals a frozen value `given`.
+    """
     last = rows[-1]
     if last._is_traced:
         return dict(zip(last.unvarying, last._graph(*last._operands))) if last.unvarying else {}
 
-    def source(row: Row, at: int) -> Any:
-        return row.originals[at] if is_weak(row.originals[at]) else row.values[at]
+    def is_shared(at: int) -> bool:
+        sources = {id(x.originals[at] if is_weak(x.originals[at]) else x.values[at]) for x in rows}
+        if len(sources) == 1 < len(rows):
+            return True
+        return any(all(is_same(row.values[at], value) for row in rows) for value in given)
 
-    return {
-        at: last.values[at]
-        for at in last.frozen
-        if all(source(row, at) is source(last, at) for row in rows)
-    }
+    return {at: last.values[at] for at in last.frozen if is_shared(at)}
+
+
+def is_same(a: Value, b: Value) -> bool:
+    """Whether two operands are one tracer, or have the same bits."""
+    is_traced = isinstance(a, Tracer) or isinstance(b, Tracer)
+    return a is b or (not is_traced and exact_key(a) == exact_key(b))

@@ -11,7 +11,7 @@ from tangens.control.loop import loop
 from tangens.control.packing import cut
 from tangens.control.paths import by_paths
 from tangens.control.repetition import Schedule
-from tangens.control.rows import Row, shared_by
+from tangens.control.rows import Row, is_same, shared_by
 from tangens.core.boundary import Leaves, release, scalar_operand, stand_in
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
@@ -23,7 +23,6 @@ from tangens.primitives.arithmetic import add, maximum, subtract
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_row, stack_rows
 from tangens.tree.containers import leaf_names
-from tangens.tree.exact import exact_key
 
 Function = Callable[..., Any]
 _ROWS_ARE_READ_ONLY = "It is a row of scan's xs. Write to a copy, and return it as an output."
@@ -112,7 +111,7 @@ class Carry:
                 rows = staging.parameters(type_of(x).row() for x in sliced)
                 returned, other_outputs = step(index, state, rows)
                 values, promoted = self.leave(returned)
-                changed = {at for at in fixed if not _is_same(values[at], self.values[at])}
+                changed = {at for at in fixed if not is_same(values[at], self.values[at])}
                 if not (promoted or changed):
                     before, after = other_outputs(values)
                     body, captured = staging.close(
@@ -136,11 +135,6 @@ class Carry:
 
     def result(self) -> Any:
         return self.leaves.release(self.values)
-
-
-def _is_same(a: Value, b: Value) -> bool:
-    is_traced = isinstance(a, Tracer) or isinstance(b, Tracer)
-    return a is b or (not is_traced and exact_key(a) == exact_key(b))
 
 
 def _promoted(strong: DType, weak: DType) -> DType:
@@ -192,7 +186,8 @@ def scan(
         final, stacked = carry.run(
             step, np.int64(length), list(sliced.values()), length=length, reverse=reverse
         )
-    values = dict(zip(outputs[-1].varying, stacked)) | shared_by(outputs)
+    given = [x.values[at] for x in (carry.leaves, inputs) for at in x.frozen]
+    values = dict(zip(outputs[-1].varying, stacked)) | shared_by(outputs, given)
     return final, outputs[-1].release(values[at] for at in range(len(values)))
 
 

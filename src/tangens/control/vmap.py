@@ -64,6 +64,7 @@ class _Mapping:
         self.leaves, self.structure = flatten_open((args, kwargs))
         axes = _spread_axes("in_axes", in_axes, args) + spread_prefix(0, kwargs)
         frozen = frozen_places(self.structure)
+        self.frozen = [operand(self.leaves[place]) for place in frozen]
         self.rows: list[Row] = []
         self.axes = {
             place: axis
@@ -84,7 +85,7 @@ class _Mapping:
         values = {
             at: shared.pop(0) if axis is None else _from_front(own.pop(0), axis)
             for at, axis in self.placement.items()
-        } | shared_by(self.rows)
+        } | shared_by(self.rows, self.frozen)
         result = self.rows[-1].release(values[at] for at in range(len(values)))
         updates = {at: _from_front(x, self.axes[at]) for at, x in zip(self.written, written)}
         write_back(self.leaves, updates, [self.function])

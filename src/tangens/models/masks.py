@@ -1,15 +1,16 @@
 """Freezing and unfreezing many leaves at once."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from tangens.core.errors import explain
-from tangens.tree.containers import flatten_whole, leaf_names, tree_leaves, tree_structure
+from tangens.core.tracer import Tracer
+from tangens.tree.containers import IsLeaf, flatten_whole, leaf_names, tree_leaves, tree_structure
 from tangens.tree.frozen import NotDifferentiated, freeze, is_frozen, unfreeze
 
 Tree = TypeVar("Tree")
+_CURE = "Pass a function of a leaf, or True or False for each leaf or branch."
 
 
 def is_nondiff(leaf: Any) -> bool:
@@ -18,9 +19,7 @@ def is_nondiff(leaf: Any) -> bool:
     return not (kind in ("f", "c") or isinstance(leaf, float | complex))
 
 
-def tree_mask(
-    tree: Tree, mask: Any = is_nondiff, *, is_leaf: Callable[[Any], bool] | None = None
-) -> Tree:
+def tree_mask(tree: Tree, mask: Any = is_nondiff, *, is_leaf: IsLeaf = None) -> Tree:
     """Freeze the leaves that `mask` picks: by default, all that cannot be differentiated.
 
     `mask` is a function of a leaf, a tree of booleans like `tree`, or a prefix of one.
@@ -31,10 +30,10 @@ def tree_mask(
     {'first': [#1.0, #2.0], 'last': [3.0]}
     """
     leaves, structure = flatten_whole(tree, is_leaf)
-    if callable(mask) and _is_one_leaf(mask):
+    if _is_function(mask, tree):
         picks = [not is_frozen(x) and all(map(mask, _parts(x))) for x in leaves]
     else:
-        picks = _spread(mask, tree, is_leaf)
+        picks = _whole_leaves(mask, tree, is_leaf)
     return cast(Tree, structure.unflatten(freeze(x) if p else x for x, p in zip(leaves, picks)))
 
 
@@ -47,41 +46,54 @@ def tree_unmask(tree: Tree, mask: Any = True) -> Tree:
     leaves, structure = flatten_whole(tree)
     if mask is True:
         thawed = [tree_unmask(unfreeze(x)) if is_frozen(x) else x for x in leaves]
-    elif callable(mask) and _is_one_leaf(mask):
+    elif _is_function(mask, tree):
         thawed = [unfreeze(x) if is_frozen(x) and mask(unfreeze(x)) else x for x in leaves]
     else:
-        thawed = [unfreeze(x) if p else x for x, p in zip(leaves, _spread(mask, tree, None))]
+        thawed = [unfreeze(x) if p else x for x, p in zip(leaves, _whole_leaves(mask, tree, None))]
     return cast(Tree, structure.unflatten(thawed))
 
 
-def _is_one_leaf(mask: Any) -> bool:
-    """A model's tree of booleans can be called too, and is no function of a leaf."""
-    leaves, structure = flatten_whole(mask)
-    return not is_frozen(mask) if structure.is_leaf() else any(map(_is_function, leaves))
+def is_boolean(value: Any) -> bool:
+    """Whether this is True, False or an array of them."""
+    return isinstance(value, bool) or getattr(value, "dtype", None) == np.bool_
 
 
-def _is_function(leaf: Any) -> bool:
-    return callable(leaf) and not is_frozen(leaf)
+def spread_mask(mask: Any, tree: Any, is_leaf: IsLeaf) -> list[Any]:
+    """The entry of `mask` above each leaf: True, False or a boolean array.
 
-
-def _parts(leaf: Any) -> list[Any]:
-    return tree_leaves(leaf) if isinstance(leaf, NotDifferentiated) else [leaf]
-
-
-def _spread(mask: Any, tree: Any, is_leaf: Callable[[Any], bool] | None) -> list[bool]:
-    """One boolean for each leaf. A mask made by `tree_map` holds what that passed by: False."""
+    A mask made by `tree_map` still holds the frozen leaves and generators. They count as False.
+    """
     entries, structure = flatten_whole(mask)
-    cure = "Pass a function of a leaf, or True or False for each leaf or branch."
     try:
         branches = structure.flatten_up_to(tree)
     except ValueError:
         cause = f"the mask {tree_structure(mask)} does not fit {tree_structure(tree)}"
-        raise ValueError(explain(cause, cure)) from None
-    picks = []
+        raise ValueError(explain(cause, _CURE)) from None
+    picks: list[Any] = []
     for place, (entry, branch) in enumerate(zip(entries, branches)):
-        if not isinstance(entry, bool | np.bool_ | NotDifferentiated):
+        if isinstance(entry, NotDifferentiated):
+            entry = False
+        elif not is_boolean(entry):
             name = leaf_names("mask", structure)[place]
-            raise TypeError(explain(f"{name} is {type(entry).__name__}, not a boolean", cure))
-        pick = not isinstance(entry, NotDifferentiated) and bool(entry)
-        picks += [pick] * len(flatten_whole(branch, is_leaf)[0])
+            raise TypeError(explain(f"{name} is {type(entry).__name__}, not a boolean", _CURE))
+        elif not (isinstance(entry, Tracer) or np.ndim(entry)):
+            entry = bool(entry)
+        picks += [entry] * len(flatten_whole(branch, is_leaf)[0])
     return picks
+
+
+def _whole_leaves(mask: Any, tree: Any, is_leaf: IsLeaf) -> list[Any]:
+    picks = spread_mask(mask, tree, is_leaf)
+    if any(map(np.ndim, picks)):
+        raise TypeError(explain("a mask holds an array, but a leaf is frozen whole", _CURE))
+    return picks
+
+
+def _is_function(mask: Any, tree: Any) -> bool:
+    """A model's tree of booleans can be called too, and is no function of a leaf."""
+    is_like_tree = type(mask) is type(tree) and not tree_structure(mask).is_leaf()
+    return callable(mask) and not (is_like_tree or is_frozen(mask))
+
+
+def _parts(leaf: Any) -> list[Any]:
+    return tree_leaves(leaf) if isinstance(leaf, NotDifferentiated) else [leaf]

@@ -19,9 +19,11 @@ from typing import Any, TypeAlias, cast
 
 import optree
 
+from tangens.tree.cycles import watching
 from tangens.tree.exact import Exact, attributes_of, is_plain_value
 from tangens.tree.frozen import Frozen, is_run_time
 from tangens.tree.frozen import NotDifferentiated as NotDifferentiated
+from tangens.tree.shortcuts import Shortcut, Shortcuts
 
 Structure: TypeAlias = optree.PyTreeSpec
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
@@ -40,6 +42,7 @@ _keep_order.__enter__()
 _registered: set[type] = set()
 _records: dict[type, bool] = {}
 _registering = threading.Lock()
+_shortcuts = {_PUBLIC: Shortcuts(), _WHOLE: Shortcuts()}
 _noted: ContextVar[list[Structure] | None] = ContextVar("noted_structures", default=None)
 
 
@@ -50,6 +53,8 @@ def _register(
         if not (namespace == _WHOLE and issubclass(cls, NotDifferentiated)):
             optree.register_pytree_node(cls, flatten, unflatten, namespace=namespace, **options)
     _registered.add(cls)
+    for shortcuts in _shortcuts.values():
+        shortcuts.by_class.clear()  # They may take it for a leaf.
 
 
 def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
@@ -135,26 +140,22 @@ def _opener(namespace: str) -> Flatten:
         held = frozen.__wrapped__
         if is_plain_value(held):
             return (), (type(held), held)
-        if is_run_time(held):
+        if isinstance(held, Frozen) or is_run_time(held):
             return (held,), None
-        leaves, structure = _flatten(held, None, namespace)
-        statics = {at: leaf for at, leaf in enumerate(leaves) if not is_run_time(leaf)}
-        inputs = [leaf for at, leaf in enumerate(leaves) if at not in statics]
-        return inputs, Exact((structure, statics, static_parts(structure)))
+        # One level at a time, so that optree counts the whole depth and refuses a cycle.
+        children, level = _flatten(held, lambda part: part is not held, namespace)
+        if level.is_leaf():
+            return (), Exact((None, held))
+        return map(Frozen, children), Exact((level, static_parts(level)))
 
     return open_frozen
 
 
-def _close_frozen(static: Any, inputs: Iterable[Any]) -> Frozen[Any]:
+def _close_frozen(static: Any, children: Iterable[Any]) -> Frozen[Any]:
     if static is None:
-        return Frozen(*inputs)
-    if not isinstance(static, Exact):
-        return Frozen(static[1])
-    (structure, statics, _), rest = static.value, iter(inputs)
-    places = range(structure.num_leaves)
-    return Frozen(
-        structure.unflatten(statics[at] if at in statics else next(rest) for at in places)
-    )
+        return Frozen(*children)
+    level, held = static.value if isinstance(static, Exact) else (None, static[1])
+    return Frozen(held if level is None else level.unflatten(x.__wrapped__ for x in children))
 
 
 _register(Frozen, lambda frozen: ((), frozen), lambda frozen, _: frozen, [_PUBLIC])
@@ -163,10 +164,17 @@ for _namespace in (_OPEN, _ORDERED):
 
 
 def static_parts(structure: Structure) -> list[Any]:
-    """The static values of the registered containers and frozen leaves in a structure."""
-    found: list[Any] = []
-    structure.walk([None] * structure.num_leaves, lambda _, static, __: found.append(static))
-    return [static.value for static in found if isinstance(static, Exact)]
+    """The classes of a structure's containers, and the static values that they hold."""
+    classes: dict[type, None] = {}
+    values = []
+
+    def note(kind: type, static: Any, _: Any) -> None:
+        classes[kind] = None
+        if isinstance(static, Exact):
+            values.append(static.value)
+
+    structure.walk([None] * structure.num_leaves, note)
+    return [*classes, *values]
 
 
 def frozen_places(structure: Structure) -> set[int]:
@@ -186,7 +194,8 @@ def frozen_places(structure: Structure) -> set[int]:
 def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Structure]:
     while True:
         try:
-            leaves, structure = optree.tree_flatten(tree, is_leaf, namespace=namespace)
+            watchful = watching(tree, is_leaf, namespace)
+            leaves, structure = optree.tree_flatten(tree, watchful, namespace=namespace)
         except RecursionError:
             raise ValueError(
                 f"this tree is cyclic, or nested more than {optree.MAX_RECURSION_DEPTH} deep\n"
@@ -202,9 +211,23 @@ def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Str
             register_record(kind)
 
 
+def _flatten_quickly(
+    tree: Any, is_leaf: IsLeaf, namespace: str
+) -> tuple[list[Any], Structure, Shortcut | None]:
+    if is_leaf or _noted.get() is not None:
+        return *_flatten(tree, is_leaf, namespace), None
+    shortcuts = _shortcuts[namespace]
+    for shortcut in shortcuts.by_class.get(type(tree), ()):
+        if (leaves := shortcut.flatten(tree)) is not NotImplemented:
+            return leaves, shortcut.structure, shortcut
+    leaves, structure = _flatten(tree, None, namespace)
+    shortcuts.note(tree, leaves, structure)
+    return leaves, structure, None
+
+
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
     """Return a tree's leaves, dicts in the order of their sorted keys, and its structure."""
-    return _flatten(tree, is_leaf, _PUBLIC)
+    return _flatten_quickly(tree, is_leaf, _PUBLIC)[:2]
 
 
 def flatten_whole(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
@@ -229,12 +252,12 @@ def tree_unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
     """Return a tree's leaves."""
-    return _flatten(tree, is_leaf, _PUBLIC)[0]
+    return _flatten_quickly(tree, is_leaf, _PUBLIC)[0]
 
 
 def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> Structure:
     """Return a tree's structure."""
-    return _flatten(tree, is_leaf, _PUBLIC)[1]
+    return _flatten_quickly(tree, is_leaf, _PUBLIC)[1]
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: IsLeaf = None) -> Any:
@@ -246,9 +269,14 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: IsL
     >>> tree_map(lambda a, b: a + b, {"x": 1, "y": (2, 3)}, {"x": 10, "y": (20, 30)})
     {'x': 11, 'y': (22, 33)}
     """
-    leaves, structure = _flatten(tree, is_leaf, _WHOLE)
-    columns = [leaves, *map(structure.flatten_up_to, others)]
-    return structure.unflatten(_map_leaves(function, leaves, columns, is_leaf))
+    leaves, structure, shortcut = _flatten_quickly(tree, is_leaf, _WHOLE)
+    columns = [leaves]
+    for other in others:
+        parts = shortcut.flatten(other) if shortcut else NotImplemented
+        columns.append(structure.flatten_up_to(other) if parts is NotImplemented else parts)
+    if shortcut and shortcut.maps_every_leaf and not others:
+        return shortcut.unflatten([function(leaf) for leaf in leaves])
+    return (shortcut or structure).unflatten(_map_leaves(function, leaves, columns, is_leaf))
 
 
 def tree_map_with_path(
@@ -269,7 +297,7 @@ def _map_leaves(
 ) -> list[Any]:
     kept = {kind for kind in set(map(type, leaves)) if issubclass(kind, NotDifferentiated)}
     if not kept:
-        return list(map(function, *columns))
+        return [function(*row) for row in zip(*columns)]
     return [
         leaf if type(leaf) in kept and not (is_leaf and is_leaf(leaf)) else function(*row)
         for leaf, row in zip(leaves, zip(*columns))
@@ -302,6 +330,8 @@ def leaf_names(root: str, structure: Structure) -> list[str]:
     def spelled(entry: optree.PyTreeEntry) -> str:
         is_attribute = isinstance(entry, optree.GetAttrEntry | optree.NamedTupleEntry)
         key = _key(entry)
-        return "" if entry.type is Frozen else f".{key}" if is_attribute else f"[{key!r}]"
+        if is_attribute and str(key).isidentifier():
+            return f".{key}"
+        return "" if entry.type is Frozen else f"[{key!r}]"
 
     return [root + "".join(map(spelled, entries)) for entries in structure.accessors()]

@@ -16,7 +16,10 @@ class NotDifferentiated:
 
 
 class Frozen(NotDifferentiated, Generic[Held]):
-    """A value that is no leaf of the tree that holds it. `freeze` makes one."""
+    """A value that is no leaf of the tree that holds it. `freeze` makes one.
+
+    Two are equal if their values have the same types and bits.
+    """
 
     __slots__ = ("__wrapped__",)
     __wrapped__: Held
@@ -32,7 +35,13 @@ class Frozen(NotDifferentiated, Generic[Held]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Frozen):
             return NotImplemented
-        return self is other or exact_key(self.__wrapped__) == exact_key(other.__wrapped__)
+        return self is other or self._key() == other._key()
+
+    def _key(self) -> tuple[Any, ...]:
+        from tangens.tree.containers import flatten_open  # It needs this module's names.
+
+        leaves, structure = flatten_open(self)
+        return structure, *map(exact_key, leaves)
 
     def __hash__(self) -> int:
         return hash(type(self.__wrapped__))  # An array's elements may change.

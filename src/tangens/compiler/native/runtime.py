@@ -44,6 +44,7 @@ class Op(IntEnum):
     CALL = 5  # s[a] = f(s[b], s[c], s[d], s[e])
     RETURN = 6  # Releases s[OWNED], and returns s[b].
     EQUAL = 7  # Fails unless the objects s[b] and c are of one type, and equal.
+    HOLD = 8  # Stores a new reference to the object s[a].
 
 
 ROW_WORDS = 7
@@ -102,7 +103,7 @@ step:
   switch i64 %op, label %return [
     i64 {Op.EXPECT}, label %expect  i64 {Op.OFFSET}, label %offset  i64 {Op.LOAD}, label %load
     i64 {Op.CALL}, label %call  i64 {Op.STORE}, label %store  i64 {Op.REQUIRE}, label %require
-    i64 {Op.EQUAL}, label %equal]
+    i64 {Op.EQUAL}, label %equal  i64 {Op.HOLD}, label %hold]
 offset:
   store ptr %address, ptr %target
   br label %step
@@ -110,6 +111,10 @@ load:
   %loaded = load i64, ptr %address, align 1
   store i64 %loaded, ptr %target
   br label %step
+hold:
+  %held = load ptr, ptr %target
+  call void @Py_IncRef(ptr %held)
+  br label %store
 store:
   %stored = load i64, ptr %target
   store i64 %stored, ptr %address

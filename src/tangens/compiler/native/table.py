@@ -14,6 +14,7 @@ from tangens.compiler.native.runtime import (
     HEADER,
     LENGTH,
     NUMBER,
+    OWNED,
     RESERVED_SLOTS,
     SLOTS,
     TUPLE_ITEMS,
@@ -109,6 +110,16 @@ class Table:
 
     def store(self, base: Slot, offset: int, value: Slot) -> None:
         self._row(Op.STORE, value, base, offset)
+
+    def hold(self, base: Slot, offset: int, value: Slot) -> None:
+        """Store a new reference to an object."""
+        self._row(Op.HOLD, value, base, offset)
+
+    def hand_over(self) -> Slot:
+        """Take the owned reference, to return it."""
+        result = self.offset(OWNED, 0)
+        self.number(0, into=OWNED)
+        return result
 
     def call(self, function: str, *args: Slot, into: Slot | None = None) -> Slot:
         into = self.slots() if into is None else into
