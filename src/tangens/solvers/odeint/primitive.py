@@ -96,7 +96,7 @@ def _problem(args: Sequence[Value]) -> Problem:
 
 def _solution(system: System, _: None, *args: Value) -> list[Value]:
     final = Controller(system, _problem(args)).solve()
-    return [_reached(final, final.rows, np.nan), final.row, final.t, final.spent]
+    return [final.rows + _where_missing(final, np.nan), final.row, final.t, final.spent]
 
 
 def _replayed(system: System, active: Sequence[bool], reached: Value, *args: Value) -> list[Value]:
@@ -108,11 +108,11 @@ def _replayed(system: System, active: Sequence[bool], reached: Value, *args: Val
     rows = replay(system, _problem(args), steps, tapes)
     # Every derivative of a row that was not reached is NaN, as the row is.
     total = sum(tnp.sum(tnp.real(x)) for x, flag in zip(args, active) if flag)
-    return [_reached(final, rows, np.nan / total)]
+    return [rows + _where_missing(final, np.nan / total)]
 
 
-def _reached(final: Progress, rows: Value, otherwise: Value) -> Value:
-    return tnp.where(tnp.arange(len(rows))[:, None] < final.row, rows, otherwise)
+def _where_missing(final: Progress, value: Value) -> Value:
+    return tnp.where(tnp.arange(len(final.rows)) < final.row, 0.0, value)[:, None]
 
 
 def _change(problem: Problem, active: Problem) -> Problem | None:

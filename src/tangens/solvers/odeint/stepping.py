@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tangens.numpy as tnp
+from tangens.numpy.indexing import at
 from tangens.control.scan import Carry, while_loop
 from tangens.core.graph import Graph
 from tangens.core.slope import Slope, Zeros
@@ -181,7 +182,8 @@ def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value
         if len(problem.edges) > 2:
             end = tnp.where(step.meets_edge, problem.edges[step.edge], end)
         y = _dosed(_stepped(system, problem, y, t, end, step.edge)[0], problem.doses, step)
-        rows[step.row] = y  # The last step to write there is the one that meets the time.
+        # Setting or selecting would mask the cotangents, whose products would then cost more.
+        rows = at(rows)[step.row].add(step.meets_time * y)
         return (end, y, rows), lambda _: ([], [])
 
     start = problem.times[0], problem.y0, _blank(problem)
@@ -219,5 +221,5 @@ def _mean_square(x: Value) -> Value:
 
 
 def _blank(problem: Problem) -> Value:
-    """A row for each time, of which the first is right."""
-    return tnp.broadcast_to(problem.y0, (len(problem.times), len(problem.y0))).copy()
+    """A row for each time: the first state, then zeros."""
+    return at(tnp.zeros((len(problem.times), len(problem.y0))))[0].add(problem.y0)
