@@ -1,9 +1,6 @@
 """One step of each method, with an estimate of its error. Both have order 5, and hold at h = 0."""
 
-import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +8,7 @@ import tangens.numpy as tnp
 from tangens.control.jacobian import jacfwd
 from tangens.core.slope import Slope
 from tangens.core.types import Value
+from tangens.primitives.elementwise import Elementwise, one
 from tangens.transforms.forward import push_forward
 
 Slopes = Callable[[Value, Value], Value]
@@ -69,9 +67,9 @@ def explicit(slope: Slopes, y: Value, t: Value, h: Value) -> tuple[Value, Value]
     """A Runge-Kutta step."""
     stages = [slope(y, t)]
     for time, weights in zip(_TIMES, _WEIGHTS):
-        reached = y + h * _combined(weights, stages)
+        reached = _plus(y, [h * weight for weight in weights], stages)
         stages.append(slope(reached, t + time * h))
-    return reached, h * _combined(_ERRORS, stages)
+    return reached, h * _plus(_ERRORS[0] * stages[0], _ERRORS[1:], stages[1:])
 
 
 def stiff(slope: Slopes, y: Value, t: Value, h: Value) -> tuple[Value, Value]:
@@ -85,14 +83,22 @@ def stiff(slope: Slopes, y: Value, t: Value, h: Value) -> tuple[Value, Value]:
 
     stages = [stage(first, _GAMMA)]
     for time, weights, couplings, drift in zip(_STIFF_TIMES, _STIFF_WEIGHTS, _COUPLINGS, _DRIFTS):
-        reached = y + h * _combined(weights, stages)
-        stages.append(stage(slope(reached, t + time * h) + _combined(couplings, stages), drift))
+        reached = _plus(y, [h * weight for weight in weights], stages)
+        stages.append(stage(_plus(slope(reached, t + time * h), couplings, stages), drift))
     error = h * stages[-1]
     return reached + error, error
 
 
-def _combined(weights: Sequence[float], stages: Sequence[Value]) -> Any:
-    return reduce(operator.add, map(operator.mul, weights, stages))
+_multiply_add = Elementwise(
+    "fma", lambda x, y, z: x * y + z, [lambda x, y, *_: y, lambda x, *_: x, one], exact=False
+)
+
+
+def _plus(total: Value, weights: Sequence[Value], stages: Sequence[Value]) -> Value:
+    """The newest stage comes last, so the next waits for it by only one operation."""
+    for weight, stage in zip(weights, stages):
+        total = _multiply_add(weight, stage, total)
+    return total
 
 
 def _finite(partials: Value) -> Value:

@@ -1,6 +1,6 @@
 """A solve as one primitive, whose derivatives come from steps that are chosen for them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -15,13 +15,12 @@ from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.staging import stage
 from tangens.core.tracer import operand
-from tangens.core.types import INDEX, Type, Value, type_of
+from tangens.core.types import Type, Value, type_of
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.stepping import Controller, Problem, Progress, System, replay
+from tangens.solvers.vectors import Function
 
 _FIXED = len(Problem._fields) - 1
-_SPARE_STEPS = 10
-"""How many times the solution's budget of steps its derivatives may take."""
 
 
 class Integration(Primitive):
@@ -38,10 +37,15 @@ class Integration(Primitive):
         return tuple(body.output_types)
 
     def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        results = current().apply(self, args, params)
-        settings = _differentiable(params["system"], args, slopes)
-        _, tangents = call.forward([results[1], *args], [None, *slopes], settings)
+        results, _ = self.record(args, list(map(bool, slopes)), params)
+        _, tangents = call.forward(args, slopes, _differentiable(params["system"], args, slopes))
         return results, [*tangents, None, None, None]
+
+    def record(
+        self, args: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Any, Any]:
+        body = _graph(_solution_with_probe, params["system"], args, active)
+        return current().apply(self, args, params | {"body": body}), args
 
     def pull(
         self,
@@ -53,10 +57,7 @@ class Integration(Primitive):
         params: Params,
     ) -> Slopes:
         settings = _differentiable(params["system"], args, active)
-        operands = [result[1], *args]
-        return call.pull(
-            cotangent[:1], [None, *running], [False, *active], None, operands, settings
-        )[1:]
+        return call.pull(cotangent[:1], running, active, None, args, settings)
 
 
 _integration = Integration("odeint")
@@ -66,26 +67,26 @@ def integrate(system: System, problem: Problem) -> list[Value]:
     """The results of `Integration`. The rows that were not reached are NaN."""
     args = [operand(x) for x in (*problem[:_FIXED], *problem.parameters)]
     if current() is EVALUATION and runs_in_python():
-        return _solution(system, None, *args)
-    body = _graph(_solution, system, None, tuple(map(type_of, args)))
-    return list(current().apply(_integration, args, {"body": body, "system": system}))
+        return _solution(system, (), *args)
+    params = {"body": _graph(_solution, system, args, ()), "system": system}
+    return list(current().apply(_integration, args, params))
 
 
 def _differentiable(system: System, args: Sequence[Value], active: Sequence[Any]) -> Params:
-    """The settings of a `call` that gives the rows, from how many were reached and the operands."""
-    types = (INDEX, *map(type_of, args))
-    return {"body": _graph(_replayed, system, tuple(map(bool, active)), types), "checkpoint": False}
+    """The settings of a `call` that gives the rows."""
+    return {"body": _graph(_replayed, system, args, active), "checkpoint": False}
 
 
-def _graph(function: Callable[..., Any], system: System, *key: Any) -> Graph:
-    assert isinstance(system.slope, Graph)
-    return (_staged if system.slope.is_fixed else _staged.__wrapped__)(function, system, *key)
-
-
-@lru_cache(maxsize=64)
-def _staged(
-    function: Callable[..., Any], system: System, active: Any, types: tuple[Type, ...]
+def _graph(
+    function: Function, system: System, args: Sequence[Value], active: Sequence[Any]
 ) -> Graph:
+    assert isinstance(system.slope, Graph)
+    staged = _staged if system.slope.is_fixed else _staged.__wrapped__
+    return staged(function, system, tuple(map(bool, active)), tuple(map(type_of, args)))
+
+
+@lru_cache(maxsize=128)
+def _staged(function: Function, system: System, active: Any, types: tuple[Type, ...]) -> Graph:
     """Traced outside the caller's staging, so that the method's coefficients stay literals."""
     return EVALUATION.run(stage, lambda *args: function(system, active, *args), types, "odeint")[0]
 
@@ -94,17 +95,29 @@ def _problem(args: Sequence[Value]) -> Problem:
     return Problem._make([*args[:_FIXED], args[_FIXED:]])
 
 
-def _solution(system: System, _: None, *args: Value) -> list[Value]:
-    final = Controller(system, _problem(args)).solve()
+def _solution(system: System, _: Any, *args: Value) -> list[Value]:
+    problem = _problem(args)
+    final = Controller(system, problem).solve(len(problem.times))
     return [final.rows + _where_missing(final, np.nan), final.row, final.t, final.spent]
 
 
-def _replayed(system: System, active: Sequence[bool], reached: Value, *args: Value) -> list[Value]:
+def _solution_with_probe(system: System, active: Sequence[bool], *args: Value) -> list[Value]:
+    """The same rows, from the run that the derivative needs anyway, unless it took other steps."""
+    final, problem = _recorded(system, active, args)[0], _problem(args)
+    plain = Controller(system, problem).solve(final.is_wary * len(problem.times))
+    rows = tnp.where(final.is_wary, *(x.rows + _where_missing(x, np.nan) for x in (plain, final)))
+    return [rows, final.row, final.t, final.spent]
+
+
+def _recorded(
+    system: System, active: Sequence[bool], args: Sequence[Value]
+) -> tuple[Progress, Value, list[Value]]:
     fixed = _problem([operand(stop_gradient(x)) for x in args])
-    fixed = fixed._replace(max_steps=fixed.max_steps * _SPARE_STEPS)
-    final, steps, tapes = Controller(system, fixed, _change(fixed, _problem(active))).record(
-        reached
-    )
+    return Controller(system, fixed, _change(fixed, _problem(active))).record()
+
+
+def _replayed(system: System, active: Sequence[bool], *args: Value) -> list[Value]:
+    final, steps, tapes = _recorded(system, active, args)
     rows = replay(system, _problem(args), steps, tapes)
     # Every derivative of a row that was not reached is NaN, as the row is.
     total = sum(tnp.sum(tnp.real(x)) for x, flag in zip(args, active) if flag)

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.numpy.indexing import at
 from tangens.control.scan import Carry, while_loop
 from tangens.core.graph import Graph
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Primitive, Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
-from tangens.core.types import Value
-from tangens.primitives.logic import stop_gradient
+from tangens.core.types import FLOAT64, INT64, Type, Value
+from tangens.numpy.indexing import at
+from tangens.primitives.logic import bitcast, stop_gradient
 from tangens.solvers.odeint.methods import Method
 from tangens.solvers.vectors import Function
 from tangens.transforms.forward import push_forward
@@ -24,6 +26,8 @@ from tangens.transforms.forward import push_forward
 MARGIN = 4 * np.finfo(float).eps
 """How far, in proportion, the slope is kept from a breakpoint, so that it sees only one side."""
 _TINY = np.finfo(float).tiny
+_PROBES_SLACK, _FAR_OUT = 3.0, 10.0
+"""The probe's tolerance, as a multiple of the state's, and how many of those it may be out."""
 
 
 class Problem(NamedTuple):
@@ -56,6 +60,8 @@ class Step(NamedTuple):
     """The next time, by its index."""
     edge: Value
     """The next breakpoint, by its index."""
+    t: Value
+    y: Value
     end: Value
     meets_time: Value
     meets_edge: Value
@@ -72,6 +78,8 @@ class Progress(NamedTuple):
     rows: Value
     probe: Value | None
     """How `y` responds to one arbitrary change of all that is differentiated."""
+    is_wary: Value
+    """Whether the probe has a say in the steps, as it does once it has been far out."""
 
 
 class Controller:
@@ -84,16 +92,16 @@ class Controller:
     def __init__(self, system: System, problem: Problem, change: Problem | None = None) -> None:
         self.system, self.problem, self.change = system, problem, change
 
-    def solve(self) -> Progress:
-        """Take steps until the last time, or until they fail."""
-        count = len(self.problem.times)
+    def solve(self, count: Value) -> Progress:
+        """Take steps until `count` times are reached, or they fail."""
         final: Progress = while_loop(
             lambda now: self._goes_on(now, count), lambda now: self._attempt(now)[0], self._start()
         )
         return final
 
-    def record(self, count: Value) -> tuple[Progress, Value, list[Value]]:
-        """Solve for the first `count` times. Also returns the number of steps, and their tapes."""
+    def record(self) -> tuple[Progress, Value, list[Value]]:
+        """Solve for all times. Also returns the number of steps, and a tape for each field."""
+        count = len(self.problem.times)
 
         def body(index: Value, state: tuple[Progress, Value], _: Any) -> tuple[Any, Function]:
             after, step = self._attempt(state[0])
@@ -118,7 +126,7 @@ class Controller:
         probe = None
         if self.change:
             probe = tnp.zeros_like(y0) if self.change.y0 is None else self.change.y0
-        return Progress(t, h, y0, one, edge, np.int64(0), _blank(self.problem), probe)
+        return Progress(t, h, y0, one, edge, np.int64(0), _blank(self.problem), probe, np.False_)
 
     def _goes_on(self, now: Progress, count: Value) -> Value:
         return (now.row < count) & (now.spent <= self.problem.max_steps) & (now.t + now.h > now.t)
@@ -130,26 +138,25 @@ class Controller:
             is_edge = problem.edges[now.edge] < target
             target = tnp.minimum(target, problem.edges[now.edge])
         end = tnp.minimum(now.t + now.h, target)
-        y, probe, badness = self._trial(now, end)
+        y, probe, badness, probes_badness = self._trial(now, end)
+        is_wary = now.is_wary | (probes_badness > _FAR_OUT**2)
+        # No step would mend a NaN of the probe's own, so that is passed over.
+        badness = tnp.where(is_wary & (probes_badness > badness), probes_badness, badness)
         accepted = badness <= 1
         lands = accepted & (end == target)
-        step = Step(
-            now.row, now.edge, tnp.where(accepted, end, now.t), lands & ~is_edge, lands & is_edge
-        )
+        t = tnp.where(accepted, end, now.t)
+        step = Step(now.row, now.edge, now.t, now.y, t, lands & ~is_edge, lands & is_edge)
         y = _dosed(tnp.where(accepted, y, now.y), problem.doses, step)
         if self.change:
             probe = _dosed(tnp.where(accepted, probe, now.probe), self.change.doses, step)
 
-        # The error to the power -3/16, by square roots, which are far cheaper than a power.
-        root = tnp.sqrt(tnp.sqrt(tnp.sqrt(tnp.sqrt(badness))))
-        growth = tnp.minimum(0.9 / (root * tnp.sqrt(root)), 10.0)
-        h = tnp.minimum(now.h, end - now.t) * tnp.where(growth > 0.2, growth, 0.2)
-        h = tnp.where(lands, tnp.maximum(h, now.h), h)
+        h = tnp.minimum(now.h, end - now.t) * _growth(badness)
+        h = tnp.where(lands & (now.h > h), now.h, h)
         now.rows[now.row] = y
-        row, edge = now.row + step.meets_time, now.edge + step.meets_edge
-        return Progress(step.end, h, y, row, edge, now.spent + ~lands, now.rows, probe), step
+        row, edge, spent = now.row + step.meets_time, now.edge + step.meets_edge, now.spent + ~lands
+        return Progress(t, h, y, row, edge, spent, now.rows, probe, is_wary), step
 
-    def _trial(self, now: Progress, end: Value) -> tuple[Value, Value | None, Value]:
+    def _trial(self, now: Progress, end: Value) -> tuple[Value, Value | None, Value, Value]:
         """The state and the probe at `end`, and the mean square of their errors, in tolerances."""
         problem = self.problem
 
@@ -165,19 +172,51 @@ class Controller:
         )
         allowed = problem.atol + problem.rtol * tnp.maximum(abs(now.y), abs(y))
         badness = _mean_square(error / allowed)
-        if not probe:
-            return y, None, badness
-        if probe_error:
-            its = _mean_square(probe_error.value / (allowed + problem.rtol * abs(probe.value)))
-            badness = tnp.where(its > badness, its, badness)  # No step would mend a NaN of its own.
-        return y, probe.value, badness
+        if not (probe and probe_error):
+            return y, probe and probe.value, badness, np.float64(0)
+        allowed = _PROBES_SLACK * (allowed + problem.rtol * abs(probe.value))
+        return y, probe.value, badness, _mean_square(probe_error.value / allowed)
+
+
+def _growth(badness: Value) -> Value:
+    """About `0.9 * badness ** -0.1`, from 0.2 to 10, and least for NaN.
+
+    The next step waits for this, so a float's bits stand in for its logarithm.
+    """
+    one, least, most, safe = np.array([1.0, 0.2, 10.0, 0.9]).view(np.int64)
+    log = operand(bitcast(abs(badness), dtype=INT64)) - one
+    bits = tnp.clip(safe - (log >> 4) - (log >> 5) - (log >> 7), least, most)
+    return bitcast(bits, dtype=FLOAT64)
+
+
+class _Pinned(Primitive):
+    """`pinned(x, equal)` has the derivative of `x`, but needs only `equal` to be computed."""
+
+    def expand(self, x: Value, equal: Value) -> Value:
+        return equal
+
+    def result_type(self, x: Type, equal: Type) -> Type:
+        return equal
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        return current().apply(self, args, params), slopes[0]
+
+    def pull(self, cotangent: Any, *_: Any) -> Slopes:
+        return [cotangent, None]
+
+
+_pinned = _Pinned("pinned")
 
 
 def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value]) -> Value:
-    """The solution at each time, by recorded steps. It holds no error control to differentiate."""
+    """The solution at each time, by recorded steps. It holds no error control to differentiate.
+
+    As the states come from the tape, the compiler drops the sweep forwards from a derivative.
+    """
 
     def body(_: Value, state: tuple[Value, ...], recorded: Sequence[Value]) -> tuple[Any, Function]:
         (t, y, rows), step = state, Step(*recorded)
+        t, y = _pinned(t, step.t), _pinned(y, step.y)
         end = tnp.where(step.meets_time, problem.times[step.row], step.end)
         if len(problem.edges) > 2:
             end = tnp.where(step.meets_edge, problem.edges[step.edge], end)
