@@ -93,7 +93,9 @@ class _Building:
                 made = self._new("PyObject_Call", table.object(kind), made)
         elif is_plain_record(kind):
             made = self._new("PyType_GenericAlloc", table.object(kind), ZERO)
-            status = table.call("PyObject_GenericSetDict", made, self._dict(vars(example)))
+            # Not PyObject_GenericSetDict, which in Python 3.13.0 leaves the attributes unseen.
+            name, attributes = table.object("__dict__"), self._dict(vars(example))
+            status = table.call("PyObject_GenericSetAttr", made, name, attributes)
             table.expect_slot(status, 0, LOW_HALF)
         else:
             made = table.object(example)

@@ -2,8 +2,7 @@
 
 import ctypes
 from array import array
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -51,6 +50,17 @@ def address_of(function: str) -> int:
     return ctypes.cast(ctypes.pythonapi[function], ctypes.c_void_p).value or 0
 
 
+class _Scratch:
+    def __init__(self, table: "Table") -> None:
+        self._table = table
+
+    def __enter__(self) -> None:
+        self._free = self._table._free
+
+    def __exit__(self, *_: object) -> None:
+        self._table._free = self._free
+
+
 class Table:
     def __init__(self) -> None:
         self.rows: list[int] = []
@@ -67,15 +77,13 @@ class Table:
     def slots(self, count: int = 1) -> Slot:
         """The first of some consecutive slots."""
         self._free += count
-        self.slot_count = max(self.slot_count, self._free)
+        if self._free > self.slot_count:
+            self.slot_count = self._free
         return self._free - count
 
-    @contextmanager
-    def scratch(self) -> Iterator[None]:
-        """Slots taken inside are free again afterwards."""
-        free = self._free
-        yield
-        self._free = free
+    def scratch(self) -> "_Scratch":
+        """Slots taken inside its `with` block are free again afterwards."""
+        return _Scratch(self)
 
     def extend(self, other: "Table") -> None:
         """Add the rows of another table, which overwrite the slots that it has taken."""
@@ -132,10 +140,10 @@ class Table:
         items = self.offset(arguments, TUPLE_ITEMS)
         return self.call("tangens_entry", self.object(function.__self__), items, self.number(count))
 
-    def new_array(self, shape: Shape, dtype: DType, into: Slot | None = None) -> Slot:
-        self.kept.append(dtype)
-        recipe = [address_of("PyArray_NewFromDescr"), id(np.ndarray), id(dtype), len(shape), *shape]
-        return self.require(self.call("tangens_array", self.data(np.array(recipe)), into=into))
+    def new_array(self, shape: Shape, dtype: DType) -> Slot:
+        words = [address_of("PyArray_NewFromDescr"), id(np.ndarray), id(dtype), len(shape), *shape]
+        self.kept += dtype, (recipe := array("q", words))
+        return self.require(self.call("tangens_array", self.number(recipe.buffer_info()[0])))
 
     def require(self, slot: Slot) -> Slot:
         self._row(Op.REQUIRE, 0, slot)
