@@ -254,3 +254,41 @@ def test_calls_leak_no_references():
         for place in range(3):
             function(trees[place])
     assert (sys.getrefcount(x), sys.getrefcount(constant)) == before
+
+
+@pytest.mark.parametrize(
+    "result", [lambda _: None, tnp.sum, lambda x: (x + 0, 1), lambda x: {0: x}]
+)
+def test_repeated_calls_write_to_their_arguments(result):
+    def function(tree, step, empty):
+        tree["total"][...] += step
+        tree["x"][1:] += tree["total"]
+        empty[:] = 0
+        return result(tree["x"])
+
+    compiled, found, expected = (
+        tg.jit(function),
+        *({"total": np.array(0.0), "x": np.zeros(3)} for _ in range(2)),
+    )
+    for step in (1.0, 2.0, 3.0):
+        results = compiled(found, step, np.ones(0)), function(expected, step, np.ones(0))
+        assert tg.tree_equal(*results)
+        assert tg.tree_equal(found, expected)
+
+
+def test_a_repeated_call_still_refuses_what_it_cannot_write_to():
+    outside, memory = np.ones(4), np.ones(8)
+
+    @tg.jit
+    def add(target, source):
+        target += source * outside
+
+    add(memory[:4], memory[4:])
+    add(memory[:4], memory[4:])
+    add(memory[::2], memory[1::2])
+    assert memory.tolist() == [6, 3, 6, 3, 2, 1, 2, 1]
+    locked = np.ones(4)
+    locked.flags.writeable = False
+    for target, source in [(memory[:4], memory[3:7]), (outside, memory[:4]), (locked, memory[:4])]:
+        with pytest.raises(ValueError, match=r"overlaps|read-only"):
+            add(target, source)

@@ -4,19 +4,21 @@ results and runs the kernel. It returns NotImplemented where a guard or an argum
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.compiler.native.runtime import ARGUMENTS, NUMBER, OWNED, TUPLE_ITEMS, TYPE
+from tangens.compiler.native.runtime import ARGUMENTS, NUMBER, OWNED, SLOTS, TUPLE_ITEMS, TYPE, ZERO
 from tangens.compiler.native.table import ARRAY_DATA, LOW_HALF, Slot, Table
 from tangens.compiler.native.target import Target, current_target
 from tangens.compiler.pipeline import Program, compile_graph
-from tangens.core.graph import LITERAL, Graph
+from tangens.core.graph import LITERAL, Graph, Node
 from tangens.core.tracer import is_weak, operand
 from tangens.core.types import DTYPES, Type, Value
 
 Entry = Callable[..., Any]
+Place = tuple[Slot, int]
+"""Where a reference is kept: at an offset from the address in a slot."""
 _CANONICAL = {np.dtype(dtype.name): np.dtype(dtype.name) for dtype in DTYPES}
 
 
@@ -31,6 +33,14 @@ def admissible(leaf: Any) -> Any:
     return np.require(value, requirements=["C", "A"]).view(dtype)
 
 
+class Writes(NamedTuple):
+    """The inputs that receive a program's last outputs."""
+
+    inputs: Sequence[int] = ()
+    bystanders: Sequence[Any] = ()
+    """The arrays that the guards watch. Neither they nor other inputs may overlap those written."""
+
+
 def make_entry(
     program: Program,
     leaves: Sequence[Any],
@@ -38,15 +48,17 @@ def make_entry(
     constants: Sequence[Value],
     finish: Callable[[Any], Any] | None,
     guards: Table,
+    writes: Writes = Writes(),  # noqa: B008
 ) -> Entry:
     """An entry point for arguments like these admissible `leaves`.
 
-    Those that are no input must be the same at each call. The program's other inputs are
-    the `constants`. `finish` makes the result from a tuple of outputs; without it there is one.
+    Those that are no input must be the same at each call. The program's other inputs are the
+    `constants`. `finish` makes the result from a tuple of outputs; without it there is one.
     """
-    table, outputs = Table(), program.graph.output_types
+    table, outputs = Table(), program.graph.outputs
     table.slots(guards.slot_count)  # They stay free for the guards.
-    count = sum(is_input) + len(constants) + len(outputs) + len(program.tables)
+    inputs = [position for position, flag in enumerate(is_input) if flag]
+    count = len(inputs) + len(constants) + len(outputs) + len(program.tables)
     first = table.slots(count)
     buffers = iter(range(first, first + count))
 
@@ -57,45 +69,70 @@ def make_entry(
             with table.scratch():
                 table.expect_same(table.load(ARGUMENTS, 8 * position), leaf)
     table.extend(guards)  # After the arguments, which are quicker to refuse.
+    if writes.inputs:
+        _expect_writable(table, first, {at: leaves[at] for at in inputs}, writes)
     for constant in constants:
         table.data(np.require(constant, requirements=["C", "A"]), into=next(buffers))
-    if finish:
-        table.require(table.call("PyTuple_New", table.number(len(outputs)), into=OWNED))
-    places = range(len(outputs)) if finish else [None]
-    cells = [_prepare(table, place, type, next(buffers)) for place, type in zip(places, outputs)]
+    result_count = len(outputs) - len(writes.inputs)
+    home, places = _places(table, result_count if finish else None, len(writes.inputs))
+    results = [next(buffers) for _ in outputs]
+    for node, place, buffer in zip(outputs, places, results):
+        _prepare(table, place, node.type, buffer)
     for constant in program.tables:
         table.data(np.ascontiguousarray(constant), into=next(buffers))
 
     kernel, report = table.number(program.library["kernel"]), table.object(program.report)
-    table.require(
-        table.call(
-            "tangens_run", kernel, table.address(first), report, table.number(program.is_long)
-        )
-    )
+    is_long = table.number(program.is_long)
+    table.require(table.call("tangens_run", kernel, table.address(first), report, is_long))
 
-    for place, node, cell in zip(places, program.graph.outputs, cells):
-        if node.primitive is LITERAL and cell is not None:
-            table.call("Py_IncRef", scalar := table.object(node.params["constant"].value))
-            _own(table, place, scalar)
-        elif cell is not None:
-            with table.scratch():
-                scalar = table.call(
-                    "PyArray_Scalar", table.address(cell), table.object(node.type.dtype)
-                )
-                _own(table, place, table.require(scalar))
+    for at, buffer in zip(writes.inputs, results[result_count:]):
+        table.call("memcpy", first + at, buffer, table.number(leaves[inputs[at]].nbytes))
+    for node, place, buffer in zip(outputs[:result_count], places, results):
+        if not node.type.shape:
+            _box_scalar(table, place, node, buffer)
     if finish and finish is not tuple:
-        result = table.call("PyObject_CallOneArg", table.object(finish), OWNED)
+        result = table.call("PyObject_CallOneArg", table.object(finish), table.load(*home))
     else:
-        result = table.hand_over()
+        result = table.load(*home)
+        table.store(*home, ZERO)
     return table.function(len(leaves), result)
 
 
-def _own(table: Table, place: int | None, output: Slot) -> None:
-    """Keep an output in its place in the tuple of them, or by itself."""
-    if place is None:
-        table.offset(output, 0, into=OWNED)
-    else:
-        table.store(OWNED, TUPLE_ITEMS + 8 * place, output)
+def _places(table: Table, results: int | None, written: int) -> tuple[Place, list[Place]]:
+    """Where the tuple of results is kept, or the only one, and where each output is."""
+    home, spare = (SLOTS, 8 * OWNED), []
+    if written:
+        table.require(table.call("PyTuple_New", table.number(1 + written), into=OWNED))
+        home, *spare = ((OWNED, TUPLE_ITEMS + 8 * at) for at in range(1 + written))
+    if results is None:
+        return home, [home, *spare]
+    table.store(*home, made := table.require(table.call("PyTuple_New", table.number(results))))
+    return home, [*((made, TUPLE_ITEMS + 8 * at) for at in range(results)), *spare]
+
+
+def _expect_writable(table: Table, first: Slot, inputs: dict[int, Any], writes: Writes) -> None:
+    """Arrays whose spans of memory meet are left to Python, which looks at their elements."""
+    sizes = [x.nbytes if isinstance(x, np.ndarray) else 0 for x in inputs.values()]
+    spans = [np.lib.array_utils.byte_bounds(x) for x in writes.bystanders]
+    starts, lengths = [low for low, _ in spans], [high - low for low, high in spans]
+    own = table.address(first), table.numbers([len(sizes), *sizes])
+    others = table.numbers(starts), table.numbers([len(lengths), *lengths])
+    positions = list(inputs)
+    for at in writes.inputs:
+        with table.scratch():
+            table.expect_writable(table.load(ARGUMENTS, 8 * positions[at]))
+            span = first + at, table.number(sizes[at])
+            table.expect_slot(table.call("tangens_overlaps", *span, *own), min(sizes[at], 1))
+            table.expect_slot(table.call("tangens_overlaps", *span, *others), 0)
+
+
+def _box_scalar(table: Table, place: Place, node: Node, buffer: Slot) -> None:
+    with table.scratch():
+        if node.primitive is LITERAL:
+            table.hold(*place, table.object(node.params["constant"].value))
+        else:
+            scalar = table.call("PyArray_Scalar", buffer, table.object(node.type.dtype))
+            table.store(*place, table.require(scalar))
 
 
 def _accept(table: Table, position: int, leaf: Any, buffer: Slot) -> None:
@@ -116,15 +153,14 @@ def _accept(table: Table, position: int, leaf: Any, buffer: Slot) -> None:
             table.address(cell, into=buffer)
 
 
-def _prepare(table: Table, place: int | None, type: Type, buffer: Slot) -> Slot | None:
-    """Point `buffer` at a new array, or for a scalar at a slot, which is returned."""
+def _prepare(table: Table, place: Place, type: Type, buffer: Slot) -> None:
+    """Point `buffer` at a new array, or for a scalar at slots."""
     if not type.shape:
-        table.address(cell := table.slots(2), into=buffer)
-        return cell
+        table.address(table.slots(2), into=buffer)
+        return
     with table.scratch():
-        _own(table, place, array := table.new_array(type.shape, _CANONICAL[type.dtype]))
+        table.store(*place, array := table.new_array(type.shape, _CANONICAL[type.dtype]))
         table.load(array, ARRAY_DATA, into=buffer)
-    return None
 
 
 def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:

@@ -18,7 +18,9 @@ from tangens.core.reach import MISSING, Attribute, Cell, Contents, Fact, Item, R
 class Guards:
     def __init__(self, roots: Iterable[Any], flattened: Container[type] = ()) -> None:
         self.table = Table()
-        for fact in Reach(roots, flattened).facts:
+        reach = Reach(roots, flattened)
+        self.arrays = reach.instances(np.ndarray)
+        for fact in reach.facts:
             with self.table.scratch():
                 _expect(self.table, fact)
 

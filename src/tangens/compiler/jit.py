@@ -10,7 +10,7 @@ from functools import partial
 from types import CellType
 from typing import Any, Self, overload
 
-from tangens.compiler.entry import Entry, admissible, make_entry
+from tangens.compiler.entry import Entry, Writes, admissible, make_entry
 from tangens.compiler.guards import Guards
 from tangens.compiler.native.table import Table, keeps_vectorcall, native_function
 from tangens.compiler.pipeline import Program, compile_graph
@@ -133,7 +133,8 @@ class Specialization:
     def route(self, invocation: Invocation) -> Route:
         if not self.known_route:
             given = invocation.args, invocation.kwargs, invocation.static, len(invocation.leaves)
-            self.known_route = make_route(self._guarded_entry(invocation), *given)
+            entry_of = self._writing_entry if self.traced.written else self._guarded_entry
+            self.known_route = make_route(entry_of(invocation), *given)
         return self.known_route
 
     def _leaves(self, invocation: Invocation) -> list[Any]:
@@ -147,11 +148,21 @@ class Specialization:
         return self._entry
 
     def _new_entry(self, invocation: Invocation, guards: Table) -> Entry:
-        traced, leaves = self.traced, self._leaves(invocation)
-        finish = tuple if traced.written else traced.result.assembler()
-        return make_entry(
-            self.program, leaves, invocation.is_input, traced.captured, finish, guards
+        """If the function writes to its arguments, this returns every output."""
+        finish = tuple if self.traced.written else self.traced.result.assembler()
+        return self._entry_maker(invocation)(finish, guards)
+
+    def _writing_entry(self, invocation: Invocation) -> Entry:
+        """This writes to the arguments itself, so it must get the caller's own arrays."""
+        finish, writes = (
+            self.traced.result.assembler(),
+            Writes(self.traced.written, self.guards.arrays),
         )
+        return self._entry_maker(invocation)(finish, self.guards.table, writes)
+
+    def _entry_maker(self, invocation: Invocation) -> Callable[..., Entry]:
+        leaves = self._leaves(invocation)
+        return partial(make_entry, self.program, leaves, invocation.is_input, self.traced.captured)
 
 
 class Dispatcher:
@@ -171,7 +182,7 @@ class Dispatcher:
         if is_staging():
             return self._inlined(invocation)
         specialization = self.specialization(invocation)
-        if current() is EVALUATION and not specialization.traced.written:
+        if current() is EVALUATION:
             route = specialization.route(invocation)
             others = (x for x in self.routes.cell_contents if x is not route)
             self.routes.cell_contents = (route, *others)[:_MOST_ROUTES]

@@ -124,6 +124,8 @@ class Leaves:
         """The quickest function that does what `rebuild` does. None if the tree is one operand."""
         if self.others or self._frozen_numbers:
             return self.rebuild
+        if self.structure.type is type(None):
+            return lambda _: None
         if self.structure.type is tuple and self.structure.is_one_level():
             return tuple
         return None if self.structure.is_leaf() and self.values else self.structure.unflatten

@@ -39,7 +39,8 @@ def at(tree: Any) -> Any:
     >>> at({"w": [1.0, 2.0], "b": 3.0})["w"][-1].apply(lambda x: 10 * x)
     {'w': [1.0, 20.0], 'b': 3.0}
     """
-    return indexing.at(tree) if is_numeric(tree) and not level_of(tree) else TreePart(tree)
+    is_one_array = is_array(tree) or (is_numeric(tree) and not level_of(tree))
+    return indexing.at(tree) if is_one_array else TreePart(tree)
 
 
 class TreePart(Generic[Tree]):

@@ -244,6 +244,36 @@ define ptr @tangens_array(ptr %recipe) {{
   ret ptr %array
 }}
 
+; How many spans of memory meet the first. `%sizes` begins with their number.
+define i64 @tangens_overlaps(i64 %start, i64 %size, ptr %starts, ptr %sizes) {{
+begin:
+  %count = load i64, ptr %sizes
+  %end = add i64 %start, %size
+  br label %look
+look:
+  %index = phi i64 [0, %begin], [%next, %compare]
+  %found = phi i64 [0, %begin], [%total, %compare]
+  %remains = icmp slt i64 %index, %count
+  br i1 %remains, label %compare, label %done
+compare:
+  %next = add i64 %index, 1
+  %low.at = getelementptr i64, ptr %starts, i64 %index
+  %low = load i64, ptr %low.at
+  %length.at = getelementptr i64, ptr %sizes, i64 %next
+  %length = load i64, ptr %length.at
+  %high = add i64 %low, %length
+  %from = call i64 @llvm.umax.i64(i64 %start, i64 %low)
+  %to = call i64 @llvm.umin.i64(i64 %end, i64 %high)
+  %meets = icmp ult i64 %from, %to
+  %one = zext i1 %meets to i64
+  %total = add i64 %found, %one
+  br label %look
+done:
+  ret i64 %found
+}}
+
+declare i64 @llvm.umax.i64(i64, i64)
+declare i64 @llvm.umin.i64(i64, i64)
 declare i32 @PyContextVar_Get(ptr, ptr, ptr)
 declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
@@ -442,6 +472,7 @@ def runtime() -> dict[str, int]:
     names = [
         "dispatch",
         "array",
+        "overlaps",
         "entry",
         "run",
         "fail",

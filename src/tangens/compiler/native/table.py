@@ -30,7 +30,7 @@ Slot = int
 ARRAY_DATA, _ARRAY_NDIM, _ARRAY_SHAPE, ARRAY_STRIDES, _ARRAY_DTYPE, _ARRAY_FLAGS = (
     HEADER + offset for offset in (0, 8, 16, 24, 40, 48)
 )
-_C_CONTIGUOUS_AND_ALIGNED = 0x101
+_C_CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 _CONVENTIONS = {"tangens_entry": 0x80, "tangens_dispatch": 0x82}  # METH_FASTCALL, and METH_KEYWORDS
 _TYPE_FLAGS, _HAS_VECTORCALL = HEADER + 152, 1 << 11
@@ -111,6 +111,11 @@ class Table:
         self.kept.append(values)
         return self.number(values.ctypes.data, into)
 
+    def numbers(self, values: Sequence[int]) -> Slot:
+        """The address of these words."""
+        self.kept.append(words := array("q", values))
+        return self.number(words.buffer_info()[0])
+
     def load(self, base: Slot, offset: int, into: Slot | None = None) -> Slot:
         into = self.slots() if into is None else into
         self._row(Op.LOAD, into, base, offset)
@@ -142,8 +147,8 @@ class Table:
 
     def new_array(self, shape: Shape, dtype: DType) -> Slot:
         words = [address_of("PyArray_NewFromDescr"), id(np.ndarray), id(dtype), len(shape), *shape]
-        self.kept += dtype, (recipe := array("q", words))
-        return self.require(self.call("tangens_array", self.number(recipe.buffer_info()[0])))
+        self.kept.append(dtype)
+        return self.require(self.call("tangens_array", self.numbers(words)))
 
     def require(self, slot: Slot) -> Slot:
         self._row(Op.REQUIRE, 0, slot)
@@ -183,6 +188,9 @@ class Table:
         if packed:
             self.expect(slot, _ARRAY_FLAGS, _C_CONTIGUOUS_AND_ALIGNED, _C_CONTIGUOUS_AND_ALIGNED)
         self.expect_numbers(self.load(slot, _ARRAY_SHAPE), shape)
+
+    def expect_writable(self, array: Slot) -> None:
+        self.expect(array, _ARRAY_FLAGS, _WRITEABLE, _WRITEABLE)
 
     def expect_numbers(self, base: Slot, numbers: Sequence[int]) -> None:
         for place, number in enumerate(numbers):
