@@ -1,134 +1,104 @@
-"""Time each job in Tangens and in JAX, each in a fresh process, and print a Markdown table."""
+"""Time programs in Tangens and its rivals, check that they agree, and write tables and a chart.
+
+In a script, `from compare import load; function, args = load("garch", "small")` gives one case.
+"""
 
 import argparse
-import os
-import time
-import timeit
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-from multiprocessing import get_context
+import sys
 from pathlib import Path
-from types import SimpleNamespace
-from typing import NamedTuple
 
-import numpy as np
-from jobs import JOBS, SAMPLED
-
-SHARED = ["jit", "grad", "hessian", "vmap"]
-CONTROL = ["scan", "fori_loop", "while_loop"]
-# XLA compiles a small loop into one function only with this flag.
-SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=4194304"
+from harness.agreement import disagreement
+from harness.cases import Case, add_selection, select
+from harness.measuring import measure_and_save
+from harness.report import draw_chart, duration, table
+from harness.sides import RIVALS, SIDES
 
 
-def tangens():
-    import tangens as tg
+def load(*case, side="tangens", **settings):
+    """The function and arguments of `Case(name, size, dtype, form, mode)`."""
+    return SIDES[side].load().prepare(Case(*case, **settings))
 
-    return SimpleNamespace(
-        **{name: getattr(tg, name) for name in [*SHARED, *CONTROL, "numpy", "at", "tree_leaves"]},
-        rng=lambda seed: tg.random.Philox4x32(seed),
-        split=lambda rng, count: rng.split(count),
-        draw=lambda rng, name, *args, shape=(): rng.draw(getattr(tg.random, name)(*args), shape),
-        as_step=lambda step: step,
-        place=lambda args: args,
-        wait=lambda result: result,
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_selection(parser)
+    parser.add_argument("--rivals", nargs="+", choices=RIVALS, default=RIVALS)
+    parser.add_argument("--budget", type=float, default=0.3, help="seconds of timing for each case")
+    parser.add_argument(
+        "--fresh",
+        action="store_true",
+        help="give each case a process of its own, and report first calls and peak memory too",
     )
-
-
-def jax(flags="", recompute=False):
-    os.environ["XLA_FLAGS"] = flags
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
-    jax.numpy.zeros(1).block_until_ready()
-
-    def draw(key, name, *args, shape=()):
-        key, own = jax.random.split(key)
-        return getattr(jax.random, name.lower())(own, *args, shape=shape), key
-
-    return SimpleNamespace(
-        **{name: getattr(jax, name) for name in [*SHARED, "numpy"]},
-        **{name: getattr(jax.lax, name) for name in CONTROL},
-        at=lambda array: array.at,
-        rng=jax.random.key,
-        split=jax.random.split,
-        draw=draw,
-        tree_leaves=jax.tree.leaves,
-        as_step=partial(jax.checkpoint, prevent_cse=False) if recompute else lambda step: step,
-        place=jax.device_put,
-        wait=jax.block_until_ready,
+    parser.add_argument(
+        "--reuse",
+        nargs="?",
+        const="rivals",
+        choices=["rivals", "all"],
+        help="take saved measurements where there are any, for the rivals or for every side",
     )
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
+    return parser.parse_args()
 
 
-RIVALS = [jax, partial(jax, SMALL_LOOPS), partial(jax, SMALL_LOOPS, recompute=True)]
+def faults_of(case, measurements):
+    """Each side's error, or its disagreement with the first rival that gave a result."""
+    faults = {side: found.error for side, found in measurements.items() if found.error}
+    working = [side for side in measurements if side not in faults]
+    reference = next((side for side in working if side != "tangens"), None)
+    for side in working if reference else []:
+        results = measurements[side].result, measurements[reference].result
+        # Numba sums in float64 whatever it is given.
+        if how := disagreement(*results, case.program.sampled, compare_dtypes=side != "numba"):
+            faults[side] = f"disagrees with {reference}: {how}"
+    return faults
 
 
-class Measurement(NamedTuple):
-    steady: float
-    first: float
-    cold: float
-    """From before the import to the first result."""
-    megabytes: float
-    result: list
-
-
-def measure(load, name):
-    began = time.perf_counter()
-    library = load()
-    function, args = JOBS[name](library)
-    args = library.place(args)
-    ready = time.perf_counter()
-    result = library.wait(function(*args))
-    finished = time.perf_counter()
-
-    timer = timeit.Timer(lambda: library.wait(function(*args)))
-    calls = max(1, int(0.05 / timer.timeit(1)))
-    batches = max(2, min(20, int(1.5 / timer.timeit(calls))))
-    steady = min(timer.repeat(batches, calls)) / calls
-    leaves = [np.asarray(leaf) for leaf in library.tree_leaves(result)]
-    return Measurement(steady, finished - ready, finished - began, peak_megabytes(), leaves)
-
-
-def peak_megabytes():
-    # `getrusage` would count the parent's memory too.
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
-
-
-def in_fresh_process(load, name):
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(measure, load, name).result()
-
-
-def agree(found, expected, is_sampled):
-    """The two libraries have different streams, so only the statistics of a sample can agree."""
-    tolerance = 0.08 if is_sampled else np.finfo(expected.dtype).eps ** 0.5
-    if is_sampled and found.size > 1000:
-        found, expected = (np.array([x.mean(), x.std()]) for x in (found, expected))
-    return np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
-
-
-def duration(seconds):
-    value, unit = (seconds * 1e6, "µs") if seconds < 1e-3 else (seconds * 1e3, "ms")
-    return f"{float(f'{value:.3g}'):g} {unit}"
+def against_best(results, field, show=duration, prefix=""):
+    """Table rows for one field of the measurements, against rivals that start with `prefix`."""
+    rows = []
+    for case, measurements in results.items():
+        values = {side: getattr(found, field) for side, found in measurements.items()}
+        ours = values.pop("tangens", None)
+        rivals = [side for side in values if side.startswith(prefix)]
+        if ours and rivals:
+            best = min(rivals, key=values.get)
+            rows.append((values[best] / ours, case, [show(ours), show(values[best]), best]))
+    return rows
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)}; by default, all")
-    print("| job | steady | JAX's | ratio | first call | ratio | cold start | ratio | MB | JAX's |")
-    print("|---" * 10 + "|")
-    for name in parser.parse_args().jobs or JOBS:
-        ours, *rivals = (in_fresh_process(load, name) for load in [tangens, *RIVALS])
-        for found, expected in zip(ours.result, rivals[0].result, strict=True):
-            assert agree(found, expected, name in SAMPLED), f"{name} gives another result than JAX"
-        steady, first, cold, megabytes = np.min([rival[:4] for rival in rivals], axis=0)
-        cells = [
-            *(duration(ours.steady), duration(steady), f"{steady / ours.steady:.1f}x"),
-            *(duration(ours.first), f"{first / ours.first:.1f}x"),
-            *(duration(ours.cold), f"{cold / ours.cold:.1f}x"),
-            *(f"{ours.megabytes:.0f}", f"{megabytes:.0f}"),
-        ]
-        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+    options = parse_options()
+    options.out.mkdir(parents=True, exist_ok=True)
+    results = {case: {} for case in select(options)}
+    for side in ["tangens", *options.rivals]:
+        reuse = options.reuse == "all" or (options.reuse == "rivals" and side != "tangens")
+        cases = list(filter(SIDES[side].enters, results))
+        measured = measure_and_save(side, cases, options.out, options.budget, options.fresh, reuse)
+        for case, found in measured.items():
+            results[case][side] = found
+
+    faults = []
+    for case, measurements in results.items():
+        for side, fault in faults_of(case, measurements).items():
+            faults.append(f"- `{case}` in {side}: {fault}\n")
+            del measurements[side]
+
+    columns = ["Tangens", "best rival", "which"]
+    steady = against_best(results, "steady")
+    text = table("Steady time", columns, steady)
+    if options.fresh:
+        text += table("First call", columns, against_best(results, "first", prefix="jax"))
+        text += table("Import and first call", columns, against_best(results, "cold", prefix="jax"))
+        text += table(
+            "Peak memory", columns, against_best(results, "megabytes", "{:.0f} MB".format, "jax")
+        )
+    if faults:
+        text += "## Faults, left out of the tables\n\n" + "".join(faults)
+    print(text)
+    (options.out / "compare.md").write_text(text, encoding="utf-8")
+    if steady:
+        draw_chart({case: ratio for ratio, case, _ in steady}, options.out / "compare.svg")
+    sys.exit(1 if faults else 0)
 
 
 if __name__ == "__main__":

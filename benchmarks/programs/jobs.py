@@ -1,28 +1,16 @@
-"""The jobs, each written once for any library that has JAX's transformations.
+"""Jobs that come with their own transformations, size and precision.
 
-A job takes the library and returns a function with its arguments.
+A job takes the library and a NumPy generator, and returns a function with its arguments.
 """
 
 from functools import partial
 
 import numpy as np
-
-JOBS, SAMPLED = {}, set()
-rng = np.random.default_rng(0)
+from harness.catalog import job
 
 
-def job(build):
-    JOBS[build.__name__] = build
-    return build
-
-
-def sampled_job(build):
-    SAMPLED.add(build.__name__)
-    return job(build)
-
-
-@job
-def ode_gradient(lib):
+@job()
+def ode_gradient(lib, rng):
     """Gradient through 10,000 Runge-Kutta steps of a predator-prey model."""
     xp = lib.numpy
 
@@ -42,13 +30,13 @@ def ode_gradient(lib):
             u = u + h / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
             return (u, misfit + xp.sum((u - 1) ** 2)), None
 
-        return lib.scan(lib.as_step(step), (xp.ones(2), 0.0), None, length=10_000)[0][1]
+        return lib.scan(step, (xp.ones(2), 0.0), None, length=10_000)[0][1]
 
     return lib.jit(lib.grad(loss)), (np.array([1.5, 1.0, 1.0, 3.0]),)
 
 
-@job
-def mapped_newton(lib):
+@job()
+def mapped_newton(lib, rng):
     """Kepler's equation for 200,000 orbits, each to its own convergence."""
     xp = lib.numpy
 
@@ -68,8 +56,8 @@ def mapped_newton(lib):
     )
 
 
-@job
-def fifth_derivative(lib):
+@job()
+def fifth_derivative(lib, rng):
     """`grad` five times over, on 100,000 points."""
     xp = lib.numpy
 
@@ -85,27 +73,27 @@ def rosenbrock(xp, x):
     return xp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
 
-@job
-def small_call(lib):
+@job()
+def small_call(lib, rng):
     """A gradient in 4 numbers, NumPy array in and out."""
     gradient, x = lib.jit(lib.grad(partial(rosenbrock, lib.numpy))), rng.normal(size=4)
     return lambda: np.asarray(gradient(x)), ()
 
 
-@job
-def dense_hessian(lib):
+@job()
+def dense_hessian(lib, rng):
     """A 100 by 100 Hessian."""
     return lib.jit(lib.hessian(partial(rosenbrock, lib.numpy))), (rng.normal(size=100),)
 
 
-@job
-def long_gradient(lib):
+@job()
+def long_gradient(lib, rng):
     """A gradient in a million numbers, through slices."""
     return lib.jit(lib.grad(partial(rosenbrock, lib.numpy))), (rng.normal(size=1_000_000),)
 
 
-@job
-def heat_adjoint(lib):
+@job()
+def heat_adjoint(lib, rng):
     """Gradient through 200 steps of the heat equation on 2,000 cells."""
     xp = lib.numpy
 
@@ -114,13 +102,13 @@ def heat_adjoint(lib):
             flux = conductivity * (u[1:] - u[:-1])
             return lib.at(u)[1:-1].add(flux[1:] - flux[:-1]), None
 
-        return xp.sum(lib.scan(lib.as_step(step), u, None, length=200)[0] ** 2)
+        return xp.sum(lib.scan(step, u, None, length=200)[0] ** 2)
 
     return lib.jit(lib.grad(loss)), (rng.uniform(0.1, 0.4, 1999), rng.normal(size=2000))
 
 
-@job
-def network_gradient(lib):
+@job()
+def network_gradient(lib, rng):
     """Gradient of a 784-256-256-10 network on 128 rows, in float32."""
     xp = lib.numpy
 
@@ -147,14 +135,14 @@ def heston_payoff(lib, parameters, rng, shape):
         return (log_price + deviation * (z[0] - deviation / 2), v, rng), None
 
     start = xp.full(shape, xp.log(spot)), xp.full(shape, variance), rng
-    return xp.maximum(xp.exp(lib.scan(lib.as_step(step), start, None, length=100)[0][0]) - 100, 0)
+    return xp.maximum(xp.exp(lib.scan(step, start, None, length=100)[0][0]) - 100, 0)
 
 
 HESTON = np.array([100, 0.04, 1.5, 0.05, 0.3])
 
 
-@sampled_job
-def paths_mapped(lib):
+@job(sampled=True)
+def paths_mapped(lib, _):
     """Five sensitivities of a Heston price on 50,000 paths of 100 steps, written for one path."""
 
     def price(parameters, rng):
@@ -164,8 +152,8 @@ def paths_mapped(lib):
     return lib.jit(lib.grad(price)), (HESTON, lib.rng(1))
 
 
-@sampled_job
-def paths_in_vectors(lib):
+@job(sampled=True)
+def paths_in_vectors(lib, _):
     """The same, written as one loop over vectors of paths."""
 
     def price(parameters, rng):
@@ -174,14 +162,14 @@ def paths_in_vectors(lib):
     return lib.jit(lib.grad(price)), (HESTON, lib.rng(1))
 
 
-@sampled_job
-def normal_fill(lib):
+@job(sampled=True)
+def normal_fill(lib, _):
     """A million float64 normal variates."""
     return lib.jit(lambda rng: lib.draw(rng, "Normal", shape=(1_000_000,))[0]), (lib.rng(2),)
 
 
-@sampled_job
-def gamma_gradient(lib):
+@job(sampled=True)
+def gamma_gradient(lib, _):
     """100,000 Gamma variates, each differentiated in its shape."""
 
     def total(shapes, rng):

@@ -1,0 +1,1 @@
+"""What runs the programs in each library, times them and reports."""

@@ -1,0 +1,76 @@
+"""Markdown tables and the chart."""
+
+from statistics import geometric_mean
+
+# Mid-tones on a transparent ground read on light and dark pages alike.
+INK, COLOURS = "#7d8590", ["#2f81f7", "#d9730d", "#2da44e", "#a371f7"]
+
+
+def duration(seconds):
+    value, unit = (seconds * 1e6, "µs") if seconds < 1e-3 else (seconds * 1e3, "ms")
+    return f"{float(f'{value:.3g}'):g} {unit}"
+
+
+def times(ratio):
+    return f"{ratio:.2f}x" if ratio < 2 else f"{ratio:.1f}x"
+
+
+def table(title, columns, rows, ratio_column="ratio", worst="lowest"):
+    """`rows` are (ratio, case, cells). The worst comes first, and the geometric mean last."""
+    if not rows:
+        return ""
+    rows = sorted(rows, key=lambda row: row[0], reverse=worst == "highest")
+    label = labeller([case for _, case, _ in rows])
+    mean = times(geometric_mean(ratio for ratio, _, _ in rows))
+    lines = [
+        ["program", *columns, ratio_column],
+        ["---", *["--:"] * (len(columns) + 1)],
+        *(
+            [f"`{case.name}` {label(case)}".strip(), *cells, times(ratio)]
+            for ratio, case, cells in rows
+        ),
+        ["**geometric mean**", *[""] * len(columns), f"**{mean}**"],
+    ]
+    shared = ", ".join(word for word in rows[0][1][1:] if word not in label(rows[0][1]).split())
+    heading = f"## {title}" + (f" ({shared})" if shared else "")
+    return "\n".join([heading, "", *(f"| {' | '.join(line)} |" for line in lines), "", ""])
+
+
+def labeller(cases):
+    """What to call a case besides its name: the settings that are not the same for all."""
+    varying = [i for i, values in enumerate(zip(*cases)) if i and len(set(values)) > 1]
+    return lambda case: " ".join(case[i] for i in varying)
+
+
+def draw_chart(ratios, path):
+    """A row for each program, with a dot for each of its cases, on a logarithmic axis."""
+    import matplotlib as mpl
+    from matplotlib.figure import Figure
+
+    by_name = {}
+    for case, ratio in ratios.items():
+        by_name.setdefault(case.name, []).append(ratio)
+    names = sorted(by_name, key=lambda name: geometric_mean(by_name[name]))
+    inked = ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"]
+    with mpl.rc_context(dict.fromkeys(inked, INK) | {"font.size": 11, "svg.hashsalt": "chart"}):
+        figure = Figure(figsize=(8, 1.5 + 0.28 * len(names)), layout="constrained")
+        axes = figure.subplots()
+        for size, colour, marker in zip(dict.fromkeys(c.size for c in ratios), COLOURS, "oDs"):
+            dots = [(r, names.index(case.name)) for case, r in ratios.items() if case.size == size]
+            axes.scatter(*zip(*dots), color=colour, marker=marker, label=size, zorder=3)
+        mean = geometric_mean(ratios.values())
+        axes.axvline(1, color=INK, linewidth=1.5)
+        axes.axvline(mean, color=INK, linestyle="--", label=f"geometric mean, {times(mean)}")
+        axes.set_xscale("log", base=2)
+        axes.set_xlim(min(0.5, *ratios.values()) / 1.2, max(2, *ratios.values()) * 1.2)
+        axes.xaxis.set_major_formatter(
+            lambda ratio, _: f"{ratio:g}x" if ratio >= 1 else f"1/{1 / ratio:g}"
+        )
+        axes.set_xlabel("Speed of Tangens over the best rival (right of 1x is faster)")
+        axes.set_yticks(range(len(names)), names)
+        axes.set_ylim(-0.7, len(names) - 0.3)
+        axes.tick_params(length=0)
+        axes.grid(color=INK, alpha=0.2)
+        axes.spines[:].set_visible(False)
+        figure.legend(loc="outside upper center", ncols=4, frameon=False)
+        figure.savefig(path, transparent=True, metadata={"Date": None})

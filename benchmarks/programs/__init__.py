@@ -1,0 +1,15 @@
+"""The programs, each written once for any library in `harness.libraries`."""
+
+from . import (  # noqa: F401
+    control,
+    gaussian_processes,
+    held_out,
+    jobs,
+    particles,
+    pdes,
+    pricing,
+    recurrent,
+    time_series,
+    variational,
+    vision,
+)
