@@ -3,14 +3,11 @@
 In a script, `from compare import load; function, args = load("garch", "small")` gives one case.
 """
 
-import argparse
-import sys
-from pathlib import Path
-
 from harness.agreement import disagreement
-from harness.cases import Case, add_selection, select
+from harness.cases import Case
 from harness.measuring import measure_and_save
-from harness.report import draw_chart, duration, table
+from harness.options import parser_for, select
+from harness.report import draw_chart, duration, publish, table
 from harness.sides import RIVALS, SIDES
 
 
@@ -20,10 +17,8 @@ def load(*case, side="tangens", **settings):
 
 
 def parse_options():
-    parser = argparse.ArgumentParser(description=__doc__)
-    add_selection(parser)
+    parser = parser_for(__doc__)
     parser.add_argument("--rivals", nargs="+", choices=RIVALS, default=RIVALS)
-    parser.add_argument("--budget", type=float, default=0.3, help="seconds of timing for each case")
     parser.add_argument(
         "--fresh",
         action="store_true",
@@ -36,7 +31,6 @@ def parse_options():
         choices=["rivals", "all"],
         help="take saved measurements where there are any, for the rivals or for every side",
     )
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results")
     return parser.parse_args()
 
 
@@ -80,7 +74,7 @@ def main():
     faults = []
     for case, measurements in results.items():
         for side, fault in faults_of(case, measurements).items():
-            faults.append(f"- `{case}` in {side}: {fault}\n")
+            faults.append((case, side, fault))
             del measurements[side]
 
     columns = ["Tangens", "best rival", "which"]
@@ -92,13 +86,9 @@ def main():
         text += table(
             "Peak memory", columns, against_best(results, "megabytes", "{:.0f} MB".format, "jax")
         )
-    if faults:
-        text += "## Faults, left out of the tables\n\n" + "".join(faults)
-    print(text)
-    (options.out / "compare.md").write_text(text, encoding="utf-8")
     if steady:
         draw_chart({case: ratio for ratio, case, _ in steady}, options.out / "compare.svg")
-    sys.exit(1 if faults else 0)
+    publish(text, faults, options.out / "compare.md")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """A case is one program at one size and precision, in one form, plain or compiled."""
 
-from argparse import ArgumentTypeError
-from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +7,6 @@ import optree
 import programs  # noqa: F401
 
 from .catalog import PROGRAMS
-
-AXES = {
-    "size": ["small", "large"],
-    "dtype": ["float64", "float32"],
-    "form": ["value", "gradient", "jacobian", "hvp"],
-    "mode": ["compiled", "plain"],
-}
-DEFAULTS = {"size": AXES["size"], "dtype": ["float64"], "form": ["gradient"], "mode": ["compiled"]}
-GROUPS = ["main", "held-out", "jobs"]
 
 
 class Case(NamedTuple):
@@ -69,33 +58,3 @@ def in_form(lib, model, form):
     if form == "gradient":
         return lib.grad(model.loss)
     return {"value": model.loss, "jacobian": model.jacobian, "hvp": hessian_product}[form]
-
-
-def add_selection(parser, axes=tuple(AXES)):
-    """Give a command line the arguments that `select` reads."""
-    names = f"programs, or the groups {', '.join(GROUPS)} (default: main)"
-    parser.add_argument("names", nargs="*", type=programs_named, help=names)
-    parser.set_defaults(**DEFAULTS)
-    for axis in axes:
-        default = f"default: {' '.join(DEFAULTS[axis])}"
-        parser.add_argument(f"--{axis}", nargs="+", choices=[*AXES[axis], "all"], help=default)
-
-
-def programs_named(word):
-    names = [name for name, program in PROGRAMS.items() if word in (name, program.group)]
-    if not names:
-        raise ArgumentTypeError(f"{word!r} is not one of {', '.join([*GROUPS, *PROGRAMS])}")
-    return names
-
-
-def select(options):
-    chosen = [AXES[axis] if "all" in (given := getattr(options, axis)) else given for axis in AXES]
-    cases = []
-    for name in chain.from_iterable(options.names or [programs_named("main")]):
-        if PROGRAMS[name].group == "jobs":
-            cases.append(Case(name, size="fixed", form="job"))
-        else:
-            cases += [Case(name, *choice) for choice in product(*chosen)]
-    return [
-        case for case in dict.fromkeys(cases) if case.form != "jacobian" or case.program.residuals
-    ]

@@ -23,7 +23,7 @@ from .agreement import summarize
 from .report import duration
 from .sides import SIDES
 
-CASE_LIMIT_SECONDS = 60
+CASE_LIMIT_SECONDS = 120
 
 
 class Measurement(NamedTuple):

@@ -1,5 +1,6 @@
 """Markdown tables and the chart."""
 
+import sys
 from statistics import geometric_mean
 
 # Mid-tones on a transparent ground read on light and dark pages alike.
@@ -15,7 +16,7 @@ def times(ratio):
     return f"{ratio:.2f}x" if ratio < 2 else f"{ratio:.1f}x"
 
 
-def table(title, columns, rows, ratio_column="ratio", worst="lowest"):
+def table(title, columns, rows, worst="lowest"):
     """`rows` are (ratio, case, cells). The worst comes first, and the geometric mean last."""
     if not rows:
         return ""
@@ -23,7 +24,7 @@ def table(title, columns, rows, ratio_column="ratio", worst="lowest"):
     label = labeller([case for _, case, _ in rows])
     mean = times(geometric_mean(ratio for ratio, _, _ in rows))
     lines = [
-        ["program", *columns, ratio_column],
+        ["program", *columns, "ratio"],
         ["---", *["--:"] * (len(columns) + 1)],
         *(
             [f"`{case.name}` {label(case)}".strip(), *cells, times(ratio)]
@@ -40,6 +41,17 @@ def labeller(cases):
     """What to call a case besides its name: the settings that are not the same for all."""
     varying = [i for i, values in enumerate(zip(*cases)) if i and len(set(values)) > 1]
     return lambda case: " ".join(case[i] for i in varying)
+
+
+def publish(text, faults, path):
+    """Print and save a report, and end the script, with failure if there are faults."""
+    if faults:
+        text += "## Faults, left out of the tables\n\n"
+        text += "".join(f"- `{case}` in {side}: {fault}\n" for case, side, fault in faults)
+    print(text)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    sys.exit(1 if faults else 0)
 
 
 def draw_chart(ratios, path):
