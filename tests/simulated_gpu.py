@@ -32,10 +32,26 @@ def asarray(array, order=None):
     return array if is_there else np.array(array, order="C").view(DeviceArray)
 
 
+def quietly(function):
+    """CuPy does not raise over a matrix that is unfit."""
+
+    def call(*args):
+        try:
+            return function(*args)
+        except np.linalg.LinAlgError:
+            return np.full_like(args[-1], np.nan)
+
+    return call
+
+
 class SimulatedGpu(Gpu):
     def __init__(self):
         self.xp = SimpleNamespace(**{x: getattr(np, x) for x in np.__all__})
         self.xp.empty, self.xp.asarray, self.xp.ndarray = empty, asarray, DeviceArray
+        self.xp.linalg = SimpleNamespace(**vars(np.linalg))
+        self.xp.linalg.cholesky, self.xp.linalg.solve = map(
+            quietly, [np.linalg.cholesky, np.linalg.solve]
+        )
         self.launches = 0
 
     def load(self, llvm, ptx):

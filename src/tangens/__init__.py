@@ -46,6 +46,8 @@ __all__ = [
     "custom_jvp",
     "custom_root",
     "custom_vjp",
+    "debug_nans",
+    "debug_print",
     "disable_jit",
     "elementwise",
     "expectation",
@@ -108,6 +110,8 @@ if TYPE_CHECKING:
     from tangens import constraints, optim, random, special
     from tangens.compiler.jit import jit
     from tangens.compiler.native.pool import get_num_threads, set_num_threads
+    from tangens.control.debug_nans import debug_nans
+    from tangens.control.debug_print import debug_print
     from tangens.models.classes import TreeClass
     from tangens.models.diagrams import tree_diagram, tree_graph, tree_mermaid, tree_summary
     from tangens.models.fields import autoinit, field, fields
@@ -127,6 +131,8 @@ else:
     _HOMES = {
         "compiler.jit": ["jit"],
         "compiler.native.pool": ["get_num_threads", "set_num_threads"],
+        "control.debug_nans": ["debug_nans"],
+        "control.debug_print": ["debug_print"],
         "models.classes": ["TreeClass"],
         "models.diagrams": ["tree_diagram", "tree_graph", "tree_mermaid", "tree_summary"],
         "models.fields": ["autoinit", "field", "fields"],

@@ -85,7 +85,7 @@ def enclosed(
     values, pattern = pack(item for group in groups for item in group)
     types = tuple(map(type_of, values))
     key = (source, key, checkpoint, pattern, types)
-    derived = _DERIVED.pop(key, None)
+    derived = _DERIVED.pop(key, None) if source.is_fixed else None
     if derived is None:
         with Staging("call") as staging:
             items = unpack(staging.parameters(types), pattern)

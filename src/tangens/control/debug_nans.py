@@ -20,7 +20,7 @@ from tangens.core.tracer import operand
 from tangens.core.types import DType, Value
 from tangens.primitives.complex import imaginary_part, on_parts, real_part
 from tangens.primitives.elementwise import Elementwise, convert, select
-from tangens.primitives.floats import to_bits
+from tangens.primitives.floats import from_bits, to_bits
 from tangens.primitives.linear import Linear, Reduction
 from tangens.primitives.logic import bitwise_and, not_equal, right_shift, unsigned
 from tangens.primitives.reductions import reduce_max
@@ -68,13 +68,19 @@ def _has_number(nan: Value) -> Value:
     return not_equal(_number_in(nan), 0)
 
 
+def _some_nan(x: Value) -> Value:
+    """One of the NaNs in an array, or else zero."""
+    bits = select(not_equal(x, x), to_bits(x), 0)
+    return from_bits(reduce_max(bits, range(x.ndim)), x.dtype)
+
+
 def marked(
     primitive: Primitive, line: Line | None, result: Value, operands: Sequence[Value]
 ) -> Value:
     """The result, with each NaN numbered."""
     sources = [part for x in operands for part in _real_parts(x) if x.size]
     if not isinstance(primitive, Elementwise):
-        sources = [reduce_max(x, range(x.ndim)) for x in sources]  # It is a NaN if there is one.
+        sources = list(map(_some_nan, sources))
     only_moves = isinstance(primitive, Linear) and not isinstance(primitive, Reduction)
 
     def numbered(part: Value) -> Value:

@@ -15,11 +15,10 @@ from tangens.core.types import Type, Value, type_of
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import iota, move_axis, offsets, reshape
-from tangens.transforms.derivatives import Argnums, Function, Problem, is_left_alone, slope_values
+from tangens.transforms.derivatives import Argnums, Function, Problem, is_generator, slope_values
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback
 from tangens.tree.containers import tree_map
-from tangens.tree.frozen import is_frozen
 
 
 def _basis(index: Value, types: Sequence[Type]) -> Slopes:
@@ -62,7 +61,9 @@ def _by_columns(problem: Problem) -> tuple[Any, Any]:
         return tangents, results[len(tangents) :]
 
     # Even with no column to compute, one run gives the shapes.
-    columns, extras, _ = map_rows(problem.name, column, max(_total_size(problem.types), 1))
+    columns, extras, _ = map_rows(
+        problem.name, column, max(_total_size(problem.types), 1), are_alike=True
+    )
     _, aux = problem.finish([*columns, *extras])
 
     def block(stacked: Value, span: range, type: Type) -> Value:
@@ -92,10 +93,6 @@ def _by_rows(problem: Problem, pullback: Pullback) -> Any:
     )
 
 
-def _is_generator(part: Any) -> bool:
-    return is_left_alone(part) and not is_frozen(part)
-
-
 def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) -> Function:
     @wraps(function)
     def derivatives(*args: Any, **kwargs: Any) -> Any:
@@ -111,7 +108,7 @@ def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) ->
                 blocks, _ = _by_columns(problem)
             else:
                 blocks = _by_rows(problem, pullback)
-        blocks = tree_map(lambda x: None if _is_generator(x) else x, blocks, is_leaf=_is_generator)
+        blocks = tree_map(lambda x: None if is_generator(x) else x, blocks, is_leaf=is_generator)
         return (blocks, aux) if has_aux else blocks
 
     return derivatives

@@ -85,11 +85,12 @@ def map_rows(
     function: Callable[..., tuple[Sequence[Value], Sequence[Value]]],
     length: int,
     sliced: Sequence[Value] = (),
+    are_alike: bool = False,
 ) -> tuple[list[Value], list[Value], bool]:
     """Run `function(index, *rows) -> (own, shared)` for each row.
 
     Returns the own values stacked, the shared ones, and whether those are provably the same for
-    every row. If not, they are the first row's.
+    every row. If not, they are the first row's. Rows that `are_alike` have their effects only once.
     """
     if runs_in_python() and length:
         with Interpreter(name):  # It passes everything on, but makes arrays boxes that note writes.
@@ -103,6 +104,9 @@ def map_rows(
         inputs = staging.parameters([INDEX, *(type_of(x).row() for x in sliced)])
         own, shared = function(*inputs)
         graph, captured = staging.close([*own, *shared])
+    if are_alike and graph.has_effects:
+        graph(np.int64(0), *captured)
+        graph = graph.silent
     varying = graph.downstream(graph.parameters[: len(inputs)])
     own_nodes, shared_nodes = cut(graph.outputs, len(own))
     if not varying.isdisjoint(shared_nodes):

@@ -30,7 +30,7 @@ class Row(Leaves):
             varying = graph.downstream(declared)
             nodes = {at: x for at, x in zip(self.frozen, graph.outputs) if x not in varying}
             self.unvarying = list(nodes)
-            self._graph = Graph(graph.parameters, graph.nodes, nodes.values())
+            self._graph = Graph(graph.parameters, graph.nodes, nodes.values()).silent
             self._operands = [*[None] * len(declared), *captured]
         self.varying = sorted({*range(len(self.values))} - {*self.unvarying})
 

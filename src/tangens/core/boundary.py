@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tangens.core.errors import TracerError, explain
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.interpreter import EVALUATION, current, nan_watch
 from tangens.core.reach import Reach
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
 from tangens.core.types import Value, type_of
@@ -15,6 +15,10 @@ from tangens.tree.containers import IsLeaf, flatten_open, frozen_places
 from tangens.tree.frozen import is_frozen
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+OVERLAPPING = (
+    "the function writes to an argument that overlaps another of its arrays",
+    "Pass a copy of one of them.",
+)
 
 
 def is_array(leaf: object) -> bool:
@@ -36,6 +40,8 @@ def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
 def release(value: Value) -> Value:
     """A value as a user's own: a scalar, or an array that shares nothing with any other."""
     value = operand(value)
+    if (watch := nan_watch()) and current() is EVALUATION:
+        watch.inspect(value)
     if not value.shape:
         return value
     if isinstance(value, np.ndarray):
@@ -167,12 +173,7 @@ def write_back(leaves: Sequence[Any], written: Mapping[int, Value], roots: Seque
     for place, value in written.items():
         rest = (*leaves[:place], *leaves[place + 1 :], *bystanders)
         if any(overlap(leaves[place], other) for other in rest):
-            raise ValueError(
-                explain(
-                    "the function writes to an argument that overlaps another of its arrays",
-                    "Pass a copy of one of them.",
-                )
-            )
+            raise ValueError(explain(*OVERLAPPING))
         if isinstance(leaves[place], np.ndarray) and isinstance(value, Tracer):
             raise TracerError(
                 explain(

@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import tangens.numpy as tnp
+from tangens.compiler.jit import jit
 from tangens.control.scan import fori_loop
 from tangens.control.vmap import vmap
 from tangens.core.boundary import Leaves
@@ -19,7 +21,8 @@ from tangens.numpy.dispatch import as_dtype
 from tangens.random.generator import Generator
 from tangens.transforms.derivatives import is_left_alone
 
-_PATHS_AT_ONCE, _NUMBERS_AT_ONCE = 4096, 2**20
+_AT_ONCE, _AT_ONCE_ON_GPU = (4096, 2**20), (2**22, 2**25)
+"""How many paths run at once, and how many numbers their payoffs may hold."""
 Moments = tuple[Value, Value]
 """A mean, and the sum of squared deviations from it."""
 
@@ -31,7 +34,9 @@ class Estimate(NamedTuple):
     stderr: Any
 
 
-def expectation(payoff: Callable[..., Any], rng: Generator, paths: int, *args: Any) -> Estimate:
+def expectation(
+    payoff: Callable[..., Any], rng: Generator, paths: int, *args: Any, device: str = "cpu"
+) -> Estimate:
     """The mean of `payoff(child, *args)` over `rng.split(paths)`, in memory that does not grow.
 
     The payoff may be a tree, so that of `grad(payoff)` gives sensitivities with error bars.
@@ -49,7 +54,21 @@ def expectation(payoff: Callable[..., Any], rng: Generator, paths: int, *args: A
         )
     if operator.index(paths) < 2:
         raise ValueError(explain(f"expectation cannot judge {paths} paths", "Use 2 or more."))
-    arguments = Leaves(args)
+    if device == "cpu":
+        return _estimate(payoff, paths, _AT_ONCE, rng, *args)
+    estimate: Estimate = _on_device(device)(payoff, paths, _AT_ONCE_ON_GPU, rng, *args)
+    return estimate
+
+
+@cache
+def _on_device(device: str) -> Callable[..., Any]:
+    return jit(_estimate, static_argnums=(0, 1, 2), device=device)
+
+
+def _estimate(
+    payoff: Callable[..., Any], paths: int, at_once: tuple[int, int], rng: Generator, *args: Any
+) -> Estimate:
+    arguments, (most_paths, most_numbers) = Leaves(args), at_once
     with (
         no_side_effects("expectation", payoff, args),
         Staging("expectation", lifts_floats=True) as staging,
@@ -62,7 +81,7 @@ def expectation(payoff: Callable[..., Any], rng: Generator, paths: int, *args: A
         cause = f"{name_of(payoff)} returns a generator, which has no mean"
         raise TypeError(explain(cause, "Return only the payoff, as in rng.draw(...)[0]."))
     width = max(sum(type.size for type in graph.output_types), 1)
-    chunks = -(-paths // min(max(_NUMBERS_AT_ONCE // width, 2), _PATHS_AT_ONCE))
+    chunks = -(-paths // min(max(most_numbers // width, 2), most_paths))
     size = -(-paths // chunks)
 
     def add_chunk(chunk: Value, moments: list[Moments]) -> list[Moments]:

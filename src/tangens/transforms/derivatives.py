@@ -128,6 +128,10 @@ def is_left_alone(tree: Any) -> bool:
     return isinstance(tree, NotDifferentiated)
 
 
+def is_generator(tree: Any) -> bool:
+    return is_left_alone(tree) and not is_frozen(tree)
+
+
 def _positions(name: str, argnums: Argnums, args: Sequence[Any]) -> Sequence[int]:
     wanted = [argnums] if isinstance(argnums, int) else list(argnums)
     positions = [at % len(args) for at in wanted if -len(args) <= at < len(args)]

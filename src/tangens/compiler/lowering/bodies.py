@@ -169,7 +169,7 @@ def _breadth(node: Node) -> int:
     if node.primitive is write:
         return int(node.inputs[1].type.size)
     if node.primitive is foreign:
-        return int(max(x.type.size for x in node.inputs) ** 1.5)
+        return int(max((x.type.size for x in node.inputs), default=0) ** 1.5)
     if node.bodies or node.primitive is ITEM:
         return 0
     sources = (

@@ -148,7 +148,7 @@ call:
 fail:
   %error = call ptr @PyErr_Occurred()
   %raised = icmp ne ptr %error, null
-  %verdict = select i1 %raised, ptr null, ptr inttoptr (i64 {id(NotImplemented)} to ptr)
+  %verdict = select i1 %raised, ptr null, ptr @not_implemented
   call void @Py_IncRef(ptr %verdict)
   br label %return
 return:
@@ -160,7 +160,7 @@ return:
 """
 
 # What calling a compiled function runs. `%self` holds a cell with a tuple of routes, the Python
-# function for the calls that none of them takes, and two context variables, each followed by the
+# function for the calls that none of them takes, and three context variables, each followed by the
 # value that lets compiled code run.
 _DISPATCH = f"""
 define internal i1 @stands_at(ptr %pair) {{
@@ -176,7 +176,7 @@ define internal i1 @stands_at(ptr %pair) {{
 define internal i1 @have_names(ptr %names, ptr %wanted) {{
 start:
   %is_none = icmp eq ptr %names, null
-  %wants_none = icmp eq ptr %wanted, inttoptr (i64 {id(None)} to ptr)
+  %wants_none = icmp eq ptr %wanted, @none
   br i1 %is_none, label %none, label %compare
 none:
   ret i1 %wants_none
@@ -192,14 +192,17 @@ start:
   %second.pair = getelementptr i8, ptr %self, i64 {TUPLE_ITEMS + 32}
   %first = call i1 @stands_at(ptr %first.pair)
   %second = call i1 @stands_at(ptr %second.pair)
-  %may = and i1 %first, %second
+  %third.pair = getelementptr i8, ptr %self, i64 {TUPLE_ITEMS + 48}
+  %third = call i1 @stands_at(ptr %third.pair)
+  %both = and i1 %first, %second
+  %may = and i1 %both, %third
   {_word("cell", "self", TUPLE_ITEMS)}{_word("routes", "cell", CELL_CONTENTS)}
   call void @Py_IncRef(ptr %routes)
   {_word("length", "routes", LENGTH, "i64")}
   %count = select i1 %may, i64 %length, i64 0
   %items = getelementptr i8, ptr %routes, i64 {TUPLE_ITEMS}
   %is_unnamed = icmp eq ptr %names, null
-  %tuple = select i1 %is_unnamed, ptr inttoptr (i64 {id(())} to ptr), ptr %names
+  %tuple = select i1 %is_unnamed, ptr @empty_tuple, ptr %names
   {_word("named", "tuple", LENGTH, "i64")}
   %given = add i64 %positional, %named
   br label %look
@@ -217,7 +220,7 @@ match:
 try:
   {_word("function", "route", TUPLE_ITEMS + 8)}{_word("table", "function", _FUNCTION_SELF)}
   %result = call ptr @tangens_entry(ptr %table, ptr %arguments, i64 %given)
-  %is_miss = icmp eq ptr %result, inttoptr (i64 {id(NotImplemented)} to ptr)
+  %is_miss = icmp eq ptr %result, @not_implemented
   br i1 %is_miss, label %missed, label %done
 missed:
   call void @Py_DecRef(ptr %result)
@@ -484,11 +487,14 @@ def runtime() -> dict[str, int]:
         "each_f32",
     ]
     text = _ENTRY + _DISPATCH + _RUN + _each("f64", "double") + _each("f32", "float")
+    # Their addresses differ from one process to the next, so the text only names them.
+    objects = {"not_implemented": id(NotImplemented), "none": id(None), "empty_tuple": id(())}
+    text += "".join(f"@{name} = external global i8\n" for name in objects)
     features = current_target().features
     if "+avx" in features.split(","):  # Or LLVM clears the vectors that it has just restored.
         features += ",-vzeroupper"
     text += f'attributes #0 = {{ {KEEPS_REGISTERS} "target-features"="{features}" }}'
-    return load_for_good(text, [f"tangens_{name}" for name in names], {})
+    return load_for_good(text, [f"tangens_{name}" for name in names], objects)
 
 
 def load_for_good(text: str, exports: list[str], imports: dict[str, int]) -> dict[str, int]:

@@ -1,0 +1,83 @@
+"""What a compiled function does in Python: it finds a specialization, or traces one."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Sequence
+from types import CellType
+from typing import Any
+
+from tangens.compiler.invocation import Function, Invocation
+from tangens.compiler.specialization import Specialization
+from tangens.control.execution import is_jit_disabled
+from tangens.core.boundary import Arguments, Leaves, write_back
+from tangens.core.interpreter import EVALUATION, current, is_staging, nan_watch
+from tangens.core.tracer import Tracer
+
+_MOST_SPECIALIZATIONS = 256
+_MOST_ROUTES = 16
+
+
+class Dispatcher:
+    """Finds or makes the specialization for a call that no native route took."""
+
+    device = "cpu"
+
+    def __init__(self, function: Function, positions: set[int], names: set[str]) -> None:
+        self.function, self.positions, self.names = function, positions, names
+        self.routes = CellType(())
+        """Those used last, for the native code to try in turn."""
+        self._specializations: dict[Hashable, Specialization] = {}
+        self._tracing = threading.RLock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_jit_disabled():
+            return self.function(*args, **kwargs)
+        invocation = self.invocation(args, kwargs)
+        if is_staging():
+            return self._inlined(invocation)
+        specialization = self.specialization(invocation)
+        if current() is EVALUATION and not nan_watch():
+            route = specialization.route(invocation)
+            others = (x for x in self.routes.cell_contents if x is not route)
+            self.routes.cell_contents = (route, *others)[:_MOST_ROUTES]
+        return specialization.run(invocation)
+
+    def invocation(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Invocation:
+        positions = {at + len(args) if at < 0 else at for at in self.positions}
+        return Invocation(args, kwargs, positions | self.names)
+
+    def inspect(self, invocation: Invocation) -> Any:
+        return self.specialization(invocation).program
+
+    def _trace(self, invocation: Invocation) -> Specialization:
+        return Specialization(self.function, invocation)
+
+    def _inlined(self, invocation: Invocation) -> Any:
+        """Inside a graph that is being traced, the function simply runs."""
+        arguments = Arguments(invocation.inputs)
+        result = Leaves(invocation.applied(self.function)(*arguments.enter(arguments.values)))
+        write_back(
+            arguments.originals, arguments.written(), [self.function, *invocation.statics.values()]
+        )
+        return result.release(result.values)
+
+    def specialization(self, invocation: Invocation) -> Specialization:
+        key = invocation.key, bool(nan_watch())  # Only then does tracing follow every line.
+        with self._tracing:
+            found = self._specializations.get(key)
+            if found and found.guards.hold():
+                return found
+            valid = {key: x for key, x in self._specializations.items() if x.guards.hold()}
+            found = self._trace(invocation)
+            for other in valid.values():
+                # What tracing itself changed, such as a count, is no change.
+                if not other.guards.hold():
+                    other.watch()
+            if not any(isinstance(value, Tracer) for value in found.traced.captured):
+                valid[key] = found
+            self._specializations = dict(list(valid.items())[-_MOST_SPECIALIZATIONS:])
+            self.routes.cell_contents = tuple(
+                x.known_route for x in reversed(self._specializations.values()) if x.known_route
+            )[:_MOST_ROUTES]
+            return found

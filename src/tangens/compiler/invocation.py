@@ -1,0 +1,78 @@
+"""The arguments of one call of a compiled function, and the key that they are cached by."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from typing import Any
+
+from tangens.core.boundary import is_array
+from tangens.core.errors import explain
+from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
+from tangens.core.types import type_of
+from tangens.tree.containers import flatten_in_order
+from tangens.tree.exact import exact_key
+
+Function = Callable[..., Any]
+
+
+class Static:
+    """Hides a static argument from flattening."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class Invocation:
+    """One call's arguments, flattened. Its inputs are the numeric leaves that are not static."""
+
+    def __init__(
+        self, args: Sequence[Any], kwargs: dict[str, Any], static: Collection[int | str]
+    ) -> None:
+        self.args, self.kwargs, self.static = args, kwargs, static
+        if static:
+            args = tuple(Static(x) if at in static else x for at, x in enumerate(args))
+            kwargs = {name: Static(x) if name in static else x for name, x in kwargs.items()}
+        self.marked, self.structure = flatten_in_order((args, kwargs))
+        self.leaves = [x.value if type(x) is Static else x for x in self.marked]
+
+    @property
+    def is_input(self) -> list[bool]:
+        return list(map(is_numeric, self.marked))
+
+    @property
+    def inputs(self) -> list[Any]:
+        return list(filter(is_numeric, self.marked))
+
+    @property
+    def statics(self) -> dict[int, Any]:
+        return {at: x for at, x in enumerate(self.leaves) if not is_numeric(self.marked[at])}
+
+    @property
+    def key(self) -> Hashable:
+        pairs = zip(self.leaves, self.is_input)
+        return self.structure, *(_input_key(x) if flag else _static_key(x) for x, flag in pairs)
+
+    def with_inputs(self, inputs: Iterable[Any]) -> list[Any]:
+        rest = iter(inputs)
+        return [next(rest) if flag else leaf for leaf, flag in zip(self.leaves, self.is_input)]
+
+    def applied(self, function: Function) -> Function:
+        """`function`, as a function of the inputs."""
+
+        def of_inputs(*inputs: Any) -> Any:
+            args, kwargs = self.structure.unflatten(self.with_inputs(inputs))
+            return function(*args, **kwargs)
+
+        return of_inputs
+
+
+def _input_key(leaf: Any) -> Hashable:
+    """An input counts by its type, and as a Python number, a NumPy one or an array."""
+    return type_of(operand(leaf)), is_weak(leaf), is_array(leaf)
+
+
+def _static_key(value: Any) -> Hashable:
+    if isinstance(value, Tracer):
+        cure = "Take it out of static_argnums, or pass a plain value."
+        raise TypeError(explain(f"a static argument is a traced {value.type}", cure))
+    return exact_key(value)

@@ -1,0 +1,129 @@
+"""Arguments, results and errors of a function that runs on a GPU."""
+
+import math
+import signal
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+from support import assert_same, assert_same_bits
+
+import tangens as tg
+import tangens.numpy as tnp
+from tangens.random import Normal, Philox4x32
+
+on_gpu = partial(tg.jit, device="cuda")
+X = np.linspace(0, 1, 1000)
+hardware_only = pytest.mark.parametrize(
+    "gpu", [pytest.param("hardware", marks=pytest.mark.gpu)], indirect=True
+)
+
+
+def test_arrays_on_the_device_stay_there(gpu):
+    function = on_gpu(lambda x, rng, scale: (scale * x, x.sum(), rng.draw(Normal())[1], "text"))
+    scaled, total, rng, text = function(gpu.xp.asarray(X), Philox4x32(1), 2.0)
+    assert gpu.holds(scaled) and gpu.holds(total)
+    assert_same([scaled.get(), total.get()], [2 * X, X.sum()])
+    assert (rng, text) == (Philox4x32(1).draw(Normal())[1], "text")
+    assert_same(function(gpu.xp.asarray(X)[::-2], rng, 3.0)[0].get(), 3 * X[::-2])
+    assert_same(function(X, rng, 3.0)[:2], (3 * X, X.sum()))
+
+
+@pytest.mark.parametrize("is_on_device", [False, True])
+def test_writes_reach_the_caller(gpu, is_on_device):
+    def function(rng, filled, updated):
+        updated[1:] += updated[:-1]
+        return rng.fill(filled, Normal())
+
+    place = gpu.xp.asarray if is_on_device else np.array
+    room, updated = place(np.zeros(1001)), place(X)
+    compiled = on_gpu(function)
+    for filled in (room[:-1], room[1:]):  # The second is not aligned for wide stores.
+        compiled(Philox4x32(2), filled, updated)
+        assert_same_bits(
+            filled.get() if is_on_device else filled, Philox4x32(2).draw(Normal(), 1000)[0]
+        )
+    assert float(updated[-1]) == pytest.approx(X[-1] + 2 * X[-2] + X[-3])
+    with pytest.raises(ValueError, match="overlaps"):
+        compiled(Philox4x32(2), room[:-1], room[1:])
+
+
+def test_a_changed_closure_takes_effect(gpu):
+    weights = np.ones(1000)
+    function = on_gpu(lambda x: x @ weights)
+    assert function(X) == pytest.approx(500)
+    weights[-1] = 3
+    assert function(X) == pytest.approx(502)
+
+
+def test_errors_are_those_of_the_cpu(gpu):
+    function, indices = on_gpu(lambda x, i: x[i]), np.arange(1000)
+    with pytest.raises(IndexError, match=r"1000.*test_calls.py"):
+        function(X, indices + 1)
+    assert_same(function(X, indices), X)
+    with pytest.raises(OverflowError, match="run out"):
+        on_gpu(lambda rng, i: tg.vmap(lambda i: rng.at(Normal(), i))(i))(
+            Philox4x32(1), indices << 50
+        )
+    with pytest.raises(IndexError):  # The host must not go on by what the failed stage left behind.
+        on_gpu(lambda x: tg.while_loop(lambda y: y[0] < 5, lambda y: y + y[indices + 1], x))(X)
+
+
+def test_memory_that_is_not_to_be_had_raises(gpu):
+    with pytest.raises(MemoryError, match="GPU ran out"):
+        on_gpu(lambda x: x + tnp.zeros(2**45))(1.0)
+
+
+def test_nothing_falls_back_to_the_cpu(gpu):
+    square = on_gpu(lambda x: x * x)
+    for outside in (tg.grad, tg.jit, tg.vmap):
+        with pytest.raises(NotImplementedError, match="outermost"):
+            outside(square)(X if outside is tg.vmap else 2.0)
+    assert on_gpu(tg.grad(square))(3.0) == 6
+    with pytest.raises(NotImplementedError, match="callback gamma cannot run on a GPU"):
+        on_gpu(lambda x: tg.callback(math.gamma, x, x))(3.0)
+
+
+def test_ptx_needs_no_gpu_and_no_cupy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    function = on_gpu(lambda x: x * x - 0.1 * x)
+    ptx = function.inspect(X).assembly
+    assert ".entry" in ptx and "mul.rn.f64" in ptx and "fma" not in ptx
+    with pytest.raises(ModuleNotFoundError, match=r"\[cuda\]"):
+        function(X)
+    with pytest.raises(ValueError, match="'cpu' or 'cuda'"):
+        tg.jit(abs, device="tpu")
+
+
+@hardware_only
+def test_dlpack_and_streams(gpu):
+    class Foreign:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    def double(x):
+        x *= 2
+        return x + 1
+
+    with gpu.xp.cuda.Stream(non_blocking=True):
+        x = gpu.xp.arange(10_000_000.0)
+        found = on_gpu(double)(Foreign(x))
+        assert (float(x[-1]), float(found[-1])) == (19_999_998, 19_999_999)
+
+
+@hardware_only
+def test_a_signal_stops_an_endless_loop(gpu):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    function = on_gpu(tg.vmap(lambda x: tg.while_loop(lambda y: y > 0, lambda y: y * 0.5 + x, x)))
+    assert not function(0 * X).any()
+    previous = signal.signal(signal.SIGALRM, stop)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        with pytest.raises(KeyboardInterrupt):
+            function(X)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert not function(0 * X).any()
