@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -18,7 +18,24 @@ _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.g
 _WEAK = {INT64: int, FLOAT64: float, np.dtype(complex): complex, BOOL: BOOL}
 
 
-def ufunc(original: np.ufunc, compute: Function) -> Function:
+class _Dimensioned(Protocol):
+    @property
+    def dimensions(self) -> Any: ...
+
+
+Typed = TypeVar("Typed", bound=_Dimensioned)
+
+
+class Ufunc(Protocol):
+    """For type checkers: a function of one expression keeps that expression's dimensions."""
+
+    @overload
+    def __call__(self, x: Typed, /) -> Typed: ...
+    @overload
+    def __call__(self, *args: Any, **options: Any) -> Any: ...
+
+
+def ufunc(original: np.ufunc, compute: Function) -> Ufunc:
     """Declare a ufunc's traced form. `compute` gets operands in the dtypes of NumPy's own loop."""
 
     def traced(

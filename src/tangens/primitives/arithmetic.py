@@ -22,6 +22,10 @@ divide = Elementwise(
     cost=8,
 )
 sqrt = Elementwise("sqrt", np.sqrt, [lambda x, result: 0.5 / result], has_poles=True, cost=12)
+# Rules write their multiples of pi with this, so that an expression's are exact at any precision.
+times_pi: Elementwise = Elementwise(
+    "times_pi", lambda x: x * np.pi, [lambda x, result: pi_like(x)], expand=lambda x: x * np.pi
+)
 # Only expansions use it, and they are always compiled: NumPy has none that rounds once.
 fma = Elementwise("fma", lambda x, y, z: x * y + z, exact=False)
 
@@ -33,6 +37,10 @@ rint = Elementwise("rint", np.rint)
 copysign: Elementwise = Elementwise(
     "copysign", np.copysign, [lambda x, y, result: sign(x) * copysign(1, y), None]
 )
+
+
+def pi_like(x: Value) -> Value:
+    return times_pi(x.dtype.type(1))
 
 
 def _sign(x: Value) -> Value:

@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy import float64
@@ -11,7 +12,7 @@ from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params, current, nan_watch
 from tangens.core.primitive import Primitive, Section, Slopes
 from tangens.core.slope import Slope, Zeros
-from tangens.core.tracer import Weak, boxed, is_weak, operand
+from tangens.core.tracer import Weak, boxed, is_numeric, is_weak, operand
 from tangens.core.types import BOOL, FLOAT64, DType, Shape, Type, Value, type_of
 from tangens.primitives.linear import (
     batch_length,
@@ -20,8 +21,10 @@ from tangens.primitives.linear import (
     made_by,
     reduce_sum,
 )
+from tangens.tree.containers import tree_leaves
 
 Rule = Callable[..., Any]
+Function = TypeVar("Function", bound=Rule)
 
 
 _FLOAT64, _WEAK = frozenset([np.float64]), frozenset([int, float, complex, Weak])
@@ -81,7 +84,10 @@ class Elementwise(Primitive):
             if here is EVALUATION and not (params or nan_watch()):
                 return self.on_scalars(*args)
             return here.apply(self, args, params)
-        operands = [arg if type(arg) in _WEAK else operand(arg) for arg in args]
+        try:
+            operands = [arg if type(arg) in _WEAK else operand(arg) for arg in args]
+        except TypeError as error:
+            return defer(self, args, params, error)
         dtype = self._common_dtype(operands[self.conditions :])
         shape: Shape = ()
         for place, arg in enumerate(operands):
@@ -211,6 +217,30 @@ def elementwise(
         floating=True,
         exact=False,
     )
+
+
+def defer(function: Rule, args: Sequence[Any], kwargs: Params, refusal: TypeError) -> Any:
+    """Hand a call to an argument that is no array but has NumPy's protocol, as an expression does.
+
+    Without one, the `refusal` stands. Asking only after a refusal costs other calls nothing.
+    """
+    for leaf in tree_leaves((args, kwargs)):
+        if hasattr(type(leaf), "__array_function__") and not is_numeric(leaf):
+            return leaf.__array_function__(function, (type(leaf),), args, kwargs)
+    raise refusal
+
+
+def deferring(function: Function) -> Function:
+    """Let a function of arrays take expressions too."""
+
+    @wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except TypeError as error:
+            return defer(function, args, kwargs, error)
+
+    return cast(Function, wrapper)
 
 
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:

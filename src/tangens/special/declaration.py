@@ -13,7 +13,7 @@ from tangens.core.staging import Staging
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, DType, Type, Value
 from tangens.numpy.dispatch import as_dtype, common_dtype
-from tangens.primitives.elementwise import Elementwise, Rule, convert
+from tangens.primitives.elementwise import Elementwise, Rule, convert, defer
 from tangens.transforms.derivatives import jvp
 
 # Plain arrays go through in blocks of one of two lengths, so that a new shape compiles nothing.
@@ -41,7 +41,11 @@ class Special(Elementwise):
     def __call__(self, *args: Any) -> Value:
         if len(args) != (arity := len(self.partials)):
             raise TypeError(f"{self.name} takes {arity} argument(s), but was given {len(args)}")
-        return super().__call__(*as_floats(*args))
+        try:
+            operands = as_floats(*args)
+        except TypeError as error:
+            return defer(self, args, {}, error)
+        return super().__call__(*operands)
 
 
 def as_floats(*values: Any) -> list[Value]:

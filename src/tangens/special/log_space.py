@@ -6,7 +6,7 @@ import numpy as np
 
 import tangens.numpy as tnp
 from tangens.core.types import Value
-from tangens.primitives.elementwise import absorbing_multiply
+from tangens.primitives.elementwise import absorbing_multiply, deferring
 from tangens.primitives.logic import stop_gradient
 from tangens.special.declaration import as_floats
 
@@ -18,6 +18,7 @@ def _peak(x: Value, axis: Any) -> Value:
     return tnp.max(stop_gradient(x), axis, keepdims=True)
 
 
+@deferring
 @np.errstate(all="ignore")
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -> Value:
     """`log(sum(b * exp(a)))`, without overflow.
@@ -35,6 +36,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     return logarithm + tnp.reshape(shift, total.shape)
 
 
+@deferring
 @np.errstate(all="ignore")
 def softmax(x: Any, axis: Any = None) -> Value:
     """`exp(x) / sum(exp(x))`, without overflow.
@@ -47,6 +49,7 @@ def softmax(x: Any, axis: Any = None) -> Value:
     return terms / tnp.sum(terms, axis, keepdims=True)
 
 
+@deferring
 @np.errstate(all="ignore")
 def log_softmax(x: Any, axis: Any = None) -> Value:
     """`log(softmax(x))`, without underflow.

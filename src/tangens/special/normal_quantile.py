@@ -10,7 +10,7 @@ import numpy as np
 from tangens.control.cond import cond
 from tangens.control.scan import fori_loop, scan
 from tangens.core.types import FLOAT32, FLOAT64, Value
-from tangens.primitives.arithmetic import copysign, fma, sqrt
+from tangens.primitives.arithmetic import copysign, fma, pi_like, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.exponential import exp, expm1, log
@@ -69,7 +69,7 @@ def _ndtri_exp(log_p: Value) -> Value:
 
 
 ndtri = Special(
-    "ndtri", _ndtri, [lambda p, x: math.sqrt(2 * math.pi) * exp(0.5 * x * x)], widen=False
+    "ndtri", _ndtri, [lambda p, x: sqrt(2 * pi_like(x)) * exp(0.5 * x * x)], widen=False
 )
-erfinv = Special("erfinv", _erfinv, [lambda y, x: math.sqrt(math.pi) / 2 * exp(x * x)])
+erfinv = Special("erfinv", _erfinv, [lambda y, x: sqrt(pi_like(x)) / 2 * exp(x * x)])
 ndtri_exp = Special("ndtri_exp", _ndtri_exp, [lambda log_p, x: 1 / log_ndtr_slope(x)], cost=100)

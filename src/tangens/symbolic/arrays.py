@@ -1,0 +1,214 @@
+"""Constants, arrays that are written out entry by entry, and arithmetic that knows of shapes."""
+
+import math
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from fractions import Fraction
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.core.errors import explain
+from tangens.core.primitive import Primitive
+from tangens.core.tracer import Tracer, operand
+from tangens.core.types import FLOAT64, Shape, Type, Value
+from tangens.primitives.linear import broadcast
+from tangens.symbolic.arithmetic import IMAGINARY, add, combine, multiply
+from tangens.symbolic.dimensions import common, with_own_names
+from tangens.symbolic.expression import (
+    COMPLEX128,
+    NONCOMMUTING,
+    PIECEWISE,
+    SHAPED,
+    Expression,
+    Rational,
+    joint_shape,
+)
+from tangens.symbolic.nodes import ZERO, Call, Const, is_call
+from tangens.symbolic.structures import Group
+
+FEW = 64
+"""Up to this many entries, an array may be written out."""
+
+
+class Composite(Primitive):
+    """One of NumPy's functions, kept whole. Its values and derivatives are those of `function`."""
+
+    def __init__(self, name: str, function: Callable[..., Value]) -> None:
+        super().__init__(name)
+        vars(self)["expand"] = function
+
+
+ARRAY = Composite("array", lambda *entries, shape: tnp.reshape(tnp.stack(entries), shape))
+
+
+def inherited_traits(operands: Sequence[Expression]) -> int:
+    traits = 0
+    for node in operands:
+        traits |= node.traits
+    return traits & (NONCOMMUTING | PIECEWISE)
+
+
+def fill(scalar: Expression, shape: Shape) -> Expression:
+    """The array with this in every entry. An operand that is already an array is left alone."""
+    if not shape or scalar.traits & SHAPED:
+        return scalar
+    shape = with_own_names(shape)
+    type = Type(shape, scalar.type.dtype)
+    return Call.of(broadcast, [scalar], {"shape": shape}, type, inherited_traits([scalar]))
+
+
+def unfilled(node: Expression) -> Expression:
+    """The inverse of `fill`."""
+    return node.operands[0] if is_call(node, broadcast) and not node.operands[0].shape else node
+
+
+def is_zero(node: Expression) -> bool:
+    return unfilled(node) is ZERO
+
+
+def array_of(entries: Sequence[Expression], shape: Shape) -> Expression:
+    """The array with these scalars for entries, row by row."""
+    if all(entry is entries[0] for entry in entries):
+        return fill(entries[0] if entries else ZERO, shape)
+    shape = with_own_names(shape)
+    type = Type(shape, np.result_type(*{entry.type.dtype for entry in entries}))
+    return Call.of(ARRAY, entries, {"shape": shape}, type, inherited_traits(entries))
+
+
+def is_written_out(node: Expression) -> bool:
+    """Whether each of its entries is at hand as an expression."""
+    if not node.shape or is_call(node, ARRAY):
+        return True
+    return node.type.size <= FEW and (type(node) is Const or unfilled(node) is not node)
+
+
+def entries_of(node: Expression) -> Sequence[Expression]:
+    """The entries of an array that is written out, row by row."""
+    if is_call(node, ARRAY):
+        return node.operands
+    if type(node) is Const and node.shape:
+        return [literal(entry) for entry in tnp.ravel(node.value)]
+    return [unfilled(node)] * node.type.size
+
+
+def as_objects(items: Sequence[Any], shape: Shape) -> Value:
+    """A NumPy array of Python objects, into which NumPy does not look."""
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+def is_boxed(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.hasobject
+
+
+def spread(
+    build: Callable[[Sequence[Expression]], Expression], operands: Sequence[Expression]
+) -> Expression:
+    """An operation on scalars, applied to each entry of the operands that are arrays."""
+    shape = joint_shape(operands)
+    if not shape:
+        return build(operands)
+    operands = list(map(unfilled, operands))
+    if all(map(is_written_out, operands)) and any(node.shape for node in operands):
+        columns = [entries_of(x) if x.shape else [x] * math.prod(shape) for x in operands]
+        return array_of(list(map(build, zip(*columns))), shape)
+    return fill(build(operands), shape)
+
+
+def plus(terms: Sequence[Expression]) -> Expression:
+    return spread(add, terms)
+
+
+def times(factors: Sequence[Expression]) -> Expression:
+    return spread(multiply, factors)
+
+
+def weighted(weights: Sequence[Rational], terms: Sequence[Expression]) -> Expression:
+    return spread(lambda terms: combine(list(zip(weights, terms))), terms)
+
+
+def constant(value: Any) -> Expression:
+    """A number, an array, or nested lists of these and of expressions, as an expression."""
+    if isinstance(value, Expression):
+        return value
+    if isinstance(value, int | Fraction):
+        return Const.exact(value)
+    if isinstance(value, np.integer | np.bool_):
+        return Const.exact(int(value))
+    if isinstance(value, float | np.floating):
+        is_finite = np.isfinite(value)
+        return Const.exact(Fraction(*value.as_integer_ratio())) if is_finite else _infinite(value)
+    if isinstance(value, complex | np.complexfloating):
+        return add([constant(value.real), multiply([constant(value.imag), IMAGINARY])])
+    if isinstance(value, list | tuple):
+        return _stacked(list(map(constant, value)))
+    if isinstance(value, Tracer):
+        value = operand(value)
+        if isinstance(value, Tracer):
+            return value.expression if isinstance(value, Symbol) else Const.opaque(value)
+        return constant(value)
+    if isinstance(value, np.ndarray):
+        return _constant_array(value)
+    if not is_number(value):
+        cause = f"a value of type {type(value).__name__} cannot be part of an expression"
+        raise TypeError(explain(cause, "Use a number, an array or an expression."))
+    return Const.opaque(value)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Number | Decimal | Group)
+
+
+def _infinite(value: Any) -> Expression:
+    return Const.opaque(np.float64(np.nan if np.isnan(value) else value))
+
+
+def _constant_array(array: Value) -> Expression:
+    if array.dtype == object:
+        return constant(array.tolist())
+    array = operand(array)
+    if array.size <= FEW:
+        return array_of(list(map(constant, np.ravel(array))), array.shape)
+    first = array.flat[0]
+    if (array == first).all():
+        return fill(constant(first), array.shape)
+    return _frozen(array, COMPLEX128 if array.dtype.kind == "c" else FLOAT64)
+
+
+def _frozen(array: Value, dtype: Any) -> Const:
+    copy = np.array(array, dtype, order="C")
+    copy.flags.writeable = False
+    return Const.opaque(copy)
+
+
+def literal(value: Value) -> Expression:
+    """An operand of a primitive as an expression. Booleans and indices keep their types."""
+    if isinstance(value, Tracer) or value.dtype.kind in "fc":
+        return constant(value)
+    return _frozen(value, value.dtype) if value.shape else Const.opaque(value)
+
+
+def _stacked(rows: Sequence[Expression]) -> Expression:
+    shape = rows[0].shape if rows else ()
+    for row in rows:
+        shape = common("stack", shape, row.shape)
+    if all(map(is_written_out, rows)):
+        return array_of([x for row in rows for x in entries_of(row)], (len(rows), *shape))
+    stacked: Expression = tnp.stack(rows)
+    return stacked
+
+
+class Symbol(Tracer):
+    """An expression, in the form that primitives and their rules take."""
+
+    __slots__ = ("expression",)
+    expression: Expression
+
+    def known(self, demand: Any) -> Value:
+        if self.expression.variables:
+            cause = f"{demand.use} needs the value of an expression"
+            cure = "Use tnp.where to choose between expressions, or give the variables values."
+            raise TypeError(explain(cause, cure))
+        return np.asarray(self.expression(), self.dtype)[()]

@@ -1,0 +1,268 @@
+"""Calling an expression: giving its variables values, or other expressions."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.tracer import Tracer
+from tangens.core.types import Shape
+from tangens.numpy.dispatch import as_operand
+from tangens.symbolic import floats
+from tangens.symbolic.arrays import ARRAY, FEW, constant, is_boxed, is_number
+from tangens.symbolic.derivatives import along
+from tangens.symbolic.dimensions import ShapeError, describe, matched
+from tangens.symbolic.entrywise import as_number
+from tangens.symbolic.expression import NONCOMMUTING, Expression, walk
+from tangens.symbolic.hypercomplex import Dual, Quaternion
+from tangens.symbolic.nodes import VARIABLES, Const, Var, is_call, placeholders
+from tangens.symbolic.objects import Numbers, Objects, as_array, each
+from tangens.symbolic.plan import Plan, plan_of
+from tangens.symbolic.structures import commutes
+from tangens.symbolic.substitution import substitute
+from tangens.symbolic.systems import Fractions, numbers_for, plain
+from tangens.tree.containers import tree_flatten, tree_leaves
+
+Values = Mapping[Expression, Any]
+
+
+def bind_names(root: Expression, /, **given: Any) -> Any:
+    """Give variables values or expressions, by name. With a value for each, this is a value."""
+    values: dict[Expression, Any] = {x: given[x.name] for x in root.variables if x.name in given}
+    is_complete = len(values) == len(root.variables)
+    names = [x.name for x in root.variables]
+    for name in given.keys() - names:
+        # Simplifying drops variables: the derivative of `x*y` in `x` must still take an `x`.
+        dropped = VARIABLES.get(name) if is_complete else None
+        if dropped is None:
+            cure = f"Its variables are {', '.join(names)}." if names else "It is a constant."
+            raise TypeError(explain(f"the expression has no variable {name!r}", cure))
+        values[dropped] = given[name]
+    return _applied(root, values, is_complete)
+
+
+def _applied(root: Expression, values: Values, is_complete: bool = True) -> Any:
+    values = {x: _checked(x, value) for x, value in values.items()}
+    if is_complete and not any(map(_is_symbolic, values.values())):
+        return evaluate(root, values)
+    new = {x: _replacement(x, value) for x, value in values.items()}
+    demoted = [x for x in new if new[x].traits & ~x.traits & NONCOMMUTING]
+    if demoted:
+        # One value commutes with itself. Several must be numbers, which can be tried.
+        unordered = {x: new.get(x, x) for x in walk([root]) if not x.operands}
+        unordered = {x: y for x, y in unordered.items() if y.traits & NONCOMMUTING}
+        if len(unordered) > 1 and any(y.variables for y in unordered.values()):
+            raise _not_commuting(demoted[0])
+        _check_order((x, values.get(x, getattr(x, "value", None))) for x in unordered)
+    return substitute(root, new)
+
+
+def _checked(variable: Any, value: Any) -> Any:
+    """A single number, an array, a tracer or an expression."""
+    if isinstance(value, Expression | Tracer | float | int) or (
+        is_number(value) and not hasattr(value, "__array__")
+    ):
+        return value
+    if isinstance(value, list | tuple):
+        if _holds(value, Expression):
+            return constant(value)
+        if _holds(value, Tracer):
+            return as_operand(value)
+    array: Any = value if isinstance(value, np.ndarray | np.generic) else np.asarray(value)
+    if array.dtype.kind in "biufc" or (
+        array.dtype == object and all(is_number(x) for x in array.flat)
+    ):
+        return array[()]
+    cause = f"the value for {variable.name} is of type {type(value).__name__}"
+    raise TypeError(explain(cause, "Give it a number, an array or an expression."))
+
+
+def _holds(value: Any, kind: type) -> bool:
+    return any(isinstance(leaf, kind) for leaf in tree_leaves(value))
+
+
+def _singles(value: Any) -> list[Any]:
+    """The numbers in a value that decide the type of the result."""
+    if isinstance(value, np.ndarray):
+        return list(value.flat) if value.dtype == object else [value.dtype.type(0)]
+    return [value]
+
+
+def _is_symbolic(value: Any) -> bool:
+    return any(isinstance(x, Expression) for x in _singles(value))
+
+
+def _replacement(variable: Any, value: Any) -> Expression:
+    new = as_number(constant(value))
+    if matched(new.shape, variable.shape) is None:
+        cause = f"{variable.name} is {describe(variable.shape)}, but is given {describe(new.shape)}"
+        cure = "An array of points needs a value for every other variable too."
+        raise ShapeError(explain(cause, cure))
+    return new
+
+
+def _not_commuting(variable: Any) -> TypeError:
+    cause = f"{variable.name} was taken to commute, and its value does not"
+    cure = f"Declare it with the value's type, as in var({variable.name!r}, Quaternion)."
+    return TypeError(explain(cause, cure))
+
+
+def _points(values: Values) -> Shape:
+    """The shape that the leading axes of the values broadcast to."""
+    shapes = []
+    for leaf, value in values.items():
+        shape = value.shape if isinstance(value, np.ndarray | Tracer) else ()
+        if leaf.shape and shape[-leaf.ndim :] != leaf.shape:
+            cause = f"{leaf} is {describe(leaf.shape)}, but its value has the shape {shape}"
+            raise ShapeError(explain(cause, f"Give it an array whose last axes are {leaf.shape}."))
+        shapes.append(shape[: len(shape) - leaf.ndim])
+    if not any(shapes):
+        return ()
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        found = ", ".join(f"{leaf} {shape}" for leaf, shape in zip(values, shapes) if shape)
+        cause = f"the arrays of points do not broadcast: {found}"
+        raise ShapeError(explain(cause, "For a grid, add an axis with x[:, None].")) from None
+
+
+def evaluate(root: Expression, values: Values) -> Any:
+    """The value of an expression, in the type of numbers that those of its variables have."""
+    plan = plan_of(root)
+    constants: Values = {x: x.value for x in plan.leaves if type(x) is Const and x not in values}
+    # A constant array or infinity is exact, and leaves the type to the other values.
+    deciding = [x for x in constants.values() if not isinstance(x, np.ndarray | np.generic)]
+    singles = [x for value in (*values.values(), *deciding) for x in _singles(value)]
+    values = {**values, **constants}
+    if any(isinstance(x, Dual) for x in singles):
+        return _with_slopes(root, values)
+    points, numbers = _points(values), numbers_for(singles)
+    if isinstance(numbers, Fractions) and any(x.type.dtype.kind == "c" for x in constants):
+        numbers = None
+    if numbers:
+        return _over_objects(plan, numbers, values, points, root.shape)
+    precision = floats.precision_of([x for x in singles if not isinstance(x, int | Fraction)])
+    inputs = [floats.as_input(_unboxed(values[x]), x, precision) for x in plan.leaves]
+    return floats.evaluate(plan, precision, points, inputs)
+
+
+def _unboxed(value: Any) -> Any:
+    if is_boxed(value):
+        return np.array(each(_unboxed, value).tolist())
+    return floats.Floats().fraction(value).item() if isinstance(value, Fraction) else value
+
+
+def _over_objects(plan: Plan, numbers: Numbers, values: Values, points: Shape, shape: Shape) -> Any:
+    system = Objects(numbers)
+    with numbers.working():
+        inputs = [
+            each(numbers.number, values[x]) if x.type.is_float else values[x] for x in plan.leaves
+        ]
+        if not points:
+            result = _at_point(plan, system, inputs)
+        else:
+            spread = [
+                np.broadcast_to(as_array(x), (*points, *leaf.shape))
+                for x, leaf in zip(inputs, plan.leaves)
+            ]
+            result = np.empty((*points, *shape), object)
+            for key in np.ndindex(points):
+                result[key] = _at_point(plan, system, [x[key] for x in spread])
+    return each(system.result, result)
+
+
+def _check_order(values: Iterable[tuple[Expression, Any]]) -> None:
+    """Products lose the order of variables that commute, so their values had better commute."""
+    pairs = [(leaf, x) for leaf, value in values for x in _singles(value)]
+    rings = [(leaf, x) for leaf, x in pairs if hasattr(x, "one") and not commutes(type(x))]
+    for leaf, a in rings:
+        others = () if leaf.traits & NONCOMMUTING else rings[:FEW]
+        if not all(_commute(a, b) for _, b in others):
+            raise _not_commuting(leaf)
+
+
+def _commute(a: Any, b: Any) -> bool:
+    if isinstance(a, Quaternion) and isinstance(b, Quaternion):
+        return a.commutes_with(b)
+    return type(a).__eq__ is object.__eq__ or bool(a * b == b * a)
+
+
+def _at_point(plan: Plan, system: Objects, inputs: Sequence[Any]) -> Any:
+    if plan.has_products:
+        _check_order(zip(plan.leaves, inputs))
+    return plan.run(system, inputs)
+
+
+def _with_slopes(root: Expression, values: Values) -> Any:
+    """Over dual numbers, an expression gives its value and its derivative along their slopes."""
+    parts, seeds = dict(values), {}
+    for leaf, value in values.items():
+        if any(isinstance(x, Dual) for x in _singles(value)):
+            (seeds[leaf],) = placeholders(1, getattr(leaf, "field", Real), leaf.shape)
+            parts[leaf] = each(lambda x: x.value if isinstance(x, Dual) else x, value)
+            parts[seeds[leaf]] = each(lambda x: x.slope if isinstance(x, Dual) else 0, value)
+    results = [evaluate(x, parts) for x in (root, along(root, seeds))]
+    return each(lambda value, slope: Dual(plain(value), plain(slope)), *results)
+
+
+def through_formula(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """A function of numbers that NumPy does not know, by way of its formula."""
+    values: dict[Expression, Any] = {}
+    for value in args:
+        is_quaternion = any(isinstance(getattr(x, "value", x), Quaternion) for x in _singles(value))
+        values[placeholders(1, Quaternion if is_quaternion else Real)[0]] = value
+    if any(map(_is_symbolic, args)):
+        return NotImplemented
+    return evaluate(function(*values), values)
+
+
+def to_function(expression: Any, *variables: Expression) -> Callable[..., Any]:
+    """A function of the variables in this order, or in order of name if none is given.
+
+    Every transformation accepts it. A list or tuple of expressions gives one of values.
+
+    >>> import tangens as tg
+    >>> from tangens.symbolic import var
+    >>> x, y = var("x"), var("y")
+    >>> tg.grad(to_function(x**2 * y, x, y))(3.0, 2.0)
+    np.float64(12.0)
+    """
+    roots, structure = tree_flatten(expression)
+    roots = list(map(constant, roots))
+    needed = sorted({x for root in roots for x in root.variables}, key=lambda x: x.name)
+    inputs = as_variables(variables or needed)
+    if missing := [x.name for x in needed if x not in set(inputs)]:
+        cause = f"the expression also depends on {', '.join(missing)}"
+        raise ValueError(explain(cause, "List each of its variables, or give it a value first."))
+    names = [x.name for x in inputs]
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(names, args), **kwargs)
+        if len(args) + len(kwargs) != len(names) or given.keys() != set(names):
+            cause = f"this function of an expression takes ({', '.join(names)})"
+            raise TypeError(explain(cause, "Give each of them once, by position or by name."))
+        values: Values = {x: given[x.name] for x in inputs}
+        return structure.unflatten([_applied(root, values) for root in roots])
+
+    return function
+
+
+def as_variables(items: Sequence[Any]) -> list[Var]:
+    """Distinct variables, given one by one, in a list, or as a vector of them."""
+    found: list[Any] = []
+    for item in items:
+        if isinstance(item, list | tuple | np.ndarray):
+            found += item
+        else:
+            found += (
+                item.operands if isinstance(item, Expression) and is_call(item, ARRAY) else [item]
+            )
+    for item in found:
+        if type(item) is not Var:
+            raise TypeError(explain(f"{item!r} is not a variable", "Make one with var(name)."))
+    if len({x.name for x in found}) < len(found):
+        raise ValueError(explain("a variable is listed twice", "List each once."))
+    return found

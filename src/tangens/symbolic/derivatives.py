@@ -1,0 +1,185 @@
+"""Whole derivatives, made from as few sweeps as the shapes allow."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.vmap import vmap
+from tangens.core.errors import explain
+from tangens.core.interpreter import Params
+from tangens.core.primitive import Primitive
+from tangens.core.types import Type, Value
+from tangens.primitives.arithmetic import divide
+from tangens.primitives.elementwise import multiply, select
+from tangens.primitives.linear import broadcast
+from tangens.symbolic.arrays import (
+    FEW,
+    array_of,
+    constant,
+    entries_of,
+    fill,
+    is_written_out,
+    literal,
+)
+from tangens.symbolic.calls import INDEX, all_entries, reshaped, transposed
+from tangens.symbolic.entrywise import PARTS, where
+from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression, Rational, reaching, walk
+from tangens.symbolic.floats import Floats
+from tangens.symbolic.lifting import Lifting, lifted
+from tangens.symbolic.nodes import (
+    ONE,
+    ZERO,
+    Call,
+    Const,
+    Var,
+    factors_of,
+    is_call,
+    placeholders,
+)
+from tangens.symbolic.plan import Plan
+from tangens.symbolic.substitution import substitute
+from tangens.symbolic.sweeps import Sweep
+
+Mode: TypeAlias = Literal["forward", "reverse"] | None
+
+
+_FEW_COLUMNS = 9
+
+
+def along(y: Expression, seeds: Mapping[Any, Expression]) -> Expression:
+    """The derivative of `y` as each source moves along its seed."""
+    tangent: Expression = Sweep([y], list(seeds)).forward(seeds).get(y, fill(ZERO, y.shape))
+    return tangent
+
+
+def _is_reverse(sweep: Sweep, mode: Mode, inputs: int, outputs: int) -> bool:
+    if mode not in ("forward", "reverse", None):
+        raise ValueError(explain(f"there is no mode {mode!r}", "Use 'forward' or 'reverse'."))
+    traits = 0
+    for node in (*sweep.sources, *sweep.order):
+        traits |= node.traits
+    if any(type(x) is Call and x.function in PARTS for x in sweep.order):
+        if any(x.traits & COMPLEX for x in sweep.sources):
+            cause = "real, imag, conjugate and abs have no complex derivative"
+            raise TypeError(explain(cause, "Give diff a direction=, such as 1 or 1j."))
+        traits |= NONCOMMUTING  # With conjugation, multiplying does not commute either.
+    if mode == "reverse" and traits & NONCOMMUTING:
+        cause = "reverse mode cannot pass through conjugates or products that do not commute"
+        raise ValueError(explain(cause, "Leave out mode=, or use 'forward'."))
+    return mode == "reverse" if mode else inputs > outputs and not traits & (COMPLEX | NONCOMMUTING)
+
+
+def derivative(y: Expression, x: Var, mode: Mode = None) -> Expression:
+    """It has the axes of `y`, and then those of `x`."""
+    if x.traits & NONCOMMUTING:
+        return along(y, {x: Var.of(f"d{x.name}", x.field, x.shape)})
+    if not x.shape:
+        return by_entries(y, [x], mode)
+    if not _is_used_by_entries(y, x):
+        whole = _as_a_whole(y, x, mode)
+        if max(x.type.size, y.type.size) > _FEW_COLUMNS or not _broadcasts(whole):
+            return whole
+    entries = all_entries(x)
+    return by_entries(substitute(y, {x: array_of(entries, x.shape)}), entries, mode, x.shape)
+
+
+def _as_a_whole(y: Expression, x: Var, mode: Mode) -> Expression:
+    """The derivative in operations on whole arrays, so that its size is not that of the arrays."""
+    sweep = Sweep([y], [x])
+    if not _is_reverse(sweep, mode, x.type.size, y.type.size):
+        (seed,) = placeholders(1, x.field, x.shape)
+        rows = _on_basis(sweep.forward({x: seed}).get(y, fill(ZERO, y.shape)), seed)
+        return transposed(rows, (*range(x.ndim, rows.ndim), *range(x.ndim)))
+    if not y.shape:
+        return sweep.reverse(y, ONE).get(x, fill(ZERO, x.shape))
+    (seed,) = placeholders(1, x.field, y.shape)
+    return _on_basis(sweep.reverse(y, seed).get(x, fill(ZERO, x.shape)), seed)
+
+
+def _broadcasts(node: Expression) -> bool:
+    """A small formula that does reads better with its entries written out."""
+    return any(is_call(x, broadcast) and x.operands[0].shape for x in walk([node]))
+
+
+def _is_used_by_entries(y: Expression, x: Var) -> bool:
+    reads = sum(is_call(node, INDEX) and node.operands[0] is x for node in walk([y]))
+    return math.prod(x.shape) <= FEW * reads
+
+
+def by_entries(
+    y: Expression, sources: Sequence[Expression], mode: Mode, shape: tuple[int, ...] = ()
+) -> Expression:
+    """The derivative in scalars, which stand for the entries of an array of this shape."""
+    sweep = Sweep([y], sources)
+    if _is_reverse(sweep, mode, len(sources), y.type.size):
+        outputs = all_entries(y)
+        sweep = Sweep(outputs, sources) if y.shape else sweep
+        rows = (sweep.reverse(output, ONE) for output in outputs)
+        return array_of([row.get(x, ZERO) for row in rows for x in sources], (*y.shape, *shape))
+    columns: list[Expression] = [
+        sweep.forward({x: ONE}).get(y, fill(ZERO, y.shape)) for x in sources
+    ]
+    if not shape:
+        return columns[0]
+    if all(map(is_written_out, columns)):
+        entries = [x for row in zip(*map(entries_of, columns)) for x in row]
+        return array_of(entries, (*y.shape, *shape))
+    return reshaped(tnp.stack(columns, axis=-1), (*y.shape, *shape))
+
+
+class _Exact(Floats):
+    """Runs a plan on symbols, with its fractions as symbols too, so that none is rounded."""
+
+    def __init__(self, lifting: Lifting) -> None:
+        super().__init__()
+        self.lifting = lifting
+
+    def fraction(self, value: Rational) -> Value:
+        return self.lifting.symbol(Const.exact(value))
+
+
+class _Padded(Lifting):
+    """Keeps the zeros of basis vectors at zero, even where a partial is infinite."""
+
+    def results(
+        self, primitive: Primitive, args: Sequence[Expression], params: Params
+    ) -> list[Expression]:
+        for place in (0, 1) if primitive is multiply else (0,) if primitive is divide else ():
+            if (padded := _padded(args[place])) is not None and args[1 - place].shape:
+                inner = [padded[1] if at == place else x for at, x in enumerate(args)]
+                (result,) = super().results(primitive, inner, params)
+                return [where(padded[0], result, ZERO)]
+        return super().results(primitive, args, params)
+
+
+def _padded(node: Expression) -> tuple[Expression, Expression] | None:
+    """Where an array is not padding, and an array that equals it there."""
+    for factor in factors_of(node):
+        if type(factor) is Const and factor.shape and not np.all(factor.value):
+            return literal(factor.value != 0), node
+    if is_call(node, select) and type(node.operands[0]) is Const and node.operands[2] is ZERO:
+        return node.operands[0], node.operands[1]
+    return None
+
+
+def _on_basis(linear: Expression, seed: Var) -> Expression:
+    """A linear function's value at each basis vector, all at once by `vmap`."""
+    order = walk([linear])
+    varying = reaching(order, [seed])
+    shape, size = (*seed.shape, *linear.shape), seed.type.size
+    if linear not in varying:
+        return fill(ZERO, shape)
+    plan = Plan(linear, [x for x in order if x not in varying and isinstance(x.type, Type)])
+
+    def work(lifting: Lifting) -> Value:
+        def row(unit: Value) -> Value:
+            leaves = [unit if x is seed else lifting.symbol(x) for x in plan.leaves]
+            return plan.run(_Exact(lifting), leaves)
+
+        basis = reshaped(constant(np.eye(size)), (size, *seed.shape))
+        return vmap(row)(lifting.symbol(basis, seed.type.dtype))
+
+    return reshaped(lifted(work, _Padded), shape)

@@ -1,0 +1,158 @@
+"""Expressions as SymPy's."""
+
+from collections.abc import Sequence
+from functools import cache, partial, reduce
+from numbers import Number
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.extras import import_extra
+from tangens.symbolic.arithmetic import IMAGINARY
+from tangens.symbolic.arrays import ARRAY, as_objects, constant
+from tangens.symbolic.calls import DET, INV, SOLVE, is_ring_operation, on_objects
+from tangens.symbolic.entrywise import is_entrywise
+from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression, walk
+from tangens.symbolic.lifting import from_function
+from tangens.symbolic.meanings import MEANINGS, origin
+from tangens.symbolic.nodes import Call, Const, Power, Product, Sum, Var, placeholders
+from tangens.symbolic.notation import parts_of
+from tangens.symbolic.objects import as_array, each
+from tangens.symbolic.structures import Group
+from tangens.symbolic.systems import plain
+
+# SymPy's name for each function that is the same in both, besides those in `MEANINGS`.
+_NAMES = {
+    "abs": "Abs",
+    "and": "And",
+    "ceil": "ceiling",
+    "conjugate": "conjugate",
+    "equal": "Eq",
+    "floor": "floor",
+    "imag": "im",
+    "invert": "Not",
+    "less": "Lt",
+    "less_equal": "Le",
+    "maximum": "Max",
+    "minimum": "Min",
+    "not_equal": "Ne",
+    "or": "Or",
+    "real": "re",
+    "remainder": "Mod",
+    "sign": "sign",
+    "xor": "Xor",
+}
+
+
+@cache
+def _functions() -> Any:
+    """SymPy, with what `MEANINGS` needs beyond it."""
+    sp = import_extra("sympy", "sympy")
+    own = {
+        "abs": sp.Abs,
+        "betainc": lambda a, b, x: sp.betainc_regularized(a, b, 0, x),
+        "expm1": lambda x: sp.exp(x) - 1,
+        "gammaln": sp.loggamma,
+        "is_positive": lambda x: False,
+        "log1p": lambda x: sp.log(1 + x),
+    }
+    return SimpleNamespace(**vars(sp) | own)
+
+
+def to_sympy(expression: Any) -> Any:
+    """The same formula in SymPy. A vector becomes a column, and a matrix a matrix.
+
+    >>> from tangens.symbolic import var
+    >>> to_sympy((var("x") + 1) ** 2).expand()
+    x**2 + 2*x + 1
+    """
+    sp, root = _functions(), constant(expression)
+    done: dict[Expression, Any] = {}
+    for node in walk([root], parts_of):
+        done[node] = _exported(sp, node, [done[x] for x in parts_of(node)])
+    result = done[root]
+    if root.ndim > 2:
+        return sp.Array(result.tolist())
+    return sp.ImmutableMatrix(result.tolist()) if root.shape else result
+
+
+def _exported(sp: Any, node: Expression, args: Sequence[Any]) -> Any:
+    """Arrays are NumPy's here, with SymPy's expressions for entries."""
+    match node:
+        case Var():
+            return _exported_variable(sp, node)
+        case Const(value):
+            return _exported_constant(sp, node, value)
+        case Sum() | Product():
+            operation = sp.Add if type(node) is Sum else sp.Mul
+            return reduce(partial(each, operation), args) if node.shape else operation(*args)
+        case Power():
+            return each(sp.Pow, *args)
+    assert type(node) is Call
+    function = node.function
+    if function is ARRAY:
+        return as_objects(args, node.shape)
+    if is_ring_operation(function):
+        return on_objects(function, list(map(as_array, args)), node.params)[()]
+    if function is DET:
+        return sp.Matrix(args[0]).det()
+    if function in (INV, SOLVE):
+        return reduce(np.matmul, args[1:], np.array(sp.Matrix(args[0]).inv(), object))
+    if not is_entrywise(node):
+        raise lacking(node.name)
+    return each(partial(_exported_call, sp, node), *args)
+
+
+def _exported_variable(sp: Any, x: Var) -> Any:
+    if x.shape:
+        if x.ndim > 2 or x.traits & NONCOMMUTING:
+            raise lacking(f"the variable {x}")
+        symbol = sp.MatrixSymbol(sp.Symbol(x.name), *map(int, (*x.shape, 1)[:2]))
+        return np.array(symbol.as_explicit(), object).reshape(x.shape)
+    if x.traits & NONCOMMUTING:
+        return sp.Symbol(x.name, commutative=False)
+    return sp.Symbol(x.name, complex=True) if x.traits & COMPLEX else sp.Symbol(x.name)
+
+
+def _exported_constant(sp: Any, node: Const, value: Any) -> Any:
+    if node is IMAGINARY:
+        return sp.I
+    if node.shape or isinstance(value, np.integer):
+        return each(to_sympy, value) if node.type.is_float else value
+    if isinstance(value, Group) and not isinstance(value, Number):
+        raise lacking(f"a {type(value).__name__}")
+    return sp.sympify(plain(value), strict=True)
+
+
+def _exported_call(sp: Any, node: Call, *args: Any) -> Any:
+    if not node.function.is_fixed:
+        inputs = placeholders(len(args))
+        formula = from_function(partial(node.function.expand, **node.params), *inputs)
+        return to_sympy(formula).xreplace(dict(zip(map(to_sympy, inputs), args)))
+    match node.name:
+        case "where":
+            return sp.Piecewise((args[1], args[0]), (args[2], True))
+        case "absorbing_multiply":
+            return sp.Mul(*args)
+        case "floor_divide":
+            return sp.floor(args[0] / args[1])
+        case "stop_gradient":
+            return args[0]
+        case name if name in _NAMES:
+            return getattr(sp, _NAMES[name])(*args)
+    name, places = origin(node.function.name, node.params)
+    if name not in MEANINGS:
+        raise lacking(node.name)
+    if not places:
+        return MEANINGS[name](sp, *args)
+    inputs = [sp.Dummy(real=True) for _ in args]
+    slope = MEANINGS[name](sp, *inputs).diff(*(inputs[at] for at in places))
+    return slope.subs(dict(zip(inputs, args)), simultaneous=True)
+
+
+def lacking(what: str, where: str = "SymPy") -> TypeError:
+    return TypeError(
+        explain(f"{what} has no counterpart in {where}", "Write it with other functions.")
+    )

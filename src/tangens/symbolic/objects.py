@@ -1,0 +1,192 @@
+"""Evaluation over numbers that are Python objects, one entry at a time."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, partialmethod
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.interpreter import Params
+from tangens.core.primitive import Primitive
+from tangens.primitives.elementwise import Elementwise, absorbing_multiply, convert, select
+from tangens.primitives.linear import Reduction
+from tangens.symbolic.arrays import ARRAY, as_objects
+from tangens.symbolic.calls import DET, INV, SOLVE, is_ring_operation, on_objects
+from tangens.symbolic.entrywise import CONJUGATE, PARTS
+from tangens.symbolic.exact import ON_ORDERED
+from tangens.symbolic.expression import Rational
+from tangens.symbolic.lifting import from_function
+from tangens.symbolic.nodes import placeholders
+from tangens.symbolic.plan import plan_of
+
+
+class Undefined:
+    """Stands for a value that raised. That is an error only if no `where` leaves it out."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def _itself(self, _: Any) -> Undefined:
+        return self
+
+    __add__ = __radd__ = __mul__ = __rmul__ = _itself
+
+
+def each(function: Callable[..., Any], *args: Any) -> Any:
+    """A function of single objects, applied to each entry of the arguments that are arrays."""
+    if not any(type(x) is np.ndarray for x in args):
+        return function(*args)
+    return np.frompyfunc(function, len(args), 1)(*map(as_array, args))
+
+
+def as_array(x: Any) -> Any:
+    return x if isinstance(x, np.ndarray | np.integer) else as_objects([x], ())
+
+
+def _defined(function: Callable[..., Any], *args: Any) -> Any:
+    for x in args:
+        if type(x) is Undefined:
+            return x
+    try:
+        return function(*args)
+    except (ArithmeticError, ValueError) as error:
+        return Undefined(error)
+
+
+class Numbers:
+    """A type of numbers with Python's operators. Subclasses say how its values are made."""
+
+    name: str
+
+    def number(self, value: Any) -> Any:
+        """A fraction, or a value given for a variable, in this type."""
+        raise NotImplementedError
+
+    def function(self, function: Primitive, params: Params, *args: Any) -> Any:
+        """A function that is neither arithmetic nor a matter of order, such as `sin`."""
+        raise NotImplementedError
+
+    def on_complex(self, function: Primitive, params: Params, re: Any, im: Any, *rest: Any) -> Any:
+        """The real and imaginary parts of a function of `re + im*1j`."""
+        raise self.lacks(function)
+
+    def finished(self, value: Any) -> Any:
+        return value
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        yield
+
+    add: Any = operator.add
+    subtract: Any = operator.sub
+    negative: Any = operator.neg
+    multiply: Any = operator.mul
+    divide: Any = operator.truediv
+    power: Any = operator.pow
+
+    def lacks(self, function: Primitive) -> TypeError:
+        cure = "Give the variables floats, or Decimal or mpmath numbers for more digits."
+        return TypeError(explain(f"{function} cannot be computed over {self.name}", cure))
+
+
+class Objects:
+    """Carries out a plan's steps on arrays of `numbers`."""
+
+    def __init__(self, numbers: Numbers) -> None:
+        self.numbers = numbers
+
+    def fraction(self, value: Rational) -> Any:
+        return _defined(self.numbers.number, value)
+
+    def _arithmetic(self, name: str, *args: Any) -> Any:
+        return each(partial(_defined, getattr(self.numbers, name)), *args)
+
+    add = partialmethod(_arithmetic, "add")
+    subtract = partialmethod(_arithmetic, "subtract")
+    negative = partialmethod(_arithmetic, "negative")
+    multiply = partialmethod(_arithmetic, "multiply")
+    divide = partialmethod(_arithmetic, "divide")
+
+    def power(self, n: int, x: Any) -> Any:
+        return self._arithmetic("power", x, n)
+
+    def apply(self, function: Primitive, params: Params, *args: Any) -> Any:
+        if function is select:
+            return each(lambda c, a, b: c if type(c) is Undefined else a if c else b, *args)
+        if function is absorbing_multiply:
+            zero = self.fraction(0)
+            return each(lambda a, b: zero if zero in (a, b) else self.multiply(a, b), *args)
+        if isinstance(function, Elementwise) or function in PARTS:
+            return each(partial(_defined, partial(self._on_scalars, function, params)), *args)
+        if function is ARRAY:
+            return as_objects(args, params["shape"])
+        if function in (DET, INV, SOLVE):
+            return self._eliminated(function, *args)
+        if is_ring_operation(function) or isinstance(function, Reduction):
+            result = on_objects(function, list(map(as_array, args)), params)[()]
+            return each(self._own, result)
+        raise self.numbers.lacks(function)
+
+    def _own(self, value: Any) -> Any:
+        """Counts and rounded values come as Python's integers."""
+        return self.numbers.number(value) if type(value) is int else value
+
+    def _on_scalars(self, function: Primitive, params: Params, *args: Any) -> Any:
+        if function is convert and params["dtype"].kind == "f":
+            return self.numbers.number(int(args[0]))
+        if function in PARTS:
+            part = getattr(args[0], function.name)
+            return self._own(part() if function is CONJUGATE else part)
+        if not function.is_fixed:
+            return self._expansion(function, params, args)
+        if function.name in ON_ORDERED:
+            return self._own(ON_ORDERED[function.name](*args))
+        return self.numbers.function(function, params, *args)
+
+    def _expansion(self, function: Primitive, params: Params, args: Sequence[Any]) -> Any:
+        """A user's function is the formula that it expands to."""
+        inputs = placeholders(len(args))
+        plan = plan_of(from_function(partial(function.expand, **params), *inputs))
+        given = dict(zip(inputs, args))
+        leaves = [
+            given[x] if x in given else each(self.numbers.number, vars(x)["value"])
+            for x in plan.leaves
+        ]
+        return plan.run(self, leaves)
+
+    def _eliminated(self, function: Primitive, a: Any, b: Any = None) -> Any:
+        """Gauss and Jordan's elimination, with the largest pivot where numbers have a size."""
+        size, zero, one = len(a), self.fraction(0), self.fraction(1)
+        if b is None:
+            b = each(self.fraction, np.eye(size, size if function is INV else 0, dtype=object))
+        rows, determinant = np.hstack([a, b.reshape(size, -1)]), one
+        for k in range(size):
+            best = k + max(range(size - k), key=lambda at: _size(rows[k + at, k], zero))
+            if best != k:
+                rows[[k, best]], determinant = rows[[best, k]], self.negative(determinant)
+            pivot = rows[k, k]
+            if function is DET and pivot == zero:
+                return zero
+            determinant = self.multiply(determinant, pivot)
+            rows[k] = self.multiply(self.divide(one, pivot), rows[k])
+            others = np.arange(size) != k
+            rows[others] = self.subtract(
+                rows[others], self.multiply(rows[others, k, None], rows[k])
+            )
+        return determinant if function is DET else rows[:, size:].reshape(b.shape)
+
+    def result(self, value: Any) -> Any:
+        if type(value) is Undefined:
+            cause = f"the expression has no value over {self.numbers.name} at this point"
+            reason = f"{type(value.error).__name__}: {value.error}"
+            raise type(value.error)(explain(cause, reason)) from None
+        return value if isinstance(value, bool | np.bool_) else self.numbers.finished(value)
+
+
+def _size(x: Any, zero: Any) -> Any:
+    return abs(x) if hasattr(x, "__abs__") else x != zero

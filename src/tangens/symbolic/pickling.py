@@ -1,0 +1,107 @@
+"""Pickles an expression as a flat list of its distinct parts, so depth and sharing cost nothing."""
+
+import sys
+from collections.abc import Sequence
+from fractions import Fraction
+from functools import cache
+from importlib import import_module
+from pickle import PicklingError
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.primitive import Primitive
+from tangens.symbolic.arithmetic import as_power
+from tangens.symbolic.arrays import literal
+from tangens.symbolic.expression import Expression, walk
+from tangens.symbolic.meanings import origin
+from tangens.symbolic.nodes import (
+    Call,
+    Chain,
+    Const,
+    Power,
+    Product,
+    Scaled,
+    Sum,
+    Table,
+    Var,
+    placeholders,
+)
+from tangens.symbolic.partials import partial_of
+
+Record = tuple[str, list[int], Any]
+"""A node's kind, the places of its operands in the list, and whatever else it holds."""
+
+
+def reduce_expression(root: Expression) -> Any:
+    order = walk([root])
+    places = {node: place for place, node in enumerate(order)}
+    return _restore, (
+        [(type(x).__name__, [places[y] for y in x.operands], _own(x)) for x in order],
+    )
+
+
+def _own(node: Expression) -> Any:
+    match node:
+        case Var():
+            return node.name, node.field, node.shape
+        case Const():
+            return node.value
+        case Sum():
+            return [node.weights[term] for term in node.operands]
+        case Call():
+            return _address(node.function), node.params, node.type, node.traits
+    return None
+
+
+def _restore(records: Sequence[Record]) -> Expression:
+    nodes: list[Expression] = []
+    for kind, places, own in records:
+        nodes.append(_node(kind, [nodes[place] for place in places], own))
+    return nodes[-1]
+
+
+def _node(kind: str, operands: list[Any], own: Any) -> Expression:
+    match kind:
+        case "Var":
+            return Var.of(*own)
+        case "Const" if isinstance(own, int | Fraction):
+            return Const.exact(own)
+        case "Const":
+            return literal(own) if isinstance(own, np.ndarray) else Const.opaque(own)
+        case "Sum":
+            return Sum.of(Table(zip(operands, own)))
+        case "Product":
+            return Product.of(Table(map(as_power, operands)))
+        case "Scaled":
+            return Scaled.by(operands[0].value, operands[1])
+        case "Chain":
+            return Chain.in_order(tuple(operands))
+        case "Power":
+            return Power.of(*operands)
+    address, *rest = own
+    return Call.of(_primitive(*address), operands, *rest)
+
+
+@cache
+def _address(function: Primitive) -> tuple[str, str, list[int]]:
+    """Where a primitive is kept, or the one that it is a derivative of. Its rules do not pickle."""
+    stem, places = origin(function.name, {}) if function.is_fixed else (function.name, [])
+    modules = [x for x in list(sys.modules) if x.startswith("tangens.") == function.is_fixed]
+    for module in modules:
+        for name, value in list(getattr(sys.modules[module], "__dict__", {}).items()):
+            if value is function or (
+                places and isinstance(value, Primitive) and value.name == stem
+            ):
+                return module, name, [] if value is function else places
+    cure = "Keep the primitive in a variable at the top level of a module."
+    raise PicklingError(explain(f"an expression that calls {function} cannot be pickled", cure))
+
+
+def _primitive(module: str, name: str, places: list[int]) -> Any:
+    function = getattr(import_module(module), name)
+    for place in places:
+        slope = partial_of(function, place, placeholders(len(function.partials)), {})
+        function = vars(slope)["function"]
+    return function

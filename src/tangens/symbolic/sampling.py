@@ -1,0 +1,113 @@
+"""Samples a curve for drawing: finely where it bends, and with gaps where it breaks."""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tangens.core.types import FLOAT64, Value
+from tangens.symbolic import floats
+from tangens.symbolic.binding import evaluate
+from tangens.symbolic.expression import Expression
+from tangens.symbolic.nodes import Const
+from tangens.symbolic.plan import plan_of
+
+_TOLERANCE = 1e-3
+"""What cannot be seen, as a share of the picture's height."""
+_HALVINGS, _MOST_SAMPLES, _MOST_PRECISE = 16, 20_000, 400
+
+
+class Curve(NamedTuple):
+    x: Value
+    y: Value
+    view: tuple[float, float] | None
+    """The range that is worth showing, if poles take the values far beyond it."""
+
+
+def values_at(formula: Expression, points: dict[Any, Value]) -> Value:
+    """Its real values, and NaN elsewhere. These are too few to be worth compiling for."""
+    plan, shape = plan_of(formula), np.broadcast_shapes(*(x.shape for x in points.values()))
+    given = [x.value if type(x) is Const else points[x] for x in plan.leaves]
+    inputs = [floats.as_input(value, leaf, FLOAT64) for value, leaf in zip(given, plan.leaves)]
+    values = floats.run(plan, FLOAT64, shape, *inputs)
+    is_real = np.isfinite(values) & (abs(values.imag) <= 1e-9 * abs(values))
+    return np.where(is_real, values.real, np.nan)
+
+
+def usual_range(values: Value) -> tuple[float, float]:
+    """A range that holds most of the values, with room around them."""
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        return -1.0, 1.0
+    low, high = np.percentile(finite, [3, 97])
+    margin = (high - low) / 2
+    return max(low - margin, finite.min()), min(high + margin, finite.max())
+
+
+def _trusted(formula: Expression, variable: Expression, x: Value, tolerance: float) -> Value:
+    """The values, computed with more digits where rounding shows, as near a removable pole."""
+    nudges = 1 + np.array([[0], [3e-13], [-7e-13], [11e-13]])
+    nearby = values_at(formula, {variable: x * nudges})
+    y, noise = nearby[0], np.ptp(nearby, axis=0)
+    doubtful = np.flatnonzero((noise > tolerance / 10) & (noise > 1e-5 * abs(y)))
+    for at in doubtful[np.argsort(-noise[doubtful])][:_MOST_PRECISE]:
+        y[at] = _precise(formula, variable, x[at], y[at])
+    return y
+
+
+def _precise(formula: Expression, variable: Expression, x: float, otherwise: float) -> float:
+    mp = import_module("mpmath")
+    try:
+        with mp.workdps(100):
+            return float(evaluate(formula, {variable: mp.mpf(x)}))
+    except (ArithmeticError, TypeError):  # A pole, a complex value, or a function for floats only.
+        return otherwise
+
+
+@np.errstate(all="ignore")
+def sample(formula: Expression, variable: Expression, low: float, high: float, count: int) -> Curve:
+    x = np.linspace(low, high, count)
+    # Poles and removable singularities lie at round numbers, which inner samples keep clear of.
+    x[1:-1] += (high - low) / count * 0.1371
+    bottom, top = usual_range(values_at(formula, {variable: x}))
+    tolerance = _TOLERANCE * ((top - bottom) or max(abs(top), 1))
+    y = _trusted(formula, variable, x, tolerance)
+    view, is_rough = usual_range(y), np.ones(count - 1, bool)
+    for _ in range(_HALVINGS):
+        (rough,) = np.nonzero(is_rough)
+        if not rough.size or x.size > _MOST_SAMPLES:
+            return Curve(x, y, None)
+        middle = (x[rough] + x[rough + 1]) / 2
+        left, value, right = y[rough], _trusted(formula, variable, middle, tolerance), y[rough + 1]
+        bends = abs(value - (left + right) / 2) > np.maximum(tolerance, 0.01 * _beyond(value, view))
+        is_edge = np.isnan(left) != np.isnan(right)
+        is_rough[rough] = bends | is_edge
+        is_rough = np.insert(is_rough, rough, is_rough[rough])
+        x, y = np.insert(x, rough + 1, middle), np.insert(y, rough + 1, value)
+        is_rough |= _beside_peaks(y, view, tolerance)
+    return _broken(x, y, is_rough, view, tolerance)
+
+
+def _beside_peaks(y: Value, view: tuple[float, float], tolerance: float) -> Value:
+    """The intervals that may hide a pole. Three points around one can lie on a line by chance."""
+    steps = np.diff(y)
+    is_peak = np.pad((steps[:-1] * steps[1:] <= 0) & (_beyond(y[1:-1], view) > 0), 1)
+    is_steep = np.pad(np.maximum(abs(steps[:-1]), abs(steps[1:])) > tolerance, 1)
+    return (is_peak & is_steep)[:-1] | (is_peak & is_steep)[1:]
+
+
+def _beyond(y: Value, view: tuple[float, float]) -> Value:
+    return np.maximum(view[0] - y, y - view[1])
+
+
+def _broken(
+    x: Value, y: Value, is_rough: Value, view: tuple[float, float], tolerance: float
+) -> Curve:
+    """What is still not straight after all the halvings is a jump or a pole."""
+    (breaks,) = np.nonzero(is_rough & (abs(np.diff(y)) > 20 * tolerance))
+    has_pole = bool((_beyond(y[breaks], view) > 0.5 * (view[1] - view[0])).any())
+    x, y = (
+        np.insert(x, breaks + 1, (x[breaks] + x[breaks + 1]) / 2),
+        np.insert(y, breaks + 1, np.nan),
+    )
+    return Curve(x, y, view if has_pole else None)

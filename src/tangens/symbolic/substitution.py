@@ -1,0 +1,28 @@
+"""Putting expressions in the place of others."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tangens.symbolic.calls import rebuilt
+from tangens.symbolic.expression import Expression, walk
+
+
+def rewrite(
+    root: Expression,
+    rule: Callable[[Expression], Expression] | None = None,
+    replacements: Mapping[Expression, Expression] | None = None,
+) -> Expression:
+    """Rebuild from the leaves up, with the `replacements`, and then `rule` applied to each part."""
+    new = dict(replacements or {})
+    for node in walk([root], lambda node: () if node in new else node.operands):
+        if node not in new:
+            operands = [new[x] for x in node.operands]
+            is_same = all(a is b for a, b in zip(operands, node.operands))
+            result = node if is_same else rebuilt(node, operands)
+            new[node] = rule(result) if rule else result
+    return new[root]
+
+
+def substitute(root: Expression, replacements: Mapping[Any, Expression]) -> Expression:
+    """All the replacements are made at once, so none applies to the result of another."""
+    return rewrite(root, replacements=replacements)

@@ -1,0 +1,284 @@
+"""The types of numbers, other than plain floats, that an expression can be evaluated over."""
+
+import decimal
+import sys
+from collections.abc import Sequence
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache, partial
+from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.core.interpreter import Params
+from tangens.core.primitive import Primitive
+from tangens.core.tracer import Tracer
+from tangens.core.types import DType
+from tangens.primitives.exponential import exp, log
+from tangens.primitives.roots import cbrt, hypot
+from tangens.symbolic.arithmetic import exact_root
+from tangens.symbolic.calls import call
+from tangens.symbolic.floats import Floats, precision_of
+from tangens.symbolic.hypercomplex import Quaternion
+from tangens.symbolic.meanings import MEANINGS, origin
+from tangens.symbolic.nodes import Const
+from tangens.symbolic.objects import Numbers
+from tangens.symbolic.structures import Ring
+
+_GUARD_DIGITS = 15
+
+
+def _as_fraction(value: Any) -> Fraction:
+    return Fraction(value.item() if isinstance(value, np.generic) else value)
+
+
+class Fractions(Numbers):
+    name = "fractions"
+
+    def number(self, value: Any) -> Any:
+        is_finite = not isinstance(value, float) or np.isfinite(value)
+        return _as_fraction(value) if is_finite else value
+
+    def function(self, function: Primitive, params: Params, *args: Any) -> Any:
+        exact: Any
+        if function is hypot:
+            exact = exact_root(args[0] ** 2 + args[1] ** 2, 2)
+        elif function is cbrt:
+            exact = exact_root(abs(args[0]), 3)
+            exact = -exact if exact and args[0] < 0 else exact
+        elif function.name == "power" and args[1].denominator == 1:
+            exact = args[0] ** args[1].numerator
+        else:
+            exact = getattr(call(function, *map(Const.exact, args), **params), "value", None)
+        if exact is None:
+            raise ValueError(
+                f"{function}({', '.join(map(str, args))}) is no known fraction. "
+                "Give the variables floats, or Decimal or mpmath numbers for more digits."
+            )
+        return Fraction(exact)
+
+
+@cache
+def _mpmath_functions() -> Any:
+    """mpmath, with what `MEANINGS` needs beyond it."""
+    mp = import_module("mpmath")
+    own = {
+        "abs": abs,
+        "betainc": lambda a, b, x: mp.betainc(a, b, 0, x, regularized=True),
+        "gammaln": lambda x: mp.loggamma(x) if isinstance(x, mp.mpc) else mp.loggamma(x).real,
+        "is_positive": lambda x: x.real > 0,
+        "lowergamma": lambda a, x: mp.gammainc(a, 0, x),
+        "real_root": lambda x, n: mp.root(x, n) if x.imag else mp.sign(x) * mp.root(abs(x), n),
+        "uppergamma": mp.gammainc,
+    }
+    return SimpleNamespace(**vars(mp) | own)
+
+
+class Multiprecision(Numbers):
+    name = "mpmath numbers"
+
+    def __init__(self) -> None:
+        self.mp = _mpmath_functions()
+
+    def number(self, value: Any) -> Any:
+        if isinstance(value, Fraction):
+            return self.mp.mpf(value.numerator) / value.denominator
+        value = value.item() if isinstance(value, np.generic) else value
+        return self.mp.mpmathify(str(value) if isinstance(value, Decimal) else value)
+
+    def function(self, function: Primitive, params: Params, *args: Any) -> Any:
+        name, places = origin(function.name, params)
+        if name not in MEANINGS:
+            raise self.lacks(function)
+        meaning = partial(MEANINGS[name], self.mp)
+        if not places:
+            return meaning(*args)
+        if name == "digamma":
+            return self.mp.polygamma(len(places), *args)
+        return self.mp.diff(meaning, args, [places.count(at) for at in range(len(args))])
+
+    def on_complex(self, function: Primitive, params: Params, re: Any, im: Any, *rest: Any) -> Any:
+        result = self.function(function, params, self.mp.mpc(re, im), *rest)
+        return result.real, result.imag
+
+    def working(self) -> Any:
+        return self.mp.extradps(_GUARD_DIGITS)
+
+    def finished(self, value: Any) -> Any:
+        return +value
+
+    def lacks(self, function: Primitive) -> TypeError:
+        cause = f"{function} is computed only in floating point"
+        return TypeError(explain(cause, "Give the variables floats."))
+
+
+class Decimals(Numbers):
+    name = "decimals"
+
+    def number(self, value: Any) -> Any:
+        if isinstance(value, Fraction):
+            return Decimal(value.numerator) / value.denominator
+        return Decimal(value.item() if isinstance(value, np.generic) else value)
+
+    def _through_mpmath(self, method: str, function: Primitive, params: Params, *args: Any) -> Any:
+        other, digits = Multiprecision(), decimal.getcontext().prec
+        with other.mp.workdps(digits):
+            results = getattr(other, method)(function, params, *map(other.number, args))
+            results = results if isinstance(results, tuple) else (results,)
+            if any(x.imag for x in results):
+                raise decimal.InvalidOperation(f"{function} is not real at {args[0]}")
+            return [Decimal(other.mp.nstr(x.real, digits)) for x in results]
+
+    def function(self, function: Primitive, params: Params, *args: Any) -> Any:
+        return self._through_mpmath("function", function, params, *args)[0]
+
+    def on_complex(self, function: Primitive, params: Params, *args: Any) -> Any:
+        return self._through_mpmath("on_complex", function, params, *args)
+
+    def working(self) -> Any:
+        return decimal.localcontext(prec=decimal.getcontext().prec + _GUARD_DIGITS)
+
+    def finished(self, value: Any) -> Any:
+        return +value
+
+
+class FloatParts(Numbers):
+    """Floats, as the parts of quaternions."""
+
+    name = "floats"
+
+    def __init__(self, precision: DType) -> None:
+        self.floats = Floats(precision)
+
+    def number(self, value: Any) -> Any:
+        return self.floats.fraction(value)
+
+    def function(self, function: Primitive, params: Params, *args: Any) -> Any:
+        return self.floats.apply(function, params, *args)
+
+    def on_complex(self, function: Primitive, params: Params, re: Any, im: Any, *rest: Any) -> Any:
+        result = self.function(function, params, re + im * 1j, *rest)
+        return result.real, result.imag
+
+    def working(self) -> Any:
+        return np.errstate(all="ignore")
+
+    def finished(self, value: Any) -> Any:
+        return plain(value)
+
+
+def plain(value: Any) -> Any:
+    """Python's own number, where it holds the same."""
+    return value.item() if isinstance(value, np.float64 | np.complex128 | np.bool_) else value
+
+
+class Quaternions(Numbers):
+    """Real values stay in the type of the `parts`."""
+
+    name = "quaternions"
+
+    def __init__(self, parts: Numbers) -> None:
+        self.parts = parts
+
+    def number(self, value: Any) -> Any:
+        if isinstance(value, complex | np.complexfloating):
+            value = Quaternion(value.real, value.imag)
+        if isinstance(value, Quaternion):
+            return Quaternion(*map(self.parts.number, value.parts))
+        return self.parts.number(value)
+
+    def function(self, function: Primitive, params: Params, *args: Any) -> Any:
+        """A quaternion lies in a plane with the reals, where it is a complex number."""
+        q, *rest = args
+        if any(isinstance(x, Quaternion) for x in rest):
+            if function.name != "power":
+                raise self.lacks(function)
+            return self.function(exp, {}, self.function(log, {}, q) * rest[0])
+        if not isinstance(q, Quaternion):
+            return self.parts.function(function, params, *args)
+        radius = self.parts.function(hypot, {}, self.parts.function(hypot, {}, q.x, q.y), q.z)
+        re, im = self.parts.on_complex(function, params, q.w, radius, *rest)
+        axis = (x / radius for x in q.parts[1:]) if radius else map(self.parts.number, (1, 0, 0))
+        return Quaternion(re, *(im * x for x in axis))
+
+    def working(self) -> Any:
+        return self.parts.working()
+
+    def finished(self, value: Any) -> Any:
+        if isinstance(value, Quaternion):
+            return Quaternion(*map(self.parts.finished, value.parts))
+        return self.parts.finished(value)
+
+
+class Foreign(Numbers):
+    """A user's type whose operators take integers too. A function is its method of that name."""
+
+    def __init__(self, example: Any) -> None:
+        self.example, self.name = example, type(example).__name__
+
+    def number(self, value: Any) -> Any:
+        if not isinstance(value, int | float | Fraction | np.number):
+            return value
+        ratio = _as_fraction(value)
+        top = self.whole(ratio.numerator)
+        return top if ratio.denominator == 1 else self.divide(top, self.whole(ratio.denominator))
+
+    def whole(self, n: int) -> Any:
+        return self.example * 0 + n
+
+    def function(self, function: Primitive, params: Params, *args: Any) -> Any:
+        method = getattr(args[0], "__pow__" if function.name == "power" else function.name, None)
+        if method is None or (isinstance(args[0], Ring) and function.name == "power"):
+            cure = f"Give {self.name} a method {function}, or use another type of numbers."
+            raise TypeError(explain(f"{function} cannot be computed over {self.name}", cure))
+        return method(*args[1:], **params)
+
+    def power(self, x: Any, n: int) -> Any:
+        return Ring.__pow__(x, n)
+
+
+class Structured(Foreign):
+    """A user's ring or field, of which only the protocol's own operations are used."""
+
+    def whole(self, n: int) -> Any:
+        one = self.example.one()
+        total = one + -one
+        for bit in bin(abs(n))[2:]:
+            total = total + total + one if bit == "1" else total + total
+        return -total if n < 0 else total
+
+    def subtract(self, a: Any, b: Any) -> Any:
+        return a + -b
+
+    def divide(self, a: Any, b: Any) -> Any:
+        if not hasattr(b, "inverse"):
+            cause = f"the expression divides, and {self.name} is not a field"
+            raise TypeError(explain(cause, "Give it an `inverse` method."))
+        return a * b.inverse()
+
+
+_FLOATS = (float, complex, np.inexact, Tracer)
+
+
+def numbers_for(values: Sequence[Any]) -> Numbers | None:
+    """The type that these single values have in common. None stands for floats."""
+    if any(isinstance(x, Quaternion) for x in values):
+        parts = [y for x in values for y in (x.parts if isinstance(x, Quaternion) else [x])]
+        inner = numbers_for([x for x in parts if not isinstance(x, complex)])
+        return Quaternions(
+            inner or FloatParts(precision_of([x for x in parts if isinstance(x, _FLOATS)]))
+        )
+    mp = sys.modules.get("mpmath")
+    precise = (mp.mpf, mp.mpc, type(mp.pi)) if mp else ()
+    for x in values:
+        if not isinstance(x, (int, np.integer, np.bool_, Fraction, Decimal, *_FLOATS, *precise)):
+            return Structured(x) if hasattr(x, "one") else Foreign(x)
+    if any(isinstance(x, precise) for x in values):
+        return Multiprecision()
+    if any(isinstance(x, Decimal) for x in values):
+        return Decimals()
+    is_exact = any(isinstance(x, Fraction) for x in values)
+    return Fractions() if is_exact and not any(isinstance(x, _FLOATS) for x in values) else None
