@@ -28,6 +28,7 @@ from tangens.symbolic import (
     d,
     diff,
     from_function,
+    grad,
     latex,
     pi,
     prefix,
@@ -131,6 +132,7 @@ def test_arrays_of_points_broadcast():
 def test_a_variable_that_simplifying_dropped_still_takes_a_value():
     assert diff(x * y, x)(x=1.0, y=2.0) == 2
     assert diff(3 * x, x)(x=np.zeros(2)).tolist() == [3, 3]
+    assert grad(var("gone") * x + var("too"))(gone=1, too=2, x=3).tolist() == [3, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -187,6 +189,8 @@ def test_from_function_takes_writes_loops_and_transformations():
 
     assert from_function(smooth, stack(t, x, y)) is 4 * x / 3 + y + 3
     assert from_function(tg.jit(tg.grad(lambda u: u**3)), x) is 3 * x**2
+    log_density = from_function(lambda m, u: tg.random.Normal(m, 2.0).log_prob(u), y, x)
+    assert diff(log_density, x)(x=3, y=1) == -0.5
     power = from_function(lambda u: tg.fori_loop(0, 5, lambda _, p: p * u, 1.0), x)
     assert [diff(power, x, mode=mode)(x=2.0) for mode in ("forward", "reverse")] == [80, 80]
 

@@ -137,6 +137,7 @@ def test_quaternions_do_not_commute():
     assert (p * q - q * p)(p=i, q=j) == Quaternion(0, 0, 0, 2)
     assert (x**2 + x * y)(x=i, y=2) == Quaternion(-1, 2, 0, 0)
     assert (x**2 + 1)(x=p * q) is (p * q) ** 2 + 1
+    assert tnp.sqrt(q)(q=-4) == 2 * i
     assert abs(Quaternion(1, 2, 2, 4)) == 5
     assert Quaternion(1e200, 0.0, 0.0, 0.0).inverse().w == 1e-200
     for values in [{"x": i, "y": j}, {"x": p, "y": q}]:

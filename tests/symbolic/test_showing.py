@@ -121,6 +121,11 @@ def test_curves_break_at_poles_and_jumps_alone():
     assert gaps(1 / (1e-4 + x**2), -3, 3)[1][1] > 9990
 
 
+def test_a_curve_is_right_where_floats_fail_throughout():
+    (axes,) = plot((1 - tnp.cos(x)) / x**2, (x, -1e-9, 1e-9), samples=20).axes
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), 0.5)
+
+
 def test_labels_are_text():
     odd = var(ODD_NAME)
     figure = plot({"_$\\bad{$": odd**2}, (odd, 0, 1), title="$\\bad$")

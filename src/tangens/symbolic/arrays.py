@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.core.errors import explain
+from tangens.core.errors import TracerError, explain
 from tangens.core.primitive import Primitive
 from tangens.core.tracer import Tracer, operand
 from tangens.core.types import FLOAT64, Shape, Type, Value
@@ -210,5 +210,5 @@ class Symbol(Tracer):
         if self.expression.variables:
             cause = f"{demand.use} needs the value of an expression"
             cure = "Use tnp.where to choose between expressions, or give the variables values."
-            raise TypeError(explain(cause, cure))
+            raise TracerError(explain(cause, cure))
         return np.asarray(self.expression(), self.dtype)[()]

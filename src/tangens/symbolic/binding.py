@@ -139,6 +139,9 @@ def evaluate(root: Expression, values: Values) -> Any:
     values = {**values, **constants}
     if any(isinstance(x, Dual) for x in singles):
         return _with_slopes(root, values)
+    if unordered := [x for x in plan.leaves if getattr(x, "field", None) is Quaternion]:
+        values = {**values, **{x: each(Quaternion.of, values[x]) for x in unordered}}
+        singles.append(Quaternion(0))
     points, numbers = _points(values), numbers_for(singles)
     if isinstance(numbers, Fractions) and any(x.type.dtype.kind == "c" for x in constants):
         numbers = None
@@ -205,6 +208,8 @@ def _with_slopes(root: Expression, values: Values) -> Any:
             parts[leaf] = each(lambda x: x.value if isinstance(x, Dual) else x, value)
             parts[seeds[leaf]] = each(lambda x: x.slope if isinstance(x, Dual) else 0, value)
     results = [evaluate(x, parts) for x in (root, along(root, seeds))]
+    if any(isinstance(x, Dual) and np.shape(x.value) for x in values.values()):
+        return Dual(*results)
     return each(lambda value, slope: Dual(plain(value), plain(slope)), *results)
 
 

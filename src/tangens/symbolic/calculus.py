@@ -15,7 +15,7 @@ from tangens.symbolic.dimensions import D2, D3, ShapeError, common, describe
 from tangens.symbolic.entrywise import as_number
 from tangens.symbolic.expression import NONCOMMUTING, Expression
 from tangens.symbolic.matrices import trace
-from tangens.symbolic.nodes import Var
+from tangens.symbolic.nodes import Const, Var
 from tangens.symbolic.shaped import M, Matrix, N, Scalar, ScalarLike, Vector
 
 Y = TypeVar("Y", bound=Expression)
@@ -49,7 +49,7 @@ def diff(y: Any, x: Any, /, *more: Any, mode: Mode = None, direction: Any = None
     >>> diff(x**3 * y**2, x, 2, y)
     12*x*y
     """
-    result = as_number(constant(y))
+    result = y = as_number(constant(y))
     for variable in _repeated([x, *more]):
         if direction is None:
             result = derivative(result, variable, mode)
@@ -57,6 +57,13 @@ def diff(y: Any, x: Any, /, *more: Any, mode: Mode = None, direction: Any = None
             seed = constant(direction)
             common("differentiate along the pair", variable.shape, seed.shape)
             result = along(result, {variable: seed})
+    return _answering_for(result, y)
+
+
+def _answering_for(result: Expression, y: Expression) -> Expression:
+    """A derivative keeps the variables of `y` in use, so that a call can still name them."""
+    earlier = () if type(result) is Const else vars(result).get("_dropped", ())
+    vars(result)["_dropped"] = {*earlier, *vars(y).get("_dropped", ()), *y.variables}
     return result
 
 
@@ -123,8 +130,8 @@ def _coordinates(y: Expression, variables: Sequence[Any]) -> list[Var]:
 
 def _jacobian(y: Expression, coordinates: list[Var], mode: Mode) -> Expression:
     if coordinates[0].shape:
-        return derivative(y, coordinates[0], mode)
-    return by_entries(y, coordinates, mode, (len(coordinates),))
+        return _answering_for(derivative(y, coordinates[0], mode), y)
+    return _answering_for(by_entries(y, coordinates, mode, (len(coordinates),)), y)
 
 
 def _with_axes(name: str, y: Any, ndim: int) -> Expression:

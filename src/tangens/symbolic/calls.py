@@ -222,6 +222,9 @@ def entry(x: Expression, key: Shape) -> Expression:
     if type(x) is Call and x.function is transpose:
         places = x.params["axes"]
         return entry(x.operands[0], tuple(key[places.index(axis)] for axis in range(x.ndim)))
+    if is_call(x, reshape):
+        place = np.unravel_index(np.ravel_multi_index(key, x.shape), x.operands[0].shape)
+        return entry(x.operands[0], tuple(map(int, place)))
     if x.depth <= _SHALLOW and is_entrywise(x):
         return rebuilt(x, [entry(y, key) if y.shape else y for y in x.operands])
     scalar, x = scalar_and_rest(x)

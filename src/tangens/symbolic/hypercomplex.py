@@ -40,7 +40,7 @@ class Hypercomplex(Field):
         raise NotImplementedError
 
     @classmethod
-    def _from(cls, number: Any) -> Self | None:
+    def of(cls, number: Any) -> Self | None:
         """The same number in this type, if it is one that mixes."""
         raise NotImplementedError
 
@@ -49,7 +49,7 @@ class Hypercomplex(Field):
         return type(self)(unit, *[unit - unit] * (len(self.parts) - 1))
 
     def __add__(self, other: Any) -> Self:
-        if (other := self._from(other)) is None:
+        if (other := self.of(other)) is None:
             return NotImplemented
         return type(self)(*(a + b for a, b in zip(self.parts, other.parts)))
 
@@ -67,17 +67,17 @@ class Hypercomplex(Field):
     def __mul__(self, other: Any) -> Self:
         if isinstance(other, Real | Decimal):  # Its zero parts would make NaN of infinite ones.
             return type(self)(*(part * other for part in self.parts))
-        return NotImplemented if (other := self._from(other)) is None else self._times(other)
+        return NotImplemented if (other := self.of(other)) is None else self._times(other)
 
     def __rmul__(self, other: Any) -> Any:
         if isinstance(other, Real | Decimal):
             return self * other
-        return NotImplemented if (other := self._from(other)) is None else other._times(self)
+        return NotImplemented if (other := self.of(other)) is None else other._times(self)
 
     def __truediv__(self, other: Any) -> Self:
         if isinstance(other, Real | Decimal):
             return type(self)(*(quotient(part, other) for part in self.parts))
-        return NotImplemented if (other := self._from(other)) is None else self * other.inverse()
+        return NotImplemented if (other := self.of(other)) is None else self * other.inverse()
 
     def __rtruediv__(self, other: Any) -> Any:
         return other * self.inverse()
@@ -116,7 +116,7 @@ class Dual(Hypercomplex):
     commutes: ClassVar[bool] = True
 
     @classmethod
-    def _from(cls, number: Any) -> Dual | None:
+    def of(cls, number: Any) -> Dual | None:
         if isinstance(number, Dual):
             return number
         return Dual(number) if isinstance(number, Complex | Decimal | Quaternion) else None
@@ -143,7 +143,7 @@ class Quaternion(Hypercomplex):
     z: Any = 0
 
     @classmethod
-    def _from(cls, number: Any) -> Quaternion | None:
+    def of(cls, number: Any) -> Quaternion | None:
         if isinstance(number, Quaternion):
             return number
         if isinstance(number, Real | Decimal):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tangens.control.call import call as graph_call
+from tangens.control.map import map_
 from tangens.core.interpreter import EVALUATION, Interpreter, Params
 from tangens.core.primitive import Primitive
 from tangens.core.staging import result_type
@@ -28,6 +29,10 @@ from tangens.tree.containers import tree_map
 
 
 class Lifting(Interpreter):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.scope = self  # As when staging, there are no values to check or to branch on.
+
     def symbol(self, expression: Expression, dtype: DType | None = None) -> Value:
         """An expression as an operand. Booleans and indices that are known stay plain."""
         if type(expression) is Const and not expression.type.is_float:
@@ -42,8 +47,9 @@ class Lifting(Interpreter):
         rounds = isinstance(primitive, Elementwise | Reduction) or primitive is matmul
         if not (any(isinstance(x, Tracer) for x in args) or (rounds and type.is_float)):
             return self.parent.run(self.parent.apply, primitive, args, params)
-        if primitive is custom or (primitive is graph_call and is_batchable(params["body"])):
-            return list(map(operand, self.run(primitive.expand, *args, **params)))
+        if _is_inlined(primitive, params):
+            result = self.run(primitive.expand, *args, **params)
+            return list(map(operand, result)) if primitive.has_many_results else operand(result)
         # The rules that simplify may call NumPy's functions, which must not come back here.
         results = self.parent.run(self.results, primitive, list(map(literal, args)), params)
         if primitive.has_many_results:
@@ -61,6 +67,13 @@ class Lifting(Interpreter):
         if primitive.has_many_results:
             return [item(result, position) for position in range(len(result.type))]
         return [result]
+
+
+def _is_inlined(primitive: Primitive, params: Params) -> bool:
+    """Whether it is only a name for other operations, whose formula says more."""
+    if primitive in (graph_call, map_):
+        return is_batchable(params["body"])
+    return primitive is custom or (not primitive.is_fixed and primitive.rules == {"expand"})
 
 
 def _solved(a: Expression, b: Expression, **params: Any) -> Expression:

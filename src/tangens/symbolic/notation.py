@@ -50,6 +50,8 @@ def _shown(value: Any) -> str:
 
 def number_text(value: Rational) -> str | None:
     """A fraction as a decimal, if it is long and so most likely came from floats."""
+    if value.denominator == 1 and 2**80 < value < 1e308 and float(value) == value:
+        return repr(float(value))
     if value.denominator < 10**9 and value.numerator.bit_length() < 4096:
         return None
     if (

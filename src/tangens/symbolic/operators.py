@@ -83,7 +83,9 @@ _DIRECT: dict[Any, Function] = {
 _ENTRY_BY_ENTRY = {np.where, np.clip, np.cross, np.inner, np.vdot}
 
 
-def _entered(value: Any) -> Expression:
+def _entered(value: Any) -> Any:
+    if value is None or (type(value) is int and abs(value) < 2**53):
+        return value  # It may be a count, as in `ldexp`.
     is_mask = isinstance(value, np.ndarray | np.bool_ | bool) and np.asarray(value).dtype == BOOL
     return literal(np.asarray(value)[()]) if is_mask else constant(value)
 
@@ -99,9 +101,9 @@ def _apply(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
         cause = "an expression cannot be written to an array, or changed"
         raise TypeError(explain(cause, "Write y = y + x for y += x, or use from_function."))
     if isinstance(function, np.ufunc) or function in _ENTRY_BY_ENTRY:
-        args = [None if x is None else _entered(x) for x in args]
+        args = list(map(_entered, args))
         if function is not np.inner:
-            joint_shape(x for x in args if x is not None)
+            joint_shape(x for x in args if isinstance(x, Expression))
     module = getattr(function, "__module__", None) or "numpy"
     if module in ("numpy.fft", "numpy.linalg"):  # These load on first use.
         import_module(f"tangens.{module}")
@@ -235,8 +237,10 @@ _METHODS: dict[str, Any] = {
     "__complex__": _conversion(complex),
     "__copy__": lambda self: self,
     "__deepcopy__": lambda self, _: self,
+    "__divmod__": lambda self, other: (self // other, self % other),
     "__eq__": _equality(equal),
     "__float__": _conversion(float),
+    "__format__": lambda self, spec: format(str(self), spec),
     "__getitem__": _item,
     "__int__": _conversion(int),
     "__iter__": _rows,
@@ -244,11 +248,12 @@ _METHODS: dict[str, Any] = {
     "__ne__": _equality(not_equal),
     "__reduce__": reduce_expression,
     "__repr__": infix,
+    "__round__": lambda self, digits=0: np.round(self, digits),
     "_repr_latex_": lambda self: f"$\\displaystyle {latex(self)}$",
-    "T": property(np.transpose),
+    "T": property(_method(np.transpose)),
     "diff": diff,
-    "imag": property(np.imag),
-    "real": property(np.real),
+    "imag": property(_method(np.imag)),
+    "real": property(_method(np.real)),
     "reshape": lambda self, *shape: np.reshape(self, shape[0] if len(shape) == 1 else shape),
     "size": property(lambda self: self.type.size),
 }

@@ -1,5 +1,8 @@
 """Samples a curve for drawing: finely where it bends, and with gaps where it breaks."""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -50,18 +53,23 @@ def _trusted(formula: Expression, variable: Expression, x: Value, tolerance: flo
     nearby = values_at(formula, {variable: x * nudges})
     y, noise = nearby[0], np.ptp(nearby, axis=0)
     doubtful = np.flatnonzero((noise > tolerance / 10) & (noise > 1e-5 * abs(y)))
-    for at in doubtful[np.argsort(-noise[doubtful])][:_MOST_PRECISE]:
-        y[at] = _precise(formula, variable, x[at], y[at])
+    worst = doubtful[np.argsort(-noise[doubtful])][:_MOST_PRECISE]
+    y[worst] = _precise(formula, variable, x[worst])
     return y
 
 
-def _precise(formula: Expression, variable: Expression, x: float, otherwise: float) -> float:
-    mp = import_module("mpmath")
-    try:
-        with mp.workdps(100):
-            return float(evaluate(formula, {variable: mp.mpf(x)}))
-    except (ArithmeticError, TypeError):  # A pole, a complex value, or a function for floats only.
-        return otherwise
+def _precise(formula: Expression, variable: Expression, x: Value) -> Value:
+    mp, y = import_module("mpmath"), values_at(formula, {variable: x})
+    for at, point in enumerate(x):
+        # It raises at a pole, for a complex value, or at a function that takes only floats.
+        with mp.workdps(100), suppress(ArithmeticError, TypeError, ValueError):
+            y[at] = float(evaluate(formula, {variable: mp.mpf(point)}))
+    return np.where(np.isfinite(y), y, np.nan)
+
+
+def _tolerance(values: Value) -> float:
+    bottom, top = usual_range(values)
+    return _TOLERANCE * max(top - bottom, 1e-9 * abs(top)) or _TOLERANCE
 
 
 @np.errstate(all="ignore")
@@ -69,16 +77,22 @@ def sample(formula: Expression, variable: Expression, low: float, high: float, c
     x = np.linspace(low, high, count)
     # Poles and removable singularities lie at round numbers, which inner samples keep clear of.
     x[1:-1] += (high - low) / count * 0.1371
-    bottom, top = usual_range(values_at(formula, {variable: x}))
-    tolerance = _TOLERANCE * ((top - bottom) or max(abs(top), 1))
-    y = _trusted(formula, variable, x, tolerance)
+    rough_y, spots = values_at(formula, {variable: x}), slice(1, -1, 1 + count // 4)
+    checked = _precise(formula, variable, x[spots])
+    values: Callable[[Value], Value]
+    if np.nanmax(abs(checked - rough_y[spots]), initial=0) > _tolerance(checked):
+        values = partial(_precise, formula, variable)  # Floats fail all over this range.
+    else:
+        values = partial(_trusted, formula, variable, tolerance=_tolerance(rough_y))
+    y = values(x)
+    tolerance = _tolerance(y)
     view, is_rough = usual_range(y), np.ones(count - 1, bool)
     for _ in range(_HALVINGS):
         (rough,) = np.nonzero(is_rough)
         if not rough.size or x.size > _MOST_SAMPLES:
             return Curve(x, y, None)
         middle = (x[rough] + x[rough + 1]) / 2
-        left, value, right = y[rough], _trusted(formula, variable, middle, tolerance), y[rough + 1]
+        left, value, right = y[rough], values(middle), y[rough + 1]
         bends = abs(value - (left + right) / 2) > np.maximum(tolerance, 0.01 * _beyond(value, view))
         is_edge = np.isnan(left) != np.isnan(right)
         is_rough[rough] = bends | is_edge
