@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 from harness.catalog import Model, program
-from scipy.spatial import KDTree
 
 from .common import (
     affine,
@@ -51,6 +50,9 @@ def holt_winters(lib, rng, series, months):
 @held_out({"atoms": 27}, {"atoms": 15_000}, linear_in="atoms", mapped=True)
 def embedded_atoms(lib, rng, atoms):
     """The energy of a metal cluster from a list of neighbouring pairs."""
+    # At the top of the file, SciPy's import would be left out of every program's cold start.
+    from scipy.spatial import KDTree
+
     xp = lib.numpy
 
     def energy(x, first, second):
