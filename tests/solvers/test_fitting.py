@@ -169,7 +169,7 @@ def test_residuals_may_be_a_tree_complex_or_fewer_than_the_parameters():
 @pytest.mark.parametrize(
     ("fitting", "message"),
     [
-        (lambda: by_minimize(misfit, START, options={"maxiter": 2}), "ITERATIONS"),
+        (lambda: by_minimize(misfit, START, options={"maxiter": 2}), "number of iterations"),
         (lambda: tg.least_squares(misfit, START, max_nfev=2), "maximum number"),
         (lambda: tg.minimize(lambda x: x + 0 * tnp.sqrt(x), 1.0), "still falls along params"),
         (

@@ -30,7 +30,10 @@ _METHODS = {
     **dict.fromkeys(["dogleg", "trust-exact"], Method("hess")),
     "trust-constr": Method("hessp", True),
 }
-_TO_THE_END = {"ftol": 1e-14, "gtol": 0.0, "maxcor": 20}
+_TO_THE_END = {
+    "bfgs": {"gtol": 1e-14, "xrtol": 1e-9},
+    "l-bfgs-b": {"gtol": 0.0, "ftol": 1e-14, "maxcor": 20},
+}
 _FEW, _MOST_RUNS, _MOST_NEWTON_STEPS = 100, 8, 20
 _AT_LIMIT, _NO_PROGRESS = 1, 2
 """SciPy's statuses, for the methods that take a gradient."""
@@ -54,8 +57,8 @@ def minimize(
     not finite, the search steps back. The standard errors take the loss as a negative
     log-likelihood, and come from its exact Hessian.
 
-    method, tol, options: as in `scipy.optimize.minimize`. The default is L-BFGS-B, run until it
-        gains no more in the parameters' own units, in units of their sizes, or by Newton's step.
+    method, tol, options: as in `scipy.optimize.minimize`. The default is BFGS, or L-BFGS-B with
+        bounds or over 100 parameters. Without a tolerance, these two run until they gain no more.
     bounds: `(low, high)`. Each is a tree like `params`; a number or None can stand for a branch.
     callback: receives the parameters after each iteration.
     progress: whether to show a bar. By default a long run on a terminal does, if tqdm is installed.
@@ -73,7 +76,9 @@ def minimize(
 
     objective = Objective("minimize", loss, params, args, bounds, scalar)
     name = _checked_method(method, objective)
-    is_thorough = name == "l-bfgs-b" and tol is None and not {"ftol", "gtol"} & set(options or ())
+    is_thorough = (
+        name in _TO_THE_END and tol is None and not {"ftol", "gtol", "xrtol"} & set(options or ())
+    )
     with objective.counting(progress) as count:
         search = _Search(objective, name, count, callback)
         result = search.thoroughly(options) if is_thorough else search.run(tol, options)
@@ -95,8 +100,10 @@ def minimize(
 
 
 def _checked_method(method: str | None, objective: Objective) -> str:
-    name = str(method or "l-bfgs-b").lower()
-    is_bounded = np.isfinite([objective.low, objective.high]).any()
+    is_bounded = objective.is_bounded
+    name = str(
+        method or ("l-bfgs-b" if is_bounded or objective.layout.size > _FEW else "bfgs")
+    ).lower()
     suitable = [name for name, x in _METHODS.items() if x.takes_bounds or not is_bounded]
     if name not in suitable:
         cause = f"minimize has no method {method!r}{' that takes bounds' if is_bounded else ''}"
@@ -124,7 +131,7 @@ class _Search:
         self._highest, self.has_stepped_back = self.first.value, False
 
     def thoroughly(self, options: dict[str, Any] | None) -> Any:
-        """Begin again in other units until that gains nothing, as bad scaling stops L-BFGS early.
+        """Begin again in other units until that gains nothing, as bad scaling stops BFGS early.
 
         A few parameters most likely differ in their units, and many are most likely alike.
         """
@@ -132,7 +139,9 @@ class _Search:
         for run in range(_MOST_RUNS):
             x, before, _ = self.final
             scale = _power_of_two(self.objective.sizes(x)) if (run + is_small) % 2 else 1.0
-            result = self.run(None, _TO_THE_END | (options or {}), scale, _unit(before))
+            result = self.run(
+                None, _TO_THE_END[self.method] | (options or {}), scale, _unit(before)
+            )
             if result.status > _NO_PROGRESS or (result.status == _AT_LIMIT and options):
                 break
             for _ in range(_MOST_NEWTON_STEPS if is_small else 0):
@@ -146,7 +155,7 @@ class _Search:
         return bool(before - self.final.value > 1e-10 * max(abs(before), _unit(self.first.value)))
 
     def _gains_by_newton(self) -> bool:
-        """Try a step along a narrow valley, which L-BFGS takes for the bottom.
+        """Try a step along a narrow valley, which BFGS takes for the bottom.
 
         Differences of the gradient give a Hessian that is good enough, and need no compiling.
         """
@@ -194,12 +203,13 @@ class _Search:
             settings[self.needs] = lambda *x: np.nan_to_num(
                 objective(derivation, *x)[0], posinf=0, neginf=0
             )
-        if np.isfinite([objective.low, objective.high]).any():
+        if objective.is_bounded:
             settings["bounds"] = optimize.Bounds(objective.low / scale, objective.high / scale)
         start = self.final.x / scale
-        result = optimize.minimize(
-            scaled, start, (), self.method, tol=tol, options=options, **settings
-        )
+        with np.errstate(all="ignore"):  # SciPy overflows on a loss that has no minimum.
+            result = optimize.minimize(
+                scaled, start, (), self.method, tol=tol, options=options, **settings
+            )
         result.setdefault("status", 0)
         reached = self._point(objective.inside(result.x * scale))
         self.final = self._last_iterate = reached if _is_finite(reached) else self._best

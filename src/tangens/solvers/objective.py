@@ -40,6 +40,7 @@ class Objective:
         self.name, self.function, self.layout = name, function, Layout("params", params)
         self.low, self.high = _limits(self.layout, bounds)
         self.start = self.inside(self.layout.vector)
+        self.is_bounded = bool(np.isfinite([self.low, self.high]).any())
         self.evaluations = 0
         self._derived: dict[Derivation, Closure] = {}
         args = args if isinstance(args, tuple | list) else (args,)

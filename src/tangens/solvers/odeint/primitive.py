@@ -97,35 +97,36 @@ def _problem(args: Sequence[Value]) -> Problem:
 
 def _solution(system: System, _: Any, *args: Value) -> list[Value]:
     problem = _problem(args)
-    final = Controller(system, problem).solve(len(problem.times))
-    return [final.rows + _where_missing(final, np.nan), final.row, final.t, final.spent]
+    return _results(Controller(system, problem).solve(len(problem.times)))
+
+
+def _recording(system: System, active: Sequence[bool], *args: Value) -> list[Value]:
+    fixed = _problem([operand(stop_gradient(x)) for x in args])
+    final, steps, tapes = Controller(system, fixed, _change(fixed, _problem(active))).record()
+    return [*_results(final), final.is_wary, steps, *tapes]
 
 
 def _solution_with_probe(system: System, active: Sequence[bool], *args: Value) -> list[Value]:
     """The same rows, from the run that the derivative needs anyway, unless it took other steps."""
-    final, problem = _recorded(system, active, args)[0], _problem(args)
-    plain = Controller(system, problem).solve(final.is_wary * len(problem.times))
-    rows = tnp.where(final.is_wary, *(x.rows + _where_missing(x, np.nan) for x in (plain, final)))
-    return [rows, final.row, final.t, final.spent]
-
-
-def _recorded(
-    system: System, active: Sequence[bool], args: Sequence[Value]
-) -> tuple[Progress, Value, list[Value]]:
-    fixed = _problem([operand(stop_gradient(x)) for x in args])
-    return Controller(system, fixed, _change(fixed, _problem(active))).record()
+    rows, *ending, is_wary = _graph(_recording, system, args, active)(*args)[:5]
+    plain, *_ = _results(Controller(system, _problem(args)).solve(is_wary * len(rows)))
+    return [tnp.where(is_wary, plain, rows), *ending]
 
 
 def _replayed(system: System, active: Sequence[bool], *args: Value) -> list[Value]:
-    final, steps, tapes = _recorded(system, active, args)
+    _, reached, _, _, _, steps, *tapes = _graph(_recording, system, args, active)(*args)
     rows = replay(system, _problem(args), steps, tapes)
     # Every derivative of a row that was not reached is NaN, as the row is.
     total = sum(tnp.sum(tnp.real(x)) for x, flag in zip(args, active) if flag)
-    return [rows + _where_missing(final, np.nan / total)]
+    return [_spoiled(rows, reached, np.nan / total)]
 
 
-def _where_missing(final: Progress, value: Value) -> Value:
-    return tnp.where(tnp.arange(len(final.rows)) < final.row, 0.0, value)[:, None]
+def _results(final: Progress) -> list[Value]:
+    return [_spoiled(final.rows, final.row, np.nan), final.row, final.t, final.spent]
+
+
+def _spoiled(rows: Value, reached: Value, nan: Value) -> Value:
+    return rows + tnp.where(tnp.arange(len(rows)) < reached, 0.0, nan)[:, None]
 
 
 def _change(problem: Problem, active: Problem) -> Problem | None:
