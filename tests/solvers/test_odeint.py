@@ -172,6 +172,39 @@ def test_a_short_infusion_is_not_stepped_over(method, before):
     close([value, *slopes], [exact, 0.01 * exact, left])
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_jump_that_the_state_sets_off_moves_with_it(method):
+    def final(x):  # It grows until it reaches x[1], and then decays.
+        slope = lambda y, t: tnp.where(
+            y[0] < x[1], tnp.stack([x[0] * y[0], y[1]]), tnp.stack([1.0, -y[1]])
+        )
+        return tg.odeint(slope, [1, 1], [0, 3], method=method, rtol=1e-9)[1, 1]
+
+    exact, x = lambda x: tnp.exp(2 * tnp.log(x[1]) / x[0] - 3), np.array([0.8, 2.5])
+    value, gradient = tg.value_and_grad(final)(x)
+    assert value == final(x)
+    close(gradient, tg.grad(exact)(x), 1e-6)
+    if method == "explicit":
+        close(tg.jit(tg.hessian(final))(x), tg.hessian(exact)(x), 1e-5)
+
+
+@pytest.mark.parametrize("is_early", [np.less, np.less_equal, lambda t, lag: tnp.sign(t - lag) < 0])
+def test_a_lag_needs_no_breakpoint_even_at_one_of_the_times(is_early):
+    def final(lag):
+        return tg.odeint(lambda y, t: tnp.where(is_early(t, lag), 0, 1) - y, 0.0, TIMES)[-1]
+
+    lags = np.array([0.3, 0.5, 2.0, 2.7])
+    close(tg.vmap(tg.grad(final))(lags), -np.exp(lags - 3), 1e-5)
+
+
+def test_a_comparison_without_a_jump_changes_no_derivative():
+    def final(y0, positive):
+        return tg.odeint(lambda y, t: [y[1], -y[0] - positive(y[0])], y0, [0, 9], rtol=1e-11)[1, 0]
+
+    slopes = lambda positive: tg.grad(final)(np.array([0.3, 1.0]), positive)
+    close(slopes(lambda x: tnp.where(x > 0, x, 0)), slopes(lambda x: tnp.maximum(x, 0)), 1e-6)
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_doses(mode):
     def levels(when, amounts, rate):

@@ -50,7 +50,8 @@ class Fit:
         )
         if failure:
             text = f"{objective.name} did not converge: {failure}"
-            warnings.warn_explicit(text, ConvergenceWarning, *user_line())
+            line = user_line()
+            warnings.warn_explicit(text, ConvergenceWarning, line.file, line.number)
 
     @cached_property
     def cov(self) -> Value:

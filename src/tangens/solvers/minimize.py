@@ -34,7 +34,7 @@ _TO_THE_END = {
     "bfgs": {"gtol": 1e-14, "xrtol": 1e-9},
     "l-bfgs-b": {"gtol": 0.0, "ftol": 1e-14, "maxcor": 20},
 }
-_FEW, _MOST_RUNS, _MOST_NEWTON_STEPS = 100, 8, 20
+_FEW, _MOST_RUNS, _NEWTON_STEPS = 100, 8, 20
 _AT_LIMIT, _NO_PROGRESS = 1, 2
 """SciPy's statuses, for the methods that take a gradient."""
 
@@ -135,7 +135,7 @@ class _Search:
 
         A few parameters most likely differ in their units, and many are most likely alike.
         """
-        is_small = len(self.first.x) <= _FEW
+        is_small, is_settled = len(self.first.x) <= _FEW, False
         for run in range(_MOST_RUNS):
             x, before, _ = self.final
             scale = _power_of_two(self.objective.sizes(x)) if (run + is_small) % 2 else 1.0
@@ -144,11 +144,11 @@ class _Search:
             )
             if result.status > _NO_PROGRESS or (result.status == _AT_LIMIT and options):
                 break
-            for _ in range(_MOST_NEWTON_STEPS if is_small else 0):
-                if not self._gains_by_newton():
-                    break
-            if run and not self._has_gained(before):
+            if is_settled and not self._has_gained(before):
                 break
+            is_settled = not (
+                is_small and all(self._gains_by_newton() for _ in range(_NEWTON_STEPS))
+            )
         return result
 
     def _has_gained(self, before: Value) -> bool:

@@ -18,6 +18,7 @@ from tangens.core.tracer import operand
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.stepping import Controller, Problem, Progress, System, replay
+from tangens.solvers.odeint.switches import gaps_of
 from tangens.solvers.vectors import Function
 
 _FIXED = len(Problem._fields) - 1
@@ -102,7 +103,8 @@ def _solution(system: System, _: Any, *args: Value) -> list[Value]:
 
 def _recording(system: System, active: Sequence[bool], *args: Value) -> list[Value]:
     fixed = _problem([operand(stop_gradient(x)) for x in args])
-    final, steps, tapes = Controller(system, fixed, _change(fixed, _problem(active))).record()
+    controller = Controller(_with_gaps(system, active), fixed, _change(fixed, _problem(active)))
+    final, steps, tapes = controller.record()
     return [*_results(final), final.is_wary, steps, *tapes]
 
 
@@ -115,10 +117,15 @@ def _solution_with_probe(system: System, active: Sequence[bool], *args: Value) -
 
 def _replayed(system: System, active: Sequence[bool], *args: Value) -> list[Value]:
     _, reached, _, _, _, steps, *tapes = _graph(_recording, system, args, active)(*args)
-    rows = replay(system, _problem(args), steps, tapes)
+    rows = replay(_with_gaps(system, active), _problem(args), steps, tapes)
     # Every derivative of a row that was not reached is NaN, as the row is.
     total = sum(tnp.sum(tnp.real(x)) for x, flag in zip(args, active) if flag)
     return [_spoiled(rows, reached, np.nan / total)]
+
+
+def _with_gaps(system: System, active: Sequence[bool]) -> System:
+    assert isinstance(system.slope, Graph)
+    return system._replace(gaps=gaps_of(system.slope, active[_FIXED:]))
 
 
 def _results(final: Progress) -> list[Value]:

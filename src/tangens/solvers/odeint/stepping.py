@@ -20,6 +20,7 @@ from tangens.core.types import FLOAT64, INT64, Type, Value
 from tangens.numpy.indexing import at
 from tangens.primitives.logic import bitcast, stop_gradient
 from tangens.solvers.odeint.methods import Method
+from tangens.solvers.odeint.switches import SHIFTS, Crossing
 from tangens.solvers.vectors import Function
 from tangens.transforms.forward import push_forward
 
@@ -51,6 +52,8 @@ class System(NamedTuple):
     slope: Graph | Function
     """`slope(y, t, *parameters) -> [dy/dt]`."""
     method: Method
+    gaps: Function | None = None
+    """See `switches`. Only derivatives need them."""
 
 
 class Step(NamedTuple):
@@ -65,6 +68,11 @@ class Step(NamedTuple):
     end: Value
     meets_time: Value
     meets_edge: Value
+    is_rigid: Value = np.False_
+    """Whether it keeps its length when its start moves, as it crosses a switch or leads to one."""
+    gap: Value = np.int64(0)
+    pace: Value = np.float64(0)
+    """The `Crossing` that it leads to."""
 
 
 class Progress(NamedTuple):
@@ -80,6 +88,8 @@ class Progress(NamedTuple):
     """How `y` responds to one arbitrary change of all that is differentiated."""
     is_wary: Value
     """Whether the probe has a say in the steps, as it does once it has been far out."""
+    shifts: Value
+    """How many steps of no length have led up to the crossing that is next."""
 
 
 class Controller:
@@ -126,7 +136,9 @@ class Controller:
         probe = None
         if self.change:
             probe = tnp.zeros_like(y0) if self.change.y0 is None else self.change.y0
-        return Progress(t, h, y0, one, edge, np.int64(0), _blank(self.problem), probe, np.False_)
+        return Progress(
+            t, h, y0, one, edge, np.int64(0), _blank(self.problem), probe, np.False_, np.int64(0)
+        )
 
     def _goes_on(self, now: Progress, count: Value) -> Value:
         return (now.row < count) & (now.spent <= self.problem.max_steps) & (now.t + now.h > now.t)
@@ -143,18 +155,30 @@ class Controller:
         # No step would mend a NaN of the probe's own, so that is passed over.
         badness = tnp.where(is_wary & (probes_badness > badness), probes_badness, badness)
         accepted = badness <= 1
-        lands = accepted & (end == target)
-        t = tnp.where(accepted, end, now.t)
-        step = Step(now.row, now.edge, now.t, now.y, t, lands & ~is_edge, lands & is_edge)
-        y = _dosed(tnp.where(accepted, y, now.y), problem.doses, step)
+        crossing, crosses, waits = Crossing(np.int64(0), np.float64(0)), np.False_, np.False_
+        if self.system.gaps:
+            gaps, slope = (
+                _within(f, problem, now.edge) for f in (self.system.gaps, self.system.slope)
+            )
+            crossing = Crossing.of(gaps, slope, (now.y, now.t), (y, end))
+            crosses = accepted & (crossing.pace != 0)
+            waits = crosses & (now.shifts < SHIFTS)
+        moves, arrives = accepted & ~waits, accepted & (end == target)
+        lands = arrives & ~crosses  # After a crossing, a step of no length does.
+        t = tnp.where(moves, end, now.t)
+        meetings = lands & ~is_edge, lands & is_edge
+        pace = tnp.where(waits, crossing.pace, 0.0)
+        step = Step(now.row, now.edge, now.t, now.y, t, *meetings, crosses, crossing.gap, pace)
+        y = _dosed(tnp.where(moves, y, now.y), problem.doses, step)
         if self.change:
-            probe = _dosed(tnp.where(accepted, probe, now.probe), self.change.doses, step)
+            probe = _dosed(tnp.where(moves, probe, now.probe), self.change.doses, step)
 
         h = tnp.minimum(now.h, end - now.t) * _growth(badness)
-        h = tnp.where(lands & (now.h > h), now.h, h)
+        h = tnp.where(waits | (arrives & (now.h > h)), now.h, h)
         now.rows[now.row] = y
-        row, edge, spent = now.row + step.meets_time, now.edge + step.meets_edge, now.spent + ~lands
-        return Progress(t, h, y, row, edge, spent, now.rows, probe, is_wary), step
+        row, edge = now.row + step.meets_time, now.edge + step.meets_edge
+        spent, shifts = now.spent + ~(arrives | waits), tnp.where(waits, now.shifts + 1, 0)
+        return Progress(t, h, y, row, edge, spent, now.rows, probe, is_wary, shifts), step
 
     def _trial(self, now: Progress, end: Value) -> tuple[Value, Value | None, Value, Value]:
         """The state and the probe at `end`, and the mean square of their errors, in tolerances."""
@@ -162,7 +186,9 @@ class Controller:
 
         def stepped(y: Value, *parameters: Value) -> tuple[Value, Value]:
             varied = problem._replace(parameters=parameters)
-            return _stepped(self.system, varied, y, now.t, end, now.edge)
+            return self.system.method(
+                _within(self.system.slope, varied, now.edge), y, now.t, end - now.t
+            )
 
         changes = [now.probe, *self.change.parameters] if self.change else []
         slopes = [None if x is None else Slope(operand(x), Zeros.STRUCTURAL) for x in changes]
@@ -220,7 +246,13 @@ def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value
         end = tnp.where(step.meets_time, problem.times[step.row], step.end)
         if len(problem.edges) > 2:
             end = tnp.where(step.meets_edge, problem.edges[step.edge], end)
-        y = _dosed(_stepped(system, problem, y, t, end, step.edge)[0], problem.doses, step)
+        if system.gaps:
+            delay = Crossing(step.gap, step.pace).delay(
+                _within(system.gaps, problem, step.edge)(y, t)
+            )
+            end = tnp.where(step.is_rigid, step.end + (t - step.t) + delay, end)
+        y, _ = system.method(_within(system.slope, problem, step.edge), y, t, end - t)
+        y = _dosed(y, problem.doses, step)
         # Setting or selecting would mask the cotangents, whose products would then cost more.
         rows = at(rows)[step.row].add(step.meets_time * y)
         return (end, y, rows), lambda _: ([], [])
@@ -229,20 +261,18 @@ def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value
     return Carry("odeint", body, start).run(body, steps, tapes, length=None)[0][2]
 
 
-def _stepped(
-    system: System, problem: Problem, y: Value, t: Value, end: Value, edge: Value
-) -> tuple[Value, Value]:
-    """The state at `end` and its error, in the stretch that ends at this edge."""
+def _within(function: Function, problem: Problem, edge: Value) -> Function:
+    """The slope or the gaps, as a function of `(y, t)` in the stretch that ends at this edge."""
 
-    def slope(y: Value, t: Value) -> Value:
+    def bound(y: Value, t: Value) -> Value:
         if len(problem.edges) > 2:
             last, following = problem.edges[edge - 1], problem.edges[edge]
             earliest = tnp.maximum(last + _margin(last), problem.times[0])
             inside = tnp.maximum(tnp.minimum(t, following - _margin(following)), earliest)
             t = t + stop_gradient(inside - t)
-        return system.slope(operand(y), operand(t), *problem.parameters)[0]
+        return function(operand(y), operand(t), *problem.parameters)[0]
 
-    return system.method(slope, y, t, end - t)
+    return bound
 
 
 def _margin(time: Value) -> Value:
