@@ -3,6 +3,7 @@
 import io
 import pickle
 import sys
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -185,6 +186,12 @@ def test_failure_is_plain_to_see(fitting, message):
     assert caught[0].filename == __file__
     assert not fit.success and "DID NOT CONVERGE" in repr(fit)
     assert np.isfinite(values(fit.x)).all() and np.isnan(values(fit.stderr)).all()
+
+
+def test_the_warning_meets_the_users_filters():
+    with warnings.catch_warnings(), pytest.raises(ConvergenceWarning):
+        warnings.filterwarnings("ignore", module="another")
+        tg.least_squares(misfit, START, max_nfev=1)
 
 
 def test_standard_errors_see_the_data_of_the_fit_and_survive_pickling():

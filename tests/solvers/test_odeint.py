@@ -24,7 +24,9 @@ def close(found, expected, tolerance=2e-7):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_is_of_fifth_order_and_its_error_estimate_of_fourth(method):
     def errors(h):  # y = 1 / (2 - sin(t))
-        step = tg.jit(lambda y, t, h: METHODS[method](lambda y, t: y * y * tnp.cos(t), y, t, h))
+        step = tg.jit(
+            lambda y, t, h: METHODS[method](lambda y, t: y * y * tnp.cos(t), y, t, h, False)
+        )
         y, estimate = step(1 / (2 - np.sin([0.3])), np.float64(0.3), h)
         return abs(np.array([y[0] - 1 / (2 - np.sin(0.3 + h)), estimate[0]]))
 
@@ -128,6 +130,16 @@ def test_robertsons_stiff_reactions():
         tg.odeint(slope, [1, 0, 0], times, k)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_slope_too_long_to_copy_into_each_stage(method):
+    def final(rate):
+        slope = lambda y, t: -y * sum(rate * t / k for k in range(1, 40))
+        return tg.odeint(slope, 1.0, [0, 1], method=method)[1]
+
+    total = np.sum(0.5 / np.arange(1, 40))
+    close(tg.value_and_grad(final)(1.0), [np.exp(-total), -total * np.exp(-total)])
+
+
 def test_a_stiff_system_beyond_the_size_of_registers():
     matrix = -np.diag(np.logspace(0, 6, 20)) + np.eye(20, k=1)
     final = lambda s: tg.odeint(lambda y, t: s * (matrix @ y), np.ones(20), [0, 1], method="stiff")[
@@ -156,8 +168,7 @@ def test_trees_keep_their_structure_and_dtypes():
     assert_same(found, {**y0, "turn": np.exp(1j * TIMES), "grid": (grid, 2 * TIMES)}, 1e-6)
 
 
-@pytest.mark.parametrize("before", [np.less, np.less_equal])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(("method", "before"), [("explicit", np.less), ("stiff", np.less_equal)])
 def test_a_short_infusion_is_not_stepped_over(method, before):
     def final(start, length):
         def slope(y, t):

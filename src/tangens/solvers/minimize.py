@@ -212,7 +212,11 @@ class _Search:
             )
         result.setdefault("status", 0)
         reached = self._point(objective.inside(result.x * scale))
-        self.final = self._last_iterate = reached if _is_finite(reached) else self._best
+        # A line search that gives up forgets the lower points that it passed.
+        is_sound = _is_finite(reached) and not (
+            self.method in _TO_THE_END and self._best.value < reached.value
+        )
+        self.final = self._last_iterate = reached if is_sound else self._best
         return result
 
     def is_level(self) -> Value:

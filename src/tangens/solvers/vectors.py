@@ -64,16 +64,7 @@ class Layout:
 
     def spread(self, tree: Any, what: str, absent: float) -> Value:
         """The vector for a setting, in which one number, or None, may stand for a whole branch."""
-
-        def below(setting: Any, branch: Structure) -> list[Any]:
-            if branch.is_leaf() or setting is None or is_numeric(setting):
-                return [setting] * branch.num_leaves
-            if {branch.type, type(setting)} == {list, tuple}:
-                setting = list(setting) if branch.type is list else tuple(setting)
-            parts = cast(Structure, branch.one_level()).flatten_up_to(setting)
-            return [x for pair in zip(parts, branch.children()) for x in below(*pair)]
-
-        parts = [absent if x is None else x for x in self._parts(tree, what, below)]
+        parts = [absent if x is None else x for x in self._parts(tree, what, spreads=True)]
         # The two spans of a complex leaf share a setting.
         return self._joined(self._fitted(parts, what, ()), (), imag=tnp.real)
 
@@ -90,11 +81,17 @@ class Layout:
         names = leaf_names(root, self.leaves.structure)
         return [names[place] for place in self.leaves.places]
 
-    def _parts(self, tree: Any, what: str, matching: Function | None = None) -> list[Any]:
+    def _parts(self, tree: Any, what: str, spreads: bool = False) -> list[Any]:
+        def below(part: Any, branch: Structure) -> list[Any]:
+            if branch.is_leaf() or (spreads and (part is None or is_numeric(part))):
+                return [part] * branch.num_leaves
+            if {branch.type, type(part)} == {list, tuple}:
+                part = list(part) if branch.type is list else tuple(part)
+            children = cast(Structure, branch.one_level()).flatten_up_to(part)
+            return [x for pair in zip(children, branch.children()) for x in below(*pair)]
+
         try:
-            parts = (
-                matching(tree, self.leaves.structure) if matching else self.leaves.matching(tree)
-            )
+            parts = below(tree, self.leaves.structure)
         except ValueError:
             found = f"Expected {self.leaves.structure}, but got {tree_structure(tree)}."
             raise TypeError(explain(f"{what} is not arranged as {self.name} is", found)) from None

@@ -1,24 +1,28 @@
 """One step of each method, with an estimate of its error. Both have order 5, and hold at h = 0."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 import tangens.numpy as tnp
 from tangens.control.jacobian import jacfwd
+from tangens.control.scan import scan
 from tangens.core.slope import Slope
 from tangens.core.types import Value
 from tangens.primitives.elementwise import Elementwise, one
 from tangens.transforms.forward import push_forward
 
 Slopes = Callable[[Value, Value], Value]
-Method = Callable[[Slopes, Value, Value, Value], tuple[Value, Value]]
-"""`method(slope, y, t, h) -> (y at t + h, its error)`."""
+Method = Callable[[Slopes, Value, Value, Value, bool], tuple[Value, Value]]
+"""`method(slope, y, t, h, rolled) -> (y at t + h, its error)`."""
 
 # fmt: off
 # Tsitouras's pair of orders 5 and 4 (2011). The last row of weights gives the result.
-_TIMES = [0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0]
+_TIMES = [0.0, 0.161, 0.327, 0.9, 0.9800255409045097, 1.0, 1.0]
 _WEIGHTS = [
+    [],
     [0.161],
     [-0.008480655492356989, 0.335480655492357],
     [2.8971530571054935, -6.359448489975075, 4.3622954328695815],
@@ -31,15 +35,16 @@ _WEIGHTS = [
 _ERRORS = [0.0017800110522257773, 0.0008164344596567463, -0.007880878010261994, 0.1447110071732629,
            -0.5823571654525552, 0.45808210592918686, -0.015151515151515152]
 
-# Steinebach's Rodas5P (2023), from its second stage on. Its last stage is also its error.
+# Steinebach's Rodas5P (2023). Its last stage is also its error.
 _GAMMA = 0.21193756319429014
-_STIFF_TIMES = [0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664,
-                1.0, 1.0, 1.0]
-_DRIFTS = [-0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069,
+_STIFF_TIMES = [0.0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716,
+                0.4288403609558664, 1.0, 1.0, 1.0]
+_DRIFTS = [_GAMMA, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069,
            0.0, 0.0, 0.0]
 _SIXTH = [-7.502846399306121, 2.561846144803919, -11.627539656261098, -0.18268767659942256,
           0.030198172008377946]
 _STIFF_WEIGHTS = [
+    [],
     [3.0],
     [2.849394379747939, 0.45842242204463923],
     [-6.954028509809101, 2.489845061869568, -10.358996098473584],
@@ -49,6 +54,7 @@ _STIFF_WEIGHTS = [
     [*_SIXTH, 1.0, 1.0],
 ]
 _COUPLINGS = [
+    [],
     [-14.155112264123755],
     [-17.97296035885952, -2.859693295451294],
     [147.12150275711716, -1.41221402718213, 71.68940251302358],
@@ -63,30 +69,62 @@ _COUPLINGS = [
 # fmt: on
 
 
-def explicit(slope: Slopes, y: Value, t: Value, h: Value) -> tuple[Value, Value]:
+def explicit(slope: Slopes, y: Value, t: Value, h: Value, rolled: bool) -> tuple[Value, Value]:
     """A Runge-Kutta step."""
-    stages = [slope(y, t)]
-    for time, weights in zip(_TIMES, _WEIGHTS):
-        reached = _plus(y, [h * weight for weight in weights], stages)
-        stages.append(slope(reached, t + time * h))
+
+    def stage(earlier: list[Value], time: Value, weights: list[Value]) -> tuple[Value, Value]:
+        reached = _plus(y, [h * weight for weight in weights], earlier)
+        return reached, slope(reached, t + time * h)
+
+    reached, stages = _in_turn(stage, y, [_TIMES, _WEIGHTS], rolled)
     return reached, h * _plus(_ERRORS[0] * stages[0], _ERRORS[1:], stages[1:])
 
 
-def stiff(slope: Slopes, y: Value, t: Value, h: Value) -> tuple[Value, Value]:
+def stiff(slope: Slopes, y: Value, t: Value, h: Value, rolled: bool) -> tuple[Value, Value]:
     """A Rosenbrock step, which is L-stable and needs one matrix inverse but no iteration."""
-    jacobian = _finite(jacfwd(slope)(y, t))
-    inverse = tnp.linalg.inv(tnp.eye(len(y)) / _GAMMA - h * jacobian)
-    (first,), (in_time,) = push_forward(lambda t: [slope(y, t)], [t], [Slope(np.float64(1))])
+    inverse = tnp.linalg.inv(tnp.eye(len(y)) / _GAMMA - h * _finite(jacfwd(slope)(y, t)))
+    _, (in_time,) = push_forward(lambda t: [slope(y, t)], [t], [Slope(np.float64(1))])
+    change = in_time and h * _finite(in_time.value)
 
-    def stage(side: Value, drift: float) -> Value:
-        return inverse @ (side + drift * h * _finite(in_time.value) if in_time and drift else side)
+    def stage(
+        earlier: list[Value],
+        time: Value,
+        weights: list[Value],
+        couplings: list[Value],
+        drift: Value,
+    ) -> tuple[Value, Value]:
+        reached = _plus(y, [h * weight for weight in weights], earlier)
+        side = _plus(slope(reached, t + time * h), couplings, earlier)
+        return reached, inverse @ (side + drift * change if in_time else side)
 
-    stages = [stage(first, _GAMMA)]
-    for time, weights, couplings, drift in zip(_STIFF_TIMES, _STIFF_WEIGHTS, _COUPLINGS, _DRIFTS):
-        reached = _plus(y, [h * weight for weight in weights], stages)
-        stages.append(stage(_plus(slope(reached, t + time * h), couplings, stages), drift))
+    reached, stages = _in_turn(
+        stage, y, [_STIFF_TIMES, _STIFF_WEIGHTS, _COUPLINGS, _DRIFTS], rolled
+    )
     error = h * stages[-1]
     return reached + error, error
+
+
+def _in_turn(
+    stage: Callable[..., tuple[Value, Value]], y: Value, columns: list[Any], rolled: bool
+) -> tuple[Value, list[Value]]:
+    """The last state and all the stages. `rolled` makes a loop of them, which compiles sooner."""
+
+    def following(state: tuple[Value, list[Value]], row: Sequence[Any]) -> Any:
+        reached, new = stage(state[1], *row)
+        return (reached, [*state[1][rolled:], new]), None
+
+    if rolled:  # The stages move up a queue that starts as zeros, so the weights are padded to it.
+        count = len(columns[0])
+        table = [
+            list(np.transpose([np.pad(x, (count - len(x), 0)) for x in column]))
+            if isinstance(column[0], list)
+            else np.array(column)
+            for column in columns
+        ]
+        state, _ = scan(following, (y, [tnp.zeros_like(y)] * count), table)
+    else:
+        state = reduce(lambda *pair: following(*pair)[0], zip(*columns), (y, []))
+    return state[0], state[1]
 
 
 _multiply_add = Elementwise(

@@ -1,16 +1,17 @@
 """A solve as one primitive, whose derivatives come from steps that are chosen for them."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
 import numpy as np
 
 import tangens.numpy as tnp
+from tangens.compiler.passes.rewrite import splice
 from tangens.control.call import call
 from tangens.control.execution import run_compiled, runs_in_python
-from tangens.core.graph import Graph
+from tangens.core.graph import Graph, GraphBuilder
 from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.staging import stage
@@ -89,7 +90,10 @@ def _graph(
 @lru_cache(maxsize=128)
 def _staged(function: Function, system: System, active: Any, types: tuple[Type, ...]) -> Graph:
     """Traced outside the caller's staging, so that the method's coefficients stay literals."""
-    return EVALUATION.run(stage, lambda *args: function(system, active, *args), types, "odeint")[0]
+    graph, tables = EVALUATION.run(stage, partial(function, system, active), types, "odeint")
+    builder = GraphBuilder()
+    inputs = [*map(builder.parameter, types), *map(builder.literal, tables)]
+    return builder.graph(splice(builder, graph, inputs))
 
 
 def _problem(args: Sequence[Value]) -> Problem:

@@ -27,6 +27,8 @@ from tangens.transforms.forward import push_forward
 MARGIN = 4 * np.finfo(float).eps
 """How far, in proportion, the slope is kept from a breakpoint, so that it sees only one side."""
 _TINY = np.finfo(float).tiny
+_MOST_UNROLLED = 60
+"""The most operations in a slope that is copied into each stage."""
 _PROBES_SLACK, _FAR_OUT = 3.0, 10.0
 """The probe's tolerance, as a multiple of the state's, and how many of those it may be out."""
 
@@ -54,6 +56,13 @@ class System(NamedTuple):
     method: Method
     gaps: Function | None = None
     """See `switches`. Only derivatives need them."""
+
+    def step(
+        self, problem: Problem, edge: Value, y: Value, t: Value, end: Value
+    ) -> tuple[Value, Value]:
+        """The state at `end` and its error, in the stretch that ends at this edge."""
+        is_large = isinstance(self.slope, Graph) and len(list(self.slope.walk())) > _MOST_UNROLLED
+        return self.method(_within(self.slope, problem, edge), y, t, end - t, is_large)
 
 
 class Step(NamedTuple):
@@ -186,9 +195,7 @@ class Controller:
 
         def stepped(y: Value, *parameters: Value) -> tuple[Value, Value]:
             varied = problem._replace(parameters=parameters)
-            return self.system.method(
-                _within(self.system.slope, varied, now.edge), y, now.t, end - now.t
-            )
+            return self.system.step(varied, now.edge, y, now.t, end)
 
         changes = [now.probe, *self.change.parameters] if self.change else []
         slopes = [None if x is None else Slope(operand(x), Zeros.STRUCTURAL) for x in changes]
@@ -251,7 +258,7 @@ def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value
                 _within(system.gaps, problem, step.edge)(y, t)
             )
             end = tnp.where(step.is_rigid, step.end + (t - step.t) + delay, end)
-        y, _ = system.method(_within(system.slope, problem, step.edge), y, t, end - t)
+        y, _ = system.step(problem, step.edge, y, t, end)
         y = _dosed(y, problem.doses, step)
         # Setting or selecting would mask the cotangents, whose products would then cost more.
         rows = at(rows)[step.row].add(step.meets_time * y)
