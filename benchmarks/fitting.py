@@ -199,15 +199,15 @@ def gradient(library, system, rtols, settings):
     return found
 
 
-def time_gradients():
+def time_gradients(rival_rtol):
     """Tangens's tolerance is tightened until its error is no larger than Diffrax's."""
     print("| gradient | time | error | Diffrax's time | error | ratio |\n" + "|---" * 6 + "|")
     for system, (*_, parameters, _) in SYSTEMS.items():
-        rtols = [10.0**-x for x in (6, 6.5, 7, 7.5, 8, 8.5, 9, 9.5, 10, 13)]
+        rtols = [*(rival_rtol * np.logspace(2, -2, 9)), 1e-14]
         *ours, (_, exact) = in_fresh_process("gradient", "tangens", system, rtols, {})[1]
         modes = [{"checkpoints": 512}, *[{"forward": True}] * (len(parameters) < 10)]
         rival_seconds, theirs = min(
-            in_fresh_process("gradient", "diffrax", system, [RTOL], mode, flags=flags)[1][0]
+            in_fresh_process("gradient", "diffrax", system, [rival_rtol], mode, flags=flags)[1][0]
             for mode in modes
             for flags in ("", SMALL_LOOPS)
         )
@@ -238,6 +238,7 @@ def main():
     parser.add_argument(
         "--repeats", type=int, default=3, help="cold starts, of which the best counts"
     )
+    parser.add_argument("--rtol", type=float, default=RTOL, help="Diffrax's, for the gradients")
     parser.add_argument("--call", type=json.loads, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.call:
@@ -248,7 +249,7 @@ def main():
         time_fits(given.repeats)
         print()
     if given.only != "fit":
-        time_gradients()
+        time_gradients(given.rtol)
 
 
 if __name__ == "__main__":

@@ -62,34 +62,41 @@ def guess(times, counts):
     return np.log(np.abs([birth, predation, feeding, death, *counts[0], 0.5]))
 
 
-def read(path):
+def read(path, columns=None):
     """The columns' names, the times in order, and the counts."""
     if not find_spec("pandas"):
         raise SystemExit("Reading a file needs pandas. Run: pip install pandas")
     import pandas as pd
 
-    layout = "Save it as UTF-8, with one row of headings over three columns: time, prey, predators."
+    layout = "Save it as UTF-8, with one row of headings and then only rows of numbers."
     try:
         table = pd.read_csv(path, sep=None, engine="python", encoding="utf-8-sig", dtype=str)
     except Exception as error:
         raise SystemExit(f"Cannot read {path}: {error}\n{layout}") from None
     if not isinstance(table.index, pd.RangeIndex):
         raise SystemExit(f"{path} has more values in a row than it has headings.\n{layout}")
-    table = table.replace(r"^\s*$", None, regex=True).dropna(how="all").dropna(how="all", axis=1)
-    names = list(table.columns.str.strip())
-    if len(names) != 3 or np.isfinite(pd.to_numeric(names, errors="coerce")).any():
-        raise SystemExit(f"{path} has the headings {names}.\n{layout}")
+    table = table.rename(columns=str.strip).replace(r"^\s*$", None, regex=True).dropna(how="all")
+    headings = list(table.dropna(how="all", axis=1).columns)
+    names, choose = columns or headings, "Name the three to use: --columns TIME PREY PREDATORS"
+    if np.isfinite(pd.to_numeric(headings, errors="coerce")).any() or len(headings) < 3:
+        raise SystemExit(f"{path} has values under {headings}, not three named columns.\n{layout}")
+    if len(names) != 3 or any(headings.count(name) != 1 for name in names):
+        raise SystemExit(f"{path} has the columns {headings}.\n{choose}")
 
+    table = table[names]
     numbers = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
     is_sound = np.isfinite(numbers) & (numbers > [-np.inf, 0, 0])
     for row, column in np.argwhere(~is_sound & (table.notna().to_numpy() | [True, False, False])):
         raise SystemExit(
             f"Row {table.index[row] + 1} of {path} has {table.iat[row, column]!r} under "
             f"{names[column]!r}.\nWrite plain numbers, such as 1234.5. Each row needs a time, "
-            "and a count must be positive or left empty."
+            f"and a count must be positive or left empty.\n{layout}"
         )
     if len(np.unique(numbers[is_sound.all(axis=1), 0])) < 5:
         raise SystemExit(f"{path} has both counts at fewer than 5 times, which is too few to fit.")
+    steps = np.diff(numbers[:, 0])
+    if not columns and steps.min() < 0 < steps.max():
+        raise SystemExit(f"{names[0]!r} is not in order, so it may not be the time.\n{choose}")
     numbers = numbers[np.argsort(numbers[:, 0], kind="stable")]
     return names, numbers[:, 0], numbers[:, 1:]
 
@@ -118,9 +125,12 @@ def draw(fit, names, times, counts, path):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", nargs="?", help="your own counts: time, prey, predators")
+    parser.add_argument("--columns", nargs=3, metavar=("TIME", "PREY", "PREDATORS"))
     parser.add_argument("--figure", default="fit_ode.png", help="where to draw the fit")
     given = parser.parse_args(arguments)
-    data = read(given.csv) if given.csv else (["year", "hares", "lynxes"], YEARS, PELTS)
+    data = (
+        read(given.csv, given.columns) if given.csv else (["year", "hares", "lynxes"], YEARS, PELTS)
+    )
     _, times, counts = data
 
     seconds = []

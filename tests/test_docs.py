@@ -66,11 +66,15 @@ def test_the_ode_fit_reads_a_users_file_or_names_its_fault(tmp_path):
     path.write_text(
         "\n".join(["\ufeffday;mites;thrips", *rows, "6;;3", ";;"]), "utf-8", newline="\r\n"
     )
-    names, times, counts = read(path)
+    names, times, counts = read(path, ["day", "mites", "thrips"])
     assert names == ["day", "mites", "thrips"]
     np.testing.assert_array_equal(times, range(7))
     np.testing.assert_array_equal(counts.T, [[*(times[:6] + 1.5), np.nan], 9 - times])
-    for row, message in [("6;1,5;3", "'1,5' under 'mites'"), ("6;0;3", "must be positive")]:
+    for row, message in [
+        ("6;1,5;3", "'1,5' under 'mites'"),
+        ("6;0;3", "must be positive"),
+        ("6;1;3", "not in order"),
+    ]:
         path.write_text("\n".join(["day;mites;thrips", *rows, row]))
         with pytest.raises(SystemExit, match=message):
             read(path)
