@@ -237,6 +237,12 @@ def test_depth_does_not_overflow_the_stack():
     assert max(len(show(formula)) for show in (str, prefix, latex)) < 100_000
 
 
+def test_width_does_not_overflow_the_stack():
+    xs = [var(f"x{i}") for i in range(1500)]
+    formula = Product([*xs, x]) - Product([*xs, y]) + sum(u**2 for u in xs)
+    assert formula(x=3, y=1, **{u.name: 1 for u in xs}) == 1502
+
+
 def test_sharing_keeps_text_pickles_and_constants_small():
     formula, value = x, 0.3
     for _ in range(100):

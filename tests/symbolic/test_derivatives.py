@@ -121,6 +121,12 @@ def test_orders_and_spellings():
         diff(z, x, mode="sideways")
 
 
+def test_the_mode_follows_the_dimensions():
+    z = y * (tnp.sin(x * y) - x)
+    assert diff(z, x) is diff(z, x, mode="forward") is not diff(z, x, mode="reverse")
+    assert grad(z) is grad(z, mode="reverse") is not grad(z, mode="forward")
+
+
 def test_the_tenth_derivative_stays_small():
     def wiggle(m, u):
         return m.sin(m.sin(m.sin(u))) / u + u * m.sin(u) + m.cos(u) + u

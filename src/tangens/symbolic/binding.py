@@ -190,7 +190,7 @@ def _check_order(values: Iterable[tuple[Expression, Any]]) -> None:
 def _commute(a: Any, b: Any) -> bool:
     if isinstance(a, Quaternion) and isinstance(b, Quaternion):
         return a.commutes_with(b)
-    return type(a).__eq__ is object.__eq__ or bool(a * b == b * a)
+    return bool(a * b == b * a or a * a != a * a)  # A type with no `==` cannot be tried.
 
 
 def _at_point(plan: Plan, system: Objects, inputs: Sequence[Any]) -> Any:

@@ -71,7 +71,7 @@ _RING_OPERATIONS = {
 
 
 _SHALLOW = 6
-"""Up to this depth, a transposition or an index is taken inside entry-by-entry operations."""
+"""Up to this depth, a transposition or an index is taken inside other operations."""
 
 
 def is_ring_operation(function: Primitive) -> bool:
@@ -186,6 +186,7 @@ def transposed(x: Expression, axes: Shape) -> Expression:
         result = call(OUTER, *x.operands[::-1])
     elif (
         is_call(x, MATMUL)
+        and x.depth <= _SHALLOW
         and any(is_call(y, transpose) for y in x.operands)
         and not x.traits & NONCOMMUTING
     ):

@@ -80,7 +80,7 @@ _DIRECT: dict[Any, Function] = {
     np.subtract: partial(_add, sign=-1),
     np.trace: matrices.trace,
 }
-_ENTRY_BY_ENTRY = {np.where, np.clip, np.cross, np.inner, np.vdot}
+_ENTRY_BY_ENTRY = {np.where, np.clip, np.cross, np.vdot}
 
 
 def _entered(value: Any) -> Any:
@@ -102,8 +102,7 @@ def _apply(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
         raise TypeError(explain(cause, "Write y = y + x for y += x, or use from_function."))
     if isinstance(function, np.ufunc) or function in _ENTRY_BY_ENTRY:
         args = list(map(_entered, args))
-        if function is not np.inner:
-            joint_shape(x for x in args if isinstance(x, Expression))
+        joint_shape(x for x in args if isinstance(x, Expression))
     module = getattr(function, "__module__", None) or "numpy"
     if module in ("numpy.fft", "numpy.linalg"):  # These load on first use.
         import_module(f"tangens.{module}")

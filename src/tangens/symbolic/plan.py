@@ -24,6 +24,7 @@ Signed = tuple[Slot | None, bool]
 """A value, with None for 1, and whether it is still to be negated."""
 
 _EXACT_IN_FLOAT32 = 2**24
+_DEEPEST_NESTING = 64
 
 
 class Step(NamedTuple):
@@ -47,7 +48,7 @@ def _terms(node: Expression) -> list[Term] | None:
     """A polynomial's terms. None if the node is not arithmetic on others."""
 
     def factors(term: Expression) -> list[Factor]:
-        if type(term) is Product:
+        if type(term) is Product and (term is node or len(term.powers) <= _DEEPEST_NESTING):
             return list(map(_factor, term.operands))
         return [] if term is ONE else [_factor(term)]
 

@@ -38,7 +38,7 @@ def _plus(*terms: Any) -> Formula:
     return plus(list(map(constant, terms)))
 
 
-def _argument(node: Expression, name: str) -> Formula:
+def _argument(node: Formula, name: str) -> Formula:
     """`x`, if the node is this function of `x`."""
     is_match = type(node) is Call and node.name == name and node.function.is_fixed
     return node.operands[0] if is_match else None
@@ -66,7 +66,7 @@ def _logarithm(x: Formula) -> Formula:
         return tnp.where(x > HALF, tnp.log1p(-2 * tnp.sin(inner / 2) ** 2), tnp.log(x))
     if (inner := _argument(x, "cosh")) is not None:
         near, far = tnp.log1p(2 * tnp.sinh(inner / 2) ** 2), tnp.logaddexp(inner, -inner)
-        return tnp.where(abs(inner) < 1, near, _plus(far, -tnp.log(constant(2))))
+        return tnp.where(abs(inner) < 1, near, _minus(far, tnp.log(constant(2))))
     if exponents := _exponents(x):
         return reduce(tnp.logaddexp, exponents)
     if type(x) is Power and x.order == -1 and (inverse := _logarithm(x.base)) is not None:
