@@ -154,9 +154,9 @@ def test_bad_plots():
 
 def test_the_example_is_right_near_zero():
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples/plot_derivatives.py"))
-    fifth = example["draw"]().axes[-1].lines[-1]
-    points, values = fifth.get_data()
-    assert not np.isnan(values).any()
+    lines = [line for axes in example["draw"]().axes for line in axes.lines]
+    assert len(lines) == 12 and not any(np.isnan(line.get_ydata()).any() for line in lines)
+    points, values = lines[-1].get_data()
 
     def wiggle(u):
         return mpmath.sin(mpmath.sin(mpmath.sin(u))) / u + u * mpmath.sin(u) + mpmath.cos(u) + u

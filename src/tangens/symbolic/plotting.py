@@ -53,7 +53,8 @@ def plot(
     # Labels are text, in which a dollar sign starts no formula and an underscore hides nothing.
     for handle, label in zip(handles, labels):
         handle.set_label(label)
-    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(handles) > 3 else {}
+    place = {"loc": "best" if len(ranges) == 1 else "upper left"}
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if len(handles) > 3 else place
     for text, label in zip(ax.legend(handles, ["."] * len(handles), **beside).get_texts(), labels):
         text.set(text=label, parse_math=False)
     for setter, variable in zip([ax.set_xlabel, ax.set_ylabel], variables):

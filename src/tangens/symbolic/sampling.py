@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from tangens.symbolic.plan import plan_of
 
 _TOLERANCE = 1e-3
 """What cannot be seen, as a share of the picture's height."""
-_HALVINGS, _MOST_SAMPLES, _MOST_PRECISE = 16, 20_000, 400
+_HALVINGS, _MOST_SAMPLES, _MOST_PRECISE = 16, 20_000, 5000
 
 
 class Curve(NamedTuple):
@@ -47,15 +46,30 @@ def usual_range(values: Value) -> tuple[float, float]:
     return max(low - margin, finite.min()), min(high + margin, finite.max())
 
 
-def _trusted(formula: Expression, variable: Expression, x: Value, tolerance: float) -> Value:
-    """The values, computed with more digits where rounding shows, as near a removable pole."""
+def _is_noisy(formula: Expression, variable: Expression, x: Value, tolerance: float) -> Value:
+    """Where rounding shows, as it does near a removable pole."""
     nudges = 1 + np.array([[0], [3e-13], [-7e-13], [11e-13]])
     nearby = values_at(formula, {variable: x * nudges})
-    y, noise = nearby[0], np.ptp(nearby, axis=0)
-    doubtful = np.flatnonzero((noise > tolerance / 10) & (noise > 1e-5 * abs(y)))
-    worst = doubtful[np.argsort(-noise[doubtful])][:_MOST_PRECISE]
-    y[worst] = _precise(formula, variable, x[worst])
-    return y
+    noise = np.ptp(nearby, axis=0)
+    return (noise > tolerance / 10) & (noise > 1e-6 * abs(nearby[0]))
+
+
+def _trusted(formula: Expression, variable: Expression, grid: Value) -> Callable[[Value], Value]:
+    """A function for the values within a grid, which takes more digits where floats fail."""
+    plain, spots = values_at(formula, {variable: grid}), slice(1, -1, 1 + grid.size // 4)
+    checked, tolerance = _precise(formula, variable, grid[spots]), _tolerance(plain)
+    # Rounding can give the same wrong value all around a point, so its neighbours count too.
+    suspects = np.convolve(_is_noisy(formula, variable, grid, tolerance), [True] * 7)[3:-3]
+    suspects |= np.nanmax(abs(checked - plain[spots]), initial=0) > _tolerance(checked)
+
+    def values(x: Value) -> Value:
+        y = values_at(formula, {variable: x})
+        doubtful = (np.interp(x, grid, suspects) > 0) | _is_noisy(formula, variable, x, tolerance)
+        places = np.flatnonzero(doubtful)[:_MOST_PRECISE]
+        y[places] = _precise(formula, variable, x[places])
+        return y
+
+    return values
 
 
 def _precise(formula: Expression, variable: Expression, x: Value) -> Value:
@@ -77,13 +91,7 @@ def sample(formula: Expression, variable: Expression, low: float, high: float, c
     x = np.linspace(low, high, count)
     # Poles and removable singularities lie at round numbers, which inner samples keep clear of.
     x[1:-1] += (high - low) / count * 0.1371
-    rough_y, spots = values_at(formula, {variable: x}), slice(1, -1, 1 + count // 4)
-    checked = _precise(formula, variable, x[spots])
-    values: Callable[[Value], Value]
-    if np.nanmax(abs(checked - rough_y[spots]), initial=0) > _tolerance(checked):
-        values = partial(_precise, formula, variable)  # Floats fail all over this range.
-    else:
-        values = partial(_trusted, formula, variable, tolerance=_tolerance(rough_y))
+    values = _trusted(formula, variable, x)
     y = values(x)
     tolerance = _tolerance(y)
     view, is_rough = usual_range(y), np.ones(count - 1, bool)
