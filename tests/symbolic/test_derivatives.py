@@ -136,6 +136,8 @@ def test_the_tenth_derivative_stays_small():
         expected = float(mpmath.diff(lambda u: wiggle(mpmath, u), 1.5, 10))
     assert tenth(x=1.5) == pytest.approx(expected, rel=1e-9)
     assert tenth(x=np.full(3, 1.5)) == pytest.approx(expected, rel=1e-9)
+    # The order of terms, and so the rounding, must not depend on which was built first.
+    assert len({term.digest for term in tenth.operands}) == len(tenth.operands)
     text = str(tenth).splitlines()
     assert sum(map(len, text)) < 30_000
     names = {"x": 1.5, **vars(np)}

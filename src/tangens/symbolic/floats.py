@@ -31,7 +31,7 @@ from tangens.primitives.roots import hypot
 from tangens.special.declaration import Special
 from tangens.symbolic.arrays import Composite
 from tangens.symbolic.calls import holds_bodies
-from tangens.symbolic.expression import COMPLEX, Expression, Rational
+from tangens.symbolic.expression import COMPLEX, Expression, Rational, without_collections
 from tangens.symbolic.plan import Plan
 
 # Primitives that take only real numbers, and their continuations.
@@ -137,8 +137,9 @@ def evaluate(plan: Plan, precision: DType, points: Shape, inputs: Sequence[Value
     if not points or current() is not EVALUATION or is_jit_disabled():
         return release(run(plan, precision, points, *inputs))
     graph_of = _graph if plan.is_fixed else _graph.__wrapped__
-    graph, captured = graph_of(plan, precision, points, tuple(map(type_of, inputs)))
-    return run_compiled(graph, [*inputs, *captured])[0]
+    with without_collections():
+        graph, captured = graph_of(plan, precision, points, tuple(map(type_of, inputs)))
+        return run_compiled(graph, [*inputs, *captured])[0]
 
 
 @lru_cache(maxsize=64)

@@ -128,8 +128,9 @@ class Table(dict[Expression, Any]):
             number = self[node]
             if type(number) is not int:
                 number = number.digest if isinstance(number, Expression) else hash(number)
-            digest += hash((node.digest, 2 * number))  # Doubled, as hash(-1) is hash(-2).
-        self.digest = digest & (2**60 - 1)
+            # Squared, or sums would collide, as a tuple's hash is nearly linear in its items.
+            digest += hash((node.digest, 2 * number)) ** 2  # Doubled, as hash(-1) is hash(-2).
+        self.digest = digest % (2**61 - 1)
 
 
 class Sum(Expression):

@@ -13,7 +13,7 @@ from tangens.core.interpreter import Params
 from tangens.primitives.arithmetic import sqrt
 from tangens.primitives.power import power
 from tangens.symbolic.entrywise import is_entrywise
-from tangens.symbolic.expression import Expression, Rational, walk
+from tangens.symbolic.expression import Expression, Rational, walk, without_collections
 from tangens.symbolic.nodes import ONE, Call, Chain, Const, Power, Product, Scaled, Sum, Var
 
 Slot = int
@@ -64,6 +64,7 @@ def _terms(node: Expression) -> list[Term] | None:
 class Plan:
     """The steps that compute an expression from its `leaves`, which fill the first slots."""
 
+    @without_collections()
     def __init__(self, root: Expression, known: Iterable[Expression] = ()) -> None:
         """The `known` parts count as leaves, like variables and constants that are no fractions."""
         polynomials: dict[Expression, list[Term] | None] = dict.fromkeys(known)
@@ -138,9 +139,9 @@ class Plan:
         counts = Counter((x, n > 0) for _, factors in terms for x, n in factors)
 
         def outermost_last(factor: Factor) -> Any:
-            """Divisors go outside, so that there are few divisions, then the commonest factors."""
+            """Divisors go outside, to save divisions, then the simple and common factors."""
             base, n = factor
-            return n < 0, counts[base, n > 0], base.digest
+            return n < 0, -base.depth, counts[base, n > 0], base.digest
 
         slot, is_negated = self._nested([(w, sorted(own, key=outermost_last)) for w, own in terms])
         slot = self._or_one(slot)
@@ -179,9 +180,14 @@ class Plan:
         # A third is no float, so dividing by 3 rounds less than multiplying by a third.
         divides = divisor & (divisor - 1) and max(size.numerator, divisor) <= _EXACT_IN_FLOAT32
         size = size.numerator if divides else size
-        term: Signed = (None if size == 1 else self._number(size), weight < 0)
+        term: Signed = (None, weight < 0)
+        for base, n in factors:  # They come first, since other terms may have the same ones.
+            term = self._times(term, base, n) if n > 0 else term
+        if size != 1:
+            number = self._number(size)
+            term = number if term[0] is None else self._step("multiply", number, term[0]), term[1]
         for base, n in factors:
-            term = self._times(term, base, n)
+            term = self._times(term, base, n) if n < 0 else term
         if divides:
             return self._step("divide", self._or_one(term[0]), self._number(divisor)), term[1]
         return term

@@ -13,7 +13,15 @@ from tangens.symbolic.arithmetic import multiply
 from tangens.symbolic.arrays import ARRAY, fill, is_zero, plus, times, weighted
 from tangens.symbolic.calls import INDEX, TRACE, all_entries, rebuilt, summed
 from tangens.symbolic.entrywise import PARTS, absorbing
-from tangens.symbolic.expression import NONCOMMUTING, PIECEWISE, SHAPED, Expression, reaching, walk
+from tangens.symbolic.expression import (
+    NONCOMMUTING,
+    PIECEWISE,
+    SHAPED,
+    Expression,
+    reaching,
+    walk,
+    without_collections,
+)
 from tangens.symbolic.nodes import ZERO, Call, Product, Sum, Table
 from tangens.symbolic.partials import partial_of, pulled, pushed
 from tangens.symbolic.quaternions import directional
@@ -24,6 +32,7 @@ _LINEAR = {ARRAY, INDEX, TRACE, broadcast, reduce_sum, reshape, transpose, *PART
 class Sweep:
     """The parts of some outputs that depend on the sources, ready for any number of passes."""
 
+    @without_collections()
     def __init__(self, outputs: Sequence[Expression], sources: Sequence[Expression]) -> None:
         self.sources = set(sources)
         order = walk(outputs, lambda node: () if node in self.sources else _smooth_operands(node))
@@ -45,6 +54,7 @@ class Sweep:
             self._partials[node, place] = found
         return self._partials[node, place]
 
+    @without_collections()
     def forward(self, seeds: Mapping[Any, Expression]) -> dict[Expression, Any]:
         """The tangent of each part, where it is not zero, from those of the sources."""
         tangents: dict[Expression, Any] = dict(seeds)
@@ -93,6 +103,7 @@ class Sweep:
             return directional(node, partial, tangent)
         return absorbing(tangent, partial)
 
+    @without_collections()
     def reverse(self, output: Expression, seed: Expression) -> dict[Expression, Expression]:
         """The cotangent of each source, where it is not zero, from that of one output."""
         arriving = defaultdict[Expression, list[Any]](list, {output: [seed]})
