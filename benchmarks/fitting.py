@@ -12,6 +12,7 @@ import tempfile
 import time
 import timeit
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -141,16 +142,17 @@ def time_fits(repeats):
     print(
         "| from a cold start | `minimize` | ratio | `least_squares` | ratio |\n" + "|---" * 5 + "|"
     )
-    ours = {}
+    best = {}
+    # Taking turns spreads the machine's slow spells over all of them.
+    for _, name, is_squares in product(range(repeats), FITTERS, (False, True)):
+        run = in_fresh_process("fitted", name, is_squares, *data)
+        best[name, is_squares] = min(run, best.get((name, is_squares), run))
     for name in FITTERS:
         cells = []
         for is_squares in (False, True):
-            seconds, found = min(
-                in_fresh_process("fitted", name, is_squares, *data) for _ in range(repeats)
-            )
-            our_seconds, expected = ours.setdefault(is_squares, (seconds, found))
+            (seconds, found), (ours, expected) = (best[x, is_squares] for x in (name, "Tangens"))
             np.testing.assert_allclose(found, expected, atol=2e-3)
-            cells += [f"{seconds:.2f} s", f"{seconds / our_seconds:.1f}x"]
+            cells += [f"{seconds:.2f} s", f"{seconds / ours:.1f}x"]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -1,4 +1,8 @@
-"""Ordinary differential equations."""
+"""Ordinary differential equations.
+
+This file turns the user's arguments into a `problem`, which the `controller` solves with one of the
+`methods`. To differentiate it, the `primitive` has the steps recorded, and then takes a `replay`.
+"""
 
 from typing import Any, NoReturn
 
@@ -15,7 +19,7 @@ from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.methods import METHODS
 from tangens.solvers.odeint.primitive import integrate
-from tangens.solvers.odeint.stepping import MARGIN, Problem, System
+from tangens.solvers.odeint.problem import MARGIN, Problem, System
 from tangens.solvers.vectors import Function, Layout, traced
 
 _NEVER = 1e300

@@ -18,7 +18,9 @@ from tangens.core.staging import stage
 from tangens.core.tracer import operand
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.logic import stop_gradient
-from tangens.solvers.odeint.stepping import Controller, Problem, Progress, System, replay
+from tangens.solvers.odeint.controller import Controller, Progress
+from tangens.solvers.odeint.problem import Problem, System
+from tangens.solvers.odeint.replay import replay
 from tangens.solvers.odeint.switches import gaps_of
 from tangens.solvers.vectors import Function
 

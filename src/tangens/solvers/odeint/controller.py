@@ -1,87 +1,22 @@
-"""The two loops of a solve: one chooses the steps, and one takes them again to be differentiated.
+"""The loop that chooses the steps."""
 
-Steps end exactly on each time and breakpoint. So derivatives in those come from the length of a
-step, like any other, while the steps between stay where they are.
-"""
-
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import tangens.numpy as tnp
 from tangens.control.scan import Carry, while_loop
-from tangens.core.graph import Graph
-from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
-from tangens.core.types import FLOAT64, INT64, Type, Value
-from tangens.numpy.indexing import at
-from tangens.primitives.logic import bitcast, stop_gradient
-from tangens.solvers.odeint.methods import Method
+from tangens.core.types import FLOAT64, INT64, Value
+from tangens.primitives.logic import bitcast
+from tangens.solvers.odeint.problem import TINY, Problem, Step, System, blank, dosed, within
 from tangens.solvers.odeint.switches import SHIFTS, Crossing
 from tangens.solvers.vectors import Function
 from tangens.transforms.forward import push_forward
 
-MARGIN = 4 * np.finfo(float).eps
-"""How far, in proportion, the slope is kept from a breakpoint, so that it sees only one side."""
-_TINY = np.finfo(float).tiny
-_MOST_UNROLLED = 60
-"""The most operations in a slope that is copied into each stage."""
 _PROBES_SLACK, _FAR_OUT = 3.0, 10.0
 """The probe's tolerance, as a multiple of the state's, and how many of those it may be out."""
-
-
-class Problem(NamedTuple):
-    """The operands of a solve. Time increases."""
-
-    y0: Value
-    times: Value
-    edges: Value
-    """The breakpoints in order, between two that are never reached."""
-    doses: Value
-    """A row for each edge, or no rows."""
-    rtol: Value
-    atol: Value
-    max_steps: Value
-    parameters: Sequence[Value]
-
-
-class System(NamedTuple):
-    """What is static in a solve."""
-
-    slope: Graph | Function
-    """`slope(y, t, *parameters) -> [dy/dt]`."""
-    method: Method
-    gaps: Function | None = None
-    """See `switches`. Only derivatives need them."""
-
-    def step(
-        self, problem: Problem, edge: Value, y: Value, t: Value, end: Value
-    ) -> tuple[Value, Value]:
-        """The state at `end` and its error, in the stretch that ends at this edge."""
-        is_large = isinstance(self.slope, Graph) and len(list(self.slope.walk())) > _MOST_UNROLLED
-        return self.method(_within(self.slope, problem, edge), y, t, end - t, is_large)
-
-
-class Step(NamedTuple):
-    """All that is needed to take a step again. One that was rejected has no length."""
-
-    row: Value
-    """The next time, by its index."""
-    edge: Value
-    """The next breakpoint, by its index."""
-    t: Value
-    y: Value
-    end: Value
-    meets_time: Value
-    meets_edge: Value
-    is_rigid: Value = np.False_
-    """Whether it keeps its length when its start moves, as it crosses a switch or leads to one."""
-    gap: Value = np.int64(0)
-    pace: Value = np.float64(0)
-    """The `Crossing` that it leads to."""
 
 
 class Progress(NamedTuple):
@@ -140,13 +75,13 @@ class Controller:
     def _start(self) -> Progress:
         y0, times, edges = self.problem[:3]
         t, one = times[0], np.int64(1)
-        h = tnp.maximum(1e-4 * (times[-1] - t), 1e-12 * abs(t) + _TINY)
+        h = tnp.maximum(1e-4 * (times[-1] - t), 1e-12 * abs(t) + TINY)
         edge = tnp.sum(edges < t) if len(edges) > 2 else one
         probe = None
         if self.change:
             probe = tnp.zeros_like(y0) if self.change.y0 is None else self.change.y0
         return Progress(
-            t, h, y0, one, edge, np.int64(0), _blank(self.problem), probe, np.False_, np.int64(0)
+            t, h, y0, one, edge, np.int64(0), blank(self.problem), probe, np.False_, np.int64(0)
         )
 
     def _goes_on(self, now: Progress, count: Value) -> Value:
@@ -167,7 +102,7 @@ class Controller:
         crossing, crosses, waits = Crossing(np.int64(0), np.float64(0)), np.False_, np.False_
         if self.system.gaps:
             gaps, slope = (
-                _within(f, problem, now.edge) for f in (self.system.gaps, self.system.slope)
+                within(f, problem, now.edge) for f in (self.system.gaps, self.system.slope)
             )
             crossing = Crossing.of(gaps, slope, (now.y, now.t), (y, end))
             crosses = accepted & (crossing.pace != 0)
@@ -178,9 +113,9 @@ class Controller:
         meetings = lands & ~is_edge, lands & is_edge
         pace = tnp.where(waits, crossing.pace, 0.0)
         step = Step(now.row, now.edge, now.t, now.y, t, *meetings, crosses, crossing.gap, pace)
-        y = _dosed(tnp.where(moves, y, now.y), problem.doses, step)
+        y = dosed(tnp.where(moves, y, now.y), problem.doses, step)
         if self.change:
-            probe = _dosed(tnp.where(moves, probe, now.probe), self.change.doses, step)
+            probe = dosed(tnp.where(moves, probe, now.probe), self.change.doses, step)
 
         h = tnp.minimum(now.h, end - now.t) * _growth(badness)
         h = tnp.where(waits | (arrives & (now.h > h)), now.h, h)
@@ -222,80 +157,5 @@ def _growth(badness: Value) -> Value:
     return bitcast(bits, dtype=FLOAT64)
 
 
-class _Pinned(Primitive):
-    """`pinned(x, equal)` has the derivative of `x`, but needs only `equal` to be computed."""
-
-    def expand(self, x: Value, equal: Value) -> Value:
-        return equal
-
-    def result_type(self, x: Type, equal: Type) -> Type:
-        return equal
-
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        return current().apply(self, args, params), slopes[0]
-
-    def pull(self, cotangent: Any, *_: Any) -> Slopes:
-        return [cotangent, None]
-
-
-_pinned = _Pinned("pinned")
-
-
-def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value]) -> Value:
-    """The solution at each time, by recorded steps. It holds no error control to differentiate.
-
-    As the states come from the tape, the compiler drops the sweep forwards from a derivative.
-    """
-
-    def body(_: Value, state: tuple[Value, ...], recorded: Sequence[Value]) -> tuple[Any, Function]:
-        (t, y, rows), step = state, Step(*recorded)
-        t, y = _pinned(t, step.t), _pinned(y, step.y)
-        end = tnp.where(step.meets_time, problem.times[step.row], step.end)
-        if len(problem.edges) > 2:
-            end = tnp.where(step.meets_edge, problem.edges[step.edge], end)
-        if system.gaps:
-            delay = Crossing(step.gap, step.pace).delay(
-                _within(system.gaps, problem, step.edge)(y, t)
-            )
-            end = tnp.where(step.is_rigid, step.end + (t - step.t) + delay, end)
-        y, _ = system.step(problem, step.edge, y, t, end)
-        y = _dosed(y, problem.doses, step)
-        # Setting or selecting would mask the cotangents, whose products would then cost more.
-        rows = at(rows)[step.row].add(step.meets_time * y)
-        return (end, y, rows), lambda _: ([], [])
-
-    start = problem.times[0], problem.y0, _blank(problem)
-    return Carry("odeint", body, start).run(body, steps, tapes, length=None)[0][2]
-
-
-def _within(function: Function, problem: Problem, edge: Value) -> Function:
-    """The slope or the gaps, as a function of `(y, t)` in the stretch that ends at this edge."""
-
-    def bound(y: Value, t: Value) -> Value:
-        if len(problem.edges) > 2:
-            last, following = problem.edges[edge - 1], problem.edges[edge]
-            earliest = tnp.maximum(last + _margin(last), problem.times[0])
-            inside = tnp.maximum(tnp.minimum(t, following - _margin(following)), earliest)
-            t = t + stop_gradient(inside - t)
-        return function(operand(y), operand(t), *problem.parameters)[0]
-
-    return bound
-
-
-def _margin(time: Value) -> Value:
-    return MARGIN * abs(time) + _TINY
-
-
-def _dosed(y: Value, doses: Value | None, step: Step) -> Value:
-    if doses is None or not len(doses):
-        return y
-    return y + tnp.where(step.meets_edge, doses[step.edge], 0)
-
-
 def _mean_square(x: Value) -> Value:
     return tnp.sum(x * x) * (1 / len(x))
-
-
-def _blank(problem: Problem) -> Value:
-    """A row for each time: the first state, then zeros."""
-    return at(tnp.zeros((len(problem.times), len(problem.y0))))[0].add(problem.y0)
