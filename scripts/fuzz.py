@@ -1,0 +1,63 @@
+"""Runs random programs in ways that must agree, and reports each fault with a reproduction.
+
+python scripts/fuzz.py 0 100000
+python scripts/fuzz.py 4711 --shrink
+"""
+
+import argparse
+import os
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from fuzzing.campaign import Outcome, Runner
+from fuzzing.cases import COMPARISONS
+
+BY_NAME = {comparison.__name__: comparison for comparison in COMPARISONS}
+
+
+def summarize(outcomes: list[Outcome]) -> None:
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.comparison].append(outcome)
+    print(f"{'comparison':12} {'programs':>9} {'unstable':>9} {'faults':>7} {'CPU ms each':>12}")
+    for name, group in [*sorted(groups.items()), ("all", outcomes)]:
+        unstable = Counter(x.verdict for x in group)["unstable"]
+        faults, mean = sum(x.is_fault for x in group), sum(x.seconds for x in group) / len(group)
+        print(f"{name:12} {len(group):9} {unstable:9} {faults:7} {1000 * mean:12.1f}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("start", type=int, help="the first seed")
+    parser.add_argument("stop", type=int, nargs="?", help="the seed after the last")
+    parser.add_argument("--only", choices=BY_NAME, help="make this comparison on every program")
+    parser.add_argument("--shrink", action="store_true", help="cut each faulty program down")
+    parser.add_argument("--patience", type=float, default=120, help="seconds before a case is hung")
+    options = parser.parse_args()
+    seeds = range(options.start, options.start + 1 if options.stop is None else options.stop)
+    if not seeds:
+        parser.error("stop must be greater than start")
+    os.environ.setdefault("TANGENS_CACHE_DIR", os.devnull)  # Or it would push out real programs.
+    outcomes = []
+    with Runner(BY_NAME.get(options.only), options.patience) as runner:
+        try:
+            for seed in seeds:
+                outcome = runner.run(seed)
+                if outcome.is_fault:
+                    shown = runner.shrunk(outcome) if options.shrink else outcome
+                    only = f" --only {options.only}" if options.only else ""
+                    print(f"# {shown.verdict}: python scripts/fuzz.py {seed}{only} --shrink")
+                    print(shown.case, shown.detail, "", sep="\n", flush=True)
+                outcomes.append(outcome._replace(case="", detail=""))
+        except KeyboardInterrupt:
+            print(f"Stopped at seed {seed}.")
+    if outcomes:
+        summarize(outcomes)
+    return any(x.is_fault for x in outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,127 @@
+"""Runs cases in a child process, which a crash or a hang ends without ending the campaign."""
+
+import ast
+import faulthandler
+import multiprocessing
+import signal
+import time
+import traceback
+from typing import NamedTuple
+
+from fuzzing.cases import Case
+from fuzzing.judging import DisagreementError
+
+_CASES_PER_CHILD = 2000
+
+
+class Outcome(NamedTuple):
+    seed: int
+    comparison: str
+    verdict: str
+    """"agreed", "unstable", or for a fault "disagreed", "crashed", "hung" or an exception's name."""
+    seconds: float = 0.0
+    detail: str = ""
+    case: str = ""
+
+    @property
+    def is_fault(self):
+        return self.verdict not in ("agreed", "unstable")
+
+
+def _serve(connection, prepare):
+    faulthandler.enable()
+    prepare()
+    while True:
+        seed, comparison, source = connection.recv()
+        began, detail = time.process_time(), ""
+        try:
+            case = Case(seed, comparison, source)
+            connection.send((case.comparison.__name__, str(case)))
+            verdict = "unstable" if case.run() else "agreed"
+        except DisagreementError as error:
+            verdict, detail = "disagreed", str(error)
+        except Exception as error:
+            verdict, detail = type(error).__name__, traceback.format_exc(-4)
+        connection.send((verdict, time.process_time() - began, detail))
+
+
+def _nothing():
+    pass
+
+
+class Runner:
+    """`prepare` is called in each child before its first case."""
+
+    def __init__(self, comparison=None, patience=120.0, prepare=_nothing):
+        self.comparison, self.patience, self.prepare = comparison, patience, prepare
+        self._child, self._served = None, 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._stop()
+
+    def _start(self):
+        self._connection, theirs = multiprocessing.Pipe()
+        context = multiprocessing.get_context("fork")
+        self._child = context.Process(target=_serve, args=(theirs, self.prepare), daemon=True)
+        self._child.start()
+        theirs.close()
+
+    def _stop(self):
+        if self._child:
+            self._child.kill()
+            self._child.join()
+        self._child, self._served = None, 0
+
+    def run(self, seed, source=None):
+        if self._served >= _CASES_PER_CHILD:
+            self._stop()
+        if not self._child:
+            self._start()
+        self._served += 1
+        self._connection.send((seed, self.comparison, source))
+        comparison, case, verdict, detail = "generation", "", "hung", ""
+        try:
+            while self._connection.poll(self.patience):
+                match self._connection.recv():
+                    case (comparison, case):
+                        pass
+                    case report:
+                        return Outcome(seed, comparison, *report, case)
+        except EOFError:
+            self._child.join()
+            verdict, detail = "crashed", signal.strsignal(abs(self._child.exitcode))
+        self._stop()
+        return Outcome(seed, comparison, verdict, 0.0, detail, case)
+
+    def shrunk(self, fault):
+        """The same fault, in a program without the statements and results that it does not need."""
+        place = 0
+        while fault.case and (source := _without(fault.case, place)):
+            outcome = self.run(fault.seed, source)
+            if _symptom(outcome) == _symptom(fault):
+                fault = outcome
+            else:
+                place += 1
+        return fault
+
+
+def _symptom(outcome):
+    cause = outcome.detail.partition(":")[0] if outcome.verdict == "disagreed" else ""
+    return outcome.verdict, cause
+
+
+def _without(source, place):
+    """The program without one of its parts, counted from the end, or None if it has no more."""
+    tree = ast.parse(source)
+    results = tree.body[0].body[-1].value.elts
+    blocks = [x.body for x in ast.walk(tree) if isinstance(x, ast.FunctionDef)]
+    parts = [(results, x) for x in results if len(results) > 1]
+    parts += [(block, x) for block in blocks for x in block[-2::-1]]
+    if place >= len(parts):
+        return None
+    owner, part = parts[place]
+    owner.remove(part)
+    return ast.unparse(tree)

@@ -1,0 +1,85 @@
+"""Other ways to run compiled code: for other processors, and on many threads."""
+
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache
+from unittest import mock
+
+import llvmlite.binding as llvm
+import scipy.linalg
+from simulated_gpu import SimulatedGpu
+
+import tangens as tg
+from tangens.compiler import pipeline
+from tangens.compiler.cuda.launcher import Launcher
+from tangens.compiler.cuda.program import compile_for_gpu
+from tangens.compiler.emit.statements import emit
+from tangens.compiler.lowering import loops
+from tangens.compiler.lowering.program import lower
+from tangens.compiler.native.target import Target, current_target, optimized
+from tangens.control.call import Traced
+from tangens.core.boundary import Arguments
+
+WIDTHS = [2, 4, 8, 16]
+
+
+def targets():
+    """This processor and, if it has AVX-512, one with AVX2 alone: at each width, and their own."""
+    host = current_target()
+    older = [Target("haswell", "+avx2,+fma")] * host.has_masks
+    return [replace(x, forced_width=width) for x in [host, *older] for width in [None, *WIDTHS]]
+
+
+@contextmanager
+def patched(module, **values):
+    """Nothing compiled meanwhile is kept, nor is anything used that was compiled before."""
+    fresh = pipeline._generate.__wrapped__ if hasattr(pipeline._generate, "cache_clear") else None
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.multiple(module, **values))
+        if fresh:
+            stack.enter_context(mock.patch.object(pipeline, "_generate", fresh))
+        yield
+
+
+def compiling_for(target):
+    return patched(pipeline, current_target=lambda: target)
+
+
+def eager_threads():
+    """Even short loops are cut into chunks, so that small programs test what large ones do."""
+    return patched(loops, _WORTH_THREADS=200, _CHUNK_WORK=100)
+
+
+@contextmanager
+def threads(count):
+    before = tg.get_num_threads()
+    tg.set_num_threads(count)
+    try:
+        yield
+    finally:
+        tg.set_num_threads(before)
+
+
+def traced(function, args):
+    return Traced("jit", function, Arguments((args, {})))
+
+
+def on_gpu(function, args):
+    trace = traced(function, args)
+    with mock.patch.dict("sys.modules", {"cupyx.scipy.linalg": scipy.linalg}):
+        outputs = Launcher(compile_for_gpu(trace.graph), SimulatedGpu(), trace.captured)(args, {})
+    return trace.result.rebuild(x.get()[()] for x in outputs)
+
+
+@cache
+def _arm():
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
+
+
+def arm_assembly(function, args):
+    kernel = lower(pipeline.improved(traced(function, args).graph, {}))
+    module = optimized(emit(kernel, Target("generic", "+neon")), _arm())
+    module.verify()
+    return _arm().emit_assembly(module)
