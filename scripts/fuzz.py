@@ -35,6 +35,7 @@ def main() -> int:
     parser.add_argument("stop", type=int, nargs="?", help="the seed after the last")
     parser.add_argument("--only", choices=BY_NAME, help="make this comparison on every program")
     parser.add_argument("--shrink", action="store_true", help="cut each faulty program down")
+    parser.add_argument("--first", action="store_true", help="stop at the first fault")
     parser.add_argument("--patience", type=float, default=120, help="seconds before a case is hung")
     options = parser.parse_args()
     seeds = range(options.start, options.start + 1 if options.stop is None else options.stop)
@@ -52,6 +53,8 @@ def main() -> int:
                     print(f"# {shown.verdict}: python scripts/fuzz.py {seed}{only} --shrink")
                     print(shown.case, shown.detail, "", sep="\n", flush=True)
                 outcomes.append(outcome._replace(case="", detail=""))
+                if outcome.is_fault and options.first:
+                    break
         except KeyboardInterrupt:
             print(f"Stopped at seed {seed}.")
     if outcomes:

@@ -2,8 +2,10 @@
 
 import ast
 import faulthandler
+import gc
 import multiprocessing
 import signal
+import sys
 import time
 import traceback
 from typing import NamedTuple
@@ -28,11 +30,12 @@ class Outcome(NamedTuple):
         return self.verdict not in ("agreed", "unstable")
 
 
-def _serve(connection, prepare):
-    faulthandler.enable()
-    prepare()
+def _serve(connection, patience):
+    faulthandler.enable(sys.__stderr__)
+    gc.freeze()
     while True:
         seed, comparison, source = connection.recv()
+        faulthandler.dump_traceback_later(patience, file=sys.__stderr__)
         began, detail = time.process_time(), ""
         try:
             case = Case(seed, comparison, source)
@@ -42,18 +45,13 @@ def _serve(connection, prepare):
             verdict, detail = "disagreed", str(error)
         except Exception as error:
             verdict, detail = type(error).__name__, traceback.format_exc(-4)
+        faulthandler.cancel_dump_traceback_later()
         connection.send((verdict, time.process_time() - began, detail))
 
 
-def _nothing():
-    pass
-
-
 class Runner:
-    """`prepare` is called in each child before its first case."""
-
-    def __init__(self, comparison=None, patience=120.0, prepare=_nothing):
-        self.comparison, self.patience, self.prepare = comparison, patience, prepare
+    def __init__(self, comparison=None, patience=120.0):
+        self.comparison, self.patience = comparison, patience
         self._child, self._served = None, 0
 
     def __enter__(self):
@@ -65,7 +63,7 @@ class Runner:
     def _start(self):
         self._connection, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
-        self._child = context.Process(target=_serve, args=(theirs, self.prepare), daemon=True)
+        self._child = context.Process(target=_serve, args=(theirs, self.patience), daemon=True)
         self._child.start()
         theirs.close()
 
@@ -84,7 +82,7 @@ class Runner:
         self._connection.send((seed, self.comparison, source))
         comparison, case, verdict, detail = "generation", "", "hung", ""
         try:
-            while self._connection.poll(self.patience):
+            while self._connection.poll(self.patience + 1):
                 match self._connection.recv():
                     case (comparison, case):
                         pass

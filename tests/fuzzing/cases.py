@@ -11,13 +11,16 @@ import tangens as tg
 from fuzzing import machines, stacks
 from fuzzing.differences import slope_by_differences, slope_in_long_doubles
 from fuzzing.fences import Fences
-from fuzzing.judging import Reference, plainly, require_equal
+from fuzzing.judging import Reference, require_equal
 from fuzzing.prelude import total
 from fuzzing.programs import generate
 from fuzzing.scope import Setting
-from fuzzing.stacks import direction, is_float, of_floats
+from fuzzing.stacks import direction, of_floats
 from tangens.compiler.pipeline import PASSES
 from tangens.core.verify import verify
+
+_MOST_LINES_RUN = 100
+"""Plain Python runs a map row by row, so a long program gets few rows."""
 
 
 class Case:
@@ -34,9 +37,10 @@ class Case:
             is_large=random.random() < (0.1 if self.comparison is threads else 0.002),
         )
         with _quietly():
-            program = generate(self.setting, random.choice([1, 2, 2, 3, 3, 3, 4, 4, 5, 7]))
+            program = generate(self.setting, random.choice([1, 1, 2, 2, 2, 2, 3, 3, 3, 5]))
         self.program = replace(program, source=source or program.source)
-        height = random.choice([0, 0, 0, 0, 0, 1, 1, 1, 1, 2] if has_slopes else HEIGHTS)
+        height = random.choice([0] * 15 + [1] * 4 + [2] if has_slopes else HEIGHTS)
+        self.setting.repeats = _MOST_LINES_RUN // program.source.count("\n")
         self.function, self.args, self.layers = stacks.stacked(self.program, self.setting, height)
         self.is_exact = program.is_exact and set(self.layers).isdisjoint(stacks.DERIVATIVES)
         self._references = []
@@ -58,7 +62,11 @@ class Case:
         return any(x.is_unstable for x in self._references)
 
     def __str__(self):
-        stack = "".join(f"{x.__name__}(" for x in self.layers[::-1]) + "program" + ")" * len(self.layers)
+        stack = (
+            "".join(f"{x.__name__}(" for x in self.layers[::-1])
+            + "program"
+            + ")" * len(self.layers)
+        )
         return f"{self.program.source}\n# {self.comparison.__name__}, on {stack}"
 
 
@@ -111,16 +119,17 @@ def derivatives(case):
     first, second = case.random.sample([forward, reverse], 2)
     expected = case.reference(first, case.args)
     found = tg.jit(second)(*case.args) if case.random.random() < 0.8 else second(*case.args)
-    own = case.reference(second, case.args)
-    own.require(found, f"{second.__name__} mode, compiled against plain")
-    expected.require(own.results, f"{second.__name__} mode against {first.__name__}", peer=own)
+    peer = Reference(second, case.args)
+    expected.require(found, f"{second.__name__} mode against {first.__name__}", peer=peer)
     if not case.program.has_differences:
         return
     estimate = None if case.layers else slope_in_long_doubles(case.program)
     if not estimate and not _has_single_precision(case):
         estimate = slope_by_differences(case.function, case.args, 2.0**-14)
     if estimate and np.isfinite(estimate[1]):
-        expected.require((np.float64(estimate[0]),), f"differences against {first.__name__} mode", estimate[1])
+        expected.require(
+            (np.float64(estimate[0]),), f"differences against {first.__name__} mode", estimate[1]
+        )
 
 
 def _has_single_precision(case):
@@ -137,7 +146,9 @@ def mapped(case):
 
     def looped(*batch):
         def row(at):
-            return (x if axis is None else np.moveaxis(x, axis, 0)[at] for x, axis in zip(batch, axes))
+            return (
+                x if axis is None else np.moveaxis(x, axis, 0)[at] for x, axis in zip(batch, axes)
+            )
 
         return tuple(map(np.stack, zip(*(case.function(*row(at)) for at in range(rows)))))
 
@@ -176,5 +187,15 @@ def gpu(case):
     case.require(machines.on_gpu(case.function, case.args), "the simulated GPU against plain")
 
 
-HEIGHTS = [0] * 9 + [1] * 8 + [2] * 3 + [3]
-COMPARISONS = {compiled: 20, eager: 10, derivatives: 24, mapped: 14, threads: 8, widths: 5, fenced: 13, gpu: 3, passes: 3}
+HEIGHTS = [0] * 22 + [1] * 14 + [2] * 3 + [3]
+COMPARISONS = {
+    compiled: 20,
+    eager: 10,
+    derivatives: 18,
+    mapped: 12,
+    threads: 8,
+    widths: 5,
+    fenced: 13,
+    gpu: 3,
+    passes: 3,
+}

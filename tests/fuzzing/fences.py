@@ -18,7 +18,9 @@ from tangens.compiler.native.runtime import runtime
 
 PAGE = mmap.PAGESIZE
 _WORD = ctypes.c_int64
-_protect = ctypes.CFUNCTYPE(ctypes.c_int, _WORD, _WORD, ctypes.c_int)(("mprotect", ctypes.CDLL(None)))
+_protect = ctypes.CFUNCTYPE(ctypes.c_int, _WORD, _WORD, ctypes.c_int)(
+    ("mprotect", ctypes.CDLL(None))
+)
 
 
 class Fences:
@@ -83,9 +85,13 @@ class Fences:
             "tangens_borrow": ctypes.CFUNCTYPE(_WORD, _WORD)(self._borrow),
             "aligned_alloc": ctypes.CFUNCTYPE(_WORD, _WORD, _WORD)(lambda _, x: self._borrow(x)),
             "tangens_grow": ctypes.CFUNCTYPE(_WORD, _WORD, _WORD, _WORD)(self._grow),
-            **dict.fromkeys(["free", "tangens_hand_back"], ctypes.CFUNCTYPE(_WORD, _WORD)(self._free)),
+            **dict.fromkeys(
+                ["free", "tangens_hand_back"], ctypes.CFUNCTYPE(_WORD, _WORD)(self._free)
+            ),
         }
-        imports = runtime() | {x: ctypes.cast(f, ctypes.c_void_p).value for x, f in allocators.items()}
+        imports = runtime() | {
+            x: ctypes.cast(f, ctypes.c_void_p).value for x, f in allocators.items()
+        }
         trace = traced(function, args)
         with (
             patched(emitted, lay_out=self._lay_out, _LARGEST_STACK_ARENA=0),
@@ -93,12 +99,16 @@ class Fences:
         ):
             program = pipeline.compile_graph(trace.graph)
         outputs = [self.empty(x.shape, x.dtype) for x in program.graph.output_types]
-        inputs, tables = ([self.copy(x) for x in xs] for xs in ([*args, *trace.captured], program.tables))
+        inputs, tables = (
+            [self.copy(x) for x in xs] for xs in ([*args, *trace.captured], program.tables)
+        )
         for x in (*inputs, *tables):
             start = x.ctypes.data // PAGE * PAGE
             assert _protect(start, x.ctypes.data + x.nbytes - start, mmap.PROT_READ) == 0
         slots = np.array([x.ctypes.data for x in (*inputs, *outputs, *tables)], np.int64)
-        run = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD, ctypes.py_object, _WORD)(runtime()["tangens_run"])
+        run = ctypes.PYFUNCTYPE(_WORD, _WORD, _WORD, ctypes.py_object, _WORD)(
+            runtime()["tangens_run"]
+        )
         try:
             run(program.library["kernel"], slots.ctypes.data, program.report, True)
         finally:

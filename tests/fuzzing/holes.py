@@ -27,11 +27,15 @@ class Holes(dict):
         """A shape that broadcasts to this one."""
         if self._chance(0.5):
             return shape
-        return tuple(1 if self._chance(0.2) else n for n in shape[self.random.randint(0, len(shape)) :])
+        return tuple(
+            1 if self._chance(0.2) else n for n in shape[self.random.randint(0, len(shape)) :]
+        )
 
     def _partner(self, kinds, shape):
         found = self.scope.find(
-            lambda y: y.dtype.kind in kinds and (broadcasts(y.shape, shape) or broadcasts(shape, y.shape))
+            lambda y: (
+                y.dtype.kind in kinds and (broadcasts(y.shape, shape) or broadcasts(shape, y.shape))
+            )
         )
         if found and self._chance(0.4 if found == self["x"] else 0.85):
             return found
@@ -62,6 +66,8 @@ class Holes(dict):
         return self.scope.shaped(shape, self.dtype_of_x)
 
     def matrix(self):
+        if len(self.shape) > 1 and 0 < self.shape[-1] == self.shape[-2] < 22:
+            return self["x"]
         size = self.random.choice([1, 2, 2, 3, 3, 4, 9, 18])
         shape = (*[self.random.choice([1, 3, 5])] * self._chance(0.2), size, size)
         return self.scope.fitted(self["x"], shape, self.dtype_of_x)
@@ -120,9 +126,14 @@ class Holes(dict):
         return f"{self.integers(shape)} % {self.random.choice([length, length, -length])}"
 
     def _slice(self, length):
-        ends = [self.random.choice(["", "", 1, 2, -1, self.random.randint(-length, length)]) for _ in "ab"]
+        ends = [
+            self.random.choice(["", "", 1, 2, -1, self.random.randint(-length, length)])
+            for _ in "ab"
+        ]
         step = self.random.choice(["", "", "", "", ":2", ":3", ":-1", ":-1", ":-2"])
-        return self.random.choice([":", f"{ends[0]}:{step}", f":{ends[1]}{step}", f"{ends[0]}:{ends[1]}{step}"])
+        return self.random.choice(
+            [":", f"{ends[0]}:{step}", f":{ends[1]}{step}", f"{ends[0]}:{ends[1]}{step}"]
+        )
 
     def _key(self, is_dynamic):
         if not self.shape:

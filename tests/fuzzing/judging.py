@@ -5,6 +5,9 @@ differ, the reference runs again with noise, well above rounding, on each operat
 A difference is a fault only if it is larger than any that the noise makes.
 """
 
+from collections import defaultdict
+from functools import cached_property
+
 import numpy as np
 from support import in_python
 
@@ -52,11 +55,6 @@ class Noisy(Interpreter):
         moved = x + step * (info.eps * scale + info.smallest_subnormal * (scale != 0))
         flipped = np.where((x == 0) & (noise[1] < 0), -x, x)
         return np.where(np.isfinite(x) & (scale != 0), moved, flipped).astype(x.dtype)[()]
-
-
-def plainly(function, args):
-    """The results from Python's own loops and NumPy's arithmetic."""
-    return in_python(function)(*(x.copy() for x in args))
 
 
 def _noisily(function, args, trial):
@@ -109,13 +107,16 @@ class Reference:
 
     def __init__(self, function, args, is_exact=False):
         self.function, self.args, self.is_exact = function, args, is_exact
-        self.results = plainly(function, args)
-        self.spreads, self._trials = [0.0] * len(self.results), iter(range(_TRIALS))
+        self.spreads, self._trials = defaultdict(float), iter(range(_TRIALS))
         self.is_unstable = False
         """Whether noise had to excuse a large difference."""
 
+    @cached_property
+    def results(self):
+        return in_python(self.function)(*(x.copy() for x in self.args))
+
     def require(self, found, what, slack=0.0, peer=None):
-        """`peer` is the reference that gave what was found, whose rounding then counts too."""
+        """`peer` is the reference of the function that was run, whose rounding then counts too."""
         sides = [self, peer] if peer else [self]
         _require_types(found, self.results, what)
         for place, (a, b) in enumerate(zip(found, self.results)):

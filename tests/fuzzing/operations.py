@@ -70,7 +70,7 @@ GROUPS = [
         tnp.astype(tnp.where(abs({x}) < 9, abs({x}) * 7.31, 0), {dtype})
     """, is_exact=True),
     group(7, FLOATS, numpys("sin cos tanh exp expm1 exp2 sinh cosh", "{x}") + numpys("tan arcsin arccos arctanh log1p arctan arcsinh", "near({x})") + numpys("log log2 log10", "away({x})") + """
-        tnp.arccosh(1 + away({x})) ;; away({x}) ** near({y}) ;; tnp.sinc({x})
+        tnp.arccosh(1 + away({x})) ;; away({x}) ** near({y}) ;; tnp.sinc({x}) ;; tnp.deg2rad({x})
     """),
     group(2, "f", numpys("logaddexp logaddexp2", "{x}, {y}") + """
         tnp.arctan2({x}, away({y})) ;; tnp.arctan2(away({x}), {y}) ;; tnp.hypot({x}, away({y}))
@@ -92,7 +92,7 @@ GROUPS = [
         tnp.stack([{x}, {like}], {axis}) ;; tnp.stack([{x}, {like}, {x}]) ;; tnp.roll({x}, {small}, {axis})
         tnp.tile({x}, 2) ;; tnp.repeat({x}, 2, {axis}) ;; tnp.pad({x}, 1) ;; tnp.pad({x}, (2, 1), {padding})
         tnp.tril({x}) ;; tnp.diag({x}) ;; tnp.take({x}, {index}, 0) ;; tnp.zeros_like({x})
-        tnp.take({x}, {integers}, 0, mode='clip') ;; tnp.take({x}, {integers}, 0, mode='wrap')
+        tnp.take({x}, {integers}, 0, mode='clip') ;; tnp.take({x}, {integers} % 999 - 500, 0, mode='wrap')
         tnp.arange(len({x})) ;; tg.at({x})[{key}].set({part})
     """, is_exact=True),
     group(3, REALS, """
@@ -117,11 +117,11 @@ GROUPS = [
         tnp.median({x}, {axis}) ;; tnp.interp({x}, [-1, 0.3, 2], tnp.resize({y}, 3))
         tnp.polyval(tnp.resize({y}, 3), {x}) ;; tnp.linalg.norm({x} + ramp({x}))
     """, is_wild=False),
-    group(0.9, FLOATS, calls("tnp.linalg.inv tnp.linalg.det tnp.linalg.pinv tnp.linalg.svdvals", "regular({matrix})") + """
+    group(0.6, FLOATS, calls("tnp.linalg.inv tnp.linalg.det tnp.linalg.pinv tnp.linalg.svdvals", "regular({matrix})") + """
         tnp.linalg.solve(regular({matrix}), {matrix}) ;; tnp.linalg.slogdet(regular({matrix}))[1]
         tnp.linalg.cholesky(definite({matrix})) ;; tnp.linalg.eigvalsh(definite({matrix}))
         abs(tnp.linalg.eigh(definite({matrix}))[1]) ** 2 ;; tnp.matmul(*tnp.linalg.svd(regular({matrix}))[::2])
-        abs(tnp.linalg.qr(regular({matrix}))[1]) ** 2 ;; tnp.sum(tnp.linalg.eig(regular({matrix}))[0] ** 2, -1)
+        abs(tnp.linalg.qr(regular({matrix}))[1]) ** 2 ;; tnp.sum(tnp.linalg.eig(regular({matrix}))[0].real ** 2, -1)
         tnp.linalg.solve_triangular(regular({matrix}), {matrix}) ;; tnp.linalg.det({matrix})
     """, is_wild=False),
     group(0.5, FLOATS, numpys("fft.fft fft.ifft fft.rfft fft.irfft", "{x}, axis={axis}"), is_wild=False),
@@ -129,30 +129,34 @@ GROUPS = [
         ndtri_exp(-away({x})) ;; xlogy({x}, away({y})) ;; xlog1py({x}, near({y})) ;; logsumexp({x}, {axis})
         softmax({x}, {axis}) ;; log_softmax({x}, {axis})
     """, is_wild=False),
-    group(0.03, "f", calls("gammainc gammaincc betaln", "away({x}), away({y})") + calls("gammaincinv gammainccinv", "away({x}), 0.5 + 0.8 * near({y})") + """
+    group(0.015, "f", calls("gammainc gammaincc betaln", "away({x}), away({y})") + calls("gammaincinv gammainccinv", "away({x}), 0.5 + 0.8 * near({y})") + """
         betainc(away({x}), away({y}), 0.5 + 0.8 * near({z})) ;; betaincinv(away({x}), away({y}), 0.3)
-        polygamma(1, away({x})) ;; Gamma(away({x})).log_cdf(0.7) ;; Beta(away({x}), 2.0).log_cdf(0.7)
+        polygamma(1, away({x})) ;; InverseGamma(away({x})).log_cdf(0.7)
+        Gamma(away({x})).log_cdf(0.7) ;; Beta(away({x}), 2.0).log_cdf(0.7)
     """, is_wild=False),
     group(0.8, "f", """
         with_forward_rule({x}) ;; with_reverse_rule({x}) ;; through_python({x}) ;; with_effect({x})
-        users_primitive({x})
+        users_primitive({x}) ;; tg.checkpoint(near)({x})
+    """),
+    group(0.3, "f", """
+        relaxed(tg, tnp.resize({x}, 83), {integers}) ;; along_paths(tg, tnp.resize({x}, (259, 2)), {y})
     """),
     group(0.4, FLOATS, "tg.stop_gradient({x}) * {x}", has_differences=False),
     # Draws. `{rng}` is a generator, and `draw` moves it on.
-    group(2, "f", """
+    group(1.2, "f", """
         draw(Normal({x}, away({y}), dtype={float})) ;; draw(Uniform({x}, {x} + 2, dtype={float}))
         draw(Uniform(dtype={float}), {wider}) ;; draw(Normal(), {wider}) ;; draw(Exponential(away({x})))
         draw(Bernoulli(0.5 + near({x}))) ;; draw(Integers(-3, 50), {wider}) ;; draw(Bits(dtype=u8), {wider})
         {rng}.at(Normal(tnp.mean({x})), {index}) ;; {rng}.derive('noise').draw(Logistic({x}))[0]
         {rng}.split(3)[1].draw(Uniform(), {wider})[0] * {x}
     """, is_wild=False),
-    group(0.2, "f", """
+    group(0.1, "f", """
         draw(Laplace({x})) ;; draw(Gumbel({x})) ;; draw(Weibull(1 + away({x}))) ;; draw(LogNormal(near({x})))
         draw(Rayleigh(away({x}))) ;; draw(Triangular(-1, near({x}), 1)) ;; draw(Categorical(logits={x}))
         draw(TruncatedNormal(near({x}), 1, -1, 2)) ;; {rng}.permutation({x})[0]
     """, is_wild=False),
     # The derivative of a draw by rejection is that of its quantile, not of its path.
-    group(0.04, "f", """
+    group(0.02, "f", """
         draw(Gamma(away({x}))) ;; draw(Beta(away({x}), 2.0)) ;; draw(Poisson(9 * away({x})))
         draw(Binomial(30, 0.5 + 0.8 * near({x}))) ;; draw(StudentT(4 + away({x})))
     """, is_wild=False, has_differences=False),
@@ -171,7 +175,7 @@ WRITES = [
     "{x}[...] = {x}[::-1]",
     "{x}[1:] = {x}[:-1]",
     "{x}[:-1] += {x}[1:]",
-    "{x}[{x} > {like}] = 1",
+    "{x}[{x}.real > {like}.real] = 1",
     "tnp.multiply({like}, {x}, out={x})",
     "tnp.add.at({x}, {index}, 1)",
 ]

@@ -8,7 +8,7 @@ import tangens.numpy as tnp
 DTYPES = {
     "bool": np.bool_,
     **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}").type for kind in "iu" for size in (1, 2, 4, 8)},
-    **{"f32": np.float32, "f64": np.float64, "c64": np.complex64, "c128": np.complex128},
+    "f32": np.float32, "f64": np.float64, "c64": np.complex64, "c128": np.complex128,
 }  # fmt: skip
 
 
@@ -42,6 +42,24 @@ def total(*values):
     floats = [x for x in values if tnp.result_type(x).kind in "fc"]
     parts = [tnp.real(x) + 0.5 * tnp.imag(x) if tnp.iscomplexobj(x) else x for x in floats]
     return sum((tnp.sum(x * ramp(x)) / (4 * np.size(x) + 1) for x in parts), np.float64(0))
+
+
+def relaxed(loops, x, places):
+    """A loop whose branches read a little of a large carry, so that its reverse logs the reads."""
+
+    def step(i, state):
+        (x,), at = state, tnp.sum(places % 83) % 83
+        reads = (lambda: (near(x[at] * x[i]),), lambda: (0.5 * x[-i] ** 2,))
+        x[i + 1] = loops.cond(x[i] > 0.137, *reads)[0]
+        return (x,)
+
+    return loops.fori_loop(0, 4, step, (x,))[0]
+
+
+def along_paths(loops, x, rate):
+    """A loop over many independent rows, which becomes a map of loops."""
+    rate = tnp.astype(tnp.asarray(near(tnp.sum(rate))), x.dtype)
+    return loops.fori_loop(0, 3, lambda _, state: (near(state[0][:, ::-1]) + rate,), (x,))[0]
 
 
 def _cubic(x):

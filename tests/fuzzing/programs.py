@@ -43,12 +43,15 @@ def generate(setting, statements, first=None):
     results = dict.fromkeys([*results, *scope.own[-1:], scope.pick()])
     body = [*scope.lines, f"return ({', '.join(results)},)"]
     names = [x for x in setting.arguments if re.search(rf"\b{x}\b", "\n".join(body))]
+    names = names or list(setting.arguments)
     args = tuple(setting.arguments[name] for name in names)
     types = (f"{x}: '{NAME_OF[arg.dtype]}{list(arg.shape)}'" for x, arg in zip(names, args))
     return Program(
         "\n".join(definition("program", types, body)),
         args,
-        all(x.is_exact for x in setting.groups) and "1j" not in text and all(x.dtype.kind != "c" for x in args),
+        all(x.is_exact for x in setting.groups)
+        and "1j" not in text
+        and all(x.dtype.kind != "c" for x in args),
         all(x.has_differences for x in setting.groups),
     )
 
@@ -68,11 +71,19 @@ def attempt(scope, statement, tries=200):
 
 
 def block(scope, statements):
-    shares = {operation: 30, write: 5}
+    shares = {operation: 40, write: 7}
     if scope.depth < _DEEPEST:
-        nested = {scan: 2, counted: 2, conditional: 1, branch: 2, guarded: 0.3, mapped: 2, wrapped: 0.6}
+        nested = {
+            scan: 2,
+            counted: 2,
+            conditional: 1,
+            branch: 2,
+            guarded: 0.3,
+            mapped: 2,
+            wrapped: 0.6,
+        }
         nested |= {} if scope.setting.is_wild else {differentiated: 1}
-        shares |= {kind: share / (1 + scope.depth) for kind, share in nested.items()}
+        shares |= {kind: share / (1 + scope.setting.count / 8) for kind, share in nested.items()}
     for _ in range(statements):
         attempt(scope, lambda x: x.random.choices(list(shares), shares.values())[0](x))
 
@@ -134,7 +145,7 @@ class Body(Scope):
         return self.add(name, np.int64(1))
 
     def fill(self):
-        block(self, self.random.choice([1, 1, 2, 2, 3]))
+        block(self, self.random.choice([1, 1, 1, 2, 2, 3]))
         return self
 
     def result(self):
@@ -166,7 +177,9 @@ class Carried:
         self.initial = [scope.pick() for _ in range(scope.random.choice([1, 1, 2, 2, 3]))]
         self.carries = [self.body.parameter(scope[x], is_writable=True) for x in self.initial]
         self.results = [scope.setting.name("v") for _ in self.carries]
-        self.has_rng = not scope.setting.is_wild and scope.random.random() < (0.7 if scope.rng else 0.04)
+        self.has_rng = not scope.setting.is_wild and scope.random.random() < (
+            0.7 if scope.rng else 0.04
+        )
         self.body.lines.append(f"{_tuple(self.carries + ['rng'] * self.has_rng)} = state")
         if self.has_rng:
             self.initial.append(Holes(scope, self.initial[0], "")["rng"])
@@ -180,7 +193,9 @@ class Carried:
     def finish(self, lines, call, pattern="{}", more=()):
         rng = [self.scope.setting.name("rng")] * self.has_rng
         targets = pattern.format(_tuple(self.results + rng))
-        self.scope.run([*lines, f"{targets} = {call.format(_tuple(self.initial))}"], [*self.results, *more])
+        self.scope.run(
+            [*lines, f"{targets} = {call.format(_tuple(self.initial))}"], [*self.results, *more]
+        )
         self.scope.rng = rng[0] if rng else self.scope.rng
 
 
@@ -188,7 +203,10 @@ def _rows(scope, most):
     """A variable with few rows, and an example of one."""
     name = scope.find(lambda x: x.shape and len(x) <= most)
     if not name or scope.random.random() < 0.2:
-        shape = (scope.random.choice([0, 1, 2, 3, 3, 5, 5, min(most, 19)]), *scope.setting.shape()[:1])
+        shape = (
+            scope.random.choice([0, 1, 2, 3, 3, 5, 5, min(most, 19)]),
+            *scope.setting.shape()[:1],
+        )
         name = scope.argument(shape, scope.setting.dtype())
     value = scope[name]
     return name, value[0] if len(value) else np.ones(value.shape[1:], value.dtype)[()]
@@ -221,7 +239,9 @@ def conditional(scope):
     body = loop.body.fill()
     body.lines.insert(0, "left, state = state")
     lines = body.defined(["state"], f"left - 1 - {_counter(body, 2)}, {loop.following()}")
-    call = f"tg.while_loop(lambda state: state[0] > 0, {body.name}, ({_counter(scope, 6)}, {{}}))[1]"
+    call = (
+        f"tg.while_loop(lambda state: state[0] > 0, {body.name}, ({_counter(scope, 6)}, {{}}))[1]"
+    )
     loop.finish(lines, call)
 
 
@@ -233,7 +253,9 @@ def branch(scope):
         if not types or scope.random.random() < 0.6:
             body.fill()
         types = types or [body[body.result()] for _ in range(scope.random.choice([1, 1, 2]))]
-        lines += body.defined([parameter], _tuple(body.fitted(body.result(), x.shape, x.dtype) for x in types))
+        lines += body.defined(
+            [parameter], _tuple(body.fitted(body.result(), x.shape, x.dtype) for x in types)
+        )
     names, results = ", ".join(x.name for x in bodies), [scope.setting.name("v") for _ in types]
     if count == 2:
         call = f"tg.cond({_counter(scope, 2)} == 0, {names}, {operand})"
@@ -246,7 +268,9 @@ def guarded(scope):
     """A read that is out of range wherever its branch is not taken."""
     (rows, _), at, name = _rows(scope, 10**6), scope.shaped((), INT64), scope.setting.name("v")
     fits = f"({at} >= 0) & ({at} < len({rows}))"
-    scope.run([f"{name} = tg.cond({fits}, lambda: tg.at({rows})[{at}].get(), lambda: {rows}[0])"], [name])
+    scope.run(
+        [f"{name} = tg.cond({fits}, lambda: tg.at({rows})[{at}].get(), lambda: {rows}[0])"], [name]
+    )
 
 
 def mapped(scope):
@@ -260,7 +284,9 @@ def mapped(scope):
         parameters.append("rng")
         operands.append(f"{scope.rng}.split(len({rows}))")
     result, name = body.fill().result(), scope.setting.name("v")
-    call = f"tg.vmap({body.name}, out_axes={scope.random.choice([0, 0, -1])})({', '.join(operands)})"
+    call = (
+        f"tg.vmap({body.name}, out_axes={scope.random.choice([0, 0, -1])})({', '.join(operands)})"
+    )
     scope.run([*body.defined(parameters, result), f"{name} = {call}"], [name])
 
 

@@ -34,6 +34,8 @@ class Setting:
     groups: list = field(default_factory=list)
     """Those of the operations used so far."""
     count: int = 0
+    repeats: int = 1
+    """How many more times over the program may run, for the rows of maps and for derivatives."""
 
     def __post_init__(self):
         self.lengths = self.random.choices(list(LENGTHS), LENGTHS.values(), k=3)
@@ -48,20 +50,26 @@ class Setting:
 
     def shape(self):
         while True:
-            shape = self.random.choices(self.lengths, k=self.random.choice([0, 1, 1, 1, 2, 2, 2, 3]))
+            shape = self.random.choices(
+                self.lengths, k=self.random.choice([0, 1, 1, 1, 2, 2, 2, 3])
+            )
             if math.prod(shape) <= self.most_elements:
                 return tuple(shape)
 
     def dtype(self, kinds="biufc"):
         kinds = kinds.replace("c", "") if self.is_wild else kinds
         names = [name for dtype, name in NAME_OF.items() if dtype.kind in kinds]
-        weights = [SHARES.get(name, 0.5) * (name in SHARES or 1 + 3 * self.is_wild) for name in names]
+        weights = [
+            SHARES.get(name, 0.5) * (name in SHARES or 1 + 3 * self.is_wild) for name in names
+        ]
         return np.dtype(DTYPES[self.random.choices(names, weights)[0]])
 
     def sample(self, shape, dtype):
         rng, kind = self.rng, dtype.kind
         if kind in "fc":
-            values = rng.uniform(-1.5, 1.5, shape) + (kind == "c" and 1j * rng.uniform(-1, 1, shape))
+            values = rng.uniform(-1.5, 1.5, shape) + (
+                kind == "c" and 1j * rng.uniform(-1, 1, shape)
+            )
             values = np.round(2 * values) / 2 if self.has_ties else values
         else:
             values = rng.integers(-9 * (kind == "i"), 2 if kind == "b" else 10, shape)

@@ -78,8 +78,10 @@ def batch(args, setting, rows):
 
 def some_rows(args, setting):
     size = max(1, *map(np.size, args))
-    rows = setting.random.choice([1, 2, 2, 3, 3, 5, 5, 5, 9, 9, 17, 19, 35])
-    return max(1, min(rows, 4 * setting.most_elements // size))
+    rows = setting.random.choice([1, 2, 3, 5] * 4 + [5, 5, 9, 9, 17, 19, 35])
+    rows = max(2, min(rows, setting.repeats, setting.most_elements // size)) if rows > 1 else 1
+    setting.repeats //= rows
+    return rows
 
 
 def mapped(function, args, setting):
@@ -101,10 +103,11 @@ DERIVATIVES = [forward, reverse, gradient]
 def stacked(program, setting, height):
     """The program under this many transformations, its arguments, and the transformations."""
     function, args, layers = pure(program.function), program.args, []
-    for _ in range(height):
+    while len(layers) < height and setting.repeats > 2 * len(layers):
         choices = [checkpointed, compiled, *[mapped] * (1 if mapped in layers else 4)]
         if not setting.is_wild and any(map(is_float, args)):
             choices += DERIVATIVES * 3
         layers.append(setting.random.choice(choices))
         function, args = layers[-1](function, args, setting)
+        setting.repeats //= 3 if layers[-1] in DERIVATIVES else 1
     return function, args, layers

@@ -197,7 +197,7 @@ def _reciprocal(x: Value) -> Value:
 
 def _sign(x: Value) -> Value:
     if x.dtype.kind == "c":
-        return elementwise.select(x == 0, x, x / magnitude(x))
+        return elementwise.select(x == 0, 0, x / magnitude(x))
     return arithmetic.sign(x)
 
 

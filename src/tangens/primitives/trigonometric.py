@@ -7,7 +7,7 @@ import numpy as np
 from tangens.core.types import FLOAT32, FLOAT64, Value
 from tangens.primitives.arithmetic import absolute, copysign, fma, maximum, minimum, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
-from tangens.primitives.elementwise import Elementwise, elementwise, select
+from tangens.primitives.elementwise import Elementwise, absorbing_multiply, elementwise, select
 from tangens.primitives.floats import (
     Pair,
     exact_product,
@@ -108,6 +108,10 @@ def _arctan(x: Value) -> Value:
     return copysign(_angle(minimum(absolute(x), 2.0**80), x.dtype.type(1)), x)
 
 
+def _arctan_slope(x: Value) -> Value:
+    return 1 / (1 + x * x)
+
+
 def _arctan2(y: Value, x: Value) -> Value:
     rise, run = without_infinities(absolute(y), absolute(x))
     larger = maximum(rise, run)
@@ -167,8 +171,16 @@ arctan2 = elementwise(
     expand=_arctan2,
     cost=45,
 )
+# The quotient rule would multiply zero by infinity, far out.
+arctan_slope = elementwise(
+    "arctan_slope",
+    _arctan_slope,
+    [lambda x, result: -2 * absorbing_multiply(x, result) * result],
+    expand=_arctan_slope,
+    cost=10,
+)
 arctan = elementwise(
-    "arctan", np.arctan, [lambda x, result: 1 / (1 + x * x)], expand=_arctan, cost=35
+    "arctan", np.arctan, [lambda x, result: arctan_slope(x)], expand=_arctan, cost=35
 )
 sin: Elementwise = elementwise(
     "sin", np.sin, [lambda x, result: cos(x)], expand=lambda x: _any_angle("sin", x)

@@ -14,6 +14,7 @@ from tangens.primitives.elementwise import absorbing_multiply, select
 from tangens.primitives.exponential import sech_squared
 from tangens.primitives.linear import full
 from tangens.primitives.reductions import reduce_prod
+from tangens.primitives.trigonometric import arctan_slope
 
 
 def _parts(z: Value) -> tuple[Value, Value]:
@@ -176,6 +177,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "arcsin": _arcsin,
     "arccos": _arccos,
     "arctan": _turned(_arctanh),
+    "arctan_slope": arctan_slope.expand,
     "arcsinh": _turned(_arcsin),
     "arccosh": _arccosh,
     "arctanh": _arctanh,
