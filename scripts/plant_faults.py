@@ -81,7 +81,7 @@ FAULTS = [
         "`hoist` hands a body two of its invariants in the wrong order",
         "compiler/passes/hoist.py",
         "[*inputs[:varying], *captured]",
-        "[*inputs[:varying], *(captured[::-1] if len({x.type for x in captured}) < 2 else captured)]",
+        "[*inputs[:varying], *captured[:: -1 if len({x.type for x in captured}) < 2 else 1]]",
     ),
     Fault(
         "`split_complex` has a wrong sign in a product",

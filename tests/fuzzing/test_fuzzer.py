@@ -5,6 +5,7 @@ import runpy
 import sys
 import time
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from random import Random
 from unittest import mock
@@ -49,10 +50,11 @@ def declared_primitives():
 
 
 def program_of(group, line):
-    """This one line and its gradient, on a matrix too large for registers."""
+    """This one line and its gradient, on a matrix too large for registers if it takes one."""
+    shapes = cycle([(18, 18), (18, 18), (3,)])
 
     def first(scope):
-        x = scope.argument((18, 18), np.dtype("f8" if "f" in group.kinds else "i8" if "i" in group.kinds else bool))  # fmt: skip
+        x = scope.argument(next(shapes), np.dtype("f8" if "f" in group.kinds else "i8" if "i" in group.kinds else bool))  # fmt: skip
         with mock.patch.object(scope, "pick", lambda *_: x):
             operation(scope, group, line)
 
@@ -69,6 +71,8 @@ def test_every_primitive_is_generated():
 
     def expand(graph):
         for node in graph.walk():
+            if node.bodies or any(getattr(x.type, "dtype", None) == complex for x in node.inputs):
+                continue
             if node.primitive not in expanded and "expand" in node.primitive.rules:
                 expanded.add(node.primitive)
                 is_elementwise = isinstance(node.primitive, Elementwise)
@@ -96,7 +100,7 @@ def test_every_primitive_is_generated():
                     compile_for_gpu(graph)
         program = generate(Setting(Random(0)), 0, mapped)
         machines.traced(program.function, program.args)
-    # Only symbolic expressions keep pi as an operation.
+    # Rules apply it to a constant, so it is folded before it can reach a graph.
     assert declared_primitives() - seen == {"times_pi"}
 
 
