@@ -1,4 +1,4 @@
-"""The laws, on random programs."""
+"""The laws, on deep nests of loops and branches. `fuzzing` covers the breadth of the library."""
 
 import os
 from random import Random
@@ -15,9 +15,9 @@ import tangens.numpy as tnp
 from tangens.compiler.pipeline import PASSES
 from tangens.core.verify import verify
 
-EXAMPLES = int(os.environ.get("TANGENS_TEST_EXAMPLES", "25"))
+EXAMPLES = int(os.environ.get("TANGENS_TEST_EXAMPLES", "6"))
 seeds = st.integers(0, 2**32)
-law = settings(max_examples=EXAMPLES, deadline=None, derandomize=EXAMPLES == 25, database=None)
+law = settings(max_examples=EXAMPLES, deadline=None, derandomize=EXAMPLES == 6, database=None)
 EVERY = (0, 1, 2)
 
 

@@ -17,6 +17,7 @@ import tangens as tg
 from fuzzing import machines, stacks
 from fuzzing.campaign import Runner
 from fuzzing.cases import COMPARISONS
+from fuzzing.holes import Holes
 from fuzzing.judging import DisagreementError, Reference
 from fuzzing.operations import GROUPS
 from fuzzing.programs import generate, mapped, operation
@@ -49,13 +50,13 @@ def declared_primitives():
     return {x.name for module in modules for x in vars(module).values() if isinstance(x, Primitive)}
 
 
-def program_of(group, line):
-    """This one line and its gradient, on a matrix too large for registers if it takes one."""
-    shapes = cycle([(18, 18), (18, 18), (3,)])
+def program_of(group, line, size):
+    """This one line and its gradient, on a square matrix if it takes one."""
+    shapes = cycle([(size, size), (size, size), (3,)])
 
     def first(scope):
         x = scope.argument(next(shapes), np.dtype("f8" if "f" in group.kinds else "i8" if "i" in group.kinds else bool))  # fmt: skip
-        with mock.patch.object(scope, "pick", lambda *_: x):
+        with mock.patch.object(scope, "pick", lambda *_: x), mock.patch.object(Holes, "y", lambda _: x):
             operation(scope, group, line)
 
     setting = Setting(Random(0), is_wild=not group.is_tame)
@@ -71,7 +72,7 @@ def test_every_primitive_is_generated():
 
     def expand(graph):
         for node in graph.walk():
-            if node.bodies or any(getattr(x.type, "dtype", None) == complex for x in node.inputs):
+            if node.bodies or any(str(x.type).startswith("c") for x in node.inputs):
                 continue
             if node.primitive not in expanded and "expand" in node.primitive.rules:
                 expanded.add(node.primitive)
@@ -94,7 +95,9 @@ def test_every_primitive_is_generated():
     ):
         for group in GROUPS:
             for line in group.lines:
-                graph = program_of(group, line)
+                graph = program_of(group, line, 2)
+                if "{matrix}" in line:  # A small one is inlined, and a large one goes to LAPACK.
+                    expand(program_of(group, line, 18))
                 expand(graph)
                 if "1j" in line or "tnp.sin(" in line:
                     compile_for_gpu(graph)
