@@ -56,7 +56,7 @@ def test_forward_equals_reverse_equals_differences(seed):
 @law
 @given(seeds)
 def test_second_derivatives_agree(seed):
-    loss, args, direction = loss_of(program(Random(seed))), inputs(seed), inputs(seed + 1)
+    loss, args, direction = loss_of(program(Random(seed), 1)), inputs(seed), inputs(seed + 1)
     gradient = tg.grad(loss, EVERY)
 
     def over_reverse(*xs):

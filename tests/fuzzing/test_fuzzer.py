@@ -56,7 +56,10 @@ def program_of(group, line, size):
 
     def first(scope):
         x = scope.argument(next(shapes), np.dtype("f8" if "f" in group.kinds else "i8" if "i" in group.kinds else bool))  # fmt: skip
-        with mock.patch.object(scope, "pick", lambda *_: x), mock.patch.object(Holes, "y", lambda _: x):
+        with (
+            mock.patch.object(scope, "pick", lambda *_: x),
+            mock.patch.object(Holes, "y", lambda _: x),
+        ):
             operation(scope, group, line)
 
     setting = Setting(Random(0), is_wild=not group.is_tame)
