@@ -227,7 +227,8 @@ def time_gradients(rival_rtol):
 def in_fresh_process(*call, flags=""):
     """The seconds from launch until the call has returned, and its result."""
     with tempfile.TemporaryDirectory() as cache:
-        settings = {"TANGENS_CACHE_DIR": cache, "XLA_FLAGS": flags}
+        # No matrix here is worth BLAS's threads, which stall SciPy's L-BFGS-B on a busy machine.
+        settings = {"TANGENS_CACHE_DIR": cache, "XLA_FLAGS": flags, "OPENBLAS_NUM_THREADS": "1"}
         began = time.time()
         command = [sys.executable, __file__, "--call", json.dumps(call)]
         ended, result = json.loads(subprocess.check_output(command, env=os.environ | settings))

@@ -88,7 +88,7 @@ def read(path, columns=None):
     is_sound = np.isfinite(numbers) & (numbers > [-np.inf, 0, 0])
     for row, column in np.argwhere(~is_sound & (table.notna().to_numpy() | [True, False, False])):
         raise SystemExit(
-            f"Row {table.index[row] + 1} of {path} has {table.iat[row, column]!r} under "
+            f"Row {table.index[row] + 1} of {path} has {table.fillna('').iat[row, column]!r} under "
             f"{names[column]!r}.\nWrite plain numbers, such as 1234.5. Each row needs a time, "
             f"and a count must be positive or left empty.\n{layout}"
         )
