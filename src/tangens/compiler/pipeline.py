@@ -16,8 +16,10 @@ from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.inline import inline
 from tangens.compiler.passes.merge import merge_loops
 from tangens.compiler.passes.nans import mark_nans
+from tangens.compiler.passes.nests import nest_arrays
 from tangens.compiler.passes.products import plan_products
 from tangens.compiler.passes.prune import prune
+from tangens.compiler.passes.reshapes import sink_reshapes
 from tangens.compiler.passes.split import split_complex
 from tangens.control.in_python import EXCEPTIONS, RAISED_IN_PYTHON
 from tangens.core.errors import explain
@@ -28,7 +30,17 @@ from tangens.primitives.foreign import ForeignFunction
 from tangens.primitives.logic import Fault
 
 Pass = Callable[[Graph], Graph]
-PASSES: list[Pass] = [inline, fuse_maps, merge_loops, prune, split_complex, plan_products, hoist]
+PASSES: list[Pass] = [
+    inline,
+    fuse_maps,
+    merge_loops,
+    prune,
+    split_complex,
+    plan_products,
+    hoist,
+    sink_reshapes,
+    nest_arrays,
+]
 
 _WORTH_RELEASING_GIL = 50_000
 

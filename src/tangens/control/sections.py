@@ -1,7 +1,7 @@
 """Computing part of a graph at one index along an axis of its arrays, by `section` rules."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from tangens.core.graph import ITEM, Node, value_of
@@ -16,8 +16,10 @@ Need = tuple[Node, int | None]
 class Sections:
     """Works back through `nodes` from what is wanted, to what that needs of each node before it."""
 
-    def __init__(self, nodes: Sequence[Node], wanted: Iterable[Need]) -> None:
-        self.nodes = nodes
+    def __init__(
+        self, nodes: Sequence[Node], wanted: Iterable[Need], given: Container[Need] = ()
+    ) -> None:
+        self.nodes, self._given = nodes, given
         self.axes = defaultdict[Node, list[int | None]](list)
         self.is_possible = True
         self._rules: dict[Need, Section] = {}
@@ -26,7 +28,7 @@ class Sections:
             for axis in self.axes[node]:
                 if axis is None:
                     self._require((source, None) for source in node.inputs)
-                elif rule := _rule(node, axis):
+                elif rule := section_of(node, axis):
                     self._rules[node, axis] = rule
                     self._require(zip(node.inputs, rule.axes))
                 else:
@@ -34,7 +36,7 @@ class Sections:
 
     def _require(self, needs: Iterable[Need]) -> None:
         for node, axis in needs:
-            if axis not in self.axes[node]:
+            if axis not in self.axes[node] and (node, axis) not in self._given:
                 self.axes[node].append(axis)
 
     def needs(self, nodes: Iterable[Node]) -> list[Need]:
@@ -55,7 +57,7 @@ class Sections:
         return values
 
 
-def _rule(node: Node, axis: int) -> Section | None:
+def section_of(node: Node, axis: int) -> Section | None:
     if node.primitive is ITEM:
         return Section([axis], lambda _, results: results[node.params["position"]])
     return node.primitive.section(axis, *(source.type for source in node.inputs), **node.params)

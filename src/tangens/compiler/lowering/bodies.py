@@ -70,12 +70,13 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
             builder.reserve(tape.buffer, builder.affine([(index, 1)], 1))
 
         args = [single(builder, index), *state, *(x.row(index) for x in sliced), *captured]
-        outputs = frame.call(body, args, donated=[home.buffer for home in homes.values()])
+        rows = [x.row(index) for x in stacked]
+        destinations = [*map(homes.get, range(schedule.carries)), *rows]
+        outputs = frame.call(body, args, [home.buffer for home in homes.values()], destinations)
         for at, carries in variables.items():
             for carry, following in zip(carries.values, outputs[at].in_registers().values):
                 builder.advance(carry, following)
-        rows = zip((x.row(index) for x in stacked), outputs[schedule.carries :])
-        assign(builder, [*rows, *((home, outputs[at]) for at, home in homes.items())])
+        assign(builder, [(to, x) for to, x in zip(destinations, outputs) if to])
 
     finals = {at: _each(builder.result, carries) for at, carries in variables.items()}
     return [*(finals.get(at, value) for at, value in enumerate(initial)), *stacked]
@@ -96,12 +97,16 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     if builder.for_gpu and _only_generates(schedule):
         return _on_demand(frame, node, captured, int(work))
     # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
-    upkeep = ACCUMULATORS * sum(total.size for total in initial if total.size > SMALL)
+    lanes = _suits_lanes(schedule)
+    upkeep = (ACCUMULATORS if lanes else 1) * sum(x.size for x in initial if x.size > SMALL)
     functions = [x.params["function"] for x in schedule.body.walk() if x.primitive is foreign]
     if upkeep > schedule.length * work or any(function.is_python for function in functions):
         in_turn: list[Array] = _loop(frame, node, *operands)
         return in_turn
-    stacked = [allocate(builder, type) for type in node.type[schedule.carries :]]
+    stacked = [
+        frame.room_for(node, at, sliced, [*initial, *captured])
+        for at in range(schedule.carries, len(node.type))
+    ]
 
     def step(index: Index, totals: list[Stored]) -> None:
         args = [
@@ -110,11 +115,12 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
             *(x.row(index) for x in sliced),
             *captured,
         ]
-        outputs = frame.call(schedule.body, args, donated=[total.buffer for total in totals])
-        assign(builder, list(zip([*totals, *(x.row(index) for x in stacked)], outputs)))
+        destinations = [*totals, *(x.row(index) for x in stacked)]
+        outputs = frame.call(schedule.body, args, [x.buffer for x in destinations], destinations)
+        assign(builder, list(zip(destinations, outputs)))
 
     folds = [fold_of(frame, accumulate, type) for type in node.type[: schedule.carries]]
-    sums = spread(builder, schedule.length, work, _suits_lanes(schedule), step, folds)
+    sums = spread(builder, schedule.length, work, lanes, step, folds)
     totals = [
         frame.elementwise(accumulate, pair, type, {})
         for *pair, type in zip(initial, sums, node.type)

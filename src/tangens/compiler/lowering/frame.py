@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from tangens.compiler.kernel.builder import Builder
@@ -14,6 +15,7 @@ from tangens.compiler.lowering.arrays import (
     Registers,
     Stored,
     Tape,
+    allocate,
     single,
     uniform,
 )
@@ -53,13 +55,26 @@ class Frame:
         self.builder, self.tables = builder, tables
         self.values: dict[Node, Any] = {}
         self.borrowed: set[Buffer] = set()
+        self._destinations: dict[tuple[Node, int], Stored] = {}
 
     def call(
-        self, graph: Graph, args: Sequence[Array], donated: Collection[Buffer] = ()
+        self,
+        graph: Graph,
+        args: Sequence[Array],
+        donated: Collection[Buffer] = (),
+        destinations: Sequence[Stored | None] = (),
     ) -> list[Array]:
-        """Lower a body. It may overwrite the `donated` buffers, and those that it makes."""
+        """Lower a body. It may overwrite the `donated` buffers, and those that it makes.
+
+        It may also put an output where the caller is going to copy it, among the `destinations`.
+        """
         frame = Frame(self.builder, self.tables)
         frame.borrowed = {buffer for arg in args for buffer in arg.reads}.difference(donated)
+        frame._destinations = {
+            (output.inputs[0], output.params["position"]): destination
+            for output, destination in zip(graph.outputs, destinations)
+            if destination and output.primitive is ITEM
+        }
         used, to_store = graph.used, nodes_to_store(graph)
         values = frame.values = {
             x: frame._settled(a) for x, a in zip(graph.parameters, args) if x in used
@@ -128,6 +143,20 @@ class Frame:
             return operation(builder, primitive.name, args, dtype, params)
         graph = _expansion(primitive, tuple(arg.dtype for arg in args), tuple(params.items()))
         return self.call(graph, [single(builder, arg) for arg in args])[0].at(())
+
+    def room_for(
+        self, node: Node, position: int, rows: Sequence[Array], others: Sequence[Array]
+    ) -> Stored:
+        """Memory for a result that is made a row at a time, from the same rows of `rows`."""
+        destination = self._destinations.get((node, position))
+        if destination:
+            results = (x if isinstance(x, list) else [x] for x in self.values.values())
+            alike = [x for x in rows if x.shape == destination.shape]
+            unlike = [*others, *chain.from_iterable(results), *(x for x in rows if x not in alike)]
+            endangered = [*(x.shuffles for x in alike), *(x.reads for x in unlike), self.borrowed]
+            if not any(destination.buffer in buffers for buffers in endangered):
+                return destination
+        return allocate(self.builder, node.type[position])
 
     def take(self, array: Array, others: Sequence[Array]) -> tuple[Stored, list[Array]]:
         """Memory that holds `array` and may be overwritten: its own if possible, else a copy.

@@ -39,10 +39,10 @@ def nodes_to_store(graph: Graph) -> set[Node]:
 
     A site is a place in the kernel where a node's elements would be computed.
     """
-    large = [node for node in graph.nodes if _is_fusible(node) and node.type.size > SMALL]
+    large = [node for node in graph.nodes if is_fusible(node) and node.type.size > SMALL]
     costs: dict[Node, int] = {}
     for node in large:
-        total = _own_cost(node) + sum(costs.get(source, 0) for source in set(node.inputs))
+        total = own_cost(node) + sum(costs.get(source, 0) for source in set(node.inputs))
         costs[node] = min(total, _WORTH_REPEATING + 1)
     if not any(costs.values()):
         return set()
@@ -69,11 +69,11 @@ def _is_gather(node: Node) -> bool:
     return node.primitive is read and any(index.type.shape for index in node.inputs[1:])
 
 
-def _own_cost(node: Node) -> int:
+def own_cost(node: Node) -> int:
     return _WORTH_REPEATING if _is_gather(node) or node.primitive is write else node.primitive.cost
 
 
-def _is_fusible(node: Node) -> bool:
+def is_fusible(node: Node) -> bool:
     return isinstance(node.primitive, Elementwise) or node.primitive in _VIEWS or is_overlay(node)
 
 
@@ -86,6 +86,8 @@ def _repeats(node: Node, position: int) -> bool:
         schedule = Schedule(**node.params)
         is_captured = position > schedule.carries + schedule.sliced
         return is_captured or (position > schedule.carries and source.row().size > SMALL)
+    if node.primitive is write and any(index.type.shape for index in node.inputs[2:]):
+        return position == 1  # Its elements take turns, so they are best computed beforehand.
     if node.primitive.has_many_results or (position == 0 and _is_gather(node)):
         return True
     return node.primitive in _VIEWS and bool(node.type.size > source.size)

@@ -34,6 +34,7 @@ _ACCESS = 3
 _GATHER = 10
 _HORIZONTAL = 200
 _UNROLLED = 4
+_MOST_UNROLLED = 600
 
 
 class Fold(NamedTuple):
@@ -113,7 +114,10 @@ def _chunk_length(
         return max(count, 1)
     # Each chunk clears and combines totals of its own, which must not outweigh its work.
     upkeep = sum(math.prod(fold.shape) for fold in folds) * (ACCUMULATORS if lanes else 1)
-    length = max(max(_CHUNK_WORK, 16 * upkeep) / work, count / _MOST_CHUNKS)
+    length = max(
+        max(_CHUNK_WORK, 16 * upkeep) / work,
+        count / (_MOST_CHUNKS if upkeep < 512 else _MOST_CHUNKS // 4),
+    )
     unit = 1 if not lanes else ACCUMULATORS if count > 2 * ACCUMULATORS else _TYPICAL_LANES
     return math.ceil(length / unit) * unit
 
@@ -148,15 +152,24 @@ def _chunk(
 
 
 def _across_copies(totals: Stored, fold: Fold) -> Array:
-    def element(place: Place) -> Scalar:
-        values = [totals.at((*place, copy)) for copy in range(totals.shape[-1])]
-        while half := len(values) // 2:
-            values = list(map(fold.combine, values[:half], values[half:]))
-        return values[0]
+    """Combines the upper half of each row of totals into the lower, until one is left."""
+    builder, copies = totals.builder, totals.shape[-1]
 
-    total = Formula(totals.builder, fold.shape, totals.dtype, element, [totals], totals.shape[-1])
-    total.shuffles = total.reads
-    return total
+    def halve(row: Stored, half: int, lane: Index) -> None:
+        upper = row.at([builder.affine([(lane, 1)], half)])
+        row.set([lane], fold.combine(row.at([lane]), upper))
+
+    def collapse(place: Place) -> None:
+        row = totals.reshaped((totals.size // copies, copies)).row(place[0])
+        for half in (copies >> shift for shift in range(1, copies.bit_length() - 1)):
+            with builder.loop(half, Mode.LANES) as loop:
+                builder.will_change(totals.buffer)
+                halve(row, half, loop.index)
+        halve(row, 1, 0)
+
+    if copies > 1:
+        nest(builder, (totals.size // copies,), copies, collapse, None, unrolled=SMALL)
+    return totals.viewed(fold.shape, lambda place: (*place, 0))
 
 
 def lane_axis(
@@ -317,15 +330,25 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
         return reduce(x.reshaped((*shape, count)), [len(kept)], fold)
     if parts := builder.for_gpu and grid.in_parts(x, axes, fold.identity, fold.combine):
         return reduce(stored_copy(parts[0], unroll=False), [parts[1]], fold)
+    if x.is_dense and len(kept) > 1 and list(axes) == list(range(len(axes))):
+        return reduce(x.reshaped((count, math.prod(shape))), [0], fold._replace(shape=())).reshaped(
+            shape
+        )
     work = x.cost + _ACCESS
-    lanes = None if count <= SMALL else lane_axis(builder, x.shape, work, x.at, axes)
+    # Writing out the terms of every element of a result in registers can take long to compile.
+    is_short = count <= SMALL and (
+        not SMALL < x.size <= SMALL**2 or x.size * work <= _MOST_UNROLLED
+    )
+    lanes = None if is_short else lane_axis(builder, x.shape, work, x.at, axes)
+
+    unrolled = SMALL if is_short or count > SMALL else _UNROLLED
 
     def total(place: dict[int, Index], axes: Sequence[int]) -> Scalar:
         if not axes:
             return x.at([place[axis] for axis in range(len(x.shape))])
         axis, *inner = axes
         inner_size = math.prod(x.shape[other] for other in inner)
-        if x.shape[axis] == 1 or (lanes not in axes and x.shape[axis] * inner_size <= SMALL):
+        if x.shape[axis] == 1 or (lanes not in axes and x.shape[axis] * inner_size <= unrolled):
             value = total(place | {axis: 0}, inner)
             for index in range(1, x.shape[axis]):
                 value = fold.combine(value, total(place | {axis: index}, inner))
@@ -343,10 +366,10 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
     def element(place: Place) -> Scalar:
         return total(dict(zip(kept, place)), _loop_order(x.shape, axes, lanes))
 
-    if count <= SMALL or not shape:
-        unrolled = Formula(builder, shape, x.dtype, element, [x], count * work)
-        unrolled.is_dense, unrolled.shuffles = False, unrolled.reads
-        return unrolled.in_registers() if unrolled.size <= SMALL else stored_copy(unrolled)
+    if is_short or not shape:
+        formula = Formula(builder, shape, x.dtype, element, [x], count * work)
+        formula.is_dense, formula.shuffles = False, formula.reads
+        return formula.in_registers() if formula.size <= SMALL else stored_copy(formula)
     result = allocate(builder, Type(shape, x.dtype))
     across = kept.index(lanes) if lanes is not None and lanes in kept else None
     nest(builder, shape, count * work, lambda place: result.set(place, element(place)), across, 1)

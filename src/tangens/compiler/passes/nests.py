@@ -1,0 +1,199 @@
+"""Makes one map of the array operations that walk the same rows, and then does so inside it.
+
+    e = exp(x); s = sum(e * y); t = sum(e)     becomes     s, t = map(x, y, body=(x, y -> ...))
+
+What would have been stored between two loops is then a row in the cache, or a value in a register.
+Each operation that needs a loop of its own is a *member*. It goes into the earliest round in which
+it can run, and the members of one round that have as many rows become one map. Even rounds
+are for short rows, which run side by side, and odd ones for long rows and what follows from those.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tangens.compiler.lowering.fusion import is_fusible, nodes_to_store, own_cost
+from tangens.compiler.passes.prune import prune
+from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
+from tangens.control.map import map_
+from tangens.control.repetition import Schedule
+from tangens.control.sections import Need, Sections, section_of
+from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node, value_of, with_bodies
+from tangens.core.interpreter import EVALUATION
+from tangens.core.staging import stage
+from tangens.core.tracer import operand
+from tangens.core.types import SMALL, Value
+from tangens.primitives.arithmetic import add
+from tangens.primitives.indexing import Concatenate, Write, write
+from tangens.primitives.linear import Reduction, move_axis, reduce_sum, zeros
+
+_SHORT_AXIS = 4
+_Round = tuple[int, bool]
+"""The first round that can use a node or a row of it, and whether that round computes it."""
+
+
+def nest_arrays(graph: Graph, widest_row: float = math.inf) -> Graph:
+    if groups := _groups(graph, widest_row):
+        graph = prune(_with_maps(graph, groups))
+    if not has_bodies(graph):
+        return graph
+    inner = partial(nest_arrays, widest_row=widest_row)
+    return rewrite(graph, lambda to, x, inputs: copy(to, x, inputs, with_bodies(x.params, inner)))
+
+
+def _walked(member: Node) -> Node:
+    return member.inputs[0] if isinstance(member.primitive, Reduction) else member
+
+
+def _outer_axis(node: Node) -> int:
+    return next(axis for axis, length in enumerate(node.type.shape) if length > 1)
+
+
+def _is_total(member: Node) -> bool:
+    """Whether it combines the rows, rather than having a row for each."""
+    return _walked(member) is not member and _outer_axis(_walked(member)) in member.params["axes"]
+
+
+def _need_of(member: Node) -> tuple[Node, int]:
+    """What the body computes for a member."""
+    node = _walked(member) if _is_total(member) else member
+    return node, _outer_axis(node)
+
+
+def _row_size(member: Node) -> int:
+    walked = _walked(member)
+    return int(walked.type.size // walked.type.shape[_outer_axis(walked)])
+
+
+def _can_be_member(node: Node, widest_row: float) -> bool:
+    if _walked(node).type.size <= SMALL:
+        return False
+    # Such a last axis fills a packet by itself, but would be taken apart into registers.
+    if _SHORT_AXIS < [n for n in _walked(node).type.shape if n > 1][-1] <= SMALL:
+        return False
+    # A write is cheap only in place, where it leaves the rest of each row alone.
+    if _row_size(node) > (SMALL if node.primitive is write else widest_row):
+        return False
+    return node.primitive is reduce_sum if _is_total(node) else bool(section_of(*_need_of(node)))
+
+
+def _groups(graph: Graph, widest_row: float) -> list["_Group"]:
+    stored = nodes_to_store(graph)
+    looping = (x for x in graph.nodes if isinstance(x.primitive, Reduction | Concatenate | Write))
+    outputs = (x for x in graph.outputs if is_fusible(x) and own_cost(x))
+    members = {x for x in (*stored, *looping, *outputs) if _can_be_member(x, widest_row)}
+    if len(members) < 2 or graph.has_effects:
+        return []
+    formulas = {x for x in graph.nodes if is_fusible(x)} - members - stored
+    rounds = defaultdict[Need, _Round](lambda: (0, False))
+    found = defaultdict[tuple[int, int], list[Node]](list)
+
+    def first_round(node: Node, axis: int, whole: _Round) -> _Round:
+        rule = section_of(node, axis)
+        return max(map(rounds.__getitem__, zip(node.inputs, rule.axes))) if rule else whole
+
+    for node in graph.nodes:
+        whole = max((rounds[source, None] for source in node.inputs), default=(0, False))
+        axes = () if node.primitive.has_many_results else range(node.type.ndim)
+        if node in members:
+            row, axis = need = _need_of(node)
+            own, follows = first_round(node, axis, whole) if row is node else rounds[need]
+            own += (1 - own % 2) if _row_size(node) > SMALL else own % 2 * (not follows)
+            found[own, row.type.shape[axis]].append(node)
+            rounds.update({(node, x): (own + 1, False) for x in (None, *axes)})
+            if row is node:
+                rounds[need] = own, True
+        elif whole[0]:
+            rounds[node, None] = whole
+            for axis in axes:
+                rounds[node, axis] = first_round(node, axis, whole) if node in formulas else whole
+    order = {node: at for at, node in enumerate(graph.nodes)}
+    return [_Group(own, formulas, order) for own in found.values() if len(own) > 1]
+
+
+class _Group:
+    """Members that become one map, with their own copies of the formulas that feed them."""
+
+    def __init__(self, members: list[Node], formulas: set[Node], order: dict[Node, int]) -> None:
+        self.totals = [x for x in members if _is_total(x)]
+        self.stacked = [x for x in members if not _is_total(x)]
+        own = set(map(_need_of, self.stacked))
+        pending: list[Need] = list(map(_need_of, members))
+        inside, outside = set[Need](), dict[Need, None]()
+        while pending:
+            node, axis = need = pending.pop()
+            if need in inside or need in outside:
+                continue
+            is_ours = need in own or node in formulas
+            if is_ours and axis is not None and (rule := section_of(node, axis)):
+                inside.add(need)
+                pending += zip(node.inputs, rule.axes)
+            else:
+                outside[need] = None
+        self.needs = list(outside)
+        self.sources = list(dict.fromkeys(x for x, _ in outside if x.primitive is not LITERAL))
+        nodes = sorted({node for node, _ in inside}, key=order.__getitem__)
+        self.sections = Sections(nodes, map(_need_of, members), given=outside)
+        node, axis = _need_of(members[0])
+        self.length = node.type.shape[axis]
+
+    def __call__(self, *operands: Value) -> list[Value]:
+        """The totals and the stacked members, from the `sources`."""
+        values = dict(zip(self.sources, operands))
+        given = {(x, at): values[x] if x in values else value_of(x, ()) for x, at in self.needs}
+        sliced = {
+            need: operand(move_axis(x, need[1], 0))
+            for need, x in given.items()
+            if need[1] is not None
+        }
+
+        def step(index: Value, totals: list[Value], rows: list[Value]) -> tuple[Any, Any]:
+            found = self.sections.compute(index, given | dict(zip(sliced, rows)))
+            terms = (_within_row(x, found[_need_of(x)]) for x in self.totals)
+            sums = [operand(add(total, term)) for total, term in zip(totals, terms)]
+            return sums, [found[_need_of(x)] for x in self.stacked]
+
+        blank, like = (
+            [zeros(x.type) for x in self.totals],
+            Schedule(Graph((), (), ()), 0, 0, self.length),
+        )
+        totals, stacks = map_.repeat(step, np.int64(self.length), blank, [*sliced.values()], like)
+        return [*totals, *(move_axis(x, 0, _outer_axis(y)) for x, y in zip(stacks, self.stacked))]
+
+
+def _within_row(total: Node, row: Value) -> Value:
+    outer = _outer_axis(_walked(total))
+    return reduce_sum(
+        row, (axis - (axis > outer) for axis in total.params["axes"] if axis != outer)
+    )
+
+
+def _with_maps(graph: Graph, groups: Sequence[_Group]) -> Graph:
+    """Nodes keep their order. A map runs where its first member did, after all that it needs."""
+    builder = GraphBuilder()
+    copies: dict[Node, Any] = {x: builder.parameter(x.type) for x in graph.parameters}
+    group_of = {x: group for group in groups for x in (*group.totals, *group.stacked)}
+    pending = list(reversed(graph.nodes))
+    while pending:
+        node = pending.pop()
+        if node in copies:
+            continue
+        group = group_of.get(node)
+        sources = group.sources if group else node.inputs
+        if missing := [x for x in sources if x not in copies]:
+            pending += [node, *missing[::-1]]
+            continue
+        inputs = [copies[source] for source in sources]
+        if group:
+            mapped, tables = EVALUATION.run(stage, group, [x.type for x in inputs], "map")
+            results = splice(builder, mapped, [*inputs, *map(builder.literal, tables)])
+            copies.update(zip([*group.totals, *group.stacked], results))
+        elif node.primitive is ITEM:
+            copies[node] = inputs[0][node.params["position"]]
+        else:
+            copies[node] = copy(builder, node, inputs)
+    return builder.graph(copies[output] for output in graph.outputs)
