@@ -210,3 +210,25 @@ def test_a_long_chain_of_views():
         return view.sum()
 
     assert tg.jit(function)(np.ones(1502)) == 6
+
+
+def same(x):
+    return x
+
+
+with_a_rule = tg.custom_jvp(same)
+with_a_rule.defjvp(lambda xs, ts: (*xs, *ts))
+
+
+@pytest.mark.parametrize(
+    "passes_on",
+    [lambda x: tg.cond(x[0] > 0, same, same, x), tg.jit(same), tg.checkpoint(same), with_a_rule],
+)
+def test_a_result_never_shares_memory_with_an_argument(passes_on):
+    def overwrite(x):
+        result = passes_on(x)
+        x[0] = 5
+        return result[0]
+
+    for run in (overwrite, tg.jit(overwrite), tg.disable_jit()(overwrite)):
+        assert run(np.ones(3)) == 1

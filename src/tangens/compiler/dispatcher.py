@@ -10,7 +10,7 @@ from typing import Any
 from tangens.compiler.invocation import Function, Invocation
 from tangens.compiler.specialization import Specialization
 from tangens.control.execution import is_jit_disabled
-from tangens.core.boundary import Arguments, Leaves, write_back
+from tangens.core.boundary import Arguments, Leaves, unshared, write_back
 from tangens.core.interpreter import EVALUATION, current, is_staging, nan_watch
 from tangens.core.tracer import Tracer
 
@@ -32,7 +32,7 @@ class Dispatcher:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_jit_disabled():
-            return self.function(*args, **kwargs)
+            return unshared(self.function(*args, **kwargs))
         invocation = self.invocation(args, kwargs)
         if is_staging():
             return self._inlined(invocation)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tangens.control import execution
 from tangens.control.packing import Item, Pattern, cut, pack, unpack
-from tangens.core.boundary import Arguments, Leaves, wraps, write_back
+from tangens.core.boundary import Arguments, Leaves, unshared, wraps, write_back
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION, Params, current, is_staging
 from tangens.core.primitive import Primitive, Slopes
@@ -164,7 +164,7 @@ def checkpoint(
     @wraps(function)
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         if current() is EVALUATION or execution.runs_in_python():
-            return function(*args, **kwargs)
+            return unshared(function(*args, **kwargs))
 
         def of_dynamic(*dynamic: Any, **kwargs: Any) -> Any:
             return function(

@@ -9,7 +9,7 @@ import numpy as np
 from tangens.control import execution
 from tangens.control.execution import runs_in_python
 from tangens.control.packing import Item, cut, pack, unpack
-from tangens.core.boundary import Arguments, Leaves, release, scalar_operand, write_back
+from tangens.core.boundary import Arguments, Leaves, release, scalar_operand, unshared, write_back
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import PARAMETER, Graph, Node
@@ -134,7 +134,7 @@ def choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]
 
 def _choose(name: str, index: Value, functions: Sequence[Function], operands: Sequence[Any]) -> Any:
     if runs_in_python():
-        return functions[index](*operands)
+        return unshared(functions[index](*operands))
     arguments = Arguments(operands)
 
     def run(function: Function) -> tuple[Leaves, dict[int, Value]]:

@@ -11,7 +11,7 @@ from tangens.core.interpreter import EVALUATION, current, nan_watch
 from tangens.core.reach import Reach
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
 from tangens.core.types import Value, type_of
-from tangens.tree.containers import IsLeaf, flatten_open, frozen_places
+from tangens.tree.containers import IsLeaf, flatten_open, frozen_places, tree_map
 from tangens.tree.frozen import is_frozen
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -47,6 +47,11 @@ def release(value: Value) -> Value:
     if isinstance(value, np.ndarray):
         value = np.array(value, order="C")
     return boxed(value)
+
+
+def unshared(tree: Any) -> Any:
+    """The result of a function that simply ran, with arrays of its own as a traced one has."""
+    return tree_map(lambda x: x.copy() if is_array(x) else x, tree)
 
 
 def scalar_operand(given: Any, kinds: str, what: str, cure: str) -> Value:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from tangens.core.boundary import Leaves, wraps
+from tangens.core.boundary import Leaves, unshared, wraps
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION, Params, current, is_staging
@@ -157,12 +157,12 @@ class Customized:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current() is EVALUATION:
-            return self.function(*args, **kwargs)
+            return unshared(self.function(*args, **kwargs))
         call = Call(self, self._by_position(args, kwargs))
         body: Function = call
         operands = list(call.inputs.values)
         if self._is_bypassed(operands):
-            return self.function(*args, **kwargs)
+            return unshared(self.function(*args, **kwargs))
         if is_staging() and not all(map(_is_concrete, operands)):
             # The rules run later, so the tracers that only they use become operands too.
             extra = list(map(operand, self._tracers_of_rules(call)))
