@@ -37,9 +37,9 @@ def seconds(function, *args):
 
 
 def report(job, ours, rivals):
-    best = min(rivals, key=rivals.get)
-    times = f"{ours * 1e3:.3g} ms | {best} | {rivals[best] * 1e3:.3g} ms"
-    print(f"| {job} | {times} | {rivals[best] / ours:.2f}x |", flush=True)
+    for rival, theirs in rivals.items():
+        times = f"{ours * 1e3:.3g} ms | {rival} | {theirs * 1e3:.3g} ms"
+        print(f"| {job} | {times} | {theirs / ours:.2f}x |", flush=True)
 
 
 def heston_payoff(xp, scan, normals, p, rng, shape=(), as_step=lambda step: step):
@@ -137,6 +137,6 @@ if __name__ == "__main__":
         pytest = [sys.executable, "-m", "pytest", "-qn", "auto", "-m", "gpu", "tests/cuda"]
         subprocess.run(pytest, cwd=Path(__file__).parent.parent, check=True)
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
-    print("| job | Tangens | best rival | its time | ratio |\n|---|--:|---|--:|--:|")
+    print("| job | Tangens | rival | its time | ratio |\n|---|--:|---|--:|--:|")
     for job in (newton, fills, heston):
         job()

@@ -7,14 +7,25 @@ from types import SimpleNamespace
 import numpy as np
 
 from tangens.compiler.cuda.device import Gpu
+from tangens.compiler.cuda.emitter import WIDE_PRODUCT
 from tangens.compiler.native.target import current_target, load
 
 REGISTERS = ["tid", "ctaid", "ntid", "nctaid"]
+WIDE_PRODUCT_ON_CPU = """
+define internal i64 @wide_product(i32 %a, i32 %b) {
+  %x = zext i32 %a to i64
+  %y = zext i32 %b to i64
+  %product = mul i64 %x, %y
+  ret i64 %product
+}"""
 
 
 class DeviceArray(np.ndarray):
     def __dlpack_device__(self):
         return 2, 0
+
+    def set(self, values):
+        self[...] = values
 
     def get(self):
         return np.array(self)
@@ -52,12 +63,12 @@ class SimulatedGpu(Gpu):
         self.xp.linalg.cholesky, self.xp.linalg.solve = map(
             quietly, [np.linalg.cholesky, np.linalg.solve]
         )
-        self.launches = 0
 
     def load(self, llvm, ptx):
         llvm = re.sub(r"declare i32 @llvm.nvvm.*", "", llvm.replace("ptx_kernel ", ""))
         llvm = re.sub(r"call i32 @llvm.nvvm.read.ptx.sreg.(\w+).x\(\)", r"load i32, ptr @\1", llvm)
         llvm += "".join(f"\n@{name} = global i32 0" for name in REGISTERS)
+        llvm = llvm.replace(WIDE_PRODUCT, "@wide_product") + WIDE_PRODUCT_ON_CPU
         stages = re.findall(r"define void @(\w+)", llvm)
         return load(llvm, current_target(), [*stages, *REGISTERS], {}) if stages else None
 
@@ -65,7 +76,6 @@ class SimulatedGpu(Gpu):
         place, block, size, count = (ctypes.c_int32.from_address(module[x]) for x in REGISTERS)
 
         def launch(blocks, threads, arguments):
-            self.launches += 1
             function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(module[name])
             (count.value,), (size.value,) = blocks, threads
             for thread in reversed(range(count.value * size.value)):

@@ -3,7 +3,7 @@
 If any argument is on the GPU, the results stay there. If none is, they are NumPy's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
@@ -37,7 +37,9 @@ def _is_on_gpu(leaf: Any) -> bool:
 
 def _stand_in(array: Any) -> Value:
     """A plain array of the same type, which takes no memory."""
-    return np.ndarray(array.shape, array.dtype, np.zeros(1, array.dtype), 0, (0,) * array.ndim)
+    return np.ndarray(
+        array.shape, array.dtype, bytearray(array.dtype.itemsize), 0, (0,) * array.ndim
+    )
 
 
 class GpuSpecialization(Specialization):
@@ -99,23 +101,23 @@ class GpuDispatcher(Dispatcher):
             cure = 'Make jit the outermost transformation, as in jit(grad(f), device="cuda").'
             raise NotImplementedError(explain(cause, cure))
         gpu, invocation = current_gpu(), self.invocation(args, kwargs)
-        there = self._set_aside(invocation)
+        there = self._set_aside(invocation, lambda: gpu)
         specialization = self.specialization(invocation)
         assert isinstance(specialization, GpuSpecialization)
         pairs = enumerate(zip(invocation.leaves, invocation.is_input))
         return specialization.run_on(gpu, [there.get(at, x) for at, (x, flag) in pairs if flag])
 
-    def _set_aside(self, invocation: Invocation) -> dict[int, Any]:
+    def _set_aside(self, invocation: Invocation, get_gpu: Callable[[], Gpu]) -> dict[int, Any]:
         """Take out the arrays that are on the GPU. Tracing sees plain ones in their places."""
         there = {}
         for at, leaf in enumerate(invocation.marked):
             if _is_on_gpu(leaf):
-                there[at] = current_gpu().adopt(leaf)
+                there[at] = get_gpu().adopt(leaf)
                 invocation.marked[at] = invocation.leaves[at] = _stand_in(there[at])
         return there
 
     def inspect(self, invocation: Invocation) -> Any:
-        self._set_aside(invocation)
+        self._set_aside(invocation, current_gpu)
         return super().inspect(invocation)
 
     def _trace(self, invocation: Invocation) -> Specialization:

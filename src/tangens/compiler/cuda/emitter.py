@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tangens.compiler.cuda.plan import (
     CONTEXT_HEADER,
     TAPE_FULL,
@@ -17,6 +19,8 @@ from tangens.compiler.emit.text import memory_type
 from tangens.compiler.emit.values import Values
 from tangens.compiler.kernel.ir import Block, Branch, Buffer, Loop, Reserve, Scalar, Statement
 from tangens.core.types import BOOL, SMALL
+
+WIDE_PRODUCT = 'asm "mul.wide.u32 $0, $1, $2;", "=l,r,r"'
 
 
 @dataclass
@@ -38,7 +42,25 @@ def is_interleaved(buffer: Buffer) -> bool:
     return buffer.block.in_lanes and (buffer.is_tape or buffer.size > SMALL)
 
 
+def _fits_32_bits(value: Scalar) -> bool:
+    if value.op == "and":
+        return any(map(_fits_32_bits, value.args))
+    if value.op == "shift_down":
+        return value.args[1].op == "constant" and value.args[1].detail >= 32
+    return value.op == "constant" and value.detail < 2**32
+
+
 class _ThreadValues(Values):
+    def compute(self, scalar: Scalar) -> None:
+        """LLVM makes three multiplications of the one that ciphers are built on."""
+        if (scalar.op, scalar.dtype) != ("multiply", np.uint64) or not all(
+            map(_fits_32_bits, scalar.args)
+        ):
+            super().compute(scalar)
+            return
+        a, b = (self.text.let(f"trunc i64 {self.get(x)} to i32") for x in scalar.args)
+        self.names[scalar] = self.text.let(f"call i64 {WIDE_PRODUCT}(i32 {a}, i32 {b})")
+
     def _alignment(self, buffer: Buffer, index: Scalar) -> int:
         """Where LLVM knows it, it joins neighbouring stores. No input is ever stored to."""
         if buffer.block.in_lanes or buffer.size <= SMALL or index.op != "affine":

@@ -94,7 +94,7 @@ class _Call:
         self.context, inputs = self._upload(args)
         rest = (*launcher.constants, *outputs, *launcher.tables)
         self.arguments: list[Memory] = [*inputs, *((array, 0) for array in rest)]
-        self.arena = self._allocate(self.plan.arena_bytes)
+        self.arena = self._allocate(self.plan.arena_bytes) if self.plan.offsets else None
         self.tapes = {
             x: self._allocate(self._bytes_of(x)) for x in self.plan.tapes if not is_interleaved(x)
         }
@@ -109,7 +109,8 @@ class _Call:
                 offsets[at] = len(packet)
                 packet += arg.tobytes() + bytes(-arg.nbytes % 8)
         xp = self.gpu.xp
-        context = xp.asarray(np.frombuffer(packet, np.int64))
+        context = xp.empty(len(packet) // 8, np.int64)
+        context.set(np.frombuffer(packet, np.int64))
         return context, [
             (context, offsets[at]) if at in offsets else (xp.asarray(arg, order="C"), 0)
             for at, arg in enumerate(args)
