@@ -1,9 +1,15 @@
 """A change to anything that a compiled function read takes effect at the next call."""
 
 import dataclasses
+import os
 import sys
+import threading
+import weakref
 from collections import ChainMap, deque
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from decimal import Decimal
+from functools import partial, singledispatch
 from types import MappingProxyType, ModuleType, SimpleNamespace
 
 import numpy as np
@@ -165,7 +171,123 @@ def own_primitive():
     ), lambda: state.insert(0, 2.0)
 
 
+def reloaded(name):
+    def read(value=1.0, *, scale=1.0):
+        return value * scale
+
+    def newer(value=2.0, *, scale=2.0):
+        return 2 * value * scale
+
+    return lambda: read(), lambda: setattr(read, name, getattr(newer, name))
+
+
+def in_a_script(source, **changes):
+    script = {"__name__": "script", "dt": 1.0, "name": "d"}
+    exec(f"def read(): return {source}", script)
+    return script["read"], lambda: script.update(changes)
+
+
+def reordered():
+    weights = {"a": 1.0, "b": 2.0}
+    return lambda: next(iter(weights.values())), lambda: weights.update(a=weights.pop("a"))
+
+
+def address_used_again():
+    recent = deque([float("1")], maxlen=1)
+    return lambda: recent[0], lambda: [recent.append(float(x)) for x in "23"]
+
+
+def replaced_part(name):
+    class Slow:
+        def rate(self):
+            return self.dt
+
+    class Fast:
+        def rate(self):
+            return 2.0
+
+    model = Slow()
+    model.dt = 1.0
+    return lambda: model.rate(), lambda: setattr(
+        model, name, {"__class__": Fast}.get(name, {"dt": 2.0})
+    )
+
+
+def optional_slot(is_set):
+    holder = type("Slotted", (), {"__slots__": ("dt",)})()
+    toggle = [partial(setattr, holder, "dt", 2.0), partial(delattr, holder, "dt")]
+    is_set and toggle[0]()
+    return lambda: getattr(holder, "dt", 1.0), toggle[is_set]
+
+
+def setting_of_a_library():
+    return lambda: float(os.environ.get("DT_OF_A_TEST", "1")), lambda: os.environ.update(
+        DT_OF_A_TEST=os.environ.get("DT_OF_A_TEST", "1") + "1"
+    )
+
+
+def computed_name():
+    module, letter = ModuleType("settings"), "t"
+    module.dt = 1.0
+    return lambda: getattr(module, "d" + letter), lambda: setattr(module, "dt", 2.0)
+
+
+def relative_import():
+    module = sys.modules["package_of_a_test.settings"] = ModuleType("package_of_a_test.settings")
+    sys.modules["package_of_a_test"] = ModuleType("package_of_a_test")
+    module.dt, script = (
+        1.0,
+        {"__name__": "package_of_a_test.model", "__package__": "package_of_a_test"},
+    )
+    exec("def read():\n from .settings import dt\n return dt", script)
+    return script["read"], lambda: setattr(module, "dt", 2.0)
+
+
+def context_variable():
+    variable = ContextVar("dt", default=1.0)
+    return lambda: variable.get(), lambda: variable.set(2.0)
+
+
+def weak_reference():
+    reference = weakref.ref(data := np.ones(2))
+    return lambda: float(reference()[0]), lambda: data.fill(2)
+
+
+def record():
+    row = (table := np.ones(2, [("dt", float)]))[0]
+    return lambda: float(row["dt"]), lambda: table["dt"].fill(2)
+
+
+def mask():
+    data = np.ma.array([1.0, 3.0], mask=[False, False])
+    return lambda: float(data.mean()), lambda: data.__setitem__(0, np.ma.masked)
+
+
+def overload():
+    state, read = [1.0], singledispatch(lambda _: 0.0)
+    read.register(int, lambda _: state[0])
+    return lambda: read(0), lambda: state.insert(0, 2.0)
+
+
+def class_body():
+    state = [1.0]
+
+    def read():
+        class Local:
+            dt = state[0]
+
+        return Local.dt
+
+    return read, lambda: state.insert(0, 2.0)
+
+
 CASES = [
+    reordered, address_used_again, setting_of_a_library, computed_name, relative_import, context_variable,
+    weak_reference, record, mask, overload, class_body, partial(optional_slot, False), partial(optional_slot, True),
+    *(partial(reloaded, name) for name in ("__code__", "__defaults__", "__kwdefaults__")),
+    *(partial(replaced_part, name) for name in ("__class__", "__dict__")),
+    *(partial(in_a_script, source, dt=2.0) for source in ("eval('dt')", "globals()[name + 't']")),
+    partial(in_a_script, "abs(-1.0)", abs=float),
     made_inside, imported_inside, hidden_by_a_subclass, optional_attribute, inside_a_library_object, own_primitive,
     *(partial(behind, wrap) for wrap in (lambda d: d.get, lambda d: ChainMap(d).get, lambda d: MappingProxyType(d).get)),
     rebind_global, rebind_cell, nested_item, new_key, attribute, slot, default, custom_rule, inner_jit,
@@ -279,3 +401,48 @@ def test_a_closed_over_compiled_method():
     assert function(1.0) == 2
     model.scale = 3.0
     assert function(1.0) == 3
+
+
+def test_each_thread_sees_its_own_locals():
+    local = threading.local()
+    function = tg.jit(lambda x: x * local.dt)
+
+    def run(dt):
+        local.dt = dt
+        return function(1.0)
+
+    with ThreadPoolExecutor(1) as pool:
+        assert [run(2.0), pool.submit(run, 3.0).result(), function(1.0)] == [2, 3, 2]
+
+
+def test_static_values_that_cannot_be_hashed():
+    function = tg.jit(lambda x, options: x * options["rates"][-1], static_argnums=1)
+    options = {"rates": [2.0]}
+    assert function(1.0, options) == function(1.0, options) == 2
+    options["rates"].append(3.0)
+    assert (function(1.0, options), function(1.0, {"rates": [2.0]})) == (3, 2)
+    options["rates"] = rates = np.ones(2)
+    assert function(1.0, options) == 1
+    rates[-1] = 4
+    assert function(1.0, options) == 4
+
+
+def test_static_values_that_are_equal_but_not_alike():
+    class Tagged(list):
+        pass
+
+    first, second = Tagged(), Tagged()
+    first.tag, second.tag = "a", "bb"
+    function = tg.jit(lambda x: len(str(getattr(x, "tag", x))), static_argnums=0)
+    assert list(map(function, [first, second, Decimal("1"), Decimal("1.00")])) == [1, 2, 1, 4]
+
+
+def test_a_generator_without_a_seed_raises():
+    def noisy(x, seed):
+        return x + np.random.default_rng(seed).normal()
+
+    function = tg.jit(noisy, static_argnums=1)
+    assert function(1.0, 5) == noisy(1.0, 5)
+    with pytest.raises(RuntimeError, match=r"tg\.random"):
+        function(1.0, None)
+    assert sys.getprofile() is None

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.compiler.native.runtime import ARGUMENTS, NUMBER, OWNED, SLOTS, TUPLE_ITEMS, TYPE, ZERO
-from tangens.compiler.native.table import ARRAY_DATA, LOW_HALF, Slot, Table
+from tangens.compiler.native.layout import ARRAY_DATA, NUMBER, TUPLE_ITEMS, TYPE
+from tangens.compiler.native.runtime import ARGUMENTS, OWNED, SLOTS, ZERO
+from tangens.compiler.native.table import LOW_HALF, Slot, Table
 from tangens.compiler.native.target import Target, current_target
 from tangens.compiler.pipeline import Program, compile_graph
 from tangens.core.graph import LITERAL, Graph, Node

@@ -9,13 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tangens.compiler.entry import Entry
-from tangens.compiler.native.runtime import (
-    ARGUMENTS,
-    LIST_ITEMS,
-    OWNED,
-    TUPLE_ITEMS,
-    TYPE,
-)
+from tangens.compiler.native.layout import LIST_ITEMS, TUPLE_ITEMS, TYPE
+from tangens.compiler.native.runtime import ARGUMENTS, OWNED
 from tangens.compiler.native.table import Slot, Table
 from tangens.compiler.native.walk import Walk
 from tangens.tree.containers import Structure, flatten_in_order

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tangens.compiler.native.runtime import ARGUMENTS, LIST_ITEMS, OWNED, TUPLE_ITEMS, TYPE, ZERO
+from tangens.compiler.native.layout import LIST_ITEMS, TUPLE_ITEMS, TYPE
+from tangens.compiler.native.runtime import ARGUMENTS, OWNED, ZERO
 from tangens.compiler.native.table import LOW_HALF, Slot, Table
 from tangens.compiler.native.walk import Walk, is_sequence
 from tangens.tree.containers import Structure, is_plain_record

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from tangens.compiler.entry import Entry, Writes, admissible, make_entry
@@ -14,6 +14,7 @@ from tangens.compiler.pipeline import compile_graph
 from tangens.compiler.routes import Route, make_route
 from tangens.control.call import Traced, call
 from tangens.core.boundary import Arguments
+from tangens.core.caching import cached_property
 from tangens.core.effects import no_side_effects
 from tangens.core.interpreter import EVALUATION, current, nan_watch
 from tangens.core.tracer import operand

@@ -4,11 +4,12 @@ import ctypes
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from tangens.core.caching import cached_property
 from tangens.core.errors import name_of
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.foreign import foreign
@@ -18,6 +19,14 @@ RAISED_IN_PYTHON = -3
 """The status of a call whose callback raised. The context's next word is a key of `EXCEPTIONS`."""
 EXCEPTIONS: dict[int, BaseException] = {}
 _tickets = itertools.count()
+
+
+def _fail(error: BaseException, context: int) -> None:
+    """End the call. The error is raised again once the compiled code has returned."""
+    words = (ctypes.c_int64 * 2).from_address(context)
+    if not words[0]:
+        EXCEPTIONS[ticket := next(_tickets)] = error
+        words[1], words[0] = ticket, RAISED_IN_PYTHON
 
 
 class InPython:
@@ -43,15 +52,14 @@ class InPython:
         try:
             arrays = list(map(_array_at, addresses, (*self.inputs, *self.outputs)))
             self.fill(arrays[: len(self.inputs)], arrays[len(self.inputs) :])
-        except BaseException as error:  # It is raised again once the compiled code has returned.
-            context = (ctypes.c_int64 * 2).from_address(addresses[-1])
-            EXCEPTIONS[ticket := next(_tickets)] = error
-            context[1], context[0] = ticket, RAISED_IN_PYTHON
+        except BaseException as error:
+            _fail(error, addresses[-1])
 
     @cached_property
     def _native(self) -> Any:
-        pointers = [ctypes.c_void_p] * (len(self.inputs) + len(self.outputs) + 1)
-        return ctypes.CFUNCTYPE(None, *pointers)(self._from_native)
+        pointers = len(self.inputs) + len(self.outputs) + 1
+        callbacks = import_module("tangens.compiler.native.callbacks")  # A layer below.
+        return callbacks.c_callback(self._from_native, pointers, _fail)
 
     @property
     def address(self) -> int:

@@ -1,17 +1,23 @@
 """Side effects that a traced function must not have, as it runs once and its graph often."""
 
+import os
 import pickle
 import random
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
 from tangens.core.errors import explain, name_of
 from tangens.core.reach import Reach
+
+_MAKERS = {"default_rng", "RandomState", "SeedSequence", "SystemRandom", "PCG64", "Philox"}
+_MAKERS |= {"MT19937", "SFC64", "PCG64DXSM"}
 
 
 @contextmanager
@@ -21,8 +27,9 @@ def no_side_effects(name: str, function: Any, *others: Any) -> Iterator[None]:
     arrays = [x for x in reach.instances(np.ndarray) if x.flags.writeable and not x.dtype.hasobject]
     generators = _generators(reach)
     contents, states = list(map(_checksum, arrays)), list(map(_state, generators))
-    yield
-    if states != list(map(_state, generators)):
+    with _noting_entropy() if reach.names & _MAKERS else nullcontext(()) as entropy:
+        yield
+    if entropy or states != list(map(_state, generators)):
         raise RuntimeError(
             explain(
                 f"{name_of(function)} draws from a NumPy or Python generator under {name}",
@@ -37,6 +44,31 @@ def no_side_effects(name: str, function: Any, *others: Any) -> Iterator[None]:
                 "or in a loop make it part of the carry.",
             )
         )
+
+
+@contextmanager
+def _noting_entropy() -> Iterator[list[Any]]:
+    """Note each request for the system's randomness, as by a generator made without a seed."""
+    requests: list[Any] = []
+
+    def note(frame: FrameType, event: str, called: Any) -> None:
+        if event == "c_call" and called is os.urandom and frame.f_globals is vars(random):
+            requests.extend([called] if _import_depth(frame) == depth else [])
+
+    if sys.getprofile():  # An outer block's, or a profiler's, which could not be put back.
+        yield requests
+        return
+    depth = _import_depth(sys._getframe())
+    sys.setprofile(note)
+    try:
+        yield requests
+    finally:
+        sys.setprofile(None)
+
+
+def _import_depth(frame: FrameType) -> int:
+    """A module that is imported on the way may seed a generator of its own."""
+    return sum("importlib._bootstrap" in x.f_code.co_filename for x, _ in walk_stack(frame))
 
 
 def _checksum(array: Any) -> int:

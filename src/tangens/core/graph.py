@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
+from tangens.core.caching import cached_property
 from tangens.core.errors import Line, attributed_to
 from tangens.core.interpreter import Params, current, nan_watch
 from tangens.core.primitive import Primitive

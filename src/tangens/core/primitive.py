@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from tangens.core.caching import cached_property
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
 from tangens.core.reads import package_of

@@ -1,18 +1,19 @@
 """Finds what a piece of Python code reads from outside itself."""
 
 import dis
+import re
 import sys
 from collections.abc import Iterator
 from functools import cache, lru_cache, partial
 from types import CodeType
 from typing import Any, NamedTuple
 
-_GLOBAL, _NAME, _CELL, _CONSTANT, _ITEM, _IMPORT, _EXTENDED, _CACHE = (
+_CELLS = {op for name, op in dis.opmap.items() if re.fullmatch("LOAD_.*DEREF", name)}
+_GLOBAL, _NAME, _CONSTANT, _ITEM, _IMPORT, _EXTENDED, _CACHE = (
     dis.opmap[name]
     for name in (
         "LOAD_GLOBAL",
         "LOAD_NAME",
-        "LOAD_DEREF",
         "LOAD_CONST",
         "BINARY_SUBSCR",
         "IMPORT_NAME",
@@ -43,17 +44,21 @@ def reads_of(code: CodeType) -> Reads:
     variables = list(dict.fromkeys((*code.co_varnames, *code.co_cellvars))) + list(code.co_freevars)
     steps = list(_instructions(code))
     for at, (op, arg) in enumerate(steps):
-        if op not in (_GLOBAL, _NAME, _CELL):
+        if op not in (_GLOBAL, _NAME) and op not in _CELLS:
             continue
         keys = []
         while [op for op, _ in steps[at + 1 : at + 3]] == [_CONSTANT, _ITEM]:
             keys.append(code.co_consts[steps[at + 1][1]])
             at += 2
-        if op == _CELL:
+        if op in _CELLS:
             cells.add((variables[arg], tuple(keys)))
         else:
             globals_.add((code.co_names[arg >> 1 if op == _GLOBAL else arg], tuple(keys)))
-    imports = frozenset(code.co_names[arg] for op, arg in steps if op == _IMPORT)
+    imports = frozenset(
+        "." * code.co_consts[steps[at - 2][1]] + code.co_names[arg]
+        for at, (op, arg) in enumerate(steps)
+        if op == _IMPORT
+    )
     imports = imports.union(*(reads.imports for reads in inner))
     return Reads(frozenset(globals_), frozenset(cells), imports, frozenset(names))
 

@@ -1,11 +1,13 @@
 """Calling native functions, such as BLAS and LAPACK routines, from compiled code."""
 
 import ctypes
+import re
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
+from tangens.core.errors import explain
 from tangens.core.primitive import Primitive
 from tangens.core.types import Type, Value
 
@@ -50,6 +52,10 @@ class Routine(NamedTuple):
         return self.name
 
 
+# Pointers to characters, to SciPy's names for floats, and to integers that are not ILP64's.
+_USUAL_PARAMETERS = re.compile(r"void \(((char|int|\w+_[sdcz]|\w+_complex) \*(, )?)+\)")
+
+
 @cache
 def _routine_address(name: str) -> int:
     modules = (import_module(f"scipy.linalg.cython_{library}") for library in ("blas", "lapack"))
@@ -57,6 +63,9 @@ def _routine_address(name: str) -> int:
     label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     signature = label(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    if not _USUAL_PARAMETERS.fullmatch(signature.decode()):
+        cause = f"this SciPy's {name} has the signature {signature.decode()}"
+        raise RuntimeError(explain(cause, "Install a SciPy whose BLAS takes 32-bit integers."))
     return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+_CONTAINERS = tuple, list, set, frozenset, dict
+
 
 def is_plain_value(value: Any) -> bool:
     """Whether equal values of its type are alike in every way, which 0.0 and -0.0 are not."""
@@ -18,6 +20,8 @@ def exact_key(value: Any) -> tuple[Any, ...]:
     kind = type(value)
     if kind is str:
         return kind, value
+    if isinstance(value, _CONTAINERS) and getattr(value, "__dict__", None):
+        return kind, id(value)  # A subclass with attributes, which its items do not show.
     if isinstance(value, tuple | list | set | frozenset):
         return kind, *map(exact_key, value)
     if isinstance(value, np.ndarray | np.generic):
@@ -28,6 +32,8 @@ def exact_key(value: Any) -> tuple[Any, ...]:
         return kind, *map(exact_key, value.items())
     if hasattr(kind, "__dataclass_fields__") and "__eq__" in vars(kind):
         return kind, exact_key(attributes_of(value))
+    if kind.__module__ in ("decimal", "datetime") or kind is range:
+        return kind, repr(value)  # Equal ones can differ, as 0 and -0 do, or two time zones.
     # Any other object counts by identity. Guards watch what is read from it.
     by_value = isinstance(value, Hashable) and not hasattr(value, "__dict__")
     return kind, value if by_value or isinstance(value, MethodType) else id(value)

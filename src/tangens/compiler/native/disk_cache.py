@@ -21,7 +21,10 @@ _WRITABLE_BY_OTHERS = 0o022
 def cached(recipe: str, make: Callable[[], bytes]) -> bytes:
     """What `make` returns, which must depend on the `recipe` alone."""
     key = sha256(recipe.encode()).digest()
-    path = _folder() / str(key[0] % _SHELVES) / key.hex()
+    try:
+        path = _folder() / str(key[0] % _SHELVES) / key.hex()
+    except RuntimeError:  # The user has no home.
+        return make()
     with suppress(OSError):
         if code := _read(path, key):
             return code
@@ -32,8 +35,10 @@ def cached(recipe: str, make: Callable[[], bytes]) -> bytes:
 
 
 def _folder() -> Path:
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("TANGENS_CACHE_DIR") or f"{caches}/tangens", f"user{os.getuid()}")
+    folder = os.environ.get("TANGENS_CACHE_DIR") or Path(
+        os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tangens"
+    )
+    return Path(folder, f"user{os.getuid()}")
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -44,11 +49,11 @@ def _read(path: Path, key: bytes) -> bytes | None:
     if not _is_private(path.parent.stat()):
         return None
     with path.open("rb") as file:
-        if not _is_private(os.fstat(file.fileno())):
+        if not _is_private(status := os.fstat(file.fileno())) or status.st_size > _SHELF_BYTES:
             return None
-        checksum, code = file.read(_CHECKSUM_BYTES), file.read(_SHELF_BYTES)
+        checksum, code = file.read(_CHECKSUM_BYTES), file.read()
     with suppress(OSError):
-        path.touch()  # It is the last to be evicted now.
+        os.utime(path)  # It is the last to be evicted now.
     return code if checksum == sha256(key + code).digest() else None
 
 
@@ -60,7 +65,7 @@ def _write(path: Path, entry: bytes) -> None:
             return
     if len(entry) > _SHELF_BYTES:
         return
-    _evict(shelf, _SHELF_BYTES - len(entry))
+    _evict(shelf, _SHELF_BYTES - max(len(entry), _LEAST_CHARGE))
     draft = path.with_name(f"draft{os.urandom(8).hex()}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -72,9 +77,11 @@ def _write(path: Path, entry: bytes) -> None:
 
 def _evict(shelf: Path, room: int) -> None:
     """Keep only the most recently used entries that fit."""
-    with os.scandir(shelf) as listing:
-        entries = sorted(listing, key=lambda entry: -entry.stat().st_mtime)
-    for entry in entries:
-        room -= max(entry.stat().st_size, _LEAST_CHARGE)
+    entries = []
+    for path in shelf.iterdir():
+        with suppress(FileNotFoundError):  # Another writer has been quicker.
+            entries.append((path.lstat(), path))
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
+        room -= max(status.st_size, _LEAST_CHARGE)
         if room < 0:
-            os.unlink(entry)
+            path.unlink(missing_ok=True)

@@ -7,9 +7,9 @@ helper that has not started. Helpers stay awake for a moment in case more work f
 import ctypes
 import operator
 import os
-from functools import cache
 
 from tangens.compiler.native.runtime import load_for_good, runtime
+from tangens.compiler.native.target import once
 from tangens.core.errors import explain
 
 MOST_THREADS = 256
@@ -40,6 +40,7 @@ take:
   br i1 %is_ours, label %publish, label %alone
 alone:
   call void %task(ptr %slots, ptr %context)
+  call void @tangens_poll(ptr %context)
   ret void
 publish:
   %with_task = insertvalue [3 x ptr] poison, ptr %task, 0
@@ -70,6 +71,8 @@ yield:
   br label %wait
 done:
   store atomic i64 0, ptr @tangens_state seq_cst, align 8
+  ; The caller's share of a task may be too short for it to look for Ctrl-C there.
+  call void @tangens_poll(ptr %context)
   ret void
 }}
 
@@ -168,6 +171,7 @@ declare void @tangens_poll(ptr)
 """
 
 _chosen: int | None = None
+_addresses: dict[str, int] = {}
 
 
 def get_num_threads() -> int:
@@ -184,8 +188,12 @@ def set_num_threads(count: int) -> None:
     """Set how many threads compiled code uses. Results have the same bits for any number."""
     global _chosen
     _chosen = _checked(operator.index(count), "the number of threads")
-    if pool.cache_info().currsize:
-        ctypes.c_int64.from_address(pool()["tangens_threads"]).value = _chosen
+    _publish_count()
+
+
+def _publish_count() -> None:
+    if _addresses:
+        ctypes.c_int64.from_address(_addresses["tangens_threads"]).value = get_num_threads()
 
 
 def _checked(count: int | str, what: str) -> int:
@@ -196,13 +204,17 @@ def _checked(count: int | str, what: str) -> int:
     return count
 
 
-@cache
+def _restart_in_child() -> None:
+    """A forked child has none of the helpers, and starts its own."""
+    ctypes.memset(_addresses["tangens_state"], 0, 32)
+    _publish_count()
+
+
+@once
 def pool() -> dict[str, int]:
     """The pool's addresses. It is compiled when a kernel first needs it."""
-    threads = get_num_threads()
     exports = ["tangens_parallel", "tangens_threads", "tangens_state"]
-    addresses = load_for_good(_POOL, exports, {"tangens_poll": runtime()["tangens_poll"]})
-    ctypes.c_int64.from_address(addresses["tangens_threads"]).value = threads
-    # A forked child has none of the helpers, and starts its own.
-    os.register_at_fork(after_in_child=lambda: ctypes.memset(addresses["tangens_state"], 0, 32))
-    return addresses
+    _addresses.update(load_for_good(_POOL, exports, {"tangens_poll": runtime()["tangens_poll"]}))
+    _publish_count()
+    os.register_at_fork(after_in_child=_restart_in_child)
+    return _addresses

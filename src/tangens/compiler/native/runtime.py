@@ -5,11 +5,20 @@ thread, and when to look for signals next. Status 0 is success, and `k > 0` the 
 fault.
 """
 
+import ctypes
 import time
 from enum import IntEnum
-from functools import cache
 
-from tangens.compiler.native.target import current_target, load
+from tangens.compiler.native.layout import (
+    BYTES_DATA,
+    CELL_CONTENTS,
+    FUNCTION_SELF,
+    LENGTH,
+    TUPLE_ITEMS,
+    TYPE,
+    require_known_layout,
+)
+from tangens.compiler.native.target import current_target, load, once
 
 OUT_OF_MEMORY = -1
 _INTERRUPTED = -2
@@ -19,14 +28,6 @@ LLVM takes several times as long to allocate them. Only x86 heeds it."""
 _LARGEST_SPARE = 2**27
 _POLL_NANOSECONDS = 20_000_000
 _PY_EQ = 2
-
-# Where CPython's C structures keep what is read, in bytes.
-HEADER = object.__basicsize__
-TYPE = HEADER - 8
-NUMBER = LENGTH = CELL_CONTENTS = FIRST_SLOT = HEADER
-LIST_ITEMS = _FUNCTION_SELF = HEADER + 8
-TUPLE_ITEMS = tuple.__basicsize__
-BYTES_DATA = bytes.__basicsize__ - 1
 
 
 class Op(IntEnum):
@@ -218,7 +219,7 @@ match:
   %matches = call i1 @have_names(ptr %names, ptr %wanted)
   br i1 %matches, label %try, label %look
 try:
-  {_word("function", "route", TUPLE_ITEMS + 8)}{_word("table", "function", _FUNCTION_SELF)}
+  {_word("function", "route", TUPLE_ITEMS + 8)}{_word("table", "function", FUNCTION_SELF)}
   %result = call ptr @tangens_entry(ptr %table, ptr %arguments, i64 %given)
   %is_miss = icmp eq ptr %result, @not_implemented
   br i1 %is_miss, label %missed, label %done
@@ -469,9 +470,10 @@ done:
 """
 
 
-@cache
+@once
 def runtime() -> dict[str, int]:
     """The addresses of the shared functions, which are compiled once."""
+    require_known_layout()
     names = [
         "dispatch",
         "array",
@@ -500,5 +502,5 @@ def runtime() -> dict[str, int]:
 def load_for_good(text: str, exports: list[str], imports: dict[str, int]) -> dict[str, int]:
     """Load code that is never freed, since threads may be in it until the process ends."""
     library = load(text, current_target(), exports, imports)
-    library.detach()
-    return {name: library[name] for name in exports}
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    return library

@@ -2,35 +2,31 @@
 
 import ctypes
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tangens.compiler.native.runtime import (
+from tangens.compiler.native.layout import (
+    ARRAY_DTYPE,
+    ARRAY_FLAGS,
+    ARRAY_NDIM,
+    ARRAY_SHAPE,
     BYTES_DATA,
+    C_CONTIGUOUS_AND_ALIGNED,
     HEADER,
     LENGTH,
     NUMBER,
-    OWNED,
-    RESERVED_SLOTS,
-    SLOTS,
     TUPLE_ITEMS,
     TYPE,
-    ZERO,
-    Op,
-    runtime,
+    WRITEABLE,
 )
+from tangens.compiler.native.runtime import OWNED, RESERVED_SLOTS, SLOTS, ZERO, Op, runtime
 from tangens.core.types import DType, Shape
 
 Slot = int
 
-# Where NumPy's C structure keeps what is checked, in bytes.
-ARRAY_DATA, _ARRAY_NDIM, _ARRAY_SHAPE, ARRAY_STRIDES, _ARRAY_DTYPE, _ARRAY_FLAGS = (
-    HEADER + offset for offset in (0, 8, 16, 24, 40, 48)
-)
-_C_CONTIGUOUS_AND_ALIGNED, _WRITEABLE = 0x101, 0x400
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 _CONVENTIONS = {"tangens_entry": 0x80, "tangens_dispatch": 0x82}  # METH_FASTCALL, and METH_KEYWORDS
 _TYPE_FLAGS, _HAS_VECTORCALL = HEADER + 152, 1 << 11
@@ -183,14 +179,24 @@ class Table:
 
     def expect_array(self, slot: Slot, shape: Shape, dtype: DType, packed: bool) -> None:
         """Of a slot that is known to hold an array."""
-        self.expect_object(slot, _ARRAY_DTYPE, dtype)
-        self.expect(slot, _ARRAY_NDIM, len(shape), LOW_HALF)
+        self.expect_object(slot, ARRAY_DTYPE, dtype)
+        self.expect(slot, ARRAY_NDIM, len(shape), LOW_HALF)
         if packed:
-            self.expect(slot, _ARRAY_FLAGS, _C_CONTIGUOUS_AND_ALIGNED, _C_CONTIGUOUS_AND_ALIGNED)
-        self.expect_numbers(self.load(slot, _ARRAY_SHAPE), shape)
+            self.expect(slot, ARRAY_FLAGS, C_CONTIGUOUS_AND_ALIGNED, C_CONTIGUOUS_AND_ALIGNED)
+        self.expect_numbers(self.load(slot, ARRAY_SHAPE), shape)
+
+    def items(self, mapping: Slot, count: int) -> Iterator[tuple[Slot, Slot]]:
+        """Expect this many items in a dict. Each step fills two slots with a key and its value."""
+        self.expect(mapping, LENGTH, count)
+        position, key, value = self.number(0), self.slots(), self.slots()
+        addresses = [self.address(cell) for cell in (position, key, value)]
+        unused = self.slots()
+        for _ in range(count):
+            self.call("PyDict_Next", mapping, *addresses, into=unused)
+            yield key, value
 
     def expect_writable(self, array: Slot) -> None:
-        self.expect(array, _ARRAY_FLAGS, _WRITEABLE, _WRITEABLE)
+        self.expect(array, ARRAY_FLAGS, WRITEABLE, WRITEABLE)
 
     def expect_numbers(self, base: Slot, numbers: Sequence[int]) -> None:
         for place, number in enumerate(numbers):

@@ -1,17 +1,46 @@
 """The processor that code is compiled for, and LLVM's way from text to loaded machine code."""
 
 import os
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache, wraps
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from tangens.compiler.native.disk_cache import cached
+
+Result = TypeVar("Result")
+
+_LIBRARIES_FOR_A_LINKER = 32
+_MOST_OPTIMIZED_LINES = 50_000
+
+_LLVM_LOCK = llvm.ffi.lib._lock
+"""llvmlite takes it for each call. A fork waits for it, or the child could never compile."""
+os.register_at_fork(
+    before=_LLVM_LOCK.__enter__,
+    after_in_parent=_LLVM_LOCK.__exit__,
+    after_in_child=_LLVM_LOCK.__exit__,
+)
+
+
+def once(make: Callable[[], Result]) -> Callable[[], Result]:
+    """Like `cache`, but `make` runs only once even when threads race."""
+    made: list[Result] = []
+
+    @wraps(make)
+    def get() -> Result:
+        if not made:
+            with _LLVM_LOCK:
+                if not made:
+                    made.append(make())
+        return made[0]
+
+    return get
 
 
 @dataclass(frozen=True)
@@ -30,7 +59,7 @@ class Target:
         return "+avx512f" in self.features.split(",")
 
 
-@cache
+@once
 def _host() -> tuple[str, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -46,31 +75,58 @@ def current_target() -> Target:
 
 
 @cache
-def _machine(cpu: str, features: str) -> Any:
+def _machine(cpu: str, features: str, effort: int = 2) -> Any:
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
+    return target.create_target_machine(cpu, features, opt=effort, reloc="pic", codemodel="small")
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 kB for each library that it ever had, and is freed with the last of them."""
     return llvm.create_lljit_compiler(_machine(*_host()), use_jit_link=True)
 
 
-def optimized(text: str, machine: Any) -> Any:
+def _parsed(text: str, machine: Any) -> Any:
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     # A context of its own, so that its constants and types are freed with the module.
-    module = llvm.parse_assembly(header + text, llvm.create_context())
-    # The kernel is already vectorized, hoisted and free of repeats, so little is left to do.
-    passes = llvm.create_new_module_pass_manager()
+    return llvm.parse_assembly(header + text, llvm.create_context())
+
+
+@once
+def _passes() -> Any:
+    """The kernel is already vectorized, hoisted and free of repeats, so little is left to do."""
+    passes = llvm.create_new_module_pass_manager()  # llvmlite never frees one.
     passes.add_sroa_pass()
     passes.add_loop_rotate_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return passes
+
+
+def optimized(text: str, machine: Any) -> Any:
+    module = _parsed(text, machine)
+    _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module
 
 
-def assembly(text: str, target: Target) -> str:
+def _prepared(text: str, target: Target) -> tuple[Any, Any]:
+    """A machine, and the module for it to generate code from.
+
+    LLVM's optimizing takes time that grows with the square of a function, so a huge one gets none.
+    """
+    if max(part.count("\n") for part in text.split("\ndefine ")) > _MOST_OPTIMIZED_LINES:
+        machine = _machine(target.cpu, target.features, effort=0)
+        return machine, _parsed(text, machine)
     machine = _machine(target.cpu, target.features)
-    return str(machine.emit_assembly(optimized(text, machine)))
+    return machine, optimized(text, machine)
+
+
+def assembly(text: str, target: Target) -> str:
+    machine, module = _prepared(text, target)
+    return str(machine.emit_assembly(module))
+
+
+def _machine_code(text: str, target: Target) -> bytes:
+    machine, module = _prepared(text, target)
+    return bytes(machine.emit_object(module))
 
 
 @cache
@@ -84,17 +140,30 @@ def recipe(text: str, machine: Any, target: Target) -> str:
     return "\n".join([_toolchain(), machine.triple, target.cpu, target.features, text])
 
 
+class Library(dict[str, int]):
+    """The addresses of exported names. The code is freed with it."""
+
+
 _library_numbers = count()
 
 
-def load(text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> Any:
-    """Compile and link. The result maps exported names to addresses, and owns the code."""
-    machine = _machine(target.cpu, target.features)
-    made_from = recipe(text, machine, target)
+def load(text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> Library:
+    """Compile and link."""
+    made_from = recipe(text, _machine(target.cpu, target.features), target)
     library = llvm.JITLibraryBuilder().add_current_process()
-    library.add_object_img(cached(made_from, lambda: machine.emit_object(optimized(text, machine))))
+    library.add_object_img(cached(made_from, lambda: _machine_code(text, target)))
     for name in exports:
         library.export_symbol(name)
     for name, address in imports.items():
         library.import_symbol(name, address)
-    return library.link(_linker(), f"tangens{next(_library_numbers)}")
+    number = next(_library_numbers)
+    linker = _linker(number // _LIBRARIES_FOR_A_LINKER)
+    tracker = library.link(linker, f"tangens{number}")
+    loaded = Library({name: tracker[name] for name in exports})
+    # Held from here, the linker outlives the tracker even when their owner dies in a cycle.
+    weakref.finalize(loaded, _unload, tracker, linker).atexit = False
+    return loaded
+
+
+def _unload(tracker: Any, _linker: Any) -> None:
+    tracker.close()

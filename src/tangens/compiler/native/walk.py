@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import optree
 
-from tangens.compiler.native.runtime import FIRST_SLOT, LENGTH, LIST_ITEMS, TUPLE_ITEMS, TYPE, ZERO
+from tangens.compiler.native.layout import FIRST_SLOT, LENGTH, LIST_ITEMS, TUPLE_ITEMS, TYPE
+from tangens.compiler.native.runtime import ZERO
 from tangens.compiler.native.table import Slot, Table
 from tangens.tree.containers import is_plain_record
 from tangens.tree.exact import is_plain_value
@@ -76,11 +77,7 @@ class Walk:
 
     def _items(self, slot: Slot, example: dict[Any, Any]) -> None:
         table = self.table
-        table.expect(slot, LENGTH, len(example))
-        position, key, value = table.number(0), table.slots(), table.slots()
-        addresses = [table.address(cell) for cell in (position, key, value)]
-        for name, item in example.items():
+        for (key, value), (name, item) in zip(table.items(slot, len(example)), example.items()):
             with table.scratch():
-                table.call("PyDict_Next", slot, *addresses)
                 table.expect_same(key, name)
                 self.tree(value, item)
