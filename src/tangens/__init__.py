@@ -12,6 +12,7 @@ from tangens.control.jacobian import hessian, jacfwd, jacobian, jacrev
 from tangens.control.scan import fori_loop, scan, while_loop
 from tangens.control.vmap import vmap
 from tangens.core.errors import EscapedTracerError, TracerError
+from tangens.core.errors import explain as _explain
 from tangens.core.primitive import Primitive, bind
 from tangens.primitives.elementwise import elementwise
 from tangens.transforms.check_grads import check_grads
@@ -155,7 +156,10 @@ else:
         for home, names in _HOMES.items():
             if name in names:
                 return globals().setdefault(name, getattr(import_module(f"tangens.{home}"), name))
-        raise AttributeError(f"module 'tangens' has no attribute {name!r}")
+        cause = f"module 'tangens' has no attribute {name!r}"
+        if not name.startswith("_") and hasattr(numpy, name):
+            cause = _explain(cause, f"Write `import tangens.numpy as tnp`, and then tnp.{name}.")
+        raise AttributeError(cause)
 
     def __dir__() -> list[str]:
         return __all__

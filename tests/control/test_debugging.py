@@ -134,3 +134,8 @@ def test_other_sources_of_nan(run):
 def test_plain_numpy_raises_at_once():
     with tg.debug_nans(), pytest.raises(FloatingPointError, match="test_debugging"):
         tnp.sqrt(-1.0)
+
+
+def test_a_field_serves_each_element_and_spare_values_follow(capsys):
+    tg.jit(lambda x: tg.debug_print("{:.1f} in all", x, x.sum()))(np.array([1.26, 2]))
+    assert capsys.readouterr().out == "[1.3 2.0] in all 3.26\n"

@@ -2,9 +2,11 @@
 
 import math
 import re
+import traceback
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -30,7 +32,7 @@ MISTAKES = [
     (lambda: tg.jvp(tnp.sin, (1,), (1,)), TypeError, "requires real"),
     (lambda: tg.grad(tnp.sin)(V), TypeError, r"returns f64\[3\].*tg.jacobian"),
     (lambda: tg.grad(lambda x: (x, x))(1.0), TypeError, "returns tuple.*has_aux"),
-    (lambda: tg.grad(lambda x: None)(1.0), TypeError, "returns NoneType"),
+    (lambda: tg.grad(lambda x: None)(1.0), TypeError, "returns NoneType.*`return` missing"),
     (lambda: tg.grad(tnp.sin, has_aux=True)(1.0), TypeError, "not return a pair"),
     (lambda: tg.grad(tnp.sin, argnums=1)(1.0), TypeError, "argnums=1.*by position"),
     (lambda: tg.grad(1.0), TypeError, "takes a function"),
@@ -91,6 +93,46 @@ MISTAKES = [
     (lambda: tg.jit(tnp.sin, static_argnames="n"), ValueError, "no parameter 'n'"),
     (lambda: tg.jit(tnp.sin, device="tpu"), ValueError, "'cpu'"),
     (lambda: tg.set_num_threads(0), ValueError, "from 1 to"),
+    (lambda: tg.grad(lambda x: x.sum())([1.0, 2.0]), AttributeError, "np.array"),
+    (lambda: tg.grad(lambda model: 1.0)(object()), TypeError, "is object.*dataclass"),
+    (lambda: tg.grad(lambda x: x > 0)(1.0), TypeError, "Return a float"),
+    (lambda: tg.grad(lambda x: x * 1j)(1.0), TypeError, "real part"),
+    (lambda: tg.grad(tnp.sin, 1.0), TypeError, "argnums is 1.0.*second call"),
+    (lambda: tg.grad(tnp.sin, argnums="x"), TypeError, "takes positions"),
+    (lambda: tg.jit(tnp.sin, V), TypeError, "static_argnums is array.*second call"),
+    (lambda: tg.vmap(tnp.sin, V), TypeError, "second call"),
+    (lambda: tg.vmap(tnp.sin)([1.0, 2.0]), ValueError, "np.array"),
+    (lambda: tg.jit(lambda n: n, static_argnums="n"), TypeError, "static_argnames takes names"),
+    (lambda: tg.jit(lambda n: n, static_argnames=0), TypeError, "static_argnums takes positions"),
+    (lambda: tg.jit(lambda x: 0 < x < 1)(1.0), tg.TracerError, r"& or \|"),
+    (lambda: tg.jit(lambda x: x > 0 & x < 1)(1.0), TypeError, "Bracket comparisons"),
+    (lambda: tg.jit(lambda x: x ^ 2)(1.0), TypeError, r"x\*\*2"),
+    (lambda: tg.jit(lambda x: f"{x:.2f}")(1.0), tg.TracerError, "debug_print"),
+    (lambda: tg.jit(lambda n: np.zeros(n))(3), TypeError, "static_argnums"),
+    (lambda: tg.jit(lambda: tnp.zeros(3, 3))(), TypeError, "one tuple"),
+    (lambda: tg.jit(lambda i: {0: 1.0}[i])(0), KeyError, "tg.switch"),
+    (lambda: tg.jit(lambda x: store(x, 0, 1))(1.0), TypeError, "a traced value does not.*tnp.array"),
+    (lambda: tg.jit(lambda x: x(1 + x))(V), TypeError, "not callable.*Multiply"),
+    (lambda: tg.grad(lambda x: x + None)(1.0), TypeError, "`return` missing"),
+    (lambda: tg.jit(lambda x: x.append(1))(V), AttributeError, "tnp.stack"),
+    (lambda: tg.grad(lambda x: x.detach())(V), AttributeError, "stop_gradient"),
+    (lambda: tg.jit(lambda x: x + np.random.normal())(1.0), RuntimeError, "tg.random"),
+    (lambda: tg.grad(lambda x: brentq(lambda y: y - x, 0, 2))(1.0), tg.TracerError, "would lose"),
+    (lambda: tg.scan(lambda c: (c, c), 0.0, V), TypeError, r"1 positional.*f\(carry, x\)"),
+    (lambda: tg.scan(0.0, max, V), TypeError, r"not callable.*scan\(f, init, xs\)"),
+    (lambda: tg.scan(lambda c, x: (c, x), 0.0, range(3)), ValueError, "np.array"),
+    (lambda: tg.scan(lambda c, x: (c, x), 0.0, length=1e3), TypeError, "must be an integer"),
+    (lambda: tg.fori_loop(0, 3, lambda c: c, 0.0), TypeError, r"body\(i, carry\)"),
+    (lambda: tg.fori_loop(0, 3, lambda i, c: None, 0.0), TypeError, "`return` missing"),
+    (lambda: tg.fori_loop(0, 3, lambda i, c: [*c, i], []), TypeError, r"comes out as \['i64.*scan's y"),
+    (lambda: tg.while_loop(lambda a, b: a < b, max, (0, 1)), TypeError, "the carry whole"),
+    (lambda: tg.cond(True, 1.0, 2.0), TypeError, "is a function.*tnp.where"),
+    (lambda: tg.cond(True, lambda x: x, lambda x: x), TypeError, "operands that follow"),
+    (lambda: tg.switch(0, min, max), TypeError, "in a list"),
+    (lambda: tg.jit(lambda x: tg.debug_print(f"{x}"))(1.0), ValueError, "Leave out the f"),
+    (lambda: tg.jit(lambda x: tg.debug_print("{} {}", x))(1.0), ValueError, "for each field"),
+    (lambda: tg.debug_nans(tnp.sin), TypeError, "with tg.debug_nans"),
+    (lambda: tg.sin, AttributeError, "tnp.sin"),
 ]
 # fmt: on
 
@@ -103,3 +145,35 @@ def test_message(mistake, kind, pattern):
     line = int(re.search(r"\(test_errors\.py:(\d+)\)$", cause)[1])
     assert line in (mistake.__code__.co_firstlineno, store.__code__.co_firstlineno + 1)
     assert cure
+
+
+def frames_of(function, kind):
+    with pytest.raises(kind) as caught:
+        function()
+    return [frame.name for frame in traceback.extract_tb(caught.tb)[1:]]
+
+
+def test_a_traceback_holds_the_users_frames(monkeypatch):
+    def step(i, x):
+        return x + LONG
+
+    def model(x):
+        return tg.fori_loop(0, 2, step, x).sum()
+
+    def run():
+        tg.jit(tg.vmap(tg.grad(model)))(np.ones((2, 3)))
+
+    assert frames_of(run, ValueError) == ["run", "model", "step"]
+    assert frames_of(lambda: tg.jit(lambda x, i: x[i])(V, 5), IndexError) == ["<lambda>"]
+    monkeypatch.setenv("TANGENS_FULL_TRACEBACK", "1")
+    assert {"run", "step", "fori_loop", "record"} < set(frames_of(run, ValueError))
+
+
+def test_an_error_of_the_users_own_passes_unchanged():
+    error = TypeError("mine")
+
+    def fails(i, x):
+        raise error
+
+    assert frames_of(lambda: tg.fori_loop(0, 2, fails, 1.0), TypeError) == ["<lambda>", "fails"]
+    assert error.args == ("mine",)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Hashable, Sequence
 from types import CellType
 from typing import Any
 
 from tangens.compiler.invocation import Function, Invocation
+from tangens.compiler.retracing import Retracing
 from tangens.compiler.specialization import Specialization
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import Arguments, Leaves, unshared, write_back
+from tangens.core.errors import Line
 from tangens.core.interpreter import EVALUATION, current, is_staging, nan_watch
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer
 
 _MOST_SPECIALIZATIONS = 256
@@ -22,14 +26,19 @@ class Dispatcher:
     """Finds or makes the specialization for a call that no native route took."""
 
     device = "cpu"
+    made_at: Line | None = None
+    """Where the user called `jit`."""
 
     def __init__(self, function: Function, positions: set[int], names: set[str]) -> None:
         self.function, self.positions, self.names = function, positions, names
         self.routes = CellType(())
         """Those used last, for the native code to try in turn."""
         self._specializations: dict[Hashable, Specialization] = {}
-        self._tracing = threading.RLock()
+        self._retracing = Retracing(function)
+        self._locks: dict[int, threading.RLock] = {}
+        """By process, since a fork copies a lock without the thread that would release it."""
 
+    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_jit_disabled():
             return unshared(self.function(*args, **kwargs))
@@ -64,10 +73,11 @@ class Dispatcher:
 
     def specialization(self, invocation: Invocation) -> Specialization:
         key = invocation.key, bool(nan_watch())  # Only then does tracing follow every line.
-        with self._tracing:
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
             found = self._specializations.get(key)
             if found and found.guards.hold():
                 return found
+            self._retracing.note(invocation, found.guards if found else None, self.made_at)
             valid = {key: x for key, x in self._specializations.items() if x.guards.hold()}
             found = self._trace(invocation)
             for other in valid.values():

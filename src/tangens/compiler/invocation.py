@@ -48,7 +48,7 @@ class Invocation:
         return {at: x for at, x in enumerate(self.leaves) if not is_numeric(self.marked[at])}
 
     @property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[Hashable, ...]:
         pairs = zip(self.leaves, self.is_input)
         return self.structure, *(_input_key(x) if flag else _static_key(x) for x, flag in pairs)
 

@@ -14,9 +14,10 @@ from tangens.compiler.invocation import Function
 from tangens.compiler.native.table import keeps_vectorcall, native_function
 from tangens.compiler.pipeline import Program
 from tangens.control.execution import is_jit_disabled
-from tangens.core.boundary import wraps
-from tangens.core.errors import explain, name_of
+from tangens.core.boundary import positions_in, wraps
+from tangens.core.errors import Line, explain, is_users_file, name_of, user_line
 from tangens.core.interpreter import EVALUATION, current, nan_watch
+from tangens.core.tracebacks import entry_point
 from tangens.core.types import SCALAR
 
 
@@ -36,6 +37,7 @@ class Compiled(partial[Any]):
         describe = wraps(function)
         static = _static_parameters(function, static_argnums, static_argnames)
         dispatcher = _dispatcher_for(device)(function, *static)
+        dispatcher.made_at = _line_of_direct_call()
         getters: list[Any] = [current, is_jit_disabled, nan_watch]
         interpreter, disabled, watch = (get.__self__ for get in getters)
         state = dispatcher.routes, dispatcher, interpreter, EVALUATION, disabled, False, watch, None
@@ -46,11 +48,13 @@ class Compiled(partial[Any]):
         compiled._dispatcher = dispatcher
         return describe(compiled)
 
+    @entry_point
     def inspect(self, *args: Any, **kwargs: Any) -> Program:
         """The program for arguments like these, with its `.graph`, `.llvm` and `.assembly`."""
         program: Program = self._dispatcher.inspect(self._dispatcher.invocation(args, kwargs))
         return program
 
+    @entry_point
     def c_function(self, arguments: int = 1) -> Any:
         """A ctypes pointer to this function of floats, which `scipy.integrate.quad` calls natively.
 
@@ -61,6 +65,8 @@ class Compiled(partial[Any]):
         >>> round(quad(jit(lambda x, k: k * x**2).c_function(2), 0, 1, args=(6.0,))[0], 9)
         2.0
         """
+        if arguments < 1:
+            raise ValueError(explain(f"c_function has {arguments} arguments", "Give 1 or more."))
         dispatcher = Dispatcher(self._dispatcher.function, set(), set())
         found = dispatcher.specialization(dispatcher.invocation([0.0] * arguments, {}))
         if self._dispatcher.device != "cpu" or found.traced.graph.output_types != [SCALAR]:
@@ -94,6 +100,14 @@ class _Method(partial[Any]):
     def inspect(self, *args: Any, **kwargs: Any) -> Program:
         assert isinstance(self.func, Compiled)
         return self.func.inspect(*self.args, *args, **kwargs)
+
+
+def _line_of_direct_call() -> Line | None:
+    """The user's line, unless it is another part of Tangens that calls `jit`."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals is globals():
+        frame = frame.f_back
+    return user_line() if is_users_file(frame.f_code.co_filename) else None
 
 
 def _dispatcher_for(device: str) -> type[Dispatcher]:
@@ -162,7 +176,10 @@ def jit(
     >>> halve(12.0, times=2)
     np.float64(3.0)
     """
-    positions = [static_argnums] if isinstance(static_argnums, int) else list(static_argnums)
-    names = [static_argnames] if isinstance(static_argnames, str) else list(static_argnames)
+    names = [static_argnames] if isinstance(static_argnames, str | int) else list(static_argnames)
+    if isinstance(static_argnums, str) or not all(isinstance(name, str) for name in names):
+        cure = "static_argnums takes positions, and static_argnames takes names."
+        raise TypeError(explain("jit's static arguments are mixed up", cure))
+    positions = positions_in("static_argnums", static_argnums)
     compiled = partial(Compiled, static_argnums=positions, static_argnames=names, device=device)
     return compiled if function is None else compiled(function)

@@ -25,6 +25,7 @@ from tangens.control.in_python import EXCEPTIONS, RAISED_IN_PYTHON
 from tangens.core.errors import explain
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION, nan_watch
+from tangens.core.tracebacks import entry_point
 from tangens.core.types import Value
 from tangens.primitives.foreign import ForeignFunction
 from tangens.primitives.logic import Fault
@@ -63,6 +64,7 @@ class Program:
     def assembly(self) -> str:
         return assembly(self.llvm, self.target)
 
+    @entry_point
     def report(self, status: int, culprit: int) -> NoReturn:
         """Raise the error that the kernel ended with."""
         if status == RAISED_IN_PYTHON:

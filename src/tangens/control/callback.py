@@ -11,6 +11,7 @@ from tangens.core.boundary import Leaves, release
 from tangens.core.errors import Line, explain, name_of, user_line
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.primitive import Primitive
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import is_numeric, operand
 from tangens.core.types import Type, Value, type_of
 from tangens.tree.containers import Structure, tree_flatten
@@ -93,6 +94,7 @@ _callback, _effect = Callback("callback"), Callback("effect")
 _effect.is_differentiable = False
 
 
+@entry_point
 def callback(f: Callable[..., Any], result_like: Any, *args: Any) -> Any:
     """`f(*args)` on NumPy values, for code that cannot be traced. `vmap` calls it for each row.
 

@@ -11,12 +11,13 @@ from tangens.control.execution import runs_in_python
 from tangens.control.packing import Item, cut, pack, unpack
 from tangens.core.boundary import Arguments, Leaves, release, scalar_operand, unshared, write_back
 from tangens.core.effects import no_side_effects
-from tangens.core.errors import explain, name_of
+from tangens.core.errors import call_as, explain, name_of
 from tangens.core.graph import PARAMETER, Graph, Node
 from tangens.core.interpreter import Params, current, is_staging
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import Closure, Staging
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer, is_weak, operand, weakened
 from tangens.core.types import BOOL, INDEX, INT64, DType, Type, Value, type_of
 from tangens.primitives.arithmetic import maximum, minimum
@@ -28,6 +29,7 @@ from tangens.transforms.reverse import record
 from tangens.tree.containers import leaf_names
 
 Function = Callable[..., Any]
+_USAGE = "A branch is a function of the operands that follow. To choose values, use tnp.where."
 
 
 class Branch(Primitive):
@@ -134,11 +136,12 @@ def choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]
 
 def _choose(name: str, index: Value, functions: Sequence[Function], operands: Sequence[Any]) -> Any:
     if runs_in_python():
-        return unshared(functions[index](*operands))
+        return unshared(call_as(_USAGE, functions[index], *operands))
     arguments = Arguments(operands)
 
     def run(function: Function) -> tuple[Leaves, dict[int, Value]]:
-        return Leaves(function(*arguments.enter(arguments.values))), arguments.written()
+        result = call_as(_USAGE, function, *arguments.enter(arguments.values))
+        return Leaves(result), arguments.written()
 
     with no_side_effects(name, *functions):
         alternatives = _Alternatives(name, [partial(run, function) for function in functions])
@@ -168,7 +171,7 @@ def _common_dtypes(name: str, functions: Sequence[Function], results: list[Leave
         (x.structure, x.places, x.others) != (first.structure, first.places, first.others)
         for x in results
     ):
-        found = [x.rebuild(map(str, map(type_of, x.values))) for x in results]
+        found = [x.outline() for x in results]
         raise mismatch("structure", found, "Return the same containers from each.")
     dtypes = []
     for at, place in enumerate(first.places):
@@ -186,6 +189,7 @@ def _common_dtypes(name: str, functions: Sequence[Function], results: list[Leave
     return dtypes
 
 
+@entry_point
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> Any:
     """`true_fun(*operands)` if the scalar `pred` holds, else `false_fun(*operands)`.
 
@@ -198,12 +202,16 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     return _choose("cond", operand(convert(holds, INT64)), [false_fun, true_fun], operands)
 
 
+@entry_point
 def switch(index: Any, branches: Sequence[Function], *operands: Any) -> Any:
     """`branches[index](*operands)`. An index out of range takes the nearest branch.
 
     >>> switch(1, [lambda x: x - 1, lambda x: x * 10, lambda x: -x], 2.0)
     20.0
     """
+    if callable(branches):
+        cure = "Pass them in a list, as in switch(index, [f, g], x)."
+        raise TypeError(explain("switch's branches are one function", cure))
     if not branches:
         raise ValueError(explain("switch has no branches", "Pass at least one function."))
     chosen = scalar_operand(index, "biu", "switch's index", "It must be one integer.")

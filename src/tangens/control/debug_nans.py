@@ -7,7 +7,7 @@ that is not taken, is no error.
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -136,8 +136,7 @@ def _in_plain_numpy(*_: Any) -> NoReturn:
     Site("NumPy", user_line(), is_maker=True).blame()
 
 
-@contextmanager
-def debug_nans(enable: bool = True) -> Iterator[None]:
+def debug_nans(enable: bool = True) -> AbstractContextManager[None]:
     """Raise `FloatingPointError` for a NaN in a result, and name the line that made it.
 
     It follows NaNs through compiled loops and the backward pass. Plain NumPy code raises at once.
@@ -149,6 +148,14 @@ def debug_nans(enable: bool = True) -> Iterator[None]:
     FloatingPointError: log made a NaN (...)
     ...
     """
+    if callable(enable):
+        cure = "Write `with tg.debug_nans():` around the call."
+        raise TypeError(explain("debug_nans takes no function", cure))
+    return _debugging(enable)
+
+
+@contextmanager
+def _debugging(enable: bool) -> Iterator[None]:
     plain = (
         np.errstate(invalid="call", call=_in_plain_numpy) if enable else np.errstate(invalid="warn")
     )

@@ -14,9 +14,10 @@ from tangens.control.repetition import Schedule
 from tangens.control.rows import Row, is_same, shared_by
 from tangens.core.boundary import Leaves, release, scalar_operand, stand_in
 from tangens.core.effects import no_side_effects
-from tangens.core.errors import explain, name_of
+from tangens.core.errors import call_as, explain, name_of
 from tangens.core.interpreter import current, is_staging
 from tangens.core.staging import Staging
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer, is_weak, operand, weakened
 from tangens.core.types import INDEX, INT64, DType, Type, Value, type_of
 from tangens.primitives.arithmetic import add, maximum, subtract
@@ -26,6 +27,9 @@ from tangens.tree.containers import leaf_names
 
 Function = Callable[..., Any]
 _ROWS_ARE_READ_ONLY = "It is a row of scan's xs. Write to a copy, and return it as an output."
+_SCAN = "Write scan(f, init, xs), where f(carry, x) returns (carry, y)."
+_FORI = "Write fori_loop(lower, upper, body, init), where body(i, carry) returns the carry."
+_WHILE = "Write while_loop(condition, body, init), where both functions take the carry whole."
 
 
 class Carry:
@@ -52,8 +56,11 @@ class Carry:
         if (found.structure, found.places) != (self.leaves.structure, self.leaves.places):
             raise self._error(
                 "structure",
-                f"It goes in as {self.leaves.structure} and comes out as {found.structure}.",
-                "Return the same containers, with a number or an array wherever one came in.",
+                f"It goes in as {self.leaves.outline()} and comes out as {found.outline()}.",
+                "Return the carry. Is a `return` missing?"
+                if returned is None
+                else "Return the same containers, with a number or an array wherever one came in. "
+                "To collect a value from each step, return it as scan's y.",
             )
         if any(a is not b and a != b for a, b in zip(found.others, self.leaves.others)):
             raise self._error("a leaf that is no number", "Only numbers and arrays can vary.")
@@ -142,6 +149,7 @@ def _promoted(strong: DType, weak: DType) -> DType:
     return np.result_type(strong, weak.type(0).item())
 
 
+@entry_point
 def scan(
     f: Function,
     init: Any,
@@ -168,7 +176,9 @@ def scan(
     def step(index: Value, state: Any, rows: Sequence[Value]) -> tuple[Any, Function]:
         own = dict(zip(sliced, rows))
         values = (own.get(at, x) for at, x in enumerate(inputs.values))
-        returned = f(state, inputs.rebuild(stand_in(x, None, _ROWS_ARE_READ_ONLY) for x in values))
+        returned = call_as(
+            _SCAN, f, state, inputs.rebuild(stand_in(x, None, _ROWS_ARE_READ_ONLY) for x in values)
+        )
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
             cause = f"{name_of(f)} does not return a pair to scan"
             raise TypeError(explain(cause, "Return (carry, y), or (carry, None)."))
@@ -194,6 +204,7 @@ def scan(
 def _common_length(inputs: Leaves, sliced: dict[int, Value], length: int | None) -> int:
     lengths = {x.shape[0] if x.shape else -1 for x in sliced.values()}
     if length is not None:
+        scalar_operand(length, "iu", "scan's length", "It must be an integer.")
         lengths.add(operator.index(length))
     if len(lengths) == 1 and min(lengths) >= 0:
         return int(lengths.pop())
@@ -203,11 +214,13 @@ def _common_length(inputs: Leaves, sliced: dict[int, Value], length: int | None)
         explain(
             "scan cannot tell how many steps to take",
             f"{', '.join([*found, f'length is {length}'])}.",
-            "Pass arrays whose first axes are equally long, or None and a length of 0 or more.",
+            "Pass arrays whose first axes are equally long, or None and a length of 0 or more. "
+            "Turn a list or a range into an array with np.array.",
         )
     )
 
 
+@entry_point
 def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any) -> Any:
     """Loop `carry = body_fun(i, carry)` for `i in range(lower, upper)`. The bounds may be traced.
 
@@ -223,11 +236,11 @@ def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any) -> Any:
     carry = Carry("fori_loop", body_fun, init_val)
     if runs_in_python():
         for index in range(start, stop):
-            carry.advance(body_fun(index, carry.enter(carry.values)))
+            carry.advance(call_as(_FORI, body_fun, index, carry.enter(carry.values)))
         return carry.result()
 
     def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
-        return body_fun(weakened(add(index, start)), state), lambda _: ([], [])
+        return call_as(_FORI, body_fun, weakened(add(index, start)), state), lambda _: ([], [])
 
     count = subtract(maximum(stop, start), start)
     # Outside `jit` the count stays an input, so that another one reuses the code.
@@ -235,6 +248,7 @@ def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any) -> Any:
     return carry.run(step, count, length=length)[0]
 
 
+@entry_point
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """Loop `carry = body_fun(carry)` while `cond_fun(carry)` holds. Both modes differentiate it.
 
@@ -246,15 +260,15 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     def holds(values: Sequence[Value]) -> Value:
         state = carry.enter(values, "A loop's condition may not write to the carry.")
         cure = "It must be one boolean. Reduce an array with tnp.any or tnp.all."
-        return scalar_operand(cond_fun(state), "b", "while_loop's condition", cure)
+        return scalar_operand(call_as(_WHILE, cond_fun, state), "b", "while_loop's condition", cure)
 
     if runs_in_python():
         while holds(carry.values):
-            carry.advance(body_fun(carry.enter(carry.values)))
+            carry.advance(call_as(_WHILE, body_fun, carry.enter(carry.values)))
         return carry.result()
 
     def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
-        return body_fun(state), lambda values: ([holds(values), add(index, 1)], [])
+        return call_as(_WHILE, body_fun, state), lambda values: ([holds(values), add(index, 1)], [])
 
     unlimited = np.int64(np.iinfo(np.int64).max)
     head = lambda: [holds(carry.values), np.int64(0)]  # noqa: E731

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from tangens.control.execution import runs_in_python
 from tangens.control.map import map_rows
 from tangens.control.packing import cut
@@ -40,6 +42,9 @@ def vmap(
     >>> vmap(lambda x, y: x @ y, in_axes=(0, None))(np.eye(2), np.array([3.0, 4.0]))
     array([3., 4.])
     """
+    if isinstance(in_axes, np.ndarray) and in_axes.ndim:
+        cure = "Data goes in a second call: vmap(f)(x)."
+        raise TypeError(explain("vmap's in_axes is an array", cure))
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @wraps(function)
@@ -107,7 +112,8 @@ class _Mapping:
                     f"{names[place]} is {type_of(x)}, mapped along axis {axis}"
                     for place, (x, axis) in zip(self.axes, pairs)
                 ),
-                "Map at least one array, along axes of one length. in_axes=None shares a value.",
+                "Map at least one array, along axes of one length. in_axes=None shares a value. "
+                "Turn a list of numbers into an array with np.array.",
             )
         )
 

@@ -1,14 +1,17 @@
 """How trees of values cross into and out of a transformed function, writes included."""
 
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
 
+from tangens.core.caching import cached_property
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import EVALUATION, current, nan_watch
 from tangens.core.reach import Reach
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
 from tangens.core.types import Value, type_of
 from tangens.tree.containers import IsLeaf, flatten_open, frozen_places, tree_map
@@ -124,6 +127,10 @@ class Leaves:
             leaves[place] = _as_it_came(leaves[place], self._leaves[place])
         return self.structure.unflatten(leaves)
 
+    def outline(self) -> Any:
+        """The tree with types for its operands, to show in a message."""
+        return self.rebuild(map(str, map(type_of, self.values)))
+
     def pass_on(self, values: Iterable[Value]) -> Any:
         """Like `release`, but Python numbers stay so, as if the function had simply been called."""
         pairs = zip(values, self.originals)
@@ -203,10 +210,21 @@ def overlap(a: Any, b: Any) -> bool:
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
 
 
+def positions_in(option: str, given: Any) -> list[int]:
+    """An option that is the position of an argument, or several."""
+    positions = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(at, int | np.integer) for at in positions):
+        cure = "It takes positions, such as 0 or (0, 2). Data goes in a second call: grad(f)(x)."
+        raise TypeError(explain(f"{option} is {reprlib.repr(given)}", cure))
+    return positions
+
+
 def wraps(function: Callable[..., Any]) -> Callable[[Function], Function]:
     """Give a transformed function the name, docstring and signature of the original."""
 
     def decorate(transformed: Function) -> Function:
+        if isinstance(transformed, FunctionType):
+            transformed = entry_point(transformed)
         for name in ("__module__", "__name__", "__qualname__", "__doc__"):
             if hasattr(function, name):
                 setattr(transformed, name, getattr(function, name))

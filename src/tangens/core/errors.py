@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from importlib.util import find_spec
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,13 @@ class TracerError(TypeError):
 
 class EscapedTracerError(TracerError):
     """A traced value was used outside the transformation that made it."""
+
+
+class Explanation(str):
+    """An error's text that names the user's line, so that Tangens's frames would add nothing."""
+
+    def __repr__(self) -> str:
+        return str(self)  # A KeyError shows this.
 
 
 class Line(NamedTuple):
@@ -53,6 +60,10 @@ def attributed_to(line: Line | None) -> Iterator[None]:
         _origin.reset(token)
 
 
+def is_users_file(file: str) -> bool:
+    return not file.startswith(_LIBRARIES)
+
+
 def _user_frame() -> FrameType:
     frame: FrameType = sys._getframe(2)
     while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
@@ -70,7 +81,17 @@ def user_line() -> Line:
 
 def explain(cause: str, *details: str, line: Line | None = None) -> str:
     """An error's text: the cause and the user's line, then details and the cure, a line each."""
-    return "\n  ".join([f"{cause} ({line or user_line()})", *details])
+    return Explanation("\n  ".join([f"{cause} ({line or user_line()})", *details]))
+
+
+def call_as(usage: str, function: Any, *args: Any) -> Any:
+    """Call a user's function. If it is none, or takes other arguments, `usage` is the cure."""
+    try:
+        return function(*args)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:  # It was entered.
+            raise
+        raise TypeError(explain(str(error), usage)) from None
 
 
 def name_of(function: object) -> str:

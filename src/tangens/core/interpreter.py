@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
-from tangens.core.errors import TracerError, user_line
+from tangens.core.errors import user_line
 from tangens.core.types import Value
 
 if TYPE_CHECKING:
@@ -70,14 +69,9 @@ class Interpreter:
         self._quiet.__enter__()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._quiet.__exit__(None, None, None)
         _current.reset(self._token)
-        if kind is ValueError and error and isinstance(error.__cause__, TracerError):
-            # NumPy hides our message for `plain[0] = traced` behind one about sequences.
-            raise error.__cause__.with_traceback(error.__traceback__) from None
 
 
 class Evaluation(Interpreter):

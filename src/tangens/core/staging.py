@@ -15,6 +15,9 @@ from tangens.core.primitive import Primitive
 from tangens.core.tracer import Demand, Tracer, known, operand
 from tangens.core.types import Type, Value, type_of
 
+MOST_OPERATIONS = 500_000
+"""In one graph. A loop's body counts once, however often it runs."""
+
 
 class Staged(Tracer):
     """A node of the graph that is being written."""
@@ -88,6 +91,10 @@ class Staging(Interpreter):
     def tracer(self, node: Node) -> Staged:
         tracer = self._tracers.get(node)
         if tracer is None:
+            if len(self._tracers) >= MOST_OPERATIONS:
+                cause = f"{self.name} has traced more than {MOST_OPERATIONS:,} operations"
+                cure = "A Python loop is traced step by step. Use tg.scan or tg.fori_loop instead."
+                raise RuntimeError(explain(cause, cure))
             tracer = self._tracers[node] = Staged(self, node)
         return tracer
 

@@ -26,7 +26,8 @@ class Demand(NamedTuple):
 
 TRUTH = Demand(
     "`if`, `while`, `and`, `or` or bool()",
-    "Use tnp.where, tnp.maximum, tg.cond or tg.while_loop, or list the argument in static_argnums.",
+    "Use tnp.where, tnp.maximum, tg.cond or tg.while_loop, and & or | between conditions, "
+    "or list the argument in static_argnums.",
 )
 INTEGER = Demand(
     "a size, a range or int()",
@@ -37,6 +38,7 @@ SHAPE = Demand(
     "selecting by a mask, where the result's shape depends on the data,",
     "Keep the shape, as in tnp.where(mask, x, 0).",
 )
+TEXT = Demand("formatting", 'Print it as the code runs, with tg.debug_print("{:.2f}", x).')
 NUMBER = Demand(
     "float(), the math module or storing in a plain array",
     "Keep it traced: call tangens.numpy's functions, and make arrays with tnp.zeros or tnp.array.",
@@ -119,7 +121,7 @@ class Tracer:
         return np.array(known(operand(self), ARRAY), dtype)
 
     def __format__(self, spec: str) -> str:
-        return format(known(operand(self), TRUTH), spec) if spec else str(self)
+        return format(known(operand(self), TEXT), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         return f"Traced<{self.type}>"

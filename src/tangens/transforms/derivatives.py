@@ -1,14 +1,24 @@
 """`jvp`, `vjp`, `grad` and their kin: the two modes, on trees."""
 
 from collections.abc import Callable, Sequence
+from inspect import isroutine
 from typing import Any
 
 import numpy as np
 
-from tangens.core.boundary import Arguments, Leaves, overlap, release, wraps, write_back
+from tangens.core.boundary import (
+    Arguments,
+    Leaves,
+    overlap,
+    positions_in,
+    release,
+    wraps,
+    write_back,
+)
 from tangens.core.errors import explain, name_of
 from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, is_numeric, is_weak, operand, weakened
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives import logic
@@ -78,6 +88,9 @@ class Problem:
                             f"{self.name} requires real- or complex-valued inputs, "
                             f"but {name} of {name_of(self.function)} is {kind}",
                             "Write 3.0 for 3, leave the argument out of argnums, "
+                            "or hide the leaf with tree_mask."
+                            if is_numeric(leaf) or isinstance(leaf, str) or isroutine(leaf)
+                            else "Make its class a dataclass or a tg.TreeClass, "
                             "or hide the leaf with tree_mask.",
                         )
                     )
@@ -133,7 +146,7 @@ def is_generator(tree: Any) -> bool:
 
 
 def _positions(name: str, argnums: Argnums, args: Sequence[Any]) -> Sequence[int]:
-    wanted = [argnums] if isinstance(argnums, int) else list(argnums)
+    wanted = [argnums] if isinstance(argnums, int) else positions_in("argnums", argnums)
     positions = [at % len(args) for at in wanted if -len(args) <= at < len(args)]
     if len(set(positions)) != len(wanted):
         raise TypeError(
@@ -179,6 +192,7 @@ def slope_values(slopes: Slopes, types: Sequence[Type]) -> list[Value]:
     return [filled_in(slope, type).value for slope, type in zip(slopes, types)]
 
 
+@entry_point
 def jvp(
     function: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -208,6 +222,7 @@ def _moves_an_integer(type: Type, tangent: Any) -> bool:
     return not type.is_float and plain and bool(np.any(tangent))
 
 
+@entry_point
 def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Reverse mode: `function(*primals)`, and a function from its cotangent to the arguments'.
 
@@ -218,6 +233,7 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
     problem = Problem("vjp", function, primals, {}, None, has_aux)
     output, aux, pullback = problem.record()
 
+    @entry_point
     def pull(cotangent: Any) -> Any:
         slopes = pullback(matching_slopes(cotangent, problem.output, "cotangent"))
         return problem.like_inputs(slope_values(slopes, problem.types))
@@ -225,6 +241,7 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
     return (output, pull, aux) if has_aux else (output, pull)
 
 
+@entry_point
 def linearize(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`function(*primals)`, and its derivative there as a function of tangents.
 
@@ -241,6 +258,7 @@ def linearize(function: Function, *primals: Any, has_aux: bool = False) -> tuple
 
     _, transposed = transpose_linear(pull, types, [True] * len(types))
 
+    @entry_point
     def push(*tangents: Any) -> Any:
         slopes = transposed(matching_slopes(list(tangents), problem.inputs, "tangent"))
         return problem.output.release(slope_values(slopes, types))
@@ -256,6 +274,7 @@ def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = Fal
     >>> value_and_grad(lambda x: x**2)(3.0)
     (np.float64(9.0), np.float64(6.0))
     """
+    positions_in("argnums", argnums)
 
     @wraps(function)
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
@@ -274,13 +293,18 @@ def _require_scalar(value: Any, function: Function) -> None:
     if is_numeric(value) and not value.shape and value.dtype.kind == "f":
         return
     found = type_of(value) if is_numeric(value) else type(value).__name__
-    raise TypeError(
-        explain(
-            f"grad needs a real scalar, but {name_of(function)} returns {found}",
-            "Sum the result, use tg.jacobian for every derivative, or pass has_aux=True "
-            "if it is a pair (loss, aux).",
-        )
-    )
+    if value is None:
+        cure = "Is a `return` missing?"
+    elif not is_numeric(value):
+        cure = "Pass has_aux=True if it is a pair (loss, aux), or use tg.jacobian."
+    elif value.shape:
+        cure = "Sum the result, or use tg.jacobian for every derivative."
+    elif value.dtype.kind == "c":
+        cure = "Return its real part, or its absolute value."
+    else:
+        cure = "Return a float. A comparison or a count has no slope: use a smooth stand-in."
+    cause = f"grad needs a real scalar, but {name_of(function)} returns {found}"
+    raise TypeError(explain(cause, cure))
 
 
 def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:

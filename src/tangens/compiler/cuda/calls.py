@@ -5,7 +5,6 @@ If any argument is on the GPU, the results stay there. If none is, they are NumP
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,10 @@ from tangens.compiler.invocation import Invocation
 from tangens.compiler.specialization import Specialization
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import OVERLAPPING, write_back
+from tangens.core.caching import cached_property
 from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import EVALUATION, current
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
 from tangens.core.types import Value
 from tangens.transforms.derivatives import is_generator
@@ -91,6 +92,7 @@ class GpuSpecialization(Specialization):
 class GpuDispatcher(Dispatcher):
     device = "cuda"
 
+    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_jit_disabled() or _is_tracing.get():
             return super().__call__(*args, **kwargs)

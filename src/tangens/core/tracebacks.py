@@ -1,0 +1,94 @@
+"""Errors on their way out of a transformation: without Tangens's frames, and with a cure."""
+
+import os
+import re
+from collections.abc import Callable
+from functools import wraps
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+from tangens.core.errors import Explanation, Line, TracerError, explain, is_users_file, user_line
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TRACER = re.compile(r"'(?:Weak|Box|View|Staged|Recorded|Dual)'(?: object)?")
+_CURES = {
+    "a traced value does not support item": "A number has no elements. Make it with tnp.array.",
+    "a traced value is not callable": "Multiply with *, and index with [].",
+    "unsupported operand.*a traced value": "Give a number or an array. Is a `return` missing?",
+    "unhashable type: a traced value|^Traced<": "A key must be plain. Use an array, or tg.switch.",
+    "got 'Traced<": "A size must be a plain integer. Use a shape, or list it in static_argnums.",
+    "ufunc 'bitwise_xor' not supported": "Write a power as x**2.",
+    "ufunc 'bitwise_(and|or)' not supported": "Bracket comparisons, as in (x > 0) & (x < 1).",
+    r"Cannot interpret '\d+' as a data type": "Give a shape as one tuple: tnp.zeros((3, 3)).",
+    "^'list' object has no attribute '(sum|mean|shape|T|dot|reshape)'": (
+        "A list stays a list. Pass np.array(values)."
+    ),
+    "traced .* no attribute '(detach|backward|grad|requires_grad_?)'": (
+        "Use tg.grad for a derivative, and tg.stop_gradient to leave one out."
+    ),
+    "traced .* no attribute '(append|extend)'": (
+        "An array keeps its shape. Collect values in a list and tnp.stack them, or use tg.scan."
+    ),
+}
+"""For what Python or NumPy refuses before Tangens has a say, by a pattern of the message."""
+
+
+def entry_point(function: Function) -> Function:
+    """Mark a function that users call, whose errors then show only the users' own frames."""
+
+    @wraps(function)
+    def entered(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if (shown := presented(error)) is error:
+                raise  # Unlike `raise error`, this does not add the frame back.
+            raise shown from None
+
+    return cast(Function, entered)
+
+
+def presented(error: Exception) -> BaseException:
+    """The error as the user should see it. With `TANGENS_FULL_TRACEBACK=1` it keeps every frame."""
+    entries = []
+    traceback = error.__traceback__
+    while traceback:
+        entries.append(traceback)
+        traceback = traceback.tb_next
+    shown: BaseException = error
+    if isinstance(error, ValueError | SystemError) and isinstance(error.__cause__, TracerError):
+        shown = error.__cause__  # NumPy hides it, as for `plain[0] = traced`.
+    if not _is_explained(shown):
+        _add_cure(shown, entries)
+    if os.environ.get("TANGENS_FULL_TRACEBACK", "0") == "0":
+        entries = _without_our_frames(entries, keeps_last=not _is_explained(shown))
+    following = None
+    for entry in reversed(entries):
+        following = TracebackType(following, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return shown.with_traceback(following)
+
+
+def _is_explained(error: BaseException) -> bool:
+    return bool(error.args) and isinstance(error.args[0], Explanation)
+
+
+def _file_of(entry: TracebackType) -> str:
+    return entry.tb_frame.f_code.co_filename
+
+
+def _without_our_frames(entries: list[TracebackType], keeps_last: bool) -> list[TracebackType]:
+    """An error that Tangens did not foresee keeps the frame that raised it."""
+    last = entries[-1] if keeps_last else None
+    return [x for x in entries if x is last or not _file_of(x).startswith(_PACKAGE)]
+
+
+def _add_cure(error: BaseException, entries: list[TracebackType]) -> None:
+    if not (isinstance(error, TypeError | KeyError | AttributeError) and len(error.args) == 1):
+        return
+    cause = _TRACER.sub("a traced value", str(error))
+    cure = next((cure for pattern, cure in _CURES.items() if re.search(pattern, cause)), None)
+    if cure:
+        lines = [Line(_file_of(x), x.tb_lineno) for x in entries if is_users_file(_file_of(x))]
+        error.args = (explain(cause, cure, line=lines[-1] if lines else user_line()),)
