@@ -210,6 +210,7 @@ def test_results_that_share_an_intermediate():
     assert_same(tg.jit(function)(np.arange(40.0) / 40), function(np.arange(40.0) / 40))
 
 
+@pytest.mark.filterwarnings("ignore:jit has traced")
 def test_trees_and_keywords_that_differ_slightly_each_get_their_own_code():
     Record, Other = (dataclasses.make_dataclass(name, "ab") for name in ("Record", "Other"))
     echo, traces = counted(lambda *args, **kwargs: (args, kwargs))

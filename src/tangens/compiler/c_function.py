@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ def c_function(program: Program, count: int, constants: Sequence[Value]) -> Any:
     signature = ctypes.CFUNCTYPE(ctypes.c_double, *([ctypes.c_double] if count == 1 else several))
     function: Any = signature(library["call"])
     function.keeps_alive = program, library, arrays
-    return function
+    return import_module("scipy").LowLevelCallable(function)
 
 
 def _wrapper(count: int, buffers: Sequence[str]) -> str:

@@ -56,10 +56,11 @@ class Compiled(partial[Any]):
 
     @entry_point
     def c_function(self, arguments: int = 1) -> Any:
-        """A ctypes pointer to this function of floats, which `scipy.integrate.quad` calls natively.
+        """This function of floats as a `scipy.LowLevelCallable`, which `quad` calls natively.
 
-        Its signature is `double (double)`, or for more `arguments` `double (int, double *)`. It
-        keeps the values that globals and closures have now, and gives NaN in place of an error.
+        Its `.function` is a ctypes pointer, to `double (double)` or for more `arguments` to
+        `double (int, double *)`. It keeps the values that globals and closures have now, and gives
+        NaN in place of an error.
 
         >>> from scipy.integrate import quad
         >>> round(quad(jit(lambda x, k: k * x**2).c_function(2), 0, 1, args=(6.0,))[0], 9)

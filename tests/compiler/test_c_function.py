@@ -1,0 +1,41 @@
+"""A compiled function as a C function."""
+
+import ctypes
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from scipy.integrate import quad
+
+import tangens as tg
+import tangens.numpy as tnp
+
+
+def test_quad_calls_it_with_further_arguments():
+    density = tg.jit(lambda x, mean, scale: tnp.exp(-(((x - mean) / scale) ** 2))).c_function(3)
+    assert quad(density, -np.inf, np.inf, (1.0, 2.0))[0] == pytest.approx(2 * math.sqrt(math.pi))
+    assert math.isnan(density.function(2, (ctypes.c_double * 2)()))
+
+
+def test_it_keeps_closed_over_arrays_and_serves_many_threads():
+    rates = np.linspace(1, 2, 200_000)
+    expected = np.mean((1 - np.exp(-rates)) / rates)
+    function = tg.jit(lambda t: tnp.mean(tnp.exp(-rates * t))).c_function()
+    rates.fill(0)
+    with ThreadPoolExecutor(4) as pool:
+        found = set(pool.map(lambda _: quad(function, 0, 1)[0], range(4)))
+    assert list(found) == [pytest.approx(expected)]
+
+
+def test_an_error_gives_nan():
+    lookup = tg.jit(lambda x: tnp.arange(3.0)[x.astype(int)]).c_function().function
+    assert math.isnan(lookup(5.0))
+    assert lookup(2.0) == 2
+
+
+def test_other_signatures_are_refused():
+    with pytest.raises(TypeError, match="single real number"):
+        tg.jit(lambda x: (x, x)).c_function()
+    with pytest.raises(ValueError, match="1 or more"):
+        tg.jit(lambda: 1.0).c_function(0)

@@ -1,0 +1,63 @@
+"""Long Python loops, and builds that the compiler does not know."""
+
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tangens as tg
+from tangens.compiler.native import layout
+from tangens.primitives import foreign
+
+
+def grown(x, steps):
+    for _ in range(steps):
+        x = x * 1.00001
+    return x
+
+
+def test_a_long_python_loop_is_differentiated():
+    assert tg.grad(grown)(1.0, 100_000) == pytest.approx(1.00001**100_000)
+
+
+def test_tracing_stops_at_the_limit(monkeypatch):
+    monkeypatch.setattr("tangens.core.staging.MOST_OPERATIONS", 300)
+    function = tg.jit(tg.grad(grown), static_argnums=1)
+    with pytest.raises(RuntimeError, match=r"more than 300 operations.*test_limits.*\n.*tg\.scan"):
+        function(1.0, 10**12)
+    assert function(1.0, 100) == pytest.approx(1.00001**100)
+
+
+def test_a_huge_function_is_right_without_optimizing(monkeypatch):
+    def function(x):
+        return tg.fori_loop(0, 300_000, lambda _, y: y + 1, x) + np.sin(x).sum()
+
+    monkeypatch.setattr("tangens.compiler.native.target._MOST_OPTIMIZED_LINES", 0)
+    x = np.array([1e10, *range(40)])
+    np.testing.assert_allclose(tg.jit(function)(x), x + 300_000 + np.sin(x).sum(), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "pattern"),
+    [
+        ("CELL_CONTENTS", layout.TYPE, "layout of cell"),
+        ("ARRAY_FLAGS", layout.ARRAY_NDIM, "layout of ndarray"),
+        ("ARRAY_SHAPE", layout.ARRAY_STRIDES, "layout of ndarray"),
+        ("_is_free_threaded", lambda: True, "free-threaded"),
+    ],
+)
+def test_an_unknown_build_is_refused(monkeypatch, name, value, pattern):
+    layout.require_known_layout()
+    monkeypatch.setattr(layout, name, value)
+    with pytest.raises(RuntimeError, match=pattern):
+        layout.require_known_layout()
+
+
+def test_a_blas_of_64_bit_integers_is_refused(monkeypatch):
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)
+    capsule = make(("PyCapsule_New", ctypes.pythonapi))(8, b"void (char *, int64_t *)", None)
+    library = SimpleNamespace(__pyx_capi__={"wide": capsule})
+    monkeypatch.setattr(foreign, "import_module", lambda _: library)
+    with pytest.raises(RuntimeError, match="32-bit integers"):
+        foreign.Routine("wide").address  # noqa: B018

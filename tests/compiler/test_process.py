@@ -1,0 +1,107 @@
+"""Threads, forks, signals and memory over the life of a process."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tangens as tg
+import tangens.numpy as tnp
+from tangens.compiler import pipeline
+from tangens.compiler.native import pool, target
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+LONG = np.ones(10**6)
+
+
+def in_a_child(function):
+    context = multiprocessing.get_context("fork")
+    queue = context.Queue()
+    child = context.Process(target=lambda: queue.put(function()))
+    child.start()
+    try:
+        return queue.get(timeout=60)
+    finally:
+        child.kill()
+
+
+def test_a_child_forked_while_another_thread_traces():
+    parent, tracing, forked = os.getpid(), threading.Event(), threading.Event()
+    pause = [tracing.set, forked.wait]
+
+    @tg.jit
+    def function(x):
+        for step in pause if os.getpid() == parent else ():
+            step()
+        return x + 0.375
+
+    with ThreadPoolExecutor(1) as threads:
+        threads.submit(function, 1.0)
+        tracing.wait()
+        try:
+            assert in_a_child(lambda: function(2.0)) == 2.375
+        finally:
+            forked.set()
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="the system has no affinity")
+def test_the_pool_has_a_thread_for_each_allowed_core(monkeypatch):
+    def pinned():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        if not (grandchild := os.fork()):
+            total = function(LONG)
+            os._exit(len(os.listdir("/proc/self/task")) if total == expected else 0)
+        return os.waitstatus_to_exitcode(os.waitpid(grandchild, 0)[1])
+
+    monkeypatch.setattr(pool, "_chosen", None)
+    monkeypatch.delenv("TANGENS_NUM_THREADS", raising=False)
+    function = tg.jit(lambda x: tnp.sin(x).sum())
+    expected = function(LONG)
+    assert in_a_child(pinned) == 1
+
+
+def test_threads_share_the_caches_of_plain_loops_and_draws():
+    def work(k):
+        power = tg.grad(lambda x: tg.fori_loop(0, k, lambda _, y: y * x, 1.0))
+        return power(2.0), tg.vmap(tg.grad(tg.special.erf))(np.zeros(2))[0]
+
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(work, range(1, 17)))
+    np.testing.assert_allclose(found, [(k * 2 ** (k - 1), 2 / np.pi**0.5) for k in range(1, 17)])
+
+
+def test_a_signal_on_the_way_into_a_callback_is_not_lost():
+    def step(_, x):
+        return tg.callback(abs, x, tg.fori_loop(0, 2000, lambda _, y: tnp.sin(y), x))
+
+    function = tg.jit(lambda n: tg.fori_loop(0, n, step, 1.0))
+    assert function(0) == 1
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for _ in range(5):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.002)
+                function(20_000)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_dropped_functions_free_their_code_and_their_linkers(monkeypatch):
+    monkeypatch.setattr(target, "_LIBRARIES_FOR_A_LINKER", 1)
+    kept, freed = tg.jit(lambda x: x + 0.0625), []
+    assert kept(1.0) == 1.0625
+    for k in range(6):
+        function = tg.jit(lambda x, k=k: x * (k + 0.0625))
+        assert function(1.0) == k + 0.0625
+        freed.append(weakref.ref(function.inspect(1.0).library))
+    del function
+    pipeline._generate.cache_clear()
+    gc.collect()
+    assert not any(library() is not None for library in freed)
+    assert kept(2.0) == 2.0625
