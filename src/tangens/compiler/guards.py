@@ -85,19 +85,18 @@ def _expect(table: Table, fact: Fact) -> None:
             found = table.call("PyDict_GetItem", table.object(mapping), table.object(key))
             _expect_found(table, found, value)
         case Attribute(holder, "__class__", value) if value is type(holder):
-            table.expect_object(table.object(holder), TYPE, value)
+            table.expect_field(holder, TYPE, value)
         case Attribute(holder, name, value):
             found = table.call("PyObject_GetAttr", table.object(holder), table.object(name))
             table.call("Py_DecRef", found)
             table.call("PyErr_Clear")  # It may be missing.
             _expect_found(table, found, value)
         case Definition(function):
-            held = table.object(function)
             for name, offset in FUNCTION_PARTS.items():
-                table.kept.append(part := getattr(function, name))
-                table.expect(held, offset, 0 if part is None else id(part))
+                if (part := getattr(function, name)) is not None:
+                    table.expect_field(function, offset, part)
         case Cell(cell, _, value):
-            table.expect_object(table.object(cell), CELL_CONTENTS, value)
+            table.expect_field(cell, CELL_CONTENTS, value)
         case Contents(dict() as mapping):
             pairs = list(dict.items(mapping))
             for (key, value), wanted in zip(table.items(table.object(mapping), len(pairs)), pairs):

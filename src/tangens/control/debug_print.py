@@ -1,7 +1,8 @@
 """Printing from compiled, mapped and differentiated code."""
 
 import string
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +36,8 @@ def debug_print(format: str, /, *values: Any, **named: Any) -> None:
     callback(_Printer(format, user_line()), None, values, named)
 
 
-class _Printer(NamedTuple):
+@dataclass(frozen=True)
+class _Printer:
     format: str
     line: Line
 

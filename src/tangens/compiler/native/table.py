@@ -160,6 +160,11 @@ class Table:
         self.kept.append(value)
         self.expect(base, offset, id(value))
 
+    def expect_field(self, holder: Any, offset: int, value: Any) -> None:
+        """An object that is known now points to this value."""
+        self.kept.append(holder)
+        self.expect_object(ZERO, id(holder) + offset, value)
+
     def expect_same(self, slot: Slot, value: Any) -> None:
         """The slot holds this immutable value, or for any other this very object."""
         if type(value) in (str, int, bytes):
@@ -188,6 +193,8 @@ class Table:
     def items(self, mapping: Slot, count: int) -> Iterator[tuple[Slot, Slot]]:
         """Expect this many items in a dict. Each step fills two slots with a key and its value."""
         self.expect(mapping, LENGTH, count)
+        if not count:
+            return
         position, key, value = self.number(0), self.slots(), self.slots()
         addresses = [self.address(cell) for cell in (position, key, value)]
         unused = self.slots()
