@@ -21,6 +21,7 @@ UNARY = [
     "sin",
     "cos",
     "tan",
+    "sinc",
     "sinh",
     "cosh",
     "tanh",
@@ -114,6 +115,18 @@ def test_the_parts_are_views():
     z = np.array([1 + 1j, 2 + 2j])
     tg.jit(function)(z)
     assert z.tolist() == [7 + 2j, 2 + 4j]
+
+
+def test_searching_follows_numpys_order():
+    parts = [np.nan, 1.0, -2.0, 0.5]
+    values = np.array([complex(a, b) for a in parts for b in parts])
+
+    def search(table, values):
+        sides = [np.searchsorted(table, values, side) for side in ("left", "right")]
+        return *sides, np.isin(values, table)
+
+    table = np.sort(values[::3])
+    np.testing.assert_array_equal(tg.jit(search)(table, values), search(table, values))
 
 
 def test_what_has_no_meaning_raises():

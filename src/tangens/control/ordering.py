@@ -16,6 +16,7 @@ from tangens.core.primitive import Primitive
 from tangens.core.tracer import operand
 from tangens.core.types import INT64, Shape, Type, Value, type_of
 from tangens.primitives.arithmetic import add
+from tangens.primitives.complex import imaginary_part, real_part
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import read, read_row, stack_rows
 from tangens.primitives.linear import positions, reshape
@@ -25,9 +26,26 @@ _LONGEST_NETWORK = 32
 
 
 def _precedes(a: Value, b: Value) -> Value:
+    if a.dtype.kind == "c":
+        return _precedes_by_keys(_keys(a), _keys(b))
     if a.dtype.kind != "f":
         return less(a, b)
     return bitwise_and(invert(less_equal(b, a)), equal(a, a))
+
+
+def _keys(z: Value) -> list[Value]:
+    """What NumPy sorts a complex number by: which of its parts are NaN, and then its parts."""
+    parts = [real_part(z), imaginary_part(z)]
+    return [*(convert(invert(equal(x, x)), INT64) for x in parts), *parts]
+
+
+def _precedes_by_keys(a: Sequence[Value], b: Sequence[Value]) -> Value:
+    """The first keys that differ decide."""
+    first = _precedes(a[0], b[0])
+    if len(a) == 1:
+        return first
+    is_level = invert(_precedes(b[0], a[0]))
+    return bitwise_or(first, bitwise_and(is_level, _precedes_by_keys(a[1:], b[1:])))
 
 
 def _network(length: int) -> Iterator[tuple[int, int]]:
@@ -120,7 +138,7 @@ class ArgSort(AlongRows):
             return by_numpy(_places_into, Type(x.shape, INT64), x, stable=stable, kth=kth)
 
         def is_before(a: Value, i: Value, b: Value, j: Value) -> Value:
-            return bitwise_or(_precedes(a, b), bitwise_and(invert(_precedes(b, a)), less(i, j)))
+            return _precedes_by_keys([a, i], [b, j])
 
         return _by_network(x, is_before, True)
 

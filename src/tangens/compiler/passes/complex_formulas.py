@@ -14,6 +14,7 @@ from tangens.primitives.elementwise import absorbing_multiply, select
 from tangens.primitives.exponential import sech_squared
 from tangens.primitives.linear import full
 from tangens.primitives.reductions import reduce_prod
+from tangens.primitives.sinc import sinc
 from tangens.primitives.trigonometric import arctan_slope
 
 
@@ -173,6 +174,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "sech_squared": sech_squared.expand,
     "sin": _turned(_sinh),
     "cos": lambda z: _cosh(_times_i(z)),
+    "sinc": sinc.expand,
     "tan": _turned(_tanh),
     "arcsin": _arcsin,
     "arccos": _arccos,
