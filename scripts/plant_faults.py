@@ -1,9 +1,11 @@
 """Plants one fault at a time in a copy of the source, and shows that the fuzzer finds it.
 
 python scripts/plant_faults.py
+python scripts/plant_faults.py 6 7  # only the sixth and the seventh
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -98,24 +100,30 @@ FAULTS = [
 ]
 
 
+def fuzz(source: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, ROOT / "scripts" / "fuzz.py", *arguments]
+    environment = os.environ | {"PYTHONPATH": str(source)}
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
 def hunt(fault: Fault) -> str | None:
     """How the fuzzer first shows the fault, if it does."""
     with TemporaryDirectory() as folder:
         package = Path(shutil.copytree(ROOT / "src" / "tangens", Path(folder) / "tangens"))
         (package / fault.file).write_text(fault.planted_in(package))
-        command = [sys.executable, ROOT / "scripts" / "fuzz.py", "0", str(SEEDS), "--first"]
-        environment = os.environ | {"PYTHONPATH": folder}
-        lines = subprocess.run(command, env=environment, capture_output=True, text=True).stdout
-    headings = [line.split() for line in lines.splitlines() if line.startswith("# ")]
-    if len(headings) < 2:
+        report = fuzz(Path(folder), "0", str(SEEDS), "--first").stdout
+    found = re.search(r"^# (\w+): python \S+ (\d+).*?^# (\w+), on", report, re.M | re.S)
+    if not found:
         return None
-    (_, verdict, _, _, seed, _), (_, comparison, *_) = headings
-    return f"seed {seed}, `{comparison.rstrip(',')}` {verdict.rstrip(':')}"
+    verdict, seed, comparison = found.groups()
+    if fuzz(ROOT / "src", seed).returncode:
+        raise RuntimeError(f"Seed {seed} fails with no fault planted. Mend that first.")
+    return f"seed {seed}, `{comparison}` {verdict}"
 
 
 def main() -> int:
     missed = 0
-    for fault in FAULTS:
+    for fault in [FAULTS[int(number) - 1] for number in sys.argv[1:]] or FAULTS:
         found = hunt(fault)
         missed += not found
         print(f"| {fault.name} | {found or 'MISSED'} |", flush=True)

@@ -85,7 +85,7 @@ def _extremes(dtype):
         return np.array([info.min, info.max, info.max - 1, info.min + 1, 0, info.bits], dtype)
     info = np.finfo(dtype)
     sizes = [0, 1, 2, np.inf, info.max, info.tiny, info.smallest_subnormal, 1e-9, 40, 1e12]
-    return np.array([np.nan, *sizes, *(-float(x) for x in sizes)], dtype)
+    return np.array([*[np.nan] * 5, *sizes, *(-float(x) for x in sizes)], dtype)
 
 
 class Scope:
