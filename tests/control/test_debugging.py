@@ -139,3 +139,28 @@ def test_plain_numpy_raises_at_once():
 def test_a_field_serves_each_element_and_spare_values_follow(capsys):
     tg.jit(lambda x: tg.debug_print("{:.1f} in all", x, x.sum()))(np.array([1.26, 2]))
     assert capsys.readouterr().out == "[1.3 2.0] in all 3.26\n"
+
+
+@pytest.mark.parametrize("outer", [as_is, tg.jit])
+def test_a_jacobian_that_picks_forward_mode_prints_once(outer, capsys):
+    found = outer(tg.jacobian(lambda x: chatty(x) * np.arange(3.0)))(2.0)
+    assert (type(found), list(found)) == (np.ndarray, [0, 12, 24])
+    assert capsys.readouterr().out == lines_of(2.0)
+
+
+@pytest.mark.parametrize("outer", [as_is, tg.jit])
+def test_a_nan_from_a_backward_rule_or_written_to_an_argument(outer):
+    def backward(_, slope):
+        return (tnp.log(-slope),)
+
+    def update(x):
+        x[:] = tnp.sqrt(x - 2)
+        return 0.0
+
+    passed = tg.custom_vjp(lambda x: x)
+    passed.defvjp(lambda x: (x, None), backward)
+    with tg.debug_nans():
+        with pytest.raises(FloatingPointError, match=line_of(backward, "log")):
+            outer(tg.grad(lambda x: passed(x).sum()))(np.ones(3))
+        with pytest.raises(FloatingPointError, match=line_of(update, "sqrt")):
+            outer(tg.grad(update) if outer is as_is else update)(np.ones(3))

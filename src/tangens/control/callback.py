@@ -9,7 +9,8 @@ import numpy as np
 from tangens.control.in_python import InPython
 from tangens.core.boundary import Leaves, release
 from tangens.core.errors import Line, explain, name_of, user_line
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.graph import silenced
+from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
 from tangens.core.primitive import Primitive
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import is_numeric, operand
@@ -92,6 +93,13 @@ def _no_derivative(function: PythonFunction) -> TypeError:
 
 _callback, _effect = Callback("callback"), Callback("effect")
 _effect.is_differentiable = False
+
+
+class Silence(Interpreter):
+    """Leaves out effects, for running a function a second time."""
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        return [] if primitive is _effect else self.parent.apply(primitive, args, silenced(params))
 
 
 @entry_point

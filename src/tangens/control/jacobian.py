@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tangens.control.callback import Silence
 from tangens.control.map import map_rows
-from tangens.core.boundary import wraps
+from tangens.core.boundary import Leaves, wraps
 from tangens.core.errors import explain
 from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
@@ -105,7 +106,9 @@ def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) ->
             outputs = list(map(type_of, problem.output.values))
             is_tall = _total_size(problem.types) < _total_size(outputs) or not _are_real(outputs)
             if name == "jacobian" and is_tall and _are_real(problem.types):
-                blocks, _ = _by_columns(problem)
+                with Silence(name):
+                    leaves = Leaves(_by_columns(problem)[0])
+                blocks = leaves.release(leaves.values)
             else:
                 blocks = _by_rows(problem, pullback)
         blocks = tree_map(lambda x: None if is_generator(x) else x, blocks, is_leaf=is_generator)

@@ -198,6 +198,9 @@ def write_back(leaves: Sequence[Any], written: Mapping[int, Value], roots: Seque
             leaves[place].write(value)
         else:
             leaves[place][...] = value
+    if (watch := nan_watch()) and current() is EVALUATION:
+        for value in written.values():
+            watch.inspect(value)
 
 
 def overlap(a: Any, b: Any) -> bool:

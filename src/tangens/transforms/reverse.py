@@ -176,7 +176,9 @@ class Pullback:
     def __call__(self, cotangents: Slopes, running: Slopes = ()) -> list[Slope | None]:
         """What reaches each argument is added to its `running` cotangent."""
         table: dict[Slot, Slope | None] = dict(zip(self.inputs, running))
-        with np.errstate(all="ignore"):
+        # With nothing current, a user's rule would call NumPy itself, out of debug_nans's sight.
+        is_unwatched = nan_watch() and current() is EVALUATION
+        with Interpreter("the backward pass") if is_unwatched else np.errstate(all="ignore"):
             _deposit(table, self.outputs, cotangents)
             for kind, steps in groupby(reversed(self.steps), type):
                 if kind is ScalarStep and current() is EVALUATION:

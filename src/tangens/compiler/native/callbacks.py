@@ -26,8 +26,10 @@ def c_callback(
     table.require(kind)  # Without an error, this returns.
     table.call("PyErr_NormalizeException", *addresses)
 
-    last = table.load(ARGUMENTS, 8 * (pointers - 1))
-    result = table.call("PyObject_CallFunctionObjArgs", table.object(failed), error, last, ZERO)
+    pair = table.offset(error, 0, into=table.slots(2))
+    table.load(ARGUMENTS, 8 * (pointers - 1), into=pair + 1)
+    given = table.address(pair), table.number(2), ZERO
+    result = table.call("PyObject_Vectorcall", table.object(failed), *given)
     for slot in (kind, error, traceback):
         table.call("Py_DecRef", slot)
     signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * pointers)
