@@ -5,8 +5,10 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,6 +66,30 @@ def test_the_pool_has_a_thread_for_each_allowed_core(monkeypatch):
     function = tg.jit(lambda x: tnp.sin(x).sum())
     expected = function(LONG)
     assert in_a_child(pinned) == 1
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="it needs Linux's list of threads")
+def test_the_pool_goes_to_sleep():
+    def states():
+        tg.set_num_threads(3)
+        function(LONG)
+        for _ in range(3000):
+            stats = (path.read_text() for path in Path("/proc/self/task").glob("*/stat"))
+            if (found := sorted(x.rpartition(")")[2].split()[0] for x in stats)).count("R") == 1:
+                return found
+            time.sleep(0.01)
+        return None
+
+    function = tg.jit(lambda x: tnp.sin(x).sum())
+    function(LONG)
+    assert in_a_child(states) == ["R", "S", "S"]
+
+
+def test_a_compiled_function_can_be_sent_to_a_pool():
+    function = tg.jit(tnp.sin)
+    function(LONG)
+    with multiprocessing.get_context("fork").Pool(2) as workers:
+        assert [x[-1] for x in workers.map(function, [LONG] * 2)] == [function(LONG)[-1]] * 2
 
 
 def test_threads_share_the_caches_of_plain_loops_and_draws():
