@@ -35,6 +35,7 @@ from tangens.tree.frozen import Frozen
 MISSING = object()
 _ATOMS = frozenset([int, float, bool, complex, str, bytes, range, type(None)])
 _ATOMS |= {np.ufunc, type(np.sum)}
+_WITHOUT_ATTRIBUTES = frozenset([tuple, list, dict, set, np.ndarray])
 _PARTS: dict[type, tuple[str, ...]] = {
     BuiltinMethodType: ("__self__",),
     Frozen: ("__wrapped__",),
@@ -154,7 +155,8 @@ class Reach:
             ]
         else:
             self._contents(value)
-            self._hold(value, *filter(self._is_users, type(value).__mro__))
+            if type(value) not in _WITHOUT_ATTRIBUTES:
+                self._hold(value, *filter(self._is_users, type(value).__mro__))
 
     def _contents(self, value: Any) -> None:
         if isinstance(value, FunctionType):
@@ -247,6 +249,8 @@ class Reach:
             self._settings(holder, watched)
             return
         own, is_class = _namespace(holder), isinstance(holder, type)
+        if not own and type(holder) is FunctionType:
+            return
         is_shared = is_class or isinstance(holder, ModuleType)
         classes = filter(self._is_users, (holder if is_class else type(holder)).__mro__)
         inherited = {name: x for cls in classes for name, x in vars(cls).items()}
