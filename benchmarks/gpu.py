@@ -20,7 +20,7 @@ from tangens.random import Normal, Philox4x32, Uniform
 
 jax.config.update("jax_enable_x64", True)
 jnp = jax.numpy
-PATHS, STEPS, ORBITS, FILL = 4_000_000, 100, [200_000, 20_000_000], 2**29
+PATHS, STEPS, ORBITS, FILL = 4_000_000, 100, [200_000, 20_000_000], 2**30
 
 
 def seconds(function, *args):

@@ -17,6 +17,7 @@ from tangens.compiler.passes.inline import inline
 from tangens.compiler.passes.merge import merge_loops
 from tangens.compiler.passes.nans import mark_nans
 from tangens.compiler.passes.nests import nest_arrays
+from tangens.compiler.passes.panels import lay_out_panels
 from tangens.compiler.passes.products import plan_products
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.reshapes import sink_reshapes
@@ -38,6 +39,7 @@ PASSES: list[Pass] = [
     prune,
     split_complex,
     plan_products,
+    lay_out_panels,
     hoist,
     sink_reshapes,
     nest_arrays,

@@ -12,6 +12,7 @@ from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import SMALL, Value
+from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import add_slopes
 from tangens.transforms.reverse import record_graph
 
@@ -104,6 +105,8 @@ def _worth_saving(schedule: Schedule) -> list[Node]:
     def is_worth_it(node: Node) -> bool:
         if node not in varying or not node.primitive.is_native or node.primitive.has_many_results:
             return False
+        if node.primitive is matmul and node.inputs[0].type.shape[-1] >= _COSTLY:
+            return True
         if node.primitive.cost >= _COSTLY:
             return bool(node.type.size <= SMALL)
         # Taping what was read from a large carry may spare taping the carry itself.

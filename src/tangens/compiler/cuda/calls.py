@@ -70,15 +70,17 @@ class GpuSpecialization(Specialization):
                 raise ValueError(explain(*OVERLAPPING))
         targets = {to: there[at] for at, to in written.items() if self._can_fill(gpu, at, there)}
         args = [x if at in there else operand(x) for at, x in enumerate(inputs)]
-        outputs = self._launchers[gpu](args, targets)
+        for_host = {*(self._in_generators if there else range(count))}
+        for_host |= {to for at, to in written.items() if at not in there}
+        outputs = self._launchers[gpu](args, targets, for_host)
         for at, to in written.items():
             if at in there and to not in targets:
                 there[at][...] = outputs[to]
-        here = {at: gpu.to_host(outputs[to]) for at, to in written.items() if at not in there}
-        write_back(inputs, here, self.roots)
+        write_back(
+            inputs, {at: outputs[to] for at, to in written.items() if to in for_host}, self.roots
+        )
         return traced.result.rebuild(
-            x if there and at not in self._in_generators else gpu.to_host(x)[()]
-            for at, x in enumerate(outputs[:count])
+            x[()] if at in for_host else x for at, x in enumerate(outputs[:count])
         )
 
     def _can_fill(self, gpu: Gpu, at: int, there: dict[int, Any]) -> bool:

@@ -21,6 +21,8 @@ from tangens.compiler.kernel.ir import Block, Branch, Buffer, Loop, Reserve, Sca
 from tangens.core.types import BOOL, SMALL
 
 WIDE_PRODUCT = 'asm "mul.wide.u32 $0, $1, $2;", "=l,r,r"'
+_REGISTERS_FOR_A_SMALL_STATE = 80
+"""The driver would spend more on constants, and leave too few threads to hide latency."""
 
 
 @dataclass
@@ -53,7 +55,7 @@ def _fits_32_bits(value: Scalar) -> bool:
 class _ThreadValues(Values):
     def compute(self, scalar: Scalar) -> None:
         """LLVM makes three multiplications of the one that ciphers are built on."""
-        if (scalar.op, scalar.dtype) != ("multiply", np.uint64) or not all(
+        if not (scalar.op == "multiply" and scalar.dtype == np.uint64) or not all(
             map(_fits_32_bits, scalar.args)
         ):
             super().compute(scalar)
@@ -87,6 +89,7 @@ class Stage(Emitter):
         self._made: list[Scalar] = []
         self._moves: list[tuple[Scalar, str]] = []
         self._thread: str | None = None
+        self._attributes = ""
         self.exit_if(self.text.let(f"icmp ne i64 {self.text.let('load i64, ptr %context')}, 0"))
 
     def in_one_thread(
@@ -116,6 +119,11 @@ class Stage(Emitter):
         following = text.let(f"add i64 {index[0]}, {threads}")
         text.fill(index, f"phi i64 [{self._thread}, %{before}], [{following}, %{text.jump(head)}]")
         text.start("unreached")
+        states = [
+            len(x.carries) for x in loop.body.walk() if isinstance(x, Loop) and x.count.high > SMALL
+        ]
+        if states and max(states) <= SMALL:
+            self._attributes = f'"nvvm.maxnreg"="{_REGISTERS_FOR_A_SMALL_STATE}"'
 
     def _register(self, name: str) -> str:
         function = f"i32 @llvm.nvvm.read.ptx.sreg.{name}.x()"
@@ -129,8 +137,9 @@ class Stage(Emitter):
             if variable.dtype == BOOL:
                 value = self.text.let(f"zext i1 {value} to i8")
             self.text.do(f"store {memory_type(variable.dtype)} {value}, ptr {self._word(variable)}")
-        declared = (f"{self._kind(x)} %p{at}" for at, x in enumerate(self.parameters))
-        self.define(f"ptx_kernel void @{self.name}({', '.join(['ptr %context', *declared])})")
+        declared = (f", {self._kind(x)} %p{at}" for at, x in enumerate(self.parameters))
+        signature = f"@{self.name}(ptr %context{''.join(declared)})"
+        self.define(f"ptx_kernel void {signature} {self._attributes}")
 
     def _kind(self, parameter: Parameter) -> str:
         if not isinstance(parameter, Buffer):

@@ -1,6 +1,6 @@
 """Carries out a plan. Memory comes from CuPy's pool as a call needs it, and goes back there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from tangens.compiler.cuda.plan import (
     CONTEXT_HEADER,
     TAPE_FULL,
     WARP,
+    WIDEST_ACCESS,
     Capacity,
     Choose,
     Launch,
@@ -26,7 +27,7 @@ from tangens.core.errors import explain
 from tangens.core.types import Type, Value
 
 _BLOCK = 4 * WARP
-_WAVES = 8
+_WAVES = 64
 """How many times over a grid fills the card. More even out the load, and fewer set up less."""
 _SCRATCH_BYTES = 2**31
 """Threads whose own buffers would take more than this take turns."""
@@ -36,7 +37,7 @@ _LONG_RUN = 1e11
 _INTERRUPTED = -2
 
 Memory = tuple[Any, int]
-"""An array on the device, and an offset into it in bytes."""
+"""An array on the device, or None for the context, and an offset into it in bytes."""
 
 
 class _Stopped(Exception):
@@ -58,16 +59,14 @@ class Launcher:
         self.is_long = work(self.plan.kernel.body) > _LONG_RUN
         self._can_fail = bool(self.plan.kernel.faults or self.plan.tapes or self.is_long)
 
-    def __call__(self, args: Sequence[Any], targets: Mapping[int, Any]) -> list[Any]:
-        """The outputs, on the device. Those at the keys of `targets` are made in these arrays."""
-        xp = self.gpu.xp
+    def __call__(
+        self, args: Sequence[Any], targets: Mapping[int, Any], for_host: Collection[int]
+    ) -> list[Any]:
+        """The outputs: in the `targets` that are given, and NumPy's at the places `for_host`."""
         try:
-            outputs = [
-                targets[at] if at in targets else xp.empty(type.shape, type.dtype)
-                for at, type in enumerate(self.outputs)
-            ]
             while True:
-                status, culprit = _Call(self, args, outputs).run(self._can_fail)
+                call = _Call(self, args, targets, for_host)
+                status, culprit = call.run(self._can_fail or bool(for_host))
                 if status != TAPE_FULL:
                     break
                 self.capacities[self.plan.tapes[culprit]] *= _TAPE_GROWTH
@@ -77,7 +76,7 @@ class Launcher:
             raise MemoryError(explain(f"the GPU ran out of memory: {error}", cure)) from None
         if status:
             raise self.plan.kernel.faults[status - 1].error(culprit)
-        return outputs
+        return [call.output(at, at in for_host) for at in range(len(self.outputs))]
 
     def stage(self, name: str) -> tuple[Any, int]:
         """Its function, and how many blocks of it run at once."""
@@ -88,33 +87,51 @@ class Launcher:
 
 
 class _Call:
-    def __init__(self, launcher: Launcher, args: Sequence[Any], outputs: Sequence[Any]) -> None:
+    """Small inputs from the host, and small outputs for it, travel with the context in one copy."""
+
+    def __init__(
+        self,
+        launcher: Launcher,
+        args: Sequence[Any],
+        targets: Mapping[int, Any],
+        for_host: Collection[int],
+    ) -> None:
         self.launcher, self.gpu, self.plan = launcher, launcher.gpu, launcher.plan
-        self.capacities = dict(launcher.capacities)
-        self.context, inputs = self._upload(args)
-        rest = (*launcher.constants, *outputs, *launcher.tables)
-        self.arguments: list[Memory] = [*inputs, *((array, 0) for array in rest)]
+        self.capacities, xp = dict(launcher.capacities), launcher.gpu.xp
+        self._packet = bytearray(8 * (CONTEXT_HEADER + len(self.plan.variables)))
+        inputs = [
+            (xp.asarray(x, order="C"), 0)
+            if self.gpu.holds(x) or x.nbytes > _LARGEST_PACKED
+            else self._packed(x.tobytes())
+            for x in (*args, *launcher.constants)
+        ]
+        self.outputs = [
+            self._packed(bytes(size))
+            if at in for_host and (size := type.size * type.dtype.itemsize) <= _LARGEST_PACKED
+            else (targets[at] if at in targets else xp.empty(type.shape, type.dtype), 0)
+            for at, type in enumerate(launcher.outputs)
+        ]
+        self.arguments = [*inputs, *self.outputs, *((x, 0) for x in launcher.tables)]
+        self.words = np.frombuffer(self._packet, np.int64)
+        self.context = xp.empty(self.words.shape, np.int64)
+        self.context.set(self.words)
         self.arena = self._allocate(self.plan.arena_bytes) if self.plan.offsets else None
         self.tapes = {
             x: self._allocate(self._bytes_of(x)) for x in self.plan.tapes if not is_interleaved(x)
         }
         self.indices: dict[Scalar, int] = {}
 
-    def _upload(self, args: Sequence[Any]) -> tuple[Any, list[Memory]]:
-        """The context and the inputs. Small ones from the host travel with it, in one copy."""
-        packet = bytearray(8 * (CONTEXT_HEADER + len(self.plan.variables)))
-        offsets = {}
-        for at, arg in enumerate(args):
-            if not self.gpu.holds(arg) and arg.nbytes <= _LARGEST_PACKED:
-                offsets[at] = len(packet)
-                packet += arg.tobytes() + bytes(-arg.nbytes % 8)
-        xp = self.gpu.xp
-        context = xp.empty(len(packet) // 8, np.int64)
-        context.set(np.frombuffer(packet, np.int64))
-        return context, [
-            (context, offsets[at]) if at in offsets else (xp.asarray(arg, order="C"), 0)
-            for at, arg in enumerate(args)
-        ]
+    def _packed(self, contents: bytes) -> Memory:
+        self._packet += bytes(-len(self._packet) % WIDEST_ACCESS)
+        offset = len(self._packet)
+        self._packet += contents + bytes(-len(contents) % WIDEST_ACCESS)
+        return None, offset
+
+    def output(self, at: int, is_for_host: bool) -> Any:
+        (array, offset), type = self.outputs[at], self.launcher.outputs[at]
+        if array is None:
+            return np.ndarray(type.shape, type.dtype, self.words, offset).copy()
+        return self.gpu.to_host(array) if is_for_host else array
 
     def _allocate(self, size: int) -> Any:
         return self.gpu.xp.empty(min(size, 2**60), np.uint8)
@@ -124,7 +141,8 @@ class _Call:
 
     def _memory(self, buffer: Buffer) -> Memory:
         if buffer.slot is not None:
-            return self.arguments[buffer.slot]
+            array, offset = self.arguments[buffer.slot]
+            return self.context if array is None else array, offset
         return (
             (self.tapes[buffer], 0) if buffer.is_tape else (self.arena, self.plan.offsets[buffer])
         )
@@ -145,7 +163,8 @@ class _Call:
     def _words(self) -> Any:
         if self.launcher.is_long:
             self.gpu.wait()
-        return self.gpu.to_host(self.context)
+        self.words = self.gpu.to_host(self.context)
+        return self.words
 
     def _value(self, scalar: Scalar) -> int:
         if scalar.op == "constant":

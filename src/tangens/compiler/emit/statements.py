@@ -5,6 +5,7 @@ from functools import partial
 
 from tangens.compiler.emit.analysis import steps, varying_values, work
 from tangens.compiler.emit.function import Function, Module
+from tangens.compiler.emit.records import stores_by_record
 from tangens.compiler.emit.text import ramp, scalar_type, wide
 from tangens.compiler.emit.values import Linear
 from tangens.compiler.kernel.ir import (
@@ -45,6 +46,7 @@ class Emitter(Function):
     ) -> list[str]:
         """Emit a block's statements, and return what `then` makes of its values."""
         values = self.values
+        by_record = stores_by_record(block, values.lane) if values.lane else {}
         with values.scope(block, mask):
             for number, statement in enumerate(block.statements, start=1):
                 if number % _LONGEST_STRETCH == 0:
@@ -52,6 +54,9 @@ class Emitter(Function):
                 match statement:
                     case Scalar():
                         self._scalar(statement)
+                    case Store() if statement in by_record:
+                        if by_record[statement]:
+                            values.store_fields(by_record[statement])
                     case Store():
                         values.store(statement.buffer, *statement.args)
                     case Reserve():
@@ -206,7 +211,7 @@ class Emitter(Function):
         """Packets of steps, the last of which may be partly idle."""
         text, values, width = self.text, self.values, self.module.widths[loop]
         count = values.get(loop.count)
-        values.width, values.varying = width, varying_values(loop)
+        values.width, values.lane, values.varying = width, loop.index, varying_values(loop)
         is_whole = loop.count.op == "constant" and loop.count.low % width == 0
         if loop.count.op == "constant" and 0 < loop.count.low <= width:
             self._packet(loop, "0", None if is_whole else count)
@@ -216,7 +221,7 @@ class Emitter(Function):
             tail = text.let(f"and i64 {count}, {-width}")
             self._packets(loop, "0", tail, None)
             self._packets(loop, tail, count, count)
-        values.width, values.varying, values.linear = 0, set(), {}
+        values.width, values.lane, values.varying, values.linear = 0, None, set(), {}
 
     def _packets(self, loop: Loop, start: str, stop: str, limit: str | None) -> None:
         text = self.text

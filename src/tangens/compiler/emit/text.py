@@ -113,10 +113,12 @@ class Text:
             f"shufflevector {vector} {first}, {vector} poison, <{width} x i32> zeroinitializer"
         )
 
-    def shuffle(self, type: str, vector: str, picks: Sequence[int]) -> str:
-        """These lanes of a vector. Those past its end are zero."""
+    def shuffle(
+        self, type: str, vector: str, picks: Sequence[int], rest: str = "zeroinitializer"
+    ) -> str:
+        """These lanes of a vector. Those past its end are from the `rest`."""
         lanes = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
-        return self.let(f"shufflevector {type} {vector}, {type} zeroinitializer, {lanes}")
+        return self.let(f"shufflevector {type} {vector}, {type} {rest}, {lanes}")
 
     def select(self, mask: str | None, type: str, yes: str, no: str, width: int | None) -> str:
         """`yes` where the mask holds, which is everywhere if there is none."""

@@ -6,13 +6,14 @@ or varying (a vector). Linear indices are what make loads and stores contiguous.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from tangens.compiler.emit.arithmetic import affine, compute
+from tangens.compiler.emit.records import LONGEST_RECORD, Field, Record, field_at
 from tangens.compiler.emit.text import Text, literal, memory_type, ramp, scalar_type, suffix, wide
-from tangens.compiler.kernel.ir import Block, Buffer, Scalar, wrapped
+from tangens.compiler.kernel.ir import Block, Buffer, Scalar, Store, wrapped
 from tangens.core.types import BOOL
 
 _ALL = "splat (i1 true)"
@@ -41,14 +42,18 @@ class Values:
         """The lanes that are running, unless all are."""
         self._masks: dict[Block, str | None] = {}
         self._vectors: dict[Scalar, str] = {}
+        self.lane: Scalar | None = None
+        """The index of the loop over lanes."""
+        self._records: dict[Record, str] = {}
 
     @contextmanager
     def scope(self, block: Block, mask: str | None) -> Iterator[None]:
         """Vectors made inside a block are not there after it."""
         outer = self.mask, self._vectors
         self.mask, self._vectors = mask, dict(self._vectors)
-        self._masks[block] = mask
+        self._masks[block], self._records = mask, {}
         yield
+        self._records = {}
         self.mask, self._vectors = outer
 
     def width_of(self, value: Scalar) -> int | None:
@@ -89,7 +94,7 @@ class Values:
             )
 
     def _as_linear(self, scalar: Scalar) -> Linear | None:
-        if scalar.op not in ("affine", "modulo") or any(
+        if scalar.op not in ("affine", "modulo", "quotient") or any(
             x in self.varying and x not in self.linear for x in scalar.args
         ):
             return None
@@ -103,6 +108,8 @@ class Values:
         if scalar.args[0].op != "index" or scalar.detail % self.width:
             return None
         # A packet starts at a multiple of its width, so it does not wrap around.
+        if scalar.op == "quotient":
+            return Linear(self.text.let(f"udiv i64 {lines[0].first}, {scalar.detail}"), 0)
         return Linear(
             "0"
             if scalar.detail == self.width
@@ -114,9 +121,11 @@ class Values:
         buffer, (index,), width = scalar.detail, scalar.args, self.width_of(scalar)
         element = memory_type(buffer.dtype)
         type, align = wide(element, width), buffer.dtype.itemsize
-        stride = self._short_stride(buffer, index)
-        address, is_contiguous = self._address(buffer, index, width)
-        if stride:
+        stride, field = self._short_stride(buffer, index), field_at(buffer, index, self.lane)
+        address, is_contiguous = ("", True) if field else self._address(buffer, index, width)
+        if field:
+            value = self._load_field(buffer, index, field)
+        elif stride:
             value = self._access_strided(buffer, address, stride)
         elif not width or (is_contiguous and (self.mask is None or _is_padded(buffer))):
             value = self.text.let(f"load {type}, ptr {address}, align {align}")
@@ -129,16 +138,55 @@ class Values:
             else value
         )
 
+    def _rows(self, buffer: Buffer, index: Scalar, field: Field) -> tuple[str, str | None, int]:
+        """The address, the mask and the length of the stretch that holds the lanes' rows."""
+        first = self.text.let(f"sub i64 {self.linear[index].first}, {field.place}")
+        start = f"{memory_type(buffer.dtype)}, ptr {self._pointer(buffer)}"
+        count = self.width * field.length
+        picks = [at // field.length for at in range(count)]
+        mask = self.mask and self.text.shuffle(wide("i1", self.width), self.mask, picks)
+        return self.text.let(f"getelementptr {start}, i64 {first}"), mask, count
+
+    def _load_field(self, buffer: Buffer, index: Scalar, field: Field) -> str:
+        if field.record not in self._records:
+            address, mask, count = self._rows(buffer, index, field)
+            self._records[field.record] = self._masked("load", buffer, address, mask, count)
+        picks = range(field.place, self.width * field.length, field.length)
+        type = wide(memory_type(buffer.dtype), self.width * field.length)
+        return self.text.shuffle(type, self._records[field.record], picks)
+
+    def store_fields(self, stores: Sequence[Store]) -> None:
+        """Store whole rows, from a value for each field."""
+        buffer, index, width = stores[0].buffer, stores[0].args[0], self.width
+        field, element = field_at(buffer, index, self.lane), memory_type(buffer.dtype)
+        assert field
+        self._records = {}
+        columns = [self._as_stored(store.args[1], width) for store in stores]
+        columns += ["poison"] * (LONGEST_RECORD - len(columns))
+        left, right = (
+            self.text.shuffle(wide(element, width), a, range(2 * width), b)
+            for a, b in (columns[:2], columns[2:])
+        )
+        address, mask, count = self._rows(buffer, index, field)
+        picks = [at % field.length * width + at // field.length for at in range(count)]
+        rows = self.text.shuffle(wide(element, 2 * width), left, picks, right)
+        self._masked("store", buffer, address, mask, count, rows)
+
+    def _as_stored(self, scalar: Scalar, width: int | None) -> str:
+        value = self.get(scalar, width)
+        if scalar.dtype == BOOL:
+            return self.text.let(f"zext {wide('i1', width)} {value} to {wide('i8', width)}")
+        return value
+
     def store(self, buffer: Buffer, index: Scalar, scalar: Scalar) -> None:
+        self._records = {key: x for key, x in self._records.items() if key[0] is not buffer}
         width = (
             self.width
             if buffer.block.in_lanes or not self.varying.isdisjoint((index, scalar))
             else None
         )
         type, align = wide(memory_type(buffer.dtype), width), self._alignment(buffer, index)
-        value = self.get(scalar, width)
-        if buffer.dtype == BOOL:
-            value = self.text.let(f"zext {wide('i1', width)} {value} to {type}")
+        value = self._as_stored(scalar, width)
         address, is_contiguous = self._address(buffer, index, width)
         if stride := self._short_stride(buffer, index):
             self._access_strided(buffer, address, stride, value)
@@ -191,7 +239,7 @@ class Values:
     def _short_stride(self, buffer: Buffer, index: Scalar) -> int:
         """The stride, if shuffling the lanes of a plain access beats a gather or a scatter."""
         stride = self.linear[index].stride if index in self.linear else 0
-        is_short = stride == -1 or (self._has_masks and 1 < stride <= 4)
+        is_short = stride == -1 or (self._has_masks and 1 < stride <= LONGEST_RECORD)
         return stride if is_short and not buffer.block.in_lanes else 0
 
     def _places(self, stride: int) -> range:

@@ -120,9 +120,10 @@ class Builder:
         rest = self.affine([(index, 1), (whole, -divisor)])
         if not isinstance(rest, Scalar) or (rest.low >= 0 and rest.high < divisor):
             return whole, rest
+        whole, index = (whole, rest) if rest.low >= 0 else (0, index)
         quotient, rest = (self.value(op, INT64, (index,), divisor) for op in ("quotient", "modulo"))
         quotient.low, quotient.high, rest.low, rest.high = 0, index.high // divisor, 0, divisor - 1
-        return quotient, rest
+        return self.affine([(whole, 1), (quotient, 1)]), rest
 
     # Memory
 

@@ -75,8 +75,9 @@ def _can_be_member(node: Node, widest_row: float) -> bool:
     # Such a last axis fills a packet by itself, but would be taken apart into registers.
     if _SHORT_AXIS < [n for n in _walked(node).type.shape if n > 1][-1] <= SMALL:
         return False
-    # A write is cheap only in place, where it leaves the rest of each row alone.
-    if _row_size(node) > (SMALL if node.primitive is write else widest_row):
+    # A write of a small part is cheap only in place.
+    is_patch = node.primitive is write and node.inputs[1].type.size * SMALL < node.type.size
+    if is_patch or _row_size(node) > widest_row:
         return False
     return node.primitive is reduce_sum if _is_total(node) else bool(section_of(*_need_of(node)))
 

@@ -24,7 +24,7 @@ from tangens.primitives.foreign import routine
 from tangens.primitives.linear import reduce_sum, reshape, zeros
 
 # In multiplications.
-_WORTH_TWO_TRIES, _WORTH_BLAS = 50_000, 2**27
+_WORTH_TWO_TRIES, _WORTH_BLAS = 50_000, 2**29
 _NARROWEST_FOR_BLAS = 32
 
 
