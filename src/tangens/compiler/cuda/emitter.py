@@ -81,6 +81,8 @@ class _ThreadValues(Values):
 class Stage(Emitter):
     """Its arguments are the call's context, and then its `parameters`."""
 
+    can_outline = False
+
     def __init__(self, shared: Shared, name: str) -> None:
         super().__init__(shared.module, Block(), is_task=False)
         self.values = _ThreadValues(self.text, self._capture, self.pointer, has_masks=False)

@@ -2,7 +2,7 @@
 
 import math
 
-from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Branch, Call, Loop, Scalar
+from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Branch, Call, Loop, Scalar, Statement
 from tangens.compiler.native.target import Target
 
 _SHORT_BODY = 40
@@ -46,15 +46,17 @@ def packet_width(lanes: Loop, target: Target) -> int:
 
 def work(block: Block) -> float:
     """At most how many statements one run of a block executes. It may be infinite."""
-    total: float = len(block.statements)
-    for statement in block.statements:
-        if isinstance(statement, Loop):
-            total += steps(statement) and steps(statement) * (1 + work(statement.body))
-        elif isinstance(statement, Branch):
-            total += sum(map(work, statement.blocks))
-        elif isinstance(statement, Call):
-            total += sum(buffer.size for buffer in statement.buffers) ** 1.5
-    return total
+    return sum(map(work_of, block.statements))
+
+
+def work_of(statement: Statement) -> float:
+    if isinstance(statement, Loop):
+        return 1 + (steps(statement) and steps(statement) * (1 + work(statement.body)))
+    if isinstance(statement, Branch):
+        return 1 + sum(map(work, statement.blocks))
+    if isinstance(statement, Call):
+        return 1 + math.pow(sum(buffer.size for buffer in statement.buffers), 1.5)
+    return 1
 
 
 def steps(loop: Loop) -> float:

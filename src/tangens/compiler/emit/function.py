@@ -36,6 +36,8 @@ class Module:
     declarations: set[str] = field(default_factory=set)
     definitions: list[str] = field(default_factory=list)
     widths: dict[Loop, int] = field(default_factory=dict)
+    tasks: dict[str, str] = field(default_factory=dict)
+    """Their names, by the text of their bodies."""
 
     def __post_init__(self) -> None:
         for statement in self.kernel.body.walk():
@@ -66,7 +68,10 @@ class Function:
         self.captures: list[Scalar | Buffer] = []
         self._is_task = is_task
         self._pointers: dict[Buffer, str] = {}
+        self._in_arena: dict[Buffer, str] = {}
         self._fuel = self._variable("i64", str(_FUEL))
+        self._slots: dict[int, str] = {}
+        """The tables for its tasks, by size."""
         self._scratch: str | None = None
         self._heap: str | None = None
         self._tapes: dict[Buffer, tuple[str, str]] = {}
@@ -96,7 +101,8 @@ class Function:
         elif layout.offsets:
             arena = text.let_first(f"alloca [{layout.size} x i8], align 64")
         for buffer, offset in layout.offsets.items():
-            self._pointers[buffer] = text.let(f"getelementptr i8, ptr {arena}, i64 {offset}")
+            self._in_arena[buffer] = f"getelementptr i8, ptr {arena}, i64 {offset}"
+            self._pointers[buffer] = text.let(self._in_arena[buffer])
 
     def _slot(self, slot: int, type: str) -> str:
         address = self.text.let_first(f"getelementptr i64, ptr %slots, i64 {slot}")
@@ -119,7 +125,15 @@ class Function:
             self._pointers[buffer] = self._slot(slot, "ptr")
         return self._pointers[buffer]
 
+    def fresh_pointer(self, buffer: Buffer) -> str:
+        """One that is computed here, so that it holds no register from the function's start."""
+        place = self._in_arena.get(buffer)
+        return self.text.let(place) if place else self.pointer(buffer)
+
     def define(self, header: str) -> None:
+        self.module.definitions.append(f"define {header} nounwind {{\n{self.body_text()}\n}}")
+
+    def body_text(self) -> str:
         text = self.text
         text.jump("exit")
         text.start("exit")
@@ -128,8 +142,7 @@ class Function:
         if self._heap:
             text.call("void", "free" if self._is_task else "tangens_hand_back", ("ptr", self._heap))
         lines = [*text.prologue, "br label %start", "start:", *text.lines, "ret void"]
-        body = "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
-        self.module.definitions.append(f"define {header} nounwind {{\n{body}\n}}")
+        return "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
 
     # Rare events
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tangens.compiler.emit.analysis import steps, varying_values, work
+from tangens.compiler.emit.analysis import steps, varying_values, work, work_of
 from tangens.compiler.emit.function import Function, Module
 from tangens.compiler.emit.records import stores_by_record
 from tangens.compiler.emit.text import ramp, scalar_type, wide
@@ -19,13 +19,17 @@ from tangens.compiler.kernel.ir import (
     Mode,
     Reserve,
     Scalar,
+    Statement,
     Store,
+    buffers_of,
 )
 from tangens.compiler.native.target import Target
 
 _LONG_RUN = 2**23
 """A loop that may run more statements than this can be interrupted."""
 _LONGEST_STRETCH = 200
+_MOST_LOOPS = 48
+"""In one block. More become functions, as LLVM's time grows with the square of their number."""
 _PARAMETERS = "ptr %slots, ptr %context"
 _WORTH_TWO_COPIES = 150
 _NOT_WORTH_A_TEST = 30
@@ -36,17 +40,44 @@ def emit(kernel: Kernel, target: Target) -> str:
     module = Module(kernel, target)
     emitter = Emitter(module, kernel.body, is_task=False)
     emitter.block(kernel.body, None)
-    emitter.define(f"void @kernel({_PARAMETERS})")
+    headers = {body: f"internal void @{name}" for body, name in module.tasks.items()}
+    for body, header in [*headers.items(), (emitter.body_text(), "void @kernel")]:
+        module.definitions.append(f"define {header}({_PARAMETERS}) nounwind {{\n{body}\n}}")
     return module.text()
 
 
+def _is_paced(loop: Loop) -> bool:
+    return steps(loop) * (1 + work(loop.body)) > _LONG_RUN
+
+
+def _unpaced(statement: Statement) -> float:
+    """The work that a statement does without counting it towards the next look for Ctrl-C."""
+    if isinstance(statement, Loop) and _is_paced(statement):
+        return 1
+    if isinstance(statement, Branch):
+        return 1 + sum(_unpaced(x) for side in statement.blocks for x in side.statements)
+    return work_of(statement)
+
+
+def _stands_alone(statement: Statement) -> bool:
+    """Whether this is a short loop whose only results are in memory that stays where it is."""
+    if not isinstance(statement, Loop) or statement.carries or statement.mode is Mode.THREADS:
+        return False
+    inner = statement.body.walk()
+    return not (_is_paced(statement) or any(x.is_tape for y in inner for x in buffers_of(y)))
+
+
 class Emitter(Function):
+    can_outline = True
+
     def block(
         self, block: Block, mask: str | None, then: Callable[[], list[str]] = list
     ) -> list[str]:
         """Emit a block's statements, and return what `then` makes of its values."""
-        values = self.values
+        values, unpaced = self.values, 0.0
         by_record = stores_by_record(block, values.lane) if values.lane else {}
+        loops = sum(isinstance(statement, Loop) for statement in block.statements)
+        outlines = self.can_outline and not block.in_lanes and loops > _MOST_LOOPS
         with values.scope(block, mask):
             for number, statement in enumerate(block.statements, start=1):
                 if number % _LONGEST_STRETCH == 0:
@@ -65,13 +96,19 @@ class Emitter(Function):
                         self.call(statement)
                     case Branch():
                         self._branch(statement)
-                    case Loop(mode=Mode.LANES):
-                        self._lanes(statement)
-                    case Loop(mode=Mode.THREADS):
-                        self._threads(statement)
+                    case Loop() if outlines and _stands_alone(statement):
+                        self._outlined(statement)
                     case Loop():
-                        self._serial(statement)
+                        self._loop(statement)
+                if not isinstance(statement, Scalar):
+                    unpaced += _unpaced(statement)
+                    if unpaced > _LONG_RUN:  # Many short loops make a long run too.
+                        self.burn(_LONG_RUN)
+                        unpaced = 0
             return then()
+
+    def _loop(self, loop: Loop) -> None:
+        {Mode.LANES: self._lanes, Mode.THREADS: self._threads}.get(loop.mode, self._serial)(loop)
 
     def _end_stretch(self) -> None:
         """LLVM's time grows with the square of a basic block, so a test that must stay ends it."""
@@ -97,9 +134,8 @@ class Emitter(Function):
         return [self.values.get(x.args[position], self.values.width_of(x)) for x in joined]
 
     def _pace(self, loop: Loop) -> None:
-        own = work(loop.body)
-        if steps(loop) * (1 + own) > _LONG_RUN:
-            self.burn(int(own) + 1 if own < _LONG_RUN else 1 + len(loop.body.statements))
+        if _is_paced(loop):
+            self.burn(int(min(1 + sum(map(_unpaced, loop.body.statements)), _LONG_RUN)))
 
     def _serial(self, loop: Loop) -> None:
         text, values = self.text, self.values
@@ -262,25 +298,33 @@ class Emitter(Function):
         task._pace(loop)
         task.text.jump(claim)
         task.text.start("unreached")
-        name = f"@task{len(self.module.definitions)}"
-        task.define(f"internal void {name}({_PARAMETERS})")
+        name, slots = self._hand_over(task)
+        args = ("ptr", f"@{name}"), ("ptr", slots), ("ptr", "%context"), ("i64", count)
+        self.text.call("void", "tangens_parallel", *args)
+        self.exit_if_failed()
 
-        text = self.text
-        slots = text.let_first(f"alloca [{1 + len(task.captures)} x i64], align 64")
+    def _outlined(self, loop: Loop) -> None:
+        """The loop becomes a function, which the other steps of an unrolled Python loop share."""
+        part = Emitter(self.module, loop.body, is_task=True)
+        part._loop(loop)
+        name, slots = self._hand_over(part)
+        self.text.do(f"call void @{name}(ptr {slots}, ptr %context)")
+        self.exit_if_failed()
+
+    def _hand_over(self, task: "Emitter") -> tuple[str, str]:
+        """Define a task, and fill its slots with what it uses of this function."""
+        text, body = self.text, task.body_text()
+        name = self.module.tasks.setdefault(body, f"task{len(self.module.tasks)}")
+        size = 1 + len(task.captures)
+        if size not in self._slots:
+            self._slots[size] = text.let_first(f"alloca [{size} x i64], align 64")
+        slots = self._slots[size]
         text.do(f"store i64 0, ptr {slots}")
         for slot, item in enumerate(task.captures, start=1):
             value = (
-                f"ptr {self.pointer(item)}"
+                f"ptr {self.fresh_pointer(item)}"
                 if isinstance(item, Buffer)
                 else f"{scalar_type(item.dtype)} {self.values.get(item)}"
             )
             text.do(f"store {value}, ptr {text.let(f'getelementptr i64, ptr {slots}, i64 {slot}')}")
-        text.call(
-            "void",
-            "tangens_parallel",
-            ("ptr", name),
-            ("ptr", slots),
-            ("ptr", "%context"),
-            ("i64", count),
-        )
-        self.exit_if_failed()
+        return name, slots

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import count
 from typing import Any, TypeAlias
 
 from tangens.core.types import DType, Value
@@ -64,6 +65,8 @@ class Buffer:
     is_tape: bool = False
     holds_lanes: bool = False
     """Whether each row of `ACCUMULATORS` elements is one running total for each lane."""
+    number: int = field(default_factory=count().__next__)
+    """Later buffers have higher ones."""
 
 
 @dataclass(eq=False, slots=True, repr=False)

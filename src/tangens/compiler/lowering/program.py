@@ -39,5 +39,7 @@ def lower(graph: Graph, for_gpu: bool = False) -> Kernel:
 def _overwritable(value: Array, needed: set[Buffer]) -> Stored | None:
     """An intermediate that the value is computed from element by element, and can replace."""
     spare = (x for x in value.reads - value.shuffles if x not in needed)
-    buffer = next((x for x in spare if (x.size, x.dtype) == (value.size, value.dtype)), None)
+    fitting = (x for x in spare if (x.size, x.dtype) == (value.size, value.dtype))
+    # A set's order differs between processes, and the disk cache needs the same text from each.
+    buffer = min(fitting, key=lambda x: x.number, default=None)
     return Stored(value.builder, value.shape, buffer) if buffer else None

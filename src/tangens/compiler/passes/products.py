@@ -7,6 +7,7 @@ A very large one goes to BLAS. Below that, the generated loops are as fast, and 
 import math
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +22,13 @@ from tangens.core.tracer import operand
 from tangens.core.types import Type, Value
 from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import routine
+from tangens.primitives.indexing import concatenate
 from tangens.primitives.linear import reduce_sum, reshape, zeros
 
 # In multiplications.
 _WORTH_TWO_TRIES, _WORTH_BLAS = 50_000, 2**29
-_NARROWEST_FOR_BLAS = 32
+_LONGEST_CALL = 2**31
+_NARROWEST_FOR_BLAS, _FEWEST_ROWS = 32, 256
 
 
 class Library(NamedTuple):
@@ -49,6 +52,10 @@ def _by_blas(a: Value, b: Value) -> Value:
             "matmul", lambda _, x, y: ([operand(_by_blas(x, y))], []), len(batch[0]), batch
         )
         return reshape(rows, (*leading, m, n))
+    rows = max(_LONGEST_CALL // (k * n), _FEWEST_ROWS)
+    if m >= 2 * rows:  # Ctrl-C is seen only between calls.
+        edges = np.linspace(0, m, m // rows + 1).astype(int).tolist()
+        return concatenate([operand(_by_blas(operand(a[i:j]), b)) for i, j in pairwise(edges)], 0)
     # BLAS sees every matrix transposed, so it is asked for the transpose of the product.
     as_is, (m32, n32, k32) = np.uint8(ord("N")), np.array([m, n, k], np.int32)
     factors = number(1), b, n32, a, k32, number(0), zeros(Type((m, n), a.dtype)), n32

@@ -1,0 +1,66 @@
+"""Programs of many loops compile quickly, to the same text, and can be interrupted."""
+
+import signal
+from random import Random
+
+import numpy as np
+import pytest
+from random_programs import inputs, program
+from support import assert_same, in_python
+
+import tangens as tg
+import tangens.numpy as tnp
+from tangens.compiler.emit.statements import emit
+from tangens.compiler.lowering.program import lower
+from tangens.compiler.native.target import current_target
+from tangens.compiler.passes import products
+
+
+def test_the_steps_of_an_unrolled_loop_share_their_code():
+    def smoothed(x):
+        for _ in range(120):
+            x = x + 0.01 * tnp.roll(x, 1)
+        return x
+
+    x, function = np.arange(100.0), tg.jit(smoothed)
+    assert_same(function(x), smoothed(x))
+    assert function.inspect(x).llvm.count("define ") < 10
+
+
+@pytest.mark.parametrize("seed", [5, 12])
+def test_any_loop_may_become_a_function(monkeypatch, seed):
+    monkeypatch.setattr("tangens.compiler.emit.statements._MOST_LOOPS", 0)
+    function, args = program(Random(seed)), inputs(seed)
+    assert_same(tg.jit(function)(*args), in_python(function)(*args))
+
+
+def test_the_text_does_not_depend_on_addresses():
+    graph = tg.jit(program(Random(12))).inspect(*inputs(12)).graph
+    kernels = [lower(graph) for _ in range(6)]
+    assert len({emit(kernel, current_target()) for kernel in kernels}) == 1
+
+
+def test_a_signal_stops_a_loop_of_short_loops():
+    def step(_, x):
+        for _ in range(60):
+            x = x / x.sum()
+        return x
+
+    function = tg.jit(lambda n: tg.fori_loop(0, n, step, np.ones(15_000))[0])
+    assert function(0) == 1
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            function(10_000)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_a_large_product_is_made_in_panels(monkeypatch):
+    monkeypatch.setattr(products, "_WORTH_BLAS", 1)
+    monkeypatch.setattr(products, "_LONGEST_CALL", 1)
+    a, b = np.sin(np.arange(801 * 40)).reshape(801, 40), np.cos(np.arange(40 * 33)).reshape(40, 33)
+    function = tg.jit(tnp.matmul)
+    assert_same(function(a, b), a @ b)
+    assert function.inspect(a, b).llvm.count("call void @foreign") == 3
