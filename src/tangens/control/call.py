@@ -84,7 +84,7 @@ def enclosed(
     """`function(*groups)` as one `call`. It is traced once for each `source` and `key`."""
     values, pattern = pack(item for group in groups for item in group)
     types = tuple(map(type_of, values))
-    key = (source, key, checkpoint, pattern, types)
+    key = (source, key, checkpoint, pattern, types, current().scope.is_mapped)
     derived = _DERIVED.pop(key, None) if source.is_fixed else None
     if derived is None:
         with Staging("call") as staging:

@@ -13,14 +13,18 @@ from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import SMALL, Value
 from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import add_slopes
+from tangens.primitives.elementwise import Elementwise, add_slopes
 from tangens.transforms.reverse import record_graph
 
 _COSTLY = 20
+_SHORT_STATE = 4
+_MOST_IN_CACHE = 2**22
+"""Of the numbers that a whole loop computes. Its gradient needs only a few of them."""
 
 
 class Loop(Repetition):
     is_batchable = False
+    is_sequential = True
 
     def pull(
         self,
@@ -102,9 +106,18 @@ def _worth_saving(schedule: Schedule) -> list[Node]:
     varying = schedule.body.downstream([schedule.body.parameters[0], *carries, *sliced])
     carried = schedule.body.downstream(carries)
 
+    # One short step waits for the last, so its stores cost nothing, and the way back is shorter.
+    chain = {x for x in carried if isinstance(x.primitive, Elementwise) and x.type.is_float}
+    sizes = [x.type.size for x in chain]
+    is_idle = not current().scope.is_mapped and max(sizes, default=0) <= _SHORT_STATE
+    if not (is_idle and schedule.length and schedule.length * sum(sizes) <= _MOST_IN_CACHE):
+        chain = set()
+
     def is_worth_it(node: Node) -> bool:
         if node not in varying or not node.primitive.is_native or node.primitive.has_many_results:
             return False
+        if node in chain:
+            return True
         if node.primitive is matmul and node.inputs[0].type.shape[-1] >= _COSTLY:
             return True
         if node.primitive.cost >= _COSTLY:

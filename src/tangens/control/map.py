@@ -100,7 +100,7 @@ def map_rows(
             ]
         columns = zip(*(own for own, _ in outputs))
         return [operand(stack_rows(column)) for column in columns], list(outputs[0][1]), True
-    with Staging(name, lifts_floats=True) as staging:
+    with Staging(name, lifts_floats=True, is_mapped=True) as staging:
         inputs = staging.parameters([INDEX, *(type_of(x).row() for x in sliced)])
         own, shared = function(*inputs)
         graph, captured = staging.close([*own, *shared])

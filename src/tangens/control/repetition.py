@@ -65,6 +65,7 @@ class Repetition(Primitive):
     has_many_results = True
     is_native = True
     accumulates = True
+    is_sequential = False
 
     def evaluate(self, *args: Value, **params: Any) -> list[Value]:
         builder, types = GraphBuilder(), list(map(type_of, args))
@@ -112,7 +113,7 @@ class Repetition(Primitive):
         rows, row_pattern = pack(sliced)
         while True:
             state, pattern = pack(carries)
-            with Staging(self.name, lifts_floats=True) as staging:
+            with Staging(self.name, lifts_floats=True, is_mapped=not self.is_sequential) as staging:
                 (index,) = staging.parameters([INDEX])
                 carried, stacked = step(
                     index,

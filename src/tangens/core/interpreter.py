@@ -40,6 +40,8 @@ class Interpreter:
 
     may_not_run = False
     """Whether this is inside a branch, or a loop that may take no step."""
+    is_mapped = False
+    """Whether this is inside a `map`, whose rows run side by side."""
     is_linear = False
     """Whether its tracers are the tangents that a user's rule is being applied to."""
 

@@ -51,11 +51,18 @@ class Staging(Interpreter):
     With `lifts_floats`, so does each float, and new values then give the same graph.
     """
 
-    def __init__(self, name: str, lifts_floats: bool = False, may_not_run: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        lifts_floats: bool = False,
+        may_not_run: bool = False,
+        is_mapped: bool = False,
+    ) -> None:
         super().__init__(name)
         outer = self.scope
         self.lifts_floats: bool = outer.lifts_floats if isinstance(outer, Staging) else lifts_floats
         self.scope, self.may_not_run = self, may_not_run or outer.may_not_run
+        self.is_mapped = is_mapped or outer.is_mapped
         self.entered: Line = outer.entered if isinstance(outer, Staging) else self.line
         """Where the user called the outermost staging."""
         self.builder = GraphBuilder()

@@ -3,12 +3,14 @@
 import numpy as np
 
 from tangens.core.types import FLOAT64, Value
-from tangens.primitives.arithmetic import absolute, copysign, floor, fma
+from tangens.primitives.arithmetic import absolute, copysign, floor, fma, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import Elementwise, absorbing_multiply, convert, select
 from tangens.primitives.exponential import exp_of_pair, log, split_exponent, with_log_limits
 from tangens.primitives.floats import Pair, exact_product, exact_sum, polynomial
 from tangens.primitives.linear import full
+
+_LARGEST_HALF_POWER = 8
 
 
 def _precise_log(x: Value) -> Pair:
@@ -73,6 +75,25 @@ def _whole_power(x: Value, n: int) -> Value:
     return result if n > 0 else 1 / result
 
 
+def _half_power(x: Value, halves: int) -> Value:
+    """Whole powers times a square root, as a pair. That is several times quicker than `_power`."""
+    x = select(x == -np.inf, np.inf, x) + 0  # As in C, these two do not pass their signs on.
+    high = root = sqrt(x)
+    if abs(halves) > 1:
+        high, low = exact_product(x, root)
+        low = fma(fma(-root, root, x), 0.5 * root, low)
+        for _ in range(abs(halves) // 2 - 1):
+            high, lost = exact_product(high, x)
+            low = fma(low, x, lost)
+        high = select(high < np.inf, high + low, high)
+    return high if halves > 0 else 1 / high
+
+
+def _by_root(x: Value, y: Value) -> Value | None:
+    is_half = isinstance(y, np.floating) and abs(y) < _LARGEST_HALF_POWER and y % 1 == 0.5
+    return half_power(x, halves=int(2 * y)) if is_half else None
+
+
 def raise_to(x: Value, n: int) -> Value:
     """`x` to a fixed whole power."""
     return x if n == 1 else whole_power(x, n=n)
@@ -86,9 +107,19 @@ power: Elementwise = Elementwise(
         lambda x, y, result: absorbing_multiply(result, log(x)),
     ],
     expand=_power,
+    simplify=_by_root,
     has_poles=True,
     exact=False,
     cost=80,
+)
+half_power: Elementwise = Elementwise(
+    "half_power",
+    lambda x, halves: np.power(x, halves / 2),
+    [lambda x, result, halves: halves / 2 * half_power(x, halves=halves - 2)],
+    expand=_half_power,
+    has_poles=True,
+    exact=False,
+    cost=25,
 )
 whole_power = Elementwise(
     "whole_power",

@@ -71,7 +71,7 @@ def _estimate(
     arguments, (most_paths, most_numbers) = Leaves(args), at_once
     with (
         no_side_effects("expectation", payoff, args),
-        Staging("expectation", lifts_floats=True) as staging,
+        Staging("expectation", lifts_floats=True, is_mapped=True) as staging,
     ):
         (path,) = staging.parameters([INDEX])
         shared = arguments.lend(arguments.values, "All paths share it. Write to a copy.")
