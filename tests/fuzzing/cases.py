@@ -136,7 +136,7 @@ def _has_single_precision(case):
     """Small integers become float32 too, so the graph is asked."""
     nodes = machines.traced(case.function, case.args).graph.walk()
     types = (x.type for x in nodes if x.inputs and not x.primitive.has_many_results)
-    return any(x.dtype.char in "fF" for x in types)
+    return any(x.dtype.char in "fF" for x in (*types, *case.args))
 
 
 def mapped(case):
