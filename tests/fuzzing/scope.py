@@ -105,7 +105,7 @@ class Scope:
         self.values[name] = value
         self.names.append(name)
         self.own.append(name)
-        if is_writable and isinstance(value, np.ndarray):
+        if is_writable and value.shape:
             self.writable.add(name)
         return name
 
