@@ -11,6 +11,7 @@ from tangens.compiler.lowering.program import lower
 from tangens.compiler.native.pool import pool
 from tangens.compiler.native.runtime import OUT_OF_MEMORY, runtime
 from tangens.compiler.native.target import Target, assembly, current_target, load
+from tangens.compiler.passes.columns import rows_outermost
 from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.inline import inline
@@ -39,9 +40,10 @@ PASSES: list[Pass] = [
     prune,
     split_complex,
     plan_products,
+    sink_reshapes,
+    rows_outermost,
     lay_out_panels,
     hoist,
-    sink_reshapes,
     nest_arrays,
 ]
 

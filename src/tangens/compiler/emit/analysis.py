@@ -2,7 +2,17 @@
 
 import math
 
-from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Branch, Call, Loop, Scalar, Statement
+from tangens.compiler.kernel.ir import (
+    ACCUMULATORS,
+    WIDEST_PACKET,
+    Block,
+    Branch,
+    Call,
+    Loop,
+    Scalar,
+    Statement,
+    buffers_of,
+)
 from tangens.compiler.native.target import Target
 
 _SHORT_BODY = 40
@@ -38,10 +48,15 @@ def packet_width(lanes: Loop, target: Target) -> int:
     widest = max((x.dtype.itemsize for x in scalars if x.dtype.kind == "f"), default=8)
     width = target.vector_bytes // widest
     if len(scalars) <= _SHORT_BODY and width >= 4:
-        width = ACCUMULATORS
+        width = max(2 * width, ACCUMULATORS)
     elif len(scalars) <= _MODERATE_BODY:
         width *= 2
-    return min(width, ACCUMULATORS, max(1 << (lanes.count.high - 1).bit_length(), 2))
+    has_totals = any(buffer.holds_lanes for x in scalars for buffer in buffers_of(x))
+    return min(
+        width,
+        ACCUMULATORS if has_totals else WIDEST_PACKET,
+        max(1 << (lanes.count.high - 1).bit_length(), 2),
+    )
 
 
 def work(block: Block) -> float:

@@ -14,7 +14,8 @@ from tangens.primitives.logic import Fault
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 ACCUMULATORS = 16
-"""How many running totals a reduction keeps. Every SIMD width divides it."""
+"""How many running totals a reduction keeps. Its packets' width divides it."""
+WIDEST_PACKET = 32
 
 
 class Mode(Enum):

@@ -30,6 +30,7 @@ class Array:
     """How many neighbouring elements share their work, and so are best computed together."""
     before_reshaping: "Array | None" = None
     """The same elements in a shape that takes no division to index."""
+    _transposes: "tuple[Array, list[int]] | None" = None
 
     def __init__(self, builder: Builder, shape: Shape, dtype: DType) -> None:
         self.builder, self.shape, self.dtype, self.size = builder, shape, dtype, math.prod(shape)
@@ -79,10 +80,14 @@ class Array:
         return view
 
     def transposed(self, axes: Sequence[int]) -> "Array":
+        if self._transposes and inverse_permutation(axes) == self._transposes[1]:
+            return self._transposes[0]
         order = inverse_permutation(axes)
-        return self.viewed(
+        view = self.viewed(
             tuple(self.shape[axis] for axis in axes), lambda p: [p[x] for x in order]
         )
+        view._transposes = self, list(axes)
+        return view
 
     def row(self, index: Index) -> "Array":
         return self.viewed(self.shape[1:], lambda place: (index, *place))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tangens.compiler.kernel.builder import Builder, Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, Mode, Scalar, buffers_of
+from tangens.compiler.kernel.ir import ACCUMULATORS, WIDEST_PACKET, Mode, Scalar, buffers_of
 from tangens.compiler.lowering import grid
 from tangens.compiler.lowering.arrays import (
     Array,
@@ -30,6 +30,7 @@ _WORTH_THREADS = 600_000
 _CHUNK_WORK = 200_000
 _MOST_CHUNKS = 128
 _TYPICAL_LANES = 8
+_CHUNK_UNITS = WIDEST_PACKET, ACCUMULATORS
 _ACCESS = 3
 _GATHER = 10
 _HORIZONTAL = 200
@@ -118,7 +119,7 @@ def _chunk_length(
         max(_CHUNK_WORK, 16 * upkeep) / work,
         count / (_MOST_CHUNKS if upkeep < 512 else _MOST_CHUNKS // 4),
     )
-    unit = 1 if not lanes else ACCUMULATORS if count > 2 * ACCUMULATORS else _TYPICAL_LANES
+    unit = next((n for n in _CHUNK_UNITS if count > 2 * n), _TYPICAL_LANES) if lanes else 1
     return math.ceil(length / unit) * unit
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, Scalar
+from tangens.compiler.kernel.ir import WIDEST_PACKET, Scalar
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import Fold, at_most, nest, reduce, spread, stored_copy
@@ -14,7 +14,7 @@ from tangens.core.types import Type
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import absorbing_multiply, accumulate, multiply
 
-PANEL = ACCUMULATORS
+PANEL = WIDEST_PACKET
 _TILE_ROWS = 6
 _FEWEST_COLUMNS = 8
 

@@ -15,10 +15,10 @@ from tangens.primitives.linear import Reduction, broadcast, reshape
 
 
 def sink_reshapes(graph: Graph) -> Graph:
-    return rewrite(graph, _sunk) if any(map(_flattens, graph.walk())) else graph
+    return rewrite(graph, _sunk) if any(map(flattens, graph.walk())) else graph
 
 
-def _flattens(node: Node) -> bool:
+def flattens(node: Node) -> bool:
     is_long_row = node.primitive is reshape and node.type.ndim == 1 and node.type.size > SMALL
     return is_long_row and node.type.size not in node.inputs[0].type.shape
 
@@ -32,7 +32,7 @@ def _shaped(builder: GraphBuilder, node: Node, shape: Shape) -> Node:
 
 
 def _sunk(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
-    source = next((x.inputs[0] for x in inputs if _flattens(x)), None)
+    source = next((x.inputs[0] for x in inputs if flattens(x)), None)
     if source and node.primitive is reshape:
         return _shaped(builder, source, node.type.shape)
     if source and isinstance(node.primitive, Reduction):
