@@ -44,7 +44,7 @@ def ragged(x, flags, table):
     places = np.arange(len(x)) * 7 % len(x)
     slopes = tg.vmap(tg.grad(path))(0.1 * x, places)
     narrow = tnp.where(flags, x, 0).astype(np.float32)
-    return slopes, narrow[::-1], x[::2] * 2, x[::-3] + 1, tg.at(x)[places].add(x[places]), x @ table, table.max(1)  # fmt: skip
+    return slopes, narrow[::-1], x[::2] * 2, x[::-3] + 1, tg.at(x)[places].add(x[places]), x @ table, table.max(1), tnp.all(table.T)  # fmt: skip
 
 
 def run_fenced(target, length):
@@ -150,6 +150,17 @@ def test_integer_division_never_traps(dtype):
 
     args = np.meshgrid(edges, edges)
     assert_same(tg.jit(divisions)(*args), in_python(divisions)(*args))
+
+
+def divide_by_a_shared_row(dtype):
+    x, y = np.full((4, 17), 7, dtype), np.full(17, 3, dtype)
+    for division in (np.fmod, np.floor_divide, np.remainder):
+        assert_same(tg.jit(division)(x, y), division(x, y))
+
+
+@pytest.mark.parametrize("dtype", "bIq")
+def test_an_idle_lane_does_not_divide_by_zero(dtype):
+    assert exit_code(divide_by_a_shared_row, dtype) == 0
 
 
 def past_two_to_the_31():

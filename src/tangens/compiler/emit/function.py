@@ -53,7 +53,9 @@ class Module:
         while block.in_lanes and block.parent:
             lanes = self.widths.get(block.owner, 1) if isinstance(block.owner, Loop) else 1
             block = block.parent
-        return buffer.size * buffer.dtype.itemsize * lanes
+        # Totals are combined by halves, and the upper half is loaded as a whole packet.
+        spare = 8 * buffer.holds_lanes
+        return (buffer.size + spare) * buffer.dtype.itemsize * lanes
 
 
 class Function:

@@ -88,10 +88,14 @@ class Values:
         width = self.width_of(scalar)
         if width and (linear := self._as_linear(scalar)):
             self.linear[scalar] = linear
-        else:
-            self.names[scalar] = compute(
-                self.text, scalar, [self.get(x, width) for x in scalar.args], width
-            )
+            return
+        args = [self.get(x, width) for x in scalar.args]
+        if width and scalar.op in ("truncated_quotient", "truncated_remainder"):
+            # An idle lane may hold any divisor, and the processor traps on some.
+            element = scalar_type(scalar.dtype)
+            ones = f"splat ({element} 1)"
+            args[1] = self.text.select(self.mask, wide(element, width), args[1], ones, width)
+        self.names[scalar] = compute(self.text, scalar, args, width)
 
     def _as_linear(self, scalar: Scalar) -> Linear | None:
         if scalar.op not in ("affine", "modulo", "quotient") or any(

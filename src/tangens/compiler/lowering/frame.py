@@ -73,7 +73,7 @@ class Frame:
         frame._destinations = {
             (output.inputs[0], output.params["position"]): destination
             for output, destination in zip(graph.outputs, destinations)
-            if destination and output.primitive is ITEM
+            if destination and destination.size > SMALL and output.primitive is ITEM
         }
         used, to_store = graph.used, nodes_to_store(graph)
         values = frame.values = {
