@@ -37,7 +37,7 @@ class Case:
             is_large=random.random() < (0.1 if self.comparison is threads else 0.002),
         )
         with _quietly():
-            program = generate(self.setting, random.choice([1, 1, 2, 2, 2, 2, 3, 3, 3, 5]))
+            program = generate(self.setting, random.choice([1, 1, 1, 2, 2, 2, 2, 3, 3, 4]))
         self.program = replace(program, source=source or program.source)
         height = random.choice([0] * 15 + [1] * 4 + [2] if has_slopes else HEIGHTS)
         self.setting.repeats = _MOST_LINES_RUN // program.source.count("\n")
@@ -189,13 +189,13 @@ def gpu(case):
 
 HEIGHTS = [0] * 22 + [1] * 14 + [2] * 3 + [3]
 COMPARISONS = {
-    compiled: 20,
-    eager: 10,
-    derivatives: 18,
-    mapped: 12,
-    threads: 8,
-    widths: 5,
+    compiled: 24,
+    eager: 18,
+    derivatives: 10,
+    mapped: 11,
+    threads: 6,
+    widths: 3,
     fenced: 13,
-    gpu: 3,
-    passes: 3,
+    gpu: 2,
+    passes: 2,
 }

@@ -67,7 +67,9 @@ def traced(function, args):
 def on_gpu(function, args):
     trace = traced(function, args)
     with mock.patch.dict("sys.modules", {"cupyx.scipy.linalg": scipy.linalg}):
-        outputs = Launcher(compile_for_gpu(trace.graph), SimulatedGpu(), trace.captured)(args, {})
+        outputs = Launcher(compile_for_gpu(trace.graph), SimulatedGpu(), trace.captured)(
+            args, {}, ()
+        )
     return trace.result.rebuild(x.get()[()] for x in outputs)
 
 
