@@ -231,3 +231,13 @@ def test_an_error_leaves_the_callers_arrays_as_they_were(rows):
     assert np.all(x == 3)
     update(x, np.arange(rows))
     assert np.all(x == 7)
+
+
+@pytest.mark.parametrize("target", machines.targets(), ids=lambda x: f"{x.cpu}-{x.forced_width}")
+def test_short_rows_in_a_single_packet_between_guard_pages(target):
+    def squares():
+        matrices = (np.arange(20).reshape(5, 2, 2) + 1j).astype(np.complex64)
+        with machines.compiling_for(target):
+            assert_same(Fences(at_end=True).run(lambda a: a @ a, (matrices,)), matrices @ matrices)
+
+    assert exit_code(squares) == 0

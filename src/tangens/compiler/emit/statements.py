@@ -277,6 +277,9 @@ class Emitter(Function):
         """The steps from `first` on, but none at or past the `limit`."""
         text, width, mask = self.text, self.values.width, None
         self.values.linear[loop.index] = Linear(first, 1)
+        if limit and not self.module.target.has_masks:
+            # Given a constant mask, LLVM may load a part of a long vector that is all masked off.
+            limit = text.let(f'call i64 asm "", "=r,0"(i64 {limit}) memory(none) nounwind')
         if limit:
             left = text.splat("i64", text.let(f"sub i64 {limit}, {first}"), width)
             mask = text.let(f"icmp slt <{width} x i64> {ramp(width)}, {left}")
