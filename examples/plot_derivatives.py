@@ -1,14 +1,14 @@
-"""Plot a function with its first five derivatives. Give a file name to save the picture."""
+"""Plot a function with its first five derivatives."""
 
-import sys
-
-from matplotlib import pyplot
+from importlib.util import find_spec
 
 from tangens.numpy import cos, sin
 from tangens.symbolic import d, latex, plot, var
 
 
 def draw():
+    from matplotlib.figure import Figure
+
     x = var("x")
     y = sin(sin(sin(x))) / x + x * sin(x) + cos(x) + x
     curves = {"y": y}
@@ -16,9 +16,8 @@ def draw():
         y = d(y) / d(x)
         curves[f"d{order}y/dx{order}".replace("¹", "")] = y
 
-    figure, (wide, close) = pyplot.subplots(
-        1, 2, figsize=(11, 4.5), width_ratios=[2, 1], layout="constrained"
-    )
+    figure = Figure(figsize=(11, 4.5), dpi=90, layout="constrained")
+    wide, close = figure.subplots(1, 2, width_ratios=[2, 1])
     figure.suptitle(f"$y = {latex(curves['y'])}$")
     plot(curves, (x, -10, 10), ax=wide)
     # Near 0 the terms of each derivative are huge and cancel, so `plot` computes with more digits.
@@ -28,8 +27,7 @@ def draw():
 
 
 if __name__ == "__main__":
-    figure = draw()
-    if len(sys.argv) > 1:
-        figure.savefig(sys.argv[1], dpi=90)
-    else:
-        pyplot.show()
+    if not find_spec("matplotlib"):
+        raise SystemExit('To draw this, run: pip install ".[plot]"')
+    draw().savefig("plot_derivatives.png")
+    print("figure: plot_derivatives.png")
