@@ -33,6 +33,7 @@ class Stateful:
 
     @property
     def rng(self) -> Generator:
+        """The generator that the next draw will use."""
         self._require_home()
         return self._rng
 
@@ -52,19 +53,23 @@ class Stateful:
             )
 
     def draw(self, distribution: Distribution, shape: Any = None) -> Value:
+        """The variates of `Generator.draw`."""
         values, self.rng = self.rng.draw(distribution, shape)
         return values
 
     def fill(self, out: Value, distribution: Distribution) -> None:
+        """Overwrite `out` with variates, as `Generator.fill` does."""
         self.rng = self.rng.fill(out, distribution)
 
     def choice(
         self, population: Any, shape: Any = (), *, weights: Any = None, replace: bool = True
     ) -> Value:
+        """The rows or indices of `Generator.choice`."""
         values, self.rng = self.rng.choice(population, shape, weights=weights, replace=replace)
         return values
 
     def permutation(self, items: Any) -> Value:
+        """The shuffled items of `Generator.permutation`."""
         values, self.rng = self.rng.permutation(items)
         return values
 

@@ -1,6 +1,7 @@
 """Special functions with SciPy's names, which can be differentiated, mapped and compiled."""
 
 from tangens.special.bessel import i0e, i1e
+from tangens.special.declaration import Special as _Special
 from tangens.special.elementary import expit, log_expit, logit, xlog1py, xlogy
 from tangens.special.gamma_family import betaln, digamma, gamma, gammaln, polygamma
 from tangens.special.incomplete_beta import betainc
@@ -40,3 +41,8 @@ __all__ = [
     "xlog1py",
     "xlogy",
 ]
+
+# `help` cannot see the docstring under an assignment, and would show that of the class.
+for _name in __all__:
+    if isinstance(_function := globals()[_name], _Special):
+        _function.__doc__ = f"`scipy.special.{_name}`, for traced values as well as plain ones."

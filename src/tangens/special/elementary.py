@@ -26,19 +26,24 @@ def _ratio(x: Value, y: Value) -> Value:
 
 
 expit: Special = Special("expit", logistic, [lambda x, result: result * expit(-x)], cost=30)
+"""The logistic function, `1 / (1 + exp(-x))`."""
 log_expit = Special(
     "log_expit", lambda x: minimum(x, 0) - log1p(exp(-absolute(x))), [lambda x, result: expit(-x)]
 )
+"""`log(expit(x))`, which is finite for any finite `x`."""
 logit = Special("logit", _logit, [lambda p, result: 1 / (p * (1 - p))])
+"""`log(p / (1 - p))`, the inverse of `expit`."""
 xlogy = Special(
     "xlogy",
     lambda x, y: _unless_zero(x, y, x * log(y)),
     [lambda x, y, result: log(y), lambda x, y, result: _ratio(x, y)],
     cost=25,
 )
+"""Of `(x, y)`: `x * log(y)`, which is 0 where `x` is."""
 xlog1py = Special(
     "xlog1py",
     lambda x, y: _unless_zero(x, y, x * log1p(y)),
     [lambda x, y, result: log1p(y), lambda x, y, result: _ratio(x, 1 + y)],
     cost=25,
 )
+"""Of `(x, y)`: `x * log1p(y)`, which is 0 where `x` is."""

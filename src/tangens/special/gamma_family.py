@@ -211,8 +211,12 @@ def _betaln(a: Value, b: Value) -> Value:
 _TRIGAMMA_RULE = [lambda x, result: polygamma(1, x)]
 
 gamma = Special("gamma", _gamma, [lambda x, result: result * digamma(x)], cost=120)
+"""The gamma function, which is `(x - 1)!` at a positive integer."""
 gammaln = Special("gammaln", _gammaln, [lambda x, result: digamma(x)])
+"""`log(|gamma(x)|)`."""
 digamma: Special = Special("digamma", _digamma, _TRIGAMMA_RULE)
+"""The derivative of `gammaln(x)`."""
 # Formulas that know the sign use this one, which spares them compiling the reflection.
 digamma_of_positive = Special("digamma_of_positive", _digamma_of_positive, _TRIGAMMA_RULE)
 betaln = smooth("betaln", _betaln, 2)
+"""Of `(a, b)`: the logarithm of the beta function."""

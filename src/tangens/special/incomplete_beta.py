@@ -181,3 +181,4 @@ betainc = Special(
     ],
     cost=1000,
 )
+"""Of `(a, b, x)`: the regularized incomplete beta function, which is the Beta cdf."""

@@ -190,6 +190,8 @@ log_gamma_quantile_slope = smooth("log_gamma_quantile_slope", _quantile_slope, 2
 """Of `(a, log_x)`: how `log(x)` moves with `a` while `P(a, x)` stays as it is."""
 
 gammainc = _declare("gammainc", upper=False, logarithm=False)
+"""Of `(a, x)`: the regularized lower incomplete gamma function, which is the Gamma cdf."""
 gammaincc = _declare("gammaincc", upper=True, logarithm=False)
+"""Of `(a, x)`: `1 - gammainc(a, x)`, accurate in the upper tail."""
 log_gammainc = _declare("log_gammainc", upper=False, logarithm=True)
 log_gammaincc = _declare("log_gammaincc", upper=True, logarithm=True)

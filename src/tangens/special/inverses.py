@@ -129,12 +129,14 @@ gammaincinv = Special(
     [_gamma_by_shape, lambda a, p, x: exp(-log_gamma_density(a, x))],
     cost=2000,
 )
+"""Of `(a, p)`: the `x` at which `gammainc(a, x)` is `p`."""
 gammainccinv = Special(
     "gammainccinv",
     partial(_gamma_quantile, from_above=True),
     [_gamma_by_shape, lambda a, p, x: -exp(-log_gamma_density(a, x))],
     cost=2000,
 )
+"""Of `(a, q)`: the `x` at which `gammaincc(a, x)` is `q`."""
 betaincinv = Special(
     "betaincinv",
     _betaincinv,
@@ -145,3 +147,4 @@ betaincinv = Special(
     ],
     cost=5000,
 )
+"""Of `(a, b, p)`: the `x` at which `betainc(a, b, x)` is `p`."""

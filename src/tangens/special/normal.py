@@ -79,6 +79,10 @@ _density: Special = Special(
 log_ndtr_slope = smooth("log_ndtr_slope", _log_ndtr_slope, 1)
 
 erf = Special("erf", _erf, [lambda x, result: _erf_slope(x)])
+"""The error function."""
 erfc = Special("erfc", _erfc, [lambda x, result: -_erf_slope(x)])
+"""`1 - erf(x)`, accurate for large `x`."""
 ndtr = Special("ndtr", _ndtr, [lambda x, result: _density(x)])
+"""The standard normal cdf."""
 log_ndtr = Special("log_ndtr", _log_ndtr, [lambda x, result: log_ndtr_slope(x)])
+"""`log(ndtr(x))`, accurate in both tails."""

@@ -71,5 +71,8 @@ def _ndtri_exp(log_p: Value) -> Value:
 ndtri = Special(
     "ndtri", _ndtri, [lambda p, x: sqrt(2 * pi_like(x)) * exp(0.5 * x * x)], widen=False
 )
+"""The standard normal quantile: the inverse of `ndtr`."""
 erfinv = Special("erfinv", _erfinv, [lambda y, x: sqrt(pi_like(x)) / 2 * exp(x * x)])
+"""The inverse of `erf`."""
 ndtri_exp = Special("ndtri_exp", _ndtri_exp, [lambda log_p, x: 1 / log_ndtr_slope(x)], cost=100)
+"""`ndtri(exp(log_p))`: the inverse of `log_ndtr`."""

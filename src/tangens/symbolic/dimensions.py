@@ -90,28 +90,37 @@ def common(action: str, a: Shape, b: Shape) -> Shape:
     return shape
 
 
-class D1(Dim, size=1): ...
+class D1(Dim, size=1):
+    """An axis of length 1."""
 
 
-class D2(Dim, size=2): ...
+class D2(Dim, size=2):
+    """An axis of length 2."""
 
 
-class D3(Dim, size=3): ...
+class D3(Dim, size=3):
+    """An axis of length 3."""
 
 
-class D4(Dim, size=4): ...
+class D4(Dim, size=4):
+    """An axis of length 4."""
 
 
-class D5(Dim, size=5): ...
+class D5(Dim, size=5):
+    """An axis of length 5."""
 
 
-class D6(Dim, size=6): ...
+class D6(Dim, size=6):
+    """An axis of length 6."""
 
 
-class D7(Dim, size=7): ...
+class D7(Dim, size=7):
+    """An axis of length 7."""
 
 
-class D8(Dim, size=8): ...
+class D8(Dim, size=8):
+    """An axis of length 8."""
 
 
-class D9(Dim, size=9): ...
+class D9(Dim, size=9):
+    """An axis of length 9."""
