@@ -1,0 +1,171 @@
+"""The programs in `examples/` agree with answers that are found another way."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+from scipy.optimize import least_squares, minimize
+from scipy.stats import halfcauchy, multivariate_normal, norm
+
+import tangens as tg
+
+ROOT = Path(__file__).parent.parent
+
+
+def load(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """Runs an example in an empty folder, and gives what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(name, draws=False):
+        load(name)["main"]()
+        if draws:
+            assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        return capsys.readouterr().out
+
+    return run
+
+
+def printed_table(text):
+    rows = (re.findall(r"-?\d+\.\d{4}", line) for line in text.splitlines())
+    return np.array([row for row in rows if row], float).T
+
+
+def test_the_ode_fit_agrees_with_scipy(capsys, tmp_path):
+    example = load("fit_ode")
+    example["main"](["--figure", str(tmp_path / "fit.png")])
+    table = np.array(re.findall(r" ([\d.]+) +([\d.]+)\n", capsys.readouterr().out), float)
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+    def errors(p):
+        def slope(_, u):
+            return [u[0] * (p[0] - p[1] * u[1]), u[1] * (p[2] * u[0] - p[3])]
+
+        path = solve_ivp(slope, (0, 20), p[4:], "DOP853", np.arange(21), rtol=1e-11, atol=1e-11)
+        return np.log(example["PELTS"] / path.y.T).ravel()
+
+    fit = least_squares(errors, [0.55, 0.028, 0.024, 0.8, 34, 6], x_scale="jac", diff_step=1e-6)
+    noise = np.sqrt(np.mean(fit.fun**2))
+    np.testing.assert_allclose(table[:, 0], [*fit.x, noise], rtol=1e-4, atol=1e-4)
+    # SciPy's Jacobian gives the Gauss-Newton approximation to the Hessian.
+    approximate = noise * np.sqrt(np.diag(np.linalg.inv(fit.jac.T @ fit.jac)))
+    np.testing.assert_allclose(table[:, 1], [*approximate, noise / np.sqrt(84)], rtol=0.15)
+
+
+def test_the_ode_fit_reads_a_users_file_or_names_its_fault(tmp_path):
+    pytest.importorskip("pandas")
+    read, path = load("fit_ode")["read"], tmp_path / "counts.csv"
+    rows = [f"{day};{day + 1}.5;{9 - day}" for day in (5, 0, 1, 2, 3, 4)]
+    path.write_text(
+        "\n".join(["\ufeffday;mites;thrips", *rows, "6;;3", ";;"]), "utf-8", newline="\r\n"
+    )
+    names, times, counts = read(path, ["day", "mites", "thrips"])
+    assert names == ["day", "mites", "thrips"]
+    np.testing.assert_array_equal(times, range(7))
+    np.testing.assert_array_equal(counts.T, [[*(times[:6] + 1.5), np.nan], 9 - times])
+    for row, message in [
+        ("6;1,5;3", "'1,5' under 'mites'"),
+        ("6;0;3", "must be positive"),
+        ("6;1;3", "not in order"),
+    ]:
+        path.write_text("\n".join(["day;mites;thrips", *rows, row]))
+        with pytest.raises(SystemExit, match=message):
+            read(path)
+
+
+def test_option_sensitivities_agree_with_black_and_scholes(run):
+    mean, error, formula = printed_table(run("option_sensitivities", draws=True))
+    upper, strike = (np.log(100 / 105) + 0.05) / 0.2, 105 * np.exp(-0.03)
+    delta, exercised, vega = norm.cdf(upper), norm.cdf(upper - 0.2), 100 * norm.pdf(upper)
+    exact = [
+        100 * delta - strike * exercised,
+        delta,
+        vega,
+        strike * exercised,
+        0.1 * vega + 0.03 * strike * exercised,
+    ]
+    np.testing.assert_allclose(formula, exact, atol=1e-4)
+    assert np.all(np.abs(mean - exact) < 4 * error)
+    assert np.all(error < 0.005 * mean)
+
+
+def test_variational_inference_finds_the_exact_posterior(run):
+    _, shape, exact_shape, scale, exact_scale = printed_table(run("variational_inference"))
+    np.testing.assert_allclose([shape, scale], [exact_shape, exact_scale], rtol=0.01)
+
+
+def test_the_state_space_model_agrees_with_one_dense_gaussian(run):
+    text, flows = run("state_space", draws=True), load("state_space")["FLOWS"]
+    eye = np.eye(len(flows))
+    change = np.diff(eye, axis=0)
+
+    def loss(logs):
+        drift, noise = np.exp(logs)
+        cov = drift * eye[1:, 1:] + noise * change @ change.T
+        return -multivariate_normal(cov=cov).logpdf(change @ flows)
+
+    drift, noise = np.exp(minimize(loss, np.log([1500, 15000]), jac="3-point").x)
+    found = np.array(re.findall(r"'\] +([\d.]+)", text), float)
+    np.testing.assert_allclose(found, [drift, noise], rtol=1e-3)
+    cov = np.linalg.inv(eye / noise + change.T @ change / drift)
+    levels = np.array(re.findall(r"\n\d{4} +([\d.]+) +([\d.]+)", text), float).T
+    exact = np.array([cov @ flows / noise, np.sqrt(np.diag(cov))])
+    np.testing.assert_allclose(levels, exact[:, ::11], atol=0.03)
+
+
+def test_an_example_without_matplotlib_prints_and_says_what_to_install(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    text = run("state_space")
+    assert "converged" in text and 'pip install ".[plot]"' in text
+
+
+def test_hamiltonian_monte_carlo_agrees_with_quadrature(run):
+    mean, deviation, error = printed_table(run("hamiltonian_monte_carlo", draws=True))
+    example = load("hamiltonian_monte_carlo")
+    seen, variances = example["ESTIMATES"], example["ERRORS"] ** 2
+    # Given their mean and spread the effects are normal, which leaves a plane to sum over.
+    mu, tau = np.array(np.meshgrid(np.arange(-20, 30, 0.5), np.arange(0.05, 80, 0.1)))[..., None]
+    likelihood = norm.pdf(seen, mu, np.sqrt(variances + tau**2)).prod(axis=-1, keepdims=True)
+    weights = likelihood * norm.pdf(mu, 0, 5) * halfcauchy.pdf(tau, 0, 5)
+    share = tau**2 / (tau**2 + variances)
+    effects = mu + share * (seen - mu)
+    first, second = (
+        np.sum(weights * np.dstack(terms), axis=(0, 1)) / weights.sum()
+        for terms in ([mu, tau, effects], [mu**2, tau**2, effects**2 + share * variances])
+    )
+    assert np.all(np.abs(mean - first) < 4 * error) and np.all(error < 0.01 * deviation)
+    np.testing.assert_allclose(deviation, np.sqrt(second - first**2), rtol=0.02)
+
+
+def test_the_inverse_problem_finds_the_plate_and_leaves_only_noise(run):
+    (_, misfit), (error_before, error) = printed_table(run("inverse_heat", draws=True))
+    assert 0.85 < misfit < 1.05 and error < 0.12 * error_before
+
+
+def test_the_heat_solver_and_its_adjoint_agree_with_matrix_powers():
+    example, cells = load("inverse_heat"), 8
+    log_k, direction, start = np.random.default_rng(0).uniform(-0.8, 0.8, (3, cells, cells))
+    change, eye = np.diff(np.eye(cells), axis=0), np.eye(cells)
+    faces = np.vstack([np.kron(change, eye), np.kron(eye, change)])
+
+    def last_picture(log_k):
+        rate = cells**2 * faces.T * np.exp(abs(faces) @ log_k.ravel() / 2) @ faces
+        step = np.eye(cells**2) - example["INTERVAL"] / 7 * rate
+        return np.linalg.matrix_power(step, 7 * example["FRAMES"]) @ start.ravel()
+
+    def heat(log_k):
+        return (example["film"](log_k, start)[-1] ** 2).sum()
+
+    value, gradient = tg.jit(tg.value_and_grad(heat))(log_k)
+    exact = np.sum(last_picture(log_k + 1e-20j * direction) ** 2)  # A complex step.
+    np.testing.assert_allclose(
+        [value, np.vdot(gradient, direction)], [exact.real, 1e20 * exact.imag]
+    )
