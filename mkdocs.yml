@@ -64,6 +64,7 @@ nav:
   - Speed and scale:
       - performance.md
       - runtime.md
+      - gpu.md
   - Reference:
       - reference/tangens.md
       - reference/tangens.numpy.md
@@ -74,7 +75,7 @@ nav:
       - reference/tangens.constraints.md
       - reference/tangens.optim.md
       - reference/tangens.symbolic.md
-      - Returned objects: returned.md
+      - classes.md
       - NumPy's coverage: functions.md
       - accuracy.md
   - Project:
