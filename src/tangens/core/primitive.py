@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, SupportsIndex, TypeAlias
 
 from tangens.core.caching import cached_property
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
 from tangens.core.reads import package_of
 from tangens.core.slope import Slope
-from tangens.core.tracer import boxed, operand
+from tangens.core.tracer import boxed, is_numeric, operand
 from tangens.core.types import Value
+from tangens.tree.containers import tree_leaves
 
 Slopes: TypeAlias = Sequence[Slope | None]
 
@@ -63,7 +65,24 @@ class Primitive:
         return self.name
 
     def __call__(self, *args: Any, **params: Any) -> Value:
-        return bind(self, *args, **params)
+        try:
+            return bind(self, *args, **params)
+        except TypeError as error:
+            return defer(self, args, params, error)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """One that an importable module declares goes by name, and so keeps its identity."""
+        from pkgutil import resolve_name
+
+        if self.is_fixed:
+            homes = [name for name in list(sys.modules) if name.startswith("tangens.")]
+        else:
+            homes = [getattr(rule, "__module__", "") for rule in self._definitions]
+        for home in homes:
+            for name, value in list(getattr(sys.modules.get(home), "__dict__", {}).items()):
+                if value is self and home != "__main__":
+                    return resolve_name, (f"{home}:{name}",)
+        return super().__reduce_ex__(protocol)
 
     @cached_property
     def rules(self) -> frozenset[str]:
@@ -77,8 +96,12 @@ class Primitive:
     @cached_property
     def is_fixed(self) -> bool:
         """Whether its rules are Tangens's own. A user's may read globals, so none is cached."""
+        return all(package_of(rule) == "tangens" for rule in self._definitions)
+
+    @property
+    def _definitions(self) -> list[Any]:
         rules = [type(self), vars(self).get("expand"), *getattr(self, "partials", ())]
-        return all(package_of(rule) == "tangens" for rule in rules if rule)
+        return [rule for rule in rules if rule]
 
     # The rules that users write.
 
@@ -151,3 +174,16 @@ def bind(primitive: Primitive, *args: Any, **params: Any) -> Value:
     """Apply a primitive under the current interpreter."""
     result = current().apply(primitive, [operand(arg) for arg in args], params)
     return [boxed(item) for item in result] if primitive.has_many_results else boxed(result)
+
+
+def defer(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Params, refusal: TypeError
+) -> Any:
+    """Hand a call to an argument that is no array but has NumPy's protocol, as an expression does.
+
+    Without one, the `refusal` stands. Asking only after a refusal costs other calls nothing.
+    """
+    for leaf in tree_leaves((args, kwargs)):
+        if hasattr(type(leaf), "__array_function__") and not is_numeric(leaf):
+            return leaf.__array_function__(function, (type(leaf),), args, kwargs)
+    raise refusal

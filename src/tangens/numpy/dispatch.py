@@ -29,13 +29,15 @@ def implements(original: Function) -> Callable[[Function], Function]:
         IMPLEMENTATIONS[original] = traced
 
         def function(*args: Any, **kwargs: Any) -> Any:
-            if current() is EVALUATION or any(map(_overrides_numpy, map(type, args))):
+            if current() is EVALUATION or any(map(overrides_numpy, map(type, args))):
                 return original(*args, **kwargs)
             return traced(*args, **kwargs)
 
         function.__name__ = function.__qualname__ = original.__name__
-        function.__module__ = "tangens.numpy"
-        function.__doc__ = f"`numpy.{original.__name__}`, for traced values as well as plain ones."
+        home = getattr(original, "__module__", None)
+        home = home if home in ("numpy.fft", "numpy.linalg") else "numpy"
+        function.__module__ = f"tangens.{home}"
+        function.__doc__ = f"`{home}.{original.__name__}`, for traced values as well as plain ones."
         vars(function)["__wrapped__"] = traced
         return function
 
@@ -43,7 +45,7 @@ def implements(original: Function) -> Callable[[Function], Function]:
 
 
 @cache
-def _overrides_numpy(kind: type) -> bool:
+def overrides_numpy(kind: type) -> bool:
     """Whether NumPy leaves its functions to this class, which is neither an array nor a tracer."""
     return hasattr(kind, "__array_function__") and not issubclass(kind, np.ndarray | Tracer)
 

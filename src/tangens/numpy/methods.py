@@ -40,7 +40,7 @@ _OTHERS: dict[str, Any] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-_ARRAY_LIKE = (Tracer, np.ndarray, np.generic, int, float, complex, list, tuple)
+_ARRAY_LIKE = (Tracer, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 
 def _operator(ufunc: Any, counts_booleans: bool) -> Function:
@@ -198,6 +198,7 @@ _METHODS: dict[str, Any] = {
     "__array_function__": _array_function,
     "__array_namespace__": _namespace,
     "__array_ufunc__": _array_ufunc,
+    "__pandas_priority__": 5000,  # Above a DataFrame's, so that pandas leaves operators to us.
     "__getattr__": _unsupported_attribute,
     "__getitem__": get_item,
     "__iter__": _rows,

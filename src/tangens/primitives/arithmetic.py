@@ -26,8 +26,10 @@ sqrt = Elementwise("sqrt", np.sqrt, [lambda x, result: 0.5 / result], has_poles=
 times_pi: Elementwise = Elementwise(
     "times_pi", lambda x: x * np.pi, [lambda x, result: pi_like(x)], expand=lambda x: x * np.pi
 )
-# Only expansions use it, and they are always compiled: NumPy has none that rounds once.
-fma = Elementwise("fma", lambda x, y, z: x * y + z, exact=False)
+# It rounds once only where it is compiled, as expansions always are: NumPy has none that does.
+fma = Elementwise(
+    "fma", lambda x, y, z: x * y + z, [lambda x, y, *_: y, lambda x, *_: x, one], exact=False
+)
 
 floor = Elementwise("floor", np.floor)
 ceil = Elementwise("ceil", np.ceil)

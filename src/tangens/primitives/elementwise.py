@@ -10,9 +10,9 @@ from numpy import float64
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params, current, nan_watch
-from tangens.core.primitive import Primitive, Section, Slopes
+from tangens.core.primitive import Primitive, Section, Slopes, defer
 from tangens.core.slope import Slope, Zeros
-from tangens.core.tracer import Weak, boxed, is_numeric, is_weak, operand
+from tangens.core.tracer import Weak, boxed, is_weak, operand
 from tangens.core.types import BOOL, FLOAT64, DType, Shape, Type, Value, type_of
 from tangens.primitives.linear import (
     batch_length,
@@ -21,7 +21,6 @@ from tangens.primitives.linear import (
     made_by,
     reduce_sum,
 )
-from tangens.tree.containers import tree_leaves
 
 Rule = Callable[..., Any]
 Function = TypeVar("Function", bound=Rule)
@@ -217,17 +216,6 @@ def elementwise(
         floating=True,
         exact=False,
     )
-
-
-def defer(function: Rule, args: Sequence[Any], kwargs: Params, refusal: TypeError) -> Any:
-    """Hand a call to an argument that is no array but has NumPy's protocol, as an expression does.
-
-    Without one, the `refusal` stands. Asking only after a refusal costs other calls nothing.
-    """
-    for leaf in tree_leaves((args, kwargs)):
-        if hasattr(type(leaf), "__array_function__") and not is_numeric(leaf):
-            return leaf.__array_function__(function, (type(leaf),), args, kwargs)
-    raise refusal
 
 
 def deferring(function: Function) -> Function:

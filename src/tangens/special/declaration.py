@@ -9,11 +9,12 @@ import numpy as np
 from tangens.control import execution
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION
+from tangens.core.primitive import defer
 from tangens.core.staging import Staging
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, DType, Type, Value
 from tangens.numpy.dispatch import as_dtype, common_dtype
-from tangens.primitives.elementwise import Elementwise, Rule, convert, defer
+from tangens.primitives.elementwise import Elementwise, Rule, convert
 from tangens.transforms.derivatives import jvp
 
 # Plain arrays go through in blocks of one of two lengths, so that a new shape compiles nothing.

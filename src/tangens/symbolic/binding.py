@@ -24,7 +24,7 @@ from tangens.symbolic.plan import Plan, plan_of
 from tangens.symbolic.structures import commutes
 from tangens.symbolic.substitution import substitute
 from tangens.symbolic.systems import Fractions, numbers_for, plain
-from tangens.tree.containers import tree_flatten, tree_leaves
+from tangens.tree.containers import tree_flatten, tree_leaves, tree_map
 
 Values = Mapping[Expression, Any]
 
@@ -242,7 +242,7 @@ def to_function(expression: Any, *variables: Expression) -> Callable[..., Any]:
     if missing := [x.name for x in needed if x not in set(inputs)]:
         cause = f"the expression also depends on {', '.join(missing)}"
         raise ValueError(explain(cause, "List each of its variables, or give it a value first."))
-    names = [x.name for x in inputs]
+    names, tree = [x.name for x in inputs], structure.unflatten(roots)
 
     def function(*args: Any, **kwargs: Any) -> Any:
         given = dict(zip(names, args), **kwargs)
@@ -250,7 +250,7 @@ def to_function(expression: Any, *variables: Expression) -> Callable[..., Any]:
             cause = f"this function of an expression takes ({', '.join(names)})"
             raise TypeError(explain(cause, "Give each of them once, by position or by name."))
         values: Values = {x: given[x.name] for x in inputs}
-        return structure.unflatten([_applied(root, values) for root in roots])
+        return tree_map(lambda root: _applied(root, values), tree)
 
     return function
 

@@ -4,13 +4,10 @@ import sys
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
-from importlib import import_module
-from pickle import PicklingError
 from typing import Any
 
 import numpy as np
 
-from tangens.core.errors import explain
 from tangens.core.primitive import Primitive
 from tangens.symbolic.arithmetic import as_power
 from tangens.symbolic.arrays import literal
@@ -51,7 +48,7 @@ def _own(node: Expression) -> Any:
         case Sum():
             return [node.weights[term] for term in node.operands]
         case Call():
-            return _address(node.function), node.params, node.type, node.traits
+            return _origin(node.function), node.params, node.type, node.traits
     return None
 
 
@@ -80,27 +77,24 @@ def _node(kind: str, operands: list[Any], own: Any) -> Expression:
             return Chain.in_order(tuple(operands))
         case "Power":
             return Power.of(*operands)
-    address, *rest = own
-    return Call.of(_primitive(*address), operands, *rest)
+    source, *rest = own
+    return Call.of(_primitive(*source), operands, *rest)
+
+
+def _origin(function: Primitive) -> tuple[Primitive, list[int]]:
+    """The primitive that this is a derivative of, and in which operands. Those have no address."""
+    stem, places = origin(function.name, {}) if function.is_fixed else (function.name, [])
+    return _named(stem) if places else function, places
 
 
 @cache
-def _address(function: Primitive) -> tuple[str, str, list[int]]:
-    """Where a primitive is kept, or the one that it is a derivative of. Its rules do not pickle."""
-    stem, places = origin(function.name, {}) if function.is_fixed else (function.name, [])
-    modules = [x for x in list(sys.modules) if x.startswith("tangens.") == function.is_fixed]
-    for module in modules:
-        for name, value in list(getattr(sys.modules[module], "__dict__", {}).items()):
-            if value is function or (
-                places and isinstance(value, Primitive) and value.name == stem
-            ):
-                return module, name, [] if value is function else places
-    cure = "Keep the primitive in a variable at the top level of a module."
-    raise PicklingError(explain(f"an expression that calls {function} cannot be pickled", cure))
+def _named(name: str) -> Primitive:
+    modules = (x for key, x in list(sys.modules.items()) if key.startswith("tangens."))
+    values = (value for module in modules for value in list(vars(module).values()))
+    return next(x for x in values if isinstance(x, Primitive) and x.name == name)
 
 
-def _primitive(module: str, name: str, places: list[int]) -> Any:
-    function = getattr(import_module(module), name)
+def _primitive(function: Any, places: list[int]) -> Any:
     for place in places:
         slope = partial_of(function, place, placeholders(len(function.partials)), {})
         function = vars(slope)["function"]

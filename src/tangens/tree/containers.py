@@ -72,6 +72,20 @@ def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
         return unflatten(cast(Exact, static).value, children)
 
     _register(cls, flatten_exactly, unflatten_exactly, _NAMESPACES)
+    if cls.__module__ == "__main__" or "<locals>" in cls.__qualname__:
+        type.__setattr__(cls, "_tangens_registration", _Registration(cls, flatten, unflatten))
+
+
+class _Registration:
+    """Rides on a class that cloudpickle sends by value, to register it where it arrives."""
+
+    def __init__(self, cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
+        self.arguments = cls, flatten, unflatten
+        if cls not in _registered:
+            register_tree(cls, flatten, unflatten)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Registration, self.arguments
 
 
 def register_record(cls: type) -> None:

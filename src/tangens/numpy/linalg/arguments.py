@@ -10,13 +10,14 @@ import numpy as np
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.types import FLOAT64, Value
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements
+from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, overrides_numpy
+from tangens.primitives.elementwise import deferring
+from tangens.tree.containers import tree_leaves
 
 
 def like_numpy(traced: Function) -> Function:
     """Declare the traced form of the function of this name in `numpy.linalg`."""
-    function = implements(getattr(np.linalg, traced.__name__))(traced)
-    return _published(function, "numpy")
+    return implements(getattr(np.linalg, traced.__name__))(traced)
 
 
 def like_scipy(traced: Function) -> Function:
@@ -24,22 +25,19 @@ def like_scipy(traced: Function) -> Function:
 
     @wraps(traced)
     def function(*args: Any, **kwargs: Any) -> Any:
+        if any(map(overrides_numpy, map(type, tree_leaves((args, kwargs))))):
+            return deferring(traced)(*args, **kwargs)
         chosen = from_scipy(traced.__name__) if current() is EVALUATION else traced
         return chosen(*args, **kwargs)
 
-    return _published(function, "scipy")
+    function.__module__ = "tangens.numpy.linalg"
+    function.__doc__ = f"`scipy.linalg.{traced.__name__}`, for traced values as well as plain ones."
+    return function
 
 
 def from_scipy(name: str) -> Callable[..., Any]:
     """SciPy is slow to import, so that waits until it is needed."""
     function: Function = getattr(import_module("scipy.linalg"), name)
-    return function
-
-
-def _published(function: Function, library: str) -> Function:
-    original = f"{library}.linalg.{function.__name__}"
-    function.__module__ = "tangens.numpy.linalg"
-    function.__doc__ = f"`{original}`, for traced values as well as plain ones."
     return function
 
 

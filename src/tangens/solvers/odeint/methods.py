@@ -11,7 +11,7 @@ from tangens.control.jacobian import jacfwd
 from tangens.control.scan import scan
 from tangens.core.slope import Slope
 from tangens.core.types import Value
-from tangens.primitives.elementwise import Elementwise, one
+from tangens.primitives.arithmetic import fma
 from tangens.transforms.forward import push_forward
 
 Slopes = Callable[[Value, Value], Value]
@@ -127,15 +127,10 @@ def _in_turn(
     return state[0], state[1]
 
 
-_multiply_add = Elementwise(
-    "fma", lambda x, y, z: x * y + z, [lambda x, y, *_: y, lambda x, *_: x, one], exact=False
-)
-
-
 def _plus(total: Value, weights: Sequence[Value], stages: Sequence[Value]) -> Value:
     """The newest stage comes last, so the next waits for it by only one operation."""
     for weight, stage in zip(weights, stages):
-        total = _multiply_add(weight, stage, total)
+        total = fma(weight, stage, total)
     return total
 
 
