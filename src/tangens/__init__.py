@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tangens import numpy as numpy
+from tangens import numpy
 from tangens.control.call import checkpoint, trace
 from tangens.control.callback import callback
 from tangens.control.cond import cond, switch
@@ -30,7 +30,10 @@ from tangens.tree.containers import (
 from tangens.tree.frozen import freeze, is_frozen, unfreeze
 
 __all__ = [
+    "ConvergenceWarning",
     "EscapedTracerError",
+    "Estimate",
+    "Fit",
     "Partial",
     "Primitive",
     "TracerError",
@@ -71,6 +74,7 @@ __all__ = [
     "linearize",
     "load",
     "minimize",
+    "numpy",
     "odeint",
     "optim",
     "random",
@@ -82,6 +86,7 @@ __all__ = [
     "special",
     "stop_gradient",
     "switch",
+    "symbolic",
     "trace",
     "tree_diagram",
     "tree_equal",
@@ -108,7 +113,7 @@ __all__ = [
 
 # These load on first use, so that importing is quick and plain derivatives do not wait for LLVM.
 if TYPE_CHECKING:
-    from tangens import constraints, optim, random, special
+    from tangens import constraints, optim, random, special, symbolic
     from tangens.compiler.jit import jit
     from tangens.compiler.native.pool import get_num_threads, set_num_threads
     from tangens.control.debug_nans import debug_nans
@@ -122,7 +127,8 @@ if TYPE_CHECKING:
     from tangens.models.printing import tree_repr, tree_str
     from tangens.models.saving import load, save
     from tangens.models.values import tree_equal, tree_ravel
-    from tangens.solvers.expectation import expectation
+    from tangens.solvers.expectation import Estimate, expectation
+    from tangens.solvers.fit import ConvergenceWarning, Fit
     from tangens.solvers.least_squares import least_squares
     from tangens.solvers.minimize import minimize
     from tangens.solvers.odeint import odeint
@@ -143,7 +149,8 @@ else:
         "models.printing": ["tree_repr", "tree_str"],
         "models.saving": ["load", "save"],
         "models.values": ["tree_equal", "tree_ravel"],
-        "solvers.expectation": ["expectation"],
+        "solvers.expectation": ["Estimate", "expectation"],
+        "solvers.fit": ["ConvergenceWarning", "Fit"],
         "solvers.least_squares": ["least_squares"],
         "solvers.minimize": ["minimize"],
         "solvers.odeint": ["odeint"],

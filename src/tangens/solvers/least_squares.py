@@ -6,6 +6,7 @@ import numpy as np
 
 from tangens.control.jacobian import jacfwd, jacrev
 from tangens.core.errors import name_of
+from tangens.core.tracebacks import entry_point
 from tangens.core.types import Value
 from tangens.solvers.fit import Fit, inverse_of_gram, stalled
 from tangens.solvers.objective import Objective
@@ -15,6 +16,7 @@ _TO_THE_END = {"ftol": 1e-12, "xtol": 1e-12, "gtol": 1e-15}
 _FAR = 1e50
 
 
+@entry_point
 def least_squares(
     residuals: Function,
     params: Any,

@@ -8,6 +8,7 @@ import numpy as np
 from tangens.control.jacobian import hessian
 from tangens.core.boundary import scalar_operand
 from tangens.core.errors import explain, name_of
+from tangens.core.tracebacks import entry_point
 from tangens.core.types import FLOAT64, Value
 from tangens.numpy.dispatch import as_dtype
 from tangens.solvers.fit import Fit, inverse_of_hessian, principal_axes, stalled
@@ -39,6 +40,7 @@ _AT_LIMIT, _NO_PROGRESS = 1, 2
 """SciPy's statuses, for the methods that take a gradient."""
 
 
+@entry_point
 def minimize(
     loss: Function,
     params: Any,

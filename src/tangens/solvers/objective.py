@@ -1,23 +1,21 @@
 """What `minimize` and `least_squares` share before and during a search."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from tangens.control.execution import run_compiled, runs_in_python
 from tangens.core.errors import explain, name_of
-from tangens.core.extras import import_extra
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.staging import Closure, stage
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, Type, Value
 from tangens.models.masks import tree_unmask
+from tangens.solvers.progress import progress_bar
 from tangens.solvers.vectors import Function, Layout, traced
 
 Derivation = Callable[..., Sequence[Value]]
@@ -91,27 +89,18 @@ class Objective:
     @contextmanager
     def counting(self, progress: bool | None) -> Iterator[Callable[[float], None]]:
         """Gives a function to tell each loss to. On a terminal, a long run shows a bar."""
-        is_shown = progress
-        if progress is None:
-            is_shown = bool(sys.stderr and sys.stderr.isatty() and find_spec("tqdm"))
-        bar, least = None, np.inf
-        if is_shown:
-            tqdm = import_extra("tqdm", "progress").tqdm
-            bar = tqdm(desc=self.name, unit=" evaluations", delay=0 if progress else 1.0)
+        least = np.inf
+        with progress_bar(progress, desc=self.name, unit=" evaluations") as bar:
 
-        def count(loss: float) -> None:
-            nonlocal least
-            self.evaluations += 1
-            if bar is not None:
-                least = min(least, loss)
-                bar.set_postfix_str(f"loss={least:.8g}", refresh=False)
-                bar.update()
+            def count(loss: float) -> None:
+                nonlocal least
+                self.evaluations += 1
+                if bar is not None:
+                    least = min(least, loss)
+                    bar.set_postfix_str(f"loss={least:.8g}", refresh=False)
+                    bar.update()
 
-        try:
             yield count
-        finally:
-            if bar is not None:
-                bar.close()
 
 
 @lru_cache(maxsize=64)

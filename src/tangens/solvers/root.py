@@ -12,6 +12,7 @@ from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION, Params, current, is_staging
 from tangens.core.primitive import Primitive, Slopes
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, Type, Value, type_of
 from tangens.numpy.dispatch import as_dtype
@@ -96,6 +97,7 @@ class _Equations:
         return self.unknowns.tree(x * factor, rounded=True)
 
 
+@entry_point
 def custom_root(residual: Function, guess: Any, solve: Function) -> Any:
     """`solve(residual, guess)`, differentiated as a root of `residual` rather than through `solve`.
 
@@ -118,6 +120,7 @@ def custom_root(residual: Function, guess: Any, solve: Function) -> Any:
     return equations.solution(unknowns.like(found, f"{name_of(solve)}(...)"))
 
 
+@entry_point
 def root(
     residual: Function,
     guess: Any = None,

@@ -13,6 +13,7 @@ from tangens.control.execution import runs_in_python
 from tangens.core.boundary import scalar_operand
 from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import EVALUATION, current, is_staging
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import TRUTH, Tracer, is_numeric, known, operand
 from tangens.core.types import FLOAT64, INT64, Type, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
@@ -25,6 +26,7 @@ from tangens.solvers.vectors import Function, Layout, traced
 _NEVER = 1e300
 
 
+@entry_point
 def odeint(
     slope: Function,
     y0: Any,

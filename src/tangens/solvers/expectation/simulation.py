@@ -1,0 +1,158 @@
+"""How the paths of an expectation are cut up, run and combined.
+
+A chunk of paths runs at once. A block takes in its chunks in order, and the total its blocks. The
+cuts depend on sizes alone, so it does not matter which machine runs a block.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.scan import fori_loop
+from tangens.control.vmap import vmap
+from tangens.core.boundary import Leaves
+from tangens.core.effects import no_side_effects
+from tangens.core.errors import explain, name_of
+from tangens.core.graph import Graph
+from tangens.core.staging import Closure, Staging
+from tangens.core.tracer import operand
+from tangens.core.types import FLOAT64, INDEX, Value
+from tangens.numpy.dispatch import as_dtype
+from tangens.primitives.complex import make_complex
+from tangens.random.generator import Generator
+from tangens.transforms.derivatives import is_left_alone
+
+_AT_ONCE = {"cpu": (4096, 2**20), "cuda": (2**22, 2**25)}
+"""How many paths a chunk has at most, and how many numbers their payoffs may hold."""
+_MOST_BLOCKS, _MOST_IN_BLOCKS = 4096, 2**24
+"""The second is for the numbers in all the blocks' means, which a cluster sends back."""
+Moments = list[tuple[Value, Value]]
+"""For each real array of a payoff: a mean, and the sum of squared deviations from it."""
+
+
+class Job(NamedTuple):
+    """What the user asked for."""
+
+    payoff: Callable[..., Any]
+    paths: int
+    device: str
+    rng: Generator
+    args: tuple[Any, ...]
+
+    def traced(self) -> tuple[Closure, Callable[[Sequence[Value]], tuple[Any, Any]]]:
+        """The real arrays of a path's payoff from its index, and a function for their summary.
+
+        That turns all their means, followed by all their variances, into the mean and the error.
+        """
+        arguments = Leaves(self.args)
+        with (
+            no_side_effects("expectation", self.payoff, self.args),
+            Staging("expectation", lifts_floats=True) as staging,
+        ):
+            (path,) = staging.parameters([INDEX])
+            shared = arguments.lend(arguments.values, "All paths share it. Write to a copy.")
+            result = Leaves(self.payoff(self.rng._child(path), *shared), is_left_alone)
+            closure = staging.close(part for x in result.values for part in _real_parts(x))
+        if any(map(is_left_alone, result.others)):
+            cause = f"{name_of(self.payoff)} returns a generator, which has no mean"
+            raise TypeError(explain(cause, "Return only the payoff, as in rng.draw(...)[0]."))
+
+        def like_payoff(summary: Sequence[Value]) -> tuple[Any, Any]:
+            parts, variances = iter(summary), iter(summary[len(summary) // 2 :])
+            means, errors = [], []
+            for value in result.values:
+                mean, variance = next(parts), next(variances)
+                if value.dtype.kind == "c":
+                    mean, variance = make_complex(mean, next(parts)), variance + next(variances)
+                dtype = value.dtype if value.dtype.kind in "fc" else FLOAT64
+                means.append(as_dtype(mean, dtype))
+                errors.append(as_dtype(tnp.sqrt(variance), np.finfo(dtype).dtype))
+            return result.release(means), result.release(errors)
+
+        return closure, like_payoff
+
+
+class Simulation:
+    """The loops around a graph from a path's index, and what it captures, to real arrays."""
+
+    def __init__(self, graph: Graph, paths: int, device: str) -> None:
+        self.graph, self.paths = graph, paths
+        most_paths, most_numbers = _AT_ONCE[device]
+        width = max(sum(type.size for type in graph.output_types), 1)
+        fewest_chunks = -(-paths // min(max(most_numbers // width, 2), most_paths))
+        self._in_block = -(-fewest_chunks // min(max(_MOST_IN_BLOCKS // width, 2), _MOST_BLOCKS))
+        self.blocks = -(-fewest_chunks // self._in_block)
+        self._shorter, self._longer_chunks = divmod(paths, self.blocks * self._in_block)
+
+    def start_of(self, block: Value) -> Value:
+        """The index of a block's first path."""
+        return self._chunk_start(block * self._in_block)
+
+    def _chunk_start(self, chunk: Value) -> Value:
+        return chunk * self._shorter + tnp.minimum(chunk, self._longer_chunks)
+
+    def run(self, *captured: Value) -> list[Value]:
+        """The summary of all the paths."""
+
+        def add(block: Value, total: Moments) -> Moments:
+            return self.with_block(total, block, self.block(block, *captured))
+
+        return self.summary(fori_loop(0, self.blocks, add, self.blank()))
+
+    def block(self, block: Value, *captured: Value) -> Moments:
+        if self._in_block == 1:
+            return self._chunk(block, captured)
+        first = self.start_of(block)
+
+        def add(step: Value, total: Moments) -> Moments:
+            chunk = block * self._in_block + step
+            done, end = (self._chunk_start(at) - first for at in (chunk, chunk + 1))
+            return _merged(total, done, self._chunk(chunk, captured), end)
+
+        moments: Moments = fori_loop(0, self._in_block, add, self.blank())
+        return moments
+
+    def _chunk(self, chunk: Value, captured: Sequence[Value]) -> Moments:
+        first = self._chunk_start(chunk)
+        count = self._chunk_start(chunk + 1) - first
+        rows = tnp.arange(self._shorter + bool(self._longer_chunks))
+        payoffs = vmap(lambda i: self.graph(operand(first + tnp.minimum(i, count - 1)), *captured))
+        return [_moments(as_dtype(x, FLOAT64), count) for x in payoffs(rows)]
+
+    def blank(self) -> Moments:
+        return [(np.zeros(type.shape), np.zeros(type.shape)) for type in self.graph.output_types]
+
+    def with_block(self, total: Moments, block: Value, moments: Moments) -> Moments:
+        """Add a block's moments to those of all the blocks before it."""
+        return _merged(total, self.start_of(block), moments, self.start_of(block + 1))
+
+    def summary(self, total: Moments) -> list[Value]:
+        """The means, and then the variances of those means."""
+        variances = (squares / (self.paths * (self.paths - 1.0)) for _, squares in total)
+        return [*(mean for mean, _ in total), *variances]
+
+
+def _real_parts(value: Value) -> list[Value]:
+    return [tnp.real(value), tnp.imag(value)] if value.dtype.kind == "c" else [value]
+
+
+def _moments(payoffs: Value, count: Value) -> tuple[Value, Value]:
+    """Those of the first `count` rows."""
+    counts = tnp.reshape(tnp.arange(len(payoffs)) < count, (-1, *[1] * (payoffs.ndim - 1)))
+    mean = tnp.sum(tnp.where(counts, payoffs, 0), axis=0) / count
+    return mean, tnp.sum(tnp.where(counts, payoffs - mean, 0) ** 2, axis=0)
+
+
+def _merged(old: Moments, done: Value, new: Moments, end: Value) -> Moments:
+    """Join the paths up to `done` and those from there to `end`, by Chan's formula.
+
+    It does not cancel, and each operation is correctly rounded, so NumPy gives the compiler's bits.
+    """
+    merged, share = [], (end - done) / end
+    for (old_mean, old_squares), (mean, squares) in zip(old, new):
+        gap = mean - old_mean
+        mean = tnp.where(tnp.isfinite(gap), old_mean + gap * share, old_mean + mean)
+        merged.append((mean, old_squares + squares + gap * (gap * (share * done))))
+    return merged
