@@ -14,7 +14,7 @@ from tangens.core.primitive import Primitive
 from tangens.core.types import BOOL, DType, Type
 from tangens.primitives import exponential, roots
 from tangens.primitives.arithmetic import absolute, times_pi
-from tangens.primitives.elementwise import Elementwise, absorbing_multiply, convert, select
+from tangens.primitives.elementwise import Elementwise, absorbing_multiply, convert, one, select
 from tangens.primitives.logic import not_equal
 from tangens.special.gamma_family import digamma
 from tangens.symbolic.arithmetic import IMAGINARY, add, divide, multiply, power, scale, subtract
@@ -40,6 +40,10 @@ CONJUGATE = Composite("conjugate", tnp.conjugate)
 PARTS = (REAL, IMAG, CONJUGATE)
 """They work on each entry, and are linear over the reals alone."""
 
+gap = Elementwise(
+    "gap", exponential._gap, [one, lambda *_: -1], expand=exponential._gap, exact=False
+)
+"""`x - y`, but zero between equal infinities. The derivatives of `logaddexp` keep it."""
 
 _SYMMETRIC = {roots.hypot, exponential.logaddexp, exponential.logaddexp2}
 
@@ -170,6 +174,10 @@ def absorbing(a: Expression, b: Expression) -> Expression:
     )
 
 
+def _gap(a: Expression, b: Expression) -> Expression | None:
+    return subtract(a, b) if a is b or a.rational is not None or b.rational is not None else None
+
+
 def _bell(x: Expression, rate: Any, area_squared: Expression) -> Expression:
     height = entrywise(exponential.exp, scale(-rate, power(x, 2)))
     return multiply([height, power(area_squared, -HALF)])
@@ -190,6 +198,7 @@ _RULES: dict[str, Callable[..., Expression | None]] = {
     "erf_slope": lambda x: scale(2, _bell(x, 1, PI)),
     "expit": lambda x: entrywise(exponential.logistic, x),
     "fma": lambda a, b, c: add([multiply([a, b]), c]),
+    "gap": _gap,
     "imag": lambda z, dtype: entrywise(IMAG, z),
     "invert": lambda x: FALSE if x is TRUE else TRUE if x is FALSE else None,
     "multiply": lambda a, b: multiply([a, b]),

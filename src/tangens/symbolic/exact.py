@@ -36,6 +36,7 @@ ON_ORDERED: dict[str, Callable[..., Any]] = {
     "equal": operator.eq,
     "floor": _floor,
     "floor_divide": lambda x, y: _floor(quotient(x, y)),
+    "gap": operator.sub,
     "invert": lambda x: not x if isinstance(x, bool | np.bool_) else ~x,
     "less": operator.lt,
     "less_equal": operator.le,

@@ -36,6 +36,7 @@ MEANINGS: dict[str, Callable[..., Any]] = {
     "gammainc": lambda m, a, x: m.lowergamma(a, x) / m.gamma(a),
     "gammaincc": lambda m, a, x: m.uppergamma(a, x) / m.gamma(a),
     "gammaln": lambda m, x: m.gammaln(x),
+    "gap": lambda m, x, y: x - y,
     "hypot": lambda m, x, y: m.sqrt(x * x + y * y),
     "i0e": lambda m, x: m.besseli(0, x) * m.exp(-m.abs(x)),
     "i1e": lambda m, x: m.besseli(1, x) * m.exp(-m.abs(x)),

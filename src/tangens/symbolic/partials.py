@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import permutations
 from numbers import Complex, Real
 from typing import Any
 
@@ -12,10 +13,11 @@ from tangens.core.primitive import Primitive, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import Value
 from tangens.primitives.elementwise import Elementwise, Gate, select
+from tangens.primitives.exponential import logaddexp, logaddexp2
 from tangens.primitives.logic import equal
 from tangens.symbolic.arrays import Composite, constant
 from tangens.symbolic.calls import call, holds_bodies
-from tangens.symbolic.entrywise import FALSE
+from tangens.symbolic.entrywise import FALSE, gap
 from tangens.symbolic.expression import COMPLEX, PIECEWISE, Expression
 from tangens.symbolic.lifting import Lifting, lifted
 from tangens.symbolic.nodes import ZERO, Call, Var, placeholders
@@ -57,7 +59,11 @@ def _template(
             return select(partial.condition, *choices)
         return 0 if partial is None else partial
 
-    return inputs, constant(lifted(work, _Finite))
+    formula = constant(lifted(work, _Finite))
+    if function in (logaddexp, logaddexp2):  # In log space, -inf is an ordinary number.
+        pairs = permutations(inputs)
+        formula = substitute(formula, {a - b: call(gap, a, b) for a, b in pairs})
+    return inputs, formula
 
 
 def partial_of(

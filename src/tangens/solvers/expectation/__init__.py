@@ -1,18 +1,17 @@
 """Monte Carlo means, with their standard errors."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from tangens.compiler.jit import jit
 from tangens.control.execution import run_compiled, runs_in_python
 from tangens.core.errors import explain
-from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.staging import Closure, stage
 from tangens.core.tracebacks import entry_point
-from tangens.core.types import Value
+from tangens.core.types import Type, type_of
 from tangens.random.generator import Generator
 from tangens.solvers.expectation.cluster import on_cluster
 from tangens.solvers.expectation.simulation import Job, Simulation
@@ -73,17 +72,15 @@ def _estimator(device: str) -> Callable[..., Any]:
 def _estimate(
     payoff: Callable[..., Any], paths: int, device: str, rng: Generator, *args: Any
 ) -> Estimate:
-    (graph, captured), like_payoff = Job(payoff, paths, device, rng, args).traced()
-    found: Sequence[Value]
-    if current() is EVALUATION and not runs_in_python():
-        whole, constants = (_whole if graph.is_fixed else _whole.__wrapped__)(graph, paths, device)
-        found = run_compiled(whole, [*captured, *constants])
-    else:
-        found = Simulation(graph, paths, device).run(*captured)
-    return Estimate(*like_payoff(found))
+    simulation, inputs, like_payoff = Job(payoff, paths, device, rng, args).traced()
+    if current() is not EVALUATION or runs_in_python():
+        return Estimate(*like_payoff(simulation.run(*inputs)))
+    whole = _whole if simulation.graph.is_fixed else _whole.__wrapped__
+    graph, constants = whole(simulation, *map(type_of, inputs))
+    return Estimate(*like_payoff(run_compiled(graph, [*inputs, *constants])))
 
 
 @lru_cache(maxsize=64)
-def _whole(graph: Graph, paths: int, device: str) -> Closure:
+def _whole(simulation: Simulation, *types: Type) -> Closure:
     """Kept, so that a plain call with new numbers traces only the payoff."""
-    return stage(Simulation(graph, paths, device).run, graph.input_types[1:], "expectation")
+    return stage(simulation.run, types, "expectation")

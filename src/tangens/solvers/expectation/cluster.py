@@ -19,12 +19,11 @@ from tangens.solvers.progress import progress_bar
 _FEWEST_TASKS, _TASKS_PER_THREAD = 64, 8
 
 
-def on_cluster(client: Any, job: Job, progress: bool | None) -> tuple[Any, Any]:
+def on_cluster(client: Any, job: Job, progress: bool | None) -> Any:
     """The mean and its standard error."""
     _check(client)
-    (graph, captured), like_payoff = job.traced()
-    simulation = Simulation(graph, job.paths, job.device)
-    parcel = _packed(job, _outline(graph), captured)
+    simulation, inputs, like_payoff = job.traced()
+    parcel = _packed(job, _outline(simulation.graph), inputs)
     total = simulation.blank()
     with (
         progress_bar(
@@ -96,11 +95,11 @@ def _run(first: int, end: int, parcel: bytes) -> list[Moments]:
 @lru_cache(maxsize=2)
 def _compiled(parcel: bytes) -> Callable[[int], Moments]:
     """Traced and compiled here, for this processor, but on the numbers that the client saw."""
-    job, outline, captured = pickle.loads(parcel)
-    (graph, _), _ = job.traced()
-    if _outline(graph) != outline:
+    job, outline, inputs = pickle.loads(parcel)
+    simulation, *_ = job.traced()
+    if _outline(simulation.graph) != outline:
         cause = f"{name_of(job.payoff)} is another program on a worker than on the client"
         cure = "Give both the same code and versions, and pass settings as arguments, not globals."
         raise RuntimeError(explain(cause, cure))
-    block = jit(Simulation(graph, job.paths, job.device).block, device=job.device)
-    return lambda index: block(index, *captured)
+    block = jit(simulation.block, device=job.device)
+    return lambda index: block(index, *inputs)

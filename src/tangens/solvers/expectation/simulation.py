@@ -5,6 +5,7 @@ cuts depend on sizes alone, so it does not matter which machine runs a block.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +17,14 @@ from tangens.core.boundary import Leaves
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
-from tangens.core.staging import Closure, Staging
+from tangens.core.staging import Staging
 from tangens.core.tracer import operand
-from tangens.core.types import FLOAT64, INDEX, Value
+from tangens.core.types import FLOAT64, Value, type_of
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.complex import make_complex
 from tangens.random.generator import Generator
 from tangens.transforms.derivatives import is_left_alone
+from tangens.tree.containers import Structure, tree_flatten
 
 _AT_ONCE = {"cpu": (4096, 2**20), "cuda": (2**22, 2**25)}
 """How many paths a chunk has at most, and how many numbers their payoffs may hold."""
@@ -41,20 +43,17 @@ class Job(NamedTuple):
     rng: Generator
     args: tuple[Any, ...]
 
-    def traced(self) -> tuple[Closure, Callable[[Sequence[Value]], tuple[Any, Any]]]:
-        """The real arrays of a path's payoff from its index, and a function for their summary.
-
-        That turns all their means, followed by all their variances, into the mean and the error.
-        """
+    def traced(self) -> tuple["Simulation", list[Value], Callable[[Sequence[Value]], Any]]:
+        """The simulation, its inputs, and what turns its summary into the mean and the error."""
         arguments = Leaves(self.args)
         with (
             no_side_effects("expectation", self.payoff, self.args),
             Staging("expectation", lifts_floats=True) as staging,
         ):
-            (path,) = staging.parameters([INDEX])
+            (key,) = staging.parameters([type_of(self.rng._key)])
             shared = arguments.lend(arguments.values, "All paths share it. Write to a copy.")
-            result = Leaves(self.payoff(self.rng._child(path), *shared), is_left_alone)
-            closure = staging.close(part for x in result.values for part in _real_parts(x))
+            result = Leaves(self.payoff(self.rng._fresh(key), *shared), is_left_alone)
+            graph, captured = staging.close(y for x in result.values for y in _real_parts(x))
         if any(map(is_left_alone, result.others)):
             cause = f"{name_of(self.payoff)} returns a generator, which has no mean"
             raise TypeError(explain(cause, "Return only the payoff, as in rng.draw(...)[0]."))
@@ -71,15 +70,24 @@ class Job(NamedTuple):
                 errors.append(as_dtype(tnp.sqrt(variance), np.finfo(dtype).dtype))
             return result.release(means), result.release(errors)
 
-        return closure, like_payoff
+        state, kind = tree_flatten(self.rng)
+        inputs = [*map(operand, state), *captured]
+        return Simulation(graph, kind, self.paths, self.device), inputs, like_payoff
 
 
+@dataclass(unsafe_hash=True)
 class Simulation:
-    """The loops around a graph from a path's index, and what it captures, to real arrays."""
+    """The loops around a payoff. Its inputs are a generator's leaves, then what `graph` captures."""
 
-    def __init__(self, graph: Graph, paths: int, device: str) -> None:
-        self.graph, self.paths = graph, paths
-        most_paths, most_numbers = _AT_ONCE[device]
+    graph: Graph
+    """From the key of a path's generator to the real arrays of its payoff."""
+    generator: Structure
+    paths: int
+    device: str
+
+    def __post_init__(self) -> None:
+        graph, paths = self.graph, self.paths
+        most_paths, most_numbers = _AT_ONCE[self.device]
         width = max(sum(type.size for type in graph.output_types), 1)
         fewest_chunks = -(-paths // min(max(most_numbers // width, 2), most_paths))
         self._in_block = -(-fewest_chunks // min(max(_MOST_IN_BLOCKS // width, 2), _MOST_BLOCKS))
@@ -93,32 +101,40 @@ class Simulation:
     def _chunk_start(self, chunk: Value) -> Value:
         return chunk * self._shorter + tnp.minimum(chunk, self._longer_chunks)
 
-    def run(self, *captured: Value) -> list[Value]:
+    def run(self, *inputs: Value) -> list[Value]:
         """The summary of all the paths."""
 
         def add(block: Value, total: Moments) -> Moments:
-            return self.with_block(total, block, self.block(block, *captured))
+            return self.with_block(total, block, self.block(block, *inputs))
 
         return self.summary(fori_loop(0, self.blocks, add, self.blank()))
 
-    def block(self, block: Value, *captured: Value) -> Moments:
+    def block(self, block: Value, *inputs: Value) -> Moments:
         if self._in_block == 1:
-            return self._chunk(block, captured)
+            return self._chunk(block, inputs)
         first = self.start_of(block)
 
         def add(step: Value, total: Moments) -> Moments:
             chunk = block * self._in_block + step
             done, end = (self._chunk_start(at) - first for at in (chunk, chunk + 1))
-            return _merged(total, done, self._chunk(chunk, captured), end)
+            return _merged(total, done, self._chunk(chunk, inputs), end)
 
         moments: Moments = fori_loop(0, self._in_block, add, self.blank())
         return moments
 
-    def _chunk(self, chunk: Value, captured: Sequence[Value]) -> Moments:
+    def _chunk(self, chunk: Value, inputs: Sequence[Value]) -> Moments:
         first = self._chunk_start(chunk)
         count = self._chunk_start(chunk + 1) - first
         rows = tnp.arange(self._shorter + bool(self._longer_chunks))
-        payoffs = vmap(lambda i: self.graph(operand(first + tnp.minimum(i, count - 1)), *captured))
+        leaves = self.generator.num_leaves
+        rng: Any = self.generator.unflatten(inputs[:leaves])
+        captured = [operand(x) for x in inputs[leaves:]]
+
+        @vmap
+        def payoffs(row: Value) -> list[Value]:
+            child = rng._child(first + tnp.minimum(row, count - 1))
+            return self.graph(child._key, *captured)
+
         return [_moments(as_dtype(x, FLOAT64), count) for x in payoffs(rows)]
 
     def blank(self) -> Moments:
