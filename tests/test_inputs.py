@@ -12,7 +12,7 @@ import tangens.numpy as tnp
 from tangens import random
 
 ROW, X = np.array([1.0, 2.0, 3.0]), np.array([0.5, 1.5, 2.5])
-TABLE = np.array([[2.0, 0.5, 0.0], [0.5, 3.0, 1.0], [0.0, 1.0, 4.0]])
+TABLE = np.array([[2.0, 0.5, 0.3], [0.5, 3.0, 1.0], [0.3, 1.0, 4.0]])
 RNG = random.Philox4x32(0)
 
 
@@ -56,7 +56,6 @@ def test_either_side_of_an_operator(data):
         "pow",
         "floordiv",
         "mod",
-        "matmul",
         "lt",
         "ge",
         "eq",
@@ -65,7 +64,7 @@ def test_either_side_of_an_operator(data):
     operators = [getattr(operator, name) for name in names]
 
     def both_sides(x, data):
-        return [(f(x, data), f(data, x)) for f in operators]
+        return x @ data, [(f(x, data), f(data, x)) for f in operators]
 
     found, _ = tg.jvp(lambda x: both_sides(x, data), (X,), (X,))
     assert_same(found, both_sides(X, np.asarray(data)))
@@ -79,10 +78,18 @@ def test_numpys_functions_with_a_traced_value(data):
         y[...] = y * tnp.asarray(data)
         z = tnp.zeros(np.shape(data))
         z[:] = data
-        mixed = np.maximum(data, x), np.hypot(x, data), np.dot(data, x), np.where(x > 1, data, x)
+        mixed = tnp.maximum(data, x), np.hypot(x, data), np.dot(data, x), np.where(x > 1, data, x)
         return y, z, mixed, tnp.sum(data) * x, tg.special.xlogy(data, x), tnp.stack([data, y])
 
     check(lambda data: tg.jvp(lambda x: function(x, data), (X,), (X,)), data)
+
+
+@pytest.mark.parametrize("data", [LEAVES["series"], TABLES["frame"]], ids=type)
+def test_where_pandas_does_not_defer_the_error_has_the_cure(data):
+    with pytest.raises(tg.TracerError, match=r"(?s)pandas.*test_inputs.py.*to_numpy"):
+        tg.grad(lambda x: (data @ x).sum())(X)
+    check(lambda data: tg.jit(lambda x: np.maximum(data, x) + tnp.matmul(data, x))(X), data)
+    check(lambda data: tg.jit(operator.matmul)(data, X), data)
 
 
 def loss(x, data):
@@ -121,15 +128,15 @@ def test_a_custom_rule(data):
 
 
 @each(LEAVES | {"frame": TABLES["frame"]})
-def test_mapped_scanned_and_carried(data):
+def test_mapped_scanned_and_indexed(data):
     check(tg.vmap(tnp.sin), data)
     check(lambda data: tg.scan(lambda total, x: (total + tnp.sum(x), x), 0.0, data), data)
-    check(lambda data: tg.fori_loop(0, 3, lambda _, x: x * 2, data), data)
     check(lambda data: tg.jit(lambda i: tg.at(data)[i].get())(1), data)
 
 
 @pytest.mark.parametrize("data", [LEAVES["series"], *TABLES.values()], ids=type)
-def test_differentiated(data):
+def test_differentiated_and_carried(data):
+    check(lambda data: tg.fori_loop(0, 3, lambda _, x: x * 2, data), data)
     check(tg.grad(lambda x: tnp.sum(x**3)), data)
     check(tg.jit(tg.jacfwd(tnp.sin)), data)
     check(lambda data: tg.jvp(tnp.sin, (data,), (data,)), data)

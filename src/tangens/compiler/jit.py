@@ -6,7 +6,8 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self, overload
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, overload
 
 from tangens.compiler.c_function import c_function
 from tangens.compiler.dispatcher import Dispatcher
@@ -20,9 +21,12 @@ from tangens.core.interpreter import EVALUATION, current, nan_watch
 from tangens.core.tracebacks import entry_point
 from tangens.core.types import SCALAR
 
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+
 
 @keeps_vectorcall
-class Compiled(partial[Any]):
+class Compiled(partial[Any], Generic[P]):
     """A function under `jit`. It is a `partial` of native code, so a call enters no Python."""
 
     _dispatcher: Dispatcher
@@ -47,6 +51,10 @@ class Compiled(partial[Any]):
         compiled = super().__new__(cls, native)
         compiled._dispatcher = dispatcher
         return describe(compiled)
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
 
     @entry_point
     def inspect(self, *args: Any, **kwargs: Any) -> Program:
@@ -75,6 +83,12 @@ class Compiled(partial[Any]):
             raise TypeError(explain(cause, "A C function must. Return a single real number."))
         return c_function(found.program, arguments, found.traced.captured)
 
+    @overload
+    def __get__(self, instance: None, _: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: Compiled[Concatenate[Any, Rest]], instance: object, _: type | None = None
+    ) -> _Method[Rest]: ...
     def __get__(self, instance: Any, _: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
@@ -95,8 +109,21 @@ class Compiled(partial[Any]):
 
 
 @keeps_vectorcall
-class _Method(partial[Any]):
-    """A compiled function, bound to an instance."""
+class _Method(partial[Any], Generic[P]):
+    """A compiled function, bound to an instance. It has a bound method's name and signature."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+
+    else:
+        __doc__ = property(lambda self: self.func.__doc__)
+        __signature__ = property(lambda self: inspect.signature(MethodType(self.func, self)))
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in ("__name__", "__qualname__"):
+                raise AttributeError(f"a compiled method has no attribute {name!r}")
+            return getattr(self.func, name)
 
     def inspect(self, *args: Any, **kwargs: Any) -> Program:
         assert isinstance(self.func, Compiled)
@@ -145,18 +172,18 @@ def _static_parameters(
 
 @overload
 def jit(
-    function: Function,
+    function: Callable[P, Any],
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     device: str = "cpu",
-) -> Compiled: ...
+) -> Compiled[P]: ...
 @overload
 def jit(
     *,
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Sequence[str] = (),
     device: str = "cpu",
-) -> Callable[[Function], Compiled]: ...
+) -> Callable[[Callable[P, Any]], Compiled[P]]: ...
 def jit(
     function: Function | None = None,
     static_argnums: int | Sequence[int] = (),

@@ -14,6 +14,7 @@ from tangens.core.staging import Closure, Staging
 from tangens.core.tracer import Tracer, operand
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.logic import opaque
+from tangens.transforms.derivatives import P
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import record
 
@@ -148,8 +149,11 @@ def trace(function: Function) -> Callable[..., Graph]:
 
 
 def checkpoint(
-    function: Function, *, static_argnums: int | Sequence[int] = (), prevent_cse: bool = True
-) -> Function:
+    function: Callable[P, Any],
+    *,
+    static_argnums: int | Sequence[int] = (),
+    prevent_cse: bool = True,
+) -> Callable[P, Any]:
     """The same function, but reverse mode runs it again rather than keeping what it computed.
 
     Around an inner loop of `k` steps in an outer one of `n`, it keeps `n + k` states, not `n * k`.
@@ -163,18 +167,25 @@ def checkpoint(
 
     @wraps(function)
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        if current() is EVALUATION or execution.runs_in_python():
-            return unshared(function(*args, **kwargs))
-
-        def of_dynamic(*dynamic: Any, **kwargs: Any) -> Any:
-            return function(
-                *(args[at] if at in static else x for at, x in enumerate(dynamic)), **kwargs
-            )
-
-        arguments = Arguments(([None if at in static else x for at, x in enumerate(args)], kwargs))
-        traced = Traced("checkpoint", of_dynamic, arguments, lifts_floats=True)
-        params = {"body": traced.graph, "checkpoint": prevent_cse or not is_staging()}
-        outputs = current().apply(call, [*arguments.values, *traced.captured], params)
-        return traced.finish(outputs, arguments.originals, [function], weak=True)
+        return _checkpointed(function, static, prevent_cse, args, kwargs)
 
     return checkpointed
+
+
+def _checkpointed(
+    function: Function, static: set[int], prevent_cse: bool, args: Any, kwargs: Any
+) -> Any:
+    """Outside the closure, which cloudpickle copies along with the globals that it names."""
+    if current() is EVALUATION or execution.runs_in_python():
+        return unshared(function(*args, **kwargs))
+
+    def of_dynamic(*dynamic: Any, **kwargs: Any) -> Any:
+        return function(
+            *(args[at] if at in static else x for at, x in enumerate(dynamic)), **kwargs
+        )
+
+    arguments = Arguments(([None if at in static else x for at, x in enumerate(args)], kwargs))
+    traced = Traced("checkpoint", of_dynamic, arguments, lifts_floats=True)
+    params = {"body": traced.graph, "checkpoint": prevent_cse or not is_staging()}
+    outputs = current().apply(call, [*arguments.values, *traced.captured], params)
+    return traced.finish(outputs, arguments.originals, [function], weak=True)

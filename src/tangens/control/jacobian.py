@@ -1,6 +1,6 @@
 """Jacobians: one derivative for each basis vector, all in one `map`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tangens.core.types import Type, Value, type_of
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import iota, move_axis, offsets, reshape
-from tangens.transforms.derivatives import Argnums, Function, Problem, is_generator, slope_values
+from tangens.transforms.derivatives import Argnums, Function, P, Problem, is_generator, slope_values
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback
 from tangens.tree.containers import tree_map
@@ -117,7 +117,9 @@ def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) ->
     return derivatives
 
 
-def jacfwd(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacfwd(
+    function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[P, Any]:
     """The Jacobian by forward mode, which is cheaper for few inputs.
 
     For each leaf of the result it has a tree like the arguments', whose arrays have the leaf's
@@ -130,17 +132,23 @@ def jacfwd(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> F
     return _jacobian("jacfwd", function, argnums, has_aux)
 
 
-def jacrev(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacrev(
+    function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[P, Any]:
     """The Jacobian by reverse mode, which is cheaper for few outputs. See `jacfwd`."""
     return _jacobian("jacrev", function, argnums, has_aux)
 
 
-def jacobian(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def jacobian(
+    function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[P, Any]:
     """The Jacobian, by forward mode if there are fewer inputs than outputs. See `jacfwd`."""
     return _jacobian("jacobian", function, argnums, has_aux)
 
 
-def hessian(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def hessian(
+    function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[P, Any]:
     """The second derivatives, by forward mode over reverse mode.
 
     >>> hessian(lambda x: x**3)(2.0)

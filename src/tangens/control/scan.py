@@ -12,7 +12,7 @@ from tangens.control.packing import cut
 from tangens.control.paths import by_paths
 from tangens.control.repetition import Schedule
 from tangens.control.rows import Row, is_same, shared_by
-from tangens.core.boundary import Leaves, release, scalar_operand, stand_in
+from tangens.core.boundary import Leaves, as_data, release, scalar_operand, stand_in
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import call_as, explain, name_of
 from tangens.core.interpreter import current, is_staging
@@ -23,7 +23,7 @@ from tangens.core.types import INDEX, INT64, DType, Type, Value, type_of
 from tangens.primitives.arithmetic import add, maximum, subtract
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_row, stack_rows
-from tangens.tree.containers import leaf_names
+from tangens.tree.containers import leaf_names, tree_map
 
 Function = Callable[..., Any]
 _ROWS_ARE_READ_ONLY = "It is a row of scan's xs. Write to a copy, and return it as an output."
@@ -167,7 +167,7 @@ def scan(
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
-    carry, inputs = Carry("scan", f, init), Leaves(xs)
+    carry, inputs = Carry("scan", f, init), Leaves(tree_map(as_data, xs))
     frozen = set(inputs.frozen)
     sliced = {at: x for at, x in enumerate(inputs.values) if at not in frozen}
     length = _common_length(inputs, sliced, length)

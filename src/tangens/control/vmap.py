@@ -10,7 +10,7 @@ from tangens.control.execution import runs_in_python
 from tangens.control.map import map_rows
 from tangens.control.packing import cut
 from tangens.control.rows import Row, shared_by
-from tangens.core.boundary import is_array, stand_in, wraps, write_back
+from tangens.core.boundary import as_data, is_array, stand_in, wraps, write_back
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.tracer import Box, is_numeric, operand
@@ -68,6 +68,7 @@ class _Mapping:
         self.function, self.out_axes = function, out_axes
         self.leaves, self.structure = flatten_open((args, kwargs))
         axes = _spread_axes("in_axes", in_axes, args) + spread_prefix(0, kwargs)
+        self.leaves = [x if axis is None else as_data(x) for x, axis in zip(self.leaves, axes)]
         frozen = frozen_places(self.structure)
         self.frozen = [operand(self.leaves[place]) for place in frozen]
         self.rows: list[Row] = []

@@ -57,6 +57,11 @@ def unshared(tree: Any) -> Any:
     return tree_map(lambda x: x.copy() if is_array(x) else x, tree)
 
 
+def as_data(leaf: Any) -> Any:
+    """A leaf where an array is meant. Elsewhere a range stays one, for Python to loop over."""
+    return np.arange(leaf.start, leaf.stop, leaf.step) if type(leaf) is range else leaf
+
+
 def scalar_operand(given: Any, kinds: str, what: str, cure: str) -> Value:
     """A scalar of one of these kinds of dtype, such as a loop's bound."""
     value = operand(given) if is_numeric(given) else None

@@ -60,6 +60,8 @@ def presented(error: Exception) -> BaseException:
     shown: BaseException = error
     if isinstance(error, ValueError | SystemError) and isinstance(error.__cause__, TracerError):
         shown = error.__cause__  # NumPy hides it, as for `plain[0] = traced`.
+    if type(shown) is TracerError:
+        _blame_pandas(shown, entries)
     if not _is_explained(shown):
         _add_cure(shown, entries)
     if os.environ.get("TANGENS_FULL_TRACEBACK", "0") == "0":
@@ -82,6 +84,20 @@ def _without_our_frames(entries: list[TracebackType], keeps_last: bool) -> list[
     """An error that Tangens did not foresee keeps the frame that raised it."""
     last = entries[-1] if keeps_last else None
     return [x for x in entries if x is last or not _file_of(x).startswith(_PACKAGE)]
+
+
+def _blame_pandas(error: TracerError, entries: list[TracebackType]) -> None:
+    """Its `@`, its methods and an Index's ufuncs convert a traced value rather than defer to it."""
+    theirs = [x for x in entries if is_users_file(_file_of(x))]
+    users = [x for x in theirs if not _is_pandas(x)]
+    if users and _is_pandas(theirs[-1]):
+        cause = "pandas cannot compute with a traced value here"
+        cure = "Take its numbers first, as in table.to_numpy() @ x, or call tnp.matmul(table, x)."
+        error.args = (explain(cause, cure, line=Line(_file_of(users[-1]), users[-1].tb_lineno)),)
+
+
+def _is_pandas(entry: TracebackType) -> bool:
+    return str(entry.tb_frame.f_globals.get("__name__")).startswith("pandas.")
 
 
 def _add_cure(error: BaseException, entries: list[TracebackType]) -> None:

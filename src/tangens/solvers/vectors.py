@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.core.boundary import Leaves
+from tangens.core.boundary import Leaves, as_data
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain
 from tangens.core.staging import Closure, Staging
@@ -29,7 +29,7 @@ class Layout:
     """
 
     def __init__(self, name: str, tree: Any) -> None:
-        self.name, self.leaves = name, Leaves(tree, is_left_alone)
+        self.name, self.leaves = name, Leaves(tree_map(as_data, tree), is_left_alone)
         self.types = [
             Type(x.shape, x.dtype if x.dtype.kind in "fc" else FLOAT64) for x in self.leaves.values
         ]

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
+from inspect import Parameter, Signature
+from keyword import iskeyword
 from numbers import Real
 from typing import Any
 
@@ -252,6 +254,9 @@ def to_function(expression: Any, *variables: Expression) -> Callable[..., Any]:
         values: Values = {x: given[x.name] for x in inputs}
         return tree_map(lambda root: _applied(root, values), tree)
 
+    if all(name.isidentifier() and not iskeyword(name) for name in names):
+        parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
+        vars(function)["__signature__"] = Signature(parameters)
     return function
 
 

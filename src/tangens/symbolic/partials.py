@@ -15,6 +15,7 @@ from tangens.core.types import Value
 from tangens.primitives.elementwise import Elementwise, Gate, select
 from tangens.primitives.exponential import logaddexp, logaddexp2
 from tangens.primitives.logic import equal
+from tangens.symbolic.arithmetic import subtract
 from tangens.symbolic.arrays import Composite, constant
 from tangens.symbolic.calls import call, holds_bodies
 from tangens.symbolic.entrywise import FALSE, gap
@@ -62,7 +63,7 @@ def _template(
     formula = constant(lifted(work, _Finite))
     if function in (logaddexp, logaddexp2):  # In log space, -inf is an ordinary number.
         pairs = permutations(inputs)
-        formula = substitute(formula, {a - b: call(gap, a, b) for a, b in pairs})
+        formula = substitute(formula, {subtract(a, b): call(gap, a, b) for a, b in pairs})
     return inputs, formula
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from inspect import isroutine
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from tangens.tree.frozen import is_frozen
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
+P = ParamSpec("P")
 
 
 class Problem:
@@ -266,7 +267,9 @@ def linearize(function: Function, *primals: Any, has_aux: bool = False) -> tuple
     return (output, push, aux) if has_aux else (output, push)
 
 
-def value_and_grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def value_and_grad(
+    function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[P, Any]:
     """Like `grad`, but the new function returns `(value, gradient)`.
 
     With `has_aux` it returns `((value, aux), gradient)`.
@@ -307,7 +310,9 @@ def _require_scalar(value: Any, function: Function) -> None:
     raise TypeError(explain(cause, cure))
 
 
-def grad(function: Function, argnums: Argnums = 0, has_aux: bool = False) -> Function:
+def grad(
+    function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[P, Any]:
     """The gradient of a scalar function in the arguments at `argnums`, which may be trees.
 
     With `has_aux`, `function` returns `(value, aux)` and the new one `(gradient, aux)`.

@@ -81,8 +81,9 @@ def _blocks(client: Any, parcel: bytes, simulation: Simulation, bar: Any) -> Ite
             if bar is not None:
                 first, end = map(simulation.start_of, spans[future])
                 bar.update(int(end - first))
-    finally:
+    except BaseException:  # Ctrl-C too.
         client.cancel([*futures, shared])
+        raise
     for future in futures:
         yield from found.pop(future)
 

@@ -77,7 +77,7 @@ class Job(NamedTuple):
 
 @dataclass(unsafe_hash=True)
 class Simulation:
-    """The loops around a payoff. Its inputs are a generator's leaves, then what `graph` captures."""
+    """The loops around a payoff. Its inputs are a generator's leaves and the graph's captures."""
 
     graph: Graph
     """From the key of a path's generator to the real arrays of its payoff."""
