@@ -120,7 +120,7 @@ MISTAKES = [
     (lambda: tg.grad(lambda x: brentq(lambda y: y - x, 0, 2))(1.0), tg.TracerError, "would lose"),
     (lambda: tg.scan(lambda c: (c, c), 0.0, V), TypeError, r"1 positional.*f\(carry, x\)"),
     (lambda: tg.scan(0.0, max, V), TypeError, r"not callable.*scan\(f, init, xs\)"),
-    (lambda: tg.scan(lambda c, x: (c, x), 0.0, range(3)), ValueError, "np.array"),
+    (lambda: tg.scan(lambda c, x: (c, x), 0.0, [0, 1, 2]), ValueError, "np.array"),
     (lambda: tg.scan(lambda c, x: (c, x), 0.0, length=1e3), TypeError, "must be an integer"),
     (lambda: tg.fori_loop(0, 3, lambda c: c, 0.0), TypeError, r"body\(i, carry\)"),
     (lambda: tg.fori_loop(0, 3, lambda i, c: None, 0.0), TypeError, "`return` missing"),

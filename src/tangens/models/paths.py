@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar, cast, overload
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.core.boundary import is_array, release
+from tangens.core.boundary import as_data, is_array, release
 from tangens.core.errors import explain
 from tangens.core.tracer import Tracer, is_numeric
 from tangens.models.mutation import changing
@@ -39,6 +39,7 @@ def at(tree: Any) -> Any:
     >>> at({"w": [1.0, 2.0], "b": 3.0})["w"][-1].apply(lambda x: 10 * x)
     {'w': [1.0, 20.0], 'b': 3.0}
     """
+    tree = as_data(tree)
     is_one_array = is_array(tree) or (is_numeric(tree) and not level_of(tree))
     return indexing.at(tree) if is_one_array else TreePart(tree)
 

@@ -190,6 +190,7 @@ _RULES: dict[str, Callable[..., Expression | None]] = {
     "accumulate": lambda a, b: add([a, b]),
     "add": lambda a, b: add([a, b]),
     "and": _connective(FALSE),
+    "arctan_slope": lambda x: divide(ONE, add([ONE, power(x, 2)])),
     "complex": lambda re, im, dtype: add([re, multiply([im, IMAGINARY])]),
     "convert": _converted,
     "digamma_of_positive": lambda x: entrywise(digamma, x),
