@@ -98,6 +98,15 @@ def test_a_narrow_jacobian_is_computed_straight_into_its_result():
     assert largest_temporary(tg.jacfwd(surface), p) < IMAGE.size
 
 
+def test_missing_rows_stay_out_of_a_large_product_s_gradient():
+    data = IMAGE.copy()
+    data[[3, 69]] = np.nan
+    is_known = ~np.isnan(data[:, :1])
+    gradient = tg.jit(tg.grad(lambda w: tnp.sum(tnp.where(is_known, data @ w, 0) ** 2)))
+    known = np.where(is_known, data, 0)
+    assert_same(gradient(CELL.T[:45]), 2 * known.T @ known @ CELL.T[:45])
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_remainders_are_exact_for_any_bits(dtype):
     x, y = rng.integers(0, 256, (2, 4000 * dtype().itemsize), np.uint8).view(dtype)

@@ -26,6 +26,8 @@ def leak(transform):
 
 # fmt: off
 MISTAKES = [
+    (lambda: tg.random.PRNGKey(0), AttributeError, "no 'PRNGKey'.*Philox4x32"),
+    (lambda: tg.jit(lambda x: tnp.max(x, 0.0))(np.ones(3)), TypeError, "0.0 is given as an axis.*tnp.maximum"),
     (lambda: tg.grad(lambda p: p["w"])({"w": 1.0, "n": 2}), TypeError, r"grad requires real- or complex-valued inputs.*args\[0\]\['n'\].*tree_mask"),
     (lambda: tg.grad(lambda p: 1.0)(["text"]), TypeError, r"args\[0\]\[0\].* is str"),
     (lambda: tg.jacfwd(tnp.sin)(np.arange(3)), TypeError, "requires real"),

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, ov
 from tangens.compiler.c_function import c_function
 from tangens.compiler.dispatcher import Dispatcher
 from tangens.compiler.invocation import Function
+from tangens.compiler.native.pool import pool
 from tangens.compiler.native.table import keeps_vectorcall, native_function
 from tangens.compiler.pipeline import Program
 from tangens.control.execution import is_jit_disabled
@@ -45,7 +46,7 @@ class Compiled(partial[Any], Generic[P]):
         getters: list[Any] = [current, is_jit_disabled, nan_watch]
         interpreter, disabled, watch = (get.__self__ for get in getters)
         state = dispatcher.routes, dispatcher, interpreter, EVALUATION, disabled, False, watch, None
-        # LLVM starts here, once for the process, rather than inside some call.
+        pool()  # LLVM and the runtime start here, once for the process, and not inside some call.
         native = native_function("tangens_dispatch", state)
         native.__module__ = getattr(function, "__module__", __name__)
         compiled = super().__new__(cls, native)

@@ -35,7 +35,7 @@ class Constant:
 class Node:
     """A primitive applied to other nodes. The user's line is no part of its identity."""
 
-    __slots__ = ("has_effects", "inputs", "line", "params", "primitive", "type")
+    __slots__ = ("bodies", "has_effects", "inputs", "line", "params", "primitive", "type")
 
     def __init__(
         self,
@@ -47,15 +47,9 @@ class Node:
     ) -> None:
         self.primitive, self.inputs, self.params, self.line = primitive, inputs, params, line
         self.type = type  # A tuple of types if the primitive has many results.
-        self.has_effects = primitive.has_many_results and (
-            holds_effects(params) if bodies_in(params) else not type
-        )
+        self.bodies = bodies = bodies_in(params) if primitive.has_many_results else ()
+        self.has_effects: bool = any(x.has_effects for x in bodies) if bodies else type == ()
         """An operation without results, such as printing, is there for its effect."""
-
-    @property
-    def bodies(self) -> tuple[Graph, ...]:
-        """The graphs that this node holds."""
-        return bodies_in(self.params)
 
 
 def bodies_in(params: Params) -> tuple[Graph, ...]:
@@ -106,7 +100,7 @@ class Graph:
     ) -> None:
         self.parameters, self.outputs = tuple(parameters), tuple(outputs)
         effects = [node for node in nodes if node.has_effects]
-        self.has_effects = bool(effects)
+        self.has_effects: bool = bool(effects)
         needed = {*self.outputs, *effects}
         for node in reversed(nodes):
             if node in needed:

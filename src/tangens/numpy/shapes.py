@@ -52,6 +52,11 @@ def checked_axes(axes: Any, ndim: int) -> Shape:
     except ValueError as error:
         cure = f"Name each axis once, from {-ndim} to {ndim - 1}."
         raise np.exceptions.AxisError(explain(str(error), cure)) from None
+    except TypeError as error:
+        if type(error) is not TypeError:
+            raise
+        cure = "An axis is an integer. To compare with a number, use tnp.maximum or tnp.minimum."
+        raise TypeError(explain(f"{axes!r} is given as an axis", cure)) from None
 
 
 def along(a: Any, axis: int | None) -> tuple[Value, int]:

@@ -1,5 +1,8 @@
 """Counter-based random numbers that compile, map and differentiate."""
 
+from typing import TYPE_CHECKING, NoReturn
+
+from tangens.core.errors import explain
 from tangens.random.discrete import (
     Bernoulli,
     Binomial,
@@ -85,3 +88,12 @@ __all__ = [
     "Uniform",
     "Weibull",
 ]
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> NoReturn:
+        cure = (
+            "Make a generator, and draw from it: x, rng = Philox4x32(seed).draw(Normal(), shape)."
+        )
+        raise AttributeError(explain(f"tangens.random has no {name!r}", cure))

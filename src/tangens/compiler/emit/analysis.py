@@ -74,5 +74,14 @@ def work_of(statement: Statement) -> float:
     return 1
 
 
+def known_factor(count: Scalar) -> int:
+    """A number that divides this integer, whatever its value."""
+    if count.op == "select":
+        return math.gcd(*map(known_factor, count.args[1:]))
+    if count.op == "affine":
+        return math.gcd(*count.detail[0], count.detail[1])
+    return count.low if count.op == "constant" else 1
+
+
 def steps(loop: Loop) -> float:
     return math.inf if loop.count.high >= 2**62 else max(loop.count.high, 0)

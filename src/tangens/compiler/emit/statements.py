@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tangens.compiler.emit.analysis import steps, varying_values, work, work_of
+from tangens.compiler.emit.analysis import known_factor, steps, varying_values, work, work_of
 from tangens.compiler.emit.function import Function, Module
 from tangens.compiler.emit.records import stores_by_record
 from tangens.compiler.emit.text import ramp, scalar_type, wide
@@ -248,7 +248,7 @@ class Emitter(Function):
         text, values, width = self.text, self.values, self.module.widths[loop]
         count = values.get(loop.count)
         values.width, values.lane, values.varying = width, loop.index, varying_values(loop)
-        is_whole = loop.count.op == "constant" and loop.count.low % width == 0
+        is_whole = known_factor(loop.count) % width == 0
         if loop.count.op == "constant" and 0 < loop.count.low <= width:
             self._packet(loop, "0", None if is_whole else count)
         elif is_whole or work(loop.body) > _WORTH_TWO_COPIES:

@@ -1,18 +1,20 @@
 """Matrix products: a reduction of products, or for larger ones a loop tiled for the registers."""
 
-from collections.abc import Callable
+import functools
+from functools import partial
 
 from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import WIDEST_PACKET, Scalar
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate
 from tangens.compiler.lowering.frame import Frame, lowers
-from tangens.compiler.lowering.loops import Fold, at_most, nest, reduce, spread, stored_copy
+from tangens.compiler.lowering.loops import at_most, nest, reduce, stored_copy
 from tangens.compiler.lowering.operations import fold_of
 from tangens.core.graph import Node
 from tangens.core.primitive import Primitive
 from tangens.core.types import Type
 from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import absorbing_multiply, accumulate, multiply
+from tangens.primitives.elementwise import Elementwise, absorbing_multiply, accumulate, multiply
+from tangens.primitives.logic import not_equal
 
 PANEL = WIDEST_PACKET
 _TILE_ROWS = 6
@@ -49,52 +51,66 @@ def _in_panels(frame: Frame, node: Node, x: Array) -> Array:
 def is_tiled(product: Node) -> bool:
     *_, rows, columns = product.type.shape
     is_large = rows >= _TILE_ROWS and columns >= _FEWEST_COLUMNS
-    return is_large and bool(product.inputs[0].type.size) and not product.params["absorbing"]
+    return is_large and bool(product.inputs[0].type.size)
 
 
 @lowers(matmul)
 def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
-    product = absorbing_multiply if node.params["absorbing"] else multiply
-    fold = fold_of(frame, accumulate, Type((), a.dtype))
-
-    def times(x: Scalar, y: Scalar) -> Scalar:
-        return frame.apply(product, [x, y], {})
-
-    shape = node.type.shape
-    if is_tiled(node) and not (frame.builder.block.in_lanes or frame.builder.for_gpu):
-        return _tiled(a, b, allocate(frame.builder, node.type), times, fold)
+    builder, shape, is_absorbing = frame.builder, node.type.shape, node.params["absorbing"]
+    if is_tiled(node) and not (builder.block.in_lanes or builder.for_gpu):
+        return _tiled(frame, a, b, allocate(builder, node.type), is_absorbing)
+    product = absorbing_multiply if is_absorbing else multiply
 
     def term(place: Place) -> Scalar:
         *leading, row, column, k = place
-        return times(a.at([*leading, row, k]), b.at([*leading, k, column]))
+        return frame.apply(product, [a.at([*leading, row, k]), b.at([*leading, k, column])], {})
 
-    terms = Formula(frame.builder, (*shape, a.shape[-1]), a.dtype, term, [a, b], product.cost)
-    return reduce(terms, [len(shape)], fold)
+    terms = Formula(builder, (*shape, a.shape[-1]), a.dtype, term, [a, b], product.cost)
+    return reduce(terms, [len(shape)], fold_of(frame, accumulate, Type((), a.dtype)))
 
 
-def _tiled(
-    a: Array, b: Array, result: Stored, times: Callable[[Scalar, Scalar], Scalar], fold: Fold
-) -> Array:
-    """Each lane packs one column of `b`, then runs down `a` a few rows at a time."""
+def _tiled(frame: Frame, a: Array, b: Array, result: Stored, is_absorbing: bool) -> Array:
+    """Each lane packs one column of `b`, then runs down `a` a few rows at a time.
+
+    Where zeros must beat NaN, a tile is done again with care only if it comes out with a NaN.
+    """
     builder, (*batch, rows, columns), inner = result.builder, result.shape, a.shape[-1]
+    fold = fold_of(frame, accumulate, Type((), a.dtype))
     # The height that wastes least past the last row. Each tile also costs about half a row.
     height = min(range(_TILE_ROWS - 2, _TILE_ROWS + 1), key=lambda n: -(-rows // n) * (n + 0.5))
 
     def one_column(place: Place) -> None:
         *leading, column = place
         packed = stored_copy(b.viewed((inner,), lambda k: [*leading, *k, column]))
-        with builder.loop(-(-rows // height)) as tile:
+
+        def compute(first: Index, count: int, product: Elementwise) -> list[Scalar]:
             # The last tile repeats the last row where it runs past the end.
-            starts = (builder.affine([(tile.index, height)], row) for row in range(height))
-            own = [at_most(builder, start, rows - 1) for start in starts]
-
-            def step(k: Index, totals: list[Stored]) -> None:
+            own = [
+                at_most(builder, builder.affine([(first, 1)], n), rows - 1) for n in range(count)
+            ]
+            with builder.loop(inner) as loop:
+                totals = [builder.carry(loop, fold.identity) for _ in own]
                 for row, total in zip(own, totals):
-                    term = times(a.at([*leading, row, k]), packed.at([k]))
-                    total.set((), fold.combine(total.at(()), term))
+                    factors = a.at([*leading, row, loop.index]), packed.at([loop.index])
+                    builder.advance(total, fold.combine(total, frame.apply(product, factors, {})))
+            totals = list(map(builder.result, totals))
+            for row, total in zip(own, totals):
+                result.set([*leading, row, column], total)
+            return totals
 
-            for row, total in zip(own, spread(builder, inner, 1, False, step, [fold] * len(own))):
-                result.set([*leading, row, column], total.at(()))
+        def with_care(first: Index) -> list[Scalar]:
+            with builder.loop(height) as loop:
+                compute(builder.affine([(first, 1), (loop.index, 1)]), 1, absorbing_multiply)
+            return []
+
+        with builder.loop(-(-rows // height)) as tile:
+            first = builder.affine([(tile.index, height)])
+            totals = compute(first, height, multiply)
+            if is_absorbing:
+                total = functools.reduce(fold.combine, totals)
+                builder.branch(
+                    frame.apply(not_equal, [total, total], {}), partial(with_care, first), list
+                )
 
     nest(builder, (*batch, columns), rows * inner / 2, one_column, lanes=len(batch), unrolled=1)
     return result

@@ -212,7 +212,7 @@ def _restart_in_child() -> None:
 
 @once
 def pool() -> dict[str, int]:
-    """The pool's addresses. It is compiled when a kernel first needs it."""
+    """The pool's addresses. Its threads start when a kernel first needs them."""
     exports = ["tangens_parallel", "tangens_threads", "tangens_state"]
     _addresses.update(load_for_good(_POOL, exports, {"tangens_poll": runtime()["tangens_poll"]}))
     _publish_count()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tangens.compiler.lowering.products import is_tiled
 from tangens.compiler.passes.rewrite import copy, rewrite, splice
 from tangens.control.cond import cond
 from tangens.control.map import map_rows
@@ -80,7 +81,7 @@ def plan_products(graph: Graph, library: Library = BLAS) -> Graph:
             return False
         a, b = (source.type for source in node.inputs)
         tries_twice = node.params["absorbing"] and a.size * b.shape[-1] >= _WORTH_TWO_TRIES
-        return bool(tries_twice or library.suits(a, b))
+        return bool((tries_twice and not is_tiled(node)) or library.suits(a, b))
 
     def planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
         if not is_special(node):
