@@ -14,6 +14,7 @@ from support import assert_same, assert_same_bits, in_python
 import tangens as tg
 import tangens.numpy as tnp
 from tangens import random
+from tangens.solvers.expectation import simulation
 
 pytestmark = pytest.mark.usefixtures("gpu")
 on_gpu = partial(tg.jit, device="cuda")
@@ -167,7 +168,10 @@ def test_pathwise_and_implicit_derivatives(mode):
     assert_same(on_gpu(mode(total))(*args), tg.jit(mode(total))(*args))
 
 
-def test_expectation():
+@pytest.mark.parametrize("paths_at_once", [2**22, 3000])
+def test_expectation(paths_at_once, monkeypatch):
+    monkeypatch.setitem(simulation._AT_ONCE, "cuda", (paths_at_once, 2**25))
+    monkeypatch.setattr(simulation, "_MOST_BLOCKS", 2)
     payoff = tg.value_and_grad(lambda rng, k: tnp.maximum(rng.at(random.Normal(), 0) - k, 0), 1)
     args = payoff, random.Philox4x32(8), 20_000, 0.5
     mean, error = found = tg.expectation(*args, device="cuda")

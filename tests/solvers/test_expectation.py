@@ -8,6 +8,7 @@ from support import assert_same
 import tangens as tg
 import tangens.numpy as tnp
 from tangens.random import Normal, Philox4x32
+from tangens.solvers.expectation import simulation
 
 RNG = Philox4x32(1)
 
@@ -86,3 +87,38 @@ def test_an_infinite_mean():
         tg.expectation(lambda rng: tnp.where(rng.at(Normal(), 0) > 3, np.inf, 0), RNG, 10_000).mean
         == np.inf
     )
+
+
+def test_a_complex_payoff():
+    def wave(rng):
+        return tnp.exp(1j * rng.at(Normal(1.0), 0))
+
+    samples = tg.vmap(wave)(RNG.split(5000))
+    assert_same(
+        tuple(tg.expectation(wave, RNG, 5000)), (samples.mean(), samples.std(ddof=1) / 5000**0.5)
+    )
+
+
+def test_blocks_of_several_chunks_and_their_derivative(monkeypatch):
+    def cube(rng, scale):
+        return rng.at(Normal(1.0, scale), 0) ** 3
+
+    def directly(scale):
+        samples = tg.vmap(cube, (0, None))(RNG.split(101), scale)
+        return samples.mean(), samples.std(ddof=1) / 101**0.5
+
+    monkeypatch.setattr(simulation, "_AT_ONCE", {"cpu": (8, 100)})
+    monkeypatch.setattr(simulation, "_MOST_BLOCKS", 3)
+    assert_same(
+        tg.jacrev(lambda s: tuple(tg.expectation(cube, RNG, 101, s)))(0.5), tg.jacfwd(directly)(0.5)
+    )
+
+
+def test_a_repeated_call_sees_new_numbers_and_compiles_nothing(monkeypatch):
+    def shifted(rng, by):
+        return rng.at(Normal(), 0) + by
+
+    first = tg.expectation(shifted, RNG, 100, 1.0)
+    monkeypatch.setattr(simulation.Simulation, "run", None)
+    assert tg.expectation(shifted, RNG, 100, 3.0).mean == pytest.approx(first.mean + 2)
+    assert tg.expectation(shifted, Philox4x32(2), 100, 1.0).mean != first.mean

@@ -268,3 +268,20 @@ def test_a_long_run_shows_a_bar_on_a_terminal(fitter, is_terminal, monkeypatch):
 def test_bad_input(fitting, message):
     with pytest.raises((TypeError, ValueError), match=f"{message}.*test_fitting.py"):
         fitting()
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda f: tg.minimize(f, 1.0),
+        lambda f: tg.least_squares(f, 1.0),
+        lambda f: tg.root(f, 1.0),
+        lambda f: tg.custom_root(f, 1.0, lambda residual, x: residual(x)),
+        lambda f: tg.odeint(f, 1.0, [0.0, 1.0]),
+        lambda f: tg.expectation(f, tg.random.Philox4x32(0), 2),
+    ],
+)
+def test_an_error_in_the_model_shows_only_the_users_frames(solve):
+    with pytest.raises(ZeroDivisionError) as caught:
+        solve(lambda *_: 1 / 0)
+    assert {str(entry.path) for entry in caught.traceback} == {__file__}

@@ -177,3 +177,14 @@ def test_complex_values():
     assert diff(abs(c), c, direction=1j)(c=3 + 4j) == pytest.approx(0.8)
     with pytest.raises(TypeError, match="no complex derivative"):
         diff(abs(c), c)
+
+
+@pytest.mark.parametrize("function", [tnp.logaddexp, tnp.logaddexp2])
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_infinities_in_log_space(function, mode):
+    a, b, c = map(var, "abc")
+    total = function(function(a, b), c)
+    slopes = [diff(total, x, mode=mode)(a=-np.inf, b=-np.inf, c=2.0) for x in (a, b, c)]
+    assert slopes == [0, 0, 1]
+    assert diff(function(a, b), a, mode=mode)(a=-np.inf, b=-np.inf) == 0.5
+    assert diff(tnp.logaddexp(a, b), a, 2)(a=1.0, b=1.0) == 0.25

@@ -4,6 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -175,3 +176,17 @@ def test_a_constant_array_is_copied():
     formula = data @ vector("u", Days)
     data[:] = 0
     assert formula(u=np.ones(70)) == 69 * 35
+
+
+def test_scipys_functions_and_a_users_primitive_take_expressions():
+    class Length(tg.Primitive):
+        def expand(self, x):
+            return tnp.sqrt(tnp.sum(x * x))
+
+    def uses(linalg, length, m, v):
+        solved = linalg.solve_triangular(m, v, lower=True) + linalg.cho_solve((m, True), v)
+        return linalg.expm(m) @ solved * length(v)
+
+    formula = uses(tnp.linalg, Length("length"), matrix("m", D2, D2), vector("v", D2))
+    m, v = np.array([[2.0, 0.0], [0.5, 1.0]]), np.array([3.0, 4.0])
+    np.testing.assert_allclose(formula(m=m, v=v), uses(scipy.linalg, np.linalg.norm, m, v))
