@@ -59,6 +59,7 @@ nav:
       - trees.md
       - expressions.md
       - solvers.md
+      - clusters.md
       - debugging.md
       - extending.md
   - Speed and scale:

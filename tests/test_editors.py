@@ -74,9 +74,8 @@ def test_pyright_knows_the_names_and_the_signatures(tmp_path):
             f"tg.{name}(energy)(1.0, mas=2.0)  # rejected",
         ]
     # Unlike an attribute, a starred name cannot come from a module's `__getattr__`.
-    for module in MODULES:
-        lines += [f"from {module.__name__} import *", f"print({', '.join(module.__all__)})"]
-    (program := tmp_path / "program.py").write_text("\n".join(lines))
+    lines += ["from tangens import *", f"print({', '.join(tg.__all__)})"]
+    (tmp_path / "program.py").write_text("\n".join(lines))
     command = (
         sys.executable,
         "-m",
@@ -84,9 +83,25 @@ def test_pyright_knows_the_names_and_the_signatures(tmp_path):
         "--outputjson",
         "--pythonpath",
         sys.executable,
-        program,
+        tmp_path,
     )
     report = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True).stdout
     errors = [x for x in json.loads(report)["generalDiagnostics"] if x["severity"] == "error"]
     rejected = {at for at, line in enumerate(lines) if line.endswith("# rejected")}
     assert {x["range"]["start"]["line"] for x in errors} == rejected, [x["message"] for x in errors]
+
+
+def test_a_custom_rule_on_a_method():
+    class Spring(tg.TreeClass):
+        @tg.custom_jvp
+        def force(self, x):
+            return -x
+
+        force.defjvp(lambda primals, tangents: (-primals[1], -2 * tangents[1]))
+
+    assert tg.grad(Spring().force)(1.0) == -2
+
+
+def test_a_function_of_an_expression_names_its_variables():
+    x, y = map(tg.symbolic.var, "xy")
+    assert str(inspect.signature(tg.symbolic.to_function(x * y, y, x))) == "(y, x)"

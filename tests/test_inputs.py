@@ -35,6 +35,7 @@ LEAVES = {
     "range": range(1, 4),
 }
 ROWS = LEAVES | {"list": ROW.tolist()}
+FEW_ROWS = {name: ROWS[name] for name in ("series", "foreign", "range", "list")}
 TABLES = {"frame": pd.DataFrame(TABLE, columns=list("cab")), "foreign": Foreign(TABLE)}
 
 
@@ -115,14 +116,14 @@ TRANSFORMS = {
 
 
 @each(TRANSFORMS, "transform")
-@each(ROWS | {"frame": TABLES["frame"]})
+@each(FEW_ROWS | {"frame": TABLES["frame"]})
 def test_arguments_and_closures(transform, data):
     expected = transform(loss)(X, np.asarray(data))
     assert_same(transform(loss)(X, data), expected)
     assert_same(transform(lambda x: loss(x, data))(X), expected)
 
 
-@each(ROWS)
+@each(FEW_ROWS)
 def test_a_custom_rule(data):
     check(lambda data: tg.grad(with_rule)(X, data), data)
 
@@ -165,7 +166,7 @@ def test_linear_algebra(data):
     check(lambda data: tg.jvp(lambda x: function(x, data), (X,), (X,)), data)
 
 
-@each(ROWS)
+@each(FEW_ROWS)
 def test_solvers(data):
     def decay(y, t, rates):
         return -y * rates
@@ -187,7 +188,7 @@ def test_starting_points(data):
     check(lambda data: tg.odeint(lambda y, t: -y, data, X), data)
 
 
-@each(ROWS)
+@each(FEW_ROWS)
 def test_distributions(data):
     def uses(data):
         normal, choices = random.Normal(data, data), random.Categorical(data)

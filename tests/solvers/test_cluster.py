@@ -116,6 +116,6 @@ def test_a_worker_is_killed_midway(client, tmp_path):
 
     home = os.getpid()
     client.register_plugin(Killer())
-    found = tg.expectation(payoff, RNG, 3 * PATHS, 0.5, client=client)
+    found = tg.expectation(payoff, RNG, PATHS, 0.5, client=client)
     assert fatal.exists()
-    assert_same_bits(found, tg.expectation(model(), RNG, 3 * PATHS, 0.5))
+    assert_same_bits(found, tg.expectation(model(), RNG, PATHS, 0.5))

@@ -83,4 +83,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*__all__, *_numpy.__all__})
+    return sorted({*__all__, *(name for name in _numpy.__all__ if not name.startswith("_"))})

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import MethodType
 from typing import Any
 
 from tangens.core.boundary import Leaves, unshared, wraps
@@ -140,6 +141,9 @@ class Customized:
         wraps(function)(self)
         self.function, self.nondiff_argnums = function, tuple(nondiff_argnums)
         self.rules: tuple[Function, ...] = ()
+
+    def __get__(self, instance: Any, _: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
     def push(self, call: Call, args: Sequence[Value], slopes: Slopes) -> tuple[list[Value], Slopes]:
         raise NotImplementedError

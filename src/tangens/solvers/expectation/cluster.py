@@ -11,7 +11,7 @@ import numpy as np
 from tangens.compiler.jit import jit
 from tangens.core.errors import explain, name_of
 from tangens.core.extras import import_extra
-from tangens.core.graph import Graph
+from tangens.core.graph import Constant, Graph, Node
 from tangens.core.interpreter import EVALUATION, current
 from tangens.solvers.expectation.simulation import Job, Moments, Simulation
 from tangens.solvers.progress import progress_bar
@@ -59,11 +59,20 @@ def _packed(job: Job, *rest: Any) -> bytes:
 
 def _outline(graph: Graph) -> list[Any]:
     """Enough to notice another program. Its floats and arrays are captured, so are not in it."""
-    steps = []
+    places: dict[Node, int] = {}
+    steps: list[Any] = [graph.input_types]
     for node in graph.walk():
-        constant = node.params.get("constant")
-        steps.append((node.primitive.name, node.type, constant and constant.value.tobytes()))
-    return [graph.input_types, steps]
+        wiring = [places.setdefault(x, len(places)) for x in (node, *node.inputs)]
+        settings = [_setting(x) for x in node.params.values()]
+        steps.append((node.primitive.name, node.type, wiring, settings))
+    return steps
+
+
+def _setting(value: Any) -> Any:
+    """A static parameter, if it is of a kind that is equal in every process."""
+    if type(value) is tuple:
+        return list(map(_setting, value))
+    return value if isinstance(value, Constant | int | range) else None
 
 
 def _blocks(client: Any, parcel: bytes, simulation: Simulation, bar: Any) -> Iterator[Moments]:
