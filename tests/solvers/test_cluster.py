@@ -59,6 +59,15 @@ def test_blocks_of_several_chunks_and_any_number_of_tasks(client, monkeypatch):
     assert_same_bits(tg.expectation(payoff, RNG, paths, client=client), expected)
 
 
+def test_the_gradient_of_a_loop_that_the_client_has_traced_before(client):
+    def walk(rng, scale):
+        return tg.fori_loop(0, 5, lambda i, x: x * rng.at(Normal(1.0, scale), i), 1.0)
+
+    job = tg.grad(walk, 1), RNG, 10, 0.5
+    expected = tg.expectation(*job)
+    assert_same_bits(tg.expectation(*job, client=client), expected)
+
+
 def test_errors_reach_the_client(client):
     with pytest.raises(IndexError, match="index 3 is out of bounds"):
         tg.expectation(

@@ -11,7 +11,7 @@ import numpy as np
 from tangens.compiler.jit import jit
 from tangens.core.errors import explain, name_of
 from tangens.core.extras import import_extra
-from tangens.core.graph import Constant, Graph, Node
+from tangens.core.graph import Constant, Graph
 from tangens.core.interpreter import EVALUATION, current
 from tangens.solvers.expectation.simulation import Job, Moments, Simulation
 from tangens.solvers.progress import progress_bar
@@ -59,17 +59,18 @@ def _packed(job: Job, *rest: Any) -> bytes:
 
 def _outline(graph: Graph) -> list[Any]:
     """Enough to notice another program. Its floats and arrays are captured, so are not in it."""
-    places: dict[Node, int] = {}
-    steps: list[Any] = [graph.input_types]
-    for node in graph.walk():
-        wiring = [places.setdefault(x, len(places)) for x in (node, *node.inputs)]
-        settings = [_setting(x) for x in node.params.values()]
-        steps.append((node.primitive.name, node.type, wiring, settings))
-    return steps
+    place = {node: at for at, node in enumerate((*graph.parameters, *graph.nodes))}.__getitem__
+    steps = [
+        (x.primitive.name, *map(place, x.inputs), *map(_setting, x.params.values()))
+        for x in graph.nodes
+    ]
+    return [graph.input_types, steps, *map(place, graph.outputs)]
 
 
 def _setting(value: Any) -> Any:
     """A static parameter, if it is of a kind that is equal in every process."""
+    if isinstance(value, Graph):
+        return _outline(value)
     if type(value) is tuple:
         return list(map(_setting, value))
     return value if isinstance(value, Constant | int | range) else None
