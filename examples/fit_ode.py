@@ -151,6 +151,8 @@ def main(arguments=None):
     if find_spec("matplotlib"):
         draw(fit, *data, given.figure)
         print(f"figure:  {given.figure}")
+    else:
+        print('To draw this, run: pip install ".[plot]"')
 
 
 if __name__ == "__main__":

@@ -136,7 +136,7 @@ def test_closing_over_a_differentiated_value():
 def test_an_elementwise_chain_and_its_sum_are_one_loop_without_memory():
     llvm = tg.jit(lambda x: tnp.sum(tnp.exp(x[1:] - x[:-1]) * 2 + 1)).inspect(np.ones(5000)).llvm
     assert "borrow" not in llvm
-    assert "x i8], align 64" not in llvm.replace("[128 x i8]", "")
+    assert "x i8], align 64" not in llvm.replace("[192 x i8]", "")  # The running totals.
 
 
 def test_a_small_state_stays_in_registers():

@@ -163,8 +163,9 @@ class Holes(dict):
         return self._key(is_dynamic=True)
 
     def part(self):
-        """What can be written at the key."""
-        return self.scope.fitted(self.scope.pick(), self._within(self.part_shape), self.dtype_of_x)
+        """What can be written at the key. NumPy misses the overlap of rows with unequal strides."""
+        part = self.scope.fitted(self.scope.pick(), self._within(self.part_shape), self.dtype_of_x)
+        return f"tnp.copy({part})" if len(self.part_shape) == 1 else part
 
     def rng(self):
         return self.scope.rng or f"{self.random.choice(GENERATORS)}({self.random.randrange(99)})"

@@ -40,6 +40,9 @@ class Noisy(Interpreter):
         size = 0 if primitive.name in _ONLY_PICKS else _NOISE
         is_normwise = "linalg" in type(primitive).__module__ or primitive.name == "fourier"
         args = [self._disturbed(x, size, is_normwise) for x in args]
+        if primitive.name in ("sum", "prod"):  # Whether it overflows depends on its order.
+            for axis in params["axes"]:
+                args = [self.rng.permutation(args[0], axis)]
         result = self.parent.run(self.parent.apply, primitive, args, params)
         if primitive.has_many_results:
             return [self._disturbed(x, size, is_normwise) for x in result]

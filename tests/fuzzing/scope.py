@@ -111,6 +111,8 @@ class Scope:
 
     def argument(self, shape, dtype):
         """A new argument of the whole program, which bodies close over."""
+        if math.prod(shape) > self.setting.most_elements:
+            raise UnfitError
         name = self.setting.name("a")
         self.setting.arguments[name] = self.setting.sample(shape, dtype)
         self.values[name] = self.setting.arguments[name].copy()

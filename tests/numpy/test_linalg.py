@@ -355,3 +355,10 @@ def test_condition_numbers_and_tensors():
         )
 
     assert_same(traced_plainly(function)(square(4)), function(square(4)))
+
+
+def test_a_stack_of_large_triangles_is_solved_with_jit_disabled():
+    a, b = np.tri(8) + np.zeros((2, 1, 1)), np.ones((2, 8, 1))
+    with tg.disable_jit():
+        x, _ = tg.jvp(lambda b: tnp.linalg.solve_triangular(a, b, lower=True), (b,), (b,))
+    np.testing.assert_allclose(a @ x, b)

@@ -10,7 +10,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"this needs {module}, which is not installed\n"
+            f"this needs {module.partition('.')[0]}, which is not installed\n"
             f'  In a clone of Tangens, run: pip install ".[{extra}]"',
             name=error.name,
         ) from error

@@ -27,6 +27,8 @@ def implements(original: Function) -> Callable[[Function], Function]:
 
     def declare(traced: Function) -> Function:
         IMPLEMENTATIONS[original] = traced
+        if "<" in getattr(traced, "__qualname__", ""):  # Python's own errors show this name.
+            traced.__qualname__ = original.__name__
 
         def function(*args: Any, **kwargs: Any) -> Any:
             if current() is EVALUATION or any(map(overrides_numpy, map(type, args))):

@@ -21,6 +21,9 @@ def _is_flag(key: Any) -> bool:
 
 
 def get_item(x: Tracer, key: Any) -> Value:
+    if isinstance(key, str):
+        cure = "A table arrives as an array. Pass its columns, or dict(table)."
+        raise IndexError(explain(f"a traced {x.type} has no column {key!r}", cure))
     if _is_flag(key):
         return get_item(get_item(x, None), as_operand(key)[None])
     try:

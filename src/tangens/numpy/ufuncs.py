@@ -314,6 +314,8 @@ def where(condition: Any, *choices: Any) -> Any:
         return np.nonzero(known(holds, SHAPE))
     x, y = choices
     dtype = common_dtype(x, y)
+    # NumPy has rules of its own here for a Python integer that the dtype cannot hold.
+    x, y = (np.where(True, v, dtype.type(0))[()] if type(v) is int else v for v in (x, y))
     return elementwise.select(holds, as_dtype(x, dtype), as_dtype(y, dtype))
 
 

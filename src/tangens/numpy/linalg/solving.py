@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tangens.control.execution import disable_jit
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params, current
@@ -103,7 +104,8 @@ class SolveTriangular(Solve):
         if not (form["unit"] or a.diagonal(0, -2, -1).all()):
             raise np.linalg.LinAlgError("Singular matrix")
         if a.ndim > 2:  # SciPy would loop in Python.
-            return EVALUATION.run(self.expand, a, b, transposed=transposed, **form)
+            with disable_jit(False):
+                return EVALUATION.run(self.expand, a, b, transposed=transposed, **form)
         # SciPy's `solve_triangular` wakes OpenBLAS's threads however small the system is.
         solve, trans = from_scipy("get_blas_funcs")("trsm", (a,)), int(transposed)
         return [solve(1, a.T, b.T, 1, not form["lower"], trans, form["unit"]).T]
