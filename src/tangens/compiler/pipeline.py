@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from tangens.compiler.emit.analysis import work
 from tangens.compiler.emit.statements import emit
 from tangens.compiler.lowering.program import lower
+from tangens.compiler.meanwhile import beside_import
 from tangens.compiler.native.pool import pool
 from tangens.compiler.native.runtime import OUT_OF_MEMORY, runtime
 from tangens.compiler.native.target import Target, assembly, current_target, load
@@ -98,7 +99,7 @@ def _generate(graph: Graph, target: Target) -> Program:
     text = emit(kernel, target)
     imports = runtime() | (pool() if "@tangens_parallel" in text else {})
     imports |= {f"foreign{at}": function.address for at, function in enumerate(kernel.functions)}
-    library = load(text, target, ["kernel"], imports)
+    library = beside_import(lambda: load(text, target, ["kernel"], imports))
     is_long = work(kernel.body) > _WORTH_RELEASING_GIL
     return Program(
         graph, text, target, library, kernel.tables, kernel.faults, kernel.functions, is_long

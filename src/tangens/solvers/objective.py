@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tangens.compiler.meanwhile import importing_meanwhile
 from tangens.control.execution import run_compiled, runs_in_python
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
@@ -59,7 +60,8 @@ class Objective:
         if derivation not in self._derived:
             self._derived[derivation] = derive(derivation, graph, len(vectors))
         derived, constants = self._derived[derivation]
-        return run_compiled(derived, [*vectors, *captured, *constants])
+        with importing_meanwhile("scipy.optimize"):
+            return run_compiled(derived, [*vectors, *captured, *constants])
 
     def require_finite(self, value: Value, slopes: Value) -> None:
         """At the start, where there is nowhere to step back to."""
