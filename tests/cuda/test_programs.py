@@ -182,7 +182,12 @@ def test_expectation(paths_at_once, monkeypatch):
 
 def test_expectation_on_workers():
     args = lambda rng: rng.at(random.Normal(), 0) ** 2, random.Philox4x32(8), 500
-    options = {"processes": False, "n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {
+        "processes": False,
+        "protocol": "tcp",
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
     with pytest.importorskip("distributed").Client(**options) as client:
         found = tg.expectation(*args, client=client, device="cuda")
     assert_same_bits(found, tg.expectation(*args, device="cuda"))
