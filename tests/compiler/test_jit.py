@@ -174,8 +174,8 @@ def test_repeated_gathers_take_linear_code():
 def test_a_very_large_product_goes_to_blas(dtype):
     rng = np.random.default_rng(0)
     a, b = (
-        rng.normal(size=(2, 500, 520)).astype(dtype),
-        rng.normal(size=(2, 530, 520)).astype(dtype),
+        rng.normal(size=(2, 800, 820)).astype(dtype),
+        rng.normal(size=(2, 830, 820)).astype(dtype),
     )
     function = tg.jit(lambda a, b: a @ b.mT)
     assert "gemm" in str(function.inspect(a, b).graph)
