@@ -134,7 +134,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-tests", action="store_true")
     if not parser.parse_args().no_tests:
-        pytest = [sys.executable, "-m", "pytest", "-qn", "auto", "-m", "gpu", "tests/cuda"]
+        pytest = [sys.executable, "-m", "pytest", "-q", "-n", "auto", "-m", "gpu", "tests/cuda"]
         subprocess.run(pytest, cwd=Path(__file__).parent.parent, check=True)
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
     print("| job | Tangens | rival | its time | ratio |\n|---|--:|---|--:|--:|")

@@ -184,7 +184,13 @@ def fenced(case):
 
 
 def gpu(case):
-    case.require(machines.on_gpu(case.function, case.args), "the simulated GPU against plain")
+    try:
+        found = machines.on_gpu(case.function, case.args)
+    except NotImplementedError as error:
+        if "the callback" not in str(error):
+            raise
+        return compiled(case)  # A GPU is right to refuse it.
+    return case.require(found, "the simulated GPU against plain")
 
 
 HEIGHTS = [0] * 22 + [1] * 14 + [2] * 3 + [3]
