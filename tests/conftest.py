@@ -1,4 +1,9 @@
+import gc
+
 import pytest
+
+# Thousands of tests leave a large heap, which the collector would keep walking as graphs grow.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

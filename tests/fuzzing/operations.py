@@ -42,7 +42,7 @@ GROUPS = [
         {x} + {y} ;; {x} - {y} ;; {y} - {x} ;; {x} * {y} ;; -{x} ;; {x} * {y} + {z}
         {x} * {y} - {z} * {x} ;; tnp.square({x}) ;; tnp.abs({x})
     """, is_exact=True),
-    group(2, FLOATS, "{x} / away({y}) ;; tnp.reciprocal(away({x})) ;; {x} ** 3 ;; tnp.sqrt(away({x}))"),
+    group(2, FLOATS, "{x} / away({y}) ;; tnp.reciprocal(away({x})) ;; {x} ** 3 ;; tnp.sqrt(away({x})) ;; abs(away({x})) ** -1.5"),
     group(6, "biuf", """
         tnp.where({c}, {x}, {y}) ;; tnp.where({x} > {y}, {z}, {x}) ;; tnp.clip({x}, {y}, {z})
         {x} < {y} ;; {x} <= {y} ;; {x} == {y} ;; {x} != {y} ;; {x} > {y} ;; {x} >= {y}
@@ -92,7 +92,7 @@ GROUPS = [
         tnp.stack([{x}, {like}], {axis}) ;; tnp.stack([{x}, {like}, {x}]) ;; tnp.roll({x}, {small}, {axis})
         tnp.tile({x}, 2) ;; tnp.repeat({x}, 2, {axis}) ;; tnp.pad({x}, 1) ;; tnp.pad({x}, (2, 1), {padding})
         tnp.tril({x}) ;; tnp.diag({x}) ;; tnp.take({x}, {index}, 0) ;; tnp.zeros_like({x})
-        tnp.take({x}, {integers}, 0, mode='clip') ;; tnp.take({x}, {integers} % 999 - 500, 0, mode='wrap')
+        tnp.take({x}, {integers}, 0, mode='clip') ;; tnp.take({x}, {integers} % 999 - 500, 0, mode='wrap' if len({x}) else 'clip')
         tnp.arange(len({x})) ;; tg.at({x})[{key}].set({part})
     """, is_exact=True),
     group(3, REALS, """

@@ -166,7 +166,7 @@ class Scope:
             self.values.setdefault(name, value.copy())
         try:
             in_python(exec)("\n".join(lines), self.values)
-        except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+        except (ArithmeticError, IndexError, MemoryError, TypeError, ValueError) as error:
             raise UnfitError from error
         if not all(self._is_good(self.values[name]) for name in results):
             raise UnfitError

@@ -23,6 +23,7 @@ from fuzzing.operations import GROUPS
 from fuzzing.programs import generate, mapped, operation
 from fuzzing.scope import NAME_OF, Setting
 from tangens.compiler.cuda.program import compile_for_gpu
+from tangens.compiler.lowering import frame
 from tangens.control import execution
 from tangens.core.graph import Node
 from tangens.core.primitive import Primitive
@@ -72,13 +73,20 @@ def program_of(group, line, size):
 def test_every_primitive_is_generated():
     """In a line, its gradient, or what the compiler makes of those."""
     seen, expanded = set(), set()
+    frame._expansion.cache_clear()  # Or what earlier tests expanded would go unseen.
 
     def expand(graph):
         for node in graph.walk():
             if node.bodies or any(str(x.type).startswith("c") for x in node.inputs):
                 continue
-            if node.primitive not in expanded and "expand" in node.primitive.rules:
-                expanded.add(node.primitive)
+            kind = (
+                node.primitive,
+                node.inputs[0].type.is_float
+                if node.inputs and not node.inputs[0].primitive.has_many_results
+                else None,
+            )
+            if kind not in expanded and "expand" in node.primitive.rules:
+                expanded.add(kind)
                 is_elementwise = isinstance(node.primitive, Elementwise)
                 args = [np.ones(() if is_elementwise else x.type.shape, x.type.dtype)[()] for x in node.inputs]  # fmt: skip
                 rule = partial(node.primitive.expand, **node.params)

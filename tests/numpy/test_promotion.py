@@ -112,3 +112,11 @@ def test_a_python_integer_never_wraps(function):
     assert tg.jit(function)(7) == function(7)
     with pytest.raises(OverflowError):
         tg.jit(function)(10**10)
+
+
+@pytest.mark.parametrize("number", [-1, 5, 2**63, 2**64 - 1])
+@pytest.mark.parametrize("dtype", [np.uint64, np.int64, np.uint8])
+def test_any_python_integer_compares_exactly(number, dtype):
+    x = np.array([0, 5, np.iinfo(dtype).max], dtype)
+    compare = lambda x: (x > number, number == x)
+    np.testing.assert_array_equal(tg.jit(compare)(x), compare(x))

@@ -51,6 +51,8 @@ def ufunc(original: np.ufunc, compute: Function) -> Ufunc:
             args, out = args[: original.nin], args[original.nin :]
         values, kinds = [], []
         for arg in args:
+            if type(arg) is int and 2**63 <= arg < 2**64 and original in _COMPARISONS:
+                arg = np.uint64(arg)
             plain = type(arg) in (int, float, complex)
             values.append(value := arg if plain or type(arg) is Weak else as_operand(arg))
             kinds.append(
@@ -79,8 +81,7 @@ def _loop_dtypes(
     has_floats = any(isinstance(kind, np.dtype) and kind.kind in "fc" for kind in kinds)
     if original in _COMPARISONS and not has_floats:
         # NumPy compares a Python integer exactly, even one that the array's dtype cannot hold.
-        wide = next((k for k in kinds if isinstance(k, np.dtype) and k.itemsize == 8), INT64)
-        kinds = tuple(wide if kind is int else kind for kind in kinds)
+        kinds = tuple(INT64 if kind is int else kind for kind in kinds)
     elif not any(isinstance(kind, np.dtype) for kind in kinds):
         kinds = tuple(map(np.dtype, kinds))
     # No traced dtype is byte-swapped, and NumPy crashes on "equiv" with a Python type.

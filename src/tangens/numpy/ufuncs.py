@@ -33,8 +33,8 @@ from tangens.primitives import (
     trigonometric,
 )
 from tangens.primitives.complex import magnitude, on_parts
+from tangens.primitives.power import half_power, raise_to
 from tangens.primitives.power import power as general_power
-from tangens.primitives.power import raise_to
 from tangens.primitives.sinc import sinc as cardinal_sine
 
 __all__ = [
@@ -150,7 +150,7 @@ __all__ = [
     "where",
 ]
 
-_LARGEST_UNROLLED_POWER = 64
+_LARGEST_UNROLLED_POWER, _LARGEST_HALF_POWER = 64, 8
 
 
 def _comparison(original: np.ufunc, primitive: Function, flipped: bool = False) -> Function:
@@ -186,6 +186,12 @@ def _power(x: Value, y: Value) -> Value:
             return arithmetic.sqrt(x)
         if builtins.abs(exponent) <= _LARGEST_UNROLLED_POWER and exponent == int(exponent):
             return release(x) if exponent == 1 else raise_to(x, int(exponent))
+        if (
+            builtins.abs(exponent) < _LARGEST_HALF_POWER
+            and exponent % 1 == 0.5
+            and x.dtype.kind == "f"
+        ):
+            return half_power(x, halves=int(2 * exponent))
     return general_power(x, y)
 
 

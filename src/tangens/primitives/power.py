@@ -10,8 +10,6 @@ from tangens.primitives.exponential import exp_of_pair, log, split_exponent, wit
 from tangens.primitives.floats import Pair, exact_product, exact_sum, polynomial
 from tangens.primitives.linear import full
 
-_LARGEST_HALF_POWER = 8
-
 
 def _precise_log(x: Value) -> Pair:
     """`log(x)` to some 65 bits, since an exponent of hundreds magnifies its error as much."""
@@ -89,11 +87,6 @@ def _half_power(x: Value, halves: int) -> Value:
     return high if halves > 0 else 1 / high
 
 
-def _by_root(x: Value, y: Value) -> Value | None:
-    is_half = isinstance(y, np.floating) and abs(y) < _LARGEST_HALF_POWER and y % 1 == 0.5
-    return half_power(x, halves=int(2 * y)) if is_half else None
-
-
 def raise_to(x: Value, n: int) -> Value:
     """`x` to a fixed whole power."""
     return x if n == 1 else whole_power(x, n=n)
@@ -107,7 +100,6 @@ power: Elementwise = Elementwise(
         lambda x, y, result: absorbing_multiply(result, log(x)),
     ],
     expand=_power,
-    simplify=_by_root,
     has_poles=True,
     exact=False,
     cost=80,
