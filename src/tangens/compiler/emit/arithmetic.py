@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tangens.compiler.emit.text import Text, scalar_type, suffix, wide
-from tangens.compiler.kernel.ir import Scalar
+from tangens.compiler.kernel.ir import Scalar, wrapped
 from tangens.core.types import BOOL, DType
 
 # For floats, signed integers, unsigned integers and booleans.
@@ -60,8 +60,11 @@ def compute(text: Text, scalar: Scalar, args: Sequence[str], width: int | None) 
 
 def affine(text: Text, terms: Sequence[tuple[str, int]], offset: int, width: int | None) -> str:
     type = wide("i64", width)
+    if not width:  # Only a buffer whose every address is a constant can be lifted to registers.
+        offset = wrapped(offset + sum(int(x) * n for x, n in terms if x[0] != "%"))
+        terms = [(x, n) for x, n in terms if x[0] == "%"]
     parts = [x if n == 1 else text.let(f"mul {type} {x}, {_integer(n, width)}") for x, n in terms]
-    total, *rest = [*parts, _integer(offset, width)] if offset else parts
+    total, *rest = [*parts, _integer(offset, width)] if offset or not parts else parts
     for part in rest:
         total = text.let(f"add {type} {total}, {part}")
     return total
