@@ -6,6 +6,7 @@ fault.
 """
 
 import ctypes
+import mmap
 import time
 from enum import IntEnum
 
@@ -26,6 +27,8 @@ KEEPS_REGISTERS = '"no_caller_saved_registers"'
 """Marks the functions that loops call on rare paths. Where a call may overwrite the registers,
 LLVM takes several times as long to allocate them. Only x86 heeds it."""
 _LARGEST_SPARE = 2**27
+_WORTH_HUGE_PAGES = 2**22
+_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)  # Only Linux has them.
 _POLL_NANOSECONDS = 20_000_000
 _PY_EQ = 2
 
@@ -399,9 +402,17 @@ allocate:
   %total = add i64 %size, 64
   %fresh = call ptr @aligned_alloc(i64 64, i64 %total)
   %failed = icmp eq ptr %fresh, null
-  br i1 %failed, label %none, label %label
+  br i1 %failed, label %none, label %allocated
 none:
   ret ptr null
+allocated:
+  %is_large = icmp uge i64 %size, {_WORTH_HUGE_PAGES}
+  br i1 %is_large, label %advise, label %label
+advise:  ; Faulting small pages in takes longer than most programs spend on them.
+  %address = ptrtoint ptr %fresh to i64
+  %page = and i64 %address, -{mmap.PAGESIZE}
+  call i32 @madvise(i64 %page, i64 %size, i32 {_HUGE_PAGES})
+  br label %label
 label:
   store i64 %size, ptr %fresh
   br label %found
@@ -444,6 +455,7 @@ declare i64 @PyThread_get_thread_ident()
 declare void @Py_DecRef(ptr)
 declare void @Py_IncRef(ptr)
 declare i32 @clock_gettime(i32, ptr)
+declare i32 @madvise(i64, i64, i32)
 declare ptr @realloc(ptr, i64)
 declare {{i64, i1}} @llvm.umul.with.overflow.i64(i64, i64)
 """
