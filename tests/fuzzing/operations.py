@@ -92,7 +92,7 @@ GROUPS = [
         tnp.stack([{x}, {like}], {axis}) ;; tnp.stack([{x}, {like}, {x}]) ;; tnp.roll({x}, {small}, {axis})
         tnp.tile({x}, 2) ;; tnp.repeat({x}, 2, {axis}) ;; tnp.pad({x}, 1) ;; tnp.pad({x}, (2, 1), {padding})
         tnp.tril({x}) ;; tnp.diag({x}) ;; tnp.take({x}, {index}, 0) ;; tnp.zeros_like({x})
-        tnp.take({x}, {integers}, 0, mode='clip') ;; tnp.take({x}, {integers} % 999 - np.int64(500), 0, mode='wrap' if len({x}) else 'clip')
+        tnp.take({x}, {integers}, 0, mode='clip') ;; tnp.take({x}, {integers} % 999 - tnp.int64(500), 0, mode='wrap' if len({x}) else 'clip')
         tnp.arange(len({x})) ;; tg.at({x})[{key}].set({part})
     """, is_exact=True),
     group(3, REALS, """
