@@ -28,6 +28,8 @@ def leak(transform):
 MISTAKES = [
     (lambda: tg.jit(lambda table: table["y"])(np.ones((3, 2))), IndexError, "no column 'y'.*dict"),
     (lambda: tg.random.PRNGKey(0), AttributeError, "no 'PRNGKey'.*Philox4x32"),
+    (lambda: tg.random.normal(0, (3,)), AttributeError, "no 'normal'.*draw"),
+    (lambda: tg.random.gamma(0, 2.0), AttributeError, "no 'gamma'.*draw"),
     (lambda: tg.jit(lambda x: tnp.max(x, 0.0))(np.ones(3)), TypeError, "0.0 is given as an axis.*tnp.maximum"),
     (lambda: tg.grad(lambda p: p["w"])({"w": 1.0, "n": 2}), TypeError, r"grad requires real- or complex-valued inputs.*args\[0\]\['n'\].*tree_mask"),
     (lambda: tg.grad(lambda p: 1.0)(["text"]), TypeError, r"args\[0\]\[0\].* is str"),

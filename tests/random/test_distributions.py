@@ -161,7 +161,7 @@ def test_two_derivatives_of_a_mean(payoff, at, slopes):
     ],
 )
 def test_implicit_derivatives_of_gamma(shape, x, expected):
-    from tangens.random.gamma import _at_fixed_quantile
+    from tangens.random.gamma_family import _at_fixed_quantile
 
     slope = tg.grad(lambda a: tnp.exp(_at_fixed_quantile(a, np.log(x))))
     assert tg.value_and_grad(slope)(shape) == pytest.approx(expected, rel=1e-11)

@@ -27,7 +27,7 @@ from tangens.random.elementary import (
     Uniform,
     Weibull,
 )
-from tangens.random.gamma import Beta, ChiSquare, Gamma, InverseGamma, StudentT
+from tangens.random.gamma_family import Beta, ChiSquare, Gamma, InverseGamma, StudentT
 from tangens.random.generator import (
     ChaCha,
     Generator,
@@ -41,7 +41,7 @@ from tangens.random.generator import (
     Threefry4x64,
 )
 from tangens.random.multivariate import Dirichlet, MultivariateNormal
-from tangens.random.normal import HalfNormal, LogNormal, Normal, TruncatedNormal
+from tangens.random.normal_family import HalfNormal, LogNormal, Normal, TruncatedNormal
 from tangens.random.stateful import Stateful
 
 __all__ = [

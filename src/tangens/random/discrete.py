@@ -16,7 +16,7 @@ from tangens.primitives.indexing import read
 from tangens.primitives.logic import require, stop_gradient
 from tangens.random.ciphers import UINT32, UINT64, high_product
 from tangens.random.distribution import Distribution, Requirements, one_of, positive
-from tangens.random.gamma import log_gamma_variates, log_poisson
+from tangens.random.gamma_family import log_gamma_variates, log_poisson
 from tangens.random.multivariate import running_sums
 from tangens.random.source import Source
 

@@ -18,8 +18,8 @@ from tangens.core.types import DType, Shape, Value
 from tangens.primitives.logic import stop_gradient
 from tangens.random.ciphers import UINT64
 from tangens.random.distribution import Distribution, Requirements, clamped, one_of, positive
-from tangens.random.gamma import log_gamma_variates
-from tangens.random.normal import log_normal_density
+from tangens.random.gamma_family import log_gamma_variates
+from tangens.random.normal_family import log_normal_density
 from tangens.random.source import Source
 
 
