@@ -39,16 +39,16 @@ class Noisy(Interpreter):
             return self.parent.run(self.parent.apply, primitive, args, params)
         size = 0 if primitive.name in _ONLY_PICKS else _NOISE
         is_normwise = "linalg" in type(primitive).__module__ or primitive.name == "fourier"
-        args = [self._disturbed(x, size, is_normwise) for x in args]
+        args = [self.disturbed(x, size, is_normwise) for x in args]
         if primitive.name in ("sum", "prod"):  # Whether it overflows depends on its order.
             for axis in params["axes"]:
                 args = [self.rng.permutation(args[0], axis)]
         result = self.parent.run(self.parent.apply, primitive, args, params)
         if primitive.has_many_results:
-            return [self._disturbed(x, size, is_normwise) for x in result]
-        return self._disturbed(result, size, is_normwise)
+            return [self.disturbed(x, size, is_normwise) for x in result]
+        return self.disturbed(result, size, is_normwise)
 
-    def _disturbed(self, x, size, is_normwise):
+    def disturbed(self, x, size, is_normwise):
         """The sign of a zero is noise too: NumPy leaves open what `maximum(0.0, -0.0)` is."""
         if x.dtype.kind not in "fc":
             return x
@@ -61,7 +61,10 @@ class Noisy(Interpreter):
 
 
 def _noisily(function, args, trial):
-    with Noisy(trial):
+    noise = Noisy(trial)
+    # Operators on NumPy's scalars pass the interpreter by, and round complex products their own way.
+    args = [noise.disturbed(x, _NOISE, False) if x.dtype.kind == "c" else x for x in args]
+    with noise:
         results = in_python(function)(*(tnp.array(x) if x.shape else x for x in args))
         return [x.unwrap() if hasattr(x, "unwrap") else x for x in results]
 
