@@ -146,7 +146,7 @@ GROUPS = [
     group(1.2, "f", """
         draw(Normal({x}, away({y}), dtype={float})) ;; draw(Uniform({x}, {x} + 2, dtype={float}))
         draw(Uniform(dtype={float}), {wider}) ;; draw(Normal(), {wider}) ;; draw(Exponential(away({x})))
-        draw(Bernoulli(0.5 + near({x}))) ;; draw(Integers(-3, 50), {wider}) ;; draw(Bits(dtype=u8), {wider})
+        draw(Bernoulli(0.5 + 0.9 * near({x}))) ;; draw(Integers(-3, 50), {wider}) ;; draw(Bits(dtype=u8), {wider})
         {rng}.at(Normal(tnp.mean({x})), abs({index})) ;; {rng}.derive('noise').draw(Logistic({x}))[0]
         {rng}.split(3)[1].draw(Uniform(), {wider})[0] * {x}
     """, is_wild=False),

@@ -65,7 +65,7 @@ def attempt(scope, statement, tries=200):
         used = len(scope.setting.groups)
         try:
             return statement(scope)
-        except UnfitError:
+        except (UnfitError, MemoryError):  # A key may pick a vast part.
             del scope.setting.groups[used:]
     raise UnfitError
 
