@@ -96,3 +96,12 @@ def test_assigning_through_a_traced_mask(run):
         return tg.at(y)[y < 0].multiply(3)
 
     assert_same(run(function)(X), function(X))
+
+
+@pytest.mark.parametrize("mode", ["clip", "wrap"])
+def test_an_empty_take_from_an_empty_axis(mode):
+    taken = tg.jit(lambda x, i: np.take(x, i, 0, mode=mode))
+    x, places = np.zeros((0, 0)), np.array([3, -1])
+    assert taken(x, places).shape == np.take(x, places, 0, mode="clip").shape
+    with pytest.raises(IndexError):
+        taken(np.zeros((0, 2)), places)

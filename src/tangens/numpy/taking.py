@@ -40,6 +40,8 @@ def take(
     a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
 ) -> Value:
     x, axis = along(a, axis)
+    if mode != "raise" and x.shape.count(0) > 1:  # The result is empty, so any place will do.
+        x = reshape(x, (*x.shape[:axis], max(x.shape[axis], 1), *x.shape[axis + 1 :]))
     return store(release(sliced(x, axis, places_among(x.shape[axis], indices, mode))), out)
 
 
