@@ -30,12 +30,11 @@ class Outcome(NamedTuple):
         return self.verdict not in ("agreed", "unstable")
 
 
-def _serve(connection, patience):
+def _serve(connection):
     faulthandler.enable(sys.__stderr__)
     gc.freeze()
     while True:
         seed, comparison, source = connection.recv()
-        faulthandler.dump_traceback_later(patience, file=sys.__stderr__)
         began, detail = time.process_time(), ""
         try:
             case = Case(seed, comparison, source)
@@ -45,7 +44,6 @@ def _serve(connection, patience):
             verdict, detail = "disagreed", str(error)
         except Exception as error:
             verdict, detail = type(error).__name__, traceback.format_exc(-4)
-        faulthandler.cancel_dump_traceback_later()
         connection.send((verdict, time.process_time() - began, detail))
 
 
@@ -63,7 +61,7 @@ class Runner:
     def _start(self):
         self._connection, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
-        self._child = context.Process(target=_serve, args=(theirs, self.patience), daemon=True)
+        self._child = context.Process(target=_serve, args=(theirs,), daemon=True)
         self._child.start()
         theirs.close()
 
