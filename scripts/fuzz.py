@@ -27,6 +27,8 @@ def summarize(outcomes: list[Outcome]) -> None:
         unstable = Counter(x.verdict for x in group)["unstable"]
         faults, mean = sum(x.is_fault for x in group), sum(x.seconds for x in group) / len(group)
         print(f"{name:12} {len(group):9} {unstable:9} {faults:7} {1000 * mean:12.1f}")
+    slowest = max(outcomes, key=lambda outcome: outcome.seconds)
+    print(f"The slowest was seed {slowest.seed}, with {slowest.seconds:.1f} s of CPU time.")
 
 
 def main() -> int:

@@ -1,6 +1,9 @@
 """Comparisons and ways of running a function that many tests share."""
 
+import signal
+
 import numpy as np
+import pytest
 
 import tangens as tg
 
@@ -23,6 +26,17 @@ def assert_same(found, expected, rtol=None):
 def assert_same_bits(found, expected):
     for a, b in zip(tg.tree_leaves(found), tg.tree_leaves(expected), strict=True):
         assert a.tobytes() == b.tobytes()
+
+
+def assert_interrupted(function, *args, after):
+    """A signal that comes this many seconds into the call ends it, as Ctrl-C would."""
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, after)
+            function(*args)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
 
 
 def in_python(function):

@@ -1,12 +1,11 @@
 """Programs of many loops compile quickly, to the same text, and can be interrupted."""
 
-import signal
 from random import Random
 
 import numpy as np
 import pytest
 from random_programs import inputs, program
-from support import assert_same, in_python
+from support import assert_interrupted, assert_same, in_python
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -48,13 +47,7 @@ def test_a_signal_stops_a_loop_of_short_loops():
 
     function = tg.jit(lambda n: tg.fori_loop(0, n, step, np.ones(15_000))[0])
     assert function(0) == 1
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.01)
-            function(10_000)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    assert_interrupted(function, 10_000, after=0.01)
 
 
 def test_a_large_product_is_made_in_panels(monkeypatch):

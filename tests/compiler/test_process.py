@@ -3,7 +3,6 @@
 import gc
 import multiprocessing
 import os
-import signal
 import threading
 import time
 import weakref
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import assert_interrupted
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -108,14 +108,8 @@ def test_a_signal_on_the_way_into_a_callback_is_not_lost():
 
     function = tg.jit(lambda n: tg.fori_loop(0, n, step, 1.0))
     assert function(0) == 1
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        for _ in range(5):
-            with pytest.raises(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, 0.002)
-                function(20_000)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    for _ in range(5):
+        assert_interrupted(function, 20_000, after=0.002)
 
 
 def test_dropped_functions_free_their_code_and_their_linkers(monkeypatch):

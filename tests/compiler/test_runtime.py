@@ -1,7 +1,6 @@
 """Compiled code as part of a process: threads, signals, memory and other processors."""
 
 import multiprocessing
-import signal
 import subprocess
 import sys
 import tracemalloc
@@ -13,7 +12,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from random_programs import inputs, program
-from support import assert_same, assert_same_bits
+from support import assert_interrupted, assert_same, assert_same_bits
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -112,20 +111,11 @@ def test_a_forked_child_starts_threads_of_its_own():
 
 @pytest.mark.parametrize("rows", [1, 100_000])
 def test_a_signal_stops_an_endless_loop(rows):
-    def stop(*_):
-        raise KeyboardInterrupt
-
     function = tg.jit(tg.vmap(lambda x: tg.while_loop(lambda y: y > 0, lambda y: y * 0.5 + x, x)))
     x = np.zeros(rows)
     assert not function(x).any()
     x[-1] = 1
-    previous = signal.signal(signal.SIGALRM, stop)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
-        with pytest.raises(KeyboardInterrupt):
-            function(x)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    assert_interrupted(function, x, after=0.05)
     assert not function(0 * x).any()
 
 

@@ -1,13 +1,12 @@
 """Arguments, results and errors of a function that runs on a GPU."""
 
 import math
-import signal
 import sys
 from functools import partial
 
 import numpy as np
 import pytest
-from support import assert_same, assert_same_bits
+from support import assert_interrupted, assert_same, assert_same_bits
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -114,16 +113,7 @@ def test_dlpack_and_streams(gpu):
 
 @hardware_only
 def test_a_signal_stops_an_endless_loop(gpu):
-    def stop(*_):
-        raise KeyboardInterrupt
-
     function = on_gpu(tg.vmap(lambda x: tg.while_loop(lambda y: y > 0, lambda y: y * 0.5 + x, x)))
     assert not function(0 * X).any()
-    previous = signal.signal(signal.SIGALRM, stop)
-    try:
-        signal.setitimer(signal.ITIMER_REAL, 0.2)
-        with pytest.raises(KeyboardInterrupt):
-            function(X)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
+    assert_interrupted(function, X, after=0.2)
     assert not function(0 * X).any()

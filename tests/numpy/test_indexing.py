@@ -105,3 +105,17 @@ def test_an_empty_take_from_an_empty_axis(mode):
     assert taken(x, places).shape == np.take(x, places, 0, mode="clip").shape
     with pytest.raises(IndexError):
         taken(np.zeros((0, 2)), places)
+
+
+@pytest.mark.parametrize(("ufunc", "dtype"), [(np.add, bool), (np.maximum, int)])
+def test_updates_in_turn_are_not_steps_of_python(ufunc, dtype):
+    def update(x, places):
+        x = x.copy()
+        ufunc.at(x, places, 3)
+        return x
+
+    # Were the array copied for each place, this would take hours.
+    x, places = np.zeros((1, 10**6), dtype), np.arange(0, 10**6, 2)[None]
+    with tg.disable_jit():
+        found = tg.vmap(update)(x, places)
+    assert_same(found, update(x[0], places[0])[None])

@@ -342,6 +342,11 @@ def test_invalid_parameters_raise_or_give_nan(case):
         assert np.isnan(draw(*parameters)).all()
 
 
+def test_a_long_parameter_is_abridged_in_the_message():
+    with pytest.raises(ValueError, match=r"scale=\[ *1\. +1\. +\.\.\. +1\. +-1\.\]\) is not valid"):
+        r.Normal(0.0, np.r_[np.ones(500), -1])
+
+
 def test_one_bad_row_spoils_only_itself():
     draws = tg.vmap(lambda shape: RNG.draw(r.Gamma(shape))[0])(np.array([1.0, -1, 2]))
     assert np.isnan(draws).tolist() == [False, True, False]

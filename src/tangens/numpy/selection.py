@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
@@ -95,6 +96,7 @@ class Selection:
     def write(self, x: Value, value: Any, mode: str = "set") -> Value:
         return write(x, self._part(value, x.dtype), *self.indices, window=self.window, mode=mode)
 
+    @disable_jit(False)  # Steps in Python would each copy the array.
     def update(self, x: Value, combine: Callable[[Value, Value], Value], value: Any) -> Value:
         """Replace the part by `combine(part, value)`. Indices may repeat, so they take turns."""
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
 from tangens.core.boundary import release
 from tangens.core.errors import explain
@@ -146,6 +147,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     return IMPLEMENTATIONS[ufunc](reshape(x, (*x.shape, *(1,) * y.ndim)), y, **options)
 
 
+@disable_jit(False)  # Steps in Python would each copy the array.
 def _at(ufunc: np.ufunc, a: Any, key: Any, *others: Any) -> None:
     if len(others) != ufunc.nin - 1:
         cause = f"{ufunc.__name__}.at takes {ufunc.nin + 1} arguments"

@@ -172,7 +172,8 @@ class Distribution:
         raise AttributeError(explain("a distribution is immutable", "Make a new one."))
 
     def __repr__(self) -> str:
-        settings = [f"{name}={value}" for name, value in self._parameters.items()]
+        with np.printoptions(threshold=6, edgeitems=2):
+            settings = [f"{name}={value}" for name, value in self._parameters.items()]
         if self.dtype == FLOAT32:
             settings.append("dtype=float32")
         return f"{type(self).__name__}({', '.join(settings)})"
