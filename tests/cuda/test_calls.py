@@ -117,3 +117,8 @@ def test_a_signal_stops_an_endless_loop(gpu):
     assert not function(0 * X).any()
     assert_interrupted(function, X, after=0.2)
     assert not function(0 * X).any()
+
+
+def test_a_routine_that_only_lapack_has_is_refused(gpu):
+    with pytest.raises(NotImplementedError, match=r"eig cannot run on a GPU \(test_calls"):
+        on_gpu(tnp.linalg.eigvals)(np.eye(3))

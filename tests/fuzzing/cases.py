@@ -187,7 +187,7 @@ def gpu(case):
     try:
         found = machines.on_gpu(case.function, case.args)
     except NotImplementedError as error:
-        if "the callback" not in str(error):
+        if "cannot run on a GPU" not in str(error):
             raise
         return compiled(case)  # A GPU is right to refuse it.
     return case.require(found, "the simulated GPU against plain")

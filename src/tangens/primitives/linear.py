@@ -136,6 +136,10 @@ class Transpose(Linear):
     def result_type(self, x: Type, axes: Shape) -> Type:
         return Type(tuple(x.shape[axis] for axis in axes), x.dtype)
 
+    def simplify(self, x: Value, axes: Shape) -> Value | None:
+        source = made_by(self, x)
+        return None if source is None else self(source, (x.node.params["axes"][at] for at in axes))
+
     def transpose(self, cotangent: Value, x: Type, axes: Shape) -> Value:
         return self(cotangent, inverse_permutation(axes))
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from tangens.core.graph import Node
 from tangens.core.primitive import Primitive
 from tangens.core.staging import result_type, stage_expansion
 from tangens.core.types import Type, Value, type_of
+from tangens.numpy.linalg.lapack import forward_substitution
+from tangens.numpy.linalg.primitive import MatrixPrimitive
 from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import foreign
 
@@ -112,17 +114,24 @@ def _by_cupy(primitive: Primitive, *args: Value, **params: Any) -> Any:
 def expand_for_gpu(node: Node, *args: Value) -> Any:
     """The expansion of a node's primitive, with CuPy in place of the CPU's libraries."""
     primitive, params = node.primitive, node.params
-    if primitive.is_fixed and primitive.name in _ROUTINES:
+    if isinstance(params.get("function"), InPython):
+        _refuse(f"the callback {params['function']}", node)
+    if primitive.is_fixed and (
+        primitive.name in _ROUTINES or isinstance(primitive, MatrixPrimitive)
+    ):
         usual, _ = stage_expansion(
             primitive, map(type_of, args), partial(primitive.expand, **params)
         )
-        if any(x.primitive is foreign for x in usual.walk()):
+        if any(x.primitive in (foreign, forward_substitution) for x in usual.walk()):
+            if primitive.name not in _ROUTINES:
+                _refuse(f"linalg.{primitive}", node)
             return _by_cupy(primitive, *args, **params)
-    if isinstance(params.get("function"), InPython):
-        cause = f"the callback {params['function']} cannot run on a GPU"
-        cure = "Call it outside this function, or compile for device='cpu'."
-        raise NotImplementedError(explain(cause, cure, line=node.line))
     return primitive.expand_for_gpu(*args, **params)
+
+
+def _refuse(what: str, node: Node) -> NoReturn:
+    cure = "Call it outside this function, or compile for device='cpu'."
+    raise NotImplementedError(explain(f"{what} cannot run on a GPU", cure, line=node.line))
 
 
 def _suits_cublas(a: Type, b: Type) -> bool:

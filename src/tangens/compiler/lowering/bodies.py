@@ -26,6 +26,7 @@ from tangens.control.map import map_
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
 from tangens.core.types import SMALL
+from tangens.numpy.linalg.lapack import forward_substitution
 from tangens.primitives.elementwise import accumulate
 from tangens.primitives.foreign import foreign
 from tangens.primitives.indexing import write
@@ -34,6 +35,8 @@ from tangens.primitives.logic import less_equal, not_equal
 
 _ASSUMED_STEPS = 100
 _FEWEST_LANES = 4
+_WORTH_A_GATHER = 2
+"""The least work for each element of a long row, which lanes must gather or scatter."""
 _WIDEST_LOOP_STATE = 512
 
 
@@ -174,7 +177,7 @@ def _breadth(node: Node) -> int:
         return int(node.params["length"])
     if node.primitive is write:
         return int(node.inputs[1].type.size)
-    if node.primitive is foreign:
+    if node.primitive in (foreign, forward_substitution):
         return int(max((x.type.size for x in node.inputs), default=0) ** 1.5)
     if node.bodies or node.primitive is ITEM:
         return 0
@@ -191,6 +194,10 @@ def _suits_lanes(schedule: Schedule) -> bool:
     if any(node.primitive is foreign for node in nodes):  # It needs its arrays packed.
         return False
     steps = [node for node in nodes if node.primitive is loop]
+    _, _, rows, _ = schedule.split(schedule.body.input_types)
+    rows += schedule.body.output_types[schedule.carries :]
+    if _work(schedule.body) < _WORTH_A_GATHER * sum(x.size for x in rows if x.size > SMALL):
+        return False
     if steps:  # A loop's own results are long, and cheap beside its steps.
         nodes = [inner for node in steps for inner in node.bodies[0].walk()]
     widest = max(map(_breadth, nodes), default=0)

@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import Graph, Node
 from tangens.core.types import SMALL
+from tangens.numpy.linalg.lapack import forward_substitution
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.indexing import read, write
@@ -82,6 +83,8 @@ def _repeats(node: Node, position: int) -> bool:
     source = node.inputs[position].type
     if node.primitive is matmul:
         return bool(node.type.shape[-1 - position] > 1)
+    if node.primitive is forward_substitution:
+        return position == 0
     if isinstance(node.primitive, Repetition):
         schedule = Schedule(**node.params)
         is_captured = position > schedule.carries + schedule.sliced

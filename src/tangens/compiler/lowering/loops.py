@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tangens.compiler.emit.records import LONGEST_RECORD
 from tangens.compiler.kernel.builder import Builder, Index
 from tangens.compiler.kernel.ir import ACCUMULATORS, WIDEST_PACKET, Mode, Scalar, buffers_of
 from tangens.compiler.lowering import grid
@@ -32,7 +33,7 @@ _MOST_CHUNKS = 128
 _TYPICAL_LANES = 8
 _CHUNK_UNITS = WIDEST_PACKET, ACCUMULATORS
 _ACCESS = 3
-_GATHER = 10
+_SHUFFLE, _GATHER = 10, 40
 _HORIZONTAL = 200
 _UNROLLED = 4
 _MOST_UNROLLED = 600
@@ -69,8 +70,7 @@ def spread(
         return _chunk(builder, 0, count, lanes, body, folds)
     partials = [allocate(builder, Type((chunks, *f.shape), f.identity.dtype)) for f in folds]
     with builder.loop(chunks, Mode.THREADS) as loop:
-        start = builder.affine([(loop.index, length)])
-        steps = at_most(builder, builder.affine([(start, -1)], count), length)
+        start, steps = stretch(builder, loop.index, length, count)
         for partial, total in zip(partials, _chunk(builder, start, steps, lanes, body, folds)):
             store(builder, [(partial.row(loop.index), total)])
     return [reduce(partial, (0,), fold) for partial, fold in zip(partials, folds)]
@@ -106,6 +106,12 @@ def at_most(builder: Builder, index: Index, limit: int) -> Index:
     )
     least.low, least.high = value.low, limit
     return least
+
+
+def stretch(builder: Builder, number: Index, length: int, total: int) -> tuple[Index, Index]:
+    """Where one piece of a range starts, and how long it is. The last may be short."""
+    start = builder.affine([(number, length)])
+    return start, at_most(builder, builder.affine([(start, -1)], total), length)
 
 
 def _chunk_length(
@@ -187,17 +193,20 @@ def lane_axis(
     addresses = [statement.args[0] for statement in block.walk() if buffers_of(statement)]
 
     def slowness(axis: int) -> float:
-        gathers = sum(_is_strided(address, place[axis]) for address in addresses)
+        moving = sum(_cost_of_stride(address, place[axis]) for address in addresses)
         lanes = math.ceil(shape[axis] / _TYPICAL_LANES) * _TYPICAL_LANES
         horizontal = _HORIZONTAL if axis in reduced else 0
-        return (lanes * (work + _GATHER * gathers) + horizontal) / shape[axis]
+        return (lanes * (work + moving) + horizontal) / shape[axis]
 
     return min(reversed(axes), key=slowness)
 
 
-def _is_strided(address: Scalar, index: Scalar) -> bool:
-    terms = zip(address.args, address.detail[0]) if address.op == "affine" else [(address, 1)]
-    return any(abs(n) > 1 if term is index else _depends(term, index) for term, n in terms)
+def _cost_of_stride(address: Scalar, index: Scalar) -> int:
+    terms = dict(zip(address.args, address.detail[0])) if address.op == "affine" else {address: 1}
+    stride = abs(terms.pop(index, 0))
+    if stride > LONGEST_RECORD or any(_depends(term, index) for term in terms):
+        return _GATHER
+    return _SHUFFLE if stride > 1 else 0
 
 
 def _depends(value: Scalar, index: Scalar) -> bool:

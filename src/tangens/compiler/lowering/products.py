@@ -1,23 +1,28 @@
 """Matrix products: a reduction of products, or for larger ones a loop tiled for the registers."""
 
 import functools
-from functools import partial
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from tangens.compiler.kernel.builder import Index
+from tangens.compiler.emit.records import LONGEST_RECORD
+from tangens.compiler.kernel.builder import Builder, Index
 from tangens.compiler.kernel.ir import WIDEST_PACKET, Scalar
-from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate
+from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate, places
 from tangens.compiler.lowering.frame import Frame, lowers
-from tangens.compiler.lowering.loops import at_most, nest, reduce, stored_copy
+from tangens.compiler.lowering.loops import at_most, nest, reduce, stretch
 from tangens.compiler.lowering.operations import fold_of
 from tangens.core.graph import Node
 from tangens.core.primitive import Primitive
-from tangens.core.types import Type
+from tangens.core.types import SMALL, Type
+from tangens.numpy.linalg.lapack import forward_substitution
+from tangens.primitives.arithmetic import divide, subtract
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, absorbing_multiply, accumulate, multiply
 from tangens.primitives.logic import not_equal
 
 PANEL = WIDEST_PACKET
-_TILE_ROWS = 6
+_TILE_ROWS, _TILE_AREA = 6, 12
+_LONG, _BLOCK = 1024, 256
 _FEWEST_COLUMNS = 8
 
 
@@ -49,16 +54,22 @@ def _in_panels(frame: Frame, node: Node, x: Array) -> Array:
 
 
 def is_tiled(product: Node) -> bool:
-    *_, rows, columns = product.type.shape
-    is_large = rows >= _TILE_ROWS and columns >= _FEWEST_COLUMNS
-    return is_large and bool(product.inputs[0].type.size)
+    """Whether it is computed a tile at a time, with a column for each lane."""
+    (*_, rows, columns), inner = product.type.shape, product.inputs[0].type.shape[-1]
+    is_wide = rows >= _TILE_ROWS and columns >= _FEWEST_COLUMNS and inner > 0
+    return is_wide or (min(rows, columns) > LONGEST_RECORD and rows * inner >= _LONG)
 
 
 @lowers(matmul)
 def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
     builder, shape, is_absorbing = frame.builder, node.type.shape, node.params["absorbing"]
-    if is_tiled(node) and not (builder.block.in_lanes or builder.for_gpu):
-        return _tiled(frame, a, b, allocate(builder, node.type), is_absorbing)
+    fold = fold_of(frame, accumulate, Type((), a.dtype))
+    if builder.block.in_lanes:
+        if not builder.for_gpu and min(shape[-2] * shape[-1], a.shape[-1] ** 2) > SMALL:
+            return _in_each_lane(frame, a, b, allocate(builder, node.type), is_absorbing)
+    elif is_tiled(node) and not builder.for_gpu:
+        parts = _across_lanes(frame, a, b, is_absorbing)
+        return parts.reshaped(shape) if parts.shape[0] == 1 else reduce(parts, [0], fold)
     product = absorbing_multiply if is_absorbing else multiply
 
     def term(place: Place) -> Scalar:
@@ -66,51 +77,163 @@ def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
         return frame.apply(product, [a.at([*leading, row, k]), b.at([*leading, k, column])], {})
 
     terms = Formula(builder, (*shape, a.shape[-1]), a.dtype, term, [a, b], product.cost)
-    return reduce(terms, [len(shape)], fold_of(frame, accumulate, Type((), a.dtype)))
+    return reduce(terms, [len(shape)], fold)
 
 
-def _tiled(frame: Frame, a: Array, b: Array, result: Stored, is_absorbing: bool) -> Array:
+def _across_lanes(frame: Frame, a: Array, b: Array, is_absorbing: bool) -> Stored:
     """Each lane packs one column of `b`, then runs down `a` a few rows at a time.
 
-    Where zeros must beat NaN, a tile is done again with care only if it comes out with a NaN.
+    Long sides are cut into blocks, for the cache and for threads. The result has a leading axis
+    for the blocks of the inner side, whose products are still to be added up.
     """
-    builder, (*batch, rows, columns), inner = result.builder, result.shape, a.shape[-1]
-    fold = fold_of(frame, accumulate, Type((), a.dtype))
-    # The height that wastes least past the last row. Each tile also costs about half a row.
-    height = min(range(_TILE_ROWS - 2, _TILE_ROWS + 1), key=lambda n: -(-rows // n) * (n + 0.5))
+    builder, (*batch, rows, inner), columns = frame.builder, a.shape, b.shape[-1]
+    height = _tile_side(rows, _TILE_ROWS)
+    tiles = -(-rows // height)
+    depth = _BLOCK if inner >= _LONG and min(rows, columns) <= _BLOCK // 2 else inner
+    stacked = _BLOCK // height if rows >= _LONG else tiles
+    result = allocate(builder, Type((-(-inner // depth), *batch, rows, columns), a.dtype))
 
     def one_column(place: Place) -> None:
-        *leading, column = place
-        packed = stored_copy(b.viewed((inner,), lambda k: [*leading, *k, column]))
+        part, *leading, band, column = place
+        start, count = stretch(builder, part, depth, inner)
+        packed = allocate(builder, Type((depth,), a.dtype))
+        with builder.loop(count) as loop:
+            k = builder.affine([(start, 1), (loop.index, 1)])
+            packed.set([loop.index], b.at([*leading, k, column]))
 
-        def compute(first: Index, count: int, product: Elementwise) -> list[Scalar]:
-            # The last tile repeats the last row where it runs past the end.
-            own = [
-                at_most(builder, builder.affine([(first, 1)], n), rows - 1) for n in range(count)
-            ]
-            with builder.loop(inner) as loop:
-                totals = [builder.carry(loop, fold.identity) for _ in own]
-                for row, total in zip(own, totals):
-                    factors = a.at([*leading, row, loop.index]), packed.at([loop.index])
-                    builder.advance(total, fold.combine(total, frame.apply(product, factors, {})))
-            totals = list(map(builder.result, totals))
-            for row, total in zip(own, totals):
-                result.set([*leading, row, column], total)
-            return totals
+        def factors(row: Index, _: Index, k: Index) -> tuple[Scalar, Scalar]:
+            return a.at([*leading, row, builder.affine([(start, 1), (k, 1)])]), packed.at([k])
 
-        def with_care(first: Index) -> list[Scalar]:
-            with builder.loop(height) as loop:
-                compute(builder.affine([(first, 1), (loop.index, 1)]), 1, absorbing_multiply)
-            return []
+        def keep(row: Index, _: Index, total: Scalar) -> None:
+            result.set([part, *leading, row, column], total)
 
-        with builder.loop(-(-rows // height)) as tile:
-            first = builder.affine([(tile.index, height)])
-            totals = compute(first, height, multiply)
-            if is_absorbing:
-                total = functools.reduce(fold.combine, totals)
-                builder.branch(
-                    frame.apply(not_equal, [total, total], {}), partial(with_care, first), list
+        first, own = stretch(builder, band, stacked, tiles)
+        with builder.loop(own) as loop:
+            top = builder.affine([(first, height), (loop.index, height)])
+            tile = Tile(top, height, rows), Tile(0, 1, 1)
+            _multiply_tile(frame, tile, count, factors, keep, is_absorbing)
+
+    shape = result.shape[0], *batch, -(-tiles // stacked), columns
+    nest(builder, shape, stacked * height * depth / 2, one_column, len(shape) - 1, unrolled=1)
+    return result
+
+
+def _in_each_lane(frame: Frame, a: Array, b: Array, result: Stored, is_absorbing: bool) -> Array:
+    """Where each lane has a product of its own, a tile is a few rows by a few columns."""
+    builder, (*batch, rows, columns) = frame.builder, result.shape
+    height = _tile_side(rows, 4 if columns > 1 else _TILE_AREA)
+    width = _tile_side(columns, _TILE_AREA // height)
+
+    def one_tile(place: Place) -> None:
+        *leading, down, across = place
+        tile = (
+            Tile(builder.affine([(down, height)]), height, rows),
+            Tile(builder.affine([(across, width)]), width, columns),
+        )
+        _multiply_tile(
+            frame,
+            tile,
+            a.shape[-1],
+            lambda row, column, k: (a.at([*leading, row, k]), b.at([*leading, k, column])),
+            lambda row, column, total: result.set([*leading, row, column], total),
+            is_absorbing,
+        )
+
+    nest(builder, (*batch, -(-rows // height), -(-columns // width)), 0, one_tile, None, unrolled=1)
+    return result
+
+
+class Tile(NamedTuple):
+    """One side of a tile. Where it runs past the `end`, it repeats the last index."""
+
+    first: Index
+    length: int
+    end: int
+
+    def index(self, builder: Builder, step: Index) -> Index:
+        return at_most(builder, builder.affine([(self.first, 1), (step, 1)]), self.end - 1)
+
+
+def _tile_side(length: int, most: int) -> int:
+    """The side that wastes least past the end. Each tile also costs about half a row."""
+    return min(range(1, most + 1), key=lambda n: -(-length // n) * (n + 0.5))
+
+
+def _sums_of_products(
+    frame: Frame,
+    count: Index,
+    factors: Callable[[Index], list[tuple[Scalar, Scalar]]],
+    product: Elementwise,
+) -> list[Scalar]:
+    """Several at once, whose totals stay in registers and do not wait for one another."""
+    builder = frame.builder
+    with builder.loop(count) as loop:
+        terms = [frame.apply(product, pair, {}) for pair in factors(loop.index)]
+        totals = [builder.carry(loop, builder.constant(x.dtype.type(0))) for x in terms]
+        for total, term in zip(totals, terms):
+            builder.advance(total, frame.apply(accumulate, [total, term], {}))
+    return list(map(builder.result, totals))
+
+
+def _multiply_tile(
+    frame: Frame,
+    tile: tuple[Tile, Tile],
+    count: Index,
+    factors: Callable[[Index, Index, Index], tuple[Scalar, Scalar]],
+    keep: Callable[[Index, Index, Scalar], None],
+    is_absorbing: bool,
+) -> None:
+    """Where zeros must beat NaN, a tile is done again with care only if it comes out with a NaN."""
+    builder, (down, across) = frame.builder, tile
+
+    def compute(steps: Iterable[Place], product: Elementwise) -> list[Scalar]:
+        own = [(down.index(builder, i), across.index(builder, j)) for i, j in steps]
+        totals = _sums_of_products(frame, count, lambda k: [factors(*x, k) for x in own], product)
+        for place, total in zip(own, totals):
+            keep(*place, total)
+        return totals
+
+    def with_care() -> list[Scalar]:
+        with builder.loop(down.length * across.length) as loop:
+            compute([builder.divmod(loop.index, across.length)], absorbing_multiply)
+        return []
+
+    totals = compute(places((down.length, across.length)), multiply)
+    if is_absorbing:
+        total = functools.reduce(lambda x, y: frame.apply(accumulate, [x, y], {}), totals)
+        builder.branch(frame.apply(not_equal, [total, total], {}), with_care, list)
+
+
+@lowers(forward_substitution)
+def _forward_substitution(frame: Frame, node: Node, a: Array, b: Array) -> Array:
+    """Each lane solves for one column. A tile of rows takes in those above it, then one another."""
+    builder, (rows, columns), result = frame.builder, b.shape, allocate(frame.builder, node.type)
+    height = _tile_side(rows, _TILE_ROWS)
+    tiles = -(-rows // height)
+
+    def one_column(place: Place) -> None:
+        packed = allocate(builder, Type((tiles * height,), a.dtype))
+        with builder.loop(tiles) as loop:
+            builder.will_change(packed.buffer)
+            tile = Tile(builder.affine([(loop.index, height)]), height, rows)
+            own, solved = [tile.index(builder, step) for step in range(height)], list[Scalar]()
+            above = _sums_of_products(
+                frame,
+                tile.first,
+                lambda k: [(a.at([row, k]), packed.at([k])) for row in own],
+                multiply,
+            )
+            for step, (row, total) in enumerate(zip(own, above)):
+                for k, x in zip(own, solved):
+                    term = frame.apply(multiply, [a.at([row, k]), x], {})
+                    total = frame.apply(accumulate, [total, term], {})
+                x = frame.apply(subtract, [b.at([row, *place]), total], {})
+                solved.append(
+                    x if node.params["unit"] else frame.apply(divide, [x, a.at([row, row])], {})
                 )
+                packed.set([builder.affine([(tile.first, 1)], step)], solved[-1])
+        with builder.loop(rows) as loop:
+            result.set([loop.index, *place], packed.at([loop.index]))
 
-    nest(builder, (*batch, columns), rows * inner / 2, one_column, lanes=len(batch), unrolled=1)
+    nest(builder, (columns,), rows * rows / 4, one_column, lanes=0, unrolled=1)
     return result

@@ -73,7 +73,10 @@ def _can_be_member(node: Node, widest_row: float) -> bool:
     if _walked(node).type.size <= SMALL:
         return False
     # Such a last axis fills a packet by itself, but would be taken apart into registers.
-    if _SHORT_AXIS < [n for n in _walked(node).type.shape if n > 1][-1] <= SMALL:
+    if (
+        _SHORT_AXIS < [n for n in _walked(node).type.shape if n > 1][-1] <= SMALL
+        and _row_size(node) <= SMALL
+    ):
         return False
     # A write of a small part is cheap only in place.
     is_patch = node.primitive is write and node.inputs[1].type.size * SMALL < node.type.size
