@@ -19,7 +19,7 @@ from tangens.numpy.sequences import linspace
 from tangens.numpy.shapes import along, broadcast_to, checked_axes, moveaxis
 from tangens.numpy.taking import take
 from tangens.primitives.elementwise import select
-from tangens.primitives.indexing import read_row, read_span
+from tangens.primitives.indexing import read_row, rolled
 from tangens.primitives.linear import broadcast, iota, reshape
 
 __all__ = ["pad", "repeat", "roll", "tile"]
@@ -68,9 +68,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Value:
         if isinstance(steps, Tracer):
             x = take(x, iota(length=length) - steps, own, mode="wrap")
         else:
-            cut = -int(steps) % length
-            spans = range(cut, length), range(cut)
-            x = concatenate([read_span(x, own, span) for span in spans], own)
+            x = rolled(x, shift=int(steps) % length, axis=own)
     return release(x)
 
 

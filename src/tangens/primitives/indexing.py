@@ -228,9 +228,35 @@ class Concatenate(Linear):
         return Section([along] * len(pieces), lambda _, *args: self(args, axis - (axis > along)))
 
 
+class Roll(Linear):
+    """Moves the elements `shift` places along an axis. Those that leave come in at the front."""
+
+    is_native = False
+
+    def result_type(self, x: Type, shift: int, axis: int) -> Type:
+        return x
+
+    def expand(self, x: Value, shift: int, axis: int) -> Value:
+        cut = -shift % x.shape[axis]
+        spans = range(cut, x.shape[axis]), range(cut)
+        return concatenate([read_span(x, axis, span) for span in spans], axis)
+
+    def transpose(self, cotangent: Value, x: Type, shift: int, axis: int) -> Value:
+        return self(cotangent, shift=-shift, axis=axis)
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        return self(args[0], shift=params["shift"], axis=params["axis"] + 1)
+
+    def section(self, along: int, /, x: Type, shift: int, axis: int) -> Section | None:
+        if along == axis:
+            return None
+        return Section([along], lambda _, row: self(row, shift=shift, axis=axis - (axis > along)))
+
+
 read = Read("read")
 write = Write("write")
 concatenate = Concatenate("concatenate")
+rolled = Roll("roll")
 
 
 def span_window(shape: Shape, axis: int, span: range | None) -> Window:

@@ -18,7 +18,17 @@ from tangens.compiler.emit.text import (
     wide,
 )
 from tangens.compiler.emit.values import Values
-from tangens.compiler.kernel.ir import Block, Buffer, Call, Kernel, Loop, Mode, Reserve, Scalar
+from tangens.compiler.kernel.ir import (
+    Block,
+    Buffer,
+    Call,
+    Kernel,
+    Loop,
+    Mode,
+    Reserve,
+    Scalar,
+    Swap,
+)
 from tangens.compiler.native.runtime import KEEPS_REGISTERS, OUT_OF_MEMORY
 from tangens.compiler.native.target import Target
 
@@ -76,7 +86,9 @@ class Function:
         """The tables for its tasks, by size."""
         self._scratch: str | None = None
         self._heap: str | None = None
-        self._tapes: dict[Buffer, tuple[str, str]] = {}
+        self._moving: dict[Buffer, str] = {}
+        """The variables that hold the addresses of tapes and of swapped buffers."""
+        self._capacities: dict[Buffer, str] = {}
         self._allocate(body)
 
     def _variable(self, type: str, initial: str) -> str:
@@ -91,7 +103,8 @@ class Function:
                 f"alloca [{self.module.bytes_of(buffer)} x i8], align 64"
             )
         for tape in layout.tapes:
-            self._tapes[tape] = self._variable("ptr", "null"), self._variable("i64", "0")
+            self._moving[tape] = self._variable("ptr", "null")
+            self._capacities[tape] = self._variable("i64", "0")
         if layout.size > _LARGEST_STACK_ARENA:
             size = min(layout.size, 2**62)
             if self._is_task:
@@ -103,8 +116,12 @@ class Function:
         elif layout.offsets:
             arena = text.let_first(f"alloca [{layout.size} x i8], align 64")
         for buffer, offset in layout.offsets.items():
-            self._in_arena[buffer] = f"getelementptr i8, ptr {arena}, i64 {offset}"
-            self._pointers[buffer] = text.let(self._in_arena[buffer])
+            place = f"getelementptr i8, ptr {arena}, i64 {offset}"
+            if buffer.is_swapped:
+                self._moving[buffer] = text.let_first("alloca ptr")
+                text.do(f"store ptr {text.let(place)}, ptr {self._moving[buffer]}")
+            else:
+                self._in_arena[buffer], self._pointers[buffer] = place, text.let(place)
 
     def _slot(self, slot: int, type: str) -> str:
         address = self.text.let_first(f"getelementptr i64, ptr %slots, i64 {slot}")
@@ -117,8 +134,8 @@ class Function:
         return self.values.names[value]
 
     def pointer(self, buffer: Buffer) -> str:
-        if buffer in self._tapes:
-            return self.text.let(f"load ptr, ptr {self._tapes[buffer][0]}")
+        if buffer in self._moving:
+            return self.text.let(f"load ptr, ptr {self._moving[buffer]}")
         if buffer not in self._pointers:
             if self._is_task:
                 self.captures.append(buffer)
@@ -139,7 +156,7 @@ class Function:
         text = self.text
         text.jump("exit")
         text.start("exit")
-        for tape in self._tapes:
+        for tape in self._capacities:
             text.call("void", "free", ("ptr", self.pointer(tape)))
         if self._heap:
             text.call("void", "free" if self._is_task else "tangens_hand_back", ("ptr", self._heap))
@@ -245,8 +262,13 @@ class Function:
         text.call("void", name, *args, *[("ptr", "%context")] * call.function.is_python)
         self.exit_if_failed()
 
+    def swap(self, swap: Swap) -> None:
+        for buffer, pointer in zip(swap.buffers[::-1], list(map(self.pointer, swap.buffers))):
+            self.text.do(f"store ptr {pointer}, ptr {self._moving[buffer]}")
+
     def reserve(self, statement: Reserve) -> None:
-        text, (pointer, capacity) = self.text, self._tapes[statement.buffer]
+        text = self.text
+        pointer, capacity = self._moving[statement.buffer], self._capacities[statement.buffer]
         rows = self.values.get(statement.args[0])
         with self.rarely(text.let(f"icmp sgt i64 {rows}, {text.let(f'load i64, ptr {capacity}')}")):
             doubled = text.let(f"add i64 {text.let(f'shl i64 {rows}, 1')}, 14")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tangens.compiler.kernel.ir import Block, Buffer, Loop, Mode, buffers_of
+from tangens.compiler.kernel.ir import Block, Buffer, Loop, Mode, Swap, buffers_of
 from tangens.core.types import SMALL
 
 _ALIGNMENT = 64
@@ -43,6 +43,7 @@ def _lifetimes(body: Block) -> dict[Buffer, tuple[int, int, int]]:
     """When each buffer is first and last used, counted in statements, and a number to break ties.
 
     A use inside a loop or branch lasts as long as that whole statement of the buffer's own block.
+    Buffers that exchange their memory all last as long as any of them.
     """
     lifetimes: dict[Buffer, tuple[int, int, int]] = {}
     clock = 0
@@ -66,4 +67,12 @@ def _lifetimes(body: Block) -> dict[Buffer, tuple[int, int, int]]:
         return list(outer)
 
     visit(body, is_ours=True)
+    sharing: dict[Buffer, list[Buffer]] = {}
+    for swap in body.walk():
+        if isinstance(swap, Swap) and swap.buffers[0] in lifetimes:
+            group = list({x: None for own in swap.buffers for x in sharing.get(own, [own])})
+            sharing.update(dict.fromkeys(group, group))
+    for buffer, group in sharing.items():
+        births, deaths, _ = zip(*map(lifetimes.__getitem__, group))
+        lifetimes[buffer] = min(births), max(deaths), lifetimes[buffer][2]
     return lifetimes

@@ -21,6 +21,7 @@ from tangens.compiler.kernel.ir import (
     Scalar,
     Statement,
     Store,
+    Swap,
     buffers_of,
 )
 from tangens.compiler.native.target import Target
@@ -63,8 +64,10 @@ def _stands_alone(statement: Statement) -> bool:
     """Whether this is a short loop whose only results are in memory that stays where it is."""
     if not isinstance(statement, Loop) or statement.carries or statement.mode is Mode.THREADS:
         return False
-    inner = statement.body.walk()
-    return not (_is_paced(statement) or any(x.is_tape for y in inner for x in buffers_of(y)))
+    moves = any(
+        isinstance(x, Swap) or any(y.is_tape for y in buffers_of(x)) for x in statement.body.walk()
+    )
+    return not (moves or _is_paced(statement))
 
 
 class Emitter(Function):
@@ -92,6 +95,8 @@ class Emitter(Function):
                         values.store(statement.buffer, *statement.args)
                     case Reserve():
                         self.reserve(statement)
+                    case Swap():
+                        self.swap(statement)
                     case Call():
                         self.call(statement)
                     case Branch():

@@ -18,6 +18,7 @@ from tangens.compiler.kernel.ir import (
     Reserve,
     Scalar,
     Store,
+    Swap,
     wrapped,
 )
 from tangens.core.types import INT64, DType, Value
@@ -149,6 +150,12 @@ class Builder:
 
     def reserve(self, tape: Buffer, rows: Index) -> None:
         self.block.statements.append(Reserve(tape, (self.scalar(rows),), self.block))
+
+    def swap(self, *buffers: Buffer) -> None:
+        self.block.statements.append(Swap(list(buffers), self.block))
+        for buffer in buffers:
+            buffer.is_swapped = True
+            self.will_change(buffer)
 
     def call(
         self,

@@ -64,6 +64,7 @@ class Buffer:
     slot: int | None = None
     """Its place among the kernel's arguments, if the caller provides it."""
     is_tape: bool = False
+    is_swapped: bool = False
     holds_lanes: bool = False
     """Whether each row of `ACCUMULATORS` elements is one running total for each lane."""
     number: int = field(default_factory=count().__next__)
@@ -116,6 +117,15 @@ class Reserve:
 
 
 @dataclass(eq=False, slots=True, repr=False)
+class Swap:
+    """Exchanges the contents of two buffers of one size, by exchanging their addresses."""
+
+    buffers: list[Buffer]
+    block: Block
+    args = blocks = ()
+
+
+@dataclass(eq=False, slots=True, repr=False)
 class Call:
     """Passes a foreign function the address of element `args[k]` of each of the `buffers`."""
 
@@ -159,7 +169,7 @@ class Branch:
     merges: list[Scalar] = field(default_factory=list)
 
 
-Statement: TypeAlias = Scalar | Store | Reserve | Call | Loop | Branch
+Statement: TypeAlias = Scalar | Store | Reserve | Swap | Call | Loop | Branch
 
 
 @dataclass(frozen=True)
@@ -176,7 +186,7 @@ def buffers_of(statement: Statement) -> list[Buffer]:
     """The buffers that a statement touches."""
     if isinstance(statement, Scalar):
         return [statement.detail] if statement.op == "load" else []
-    if isinstance(statement, Call):
+    if isinstance(statement, Call | Swap):
         return list(statement.buffers)
     return [statement.buffer] if isinstance(statement, Store | Reserve) else []
 

@@ -4,15 +4,28 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from tangens.compiler.kernel.ir import Block, Branch, Buffer, Call, Loop, Reserve, Scalar, Store
+from tangens.compiler.kernel.ir import (
+    Block,
+    Branch,
+    Buffer,
+    Call,
+    Loop,
+    Reserve,
+    Scalar,
+    Store,
+    Swap,
+)
 
 
 def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
     pending: list[Any] = list(outputs)
-    writers = defaultdict[Buffer, list[Store | Reserve | Call]](list)
+    writers = defaultdict[Buffer, list[Store | Reserve | Swap | Call]](list)
     for statement in body.walk():
         if isinstance(statement, Store | Reserve):
             writers[statement.buffer].append(statement)
+        elif isinstance(statement, Swap):
+            for buffer in statement.buffers:
+                writers[buffer].append(statement)
         elif isinstance(statement, Call):
             pending += [] if statement.written else [statement]  # It is made for its effect.
             for buffer in statement.written:
@@ -29,7 +42,7 @@ def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
             continue
         pending += item.args
         pending.append(item.block.owner)
-        pending += item.buffers if isinstance(item, Call) else ()
+        pending += item.buffers if isinstance(item, Call | Swap) else ()
         if isinstance(item, Scalar) and item.op in ("load", "merge"):
             pending.append(item.detail)
     _sweep(body, live)

@@ -17,6 +17,7 @@ from tangens.compiler.lowering.arrays import (
     allocate,
     single,
 )
+from tangens.compiler.lowering.carries import advance_in_memory
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import assign, spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
@@ -79,7 +80,8 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         for at, carries in variables.items():
             for carry, following in zip(carries.values, outputs[at].in_registers().values):
                 builder.advance(carry, following)
-        assign(builder, [(to, x) for to, x in zip(destinations, outputs) if to])
+        pairs = [(to, x) for to, x in zip(destinations, outputs) if to]
+        advance_in_memory(builder, pairs[: len(homes)], pairs[len(homes) :])
 
     finals = {at: _each(builder.result, carries) for at, carries in variables.items()}
     return [*(finals.get(at, value) for at, value in enumerate(initial)), *stacked]

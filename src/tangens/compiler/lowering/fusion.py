@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable
 
+from tangens.control.map import map_
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import Graph, Node
 from tangens.core.types import SMALL
@@ -88,9 +89,21 @@ def _repeats(node: Node, position: int) -> bool:
     if isinstance(node.primitive, Repetition):
         schedule = Schedule(**node.params)
         is_captured = position > schedule.carries + schedule.sliced
-        return is_captured or (position > schedule.carries and source.row().size > SMALL)
+        is_long = position > schedule.carries and source.row().size > SMALL
+        return is_captured or (is_long and not _is_handed_on(schedule.body, position))
     if node.primitive is write and any(index.type.shape for index in node.inputs[2:]):
         return position == 1  # Its elements take turns, so they are best computed beforehand.
     if node.primitive.has_many_results or (position == 0 and _is_gather(node)):
         return True
     return node.primitive in _VIEWS and bool(node.type.size > source.size)
+
+
+def _is_handed_on(body: Graph, position: int) -> bool:
+    """Whether a body only gives this parameter to one map, which reads each element once."""
+    parameter = body.parameters[position]
+    uses = [
+        (x, at) for x in body.nodes for at, source in enumerate(x.inputs) if source is parameter
+    ]
+    if len(uses) != 1 or parameter in body.outputs:
+        return False
+    return uses[0][0].primitive is map_ and not _repeats(*uses[0])

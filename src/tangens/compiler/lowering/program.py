@@ -19,7 +19,7 @@ def lower(graph: Graph, for_gpu: bool = False) -> Kernel:
     held = {value.buffer for value in values if isinstance(value, Stored)}
     for value, type in zip(values, graph.output_types):
         # A result that is already in memory of its own is computed straight into the output.
-        if not isinstance(value, Stored) or value.buffer in claimed:
+        if not isinstance(value, Stored) or value.buffer in claimed or value.buffer.is_swapped:
             target = _overwritable(value, claimed | held) or allocate(builder, type)
             copies.append((target, value))
             value = target
@@ -38,7 +38,7 @@ def lower(graph: Graph, for_gpu: bool = False) -> Kernel:
 
 def _overwritable(value: Array, needed: set[Buffer]) -> Stored | None:
     """An intermediate that the value is computed from element by element, and can replace."""
-    spare = (x for x in value.reads - value.shuffles if x not in needed)
+    spare = (x for x in value.reads - value.shuffles if x not in needed and not x.is_swapped)
     fitting = (x for x in spare if (x.size, x.dtype) == (value.size, value.dtype))
     # A set's order differs between processes, and the disk cache needs the same text from each.
     buffer = min(fitting, key=lambda x: x.number, default=None)

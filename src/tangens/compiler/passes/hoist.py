@@ -11,11 +11,17 @@ from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node, with_bodies
 from tangens.primitives.foreign import foreign
+from tangens.primitives.linear import broadcast
 from tangens.primitives.logic import check
 
 
 def hoist(graph: Graph) -> Graph:
     return rewrite(graph, _hoisted) if has_bodies(graph) else graph
+
+
+def _is_constant(node: Node) -> bool:
+    """It costs nothing inside, where its uses can see what it is."""
+    return (node.inputs[0] if node.primitive is broadcast else node).primitive is LITERAL
 
 
 def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
@@ -30,10 +36,10 @@ def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any
         if x.has_effects or (not schedule.length and (x.bodies or x.primitive in (check, foreign)))
     ]
     staying = body.downstream([*body.parameters[:varying], *pinned])
-    kept = [x for x in body.nodes if x in staying or x.primitive is LITERAL]
+    kept = [x for x in body.nodes if x in staying or _is_constant(x)]
     used = {*body.outputs, *(source for x in kept for source in x.inputs)}
     handed = [x for x in (*body.parameters, *body.nodes) if x in used and x not in staying]
-    handed = [x for x in handed if x.primitive is not LITERAL]
+    handed = [x for x in handed if not _is_constant(x)]
 
     prologue = Graph(body.parameters[varying:], [x for x in body.nodes if x not in staying], handed)
     captured = splice(builder, prologue, inputs[varying:])
