@@ -7,12 +7,13 @@ from support import in_python
 
 from fuzzing.prelude import NAMES, total
 from fuzzing.stacks import direction, is_float, pure
+from tangens import tree_map
 
 _WIDE = {"f": np.longdouble, "c": np.clongdouble}
 
 
 def _copy(state):
-    return tuple(x.copy() if isinstance(x, np.ndarray) else x for x in state)
+    return tree_map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, state)
 
 
 def _stack(rows, axis=0):

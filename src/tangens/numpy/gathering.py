@@ -8,7 +8,7 @@ import numpy as np
 
 from tangens.core.boundary import release
 from tangens.core.errors import explain
-from tangens.core.tracer import Demand, Tracer, known
+from tangens.core.tracer import Demand, Tracer, known, operand
 from tangens.core.types import INT64, Value
 from tangens.numpy import reductions, ufuncs
 from tangens.numpy.creation import as_shape
@@ -19,7 +19,7 @@ from tangens.numpy.sequences import linspace
 from tangens.numpy.shapes import along, broadcast_to, checked_axes, moveaxis
 from tangens.numpy.taking import take
 from tangens.primitives.elementwise import select
-from tangens.primitives.indexing import read_row, rolled
+from tangens.primitives.indexing import read_row, rolled, write
 from tangens.primitives.linear import broadcast, iota, reshape
 
 __all__ = ["pad", "repeat", "roll", "tile"]
@@ -131,7 +131,16 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
         raise ValueError(
             explain(cause, f"Its keyword is {keyword}." if keyword else "It has none.")
         )
-    settings = _settings(options.get(keyword or "", default), x.ndim)
+    setting = options.get(keyword or "", default)
+    if margin is _constant and not np.ndim(setting):
+        window = tuple(range(before, before + n) for (before, _), n in zip(widths, x.shape))
+        shape = [span.stop + after for span, (_, after) in zip(window, widths)]
+        return release(
+            operand(
+                write(broadcast(as_dtype(setting, x.dtype), shape), x, window=window, mode="set")
+            )
+        )
+    settings = _settings(setting, x.ndim)
     for axis, ((before, after), (first, last)) in enumerate(zip(widths, settings)):
         pieces = [rows := moveaxis(x, axis, 0)]
         if before:

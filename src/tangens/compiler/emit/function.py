@@ -253,6 +253,21 @@ class Function:
             during = text.label
         values.names[scalar] = text.let(f"phi {type} [{usual}, %{before}], [{mixed}, %{during}]")
 
+    def absorbing_multiply(self, scalar: Scalar) -> None:
+        """Of two scalars. Only a NaN gets a second look, so the next step waits for no test."""
+        text, type = self.text, scalar_type(scalar.dtype)
+        factors = list(map(self.values.get, scalar.args))
+        args = ((type, x) for x in (*factors, "0.0"))  # Adding it turns -0.0 into 0.0.
+        product, before = text.call(type, f"llvm.fma.{suffix(type, None)}", *args), text.label
+        with self.rarely(text.let(f"fcmp uno {type} {product}, 0.0")):
+            mended, during = product, text.label
+            for factor in factors:
+                is_zero = text.let(f"fcmp oeq {type} {factor}, 0.0")
+                mended = text.select(is_zero, type, "0.0", mended, None)
+        self.values.names[scalar] = text.let(
+            f"phi {type} [{product}, %{before}], [{mended}, %{during}]"
+        )
+
     def call(self, call: Call) -> None:
         text, args = self.text, []
         for buffer, offset in zip(call.buffers, call.args):

@@ -125,6 +125,8 @@ class Emitter(Function):
                 self.values.load(scalar)
             case "check":
                 self.check(scalar)
+            case "absorbing_multiply":
+                self.absorbing_multiply(scalar)
             case "library_call":
                 self.library_call(scalar)
             case "result" | "after":

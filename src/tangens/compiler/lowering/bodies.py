@@ -36,6 +36,7 @@ from tangens.primitives.logic import less_equal, not_equal
 
 _ASSUMED_STEPS = 100
 _FEWEST_LANES = 4
+_WORTH_LANES = 8
 _WORTH_A_GATHER = 2
 """The least work for each element of a long row, which lanes must gather or scatter."""
 _WIDEST_LOOP_STATE = 512
@@ -51,6 +52,8 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     (count,), initial, sliced, captured = schedule.split(
         frame.take_all(operands, [1 + at for at in large])
     )
+    if not (builder.block.in_lanes or builder.for_gpu):  # Beforehand, they can use the lanes.
+        sliced = [stored_copy(x) if x.cost >= _WORTH_LANES else x for x in sliced]
     homes: dict[int, Stored] = {at: initial[at] for at in large}
     stacked = [
         Tape(builder, x.row()) if x.is_tape else allocate(builder, x)

@@ -28,7 +28,7 @@ from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
 from tangens.core.types import SMALL, DType, Type, Value
 from tangens.primitives.complex import reinterpret
-from tangens.primitives.elementwise import Elementwise
+from tangens.primitives.elementwise import Elementwise, absorbing_multiply
 from tangens.primitives.far_angles import far_angle
 from tangens.primitives.linear import Reduction
 from tangens.primitives.trigonometric import library_call
@@ -138,6 +138,8 @@ class Frame:
             return builder.branch(
                 rare, lambda: [self.apply(far_angle, [x], params)], lambda: [usual]
             )[0]
+        if primitive is absorbing_multiply and _is_scalar_step(builder, args):
+            return operation(builder, primitive.name, args, args[0].dtype, params)
         if "expand" not in primitive.rules:
             dtype = params.get("dtype", primitive.dtype or args[-1].dtype)
             return operation(builder, primitive.name, args, dtype, params)
@@ -185,6 +187,12 @@ class Frame:
             taken, operands = self.take(operands.pop(position), operands)
             operands.insert(position, taken)
         return operands
+
+
+def _is_scalar_step(builder: Builder, args: Sequence[Scalar]) -> bool:
+    """Whether these are single floats that change from one step of a loop to the next."""
+    is_serial = builder.block.parent and not (builder.block.in_lanes or builder.for_gpu)
+    return bool(is_serial) and all(x.op != "constant" and x.dtype.kind == "f" for x in args)
 
 
 def _reduces(consumer: Node | None, node: Node) -> bool:

@@ -10,11 +10,12 @@ from tangens.core.types import SMALL
 from tangens.numpy.linalg.lapack import forward_substitution
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
-from tangens.primitives.indexing import read, write
+from tangens.primitives.indexing import concatenate, read, write
 from tangens.primitives.linear import broadcast, reshape, transpose
 
 _VIEWS = (broadcast, reshape, transpose, read)
 _MOST_OVERLAYS = 8
+_CHOOSING = 4
 _REPEATED = "repeated"
 _WORTH_REPEATING = 12
 """How much arithmetic costs less than writing an element out and reading it back."""
@@ -34,6 +35,12 @@ def is_overlay(node: Node) -> bool:
         if node.primitive is broadcast:
             return True
     return False
+
+
+def is_seam(node: Node) -> bool:
+    """Whether this joins two pieces along a long axis, and so is computed where it is used."""
+    is_pair = node.primitive is concatenate and len(node.inputs) == 2
+    return is_pair and node.type.shape[node.params["axis"]] > 2 * SMALL
 
 
 def nodes_to_store(graph: Graph) -> set[Node]:
@@ -72,11 +79,18 @@ def _is_gather(node: Node) -> bool:
 
 
 def own_cost(node: Node) -> int:
-    return _WORTH_REPEATING if _is_gather(node) or node.primitive is write else node.primitive.cost
+    if node.primitive in (write, concatenate):
+        return _CHOOSING
+    return _WORTH_REPEATING if _is_gather(node) else node.primitive.cost
 
 
 def is_fusible(node: Node) -> bool:
-    return isinstance(node.primitive, Elementwise) or node.primitive in _VIEWS or is_overlay(node)
+    return (
+        isinstance(node.primitive, Elementwise)
+        or node.primitive in _VIEWS
+        or is_overlay(node)
+        or is_seam(node)
+    )
 
 
 def _repeats(node: Node, position: int) -> bool:

@@ -20,7 +20,7 @@ from tangens.compiler.lowering.arrays import (
     places,
 )
 from tangens.compiler.lowering.frame import Frame, lowers
-from tangens.compiler.lowering.fusion import is_overlay
+from tangens.compiler.lowering.fusion import is_overlay, is_seam
 from tangens.compiler.lowering.loops import (
     Fold,
     for_each,
@@ -183,6 +183,8 @@ def _concatenate(frame: Frame, node: Node, *pieces: Array) -> Array:
         return Registers(
             builder, node.type.shape, node.type.dtype, np.concatenate(blocks, axis).flat
         )
+    if is_seam(node):
+        return _seam(frame, node.type, axis, *pieces)
     result, starts = allocate(builder, node.type), offsets(x.shape[axis] for x in pieces)
     # Narrow pieces of one shape share a loop, or each would touch every cache line of the result.
     groups = defaultdict[Hashable, list[Placed]](list)
@@ -193,6 +195,21 @@ def _concatenate(frame: Frame, node: Node, *pieces: Array) -> Array:
     for group in groups.values():
         cost = sum(piece.cost for piece, _ in group)
         for_each(builder, group[0][0].shape, cost, partial(_copy, group, result))
+    return result
+
+
+def _seam(frame: Frame, type: Type, axis: int, first: Array, second: Array) -> Array:
+    builder, cut = frame.builder, first.shape[axis]
+
+    def element(place: Place) -> Scalar:
+        beyond = [*place[:axis], builder.affine([(place[axis], 1)], -cut), *place[axis + 1 :]]
+        is_first = frame.apply(less, [builder.scalar(place[axis]), builder.scalar(cut)], {})
+        if is_first.op == "constant":
+            return first.at(place) if is_first.detail else second.at(beyond)
+        return builder.branch(is_first, lambda: [first.at(place)], lambda: [second.at(beyond)])[0]
+
+    result = Formula(builder, type.shape, type.dtype, element, [first, second], cost=2)
+    result.shuffles, result.is_dense = result.reads, False
     return result
 
 
