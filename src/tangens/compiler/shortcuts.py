@@ -1,12 +1,12 @@
-"""Tables that flatten and rebuild the trees of one structure. `tree/shortcuts.py` uses them."""
+"""Tables that flatten and rebuild the trees of one structure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tangens.compiler.native.layout import LIST_ITEMS, TUPLE_ITEMS, TYPE
 from tangens.compiler.native.runtime import ARGUMENTS, OWNED, ZERO
 from tangens.compiler.native.table import LOW_HALF, Slot, Table
-from tangens.compiler.native.walk import Walk, is_sequence
+from tangens.compiler.native.walk import DEEPEST, Walk, is_sequence
 from tangens.tree.containers import Structure, is_plain_record
 from tangens.tree.frozen import Frozen, NotDifferentiated
 from tangens.tree.shortcuts import Shortcut
@@ -18,23 +18,34 @@ class _NeedsPython(Exception):
 
 def make_shortcut(structure: Structure, leaf_types: Sequence[type]) -> Shortcut | None:
     """None if the tree has a container that only Python can open."""
-
-    def require_native(kind: type, *_: Any) -> None:
-        # A subclass of a named tuple may have a `__new__` that does anything.
-        is_plain_sequence = is_sequence(kind) and kind.__base__ in (object, tuple)
-        if not (kind in (dict, Frozen, type(None)) or is_plain_sequence or is_plain_record(kind)):
-            raise _NeedsPython
-
-    places = range(structure.num_leaves)
+    if not (unflatten := make_builder(structure, list)):
+        return None
     try:
-        structure.walk(places, require_native)
-        numbered = structure.unflatten(places)
-        flatten = _Flattening(leaf_types).function(numbered)
+        flatten = _Flattening(leaf_types).function(structure.unflatten(range(len(leaf_types))))
     except _NeedsPython:
         return None
-    unflatten = _Building(structure.num_nodes - structure.num_leaves).function(numbered)
     maps_every_leaf = not any(issubclass(kind, NotDifferentiated) for kind in leaf_types)
     return Shortcut(flatten, unflatten, structure, maps_every_leaf)
+
+
+def make_builder(structure: Structure, given: type) -> Callable[[Any], Any] | None:
+    """A native `structure.unflatten` for a list or a tuple, unless a container needs Python."""
+
+    def depth(kind: type, _: Any, inner: Sequence[int]) -> int:
+        # A subclass of a named tuple may have a `__new__` that does anything.
+        is_plain = is_sequence(kind) and kind.__base__ in (object, tuple)
+        is_whole = kind in (Frozen, type(None)) and not inner
+        if not (kind is dict or is_plain or is_whole or is_plain_record(kind)):
+            raise _NeedsPython
+        return 1 + max(inner, default=0)
+
+    try:
+        if structure.walk([0] * structure.num_leaves, depth) >= DEEPEST:
+            return None
+    except _NeedsPython:
+        return None
+    numbered = structure.unflatten(range(structure.num_leaves))
+    return _Building(structure.num_nodes - structure.num_leaves, given).function(numbered)
 
 
 class _Flattening(Walk):
@@ -58,15 +69,19 @@ class _Flattening(Walk):
 
 
 class _Building:
-    """Its function takes a list of exactly the right length."""
+    """Its function takes a list or a tuple, as `given`, of exactly the right length."""
 
-    def __init__(self, containers: int) -> None:
-        self.table = Table()
+    def __init__(self, containers: int, given: type) -> None:
+        self.table, self._given = Table(), given
         self._containers, self._made = containers, 0
 
     def function(self, example: Any) -> Any:
         table = self.table
-        self._leaves = table.load(table.load(ARGUMENTS, 0), LIST_ITEMS)
+        leaves = table.load(ARGUMENTS, 0)
+        is_list = self._given is list
+        self._leaves = (
+            table.load(leaves, LIST_ITEMS) if is_list else table.offset(leaves, TUPLE_ITEMS)
+        )
         table.require(table.call("PyTuple_New", table.number(2 * self._containers), into=OWNED))
         table.call("Py_IncRef", root := self._tree(example))
         return table.function(1, root)

@@ -12,8 +12,9 @@ from tangens.compiler.invocation import Function, Invocation
 from tangens.compiler.native.table import Table
 from tangens.compiler.pipeline import compile_graph
 from tangens.compiler.routes import Route, make_route
+from tangens.compiler.shortcuts import make_builder
 from tangens.control.call import Traced, call
-from tangens.core.boundary import Arguments
+from tangens.core.boundary import Arguments, Leaves
 from tangens.core.caching import cached_property
 from tangens.core.effects import no_side_effects
 from tangens.core.interpreter import EVALUATION, current, nan_watch
@@ -74,13 +75,13 @@ class Specialization:
 
     def _new_entry(self, invocation: Invocation, guards: Table) -> Entry:
         """If the function writes to its arguments, this returns every output."""
-        finish = tuple if self.traced.written else self.traced.result.assembler()
+        finish = tuple if self.traced.written else _assembler(self.traced.result)
         return self._entry_maker(invocation)(finish, guards)
 
     def _writing_entry(self, invocation: Invocation) -> Entry:
         """This writes to the arguments itself, so it must get the caller's own arrays."""
         finish, writes = (
-            self.traced.result.assembler(),
+            _assembler(self.traced.result),
             Writes(self.traced.written, self.guards.arrays),
         )
         return self._entry_maker(invocation)(finish, self.guards.table, writes)
@@ -88,3 +89,13 @@ class Specialization:
     def _entry_maker(self, invocation: Invocation) -> Callable[..., Entry]:
         leaves = self._leaves(invocation)
         return partial(make_entry, self.program, leaves, invocation.is_input, self.traced.captured)
+
+
+def _assembler(result: Leaves) -> Callable[[Any], Any] | None:
+    """The quickest way from a tuple of outputs to the result. None if that is one output."""
+    structure = result.structure
+    if not result.is_all_operands:
+        return result.rebuild
+    if structure.type is tuple and structure.is_one_level():
+        return tuple
+    return None if structure.is_leaf() else make_builder(structure, tuple) or structure.unflatten

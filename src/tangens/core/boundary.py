@@ -143,15 +143,10 @@ class Leaves:
             weakened(operand(x)) if is_weak(leaf) else release(x) for x, leaf in pairs
         )
 
-    def assembler(self) -> Callable[[Any], Any] | None:
-        """The quickest function that does what `rebuild` does. None if the tree is one operand."""
-        if self.others or self._frozen_numbers:
-            return self.rebuild
-        if self.structure.type is type(None):
-            return lambda _: None
-        if self.structure.type is tuple and self.structure.is_one_level():
-            return tuple
-        return None if self.structure.is_leaf() and self.values else self.structure.unflatten
+    @property
+    def is_all_operands(self) -> bool:
+        """Whether `rebuild` does no more than the structure's own `unflatten`."""
+        return not (self.others or self._frozen_numbers)
 
     def lend(self, values: Iterable[Value], reason: str) -> Any:
         """The tree for a function that, for this reason, may not write to its arrays."""

@@ -132,7 +132,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
             explain(cause, f"Its keyword is {keyword}." if keyword else "It has none.")
         )
     setting = options.get(keyword or "", default)
-    if margin is _constant and not np.ndim(setting):
+    if margin is _constant and not isinstance(setting, list | tuple) and not np.ndim(setting):
         window = tuple(range(before, before + n) for (before, _), n in zip(widths, x.shape))
         shape = [span.stop + after for span, (_, after) in zip(window, widths)]
         return release(

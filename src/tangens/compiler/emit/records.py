@@ -1,11 +1,16 @@
-"""Arrays of short rows, such as points in space, where each lane has a row.
+"""Arrays of rows, such as points in space, where each lane has a row.
 
-A packet's rows lie end to end. They are loaded or stored as one stretch, and shuffled.
+Short rows that lie end to end are records: a packet's are loaded or stored as one stretch, and
+shuffled. Of other rows, each lane moves a few neighbouring elements at once, and a transposition
+sorts them out. Both are several times as quick as a gather or a scatter for each element.
 """
 
-from typing import NamedTuple
+from collections import defaultdict
+from itertools import count, takewhile
+from typing import Any, NamedTuple
 
-from tangens.compiler.kernel.ir import Block, Buffer, Scalar, Store, buffers_of
+from tangens.compiler.kernel.ir import Block, Buffer, Scalar, Statement, Store, buffers_of
+from tangens.core.types import BOOL
 
 LONGEST_RECORD = 4
 Record = tuple[Buffer, tuple[Scalar, ...], tuple[int, ...], int]
@@ -33,23 +38,47 @@ def field_at(buffer: Buffer, index: Scalar, lane: Scalar | None) -> Field | None
     return Field((buffer, index.args, factors, offset // stride), stride, offset % stride)
 
 
-def stores_by_record(block: Block, lane: Scalar | None) -> dict[Store, list[Store]]:
-    """For each store that helps to fill whole rows: those of all the fields, if it is the last."""
-    found: dict[Store, list[Store]] = {}
-    begun: dict[Buffer, tuple[Record | None, dict[int, Store]]] = {}
+class Run(NamedTuple):
+    """Loads, or stores, of neighbouring elements, which can be made at once."""
+
+    members: list[Any]
+    """In the order of their addresses."""
+    last: Statement
+    """In the order of the block."""
+
+
+def runs_in(block: Block) -> dict[Statement, Run]:
+    """The run of each access that is in one."""
+    found: dict[Statement, Run] = {}
+    begun = defaultdict[Buffer, dict[tuple[Any, ...], dict[int, Statement]]](dict)
+
+    def end(buffer: Buffer) -> None:
+        for accesses in begun.pop(buffer, {}).values():
+            for start in accesses.keys() - {offset + 1 for offset in accesses}:
+                members = [accesses[at] for at in takewhile(accesses.__contains__, count(start))]
+                if len(members) > 1:
+                    last = next(x for x in reversed(accesses.values()) if x in members)
+                    found.update(dict.fromkeys(members, Run(members, last)))
+
     for statement in block.statements:
-        if statement.blocks:
-            begun.clear()
+        for buffer in list(begun) if statement.blocks else ():
+            end(buffer)
         for buffer in buffers_of(statement):
-            record, stores = begun.pop(buffer, (None, {}))
-            index = statement.args[0]
-            field = isinstance(statement, Store) and field_at(buffer, index, lane)
-            if not (field and isinstance(statement, Store)):
+            if buffer.block.in_lanes or buffer.dtype == BOOL:
                 continue
-            stores = (stores if record == field.record else {}) | {field.place: statement}
-            if len(stores) < field.length:
-                begun[buffer] = field.record, stores
-            else:
-                found |= {store: [] for store in stores.values()}
-                found[statement] = [stores[place] for place in range(field.length)]
+            index, is_store = statement.args[0], isinstance(statement, Store)
+            factors, offset = index.detail if index.op == "affine" else ((1,), 0)
+            key = is_store, index.args if index.op == "affine" else (index,), factors
+            rest = begun[buffer].keys() - {key}
+            if offset in begun[buffer].get(key, ()) or any(is_store or x[0] for x in rest):
+                end(buffer)
+            begun[buffer].setdefault(key, {})[offset] = statement
+    for buffer in list(begun):
+        end(buffer)
     return found
+
+
+def pieces_of(length: int) -> tuple[int, list[int]]:
+    """The size and the starts of the vectors that cover a run. The last may overlap another."""
+    size = LONGEST_RECORD if length >= LONGEST_RECORD else 2
+    return size, [min(start, length - size) for start in range(0, length, size)]

@@ -5,7 +5,7 @@ from functools import partial
 
 from tangens.compiler.emit.analysis import known_factor, steps, varying_values, work, work_of
 from tangens.compiler.emit.function import Function, Module
-from tangens.compiler.emit.records import stores_by_record
+from tangens.compiler.emit.records import runs_in
 from tangens.compiler.emit.text import ramp, scalar_type, wide
 from tangens.compiler.emit.values import Linear
 from tangens.compiler.kernel.ir import (
@@ -78,7 +78,7 @@ class Emitter(Function):
     ) -> list[str]:
         """Emit a block's statements, and return what `then` makes of its values."""
         values, unpaced = self.values, 0.0
-        by_record = stores_by_record(block, values.lane) if values.lane else {}
+        runs = runs_in(block) if values.lane else {}
         loops = sum(isinstance(statement, Loop) for statement in block.statements)
         outlines = self.can_outline and not block.in_lanes and loops > _MOST_LOOPS
         with values.scope(block, mask):
@@ -86,13 +86,12 @@ class Emitter(Function):
                 if number % _LONGEST_STRETCH == 0:
                     self._end_stretch()
                 match statement:
+                    case Scalar(op="load"):
+                        values.load(statement, runs.get(statement))
                     case Scalar():
                         self._scalar(statement)
-                    case Store() if statement in by_record:
-                        if by_record[statement]:
-                            values.store_fields(by_record[statement])
                     case Store():
-                        values.store(statement.buffer, *statement.args)
+                        values.store(statement, runs.get(statement))
                     case Reserve():
                         self.reserve(statement)
                     case Swap():
@@ -121,8 +120,6 @@ class Emitter(Function):
 
     def _scalar(self, scalar: Scalar) -> None:
         match scalar.op:
-            case "load":
-                self.values.load(scalar)
             case "check":
                 self.check(scalar)
             case "absorbing_multiply":

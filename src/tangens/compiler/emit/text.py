@@ -120,6 +120,16 @@ class Text:
         lanes = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
         return self.let(f"shufflevector {type} {vector}, {type} {rest}, {lanes}")
 
+    def joined(self, element: str, length: int, vectors: Sequence[str]) -> str:
+        """Vectors of one length, end to end. Their number is a power of two."""
+        while len(vectors) > 1:
+            type, pairs = wide(element, length), zip(vectors[::2], vectors[1::2])
+            vectors, length = (
+                [self.shuffle(type, a, range(2 * length), b) for a, b in pairs],
+                2 * length,
+            )
+        return vectors[0]
+
     def select(self, mask: str | None, type: str, yes: str, no: str, width: int | None) -> str:
         """`yes` where the mask holds, which is everywhere if there is none."""
         if mask is None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tangens.compiler.emit.arithmetic import affine, compute
-from tangens.compiler.emit.records import LONGEST_RECORD, Field, Record, field_at
+from tangens.compiler.emit.records import LONGEST_RECORD, Field, Record, Run, field_at, pieces_of
 from tangens.compiler.emit.text import Text, literal, memory_type, ramp, scalar_type, suffix, wide
 from tangens.compiler.kernel.ir import Block, Buffer, Scalar, Store, wrapped
 from tangens.core.types import BOOL
@@ -45,15 +45,16 @@ class Values:
         self.lane: Scalar | None = None
         """The index of the loop over lanes."""
         self._records: dict[Record, str] = {}
+        self._loaded_early: dict[Scalar, str] = {}
 
     @contextmanager
     def scope(self, block: Block, mask: str | None) -> Iterator[None]:
         """Vectors made inside a block are not there after it."""
         outer = self.mask, self._vectors
         self.mask, self._vectors = mask, dict(self._vectors)
-        self._masks[block], self._records = mask, {}
+        self._masks[block], self._records, self._loaded_early = mask, {}, {}
         yield
-        self._records = {}
+        self._records, self._loaded_early = {}, {}
         self.mask, self._vectors = outer
 
     def width_of(self, value: Scalar) -> int | None:
@@ -121,8 +122,13 @@ class Values:
             1,
         )
 
-    def load(self, scalar: Scalar) -> None:
+    def load(self, scalar: Scalar, run: Run | None = None) -> None:
         buffer, (index,), width = scalar.detail, scalar.args, self.width_of(scalar)
+        if run and self._lies_apart(index):
+            if scalar not in self._loaded_early:
+                self._load_run(run, scalar)
+            self.names[scalar] = self._loaded_early[scalar]
+            return
         element = memory_type(buffer.dtype)
         type, align = wide(element, width), buffer.dtype.itemsize
         stride, field = self._short_stride(buffer, index), field_at(buffer, index, self.lane)
@@ -159,22 +165,72 @@ class Values:
         type = wide(memory_type(buffer.dtype), self.width * field.length)
         return self.text.shuffle(type, self._records[field.record], picks)
 
-    def store_fields(self, stores: Sequence[Store]) -> None:
+    def _lies_apart(self, index: Scalar) -> bool:
+        """Whether the lanes' elements are too far from one another to be in one stretch."""
+        line = self.linear.get(index)
+        return abs(line.stride) > LONGEST_RECORD if line else index in self.varying
+
+    def _starts(self, buffer: Buffer, run: Run, member: Scalar | Store) -> list[str]:
+        """For each lane, the address of a run, from that of any member. Idle lanes get scratch."""
+        text, index, element = self.text, member.args[0], memory_type(buffer.dtype)
+        place = run.members.index(member)
+        base = text.let(f"getelementptr {element}, ptr {self._pointer(buffer)}, i64 {-place}")
+        line, vector = self.linear.get(index), wide("ptr", self.width)
+        if line and not self.mask:
+            base = text.let(f"getelementptr {element}, ptr {base}, i64 {line.first}")
+            steps = (wrapped(lane * line.stride) for lane in range(self.width))
+            return [text.let(f"getelementptr {element}, ptr {base}, i64 {x}") for x in steps]
+        positions = f"{wide('i64', self.width)} {self.get(index, self.width)}"
+        starts = text.let(f"getelementptr {element}, ptr {base}, {positions}")
+        if self.mask:
+            scratch = text.let_first(f"alloca {element}, i64 {len(run.members)}")
+            idle = text.splat("ptr", scratch, self.width)
+            starts = text.select(self.mask, vector, starts, idle, self.width)
+        return [text.let(f"extractelement {vector} {starts}, i64 {x}") for x in range(self.width)]
+
+    def _load_run(self, run: Run, member: Scalar) -> None:
+        text, buffer = self.text, member.detail
+        element, starts = memory_type(buffer.dtype), self._starts(buffer, run, member)
+        size, offsets = pieces_of(len(run.members))
+        for offset in offsets:
+            places = (text.let(f"getelementptr {element}, ptr {x}, i64 {offset}") for x in starts)
+            load = f"load {wide(element, size)}, ptr {{}}, align {buffer.dtype.itemsize}"
+            rows = text.joined(element, size, [text.let(load.format(x)) for x in places])
+            for at, scalar in enumerate(run.members[offset : offset + size]):
+                picks = range(at, size * self.width, size)
+                self._loaded_early[scalar] = text.shuffle(
+                    wide(element, size * self.width), rows, picks
+                )
+
+    def _store_run(self, run: Run, member: Store) -> None:
+        text, buffer, width = self.text, member.buffer, self.width
+        element, starts = memory_type(buffer.dtype), self._starts(buffer, run, member)
+        size, offsets = pieces_of(len(run.members))
+        for offset in offsets:
+            columns = [self.get(x.args[1], width) for x in run.members[offset : offset + size]]
+            rows, type = self._interleaved(element, columns), wide(element, size * width)
+            for lane, start in enumerate(starts):
+                row = text.shuffle(type, rows, range(lane * size, (lane + 1) * size))
+                place = text.let(f"getelementptr {element}, ptr {start}, i64 {offset}")
+                text.do(
+                    f"store {wide(element, size)} {row}, ptr {place}, align {buffer.dtype.itemsize}"
+                )
+
+    def _interleaved(self, element: str, columns: list[str]) -> str:
+        """The lanes' rows end to end, from a vector for each column."""
+        length, width = len(columns), self.width
+        padded = columns + ["poison"] * (length % 2)
+        picks = [at % length * width + at // length for at in range(length * width)]
+        whole = self.text.joined(element, width, padded)
+        return self.text.shuffle(wide(element, len(padded) * width), whole, picks)
+
+    def _store_fields(self, stores: Sequence[Store]) -> None:
         """Store whole rows, from a value for each field."""
         buffer, index, width = stores[0].buffer, stores[0].args[0], self.width
         field, element = field_at(buffer, index, self.lane), memory_type(buffer.dtype)
         assert field
-        self._records = {}
-        columns = [self._as_stored(store.args[1], width) for store in stores]
-        columns += ["poison"] * (LONGEST_RECORD - len(columns))
-        left, right = (
-            self.text.shuffle(wide(element, width), a, range(2 * width), b)
-            for a, b in (columns[:2], columns[2:])
-        )
-        address, mask, count = self._rows(buffer, index, field)
-        picks = [at % field.length * width + at // field.length for at in range(count)]
-        rows = self.text.shuffle(wide(element, 2 * width), left, picks, right)
-        self._masked("store", buffer, address, mask, count, rows)
+        rows = self._interleaved(element, [self.get(store.args[1], width) for store in stores])
+        self._masked("store", buffer, *self._rows(buffer, index, field), rows)
 
     def _as_stored(self, scalar: Scalar, width: int | None) -> str:
         value = self.get(scalar, width)
@@ -182,8 +238,17 @@ class Values:
             return self.text.let(f"zext {wide('i1', width)} {value} to {wide('i8', width)}")
         return value
 
-    def store(self, buffer: Buffer, index: Scalar, scalar: Scalar) -> None:
+    def store(self, store: Store, run: Run | None = None) -> None:
+        buffer, (index, scalar) = store.buffer, store.args
         self._records = {key: x for key, x in self._records.items() if key[0] is not buffer}
+        field = run and field_at(buffer, run.members[0].args[0], self.lane)
+        is_record = run and field and (field.place, field.length) == (0, len(run.members))
+        if run and (is_record or self._lies_apart(index)):
+            if store is run.last and is_record:
+                self._store_fields(run.members)
+            elif store is run.last:
+                self._store_run(run, store)
+            return
         width = (
             self.width
             if buffer.block.in_lanes or not self.varying.isdisjoint((index, scalar))

@@ -14,7 +14,7 @@ from tangens.tree.containers import is_plain_record
 from tangens.tree.exact import is_plain_value
 from tangens.tree.frozen import Frozen
 
-_DEEPEST = 100
+DEEPEST = 100
 
 
 def is_sequence(kind: type) -> bool:
@@ -41,7 +41,7 @@ class Walk:
     def tree(self, slot: Slot, example: Any) -> None:
         table, kind = self.table, type(example)
         self._depth += 1
-        if self._depth > _DEEPEST:
+        if self._depth > DEEPEST:
             self.other(slot, example)
         elif is_sequence(kind):
             self._sequence(slot, example)
