@@ -25,6 +25,7 @@ from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.reshapes import sink_reshapes
 from tangens.compiler.passes.split import split_complex
 from tangens.control.in_python import EXCEPTIONS, RAISED_IN_PYTHON
+from tangens.core.collecting import without_collections
 from tangens.core.errors import explain
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION, nan_watch
@@ -89,6 +90,7 @@ def improved(graph: Graph, replaced: Mapping[Pass, Pass]) -> Graph:
     return graph
 
 
+@without_collections()
 def compile_graph(graph: Graph) -> Program:
     return EVALUATION.run(_generate, improved(graph, {}), current_target())
 

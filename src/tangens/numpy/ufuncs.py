@@ -335,8 +335,10 @@ def clip(
     min: Any = None,
     max: Any = None,
 ) -> Value:
-    result = release(as_operand(a))
-    for bound, limit in ((a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)):
+    bounds = (a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)
+    x = as_operand(a)
+    result = release(as_dtype(x, common_dtype(x, *(y for y, _ in bounds if y is not None))))
+    for bound, limit in bounds:
         if type(bound) is int and result.dtype.kind in "iu":  # It may lie beyond the dtype.
             info = np.iinfo(result.dtype)
             bound = (

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
 from fractions import Fraction
 from functools import cached_property
 from operator import attrgetter
@@ -138,18 +136,6 @@ def walk(
             if path:
                 done[node] = None
     return list(done)
-
-
-@contextmanager
-def without_collections() -> Iterator[None]:
-    """Pause the cycle collector, which would scan a growing graph again and again for nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def reaching(order: Iterable[Expression], sources: Iterable[Expression]) -> set[Expression]:

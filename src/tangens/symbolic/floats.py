@@ -13,6 +13,7 @@ from tangens.compiler.entry import run_compiled
 from tangens.control.execution import is_jit_disabled
 from tangens.control.vmap import vmap
 from tangens.core.boundary import release
+from tangens.core.collecting import without_collections
 from tangens.core.errors import explain
 from tangens.core.graph import ITEM
 from tangens.core.interpreter import EVALUATION, Params, current, is_staging
@@ -31,7 +32,7 @@ from tangens.primitives.roots import hypot
 from tangens.special.declaration import Special
 from tangens.symbolic.arrays import Composite
 from tangens.symbolic.calls import holds_bodies
-from tangens.symbolic.expression import COMPLEX, Expression, Rational, without_collections
+from tangens.symbolic.expression import COMPLEX, Expression, Rational
 from tangens.symbolic.plan import Plan
 
 # Primitives that take only real numbers, and their continuations.

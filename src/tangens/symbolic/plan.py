@@ -9,11 +9,12 @@ from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from tangens.core.collecting import without_collections
 from tangens.core.interpreter import Params
 from tangens.primitives.arithmetic import sqrt
 from tangens.primitives.power import power
 from tangens.symbolic.entrywise import is_entrywise
-from tangens.symbolic.expression import Expression, Rational, walk, without_collections
+from tangens.symbolic.expression import Expression, Rational, walk
 from tangens.symbolic.nodes import ONE, Call, Chain, Const, Power, Product, Scaled, Sum, Var
 
 Slot = int

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any
 
+from tangens.core.collecting import without_collections
 from tangens.core.graph import ITEM
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.linear import broadcast, reduce_sum, reshape, transpose
@@ -20,7 +21,6 @@ from tangens.symbolic.expression import (
     Expression,
     reaching,
     walk,
-    without_collections,
 )
 from tangens.symbolic.nodes import ZERO, Call, Product, Sum, Table
 from tangens.symbolic.partials import partial_of, pulled, pushed

@@ -15,6 +15,8 @@ from tangens.compiler.kernel.ir import (
 )
 from tangens.compiler.native.target import Target
 
+_FAIR_SHARE = 0.005
+_ASSUMED_STEPS = 100
 _SHORT_BODY = 40
 _MODERATE_BODY = 400
 
@@ -36,7 +38,25 @@ def varying_values(lanes: Loop) -> set[Scalar]:
     return varying
 
 
-def packet_width(lanes: Loop, target: Target) -> int:
+def hot_loops(body: Block) -> set[Loop]:
+    """Those that do a fair share of the work. The others are not worth much code."""
+    shares: dict[Loop, float] = {}
+
+    def visit(block: Block, runs: float) -> float:
+        total = runs * len(block.statements)
+        for statement in block.statements:
+            if isinstance(statement, Loop):
+                count = steps(statement) if steps(statement) < math.inf else _ASSUMED_STEPS
+                total += shares.setdefault(statement, visit(statement.body, runs * count))
+            else:
+                total += sum(visit(side, runs) for side in statement.blocks)
+        return total
+
+    least = _FAIR_SHARE * visit(body, 1)
+    return {loop for loop, share in shares.items() if share >= least}
+
+
+def packet_width(lanes: Loop, target: Target, is_hot: bool) -> int:
     """How many steps run at once.
 
     Two registers' worth hides the latency of one behind the other, where there are registers to
@@ -47,9 +67,9 @@ def packet_width(lanes: Loop, target: Target) -> int:
     scalars = [statement for statement in lanes.body.walk() if isinstance(statement, Scalar)]
     widest = max((x.dtype.itemsize for x in scalars if x.dtype.kind == "f"), default=8)
     width = target.vector_bytes // widest
-    if len(scalars) <= _SHORT_BODY and width >= 4:
+    if is_hot and len(scalars) <= _SHORT_BODY and width >= 4:
         width = max(2 * width, ACCUMULATORS)
-    elif len(scalars) <= _MODERATE_BODY:
+    elif is_hot and len(scalars) <= _MODERATE_BODY:
         width *= 2
     has_totals = any(buffer.holds_lanes for x in scalars for buffer in buffers_of(x))
     return min(

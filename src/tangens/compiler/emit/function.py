@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tangens.compiler.emit.analysis import packet_width
+from tangens.compiler.emit.analysis import hot_loops, packet_width
 from tangens.compiler.emit.memory import lay_out
 from tangens.compiler.emit.text import (
     METADATA,
@@ -50,9 +50,10 @@ class Module:
     """Their names, by the text of their bodies."""
 
     def __post_init__(self) -> None:
+        self.hot = hot_loops(self.kernel.body)
         for statement in self.kernel.body.walk():
             if isinstance(statement, Loop) and statement.mode is Mode.LANES:
-                self.widths[statement] = packet_width(statement, self.target)
+                self.widths[statement] = packet_width(statement, self.target, statement in self.hot)
 
     def text(self) -> str:
         return "\n\n".join([*self.definitions, "\n".join(sorted(self.declarations)), METADATA])

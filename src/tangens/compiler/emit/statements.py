@@ -255,7 +255,7 @@ class Emitter(Function):
         is_whole = known_factor(loop.count) % width == 0
         if loop.count.op == "constant" and 0 < loop.count.low <= width:
             self._packet(loop, "0", None if is_whole else count)
-        elif is_whole or work(loop.body) > _WORTH_TWO_COPIES:
+        elif is_whole or loop not in self.module.hot or work(loop.body) > _WORTH_TWO_COPIES:
             self._packets(loop, "0", count, None if is_whole else count)
         else:  # Only the tail pays for a mask.
             tail = text.let(f"and i64 {count}, {-width}")

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from tangens.compiler.kernel.builder import Builder
-from tangens.compiler.kernel.ir import Buffer, Scalar
+from tangens.compiler.kernel.ir import Buffer, Loop, Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
     Formula,
@@ -190,9 +190,12 @@ class Frame:
 
 
 def _is_scalar_step(builder: Builder, args: Sequence[Scalar]) -> bool:
-    """Whether these are single floats that change from one step of a loop to the next."""
-    is_serial = builder.block.parent and not (builder.block.in_lanes or builder.for_gpu)
-    return bool(is_serial) and all(x.op != "constant" and x.dtype.kind == "f" for x in args)
+    """Whether these are single floats in a loop whose steps wait for one another."""
+    loop = builder.block.owner
+    is_chain = (
+        isinstance(loop, Loop) and loop.carries and not (loop.body.in_lanes or builder.for_gpu)
+    )
+    return bool(is_chain) and all(x.op != "constant" and x.dtype.kind == "f" for x in args)
 
 
 def _reduces(consumer: Node | None, node: Node) -> bool:

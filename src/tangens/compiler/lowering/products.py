@@ -156,7 +156,7 @@ class Tile(NamedTuple):
 
 def _tile_side(length: int, most: int) -> int:
     """The side that wastes least past the end. Each tile also costs about half a row."""
-    return min(range(1, most + 1), key=lambda n: -(-length // n) * (n + 0.5))
+    return min(range(most, 0, -1), key=lambda n: -(-length // n) * (n + 0.5))
 
 
 def _sums_of_products(

@@ -29,9 +29,10 @@ from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Value
 from tangens.primitives.arithmetic import add
 from tangens.primitives.indexing import Concatenate, Write, write
-from tangens.primitives.linear import Reduction, move_axis, reduce_sum, zeros
+from tangens.primitives.linear import Reduction, broadcast, move_axis, reduce_sum, zeros
 
 _SHORT_AXIS = 4
+_MOST_LOOKED_AT = 50
 _Round = tuple[int, bool]
 """The first round that can use a node or a row of it, and whether that round computes it."""
 
@@ -69,6 +70,20 @@ def _row_size(member: Node) -> int:
     return int(walked.type.size // walked.type.shape[_outer_axis(walked)])
 
 
+def _is_innermost(node: Node, axis: int, known: dict[Need, bool]) -> bool:
+    """Whether this is the last axis of all that a formula reads, so that a row is strewn about."""
+    if not is_fusible(node):
+        return bool(math.prod(node.type.shape[axis + 1 :]) == 1)
+    if (node, axis) not in known and len(known) < _MOST_LOOKED_AT:
+        known[node, axis] = False
+        rule = section_of(node, axis)
+        needs = zip(node.inputs, rule.axes if rule else ())
+        large = [(x, at) for x, at in needs if at is not None and x.type.size == node.type.size]
+        large = [(x, at) for x, at in large if x.primitive is not broadcast]
+        known[node, axis] = bool(large) and all(_is_innermost(*need, known) for need in large)
+    return known.get((node, axis), False)
+
+
 def _can_be_member(node: Node, widest_row: float) -> bool:
     if _walked(node).type.size <= SMALL:
         return False
@@ -77,6 +92,8 @@ def _can_be_member(node: Node, widest_row: float) -> bool:
         _SHORT_AXIS < [n for n in _walked(node).type.shape if n > 1][-1] <= SMALL
         and _row_size(node) <= SMALL
     ):
+        return False
+    if _row_size(node) > SMALL and _is_innermost(_walked(node), _outer_axis(_walked(node)), {}):
         return False
     # A write of a small part is cheap only in place.
     is_patch = node.primitive is write and node.inputs[1].type.size * SMALL < node.type.size
