@@ -71,3 +71,35 @@ def quadrotor_defects(lib, rng, knots):
         "u": rng.uniform(2, 3, (knots, 4)),
     }
     return Model(loss, params, (np.array([0.02, 0.025, 0.04]),), jacobian)
+
+
+@program(
+    {"steps": 15, "states": 4, "inputs": 1},
+    {"steps": 500, "states": 20, "inputs": 6},
+    linear_in="steps",
+    looped=True,
+    residuals=True,
+)
+def inverse_lqr(lib, rng, steps, states, inputs):
+    """How far a regulator's actions are from an expert's, in the weights of its cost."""
+    xp = lib.numpy
+
+    def residuals(log_weights, a, b, start, expert):
+        q, r = xp.diag(xp.exp(log_weights[:states])), xp.diag(xp.exp(log_weights[states:]))
+
+        def riccati(p, _):
+            gain = xp.linalg.solve(r + b.T @ p @ b, b.T @ p @ a)
+            p = q + a.T @ p @ (a - b @ gain)
+            return (p + p.T) / 2, gain
+
+        def act(x, gain):
+            u = -gain @ x
+            return a @ x + b @ u, u
+
+        _, gains = lib.scan(riccati, q, None, length=steps, reverse=True)
+        return (lib.scan(act, start, gains)[1] - expert).ravel()
+
+    twist = 0.02 * rng.normal(size=(states, states))
+    plant = np.eye(states) + twist - twist.T, 0.02 * rng.normal(size=(states, inputs))
+    data = *plant, rng.normal(size=states), 0.1 * rng.normal(size=(steps, inputs))
+    return Model.of_residuals(lib, residuals, 0.3 * rng.normal(size=states + inputs), data)

@@ -51,3 +51,22 @@ def sparse_gp(lib, rng, points, inducing):
 
     params, data = regression_problem(rng, points, 6)
     return Model(loss, params | {"inducing": rng.normal(size=(inducing, 6))}, data)
+
+
+@program({"stars": 3, "visits": 8}, {"stars": 400, "visits": 24}, linear_in="stars", mapped=True)
+def light_curves(lib, rng, stars, visits):
+    """A small quasi-periodic Gaussian process for each of many stars."""
+    xp = lib.numpy
+
+    def misfit(logs, times, flux, errors):
+        amplitude, decay, period, roughness = xp.exp(logs)
+        lag = times[:, None] - times[None, :]
+        exponent = (lag / decay) ** 2 / 2 + roughness * xp.sin(np.pi * lag / period) ** 2
+        return gaussian_misfit(lib, amplitude * xp.exp(-exponent) + xp.diag(errors**2), flux)
+
+    def loss(*args):
+        return xp.sum(lib.vmap(misfit)(*args))
+
+    times = np.sort(rng.uniform(0, 10, (stars, visits)))
+    data = times, np.sin(3 * times), rng.uniform(0.2, 0.4, times.shape)
+    return Model(loss, np.array([0, 1.5, 0.7, 0]) + 0.1 * rng.normal(size=(stars, 4)), data)

@@ -7,288 +7,226 @@ from functools import partial
 import numpy as np
 from harness.catalog import Model, program
 
-from .common import (
-    affine,
-    bilinear,
-    cross_entropy,
-    dense_layer,
-    gaussian_misfit,
-    jittered_lattice,
-    smooth_image,
-)
+from .common import affine, cross_entropy, dense_layer, jittered_lattice, smooth_image
 
 held_out = partial(program, group="held-out")
 
 
 @held_out(
-    {"series": 2, "months": 48}, {"series": 6, "months": 10_000}, linear_in="months", looped=True
+    {"particles": 32, "days": 20}, {"particles": 2000, "days": 200}, linear_in="days", looped=True
 )
-def holt_winters(lib, rng, series, months):
-    """Forecast errors of seasonal exponential smoothing, for a few series at once."""
+def particle_filter(lib, rng, particles, days):
+    """A stochastic volatility likelihood, with systematic resampling at every step."""
     xp = lib.numpy
 
-    def error(logits, y):
-        alpha, beta, gamma = lib.special.expit(logits)
+    def loss(params, returns, noise, offsets):
+        level, persistence, spread = params
 
-        def step(state, observed):
-            level, trend, seasons = state
-            miss = observed - (level + 0.95 * trend + seasons[0])
-            seasons = xp.concatenate([seasons[1:], seasons[:1] + gamma * miss])
-            return (level + 0.95 * trend + alpha * miss, 0.95 * trend + beta * miss, seasons), miss
+        def step(cloud, inputs):
+            observed, shocks, offset = inputs
+            cloud = level + persistence * (cloud - level) + spread * shocks
+            log_weights = -0.5 * (cloud + observed**2 * xp.exp(-cloud))
+            evidence = lib.special.logsumexp(log_weights)
+            edges = xp.cumsum(xp.exp(log_weights - evidence))
+            marks = (xp.arange(particles, dtype=cloud.dtype) + offset) / particles
+            return cloud[xp.minimum(xp.searchsorted(edges, marks), particles - 1)], evidence
 
-        level = xp.mean(y[:12])
-        _, misses = lib.scan(step, (level, (y[12] - y[0]) / 12, y[:12] - level), y[12:])
-        return xp.mean(misses**2)
+        return -xp.sum(lib.scan(step, level + noise[0], (returns, noise, offsets))[1])
 
-    def loss(logits, y):
-        return xp.sum(lib.vmap(error)(logits, y))
-
-    y = np.sin(np.arange(months) * np.pi / 6) + 0.1 * rng.normal(size=(series, months)).cumsum(1)
-    return Model(loss, np.array([-1, -4, -2]) + 0.1 * rng.normal(size=(series, 3)), (y,))
+    data = rng.normal(size=days), rng.normal(size=(days, particles)), rng.uniform(size=days)
+    return Model(loss, np.array([-0.2, 0.9, 0.3]), data)
 
 
-@held_out({"atoms": 27}, {"atoms": 15_000}, linear_in="atoms", mapped=True)
-def embedded_atoms(lib, rng, atoms):
-    """The energy of a metal cluster from a list of neighbouring pairs."""
-    # At the top of the file, SciPy's import would be left out of every program's cold start.
-    from scipy.spatial import KDTree
+@held_out({"ions": 16, "reach": 1}, {"ions": 1000, "reach": 5}, linear_in="ions", mapped=True)
+def ewald_sum(lib, rng, ions, reach):
+    """The reciprocal-space energy of a periodic box of charges."""
+    xp = lib.numpy
+    positions, box = jittered_lattice(rng, ions, 1.0)
 
+    def energy(x, charges, waves):
+        phases = x @ waves.T
+        power = (charges @ xp.cos(phases)) ** 2 + (charges @ xp.sin(phases)) ** 2
+        k2 = xp.sum(waves**2, axis=1)
+        return 4 * np.pi / box**3 * xp.sum(xp.exp(-k2 / 4) / k2 * power)
+
+    grid = np.indices((2 * reach + 1,) * 3).reshape(3, -1).T - reach
+    waves = 2 * np.pi / box * grid[len(grid) // 2 + 1 :]
+    return Model(energy, positions, (rng.choice([-1.0, 1.0], ions), waves))
+
+
+@held_out({"side": 6, "steps": 10}, {"side": 32, "steps": 60}, linear_in="steps", looped=True)
+def tumour_growth(lib, rng, side, steps):
+    """Fisher's equation in three dimensions, in the diffusivity of each cell and a growth rate."""
     xp = lib.numpy
 
-    def energy(x, first, second):
-        stretch = xp.linalg.norm(x[first] - x[second], axis=1) - 1
-        taper = 0.5 + 0.5 * xp.cos(np.pi * xp.clip(stretch / 0.9, 0, 1))
-        shared = taper * xp.exp(-4.6 * stretch)
-        density = lib.at(xp.zeros(atoms, x.dtype))[first].add(shared)
-        density = lib.at(density)[second].add(shared)
-        return 0.17 * xp.sum(taper * xp.exp(-11 * stretch)) - 1.2 * xp.sum(xp.sqrt(density))
+    def loss(params, seed, scanned):
+        diffusivity = xp.pad(xp.exp(params["log_diffusivity"]), 1, mode="edge")
 
-    positions, _ = jittered_lattice(rng, atoms, 1.0)
-    pairs = KDTree(positions).query_pairs(1.9, output_type="ndarray")
-    return Model(energy, positions, tuple(pairs.T.copy()))
+        def step(u, _):
+            p, change = xp.pad(u, 1, mode="edge"), params["rate"] * u * (1 - u)
+            for axis in range(3):
+                line = tuple(slice(None) if at == axis else slice(1, -1) for at in range(3))
+                d = xp.moveaxis(diffusivity[line], axis, 0)
+                faces = xp.moveaxis((d[1:] + d[:-1]) / 2, 0, axis)
+                change = change + xp.diff(faces * xp.diff(p[line], axis=axis), axis=axis)
+            return u + 0.1 * change, None
+
+        return xp.sum((lib.scan(step, seed, None, length=steps)[0] - scanned) ** 2)
+
+    radius2 = np.sum((np.indices((side,) * 3) - side / 2) ** 2, axis=0) / side**2
+    params = {"log_diffusivity": 0.2 * rng.normal(size=(side,) * 3) - 0.5, "rate": 0.4}
+    return Model(loss, params, (np.exp(-60 * radius2), np.exp(-15 * radius2)))
 
 
-@held_out({"side": 12, "steps": 20}, {"side": 96, "steps": 100}, linear_in="steps", looped=True)
-def shallow_water(lib, rng, side, steps):
-    """The misfit of tide gauges in a periodic basin, in the depth of each cell."""
-    xp, dt = lib.numpy, 0.2
+@held_out(
+    {"batch": 2, "frames": 20, "labels": 5},
+    {"batch": 16, "frames": 400, "labels": 60},
+    linear_in="frames",
+    looped=True,
+)
+def speech_alignment(lib, rng, batch, frames, labels):
+    """The connectionist temporal classification loss over 30 letters, in a network's logits."""
+    xp, impossible = lib.numpy, -1e4
 
-    def ahead(field, axis):
-        return xp.roll(field, -1, axis) - field
+    def misfit(logits, text):
+        states = xp.stack([xp.zeros_like(text), text], axis=1).ravel()
+        may_skip = (states != 0) & (states != xp.roll(states, 2))
+        emitted = lib.special.log_softmax(logits, axis=1)[:, states]
 
-    def behind(field, axis):
-        return field - xp.roll(field, 1, axis)
+        def step(alpha, row):
+            before = xp.concatenate([xp.full(2, impossible, alpha.dtype), alpha])
+            skipping = xp.where(may_skip, before[:-2], impossible)
+            return xp.logaddexp(xp.logaddexp(alpha, before[1:-1]), skipping) + row, None
 
-    def loss(depth, surface, rows, columns, readings):
-        def step(state, _):
-            eta, u, v = state
-            h = depth + eta
-            drag = 0.01 * xp.sqrt(u**2 + v**2 + 1e-6) / h
-            u = u + dt * (0.05 * v - ahead(eta, 0) - drag * u)
-            v = v - dt * (0.05 * u + ahead(eta, 1) + drag * v)
-            outflow = behind(u * (h + ahead(h, 0) / 2), 0) + behind(v * (h + ahead(h, 1) / 2), 1)
-            eta = eta - dt * outflow
-            return (eta, u, v), eta[rows, columns]
+        start = xp.where(xp.arange(2 * labels) < 2, emitted[0], impossible)
+        return -lib.scan(step, start, emitted[1:])[0][-1]
 
-        still = xp.zeros_like(depth)
-        _, levels = lib.scan(step, (surface, still, still), None, length=steps)
-        return xp.sum((levels - readings) ** 2)
+    def loss(logits, texts):
+        return xp.mean(lib.vmap(misfit)(logits, texts))
 
-    gauges = *rng.integers(side, size=(2, 8)), 0.01 * rng.normal(size=(steps, 8))
     return Model(
-        loss, rng.uniform(0.9, 1.1, (side, side)), (0.05 * smooth_image(side, side), *gauges)
+        loss, rng.normal(size=(batch, frames, 30)), (rng.integers(1, 30, (batch, labels)),)
     )
 
 
-@held_out(
-    {"batch": 2, "steps": 12, "hidden": 8},
-    {"batch": 16, "steps": 100, "hidden": 48},
-    linear_in="steps",
-    looped=True,
-)
-def gru_classifier(lib, rng, batch, steps, hidden):
-    """A bidirectional GRU over padded sequences, written for one sequence."""
+@held_out({"rays": 4, "samples": 8}, {"rays": 1024, "samples": 48}, linear_in="rays", mapped=True)
+def radiance_field(lib, rng, rays, samples):
+    """The colour error of rays that are marched through a small network."""
     xp = lib.numpy
 
-    def summary(cell, x, is_real, reverse):
-        def step(h, inputs):
-            given, counts = inputs
-            held = affine(cell["hidden"], h)
-            reset, keep = xp.split(lib.special.expit(given[: 2 * hidden] + held[: 2 * hidden]), 2)
-            proposal = xp.tanh(given[2 * hidden :] + reset * held[2 * hidden :])
-            return xp.where(counts, keep * h + (1 - keep) * proposal, h), None
+    def loss(layers, origins, directions, depths, pixels):
+        points = origins[:, None] + depths[..., None] * directions[:, None]
+        h = xp.concatenate([f(k * points) for k in (1, 2, 4) for f in (xp.sin, xp.cos)], axis=-1)
+        for layer in layers[:-1]:
+            h = xp.maximum(affine(layer, h), 0.0)
+        h = affine(layers[-1], h)
+        thickness = xp.logaddexp(0.0, h[..., 0]) * 2 / samples
+        weights = xp.exp(thickness - xp.cumsum(thickness, axis=1)) * (1 - xp.exp(-thickness))
+        colours = xp.sum(weights[..., None] * lib.special.expit(h[..., 1:]), axis=1)
+        return xp.mean((colours - pixels) ** 2)
 
-        inputs = affine(cell["input"], x), is_real
-        return lib.scan(step, xp.zeros(hidden, x.dtype), inputs, reverse=reverse)[0]
-
-    def loss(params, sequences, lengths, labels):
-        def logits(x, length):
-            is_real = xp.arange(steps) < length
-            ends = [summary(params["cells"][back], x, is_real, back) for back in (False, True)]
-            return affine(params["readout"], xp.concatenate(ends))
-
-        return cross_entropy(lib, lib.vmap(logits)(sequences, lengths), labels)
-
-    cells = [
-        {"input": dense_layer(rng, 13, 3 * hidden), "hidden": dense_layer(rng, hidden, 3 * hidden)}
-        for _ in range(2)
-    ]
-    targets = rng.integers(steps // 2, steps + 1, batch), rng.integers(5, size=batch)
-    params = {"cells": cells, "readout": dense_layer(rng, 2 * hidden, 5)}
-    return Model(loss, params, (rng.normal(size=(batch, steps, 13)), *targets))
+    layers = [dense_layer(rng, *sizes) for sizes in [(18, 32), (32, 32), (32, 4)]]
+    depths = np.sort(rng.uniform(0, 2, (rays, samples)))
+    return Model(
+        loss, layers, (*rng.normal(size=(2, rays, 3)), depths, rng.uniform(size=(rays, 3)))
+    )
 
 
-@held_out(
-    {"height": 12, "width": 16}, {"height": 384, "width": 512}, linear_in="height", mapped=True
-)
-def optical_flow(lib, rng, height, width):
-    """Brightness constancy and edge-aware smoothness, under Charbonnier's penalty."""
+@held_out({"images": 2, "side": 8}, {"images": 32, "side": 28}, linear_in="images", mapped=True)
+def digit_network(lib, rng, images, side):
+    """Two convolutions with pooling, and a linear classifier."""
     xp = lib.numpy
 
-    def penalty(squares):
-        return xp.sqrt(squares + 1e-3)
+    def convolved(layer, x):
+        n = x.shape[1] - 2
+        patches = [x[:, i : i + n, j : j + n] for i in range(3) for j in range(3)]
+        return xp.maximum(affine(layer, xp.concatenate(patches, axis=-1)), 0.0)
 
-    def loss(flow, before, after):
-        y = xp.arange(height, dtype=flow.dtype)[:, None] + flow[..., 0]
-        x = xp.arange(width, dtype=flow.dtype) + flow[..., 1]
-        total = xp.sum(penalty((bilinear(xp, after, y, x) - before) ** 2))
-        for axis in (0, 1):
-            weight = xp.exp(-5 * xp.abs(xp.diff(before, axis=axis)))
-            total += 0.2 * xp.sum(weight * penalty(xp.sum(xp.diff(flow, axis=axis) ** 2, axis=-1)))
-        return total
+    def loss(layers, x, digits):
+        x, half = convolved(layers[0], x), side // 2 - 1
+        x = xp.amax(x.reshape(images, half, 2, half, 2, -1), axis=(2, 4))
+        x = xp.mean(convolved(layers[1], x), axis=(1, 2))
+        return cross_entropy(lib, affine(layers[2], x), digits)
 
-    images = smooth_image(height, width), smooth_image(height, width, shift=0.7)
-    return Model(loss, rng.normal(size=(height, width, 2)), images)
+    layers = [dense_layer(rng, *sizes) for sizes in [(9, 16), (144, 32), (32, 10)]]
+    x = smooth_image(side, side)[..., None] + rng.normal(size=(images, side, side, 1))
+    return Model(loss, layers, (x, rng.integers(10, size=images)))
 
 
-@held_out({"stars": 3, "visits": 8}, {"stars": 400, "visits": 24}, linear_in="stars", mapped=True)
-def light_curves(lib, rng, stars, visits):
-    """A small quasi-periodic Gaussian process for each of many stars."""
+@held_out({"points": 30, "waves": 4}, {"points": 5000, "waves": 48}, linear_in="points")
+def sparse_spectrum_gp(lib, rng, points, waves):
+    """The marginal likelihood of a Gaussian process with learned frequencies."""
     xp = lib.numpy
 
-    def misfit(logs, times, flux, errors):
-        amplitude, decay, period, roughness = xp.exp(logs)
-        lag = times[:, None] - times[None, :]
-        exponent = (lag / decay) ** 2 / 2 + roughness * xp.sin(np.pi * lag / period) ** 2
-        return gaussian_misfit(lib, amplitude * xp.exp(-exponent) + xp.diag(errors**2), flux)
+    def loss(params, x, y):
+        phases, noise = x @ params["frequencies"], xp.exp(params["log_noise"])
+        features = xp.concatenate([xp.cos(phases), xp.sin(phases)], axis=1) / waves**0.5
+        gram = features.T @ features + noise * xp.eye(2 * waves, dtype=x.dtype)
+        projected = features.T @ y
+        fit = (y @ y - projected @ xp.linalg.solve(gram, projected)) / noise
+        return (fit + xp.linalg.slogdet(gram)[1] + (points - 2 * waves) * xp.log(noise)) / 2
 
-    def loss(*args):
-        return xp.sum(lib.vmap(misfit)(*args))
-
-    times = np.sort(rng.uniform(0, 10, (stars, visits)))
-    data = times, np.sin(3 * times), rng.uniform(0.2, 0.4, times.shape)
-    return Model(loss, np.array([0, 1.5, 0.7, 0]) + 0.1 * rng.normal(size=(stars, 4)), data)
+    x = rng.normal(size=(points, 5))
+    params = {"frequencies": rng.normal(size=(5, waves)), "log_noise": -0.5}
+    return Model(loss, params, (x, np.sin(x).sum(axis=1)))
 
 
 @held_out(
-    {"draws": 16, "layers": 2}, {"draws": 20_000, "layers": 8}, linear_in="draws", mapped=True
+    {"points": 10, "rounds": 10}, {"points": 200, "rounds": 30}, linear_in="rounds", looped=True
 )
-def planar_flow(lib, rng, draws, layers):
-    """The bound of a planar normalizing flow on Neal's funnel in 5 dimensions."""
+def sinkhorn_fit(lib, rng, points, rounds):
+    """The entropic transport cost between a cloud of draws and the data, in the draws."""
+    xp, logsumexp, blur = lib.numpy, lib.special.logsumexp, 0.5
+
+    def loss(draws, data):
+        cost = xp.sum((draws[:, None] - data[None]) ** 2, axis=-1)
+
+        def balance(g, _):
+            f = -blur * logsumexp((g[None, :] - cost) / blur, axis=1)
+            return -blur * logsumexp((f[:, None] - cost) / blur, axis=0), f
+
+        g, f = lib.scan(balance, xp.zeros(points, cost.dtype), None, length=rounds)
+        return xp.sum(xp.exp((f[-1][:, None] + g - cost) / blur) * cost) / points
+
+    return Model(loss, rng.normal(size=(points, 2)), (rng.normal(size=(points, 2)) + 1,))
+
+
+@held_out({"poses": 4}, {"poses": 5000}, linear_in="poses", mapped=True, residuals=True)
+def arm_calibration(lib, rng, poses):
+    """Where a seven-jointed arm's hand ends up, in its Denavit-Hartenberg parameters."""
     xp = lib.numpy
 
-    def free_energy(flow, z):
-        log_volume = 0.0
-        for u, w, b in flow:
-            u = u + (xp.logaddexp(0.0, w @ u) - 1 - w @ u) * w / (w @ w)
-            activation = xp.tanh(w @ z + b)
-            log_volume += xp.log(xp.abs(1 + (1 - activation**2) * (w @ u)))
-            z = z + u * activation
-        return z[0] ** 2 / 18 + 2 * z[0] + xp.sum(z[1:] ** 2) * xp.exp(-z[0]) / 2 - log_volume
+    def hand(links, angles):
+        point = xp.zeros(3, angles.dtype)
+        for joint in reversed(range(7)):
+            offset, rise, length, twist = links[joint]
+            c, s = xp.cos(angles[joint] + offset), xp.sin(angles[joint] + offset)
+            ct, st = xp.cos(twist), xp.sin(twist)
+            rows = [c, -s * ct, s * st], [s, c * ct, -c * st], [0 * c, st, ct]
+            turn = xp.stack([xp.stack(row) for row in rows])
+            point = turn @ point + xp.stack([length * c, length * s, rise])
+        return point
 
-    def loss(flow, noise):
-        return xp.mean(lib.vmap(partial(free_energy, flow))(noise))
+    def residuals(flat, angles, measured):
+        return (lib.vmap(partial(hand, flat.reshape(7, 4)))(angles) - measured).ravel()
 
-    flow = [(*0.5 * rng.normal(size=(2, 5)), rng.normal()) for _ in range(layers)]
-    return Model(loss, flow, (rng.normal(size=(draws, 5)),))
-
-
-@held_out(
-    {"steps": 15, "states": 4, "inputs": 1},
-    {"steps": 500, "states": 20, "inputs": 6},
-    linear_in="steps",
-    looped=True,
-    residuals=True,
-)
-def inverse_lqr(lib, rng, steps, states, inputs):
-    """How far a regulator's actions are from an expert's, in the weights of its cost."""
-    xp = lib.numpy
-
-    def residuals(log_weights, a, b, start, expert):
-        q, r = xp.diag(xp.exp(log_weights[:states])), xp.diag(xp.exp(log_weights[states:]))
-
-        def riccati(p, _):
-            gain = xp.linalg.solve(r + b.T @ p @ b, b.T @ p @ a)
-            p = q + a.T @ p @ (a - b @ gain)
-            return (p + p.T) / 2, gain
-
-        def act(x, gain):
-            u = -gain @ x
-            return a @ x + b @ u, u
-
-        _, gains = lib.scan(riccati, q, None, length=steps, reverse=True)
-        return (lib.scan(act, start, gains)[1] - expert).ravel()
-
-    twist = 0.02 * rng.normal(size=(states, states))
-    plant = np.eye(states) + twist - twist.T, 0.02 * rng.normal(size=(states, inputs))
-    data = *plant, rng.normal(size=states), 0.1 * rng.normal(size=(steps, inputs))
-    return Model.of_residuals(lib, residuals, 0.3 * rng.normal(size=states + inputs), data)
+    data = rng.uniform(-2, 2, (poses, 7)), rng.normal(size=(poses, 3))
+    return Model.of_residuals(lib, residuals, 0.4 * rng.normal(size=28), data)
 
 
-@held_out({"nodes": 20, "steps": 10}, {"nodes": 400, "steps": 250}, linear_in="steps", looped=True)
-def american_put(lib, rng, nodes, steps):
-    """Implicit finite differences with early exercise, in the local volatility of each node."""
-    xp, rate, dt, dx = lib.numpy, 0.05, 1 / steps, 2 / nodes
+@held_out({"swaps": 5}, {"swaps": 5000}, linear_in="swaps", mapped=True, residuals=True)
+def swap_curve(lib, rng, swaps):
+    """The par rates of swaps of up to 40 payments, in the 20 pillars of a zero curve."""
+    xp, pillars, spacing = lib.numpy, 20, 1.1
 
-    def solve_tridiagonal(*rows):
-        def eliminate(previous, row):
-            below, middle, above, right = row
-            pivot = middle - below * previous[0]
-            reduced = above / pivot, (right - below * previous[1]) / pivot
-            return reduced, reduced
+    def residuals(rates, dates, accruals, quoted):
+        below = xp.floor(dates / spacing)
+        pillar, weight = xp.astype(below, xp.int32), dates / spacing - below
+        discounts = xp.exp(-dates * ((1 - weight) * rates[pillar] + weight * rates[pillar + 1]))
+        floating = xp.where(accruals > 0, discounts[:, :-1] - discounts[:, 1:], 0.0)
+        return xp.sum(floating, axis=1) / xp.sum(accruals * discounts[:, 1:], axis=1) - quoted
 
-        def substitute(following, row):
-            x = row[1] - row[0] * following
-            return x, x
-
-        zero = xp.zeros((), rows[0].dtype)
-        return lib.scan(substitute, zero, lib.scan(eliminate, (zero, zero), rows)[1], reverse=True)[
-            1
-        ]
-
-    def price(volatility, payoff):
-        diffusion = dt * volatility**2 / (2 * dx**2)
-        drift = dt * (rate - volatility**2 / 2) / (2 * dx)
-        bands = drift - diffusion, 1 + rate * dt + 2 * diffusion, -drift - diffusion
-
-        def step(value, _):
-            right = lib.at(value)[0].add(-bands[0][0] * payoff[0])
-            return xp.maximum(solve_tridiagonal(*bands, right), payoff), None
-
-        return lib.scan(step, payoff, None, length=steps)[0][nodes // 2]
-
-    log_spot = np.linspace(-1, 1, nodes)
-    return Model(price, 0.25 - 0.1 * log_spot, (np.maximum(1 - np.exp(log_spot), 0),))
-
-
-@held_out({"paths": 32, "dates": 4}, {"paths": 10_000, "dates": 24}, linear_in="paths", mapped=True)
-def asian_basket(lib, rng, paths, dates):
-    """An average-price call on 5 correlated assets, with a smoothed knock-out barrier."""
-    xp, rate, dt = lib.numpy, 0.03, 1 / dates
-
-    def price(params, noise):
-        volatility = params["volatility"]
-        correlation = (params["correlation"] + params["correlation"].T) / 2
-        shocks = noise @ xp.linalg.cholesky(correlation).T
-        returns = (rate - volatility**2 / 2) * dt + volatility * dt**0.5 * shocks
-        prices = params["spot"] * xp.exp(xp.cumsum(returns, axis=1))
-        survives = lib.special.expit(xp.amin(prices, axis=(1, 2)) - 60)
-        call = xp.maximum(xp.mean(prices, axis=(1, 2)) - 100, 0.0)
-        return float(np.exp(-rate)) * xp.mean(survives * call)
-
-    params = {
-        "spot": rng.uniform(95, 105, 5),
-        "volatility": rng.uniform(0.15, 0.35, 5),
-        "correlation": 0.4 + 0.6 * np.eye(5),
-    }
-    return Model(price, params, (rng.normal(size=(paths, dates, 5)),))
+    dates = rng.uniform(0, 0.5, (swaps, 1)) + 0.5 * np.arange(41)
+    accruals = 0.5 * (np.arange(40) < rng.integers(2, 41, (swaps, 1)))
+    data = dates, accruals, rng.uniform(0.02, 0.04, swaps)
+    return Model.of_residuals(lib, residuals, np.linspace(0.02, 0.035, pillars), data)

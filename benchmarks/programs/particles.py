@@ -83,3 +83,24 @@ def gravity_orbits(lib, rng, bodies, steps):
     start[0] = velocity[0] = 0
     mass = np.r_[1.0, rng.uniform(1e-4, 1e-3, bodies - 1)]
     return Model(loss, {"mass": mass, "velocity": velocity}, (start, 1.01 * start))
+
+
+@program({"atoms": 27}, {"atoms": 15_000}, linear_in="atoms", mapped=True)
+def embedded_atoms(lib, rng, atoms):
+    """The energy of a metal cluster from a list of neighbouring pairs."""
+    # At the top of the file, SciPy's import would be left out of every program's cold start.
+    from scipy.spatial import KDTree
+
+    xp = lib.numpy
+
+    def energy(x, first, second):
+        stretch = xp.linalg.norm(x[first] - x[second], axis=1) - 1
+        taper = 0.5 + 0.5 * xp.cos(np.pi * xp.clip(stretch / 0.9, 0, 1))
+        shared = taper * xp.exp(-4.6 * stretch)
+        density = lib.at(xp.zeros(atoms, x.dtype))[first].add(shared)
+        density = lib.at(density)[second].add(shared)
+        return 0.17 * xp.sum(taper * xp.exp(-11 * stretch)) - 1.2 * xp.sum(xp.sqrt(density))
+
+    positions, _ = jittered_lattice(rng, atoms, 1.0)
+    pairs = KDTree(positions).query_pairs(1.9, output_type="ndarray")
+    return Model(energy, positions, tuple(pairs.T.copy()))

@@ -3,6 +3,8 @@
 import numpy as np
 from harness.catalog import Model, program
 
+from .common import smooth_image
+
 
 @program({"side": 16, "steps": 30}, {"side": 128, "steps": 200}, linear_in="steps", looped=True)
 def wave_inversion(lib, rng, side, steps):
@@ -54,3 +56,35 @@ def burgers_assimilation(lib, rng, cells, windows):
     background = 0.3 + np.sin(np.linspace(0, 2 * np.pi, cells, endpoint=False))
     observations = background[::4] + 0.1 * rng.normal(size=(windows, cells // 4))
     return Model(loss, background + 0.05 * rng.normal(size=cells), (background, observations))
+
+
+@program({"side": 12, "steps": 20}, {"side": 96, "steps": 100}, linear_in="steps", looped=True)
+def shallow_water(lib, rng, side, steps):
+    """The misfit of tide gauges in a periodic basin, in the depth of each cell."""
+    xp, dt = lib.numpy, 0.2
+
+    def ahead(field, axis):
+        return xp.roll(field, -1, axis) - field
+
+    def behind(field, axis):
+        return field - xp.roll(field, 1, axis)
+
+    def loss(depth, surface, rows, columns, readings):
+        def step(state, _):
+            eta, u, v = state
+            h = depth + eta
+            drag = 0.01 * xp.sqrt(u**2 + v**2 + 1e-6) / h
+            u = u + dt * (0.05 * v - ahead(eta, 0) - drag * u)
+            v = v - dt * (0.05 * u + ahead(eta, 1) + drag * v)
+            outflow = behind(u * (h + ahead(h, 0) / 2), 0) + behind(v * (h + ahead(h, 1) / 2), 1)
+            eta = eta - dt * outflow
+            return (eta, u, v), eta[rows, columns]
+
+        still = xp.zeros_like(depth)
+        _, levels = lib.scan(step, (surface, still, still), None, length=steps)
+        return xp.sum((levels - readings) ** 2)
+
+    gauges = *rng.integers(side, size=(2, 8)), 0.01 * rng.normal(size=(steps, 8))
+    return Model(
+        loss, rng.uniform(0.9, 1.1, (side, side)), (0.05 * smooth_image(side, side), *gauges)
+    )

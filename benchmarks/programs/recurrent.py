@@ -58,3 +58,41 @@ def leaky_rnn(lib, rng, steps, hidden):
         "out": dense_layer(rng, hidden, 2),
     }
     return Model(loss, params, (rng.normal(size=(steps, 3)), rng.normal(size=(steps, 2))))
+
+
+@program(
+    {"batch": 2, "steps": 12, "hidden": 8},
+    {"batch": 16, "steps": 100, "hidden": 48},
+    linear_in="steps",
+    looped=True,
+)
+def gru_classifier(lib, rng, batch, steps, hidden):
+    """A bidirectional GRU over padded sequences, written for one sequence."""
+    xp = lib.numpy
+
+    def summary(cell, x, is_real, reverse):
+        def step(h, inputs):
+            given, counts = inputs
+            held = affine(cell["hidden"], h)
+            reset, keep = xp.split(lib.special.expit(given[: 2 * hidden] + held[: 2 * hidden]), 2)
+            proposal = xp.tanh(given[2 * hidden :] + reset * held[2 * hidden :])
+            return xp.where(counts, keep * h + (1 - keep) * proposal, h), None
+
+        inputs = affine(cell["input"], x), is_real
+        return lib.scan(step, xp.zeros(hidden, x.dtype), inputs, reverse=reverse)[0]
+
+    def loss(params, sequences, lengths, labels):
+        def logits(x, length):
+            is_real = xp.arange(steps) < length
+            ends = [summary(params["cells"][back], x, is_real, back) for back in (False, True)]
+            return affine(params["readout"], xp.concatenate(ends))
+
+        return cross_entropy(lib, lib.vmap(logits)(sequences, lengths), labels)
+
+    cells = [
+        {"input": dense_layer(rng, 13, 3 * hidden), "hidden": dense_layer(rng, hidden, 3 * hidden)}
+        for _ in range(2)
+    ]
+    targets = rng.integers(steps // 2, steps + 1, batch), rng.integers(5, size=batch)
+    params = {"cells": cells, "readout": dense_layer(rng, 2 * hidden, 5)}
+    return Model(loss, params, (rng.normal(size=(batch, steps, 13)), *targets))

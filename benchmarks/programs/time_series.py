@@ -78,3 +78,30 @@ def hidden_markov(lib, rng, steps, states):
         "log_scale": np.full(states, -0.5),
     }
     return Model(loss, params, (rng.normal(size=steps),))
+
+
+@program(
+    {"series": 2, "months": 48}, {"series": 6, "months": 10_000}, linear_in="months", looped=True
+)
+def holt_winters(lib, rng, series, months):
+    """Forecast errors of seasonal exponential smoothing, for a few series at once."""
+    xp = lib.numpy
+
+    def error(logits, y):
+        alpha, beta, gamma = lib.special.expit(logits)
+
+        def step(state, observed):
+            level, trend, seasons = state
+            miss = observed - (level + 0.95 * trend + seasons[0])
+            seasons = xp.concatenate([seasons[1:], seasons[:1] + gamma * miss])
+            return (level + 0.95 * trend + alpha * miss, 0.95 * trend + beta * miss, seasons), miss
+
+        level = xp.mean(y[:12])
+        _, misses = lib.scan(step, (level, (y[12] - y[0]) / 12, y[:12] - level), y[12:])
+        return xp.mean(misses**2)
+
+    def loss(logits, y):
+        return xp.sum(lib.vmap(error)(logits, y))
+
+    y = np.sin(np.arange(months) * np.pi / 6) + 0.1 * rng.normal(size=(series, months)).cumsum(1)
+    return Model(loss, np.array([-1, -4, -2]) + 0.1 * rng.normal(size=(series, 3)), (y,))

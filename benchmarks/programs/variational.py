@@ -1,9 +1,14 @@
 """Variational inference. The noise is data, so that every library gives the same result."""
 
+from functools import partial
+
 import numpy as np
 from harness.catalog import Model, program
 
-from .common import affine, dense_layer
+from .common import (
+    affine,
+    dense_layer,
+)
 
 
 @program(
@@ -68,3 +73,24 @@ def count_autoencoder(lib, rng, batch, genes, hidden):
     }
     counts = rng.negative_binomial(2, 0.5, (batch, genes)).astype(float)
     return Model(loss, params, (counts, rng.normal(size=(batch, latent))))
+
+
+@program({"draws": 16, "layers": 2}, {"draws": 20_000, "layers": 8}, linear_in="draws", mapped=True)
+def planar_flow(lib, rng, draws, layers):
+    """The bound of a planar normalizing flow on Neal's funnel in 5 dimensions."""
+    xp = lib.numpy
+
+    def free_energy(flow, z):
+        log_volume = 0.0
+        for u, w, b in flow:
+            u = u + (xp.logaddexp(0.0, w @ u) - 1 - w @ u) * w / (w @ w)
+            activation = xp.tanh(w @ z + b)
+            log_volume += xp.log(xp.abs(1 + (1 - activation**2) * (w @ u)))
+            z = z + u * activation
+        return z[0] ** 2 / 18 + 2 * z[0] + xp.sum(z[1:] ** 2) * xp.exp(-z[0]) / 2 - log_volume
+
+    def loss(flow, noise):
+        return xp.mean(lib.vmap(partial(free_energy, flow))(noise))
+
+    flow = [(*0.5 * rng.normal(size=(2, 5)), rng.normal()) for _ in range(layers)]
+    return Model(loss, flow, (rng.normal(size=(draws, 5)),))

@@ -69,3 +69,26 @@ def image_alignment(lib, rng, height, width):
 
     images = smooth_image(height, width), smooth_image(height, width, shift=0.7)
     return Model.of_residuals(lib, residuals, 0.01 * rng.normal(size=10), images)
+
+
+@program(
+    {"height": 12, "width": 16}, {"height": 384, "width": 512}, linear_in="height", mapped=True
+)
+def optical_flow(lib, rng, height, width):
+    """Brightness constancy and edge-aware smoothness, under Charbonnier's penalty."""
+    xp = lib.numpy
+
+    def penalty(squares):
+        return xp.sqrt(squares + 1e-3)
+
+    def loss(flow, before, after):
+        y = xp.arange(height, dtype=flow.dtype)[:, None] + flow[..., 0]
+        x = xp.arange(width, dtype=flow.dtype) + flow[..., 1]
+        total = xp.sum(penalty((bilinear(xp, after, y, x) - before) ** 2))
+        for axis in (0, 1):
+            weight = xp.exp(-5 * xp.abs(xp.diff(before, axis=axis)))
+            total += 0.2 * xp.sum(weight * penalty(xp.sum(xp.diff(flow, axis=axis) ** 2, axis=-1)))
+        return total
+
+    images = smooth_image(height, width), smooth_image(height, width, shift=0.7)
+    return Model(loss, rng.normal(size=(height, width, 2)), images)

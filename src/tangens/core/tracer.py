@@ -270,17 +270,20 @@ def is_numeric(leaf: object) -> bool:
     return isinstance(leaf, Tracer | int | float | complex) or hasattr(type(leaf), "__array__")
 
 
-_SCALAR_TYPES = frozenset(dtype.type for dtype in DTYPES)
+_ARRAY, _SCALAR_TYPES = np.ndarray, frozenset(dtype.type for dtype in DTYPES)
 
 
 def operand(value: Any) -> Value:
     """Turn what a user passes into what a primitive takes: NumPy's or an interpreter's value."""
-    if type(value) in _SCALAR_TYPES:
+    kind = type(value)
+    if kind is _ARRAY and value.dtype in DTYPES:
+        return value if value.ndim else value[()]
+    if kind in _SCALAR_TYPES:
         return value
     if isinstance(value, Tracer):
         return value.unwrap()
-    if (type(value) is np.ndarray or isinstance(value, np.generic)) and value.dtype in DTYPES:
-        return value[()] if type(value) is np.ndarray and not value.shape else value
+    if isinstance(value, np.generic) and value.dtype in DTYPES:
+        return value
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise OverflowError(explain(f"{value} does not fit in int64", "Write it as a float."))
     array = np.asarray(value)

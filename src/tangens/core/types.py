@@ -18,6 +18,7 @@ FLOAT64: DType = np.dtype(np.float64)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIqQfdFD"))
 
 _PLAIN = np.ndarray, np.generic
+_new = tuple.__new__  # A named tuple's own is written in Python.
 
 SMALL = 16
 """Compiled code keeps an array of up to this many elements in registers."""
@@ -67,6 +68,6 @@ def type_of(value: Value) -> Type:
     if type(value) is float64:
         return SCALAR
     if isinstance(value, _PLAIN):
-        return Type(value.shape, value.dtype)
+        return _new(Type, (value.shape, value.dtype, False))
     known: Type = value.type
     return known

@@ -111,9 +111,12 @@ def supported(dtype: Any) -> DType:
     return found
 
 
+_SEQUENCES = list, tuple
+
+
 def as_operand(value: Any) -> Value:
     """An array-like as an operand. Lists may hold tracers."""
-    if isinstance(value, list | tuple) and any(isinstance(x, Tracer) for x in tree_leaves(value)):
+    if isinstance(value, _SEQUENCES) and any(isinstance(x, Tracer) for x in tree_leaves(value)):
         rows = list(map(as_operand, value))
         if len({row.shape for row in rows}) > 1:
             found = ", ".join(str(type_of(row)) for row in rows)
@@ -132,7 +135,8 @@ def as_dtype(value: Any, dtype: DType) -> Value:
         fits = (number >= info.min) & (number <= min(info.max, 2**63 - 1))
         cause = f"the Python integer {{}} is out of bounds for {dtype}"
         value = require(fits, number, OverflowError, cause, "Give the array a wider dtype.")
-    return operand(convert(as_operand(value), dtype))
+    value = as_operand(value)
+    return value if value.dtype == dtype else operand(convert(value, dtype))
 
 
 def common_dtype(*values: Any) -> DType:

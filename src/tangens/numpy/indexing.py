@@ -11,7 +11,7 @@ from tangens.core.tracer import Box, Lens, Tracer, View, operand
 from tangens.core.types import BOOL, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
 from tangens.numpy.picked import Picked
-from tangens.numpy.selection import Masked, Selection
+from tangens.numpy.selection import Masked, Selection, selection_of
 from tangens.primitives.linear import reshape
 
 
@@ -27,7 +27,7 @@ def get_item(x: Tracer, key: Any) -> Value:
     if _is_flag(key):
         return get_item(get_item(x, None), as_operand(key)[None])
     try:
-        selection = Selection(x.shape, key)
+        selection = selection_of(x.shape, key)
     except TracerError:
         if (masked := Masked.by(x.shape, key, 0)) and not masked.is_moved:
             return Picked(release(masked.selection.read(operand(x))), masked, user_line())
@@ -56,7 +56,7 @@ def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
     if masked := Masked.by(x.shape, key, 0 if is_picked else np.ndim(value)):
         new = as_dtype(value.whole_for(masked) if is_picked else value, x.dtype)
         return masked.update(x, lambda old: new if mode == "set" else old + new)
-    return Selection(x.shape, key).write(x, value, mode)
+    return selection_of(x.shape, key).write(x, value, mode)
 
 
 class at:

@@ -145,6 +145,8 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     u, v = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
+    if max(len(u), len(v)) <= 3:
+        u, v = list(u), list(v)  # Each component is read once.
 
     def component(i: int, j: int) -> Value:
         return u[i] * v[j] - u[j] * v[i]

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from tangens.primitives.indexing import part_shape, read, write
 from tangens.primitives.linear import broadcast, inverse_permutation, reshape, transpose
 from tangens.primitives.logic import opaque, require
 
+_PLAIN = frozenset([int, type(None), type(...)])
 _SLICE = Demand(
     "a slice, whose length must be fixed,",
     "For n elements from a traced start, write x[start + tnp.arange(n)].",
@@ -68,6 +70,8 @@ class Selection:
             raise IndexError(explain(cause, "Convert it with .astype(int)."))
         if isinstance(index, np.generic) and -length <= int(index) < length:
             return np.int64(int(index) % length)
+        if type(index) is np.ndarray and index.size and 0 <= index.min() <= index.max() < length:
+            return index.astype(INT64)
         # A plain index is checked now, by NumPy, unless it is bad in code that may never run.
         waits = isinstance(index, Tracer) or (
             current().scope.may_not_run and not np.all((index >= -length) & (index < length))
@@ -129,6 +133,28 @@ class Selection:
             )
             raise ValueError(explain(cause, "Give it that shape, or one that broadcasts to it."))
         return broadcast(reshape(part, part.shape[extra:]), self.shape)
+
+
+def selection_of(shape: Shape, key: Any) -> Selection:
+    """The same as `Selection`, which for plain integers and slices is worked out only once."""
+    parts = []
+    for entry in _tuple(key):
+        part = (entry.start, entry.stop, entry.step) if type(entry) is slice else entry
+        if not _PLAIN.issuperset(map(type, part if type(entry) is slice else [part])):
+            return Selection(shape, key)
+        parts.append(part)
+    return _plain_selection(shape, tuple(parts)) or Selection(shape, key)
+
+
+@lru_cache(maxsize=4096)
+def _plain_selection(shape: Shape, parts: tuple[Any, ...]) -> Selection | None:
+    """None if an index is out of range, since what that leads to depends on where it is."""
+    try:
+        return EVALUATION.run(
+            Selection, shape, tuple(slice(*x) if type(x) is tuple else x for x in parts)
+        )
+    except IndexError:
+        return None
 
 
 class Masked(NamedTuple):

@@ -26,7 +26,8 @@ Rule = Callable[..., Any]
 Function = TypeVar("Function", bound=Rule)
 
 
-_FLOAT64, _WEAK = frozenset([np.float64]), frozenset([int, float, complex, Weak])
+_FLOAT64, _NUMBERS = frozenset([np.float64]), frozenset([int, float, complex])
+_WEAK = _NUMBERS | {Weak}
 
 
 class Gate(NamedTuple):
@@ -89,17 +90,18 @@ class Elementwise(Primitive):
             return defer(self, args, params, error)
         dtype = self._common_dtype(operands[self.conditions :])
         shape: Shape = ()
+        shapes_differ = False
         for place, arg in enumerate(operands):
-            if type(arg) in (int, float, complex):
+            if (kind := type(arg)) in _NUMBERS:
                 operands[place] = dtype.type(arg)
                 continue
-            if type(arg) is Weak:
+            if kind is Weak:
                 operands[place] = arg.unwrap()
             if arg.dtype != dtype and place >= self.conditions:
                 operands[place] = operand(convert(arg, dtype))
-            if arg.shape and arg.shape != shape:
-                shape = self._common_shape(operands) if shape else arg.shape
-        if shape:
+            if (own := arg.shape) and own != shape:
+                shape, shapes_differ = self._common_shape(operands) if shape else own, bool(shape)
+        if shapes_differ:
             operands = [operand(broadcast(x, shape)) if x.shape else x for x in operands]
         return boxed(current().apply(self, operands, params))
 
@@ -275,7 +277,11 @@ class AbsorbingMultiply(Elementwise):
         return super().chain(Slope(slope.value, Zeros.MASKED), partial)
 
     def evaluate(self, x: Value, y: Value) -> Value:
-        return np.where((x == 0) | (y == 0), x.dtype.type(0), x * y)[()]
+        product = x * y
+        if product.shape and product.dtype.kind == "f" and not np.isnan(product).any():
+            product += 0  # It turns -0.0 into 0.0.
+            return product
+        return np.where((x == 0) | (y == 0), x.dtype.type(0), product)[()]
 
     def expand(self, x: Value, y: Value) -> Value:
         return select((x != 0) & (y != 0), x * y, 0)

@@ -7,6 +7,7 @@ shape followed by the lengths of the ranges. So slices, integers and gathers are
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ from tangens.core.interpreter import Params
 from tangens.core.primitive import Section, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import Staged
-from tangens.core.types import INT64, Shape, Type, Value
+from tangens.core.types import INT64, SMALL, Shape, Type, Value
 from tangens.primitives.elementwise import select
 from tangens.primitives.linear import (
     Linear,
@@ -40,14 +41,31 @@ def part_shape(window: Window, indices: Sequence[Any]) -> Shape:
     return (*leading, *(len(span) for span in window if span is not None))
 
 
-def _locate(x: Value, window: Window, indices: Sequence[Value]) -> tuple[Value, tuple[Any, ...]]:
-    """A view of `x` with its indexed axes first, and the NumPy key that selects the part."""
-    spans = [span for span in window if span is not None]
-    slices = [
-        slice(s.start, s.stop if s.stop >= 0 else None, s.step) if s else slice(0) for s in spans
-    ]
+@lru_cache(maxsize=4096)
+def _arrangement(window: Window) -> tuple[list[int], tuple[Any, ...]]:
     order = sorted(range(len(window)), key=lambda axis: window[axis] is not None)
-    return x.transpose(order), (*indices, *slices)
+    spans = (span for span in window if span is not None)
+    slices = (
+        slice(s.start, s.stop if s.stop >= 0 else None, s.step) if s else slice(0) for s in spans
+    )
+    return order, (..., *slices)
+
+
+def _sliced(x: Value, window: Window) -> Value:
+    """A view of `x` with its indexed axes first and whole, and the others cut to the window."""
+    order, key = _arrangement(window)
+    return np.asarray(x).transpose(order)[key]
+
+
+def _add_at(view: Value, indices: Sequence[Value], part: Value) -> None:
+    """NumPy's `add.at` is quick only on a single axis, so short rows go a column at a time."""
+    if len(indices) == 1 and view.ndim == 2 and view.shape[1] <= SMALL:
+        for column in range(view.shape[1]):
+            np.add.at(view[:, column], indices[0].ravel(), part[..., column].ravel())
+    elif len(indices) == view.ndim and view.flags.c_contiguous:
+        np.add.at(view.ravel(), np.ravel_multi_index(indices, view.shape).ravel(), part.ravel())
+    else:
+        np.add.at(view, tuple(indices), part)
 
 
 def _batch_window(
@@ -69,8 +87,10 @@ class Read(Linear):
     accumulates = True
 
     def evaluate(self, x: Value, *indices: Value, window: Window) -> Value:
-        view, key = _locate(x, window, indices)
-        return view[key]
+        view = _sliced(x, window)
+        if len(indices) == 1 and indices[0].shape and view.flags.c_contiguous:
+            return view.take(indices[0], 0)  # It is several times as quick on rows.
+        return view[indices]
 
     def result_type(self, x: Type, *indices: Type, window: Window) -> Type:
         return Type(part_shape(window, indices), x.dtype)
@@ -120,13 +140,13 @@ class Write(Linear):
 
     def evaluate(self, x: Value, part: Value, *indices: Value, window: Window, mode: str) -> Value:
         result = np.array(x)
-        view, key = _locate(result, window, indices)
+        view = _sliced(result, window)
         if mode == "set":
-            view[key] = part
+            view[indices] = part
         elif indices and indices[0].shape:
-            np.add.at(view, key, part)
+            _add_at(view, indices, part)
         else:
-            view[key] += part
+            view[indices] += part
         return result[()]
 
     def result_type(self, x: Type, part: Type, *indices: Type, window: Window, mode: str) -> Type:

@@ -12,7 +12,7 @@ from tangens.core.primitive import Primitive, Section, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import Staged
 from tangens.core.tracer import operand
-from tangens.core.types import INT64, DType, Shape, Type, Value, type_of
+from tangens.core.types import INT64, SMALL, DType, Shape, Type, Value, type_of
 
 Item = TypeVar("Item")
 
@@ -179,6 +179,12 @@ class Reduction(Primitive):
 
 
 class Sum(Reduction, Linear):
+    def evaluate(self, x: Value, axes: Shape) -> Value:
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        if kept and x.shape[-1] <= SMALL < SMALL**2 < x.size and x.dtype.kind == "f":
+            return np.einsum(x, range(x.ndim), kept)  # `reduce` is slow on short rows.
+        return super().evaluate(x, axes)
+
     def transpose(self, cotangent: Value, x: Type, axes: Shape) -> Value:
         return spread(cotangent, x.shape, axes)
 

@@ -20,6 +20,7 @@ from tangens.core.types import SCALAR, Type, Value, type_of
 from tangens.primitives.elementwise import Elementwise, Gate, add_slopes, one
 from tangens.primitives.linear import zeros
 from tangens.transforms.forward import Differentiated, Flat
+from tangens.transforms.keeping import snapshot, values_needed
 
 Slot = int | None
 """Where a value's cotangent is kept during the sweep back; None if it has none."""
@@ -96,9 +97,13 @@ class Reverse(Interpreter):
     def _record(
         self, primitive: Primitive, args: Sequence[Value], sources: list[Slot], params: Params
     ) -> Any:
-        # The user may write to a plain array before the sweep back reads it.
-        primals = _primals([x.copy() if type(x) is np.ndarray else x for x in args], sources)
-        active = [source is not None for source in sources]
+        primals, active = _primals(args, sources), [source is not None for source in sources]
+        is_plain = self.parent is EVALUATION
+        needed = values_needed(primitive, primals, active, params) if is_plain else None
+        for place, x in enumerate(args):
+            # The user may write to a plain array before the sweep back reads it.
+            if type(x) is np.ndarray and (not needed or needed[place]):
+                primals[place] = snapshot(x)
         pull: Callable[..., Slopes] = primitive.pull
         kept: Any = None
         if "record" in primitive.rules:
@@ -112,6 +117,11 @@ class Reverse(Interpreter):
             return operand(self.run(primitive.expand, *args, **params))
         tracers = list(map(self.track, result if primitive.has_many_results else [result]))
         targets = self.slots(tracers)
+        if needed:
+            *primals, kept = (
+                x if flag or not x.shape else np.broadcast_to(x.dtype.type(0), x.shape)
+                for x, flag in zip([*primals, kept], needed)
+            )
         if primitive.has_many_results:
             params = silenced(params)
         if nan_watch():
