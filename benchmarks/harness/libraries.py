@@ -101,6 +101,7 @@ class Torch(Library):
             "astype": torch.Tensor.to,
             "logaddexp": taking_numbers(torch.logaddexp),
             "maximum": torch.clamp_min,
+            "take_along_axis": lambda x, places, axis: x.take_along_dim(places.long(), axis),
             "zeros": lambda shape, dtype: torch.zeros(shape, dtype=dtype),
         }
         special = vars(torch.special) | {"softmax": lambda x, axis: torch.softmax(x, axis)}

@@ -75,7 +75,7 @@ class _Building:
         self.table, self._given = Table(), given
         self._containers, self._made = containers, 0
 
-    def function(self, example: Any) -> Any:
+    def function(self, example: Any) -> Callable[[Any], Any]:
         table = self.table
         leaves = table.load(ARGUMENTS, 0)
         is_list = self._given is list

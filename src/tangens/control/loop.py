@@ -114,8 +114,10 @@ def _worth_saving(schedule: Schedule) -> list[Node]:
         chain = set()
 
     def is_worth_it(node: Node) -> bool:
-        if node not in varying or not node.primitive.is_native or node.primitive.has_many_results:
+        if node not in varying or node.primitive.has_many_results:
             return False
+        if not node.primitive.is_native:  # Places found by a search, say.
+            return not node.primitive.is_differentiable and node.primitive.cost >= _COSTLY
         if node in chain:
             return True
         if node.primitive is matmul and node.inputs[0].type.shape[-1] >= _COSTLY:

@@ -147,6 +147,7 @@ class Search(Primitive):
     """Where each of `values` belongs in a sorted vector."""
 
     is_differentiable = False
+    cost = 100
 
     def evaluate(self, table: Value, values: Value, side: Any) -> Value:
         return np.searchsorted(table, values, side)

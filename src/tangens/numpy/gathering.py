@@ -19,7 +19,7 @@ from tangens.numpy.sequences import linspace
 from tangens.numpy.shapes import along, broadcast_to, checked_axes, moveaxis
 from tangens.numpy.taking import take
 from tangens.primitives.elementwise import select
-from tangens.primitives.indexing import read_row, rolled, write
+from tangens.primitives.indexing import read_row, read_span, rolled, write
 from tangens.primitives.linear import broadcast, iota, reshape
 
 __all__ = ["pad", "repeat", "roll", "tile"]
@@ -106,6 +106,8 @@ _STATISTICS = {
     "mean": reductions.mean,
     "median": median,
 }
+_LOCAL_MODES = "constant", "empty", "linear_ramp", "edge", "reflect", "symmetric"
+"""Those that look no further into the array than one row more than the margin is wide."""
 # Each mode's margin, its keyword and that keyword's default.
 _MODES: dict[str, tuple[Margin, str | None, Any]] = {
     "constant": (_constant, "constant_values", 0),
@@ -142,12 +144,13 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
         )
     settings = _settings(setting, x.ndim)
     for axis, ((before, after), (first, last)) in enumerate(zip(widths, settings)):
-        pieces = [rows := moveaxis(x, axis, 0)]
-        if before:
-            pieces.insert(0, margin(rows, before, first))
-        if after:
-            pieces.append(margin(rows[::-1], after, last)[::-1])
-        x = concatenate([moveaxis(piece, 0, axis) for piece in pieces], axis)
+        pieces, whole = [x], range(x.shape[axis])
+        for place, width, setting, way in ((0, before, first, 1), (2, after, last, -1)):
+            if width:
+                span = whole[::way][: width + 1 if mode in _LOCAL_MODES else None]
+                rows = margin(moveaxis(read_span(x, axis, span), axis, 0), width, setting)
+                pieces.insert(place, moveaxis(rows[::way], 0, axis))
+        x = concatenate(pieces, axis)
     return release(x)
 
 

@@ -15,7 +15,7 @@ from tangens.core.graph import Node
 from tangens.core.primitive import Primitive
 from tangens.core.staging import result_type, stage_expansion
 from tangens.core.types import Type, Value, type_of
-from tangens.numpy.linalg.lapack import forward_substitution
+from tangens.numpy.linalg.generated import Generated
 from tangens.numpy.linalg.primitive import MatrixPrimitive
 from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import foreign
@@ -122,7 +122,7 @@ def expand_for_gpu(node: Node, *args: Value) -> Any:
         usual, _ = stage_expansion(
             primitive, map(type_of, args), partial(primitive.expand, **params)
         )
-        if any(x.primitive in (foreign, forward_substitution) for x in usual.walk()):
+        if any(x.primitive is foreign or isinstance(x.primitive, Generated) for x in usual.walk()):
             if primitive.name not in _ROUTINES:
                 _refuse(f"linalg.{primitive}", node)
             return _by_cupy(primitive, *args, **params)

@@ -27,7 +27,7 @@ from tangens.control.map import map_
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
 from tangens.core.types import SMALL
-from tangens.numpy.linalg.lapack import forward_substitution
+from tangens.numpy.linalg.generated import Generated
 from tangens.primitives.elementwise import accumulate
 from tangens.primitives.foreign import foreign
 from tangens.primitives.indexing import write
@@ -182,7 +182,7 @@ def _breadth(node: Node) -> int:
         return int(node.params["length"])
     if node.primitive is write:
         return int(node.inputs[1].type.size)
-    if node.primitive in (foreign, forward_substitution):
+    if node.primitive is foreign or isinstance(node.primitive, Generated):
         return int(max((x.type.size for x in node.inputs), default=0) ** 1.5)
     if node.bodies or node.primitive is ITEM:
         return 0

@@ -7,7 +7,7 @@ from tangens.control.map import map_
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import Graph, Node
 from tangens.core.types import SMALL
-from tangens.numpy.linalg.lapack import forward_substitution
+from tangens.numpy.linalg.generated import Generated
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.indexing import concatenate, read, write
@@ -98,7 +98,7 @@ def _repeats(node: Node, position: int) -> bool:
     source = node.inputs[position].type
     if node.primitive is matmul:
         return bool(node.type.shape[-1 - position] > 1)
-    if node.primitive is forward_substitution:
+    if isinstance(node.primitive, Generated):
         return position == 0
     if isinstance(node.primitive, Repetition):
         schedule = Schedule(**node.params)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tangens.compiler.kernel.builder import Builder
+from tangens.compiler.kernel.builder import Builder, Index
 from tangens.compiler.kernel.ir import Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
@@ -25,6 +25,8 @@ from tangens.compiler.lowering.loops import (
     Fold,
     for_each,
     reduce,
+    spread,
+    store,
 )
 from tangens.core.graph import Node
 from tangens.core.types import BOOL, INT64, SMALL, DType, Type
@@ -43,6 +45,9 @@ from tangens.primitives.linear import (
 from tangens.primitives.logic import bitwise_and, less
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
 
+_SCATTER = 16
+_CROWDED, _WORTH_SHARING = 32, 40_000
+"""With this many terms for each element, and in all, threads add them to copies of their own."""
 Placed = tuple[Array, Callable[[Place], Place]]
 """A part, and where its elements lie in the whole."""
 
@@ -130,21 +135,31 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
     target, (part, *rest) = frame.take(x, [part, *indices])
     locate, leading = _through(builder, window, rest), rest[0].shape if rest else ()
 
-    def visit(place: Place) -> None:
-        where, new = locate(place), part.at(place)
-        builder.will_change(target.buffer)
-        target.set(where, updated(partial(target.at, where), new))
+    def write_row(number: Index, into: Sequence[Stored]) -> None:
+        first = rest[0].place(number) if leading else ()
 
-    def write_rows(first: Place) -> None:
-        for_each(
-            builder, part.shape[len(leading) :], part.cost, lambda place: visit([*first, *place])
-        )
+        def visit(place: Place) -> None:
+            where, new = locate([*first, *place]), part.at([*first, *place])
+            builder.will_change(into[0].buffer)
+            into[0].set(where, updated(partial(into[0].at, where), new))
 
-    if leading:  # Indices may repeat, so they take turns.
-        with builder.loop(math.prod(leading)) as loop:
-            write_rows(rest[0].place(loop.index))
+        for_each(builder, part.shape[len(leading) :], part.cost, visit)
+
+    count = math.prod(leading)
+    is_crowded = part.size >= max(_CROWDED * x.size, _WORTH_SHARING) and count > 1
+    if (
+        combine is accumulate
+        and is_crowded
+        and not (builder.for_gpu or builder.block.in_threads or builder.block.in_lanes)
+    ):
+        fold = fold_of(frame, accumulate, node.type)
+        (sums,) = spread(builder, count, _SCATTER * part.size / count, False, write_row, [fold])
+        store(builder, [(target, frame.elementwise(accumulate, [target, sums], node.type, {}))])
+    elif leading:  # Indices may repeat, so they take turns.
+        with builder.loop(count) as loop:
+            write_row(loop.index, [target])
     else:
-        write_rows(())
+        write_row(0, [target])
     return target
 
 

@@ -2,26 +2,24 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from tangens.compiler.emit.records import LONGEST_RECORD
-from tangens.compiler.kernel.builder import Builder, Index
+from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import WIDEST_PACKET, Scalar
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate, places
 from tangens.compiler.lowering.frame import Frame, lowers
-from tangens.compiler.lowering.loops import at_most, nest, reduce, stretch
+from tangens.compiler.lowering.loops import nest, reduce, stretch
 from tangens.compiler.lowering.operations import fold_of
+from tangens.compiler.lowering.tiles import TILE_ROWS, Tile, sums_of_products, tile_side
 from tangens.core.graph import Node
 from tangens.core.primitive import Primitive
 from tangens.core.types import SMALL, Type
-from tangens.numpy.linalg.lapack import forward_substitution
-from tangens.primitives.arithmetic import divide, subtract
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, absorbing_multiply, accumulate, multiply
 from tangens.primitives.logic import not_equal
 
 PANEL = WIDEST_PACKET
-_TILE_ROWS, _TILE_AREA = 6, 12
+_TILE_AREA = 12
 _LONG, _BLOCK = 1024, 256
 _FEWEST_COLUMNS = 8
 
@@ -56,8 +54,8 @@ def _in_panels(frame: Frame, node: Node, x: Array) -> Array:
 def is_tiled(product: Node) -> bool:
     """Whether it is computed a tile at a time, with a column for each lane."""
     (*_, rows, columns), inner = product.type.shape, product.inputs[0].type.shape[-1]
-    is_wide = rows >= _TILE_ROWS and columns >= _FEWEST_COLUMNS and inner > 0
-    return is_wide or (min(rows, columns) > LONGEST_RECORD and rows * inner >= _LONG)
+    is_wide = rows >= TILE_ROWS and columns >= _FEWEST_COLUMNS and inner > 0
+    return bool(is_wide or (min(rows, columns) > LONGEST_RECORD and rows * inner >= _LONG))
 
 
 @lowers(matmul)
@@ -87,7 +85,7 @@ def _across_lanes(frame: Frame, a: Array, b: Array, is_absorbing: bool) -> Store
     for the blocks of the inner side, whose products are still to be added up.
     """
     builder, (*batch, rows, inner), columns = frame.builder, a.shape, b.shape[-1]
-    height = _tile_side(rows, _TILE_ROWS)
+    height = tile_side(rows, TILE_ROWS)
     tiles = -(-rows // height)
     depth = _BLOCK if inner >= _LONG and min(rows, columns) <= _BLOCK // 2 else inner
     stacked = _BLOCK // height if rows >= _LONG else tiles
@@ -121,8 +119,8 @@ def _across_lanes(frame: Frame, a: Array, b: Array, is_absorbing: bool) -> Store
 def _in_each_lane(frame: Frame, a: Array, b: Array, result: Stored, is_absorbing: bool) -> Array:
     """Where each lane has a product of its own, a tile is a few rows by a few columns."""
     builder, (*batch, rows, columns) = frame.builder, result.shape
-    height = _tile_side(rows, 4 if columns > 1 else _TILE_AREA)
-    width = _tile_side(columns, _TILE_AREA // height)
+    height = tile_side(rows, 4 if columns > 1 else _TILE_AREA)
+    width = tile_side(columns, _TILE_AREA // height)
 
     def one_tile(place: Place) -> None:
         *leading, down, across = place
@@ -143,38 +141,6 @@ def _in_each_lane(frame: Frame, a: Array, b: Array, result: Stored, is_absorbing
     return result
 
 
-class Tile(NamedTuple):
-    """One side of a tile. Where it runs past the `end`, it repeats the last index."""
-
-    first: Index
-    length: int
-    end: int
-
-    def index(self, builder: Builder, step: Index) -> Index:
-        return at_most(builder, builder.affine([(self.first, 1), (step, 1)]), self.end - 1)
-
-
-def _tile_side(length: int, most: int) -> int:
-    """The side that wastes least past the end. Each tile also costs about half a row."""
-    return min(range(most, 0, -1), key=lambda n: -(-length // n) * (n + 0.5))
-
-
-def _sums_of_products(
-    frame: Frame,
-    count: Index,
-    factors: Callable[[Index], list[tuple[Scalar, Scalar]]],
-    product: Elementwise,
-) -> list[Scalar]:
-    """Several at once, whose totals stay in registers and do not wait for one another."""
-    builder = frame.builder
-    with builder.loop(count) as loop:
-        terms = [frame.apply(product, pair, {}) for pair in factors(loop.index)]
-        totals = [builder.carry(loop, builder.constant(x.dtype.type(0))) for x in terms]
-        for total, term in zip(totals, terms):
-            builder.advance(total, frame.apply(accumulate, [total, term], {}))
-    return list(map(builder.result, totals))
-
-
 def _multiply_tile(
     frame: Frame,
     tile: tuple[Tile, Tile],
@@ -187,8 +153,8 @@ def _multiply_tile(
     builder, (down, across) = frame.builder, tile
 
     def compute(steps: Iterable[Place], product: Elementwise) -> list[Scalar]:
-        own = [(down.index(builder, i), across.index(builder, j)) for i, j in steps]
-        totals = _sums_of_products(frame, count, lambda k: [factors(*x, k) for x in own], product)
+        own = [(down.at(builder, i), across.at(builder, j)) for i, j in steps]
+        totals = sums_of_products(frame, count, lambda k: [factors(*x, k) for x in own], product)
         for place, total in zip(own, totals):
             keep(*place, total)
         return totals
@@ -202,38 +168,3 @@ def _multiply_tile(
     if is_absorbing:
         total = functools.reduce(lambda x, y: frame.apply(accumulate, [x, y], {}), totals)
         builder.branch(frame.apply(not_equal, [total, total], {}), with_care, list)
-
-
-@lowers(forward_substitution)
-def _forward_substitution(frame: Frame, node: Node, a: Array, b: Array) -> Array:
-    """Each lane solves for one column. A tile of rows takes in those above it, then one another."""
-    builder, (rows, columns), result = frame.builder, b.shape, allocate(frame.builder, node.type)
-    height = _tile_side(rows, _TILE_ROWS)
-    tiles = -(-rows // height)
-
-    def one_column(place: Place) -> None:
-        packed = allocate(builder, Type((tiles * height,), a.dtype))
-        with builder.loop(tiles) as loop:
-            builder.will_change(packed.buffer)
-            tile = Tile(builder.affine([(loop.index, height)]), height, rows)
-            own, solved = [tile.index(builder, step) for step in range(height)], list[Scalar]()
-            above = _sums_of_products(
-                frame,
-                tile.first,
-                lambda k: [(a.at([row, k]), packed.at([k])) for row in own],
-                multiply,
-            )
-            for step, (row, total) in enumerate(zip(own, above)):
-                for k, x in zip(own, solved):
-                    term = frame.apply(multiply, [a.at([row, k]), x], {})
-                    total = frame.apply(accumulate, [total, term], {})
-                x = frame.apply(subtract, [b.at([row, *place]), total], {})
-                solved.append(
-                    x if node.params["unit"] else frame.apply(divide, [x, a.at([row, row])], {})
-                )
-                packed.set([builder.affine([(tile.first, 1)], step)], solved[-1])
-        with builder.loop(rows) as loop:
-            result.set([loop.index, *place], packed.at([loop.index]))
-
-    nest(builder, (columns,), rows * rows / 4, one_column, lanes=0, unrolled=1)
-    return result

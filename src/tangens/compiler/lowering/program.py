@@ -3,7 +3,7 @@
 from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Buffer, Call, Kernel, Scalar
 from tangens.compiler.kernel.liveness import remove_dead
-from tangens.compiler.lowering import bodies, foreign, operations, products  # noqa: F401  They declare rules.
+from tangens.compiler.lowering import bodies, foreign, operations, products, triangular  # noqa: F401  They declare rules.
 from tangens.compiler.lowering.arrays import Array, Stored, allocate
 from tangens.compiler.lowering.frame import Frame
 from tangens.compiler.lowering.loops import assign

@@ -71,7 +71,7 @@ def _row_size(member: Node) -> int:
 
 
 def _is_innermost(node: Node, axis: int, known: dict[Need, bool]) -> bool:
-    """Whether this is the last axis of all that a formula reads, so that a row is strewn about."""
+    """Whether a formula reads an array whose last axis this is, so that a row is strewn about."""
     if not is_fusible(node):
         return bool(math.prod(node.type.shape[axis + 1 :]) == 1)
     if (node, axis) not in known and len(known) < _MOST_LOOKED_AT:
@@ -80,7 +80,7 @@ def _is_innermost(node: Node, axis: int, known: dict[Need, bool]) -> bool:
         needs = zip(node.inputs, rule.axes if rule else ())
         large = [(x, at) for x, at in needs if at is not None and x.type.size == node.type.size]
         large = [(x, at) for x, at in large if x.primitive is not broadcast]
-        known[node, axis] = bool(large) and all(_is_innermost(*need, known) for need in large)
+        known[node, axis] = any(_is_innermost(*need, known) for need in large)
     return known.get((node, axis), False)
 
 

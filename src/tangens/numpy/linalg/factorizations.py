@@ -36,7 +36,7 @@ class Cholesky(MatrixPrimitive):
         return [np.linalg.cholesky(a)]
 
     def single(self, a: Value) -> list[Value]:
-        return [algorithms(a).cholesky(a)]
+        return [algorithms(a, can_generate=True).cholesky(a)]
 
     def tangents(self, da: Value, a: Value, results: list[Value]) -> list[Value]:
         (factor,) = results

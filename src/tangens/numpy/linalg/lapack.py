@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.core.primitive import Primitive
 from tangens.core.tracer import operand
-from tangens.core.types import FLOAT64, DType, Type, Value
+from tangens.core.types import FLOAT64, DType, Value
 from tangens.numpy.linalg.matrices import (
     columns,
     diagonal_of,
@@ -27,7 +26,6 @@ from tangens.primitives.linear import full, iota, made_by, reduce_sum, transpose
 _INT32: DType = np.dtype(np.int32)
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _LARGEST_SERIAL = 64
-_FEWEST_SIDES, _LARGEST_SUBSTITUTION = 4, 2048
 _BLOCK = 64
 """A workspace of this many elements for each row lets a routine use its blocked algorithm."""
 
@@ -84,33 +82,13 @@ def solve(a: Value, b: Value, transposed: bool) -> Value:
     return nan_unless(info == 0, x)[0]
 
 
-class ForwardSubstitution(Primitive):
-    """Solves a lower triangular system by generated loops, which outrun BLAS on many columns."""
-
-    is_native = True
-    is_batchable = False
-
-    def result_type(self, a: Type, b: Type, unit: bool) -> Type:
-        return b
-
-
-forward_substitution = ForwardSubstitution("forward_substitution")
-
-
 def solve_triangular(a: Value, b: Value, transposed: bool, lower: bool, unit: bool) -> Value:
     n, count = b.shape
-    if count >= _FEWEST_SIDES and n <= _LARGEST_SUBSTITUTION and not is_complex(a):
-        matrix, way = (
-            flip(a) if transposed else a,
-            slice(None, None, 1 if lower != transposed else -1),
-        )
-        x = forward_substitution(matrix[way, way], b[way], unit=unit)[way]
-    else:
-        # This is xᵀ aᵀ = bᵀ, in which arrays in C order are already laid out as BLAS wants.
-        job = "R", "U" if lower else "L", "T" if transposed else "N", "U" if unit else "N"
-        one = a.dtype.type(1)
-        x = flip(*_call("trsm", a.dtype, *job, count, n, one, flip(a), n, _Written(flip(b)), count))
-    return x if unit else nan_unless(product(diagonal_of(a) != 0), x)[0]
+    # This is xᵀ aᵀ = bᵀ, in which arrays in C order are already laid out as BLAS wants.
+    job = "R", "U" if lower else "L", "T" if transposed else "N", "U" if unit else "N"
+    one = a.dtype.type(1)
+    (x,) = _call("trsm", a.dtype, *job, count, n, one, flip(a), n, _Written(flip(b)), count)
+    return flip(x) if unit else nan_unless(product(diagonal_of(a) != 0), flip(x))[0]
 
 
 def pivots(a: Value) -> tuple[Value, Value]:

@@ -11,8 +11,8 @@ from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.types import Type, Value, type_of
-from tangens.numpy.linalg import inlined, lapack
-from tangens.numpy.linalg.matrices import each_matrix
+from tangens.numpy.linalg import generated, inlined, lapack
+from tangens.numpy.linalg.matrices import each_matrix, is_complex
 from tangens.primitives.complex import real_dtype
 from tangens.transforms.forward import apply_linear
 from tangens.transforms.reverse import transpose_linear
@@ -86,6 +86,10 @@ def reals(a: Type, *shape: int) -> Type:
     return Type(shape, real_dtype(a.dtype))
 
 
-def algorithms(a: Value) -> ModuleType:
+def algorithms(a: Value, can_generate: bool = False) -> ModuleType:
     """Those that suit a matrix of this size."""
-    return inlined if max(a.shape) <= _LARGEST_INLINED else lapack
+    if max(a.shape) <= _LARGEST_INLINED:
+        return inlined
+    return (
+        generated if can_generate and len(a) <= generated.LARGEST and not is_complex(a) else lapack
+    )

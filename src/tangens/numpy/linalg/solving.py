@@ -111,7 +111,7 @@ class SolveTriangular(Solve):
         return [solve(1, a.T, b.T, 1, not form["lower"], trans, form["unit"]).T]
 
     def single(self, a: Value, b: Value, **params: bool) -> list[Value]:
-        return [algorithms(a).solve_triangular(a, b, **params)]
+        return [algorithms(a, can_generate=True).solve_triangular(a, b, **params)]
 
     def part_read(self, slope: Slope, **form: bool) -> Slope:
         return Slope(triangle(slope.value, form["lower"], form["unit"]), Zeros.MASKED)
