@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import gc
 import operator
 import pickle
 import sys
@@ -293,3 +294,24 @@ def test_a_repeated_call_still_refuses_what_it_cannot_write_to():
     for target, source in [(memory[:4], memory[3:7]), (outside, memory[:4]), (locked, memory[:4])]:
         with pytest.raises(ValueError, match=r"overlaps|read-only"):
             add(target, source)
+
+
+def test_the_cycle_collector_is_left_as_it_was():
+    with pytest.raises(ZeroDivisionError):
+        tg.jit(lambda x: 1 / 0)(1.0)
+    assert gc.isenabled()
+    gc.disable()
+    try:
+        assert tg.jit(lambda x: x + 0.375)(1.0) == 1.375
+        assert not gc.isenabled()
+    finally:
+        gc.enable()
+
+
+def test_each_call_gets_containers_of_its_own():
+    function = tg.jit(lambda x: {"b": [x, None], "a": (x + 1, {}), "kept": tg.freeze("text")})
+    for _ in range(3):
+        found = function(1.0)
+        assert found == {"b": [1, None], "a": (2, {}), "kept": tg.freeze("text")}
+        found["b"].clear()
+        found["a"][1]["key"] = 0

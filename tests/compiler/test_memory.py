@@ -51,7 +51,7 @@ def run_fenced(target, length):
     rng = np.random.default_rng(length)
     args = rng.uniform(size=length), rng.uniform(size=length) < 0.5, rng.uniform(size=(length, 19))
     expected = tg.jit(ragged)(*args)
-    with machines.compiling_for(target), machines.eager_threads(), machines.threads(3):
+    with machines.compiling_for(target), machines.as_if_large(), machines.threads(3):
         assert_same(Fences(at_end=True).run(ragged, args), expected)
     with machines.compiling_for(target):
         assert_same(Fences(at_end=False).run(ragged, args), expected)

@@ -159,7 +159,7 @@ def mapped(case):
 
 def threads(case):
     function = tg.jit(case.function)
-    with nullcontext() if case.setting.is_large else machines.eager_threads():
+    with nullcontext() if case.setting.is_large else machines.as_if_large():
         with machines.threads(1):
             alone = function(*case.args)
         with machines.threads(case.random.choice([2, 3, 5])):
@@ -178,7 +178,7 @@ def widths(case):
 def fenced(case):
     """Between guard pages, at any width, and often on threads."""
     target, chunks = case.random.choice(machines.targets()), case.random.random() < 0.3
-    with machines.compiling_for(target), machines.eager_threads() if chunks else nullcontext():
+    with machines.compiling_for(target), machines.as_if_large() if chunks else nullcontext():
         found = Fences(at_end=case.random.random() < 0.7).run(case.function, case.args)
     case.require(found, f"fenced on {target.cpu} at width {target.forced_width} against plain")
 

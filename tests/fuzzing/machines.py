@@ -14,11 +14,12 @@ from tangens.compiler import pipeline
 from tangens.compiler.cuda.launcher import Launcher
 from tangens.compiler.cuda.program import compile_for_gpu
 from tangens.compiler.emit.statements import emit
-from tangens.compiler.lowering import loops
+from tangens.compiler.lowering import carries, fusion, loops, operations, products
 from tangens.compiler.lowering.program import lower
 from tangens.compiler.native.target import Target, current_target, optimized
 from tangens.control.call import Traced
 from tangens.core.boundary import Arguments
+from tangens.numpy.linalg import primitive
 
 WIDTHS = [2, 4, 8, 16]
 
@@ -45,9 +46,18 @@ def compiling_for(target):
     return patched(pipeline, current_target=lambda: target)
 
 
-def eager_threads():
-    """Even short loops are cut into chunks, so that small programs test what large ones do."""
-    return patched(loops, _WORTH_THREADS=200, _CHUNK_WORK=100)
+@contextmanager
+def as_if_large():
+    """Small programs get what large ones do: chunks for threads, blocks, swaps and loops."""
+    with (
+        patched(loops, _WORTH_THREADS=200, _CHUNK_WORK=100),
+        patched(products, _LONG=8, _BLOCK=14),
+        patched(operations, _CROWDED=1, _WORTH_SHARING=2),
+        patched(carries, _WORTH_A_SWAP=1),
+        patched(fusion, _SHORTEST_SEAM=2),
+        patched(primitive, _LARGEST_INLINED=2),
+    ):
+        yield
 
 
 @contextmanager

@@ -145,3 +145,12 @@ def test_what_numpy_refuses_is_refused(function, error):
     for run in RUNNERS[:2]:
         with pytest.raises(error):
             run(function)(X)
+
+
+def test_clip_promotes_its_three_operands_together():
+    x = np.array([0, 0.5, 2], np.float32)
+    assert_same(
+        tg.jit(lambda x, top: tnp.clip(x, 0.1, top))(x, np.float64(1)),
+        np.array([0.1, 0.5, 1]),
+        1e-16,
+    )

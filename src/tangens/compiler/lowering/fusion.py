@@ -15,7 +15,9 @@ from tangens.primitives.linear import broadcast, reshape, transpose
 
 _VIEWS = (broadcast, reshape, transpose, read)
 _MOST_OVERLAYS = 8
+_SHORTEST_SEAM = 2 * SMALL
 _CHOOSING = 4
+"""What it costs to find which piece of an array holds an element."""
 _REPEATED = "repeated"
 _WORTH_REPEATING = 12
 """How much arithmetic costs less than writing an element out and reading it back."""
@@ -40,7 +42,9 @@ def is_overlay(node: Node) -> bool:
 def is_seam(node: Node) -> bool:
     """Whether this joins two pieces along a long axis, and so is computed where it is used."""
     is_pair = node.primitive is concatenate and len(node.inputs) == 2
-    return is_pair and node.type.shape[node.params["axis"]] > 2 * SMALL
+    return (
+        is_pair and node.type.size > SMALL and node.type.shape[node.params["axis"]] > _SHORTEST_SEAM
+    )
 
 
 def nodes_to_store(graph: Graph) -> set[Node]:

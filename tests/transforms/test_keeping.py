@@ -1,0 +1,45 @@
+"""A plain gradient keeps only what its sweep back needs, and that as it stood."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from support import assert_same
+
+import tangens as tg
+import tangens.numpy as tnp
+
+X = np.linspace(0.1, 0.9, 5000)
+
+
+def test_sums_and_shifts_keep_no_array():
+    def chain(x):
+        for _ in range(100):
+            x = 1 - (x + X)
+        return tnp.sum(x)
+
+    tg.grad(chain)(X)
+    tracemalloc.start()
+    try:
+        assert_same(tg.grad(chain)(X), np.ones_like(X))
+        assert tracemalloc.get_traced_memory()[1] < 30 * X.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["multiply", "divide", "power", "maximum", "arctan2", "logaddexp"])
+@pytest.mark.parametrize("argnums", [0, 1, (0, 1)])
+def test_large_arrays_get_the_slopes_that_small_ones_do(name, argnums):
+    gradient = tg.grad(lambda x, y: tnp.sum(getattr(tnp, name)(x, y)), argnums)
+    small = gradient(X[::100], X[::-1][::100])
+    assert_same(tg.tree_map(lambda x: x[::100], gradient(X, X[::-1])), small)
+
+
+def test_a_broadcast_operand_is_seen_as_it_was():
+    def scaled(x):
+        scale = X.copy()
+        product = x * scale
+        scale[:] = 0
+        return tnp.sum(product)
+
+    assert_same(tg.grad(scaled)(np.ones((2, 5000))), np.stack([X, X]))
