@@ -7,7 +7,7 @@ from harness.agreement import disagreement
 from harness.cases import Case
 from harness.measuring import measure_and_save
 from harness.options import parser_for, select
-from harness.report import draw_chart, duration, publish, table
+from harness.report import draw_chart, duration, overview, publish, table
 from harness.sides import RIVALS, SIDES
 
 
@@ -87,7 +87,9 @@ def main():
             "Peak memory", columns, against_best(results, "megabytes", "{:.0f} MB".format, "jax")
         )
     if steady:
-        draw_chart({case: ratio for ratio, case, _ in steady}, options.out / "compare.svg")
+        ratios = {case: ratio for ratio, case, _ in steady}
+        text += overview(ratios)
+        draw_chart(ratios, options.out / "compare.svg")
     publish(text, faults, options.out / "compare.md")
 
 

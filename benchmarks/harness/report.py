@@ -1,6 +1,9 @@
 """Markdown tables and the chart."""
 
 import sys
+from collections import defaultdict
+from itertools import product
+from math import floor
 from statistics import geometric_mean
 
 # Mid-tones on a transparent ground read on light and dark pages alike.
@@ -33,8 +36,43 @@ def table(title, columns, rows, worst="lowest"):
         ["**geometric mean**", *[""] * len(columns), f"**{mean}**"],
     ]
     shared = ", ".join(word for word in rows[0][1][1:] if word not in label(rows[0][1]).split())
-    heading = f"## {title}" + (f" ({shared})" if shared else "")
-    return "\n".join([heading, "", *(f"| {' | '.join(line)} |" for line in lines), "", ""])
+    return markdown(title + (f" ({shared})" if shared else ""), lines)
+
+
+def overview(ratios):
+    """A row for each program and a column for each form. A cell has the ratio at each size."""
+    labels = labeller([case._replace(size="") for case in ratios])
+    cells = defaultdict(list)
+    for case, ratio in ratios.items():
+        cells[case.name, labels(case) or case.form].append(ratio)
+    names, columns = (list(dict.fromkeys(keys)) for keys in zip(*cells))
+
+    def pooled(names, columns):
+        return [ratio for key in product(names, columns) for ratio in cells[key]]
+
+    def summary(title, measure):
+        return [f"**{title}**", *(measure(pooled(names, [column])) for column in columns)]
+
+    lines = [["program", *columns], ["---", *["--:"] * len(columns)]]
+    for name in sorted(names, key=lambda name: -geometric_mean(pooled([name], columns))):
+        lines.append([f"`{name}`", *(" / ".join(map(figure, cells[name, x])) for x in columns)])
+    lines += [
+        summary("geometric mean", lambda found: times(geometric_mean(found))),
+        summary("at least 2x", lambda found: f"{sum(x >= 2 for x in found)} of {len(found)}"),
+        summary("under 1x", lambda found: str(sum(x < 1 for x in found))),
+    ]
+    return markdown("Overview", lines)
+
+
+def figure(ratio):
+    """Rounded down, so that no case seems to reach a mark that it misses."""
+    digits = 2 if ratio < 1 else 1 if ratio < 10 else 0
+    text = f"{floor(ratio * 10**digits) / 10**digits:.{digits}f}"
+    return f"**{text}**" if ratio < 1 else text
+
+
+def markdown(heading, lines):
+    return "\n".join([f"## {heading}", "", *(f"| {' | '.join(line)} |" for line in lines), "", ""])
 
 
 def labeller(cases):
@@ -69,7 +107,7 @@ def draw_chart(ratios, path):
         axes = figure.subplots()
         for size, colour, marker in zip(dict.fromkeys(c.size for c in ratios), COLOURS, "oDs"):
             dots = [(r, names.index(case.name)) for case, r in ratios.items() if case.size == size]
-            axes.scatter(*zip(*dots), color=colour, marker=marker, label=size, zorder=3)
+            axes.scatter(*zip(*dots), s=16, color=colour, marker=marker, label=size, zorder=3)
         mean = geometric_mean(ratios.values())
         axes.axvline(1, color=INK, linewidth=1.5)
         axes.axvline(mean, color=INK, linestyle="--", label=f"geometric mean, {times(mean)}")

@@ -83,7 +83,7 @@ class Fences:
     def run(self, function, args):
         allocators = {
             "tangens_borrow": ctypes.CFUNCTYPE(_WORD, _WORD)(self._borrow),
-            "aligned_alloc": ctypes.CFUNCTYPE(_WORD, _WORD, _WORD)(lambda _, x: self._borrow(x)),
+            "tangens_allocate": ctypes.CFUNCTYPE(_WORD, _WORD)(self._borrow),
             "tangens_grow": ctypes.CFUNCTYPE(_WORD, _WORD, _WORD, _WORD)(self._grow),
             **dict.fromkeys(
                 ["free", "tangens_hand_back"], ctypes.CFUNCTYPE(_WORD, _WORD)(self._free)

@@ -107,12 +107,8 @@ class Function:
             self._moving[tape] = self._variable("ptr", "null")
             self._capacities[tape] = self._variable("i64", "0")
         if layout.size > _LARGEST_STACK_ARENA:
-            size = min(layout.size, 2**62)
-            if self._is_task:
-                arena = text.call("ptr", "aligned_alloc", ("i64", "64"), ("i64", str(size)))
-            else:
-                arena = text.call("ptr", "tangens_borrow", ("i64", str(size)))
-            self._heap = arena
+            source = "tangens_allocate" if self._is_task else "tangens_borrow"
+            arena = self._heap = text.call("ptr", source, ("i64", str(min(layout.size, 2**62))))
             self._require_memory(arena)
         elif layout.offsets:
             arena = text.let_first(f"alloca [{layout.size} x i8], align 64")

@@ -35,6 +35,7 @@ from tangens.primitives.linear import Linear
 from tangens.primitives.logic import less_equal, not_equal
 
 _ASSUMED_STEPS = 100
+_MOST_UNROLLED = 2500
 _FEWEST_LANES = 4
 _WORTH_LANES = 8
 _WORTH_A_GATHER = 2
@@ -127,6 +128,10 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         outputs = frame.call(schedule.body, args, [x.buffer for x in destinations], destinations)
         assign(builder, list(zip(destinations, outputs)))
 
+    if builder.block.in_lanes and _is_a_few_columns(schedule):
+        for index in range(schedule.length):
+            step(index, [])
+        return list(stacked)
     folds = [fold_of(frame, accumulate, type) for type in node.type[: schedule.carries]]
     sums = spread(builder, schedule.length, work, lanes, step, folds)
     totals = [
@@ -134,6 +139,13 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         for *pair, type in zip(initial, sums, node.type)
     ]
     return [*(x if x.size <= SMALL else stored_copy(x) for x in totals), *stacked]
+
+
+def _is_a_few_columns(schedule: Schedule) -> bool:
+    """Whether it is short enough to write out, so that a Jacobian's zeros fold away."""
+    assert schedule.length is not None
+    is_short = schedule.length <= SMALL and schedule.length * _work(schedule.body) <= _MOST_UNROLLED
+    return is_short and _only_generates(schedule)
 
 
 def _only_generates(schedule: Schedule) -> bool:

@@ -384,6 +384,23 @@ define ptr @tangens_grow(ptr %tape, i64 %rows, i64 %row_bytes) {{
   ret ptr %grown
 }}
 
+; Faulting small pages in takes longer than most programs spend on them.
+define ptr @tangens_allocate(i64 %size) {{
+start:
+  %fresh = call ptr @aligned_alloc(i64 64, i64 %size)
+  %exists = icmp ne ptr %fresh, null
+  %is_large = icmp uge i64 %size, {_WORTH_HUGE_PAGES}
+  %gains = and i1 %exists, %is_large
+  br i1 %gains, label %advise, label %done
+advise:
+  %address = ptrtoint ptr %fresh to i64
+  %page = and i64 %address, -{mmap.PAGESIZE}
+  call i32 @madvise(i64 %page, i64 %size, i32 {_HUGE_PAGES})
+  br label %done
+done:
+  ret ptr %fresh
+}}
+
 ; The last call's arena is kept for the next, which then pays for no page faults.
 ; Its size stands before it.
 @spare = internal global ptr null
@@ -400,19 +417,11 @@ measure:
 allocate:
   call void @free(ptr %kept)
   %total = add i64 %size, 64
-  %fresh = call ptr @aligned_alloc(i64 64, i64 %total)
+  %fresh = call ptr @tangens_allocate(i64 %total)
   %failed = icmp eq ptr %fresh, null
-  br i1 %failed, label %none, label %allocated
+  br i1 %failed, label %none, label %label
 none:
   ret ptr null
-allocated:
-  %is_large = icmp uge i64 %size, {_WORTH_HUGE_PAGES}
-  br i1 %is_large, label %advise, label %label
-advise:  ; Faulting small pages in takes longer than most programs spend on them.
-  %address = ptrtoint ptr %fresh to i64
-  %page = and i64 %address, -{mmap.PAGESIZE}
-  call i32 @madvise(i64 %page, i64 %size, i32 {_HUGE_PAGES})
-  br label %label
 label:
   store i64 %size, ptr %fresh
   br label %found
@@ -495,6 +504,7 @@ def runtime() -> dict[str, int]:
         "fail",
         "poll",
         "grow",
+        "allocate",
         "borrow",
         "hand_back",
         "each_f64",
