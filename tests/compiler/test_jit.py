@@ -297,8 +297,7 @@ def test_a_repeated_call_still_refuses_what_it_cannot_write_to():
 
 
 def test_the_cycle_collector_is_left_as_it_was():
-    with pytest.raises(ZeroDivisionError):
-        tg.jit(lambda x: 1 / 0)(1.0)
+    assert tg.jit(lambda x: x + gc.isenabled())(1.0) == 2
     assert gc.isenabled()
     gc.disable()
     try:

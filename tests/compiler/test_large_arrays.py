@@ -1,7 +1,5 @@
 """The ways of lowering that only larger arrays reach, between guard pages and at several widths."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -21,12 +19,13 @@ def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape)
 
 
-def check(function, *args, expected=None, setting=nullcontext):
+def check(function, *args, expected=None):
     results = []
     for target in TARGETS:
-        with machines.compiling_for(target), setting():
+        with machines.compiling_for(target):
             results.append(Fences(at_end=len(results) != 1).run(function, args))
         assert_same_bits(results[-1], results[0])
+    assert_same_bits(tg.jit(function)(*args), results[0])  # Here buffers share their memory.
     assert_same(results[0], in_python(function)(*args) if expected is None else expected)
 
 
@@ -128,6 +127,27 @@ def test_carries_that_change_places(step):
     assert any(isinstance(x, Swap) for x in lower(tg.jit(run).inspect(x).graph).body.walk())
     rows = normal(3, 3, 131)
     assert_same(tg.jit(tg.vmap(run))(rows), looped(in_python(run), rows))
+
+
+def test_carries_change_places_in_threads_and_in_many_loops():
+    def run(x, loops):
+        state = x, 2 * x, x * x
+        for _ in range(loops):
+            state = tg.fori_loop(0, 3, lambda _, state: STEPS["leapfrog"](*state), state)
+        return state[1]
+
+    check(with_gradient(tg.vmap(lambda x: run(x, 2))), normal(40, 1031))
+    check(lambda x: run(x, 50), normal(131))
+
+
+def test_joining_an_array_to_itself_again_and_again_takes_little_code():
+    def doubled(x):
+        for _ in range(12):
+            x = tnp.concatenate([x * 1.1, x * 0.9])
+        return x
+
+    check(doubled, x := normal(33))
+    assert tg.jit(doubled).inspect(x).llvm.count("fmul") < 500
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])

@@ -190,3 +190,9 @@ def test_scipys_functions_and_a_users_primitive_take_expressions():
     formula = uses(tnp.linalg, Length("length"), matrix("m", D2, D2), vector("v", D2))
     m, v = np.array([[2.0, 0.0], [0.5, 1.0]]), np.array([3.0, 4.0])
     np.testing.assert_allclose(formula(m=m, v=v), uses(scipy.linalg, np.linalg.norm, m, v))
+
+
+def test_a_roll_only_moves_entries():
+    v = vector("v", D3)
+    assert np.roll(v, 1)[0] is v[2]
+    assert np.roll(v, 1)(v=[Fraction(1, 3), 1, 2]).tolist() == [2, Fraction(1, 3), 1]

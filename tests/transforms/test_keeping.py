@@ -43,3 +43,9 @@ def test_a_broadcast_operand_is_seen_as_it_was():
         return tnp.sum(product)
 
     assert_same(tg.grad(scaled)(np.ones((2, 5000))), np.stack([X, X]))
+
+
+def test_nested_plain_gradients_of_large_arrays():
+    inner = tg.grad(tg.checkpoint(lambda x: tnp.sum(tnp.sin(x + X) * x)))
+    expected = 2 * np.cos(2 * X) - X * np.sin(2 * X)
+    assert_same(tg.grad(lambda x: tnp.sum(inner(x)))(X), expected)

@@ -13,7 +13,6 @@ from tangens.compiler.retracing import Retracing
 from tangens.compiler.specialization import Specialization
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import Arguments, Leaves, unshared, write_back
-from tangens.core.collecting import without_collections
 from tangens.core.errors import Line
 from tangens.core.interpreter import EVALUATION, current, is_staging, nan_watch
 from tangens.core.tracebacks import entry_point
@@ -80,8 +79,7 @@ class Dispatcher:
                 return found
             self._retracing.note(invocation, found.guards if found else None, self.made_at)
             valid = {key: x for key, x in self._specializations.items() if x.guards.hold()}
-            with without_collections():
-                found = self._trace(invocation)
+            found = self._trace(invocation)
             for other in valid.values():
                 # What tracing itself changed, such as a count, is no change.
                 if not other.guards.hold():

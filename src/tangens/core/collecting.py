@@ -5,17 +5,18 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_pauses: list[None] = []
+_is_paused = False
 
 
 @contextmanager
 def without_collections() -> Iterator[None]:
     """Pause the collector, unless it is off already."""
+    global _is_paused
     if not gc.isenabled():
         yield
         return
     try:
-        _pauses.append(None)
+        _is_paused = True
         gc.disable()
         yield
     finally:
@@ -23,8 +24,9 @@ def without_collections() -> Iterator[None]:
 
 
 def _resume() -> None:
-    if _pauses:
-        _pauses.clear()
+    global _is_paused
+    if _is_paused:
+        _is_paused = False
         gc.enable()
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Demand, Tracer, known, operand
-from tangens.core.types import INT64, Value
+from tangens.core.types import INT64, SMALL, Value
 from tangens.numpy import reductions, ufuncs
 from tangens.numpy.creation import as_shape
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements
@@ -134,7 +134,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
             explain(cause, f"Its keyword is {keyword}." if keyword else "It has none.")
         )
     setting = options.get(keyword or "", default)
-    if margin is _constant and not isinstance(setting, list | tuple) and not np.ndim(setting):
+    is_one_number = not isinstance(setting, list | tuple) and not np.ndim(setting)
+    if margin is _constant and is_one_number and x.size > SMALL:  # This fuses into a stencil.
         window = tuple(range(before, before + n) for (before, _), n in zip(widths, x.shape))
         shape = [span.stop + after for span, (_, after) in zip(window, widths)]
         return release(

@@ -180,9 +180,11 @@ class Reduction(Primitive):
 
 class Sum(Reduction, Linear):
     def evaluate(self, x: Value, axes: Shape) -> Value:
-        kept = [axis for axis in range(x.ndim) if axis not in axes]
-        if kept and x.shape[-1] <= SMALL < SMALL**2 < x.size and x.dtype.kind == "f":
-            return np.einsum(x, range(x.ndim), kept)  # `reduce` is slow on short rows.
+        if x.size > SMALL**2 and x.dtype.kind == "f" and x.flags.c_contiguous:
+            inner = [axis for axis, length in enumerate(x.shape) if length > 1][-2:]
+            # On short rows `reduce` is slow. It sums in pairs, for accuracy, only along long ones.
+            if x.shape[inner[-1]] <= SMALL and not set(inner) <= set(axes):
+                return np.einsum(x, range(x.ndim), [at for at in range(x.ndim) if at not in axes])
         return super().evaluate(x, axes)
 
     def transpose(self, cotangent: Value, x: Type, axes: Shape) -> Value:

@@ -17,6 +17,7 @@ from tangens.core.tracer import Tracer, boxed, operand
 from tangens.core.types import DType, Type, Value, type_of
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, multiply
+from tangens.primitives.indexing import rolled
 from tangens.primitives.linear import Reduction
 from tangens.symbolic.arrays import Symbol, constant, is_boxed, literal
 from tangens.symbolic.calls import call, item, reshaped, transposed
@@ -73,7 +74,9 @@ def _is_inlined(primitive: Primitive, params: Params) -> bool:
     """Whether it is only a name for other operations, whose formula says more."""
     if primitive in (graph_call, map_):
         return is_batchable(params["body"])
-    return primitive is custom or (not primitive.is_fixed and primitive.rules == {"expand"})
+    return primitive in (custom, rolled) or (
+        not primitive.is_fixed and primitive.rules == {"expand"}
+    )
 
 
 def _solved(a: Expression, b: Expression, **params: Any) -> Expression:

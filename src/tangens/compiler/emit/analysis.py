@@ -4,6 +4,7 @@ import math
 
 from tangens.compiler.kernel.ir import (
     ACCUMULATORS,
+    ASSUMED_STEPS,
     WIDEST_PACKET,
     Block,
     Branch,
@@ -16,7 +17,6 @@ from tangens.compiler.kernel.ir import (
 from tangens.compiler.native.target import Target
 
 _FAIR_SHARE = 0.005
-_ASSUMED_STEPS = 100
 _SHORT_BODY = 40
 _MODERATE_BODY = 400
 
@@ -39,21 +39,24 @@ def varying_values(lanes: Loop) -> set[Scalar]:
 
 
 def hot_loops(body: Block) -> set[Loop]:
-    """Those that do a fair share of the work. The others are not worth much code."""
+    """Those worth wide packets: they do a fair share of the work, or one packet does them whole.
+
+    The second kind clear and combine totals, which stay in registers only if all agree in width.
+    """
     shares: dict[Loop, float] = {}
 
     def visit(block: Block, runs: float) -> float:
         total = runs * len(block.statements)
         for statement in block.statements:
             if isinstance(statement, Loop):
-                count = steps(statement) if steps(statement) < math.inf else _ASSUMED_STEPS
+                count = steps(statement) if steps(statement) < math.inf else ASSUMED_STEPS
                 total += shares.setdefault(statement, visit(statement.body, runs * count))
             else:
                 total += sum(visit(side, runs) for side in statement.blocks)
         return total
 
     least = _FAIR_SHARE * visit(body, 1)
-    return {loop for loop, share in shares.items() if share >= least}
+    return {loop for loop, share in shares.items() if share >= least or steps(loop) <= ACCUMULATORS}
 
 
 def packet_width(lanes: Loop, target: Target, is_hot: bool) -> int:

@@ -9,10 +9,17 @@ from collections import defaultdict
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
-from tangens.compiler.kernel.ir import Block, Buffer, Scalar, Statement, Store, buffers_of
+from tangens.compiler.kernel.ir import (
+    LONGEST_RECORD,
+    Block,
+    Buffer,
+    Scalar,
+    Statement,
+    Store,
+    buffers_of,
+)
 from tangens.core.types import BOOL
 
-LONGEST_RECORD = 4
 Record = tuple[Buffer, tuple[Scalar, ...], tuple[int, ...], int]
 
 

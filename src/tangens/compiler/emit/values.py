@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tangens.compiler.emit.arithmetic import affine, compute
-from tangens.compiler.emit.records import LONGEST_RECORD, Field, Record, Run, field_at, pieces_of
+from tangens.compiler.emit.records import Field, Record, Run, field_at, pieces_of
 from tangens.compiler.emit.text import Text, literal, memory_type, ramp, scalar_type, suffix, wide
-from tangens.compiler.kernel.ir import Block, Buffer, Scalar, Store, wrapped
+from tangens.compiler.kernel.ir import LONGEST_RECORD, Block, Buffer, Scalar, Store, wrapped
 from tangens.core.types import BOOL
 
 _ALL = "splat (i1 true)"

@@ -151,9 +151,9 @@ class Builder:
     def reserve(self, tape: Buffer, rows: Index) -> None:
         self.block.statements.append(Reserve(tape, (self.scalar(rows),), self.block))
 
-    def swap(self, *buffers: Buffer) -> None:
-        self.block.statements.append(Swap(list(buffers), self.block))
-        for buffer in buffers:
+    def swap(self, one: Buffer, other: Buffer) -> None:
+        self.block.statements.append(Swap((one, other), self.block))
+        for buffer in (one, other):
             buffer.is_swapped = True
             self.will_change(buffer)
 

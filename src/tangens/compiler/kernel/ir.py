@@ -16,6 +16,10 @@ LOWEST, HIGHEST = -(2**63), 2**63 - 1
 ACCUMULATORS = 16
 """How many running totals a reduction keeps. Its packets' width divides it."""
 WIDEST_PACKET = 32
+LONGEST_RECORD = 4
+"""Lanes whose elements lie at most this far apart load them as one stretch."""
+ASSUMED_STEPS = 100
+"""For estimates of work, where a loop's count is known only at run time."""
 
 
 class Mode(Enum):
@@ -120,7 +124,7 @@ class Reserve:
 class Swap:
     """Exchanges the contents of two buffers of one size, by exchanging their addresses."""
 
-    buffers: list[Buffer]
+    buffers: tuple[Buffer, Buffer]
     block: Block
     args = blocks = ()
 

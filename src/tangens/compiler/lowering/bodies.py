@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Scalar
+from tangens.compiler.kernel.ir import ACCUMULATORS, ASSUMED_STEPS, Block, Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
     Formula,
@@ -34,10 +34,10 @@ from tangens.primitives.indexing import write
 from tangens.primitives.linear import Linear
 from tangens.primitives.logic import less_equal, not_equal
 
-_ASSUMED_STEPS = 100
 _MOST_UNROLLED = 2500
 _FEWEST_LANES = 4
 _WORTH_LANES = 8
+"""Rows that cost this much are computed before their loop, where they can use the lanes."""
 _WORTH_A_GATHER = 2
 """The least work for each element of a long row, which lanes must gather or scatter."""
 _WIDEST_LOOP_STATE = 512
@@ -53,7 +53,7 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     (count,), initial, sliced, captured = schedule.split(
         frame.take_all(operands, [1 + at for at in large])
     )
-    if not (builder.block.in_lanes or builder.for_gpu):  # Beforehand, they can use the lanes.
+    if not (builder.block.in_lanes or builder.for_gpu):
         sliced = [stored_copy(x) if x.cost >= _WORTH_LANES else x for x in sliced]
     homes: dict[int, Stored] = {at: initial[at] for at in large}
     stacked = [
@@ -182,7 +182,7 @@ def _work(graph: Graph) -> float:
     for node in graph.nodes:
         if node.bodies:
             steps = node.params.get("length", 1)
-            total += (_ASSUMED_STEPS if steps is None else steps) * max(map(_work, node.bodies))
+            total += (ASSUMED_STEPS if steps is None else steps) * max(map(_work, node.bodies))
         elif node.primitive is not ITEM:
             total += node.primitive.cost * _breadth(node)
     return total

@@ -70,11 +70,14 @@ def nodes_to_store(graph: Graph) -> set[Node]:
         if cost and (_REPEATED in own or cost * (len(own) - 1) > _WORTH_REPEATING):
             stored.add(node)
             own = {node}
-        if node in costs and not isinstance(node.primitive, Elementwise):
-            own = {site if site is _REPEATED else (node, site) for site in own}
+        moves = node in costs and not isinstance(node.primitive, Elementwise)
         for position, source in enumerate(node.inputs):
-            if costs.get(source):
-                sites[source] |= {_REPEATED} if _repeats(node, position) else own
+            if costs.get(source) and _repeats(node, position):
+                sites[source].add(_REPEATED)
+            elif costs.get(source):
+                sites[source] |= {
+                    (node, position, x) if moves and x is not _REPEATED else x for x in own
+                }
     return stored
 
 

@@ -7,9 +7,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tangens.compiler.emit.records import LONGEST_RECORD
 from tangens.compiler.kernel.builder import Builder, Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, WIDEST_PACKET, Mode, Scalar, buffers_of
+from tangens.compiler.kernel.ir import (
+    ACCUMULATORS,
+    LONGEST_RECORD,
+    WIDEST_PACKET,
+    Mode,
+    Scalar,
+    buffers_of,
+)
 from tangens.compiler.lowering import grid
 from tangens.compiler.lowering.arrays import (
     Array,

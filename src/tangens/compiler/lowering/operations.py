@@ -46,7 +46,8 @@ from tangens.primitives.logic import bitwise_and, less
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
 
 _SCATTER = 16
-_CROWDED, _WORTH_SHARING = 32, 40_000
+"""The work of adding one element at an index, in additions across lanes."""
+_CROWDED, _WORTH_SHARING = 128, 40_000
 """With this many terms for each element, and in all, threads add them to copies of their own."""
 Placed = tuple[Array, Callable[[Place], Place]]
 """A part, and where its elements lie in the whole."""
@@ -146,7 +147,9 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
         for_each(builder, part.shape[len(leading) :], part.cost, visit)
 
     count = math.prod(leading)
-    is_crowded = part.size >= max(_CROWDED * x.size, _WORTH_SHARING) and count > 1
+    is_crowded = (
+        part.size >= max(_CROWDED * x.size, _WORTH_SHARING) and 1 < count >= part.size / SMALL
+    )
     if (
         combine is accumulate
         and is_crowded

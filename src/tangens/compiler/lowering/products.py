@@ -3,9 +3,8 @@
 import functools
 from collections.abc import Callable, Iterable
 
-from tangens.compiler.emit.records import LONGEST_RECORD
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import WIDEST_PACKET, Scalar
+from tangens.compiler.kernel.ir import LONGEST_RECORD, WIDEST_PACKET, Scalar
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate, places
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import nest, reduce, stretch
@@ -21,6 +20,7 @@ from tangens.primitives.logic import not_equal
 PANEL = WIDEST_PACKET
 _TILE_AREA = 12
 _LONG, _BLOCK = 1024, 256
+"""A side of the first length or more is cut into blocks of the second."""
 _FEWEST_COLUMNS = 8
 
 

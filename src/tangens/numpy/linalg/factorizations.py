@@ -18,7 +18,7 @@ from tangens.numpy.linalg.matrices import (
     rows,
     triangle,
 )
-from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms
+from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms, triangular_algorithms
 from tangens.numpy.linalg.solving import substitute
 from tangens.primitives.indexing import concatenate
 from tangens.primitives.linear import full
@@ -36,7 +36,7 @@ class Cholesky(MatrixPrimitive):
         return [np.linalg.cholesky(a)]
 
     def single(self, a: Value) -> list[Value]:
-        return [algorithms(a, can_generate=True).cholesky(a)]
+        return [triangular_algorithms(a).cholesky(a)]
 
     def tangents(self, da: Value, a: Value, results: list[Value]) -> list[Value]:
         (factor,) = results

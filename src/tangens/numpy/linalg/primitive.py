@@ -86,10 +86,12 @@ def reals(a: Type, *shape: int) -> Type:
     return Type(shape, real_dtype(a.dtype))
 
 
-def algorithms(a: Value, can_generate: bool = False) -> ModuleType:
+def algorithms(a: Value) -> ModuleType:
     """Those that suit a matrix of this size."""
-    if max(a.shape) <= _LARGEST_INLINED:
-        return inlined
-    return (
-        generated if can_generate and len(a) <= generated.LARGEST and not is_complex(a) else lapack
-    )
+    return inlined if max(a.shape) <= _LARGEST_INLINED else lapack
+
+
+def triangular_algorithms(a: Value) -> ModuleType:
+    """The same for `cholesky` and `solve_triangular`, which need no pivots and so suit loops."""
+    is_moderate = _LARGEST_INLINED < len(a) <= generated.LARGEST
+    return generated if is_moderate and not is_complex(a) else algorithms(a)

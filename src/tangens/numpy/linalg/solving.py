@@ -34,7 +34,7 @@ from tangens.numpy.linalg.matrices import (
     product,
     triangle,
 )
-from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms
+from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms, triangular_algorithms
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import add_slopes, common_shape, select
 from tangens.primitives.linear import broadcast, move_axis, reshape
@@ -111,7 +111,7 @@ class SolveTriangular(Solve):
         return [solve(1, a.T, b.T, 1, not form["lower"], trans, form["unit"]).T]
 
     def single(self, a: Value, b: Value, **params: bool) -> list[Value]:
-        return [algorithms(a, can_generate=True).solve_triangular(a, b, **params)]
+        return [triangular_algorithms(a).solve_triangular(a, b, **params)]
 
     def part_read(self, slope: Slope, **form: bool) -> Slope:
         return Slope(triangle(slope.value, form["lower"], form["unit"]), Zeros.MASKED)
