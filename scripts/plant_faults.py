@@ -93,7 +93,7 @@ FAULTS = [
     ),
     Fault(
         "The last packet loads past the end, though it uses no such lane",
-        "compiler/emit/values.py",
+        "compiler/emit/access.py",
         "not width or (is_contiguous and (self.mask is None or _is_padded(buffer)))",
         "not width or is_contiguous",
     ),

@@ -13,10 +13,10 @@ from tangens.compiler.cuda.plan import (
     Capacity,
     Parameter,
 )
+from tangens.compiler.emit.access import Access
 from tangens.compiler.emit.function import Module
 from tangens.compiler.emit.statements import Emitter
 from tangens.compiler.emit.text import memory_type
-from tangens.compiler.emit.values import Values
 from tangens.compiler.kernel.ir import Block, Branch, Buffer, Loop, Reserve, Scalar, Statement
 from tangens.core.types import BOOL, SMALL
 
@@ -52,7 +52,7 @@ def _fits_32_bits(value: Scalar) -> bool:
     return value.op == "constant" and value.detail < 2**32
 
 
-class _ThreadValues(Values):
+class _ThreadValues(Access):
     def compute(self, scalar: Scalar) -> None:
         """LLVM makes three multiplications of the one that ciphers are built on."""
         if not (scalar.op == "multiply" and scalar.dtype == np.uint64) or not all(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from tangens.compiler.emit.access import Access
 from tangens.compiler.emit.analysis import hot_loops, packet_width
 from tangens.compiler.emit.memory import lay_out
 from tangens.compiler.emit.text import (
@@ -17,7 +18,6 @@ from tangens.compiler.emit.text import (
     suffix,
     wide,
 )
-from tangens.compiler.emit.values import Values
 from tangens.compiler.kernel.ir import (
     Block,
     Buffer,
@@ -77,7 +77,7 @@ class Function:
 
     def __init__(self, module: Module, body: Block, is_task: bool) -> None:
         self.module, self.text = module, Text(module.declarations)
-        self.values = Values(self.text, self._capture, self.pointer, module.target.has_masks)
+        self.values = Access(self.text, self._capture, self.pointer, module.target.has_masks)
         self.captures: list[Scalar | Buffer] = []
         self._is_task = is_task
         self._pointers: dict[Buffer, str] = {}

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, ASSUMED_STEPS, Block, Scalar
+from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
     Formula,
@@ -18,6 +18,7 @@ from tangens.compiler.lowering.arrays import (
     single,
 )
 from tangens.compiler.lowering.carries import advance_in_memory
+from tangens.compiler.lowering.estimates import suits_lanes, work_in
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import assign, spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
@@ -27,20 +28,14 @@ from tangens.control.map import map_
 from tangens.control.repetition import Repetition, Schedule
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
 from tangens.core.types import SMALL
-from tangens.numpy.linalg.generated import Generated
 from tangens.primitives.elementwise import accumulate
 from tangens.primitives.foreign import foreign
 from tangens.primitives.indexing import write
-from tangens.primitives.linear import Linear
 from tangens.primitives.logic import less_equal, not_equal
 
 _MOST_UNROLLED = 2500
-_FEWEST_LANES = 4
 _WORTH_LANES = 8
 """Rows that cost this much are computed before their loop, where they can use the lanes."""
-_WORTH_A_GATHER = 2
-"""The least work for each element of a long row, which lanes must gather or scatter."""
-_WIDEST_LOOP_STATE = 512
 
 
 @lowers(loop)
@@ -102,11 +97,11 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     builder, schedule = frame.builder, Schedule(**node.params)
     assert schedule.length is not None
     _, initial, sliced, captured = schedule.split(operands)
-    work = 1 + _work(schedule.body) + sum(x.cost for x in sliced)
+    work = 1 + work_in(schedule.body) + sum(x.cost for x in sliced)
     if builder.for_gpu and _only_generates(schedule):
         return _on_demand(frame, node, captured, int(work))
     # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
-    lanes = _suits_lanes(schedule)
+    lanes = suits_lanes(schedule)
     upkeep = (ACCUMULATORS if lanes else 1) * sum(x.size for x in initial if x.size > SMALL)
     functions = [x.params["function"] for x in schedule.body.walk() if x.primitive is foreign]
     if upkeep > schedule.length * work or any(function.is_python for function in functions):
@@ -144,7 +139,9 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
 def _is_a_few_columns(schedule: Schedule) -> bool:
     """Whether it is short enough to write out, so that a Jacobian's zeros fold away."""
     assert schedule.length is not None
-    is_short = schedule.length <= SMALL and schedule.length * _work(schedule.body) <= _MOST_UNROLLED
+    is_short = (
+        schedule.length <= SMALL and schedule.length * work_in(schedule.body) <= _MOST_UNROLLED
+    )
     return is_short and _only_generates(schedule)
 
 
@@ -174,53 +171,6 @@ def _on_demand(frame: Frame, node: Node, captured: list[Array], work: int) -> li
         result.shuffles, result.is_dense, result.group = result.reads, False, type.row().size
         results.append(result)
     return results
-
-
-def _work(graph: Graph) -> float:
-    """Roughly how many additions a graph is worth."""
-    total: float = len(graph.parameters)
-    for node in graph.nodes:
-        if node.bodies:
-            steps = node.params.get("length", 1)
-            total += (ASSUMED_STEPS if steps is None else steps) * max(map(_work, node.bodies))
-        elif node.primitive is not ITEM:
-            total += node.primitive.cost * _breadth(node)
-    return total
-
-
-def _breadth(node: Node) -> int:
-    """How many elements a node works on at once."""
-    if node.primitive is map_:
-        return int(node.params["length"])
-    if node.primitive is write:
-        return int(node.inputs[1].type.size)
-    if node.primitive is foreign or isinstance(node.primitive, Generated):
-        return int(max((x.type.size for x in node.inputs), default=0) ** 1.5)
-    if node.bodies or node.primitive is ITEM:
-        return 0
-    sources = (
-        [] if isinstance(node.primitive, Linear) and "axes" not in node.params else node.inputs
-    )
-    return int(max(x.type.size for x in (node, *sources)))
-
-
-def _suits_lanes(schedule: Schedule) -> bool:
-    """Whether rows run side by side, rather than each spreading its arrays over the lanes."""
-    assert schedule.length is not None
-    nodes = list(schedule.body.walk())
-    if any(node.primitive is foreign for node in nodes):  # It needs its arrays packed.
-        return False
-    steps = [node for node in nodes if node.primitive is loop]
-    _, _, rows, _ = schedule.split(schedule.body.input_types)
-    rows += schedule.body.output_types[schedule.carries :]
-    if _work(schedule.body) < _WORTH_A_GATHER * sum(x.size for x in rows if x.size > SMALL):
-        return False
-    if steps:  # A loop's own results are long, and cheap beside its steps.
-        nodes = [inner for node in steps for inner in node.bodies[0].walk()]
-    widest = max(map(_breadth, nodes), default=0)
-    if widest <= SMALL:
-        return schedule.length >= (2 if steps else _FEWEST_LANES)
-    return bool(steps) and widest <= _WIDEST_LOOP_STATE and schedule.length >= SMALL
 
 
 @lowers(branch)
