@@ -136,3 +136,11 @@ def test_what_has_no_meaning_raises():
         tg.jacrev(lambda x: 1j * x)(1.0)
     with pytest.raises(TypeError, match="does not take complex"):
         tg.jit(tnp.max)(Z)
+
+
+def test_a_python_complex_takes_a_float64_on_its_right_for_a_python_float():
+    def mixed(x, y, z):
+        return x + 1j * y, x + y * 1j, x * (z - y), x * (1j / np.float32(2) * y), x + 1j * x[0]
+
+    args = np.ones(3, np.float32), np.float64(2), 3j
+    assert_same(tg.jit(mixed)(*args), mixed(*args))

@@ -7,9 +7,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tangens.core.boundary import is_array
 from tangens.core.errors import explain
 from tangens.core.tracer import ARRAY, NUMBER, Box, Tracer, Weak, is_weak, known, operand, weakened
-from tangens.core.types import BOOL, INT64, Value
+from tangens.core.types import BOOL, FLOAT64, INT64, Value
 from tangens.numpy import creation, reductions, shapes
 from tangens.numpy.dispatch import IMPLEMENTATIONS, Function, array_function, array_ufunc
 from tangens.numpy.indexing import at, get_item, set_item
@@ -53,7 +54,7 @@ def _operator(ufunc: Any, counts_booleans: bool) -> Function:
                 isinstance(arg, Picked) or not hasattr(arg, "__array__")
             ):
                 return NotImplemented
-        if not all(map(is_weak, args)):
+        if not (all(map(is_weak, args)) or _is_pythons_own(*args)):
             return function(*args)
         if counts_booleans:  # Python's True + True is 2.
             args = tuple(map(_as_number, args))
@@ -66,6 +67,12 @@ def _operator(ufunc: Any, counts_booleans: bool) -> Function:
         return weakened(result)
 
     return operator
+
+
+def _is_pythons_own(left: Any, right: Any = None) -> bool:
+    """Whether Python's complex would do this itself, taking NumPy's float64 for its own float."""
+    is_complex = type(left) is complex or (type(left) is Weak and left.dtype.kind == "c")
+    return is_complex and not is_array(right) and getattr(right, "dtype", None) == FLOAT64
 
 
 def _fits(ufunc: Any, x: Any, y: Any) -> Value:
