@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import RUNNERS
+from support import RUNNERS, assert_same
 
 import tangens as tg
 import tangens.numpy as tnp
