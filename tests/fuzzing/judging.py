@@ -37,6 +37,8 @@ class Noisy(Interpreter):
     def apply(self, primitive, args, params):
         if primitive.name in _NOISELESS or params.get("mode") == "set":
             return self.parent.run(self.parent.apply, primitive, args, params)
+        if primitive.name == "sum" and self.trial == _TRIALS and args[0].dtype.kind == "f":
+            return _cancelled(args[0], params["axes"])
         size = 0 if primitive.name in _ONLY_PICKS else _NOISE
         is_normwise = "linalg" in type(primitive).__module__ or primitive.name == "fourier"
         args = [self.disturbed(x, size, is_normwise) for x in args]
@@ -58,6 +60,13 @@ class Noisy(Interpreter):
         moved = x + step * (info.eps * scale + info.smallest_subnormal * (scale != 0))
         flipped = np.where((x == 0) & (noise[1] < 0), -x, x)
         return np.where(np.isfinite(x) & (scale != 0), moved, flipped).astype(x.dtype)[()]
+
+
+def _cancelled(terms, axes):
+    """Their sums, with zero for those that are lost in rounding. Noise alone never lands on it."""
+    total, largest = np.sum(terms, axes), np.max(np.abs(terms), axes, initial=0)
+    is_lost = np.isfinite(total) & (np.abs(total) <= np.finfo(terms.dtype).eps * largest)
+    return np.where(is_lost, 0, total)[()]
 
 
 def _noisily(function, args, trial):
@@ -113,7 +122,7 @@ class Reference:
 
     def __init__(self, function, args, is_exact=False):
         self.function, self.args, self.is_exact = function, args, is_exact
-        self.spreads, self._trials = defaultdict(float), iter(range(_TRIALS))
+        self.spreads, self._trials = defaultdict(float), iter(range(_TRIALS + 1))
         self.is_unstable = False
         """Whether noise had to excuse a large difference."""
 
