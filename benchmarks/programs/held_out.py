@@ -216,12 +216,12 @@ def arm_calibration(lib, rng, poses):
 
 @held_out({"swaps": 5}, {"swaps": 5000}, linear_in="swaps", mapped=True, residuals=True)
 def swap_curve(lib, rng, swaps):
-    """The par rates of swaps of up to 40 payments, in the 20 pillars of a zero curve."""
-    xp, pillars, spacing = lib.numpy, 20, 1.1
+    """The par rates of swaps of up to 40 payments, in the yearly pillars of a zero curve."""
+    xp, pillars = lib.numpy, 22
 
     def residuals(rates, dates, accruals, quoted):
-        below = xp.floor(dates / spacing)
-        pillar, weight = xp.astype(below, xp.int32), dates / spacing - below
+        below = xp.floor(dates)
+        pillar, weight = xp.astype(below, xp.int32), dates - below
         discounts = xp.exp(-dates * ((1 - weight) * rates[pillar] + weight * rates[pillar + 1]))
         floating = xp.where(accruals > 0, discounts[:, :-1] - discounts[:, 1:], 0.0)
         return xp.sum(floating, axis=1) / xp.sum(accruals * discounts[:, 1:], axis=1) - quoted

@@ -93,6 +93,17 @@ def test_factorizations_in_each_lane():
     check(tg.vmap(path), a := normal(17, 7, 7), expected=looped(in_python(path), a))
 
 
+def test_a_loop_reads_its_invariants_in_any_layout():
+    def run(w, x):
+        def step(_, state):
+            x, y = state
+            return tnp.tanh(w @ x + y[0]), tnp.sin(y * w.T) + x @ w
+
+        return tg.fori_loop(0, 5, step, (x, w))
+
+    check(with_gradient(run), normal(37, 37) / 6, normal(37))
+
+
 def smoothed(x):
     return (tnp.roll(x, 1) + tnp.roll(x, -2)) / 2
 

@@ -16,10 +16,10 @@ from tangens.compiler.passes.columns import rows_outermost
 from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.inline import inline
+from tangens.compiler.passes.layouts import lay_out_invariants
 from tangens.compiler.passes.merge import merge_loops
 from tangens.compiler.passes.nans import mark_nans
 from tangens.compiler.passes.nests import nest_arrays
-from tangens.compiler.passes.panels import lay_out_panels
 from tangens.compiler.passes.products import plan_products
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.reshapes import sink_reshapes
@@ -44,7 +44,7 @@ PASSES: list[Pass] = [
     plan_products,
     sink_reshapes,
     rows_outermost,
-    lay_out_panels,
+    lay_out_invariants,
     hoist,
     nest_arrays,
 ]

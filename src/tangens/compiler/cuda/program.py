@@ -9,8 +9,8 @@ from tangens.compiler.cuda.ptx import TARGET, ptx_of
 from tangens.compiler.cuda.stages import plan
 from tangens.compiler.lowering.program import lower
 from tangens.compiler.passes.inline import inline
+from tangens.compiler.passes.layouts import lay_out_invariants
 from tangens.compiler.passes.nests import nest_arrays
-from tangens.compiler.passes.panels import lay_out_panels
 from tangens.compiler.passes.products import plan_products
 from tangens.compiler.pipeline import Pass, improved
 from tangens.core.graph import Graph
@@ -19,7 +19,7 @@ from tangens.core.types import SMALL
 
 _OWN_PASSES: dict[Pass, Pass] = {
     inline: partial(inline, expand=expand_for_gpu),
-    lay_out_panels: lambda graph: graph,
+    lay_out_invariants: lambda graph: graph,
     nest_arrays: partial(nest_arrays, widest_row=SMALL),
     plan_products: partial(plan_products, library=CUBLAS),
 }

@@ -7,6 +7,7 @@ from tangens.control.repetition import Schedule
 from tangens.core.graph import ITEM, Graph, Node
 from tangens.core.types import SMALL
 from tangens.numpy.linalg.generated import Generated
+from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import foreign
 from tangens.primitives.indexing import write
 from tangens.primitives.linear import Linear
@@ -14,7 +15,7 @@ from tangens.primitives.linear import Linear
 _FEWEST_LANES = 4
 _WORTH_A_GATHER = 2
 """The least work for each element of a long row, which lanes must gather or scatter."""
-_WIDEST_LOOP_STATE = 512
+_FILLS_PACKETS, _WIDEST_LOOP_STATE = 64, 512
 
 
 def work_in(graph: Graph) -> float:
@@ -61,4 +62,6 @@ def suits_lanes(schedule: Schedule) -> bool:
     widest = max(map(_breadth, nodes), default=0)
     if widest <= SMALL:
         return schedule.length >= (2 if steps else _FEWEST_LANES)
+    if widest >= _FILLS_PACKETS > schedule.length and all(x.primitive is not matmul for x in nodes):
+        return False  # There are too few rows to fill both the lanes and the threads.
     return bool(steps) and widest <= _WIDEST_LOOP_STATE and schedule.length >= SMALL

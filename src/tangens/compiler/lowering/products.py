@@ -7,7 +7,7 @@ from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import LONGEST_RECORD, WIDEST_PACKET, Scalar
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate, places
 from tangens.compiler.lowering.frame import Frame, lowers
-from tangens.compiler.lowering.loops import nest, reduce, stretch
+from tangens.compiler.lowering.loops import nest, reduce, stored_copy, stretch
 from tangens.compiler.lowering.operations import fold_of
 from tangens.compiler.lowering.tiles import TILE_ROWS, Tile, sums_of_products, tile_side
 from tangens.core.graph import Node
@@ -24,8 +24,8 @@ _LONG, _BLOCK = 1024, 256
 _FEWEST_COLUMNS = 8
 
 
-class InPanels(Primitive):
-    """The same matrix, stored as panels: a few columns, whose rows lie end to end."""
+class LaidOut(Primitive):
+    """The same array, stored in a certain order."""
 
     is_native = True
 
@@ -33,7 +33,15 @@ class InPanels(Primitive):
         return x
 
 
-in_panels = InPanels("in_panels")
+in_order = LaidOut("in_order")
+"""C's."""
+in_panels = LaidOut("in_panels")
+"""A matrix as panels: a few columns, whose rows lie end to end."""
+
+
+@lowers(in_order)
+def _in_order(frame: Frame, node: Node, x: Array) -> Array:
+    return stored_copy(x)
 
 
 @lowers(in_panels)

@@ -1,0 +1,75 @@
+"""Stores an array that every step of a loop reads, just once, in the order in which it is read.
+
+    loop(body=(x -> x @ w))       becomes     loop(body=(x -> x @ in_panels(w)))
+    loop(body=(x -> w @ x))       becomes     loop(body=(x -> in_order(w.T).T @ x))
+    loop(body=(x -> x * w.T))     becomes     loop(body=(x -> x * in_order(w.T)))
+
+`hoist` then takes the new work out of the loop.
+"""
+
+from typing import Any
+
+from tangens.compiler.lowering.products import PANEL, in_order, in_panels, is_tiled
+from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite
+from tangens.control.loop import loop
+from tangens.control.repetition import Schedule
+from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
+from tangens.core.types import SMALL
+from tangens.primitives.contraction import matmul
+from tangens.primitives.elementwise import Elementwise
+from tangens.primitives.linear import transpose
+
+_FEWEST_STEPS = 4
+_LONGEST_SHORT_ROW = 64
+
+
+def lay_out_invariants(graph: Graph) -> Graph:
+    users = (x for x in graph.walk() if x.primitive in (matmul, transpose))
+    may_gain = has_bodies(graph) and any(max(x.type.shape) > SMALL for x in users)
+    return rewrite(graph, _in_loops) if may_gain else graph
+
+
+def _is_turned(node: Node) -> bool:
+    """Whether neighbours along its last axis lie far apart."""
+    is_view = node.primitive is transpose and node.params["axes"][-1] != node.type.ndim - 1
+    return is_view and bool(node.type.shape[-1] > SMALL)
+
+
+def _flipped(builder: GraphBuilder, node: Node) -> Node:
+    type = node.type._replace(shape=node.type.shape[::-1])
+    return builder.node(transpose, (node,), {"axes": (1, 0)}, type)
+
+
+def _laid_out(builder: GraphBuilder, user: Node, position: int, operand: Node) -> Node:
+    if isinstance(user.primitive, Elementwise) and _is_turned(operand):
+        return builder.node(in_order, (operand,), {}, operand.type)
+    if user.primitive is not matmul or user.type.ndim != 2:
+        return operand
+    rows, columns = user.type.shape
+    if position == 1 and columns > PANEL and is_tiled(user):
+        return builder.node(in_panels, (operand,), {}, operand.type)
+    # Adding up a short row across the lanes takes longer than its products do.
+    is_short = operand.type.shape[1] <= _LONGEST_SHORT_ROW and operand.primitive is not transpose
+    if position == 0 and columns == 1 and rows > SMALL and is_short:
+        turned = _flipped(builder, operand)
+        return _flipped(builder, builder.node(in_order, (turned,), {}, turned.type))
+    return operand
+
+
+def _in_loops(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+    params = with_bodies(node.params, lay_out_invariants)
+    if params is None or node.primitive is not loop or params["length"] in range(_FEWEST_STEPS):
+        return copy(builder, node, inputs, params)
+    schedule = Schedule(**params)
+    varying = schedule.body.downstream(
+        schedule.body.parameters[: 1 + schedule.carries + schedule.sliced]
+    )
+
+    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+        operands = [
+            _laid_out(builder, node, at, x) if node in varying and source not in varying else x
+            for at, (source, x) in enumerate(zip(node.inputs, inputs))
+        ]
+        return copy(builder, node, operands)
+
+    return copy(builder, node, inputs, {**params, "body": rewrite(schedule.body, rule)})
