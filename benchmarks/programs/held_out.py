@@ -1,6 +1,4 @@
-"""A second set, from the same fields. It tests whether gains on the main set carry over, so
-tune nothing against it.
-"""
+"""A second set, from the same fields, to test whether gains on the main set carry over."""
 
 from functools import partial
 
