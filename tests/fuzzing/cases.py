@@ -58,8 +58,21 @@ class Case:
     def run(self):
         """Raises if there is a fault. Says whether the program was too unstable to show one."""
         with _quietly():
-            self.comparison(self)
+            try:
+                self.comparison(self)
+            except ValueError as error:
+                if "is not valid" in str(error) and self._overflows():
+                    return True  # A distribution is right to refuse what that leads to.
+                raise
         return any(x.is_unstable for x in self._references)
+
+    def _overflows(self):
+        try:
+            with tg.disable_jit(), np.errstate(all="ignore", over="raise"):
+                self.function(*(x.copy() for x in self.args))
+        except FloatingPointError:
+            return True
+        return False
 
     def __str__(self):
         stack = (

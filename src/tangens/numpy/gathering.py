@@ -8,7 +8,7 @@ import numpy as np
 
 from tangens.core.boundary import release
 from tangens.core.errors import explain
-from tangens.core.tracer import Demand, Tracer, known, operand
+from tangens.core.tracer import Demand, Tracer, known
 from tangens.core.types import INT64, SMALL, Value
 from tangens.numpy import reductions, ufuncs
 from tangens.numpy.creation import as_shape
@@ -138,11 +138,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
     if margin is _constant and is_one_number and x.size > SMALL:  # This fuses into a stencil.
         window = tuple(range(before, before + n) for (before, _), n in zip(widths, x.shape))
         shape = [span.stop + after for span, (_, after) in zip(window, widths)]
-        return release(
-            operand(
-                write(broadcast(as_dtype(setting, x.dtype), shape), x, window=window, mode="set")
-            )
-        )
+        filled = broadcast(as_dtype(setting, x.dtype), shape)
+        return release(write(filled, x, window=window, mode="set"))
     settings = _settings(setting, x.ndim)
     for axis, ((before, after), (first, last)) in enumerate(zip(widths, settings)):
         pieces, whole = [x], range(x.shape[axis])

@@ -147,14 +147,9 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
         for_each(builder, part.shape[len(leading) :], part.cost, visit)
 
     count = math.prod(leading)
-    is_crowded = (
-        part.size >= max(_CROWDED * x.size, _WORTH_SHARING) and 1 < count >= part.size / SMALL
-    )
-    if (
-        combine is accumulate
-        and is_crowded
-        and not (builder.for_gpu or builder.block.in_threads or builder.block.in_lanes)
-    ):
+    is_crowded = count * SMALL >= part.size >= max(_CROWDED * x.size, _WORTH_SHARING)
+    can_share = not (builder.for_gpu or builder.block.in_threads or builder.block.in_lanes)
+    if combine is accumulate and is_crowded and can_share:
         fold = fold_of(frame, accumulate, node.type)
         (sums,) = spread(builder, count, _SCATTER * part.size / count, False, write_row, [fold])
         store(builder, [(target, frame.elementwise(accumulate, [target, sums], node.type, {}))])
