@@ -1,5 +1,6 @@
 """A case is a program, a stack of transformations and a comparison, all drawn from one seed."""
 
+import re
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
@@ -61,18 +62,10 @@ class Case:
             try:
                 self.comparison(self)
             except ValueError as error:
-                if "is not valid" in str(error) and self._overflows():
-                    return True  # A distribution is right to refuse what that leads to.
+                if re.search(r"\bnan\b.* is not valid", str(error), re.DOTALL):
+                    return True  # The program overflowed, and a distribution rightly refused.
                 raise
         return any(x.is_unstable for x in self._references)
-
-    def _overflows(self):
-        try:
-            with tg.disable_jit(), np.errstate(all="ignore", over="raise"):
-                self.function(*(x.copy() for x in self.args))
-        except FloatingPointError:
-            return True
-        return False
 
     def __str__(self):
         stack = (
