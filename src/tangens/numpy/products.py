@@ -145,8 +145,6 @@ def cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     u, v = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
-    if max(len(u), len(v)) <= 3:
-        u, v = list(u), list(v)  # Each component is read once.
 
     def component(i: int, j: int) -> Value:
         return u[i] * v[j] - u[j] * v[i]
@@ -156,4 +154,5 @@ def cross(
     if not len(u) == len(v) == 3:
         cause = f"cross cannot multiply vectors of {len(u)} and {len(v)} components"
         raise ValueError(explain(cause, "Give both 3 components, or both 2."))
+    u, v = list(u), list(v)  # Each component is read once.
     return stack([component(1, 2), component(2, 0), component(0, 1)], axisc)

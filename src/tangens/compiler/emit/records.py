@@ -73,9 +73,9 @@ def runs_in(block: Block) -> dict[Statement, Run]:
         for buffer in buffers_of(statement):
             if buffer.block.in_lanes or buffer.dtype == BOOL:
                 continue
-            index, is_store = statement.args[0], isinstance(statement, Store)
-            factors, offset = index.detail if index.op == "affine" else ((1,), 0)
-            key = is_store, index.args if index.op == "affine" else (index,), factors
+            terms, factors, offset = statement.args[0].as_affine()
+            is_store = isinstance(statement, Store)
+            key = is_store, terms, factors
             rest = begun[buffer].keys() - {key}
             if offset in begun[buffer].get(key, ()) or any(is_store or x[0] for x in rest):
                 end(buffer)

@@ -113,10 +113,10 @@ class Builder:
         index = self.affine([(index, 1)])
         if not isinstance(index, Scalar):
             return divmod(index, divisor)
-        factors, offset = index.detail if index.op == "affine" else ((1,), 0)
-        terms = zip(index.args if index.op == "affine" else (index,), factors)
+        terms, factors, offset = index.as_affine()
         whole = self.affine(
-            [(x, n // divisor) for x, n in terms if n % divisor == 0], offset // divisor
+            [(x, n // divisor) for x, n in zip(terms, factors) if n % divisor == 0],
+            offset // divisor,
         )
         rest = self.affine([(index, 1), (whole, -divisor)])
         if not isinstance(rest, Scalar) or (rest.low >= 0 and rest.high < divisor):

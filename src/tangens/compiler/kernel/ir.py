@@ -99,6 +99,13 @@ class Scalar:
     high: int = HIGHEST
     blocks = ()
 
+    def as_affine(self) -> tuple[tuple[Scalar, ...], tuple[int, ...], int]:
+        """An integer's terms, their coefficients and its offset, whatever its `op`."""
+        if self.op != "affine":
+            return (self,), (1,), 0
+        factors, offset = self.detail
+        return self.args, factors, offset
+
 
 @dataclass(eq=False, slots=True, repr=False)
 class Store:

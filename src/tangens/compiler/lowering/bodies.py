@@ -97,11 +97,12 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     builder, schedule = frame.builder, Schedule(**node.params)
     assert schedule.length is not None
     _, initial, sliced, captured = schedule.split(operands)
-    work = 1 + work_in(schedule.body) + sum(x.cost for x in sliced)
+    row_work = work_in(schedule.body)
+    work = 1 + row_work + sum(x.cost for x in sliced)
     if builder.for_gpu and _only_generates(schedule):
         return _on_demand(frame, node, captured, int(work))
     # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
-    lanes = suits_lanes(schedule)
+    lanes = suits_lanes(schedule, row_work)
     upkeep = (ACCUMULATORS if lanes else 1) * sum(x.size for x in initial if x.size > SMALL)
     functions = [x.params["function"] for x in schedule.body.walk() if x.primitive is foreign]
     if upkeep > schedule.length * work or any(function.is_python for function in functions):
@@ -123,7 +124,7 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         outputs = frame.call(schedule.body, args, [x.buffer for x in destinations], destinations)
         assign(builder, list(zip(destinations, outputs)))
 
-    if builder.block.in_lanes and _is_a_few_columns(schedule):
+    if builder.block.in_lanes and _is_a_few_columns(schedule, row_work):
         for index in range(schedule.length):
             step(index, [])
         return list(stacked)
@@ -136,12 +137,10 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     return [*(x if x.size <= SMALL else stored_copy(x) for x in totals), *stacked]
 
 
-def _is_a_few_columns(schedule: Schedule) -> bool:
+def _is_a_few_columns(schedule: Schedule, row_work: float) -> bool:
     """Whether it is short enough to write out, so that a Jacobian's zeros fold away."""
     assert schedule.length is not None
-    is_short = (
-        schedule.length <= SMALL and schedule.length * work_in(schedule.body) <= _MOST_UNROLLED
-    )
+    is_short = schedule.length <= SMALL and schedule.length * row_work <= _MOST_UNROLLED
     return is_short and _only_generates(schedule)
 
 

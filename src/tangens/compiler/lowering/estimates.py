@@ -46,7 +46,7 @@ def _breadth(node: Node) -> int:
     return int(max(x.type.size for x in (node, *sources)))
 
 
-def suits_lanes(schedule: Schedule) -> bool:
+def suits_lanes(schedule: Schedule, row_work: float) -> bool:
     """Whether rows run side by side, rather than each spreading its arrays over the lanes."""
     assert schedule.length is not None
     nodes = list(schedule.body.walk())
@@ -55,7 +55,7 @@ def suits_lanes(schedule: Schedule) -> bool:
     steps = [node for node in nodes if node.primitive is loop]
     _, _, rows, _ = schedule.split(schedule.body.input_types)
     rows += schedule.body.output_types[schedule.carries :]
-    if work_in(schedule.body) < _WORTH_A_GATHER * sum(x.size for x in rows if x.size > SMALL):
+    if row_work < _WORTH_A_GATHER * sum(x.size for x in rows if x.size > SMALL):
         return False
     if steps:  # A loop's own results are long, and cheap beside its steps.
         nodes = [inner for node in steps for inner in node.bodies[0].walk()]

@@ -208,7 +208,8 @@ def lane_axis(
 
 
 def _cost_of_stride(address: Scalar, index: Scalar) -> int:
-    terms = dict(zip(address.args, address.detail[0])) if address.op == "affine" else {address: 1}
+    args, factors, _ = address.as_affine()
+    terms = dict(zip(args, factors))
     stride = abs(terms.pop(index, 0))
     if stride > LONGEST_RECORD or any(_depends(term, index) for term in terms):
         return _GATHER

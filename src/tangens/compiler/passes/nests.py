@@ -85,15 +85,14 @@ def _is_innermost(node: Node, axis: int, known: dict[Need, bool]) -> bool:
 
 
 def _can_be_member(node: Node, widest_row: float) -> bool:
-    if _walked(node).type.size <= SMALL:
+    walked = _walked(node)
+    if walked.type.size <= SMALL:
         return False
+    if _row_size(node) > SMALL:
+        if _is_innermost(walked, _outer_axis(walked), {}):
+            return False
     # Such a last axis fills a packet by itself, but would be taken apart into registers.
-    if (
-        _SHORT_AXIS < [n for n in _walked(node).type.shape if n > 1][-1] <= SMALL
-        and _row_size(node) <= SMALL
-    ):
-        return False
-    if _row_size(node) > SMALL and _is_innermost(_walked(node), _outer_axis(_walked(node)), {}):
+    elif _SHORT_AXIS < [n for n in walked.type.shape if n > 1][-1] <= SMALL:
         return False
     # A write of a small part is cheap only in place.
     is_patch = node.primitive is write and node.inputs[1].type.size * SMALL < node.type.size
