@@ -58,6 +58,7 @@ nav:
       - special.md
       - trees.md
       - expressions.md
+      - fitting.md
       - solvers.md
       - clusters.md
       - debugging.md
