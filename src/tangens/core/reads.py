@@ -1,26 +1,15 @@
 """Finds what a piece of Python code reads from outside itself."""
 
 import dis
-import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from types import CodeType
 from typing import Any, NamedTuple
 
-_CELLS = {op for name, op in dis.opmap.items() if re.fullmatch("LOAD_.*DEREF", name)}
-_GLOBAL, _NAME, _CONSTANT, _ITEM, _IMPORT, _EXTENDED, _CACHE = (
-    dis.opmap[name]
-    for name in (
-        "LOAD_GLOBAL",
-        "LOAD_NAME",
-        "LOAD_CONST",
-        "BINARY_SUBSCR",
-        "IMPORT_NAME",
-        "EXTENDED_ARG",
-        "CACHE",
-    )
-)
+_GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+_CELL_LOADS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 Keys = tuple[Any, ...]
 """The constant keys that follow a variable, as in `config["solver"]["dt"]`."""
 
@@ -41,35 +30,30 @@ def reads_of(code: CodeType) -> Reads:
     cells = set().union(*(reads.cells for reads in inner))
     strings = (constant for constant in code.co_consts if isinstance(constant, str))
     names = {*code.co_names, *strings}.union(*(reads.names for reads in inner))
-    variables = list(dict.fromkeys((*code.co_varnames, *code.co_cellvars))) + list(code.co_freevars)
-    steps = list(_instructions(code))
-    for at, (op, arg) in enumerate(steps):
-        if op not in (_GLOBAL, _NAME) and op not in _CELLS:
-            continue
-        keys = []
-        while [op for op, _ in steps[at + 1 : at + 3]] == [_CONSTANT, _ITEM]:
-            keys.append(code.co_consts[steps[at + 1][1]])
-            at += 2
-        if op in _CELLS:
-            cells.add((variables[arg], tuple(keys)))
-        else:
-            globals_.add((code.co_names[arg >> 1 if op == _GLOBAL else arg], tuple(keys)))
-    imports = frozenset(
-        "." * code.co_consts[steps[at - 2][1]] + code.co_names[arg]
-        for at, (op, arg) in enumerate(steps)
-        if op == _IMPORT
-    )
-    imports = imports.union(*(reads.imports for reads in inner))
-    return Reads(frozenset(globals_), frozenset(cells), imports, frozenset(names))
+    imports = set().union(*(reads.imports for reads in inner))
+    steps = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    for at, step in enumerate(steps):
+        if step.opname in _GLOBAL_LOADS:
+            globals_.add((step.argval, _keys_from(steps, at + 1)))
+        elif step.opname in _CELL_LOADS:
+            cells.add((step.argval, _keys_from(steps, at + 1)))
+        elif step.opname == "IMPORT_NAME":  # Its operands are the level and the names to import.
+            imports.add("." * steps[at - 2].argval + step.argval)
+    return Reads(frozenset(globals_), frozenset(cells), frozenset(imports), frozenset(names))
 
 
-def _instructions(code: CodeType) -> Iterator[tuple[int, int]]:
-    # `dis.get_instructions` takes a good part of a first call.
-    raw, high = code.co_code, 0
-    for op, arg in zip(raw[::2], raw[1::2]):
-        if op not in (_CACHE, _EXTENDED):
-            yield op, high | arg
-        high = (high | arg) << 8 if op == _EXTENDED else 0
+def _keys_from(steps: Sequence[dis.Instruction], at: int) -> Keys:
+    """The constants that the instructions from `at` on index by, one after another."""
+    keys = []
+    while steps[at].opname in _CONSTANT_LOADS and _is_subscript(steps[at + 1]):
+        keys.append(steps[at].argval)
+        at += 2
+    return tuple(keys)
+
+
+def _is_subscript(step: dis.Instruction) -> bool:
+    """From Python 3.14 on, a subscript is one of the binary operators."""
+    return step.opname == "BINARY_SUBSCR" or (step.opname, step.argrepr) == ("BINARY_OP", "[]")
 
 
 def package_of(value: Any) -> str:

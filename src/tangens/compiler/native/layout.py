@@ -29,7 +29,7 @@ C_CONTIGUOUS_AND_ALIGNED, WRITEABLE = 0x101, 0x400
 def require_known_layout() -> None:
     """Raise on a build of Python or NumPy where native code would read the wrong memory."""
     if unknown := _unknown_build() or _unknown_structure():
-        cure = "Use a standard 64-bit build of CPython 3.11 to 3.13, with NumPy 2."
+        cure = "Use a standard 64-bit build of CPython 3.11 or later, with NumPy 2."
         raise RuntimeError(explain(f"the compiler does not support {unknown}", cure))
 
 
