@@ -61,6 +61,7 @@ class Body:
     def orbit(self, n: int) -> float: ...
 
 Body().speed(1.0), Body().orbit(n=2), Body.speed(Body(), 1.0), tg.jit(energy).inspect(1.0)
+tg.__version__.split(".")
 Body().speed()  # rejected
 Body().orbit("twice")  # rejected
 """
@@ -105,3 +106,8 @@ def test_a_custom_rule_on_a_method():
 def test_a_function_of_an_expression_names_its_variables():
     x, y = map(tg.symbolic.var, "xy")
     assert str(inspect.signature(tg.symbolic.to_function(x * y, y, x))) == "(y, x)"
+
+
+def test_a_name_of_numpys_points_to_tangens_numpy():
+    with pytest.raises(AttributeError, match=r"tnp\.sin"):
+        tg.sin  # noqa: B018
