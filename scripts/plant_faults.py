@@ -64,8 +64,8 @@ FAULTS = [
     Fault(
         "A loop's backward sweep runs forwards",
         "control/loop.py",
-        "reverse=not schedule.reverse",
-        "reverse=schedule.reverse",
+        "reverse=not spec.reverse",
+        "reverse=spec.reverse",
     ),
     Fault(
         "A map's reverse forgets the cotangent so far of what it captured",

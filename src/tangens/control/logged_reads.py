@@ -12,7 +12,7 @@ from typing import Any
 
 from tangens.control.cond import choose_items
 from tangens.control.packing import cut
-from tangens.control.repetition import Repetition, Schedule
+from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph, Node, value_of
 from tangens.core.staging import stage
 from tangens.core.tracer import operand
@@ -88,7 +88,7 @@ class Reads:
         """A node's results, and then its log."""
         inner = self.inner[node]
         if isinstance(node.primitive, Repetition):
-            return inner[0].repeat(node.primitive, Schedule(**node.params), operands, given)
+            return inner[0].repeat(node.primitive, LoopSpec(**node.params), operands, given)
         shares = cut(given or [], *(len(reads.types) for reads in inner))
 
         def one_body(reads: Reads, args: list[Value], share: list[Value]) -> list[Value]:
@@ -112,12 +112,12 @@ class Reads:
     def repeat(
         self,
         primitive: Repetition,
-        schedule: Schedule,
+        spec: LoopSpec,
         operands: Sequence[Value],
         given: list[Value] | None,
     ) -> list[Value]:
         """The results of repeating the graph, and then the log of every step."""
-        (count,), carries, sliced, captured = schedule.split(operands)
+        (count,), carries, sliced, captured = spec.split(operands)
 
         def step(index: Value, state: list[Value], rows: list[Value]) -> tuple[Any, Any]:
             rows, logged = cut(rows, len(sliced))
@@ -126,7 +126,7 @@ class Reads:
             )
             return outputs[: len(state)], [*outputs[len(state) :], *log]
 
-        state, stacked = primitive.repeat(step, count, carries, [*sliced, *(given or [])], schedule)
+        state, stacked = primitive.repeat(step, count, carries, [*sliced, *(given or [])], spec)
         return [*state, *stacked]
 
 
@@ -136,23 +136,23 @@ def _can_be_logged(node: Node) -> bool:
 
 
 def with_logged_reads(
-    loop: Repetition, schedule: Schedule, args: Sequence[Value]
-) -> tuple[Schedule, list[Value], list[Value]]:
+    loop: Repetition, spec: LoopSpec, args: Sequence[Value]
+) -> tuple[LoopSpec, list[Value], list[Value]]:
     """An equal loop, with the sliced and the captured operands that it takes after the others."""
-    counter, carries, sliced, _ = schedule.split(schedule.body.parameters)
-    reads = Reads(schedule.body, carries)
+    counter, carries, sliced, _ = spec.split(spec.body.parameters)
+    reads = Reads(spec.body, carries)
     logged, carried = (
         sum(x.size for x in types) for types in (reads.types, [x.type for x in carries])
     )
     if not any(node.bodies for node in reads.logs) or 4 * logged > carried:
-        return schedule, [], []
-    logs = reads.repeat(loop, schedule, args, None)[len(schedule.body.outputs) :]
+        return spec, [], []
+    logs = reads.repeat(loop, spec, args, None)[len(spec.body.outputs) :]
     before = len(counter + carries + sliced)
 
     def body(*inputs: Value) -> list[Value]:
         own, rows, rest = cut(inputs, before, len(logs))
         return reads.run([*own, *rest], iter(rows))[0]
 
-    types = schedule.body.input_types
+    types = spec.body.input_types
     graph, constants = stage(body, [*types[:before], *reads.types, *types[before:]], "loop")
-    return schedule._replace(body=graph, sliced=len(sliced) + len(logs)), logs, constants
+    return spec._replace(body=graph, sliced=len(sliced) + len(logs)), logs, constants

@@ -6,7 +6,7 @@ from typing import Any
 from tangens.control.call import enclosed
 from tangens.control.logged_reads import with_logged_reads
 from tangens.control.packing import Item, cut
-from tangens.control.repetition import Repetition, Schedule
+from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph, Node
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Slopes
@@ -40,11 +40,11 @@ class Loop(Repetition):
         The compiler merges the two forward runs and drops what is taped for nothing. Both sweeps
         sit in one `call`, so no tape is ever captured by a body or handed to Python.
         """
-        schedule = Schedule(**params)
+        spec = LoopSpec(**params)
 
         def sweeps(args: list[Value], cotangents: Slopes, running: Slopes) -> Slopes:
-            replayed, logs, constants = with_logged_reads(self, schedule, args)
-            end = 1 + schedule.carries + schedule.sliced
+            replayed, logs, constants = with_logged_reads(self, spec, args)
+            end = 1 + spec.carries + spec.sliced
             args = [*args[:end], *logs, *args[end:], *constants]
             own = [*range(end), *range(end + len(logs), len(args) - len(constants))]
             flags, totals = dict(zip(own, active)), dict(zip(own, running))
@@ -58,59 +58,59 @@ class Loop(Repetition):
             )
             return [found[at] for at in own]
 
-        return enclosed(sweeps, [args, cotangent, running], schedule.body, (schedule, *active))
+        return enclosed(sweeps, [args, cotangent, running], spec.body, (spec, *active))
 
     def _sweeps(
         self,
-        schedule: Schedule,
+        spec: LoopSpec,
         args: list[Value],
         active: Sequence[bool],
         cotangents: Slopes,
         running: Slopes,
     ) -> Slopes:
-        body, saved = schedule.body, _worth_saving(schedule)
-        taping = schedule._replace(body=Graph(body.parameters, body.nodes, [*body.outputs, *saved]))
+        body, saved = spec.body, _worth_saving(spec)
+        taping = spec._replace(body=Graph(body.parameters, body.nodes, [*body.outputs, *saved]))
         results, history = cut(current().apply(self, args, taping._asdict()), len(body.outputs))
 
-        (count,), _, sliced, captured = schedule.split(args)
-        _, carry_running, sliced_running, totals = schedule.split(running)
-        carry_slopes, stacked_slopes = cut(cotangents, schedule.carries)
-        varying = schedule.depending_on(active)
+        (count,), _, sliced, captured = spec.split(args)
+        _, carry_running, sliced_running, totals = spec.split(running)
+        carry_slopes, stacked_slopes = cut(cotangents, spec.carries)
+        varying = spec.depending_on(active)
 
         def step(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
-            slopes, totals = cut(state, schedule.carries)
+            slopes, totals = cut(state, spec.carries)
             kept, inputs, row_totals, row_slopes = cut(rows, len(saved), len(sliced), len(sliced))
-            values = [index, *kept[: schedule.carries], *inputs, *captured]
+            values = [index, *kept[: spec.carries], *inputs, *captured]
             pullback = record_graph(body, values, varying, dict(zip(saved, kept)))
-            fresh = [None] * (1 + schedule.carries)
+            fresh = [None] * (1 + spec.carries)
             found = pullback([*slopes, *row_slopes], [*fresh, *row_totals, *totals])
-            _, slopes, row_totals, totals = schedule.split(found)
+            _, slopes, row_totals, totals = spec.split(found)
             return [*slopes, *totals], row_totals
 
         state, sliced_slopes = self.repeat(
             step,
-            results[1] if schedule.conditional else count,
+            results[1] if spec.conditional else count,
             [*carry_slopes, *totals],
             [*history, *sliced, *sliced_running, *stacked_slopes],
-            schedule._replace(reverse=not schedule.reverse, conditional=False),
+            spec._replace(reverse=not spec.reverse, conditional=False),
         )
-        carry_slopes, totals = cut(state, schedule.carries)
-        if not schedule.length:  # A loop that takes no step is a branch not taken.
+        carry_slopes, totals = cut(state, spec.carries)
+        if not spec.length:  # A loop that takes no step is a branch not taken.
             totals = [total and Slope(total.value, Zeros.MASKED) for total in totals]
         return [None, *map(add_slopes, carry_running, carry_slopes), *sliced_slopes, *totals]
 
 
-def _worth_saving(schedule: Schedule) -> list[Node]:
+def _worth_saving(spec: LoopSpec) -> list[Node]:
     """The carries, then the values that are cheaper to tape than to compute again."""
-    _, carries, sliced, _ = schedule.split(schedule.body.parameters)
-    varying = schedule.body.downstream([schedule.body.parameters[0], *carries, *sliced])
-    carried = schedule.body.downstream(carries)
+    _, carries, sliced, _ = spec.split(spec.body.parameters)
+    varying = spec.body.downstream([spec.body.parameters[0], *carries, *sliced])
+    carried = spec.body.downstream(carries)
 
     # One short step waits for the last, so its stores cost nothing, and the way back is shorter.
     chain = {x for x in carried if isinstance(x.primitive, Elementwise) and x.type.is_float}
     sizes = [x.type.size for x in chain]
     is_idle = not current().scope.is_mapped and max(sizes, default=0) <= _SHORT_STATE
-    if not (is_idle and schedule.length and schedule.length * sum(sizes) <= _MOST_IN_CACHE):
+    if not (is_idle and spec.length and spec.length * sum(sizes) <= _MOST_IN_CACHE):
         chain = set()
 
     def is_worth_it(node: Node) -> bool:
@@ -128,7 +128,7 @@ def _worth_saving(schedule: Schedule) -> list[Node]:
         source = max((x.type.size for x in node.inputs if x in carried), default=0)
         return bool(source > SMALL and source >= 8 * node.type.size)
 
-    return [*carries, *filter(is_worth_it, schedule.body.nodes)]
+    return [*carries, *filter(is_worth_it, spec.body.nodes)]
 
 
 loop = Loop("loop")

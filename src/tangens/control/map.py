@@ -8,7 +8,7 @@ import numpy as np
 
 from tangens.control.execution import runs_in_python
 from tangens.control.packing import Item, cut
-from tangens.control.repetition import Repetition, Schedule
+from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph
 from tangens.core.interpreter import Interpreter, Params, current, is_staging
 from tangens.core.primitive import Section, Slopes
@@ -30,23 +30,21 @@ class Map(Repetition):
 
     def expand(self, *args: Value, **params: Any) -> list[Value]:
         """The same, as operations on whole arrays."""
-        schedule = Schedule(**params)
-        assert schedule.length is not None
-        _, totals, sliced, captured = schedule.split(args)
-        index = operand(iota(length=schedule.length))
+        spec = LoopSpec(**params)
+        assert spec.length is not None
+        _, totals, sliced, captured = spec.split(args)
+        index = operand(iota(length=spec.length))
         inputs = [index, *(zeros(type_of(total)) for total in totals), *sliced, *captured]
         mapped = [True, *[False] * len(totals), *[True] * len(sliced), *[False] * len(captured)]
-        terms, stacked = cut(
-            run_batched(schedule.body, inputs, mapped, schedule.length), len(totals)
-        )
+        terms, stacked = cut(run_batched(spec.body, inputs, mapped, spec.length), len(totals))
         return [*(accumulate(a, reduce_sum(b, [0])) for a, b in zip(totals, terms)), *stacked]
 
     def section(self, axis: int, *types: Any, **params: Any) -> Section | None:
-        schedule = Schedule(**params)
-        if axis or schedule.carries:
+        spec = LoopSpec(**params)
+        if axis or spec.carries:
             return None
-        axes = [0 if 0 < at <= schedule.sliced else None for at in range(len(types))]
-        return Section(axes, lambda index, _, *args: schedule.body(index, *args))
+        axes = [0 if 0 < at <= spec.sliced else None for at in range(len(types))]
+        return Section(axes, lambda index, _, *args: spec.body(index, *args))
 
     def pull(
         self,
@@ -58,22 +56,22 @@ class Map(Repetition):
         params: Params,
     ) -> Slopes:
         """A map that runs the body again and pulls back through it, so nothing is saved."""
-        schedule = Schedule(**params)
-        (count,), totals, sliced, captured = schedule.split(args)
-        _, totals_running, sliced_running, captured_running = schedule.split(running)
+        spec = LoopSpec(**params)
+        (count,), totals, sliced, captured = spec.split(args)
+        _, totals_running, sliced_running, captured_running = spec.split(running)
         total_slopes, stacked_slopes = cut(cotangent, len(totals))
         fresh = [None] * (1 + len(totals))
         varying = [False] * len(fresh) + list(active[len(fresh) :])
 
         def step(index: Value, sums: list[Item], rows: list[Item]) -> tuple[Any, Any]:
             inputs, row_sums, row_slopes = cut(rows, len(sliced), len(sliced))
-            _, pullback = record(schedule.body, [index, *totals, *inputs, *captured], varying)
+            _, pullback = record(spec.body, [index, *totals, *inputs, *captured], varying)
             found = pullback([*total_slopes, *row_slopes], [*fresh, *row_sums, *sums])
-            _, _, row_sums, sums = schedule.split(found)
+            _, _, row_sums, sums = spec.split(found)
             return sums, row_sums
 
         rows = [*sliced, *sliced_running, *stacked_slopes]
-        sums, sliced_slopes = self.repeat(step, count, captured_running, rows, schedule)
+        sums, sliced_slopes = self.repeat(step, count, captured_running, rows, spec)
         return [None, *map(add_slopes, totals_running, total_slopes), *sliced_slopes, *sums]
 
 
@@ -136,7 +134,7 @@ def map_elements(function: Callable[..., Value], *arrays: Value) -> Value:
 
 
 def _apply(body: Graph, length: int, sliced: Sequence[Value], captured: list[Value]) -> list[Value]:
-    params = Schedule(body, 0, len(sliced), length)._asdict()
+    params = LoopSpec(body, 0, len(sliced), length)._asdict()
     operands = [np.int64(length), *sliced, *captured]
     # NumPy needs whole arrays, and many products with a large matrix are best done as one.
     if is_batchable(body) and (not is_staging() or _has_large_product(body)):

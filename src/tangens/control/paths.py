@@ -13,7 +13,7 @@ import numpy as np
 
 from tangens.control.loop import loop
 from tangens.control.map import map_rows
-from tangens.control.repetition import Schedule
+from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections
 from tangens.core.graph import Node
 from tangens.core.tracer import operand
@@ -26,13 +26,13 @@ _LARGEST_SHARE = 4 * SMALL
 """How many elements of an array one path may have."""
 
 
-def by_paths(schedule: Schedule, operands: Sequence[Value]) -> list[Value] | None:
+def by_paths(spec: LoopSpec, operands: Sequence[Value]) -> list[Value] | None:
     """The loop's results, if its paths are independent and each is small."""
-    body, ((counter,), carries, sliced, _) = schedule.body, schedule.split(schedule.body.parameters)
+    body, ((counter,), carries, sliced, _) = spec.body, spec.split(spec.body.parameters)
     paths = max((length for node in carries for length in node.type.shape), default=0)
     stacks = len(body.outputs) > len(carries)  # Trajectories are quicker written a step at a time.
-    is_plain = not (stacks or schedule.conditional or body.has_effects)
-    if paths < _FEWEST_PATHS or not is_plain or schedule.length in (0, 1):
+    is_plain = not (stacks or spec.conditional or body.has_effects)
+    if paths < _FEWEST_PATHS or not is_plain or spec.length in (0, 1):
         return None
     axes = [x.type.shape.index(paths) if paths in x.type.shape else None for x in carries]
     state, following = list(zip(carries, axes)), list(zip(body.outputs, axes))
@@ -52,7 +52,7 @@ def by_paths(schedule: Schedule, operands: Sequence[Value]) -> list[Value] | Non
             return [found[need] for need in following], []
 
         initial, series = ([known[need] for need in needs] for needs in (state, rows))
-        return loop.repeat(step, operands[0], initial, series, schedule)[0], []
+        return loop.repeat(step, operands[0], initial, series, spec)[0], []
 
     fronts = [operand(move_axis(given[node], axis + (node in sliced), 0)) for node, axis in own]
     results, _, _ = map_rows("loop", one_path, paths, fronts)

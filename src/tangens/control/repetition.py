@@ -18,7 +18,7 @@ Step = Callable[[Value, list[Item], list[Item]], tuple[Sequence[Item], Sequence[
 """`step(index, carries, rows) -> (carries, rows)`."""
 
 
-class Schedule(NamedTuple):
+class LoopSpec(NamedTuple):
     """The static parameters of a repetition.
 
     Its operands are `count, *carries, *sliced, *captured`, and its results `*carries, *stacked`.
@@ -74,24 +74,24 @@ class Repetition(Primitive):
         return execution.run_compiled(builder.graph(builder.items(node)), args)
 
     def result_type(self, *types: Type, **params: Any) -> Any:
-        schedule = Schedule(**params)
-        count, carries, sliced, captured = schedule.split(types)
-        outputs, rows = cut(schedule.body.output_types, schedule.carries)
+        spec = LoopSpec(**params)
+        count, carries, sliced, captured = spec.split(types)
+        outputs, rows = cut(spec.body.output_types, spec.carries)
         inputs = [*count, *carries, *(type.row() for type in sliced), *captured]
-        if inputs != schedule.body.input_types or outputs != carries:
+        if inputs != spec.body.input_types or outputs != carries:
             raise TypeError("the operands are not of the body's types")
-        return (*carries, *(row.stacked(schedule.length) for row in rows))
+        return (*carries, *(row.stacked(spec.length) for row in rows))
 
     def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        schedule = Schedule(**params)
-        (count,), carries, sliced, captured = schedule.split(args)
-        _, carry_slopes, sliced_slopes, captured_slopes = schedule.split(slopes)
+        spec = LoopSpec(**params)
+        (count,), carries, sliced, captured = spec.split(args)
+        _, carry_slopes, sliced_slopes, captured_slopes = spec.split(slopes)
 
         def step(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
             state, state_slopes = cut(state, len(carries))
             rows, row_slopes = cut(rows, len(sliced))
             outputs, tangents = push_forward(
-                schedule.body,
+                spec.body,
                 [index, *state, *rows, *captured],
                 [None, *state_slopes, *row_slopes, *captured_slopes],
             )
@@ -101,15 +101,15 @@ class Repetition(Primitive):
             return [*state, *state_slopes], [*rows, *row_slopes]
 
         state, rows = self.repeat(
-            step, count, [*carries, *carry_slopes], [*sliced, *sliced_slopes], schedule
+            step, count, [*carries, *carry_slopes], [*sliced, *sliced_slopes], spec
         )
         (state, state_slopes), (rows, row_slopes) = (cut(x, len(x) // 2) for x in (state, rows))
         return [*state, *rows], [*state_slopes, *row_slopes]
 
     def repeat(
-        self, step: Step, count: Value, carries: list[Item], sliced: list[Item], like: Schedule
+        self, step: Step, count: Value, carries: list[Item], sliced: list[Item], like: LoopSpec
     ) -> tuple[list[Item], list[Item]]:
-        """Apply this primitive to a step on items, on a schedule with the settings of `like`."""
+        """Apply this primitive to a step on items, with the settings of `like`."""
         rows, row_pattern = pack(sliced)
         while True:
             state, pattern = pack(carries)
@@ -125,8 +125,8 @@ class Repetition(Primitive):
             carries = [_widened(*pair, like.padding) for pair in zip(carries, carried)]
             if pack(carries)[1] == pattern:
                 break
-        schedule = like._replace(body=body, carries=len(state), sliced=len(rows))
-        results = current().apply(self, [count, *state, *rows, *captured], schedule._asdict())
+        spec = like._replace(body=body, carries=len(state), sliced=len(rows))
+        results = current().apply(self, [count, *state, *rows, *captured], spec._asdict())
         carried, stacked = cut(unpack(results, pattern + out_pattern[len(pattern) :]), len(pattern))
         return carried, stacked
 

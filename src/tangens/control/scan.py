@@ -10,7 +10,7 @@ from tangens.control.execution import runs_in_python
 from tangens.control.loop import loop
 from tangens.control.packing import cut
 from tangens.control.paths import by_paths
-from tangens.control.repetition import Schedule
+from tangens.control.repetition import LoopSpec
 from tangens.control.rows import Row, is_same, shared_by
 from tangens.core.boundary import Leaves, as_data, release, scalar_operand, stand_in
 from tangens.core.effects import no_side_effects
@@ -128,11 +128,9 @@ class Carry:
             fixed -= changed
             for place, dtype in promoted.items():
                 self.values[place] = operand(convert(self.values[place], dtype))
-        schedule = Schedule(body, len(first) + len(carried), len(sliced), **settings)
+        spec = LoopSpec(body, len(first) + len(carried), len(sliced), **settings)
         operands = [count, *first, *initial, *sliced, *captured]
-        results = by_paths(schedule, operands) or current().apply(
-            loop, operands, schedule._asdict()
-        )
+        results = by_paths(spec, operands) or current().apply(loop, operands, spec._asdict())
         _, final, stacked = cut(results, len(first), len(carried))
         return self.leaves.release(self._merged(carried, final)), stacked
 

@@ -191,12 +191,12 @@ class Stage(Emitter):
         is_full = self.text.let(f"icmp sgt i64 {rows}, {self._parameter(Capacity(tape))}")
         self._fail_if(is_full, TAPE_FULL, lambda: str(self.shared.tapes.index(tape)))
 
-    def _report(self, status: int, culprit: str) -> None:
+    def _report(self, status: int, payload: str) -> None:
         text = self.text
         swap = text.let(f"cmpxchg ptr %context, i64 0, i64 {status} monotonic monotonic")
         with self.rarely(text.let(f"extractvalue {{i64, i1}} {swap}, 1")):
             text.do(
-                f"store i64 {culprit}, ptr {text.let('getelementptr i64, ptr %context, i64 1')}"
+                f"store i64 {payload}, ptr {text.let('getelementptr i64, ptr %context, i64 1')}"
             )
 
     def _poll(self) -> None:

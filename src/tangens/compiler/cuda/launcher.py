@@ -22,7 +22,7 @@ from tangens.compiler.cuda.plan import (
 )
 from tangens.compiler.cuda.program import GpuProgram
 from tangens.compiler.emit.analysis import work
-from tangens.compiler.kernel.ir import Buffer, Call, Scalar
+from tangens.compiler.kernel.ir import Buffer, ForeignCall, Scalar
 from tangens.core.errors import explain
 from tangens.core.types import Type, Value
 
@@ -181,7 +181,7 @@ class _Call:
             match step:
                 case Launch():
                     self._launch(step)
-                case Call():
+                case ForeignCall():
                     self._call(step)
                 case Choose(condition, (then, otherwise)):
                     self._steps(then if self._value(condition) else otherwise)
@@ -213,7 +213,7 @@ class _Call:
         arguments = self.gpu.address(self.context), *map(argument, launch.parameters)
         function((blocks,), (block,), arguments)
 
-    def _call(self, call: Call) -> None:
+    def _call(self, call: ForeignCall) -> None:
         routine = call.function
         assert isinstance(routine, DeviceRoutine)
         types = (*routine.inputs, *routine.outputs)

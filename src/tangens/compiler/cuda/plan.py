@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from tangens.compiler.kernel.ir import Buffer, Call, Kernel, Loop, Scalar
+from tangens.compiler.kernel.ir import Buffer, ForeignCall, Kernel, Loop, Scalar
 
 WARP = 32
 WIDEST_ACCESS = 16
@@ -51,7 +51,7 @@ class Choose:
     sides: list[list[Step]]
 
 
-Step: TypeAlias = Launch | Repeat | Choose | Call
+Step: TypeAlias = Launch | Repeat | Choose | ForeignCall
 
 
 @dataclass(frozen=True)

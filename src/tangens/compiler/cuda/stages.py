@@ -9,7 +9,7 @@ from tangens.compiler.emit.memory import lay_out
 from tangens.compiler.kernel.ir import (
     Block,
     Branch,
-    Call,
+    ForeignCall,
     Kernel,
     Loop,
     Mode,
@@ -43,7 +43,9 @@ def plan(kernel: Kernel, target: Target) -> Plan:
 
 
 def _needs_the_host(statement: Statement) -> bool:
-    if isinstance(statement, Call) or (isinstance(statement, Loop) and statement.mode is Mode.GRID):
+    if isinstance(statement, ForeignCall) or (
+        isinstance(statement, Loop) and statement.mode is Mode.GRID
+    ):
         return True
     return any(_needs_the_host(x) for block in statement.blocks for x in block.statements)
 
@@ -80,7 +82,7 @@ class _Cutter:
             return Choose(
                 statement.args[0], [self.steps(x, _taking(statement.merges, at)) for at, x in sides]
             )
-        assert isinstance(statement, Call)
+        assert isinstance(statement, ForeignCall)
         return statement
 
     def _serial(self, statements: list[Statement], moves: Moves) -> list[Step]:

@@ -8,7 +8,7 @@ from tangens.compiler.kernel.ir import (
     WIDEST_PACKET,
     Block,
     Branch,
-    Call,
+    ForeignCall,
     Loop,
     Scalar,
     Statement,
@@ -92,7 +92,7 @@ def work_of(statement: Statement) -> float:
         return 1 + (steps(statement) and steps(statement) * (1 + work(statement.body)))
     if isinstance(statement, Branch):
         return 1 + sum(map(work, statement.blocks))
-    if isinstance(statement, Call):
+    if isinstance(statement, ForeignCall):
         return 1 + math.pow(sum(buffer.size for buffer in statement.buffers), 1.5)
     return 1
 

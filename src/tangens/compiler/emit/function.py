@@ -21,7 +21,7 @@ from tangens.compiler.emit.text import (
 from tangens.compiler.kernel.ir import (
     Block,
     Buffer,
-    Call,
+    ForeignCall,
     Kernel,
     Loop,
     Mode,
@@ -33,7 +33,7 @@ from tangens.compiler.native.runtime import KEEPS_REGISTERS, OUT_OF_MEMORY
 from tangens.compiler.native.target import Target
 
 _LARGEST_STACK_ARENA = 16384
-_FUEL = 2**21
+_POLL_INTERVAL = 2**21
 """How many statements run between looks at whether to stop, as for Ctrl-C."""
 
 
@@ -82,7 +82,7 @@ class Function:
         self._is_task = is_task
         self._pointers: dict[Buffer, str] = {}
         self._in_arena: dict[Buffer, str] = {}
-        self._fuel = self._variable("i64", str(_FUEL))
+        self._until_poll = self._variable("i64", str(_POLL_INTERVAL))
         self._slots: dict[int, str] = {}
         """The tables for its tasks, by size."""
         self._scratch: str | None = None
@@ -171,17 +171,17 @@ class Function:
         self.text.jump(rejoin)
         self.text.start(rejoin)
 
-    def _fail_if(self, condition: str, status: int, culprit: Callable[[], str]) -> None:
+    def _fail_if(self, condition: str, status: int, payload: Callable[[], str]) -> None:
         failed, fine = self.text.labels("failed", "fine")
         self.text.fork(condition, failed, fine, RARELY)
         self.text.start(failed)
-        self._report(status, culprit())
+        self._report(status, payload())
         self.text.jump("exit")
         self.text.start(fine)
 
-    def _report(self, status: int, culprit: str) -> None:
+    def _report(self, status: int, payload: str) -> None:
         context = "ptr", "%context"
-        self.text.call("void", "tangens_fail", context, ("i64", str(status)), ("i64", culprit))
+        self.text.call("void", "tangens_fail", context, ("i64", str(status)), ("i64", payload))
 
     def _poll(self) -> None:
         self.text.call("void", "tangens_poll", ("ptr", "%context"), attributes=KEEPS_REGISTERS)
@@ -198,13 +198,13 @@ class Function:
         status = self.text.let("load atomic i64, ptr %context monotonic, align 8")
         self.exit_if(self.text.let(f"icmp ne i64 {status}, 0"))
 
-    def burn(self, statements: int) -> None:
+    def count_towards_poll(self, statements: int) -> None:
         """Count work done, and every so often look for a signal or another thread's error."""
         text = self.text
-        left = text.let(f"sub i64 {text.let(f'load i64, ptr {self._fuel}')}, {statements}")
-        text.do(f"store i64 {left}, ptr {self._fuel}")
+        left = text.let(f"sub i64 {text.let(f'load i64, ptr {self._until_poll}')}, {statements}")
+        text.do(f"store i64 {left}, ptr {self._until_poll}")
         with self.rarely(text.let(f"icmp slt i64 {left}, 0")):
-            text.do(f"store i64 {_FUEL}, ptr {self._fuel}")
+            text.do(f"store i64 {_POLL_INTERVAL}, ptr {self._until_poll}")
             self._poll()
             self.exit_if_failed()
 
@@ -216,7 +216,7 @@ class Function:
         if width:
             fails = values.running(fails)
 
-        def culprit() -> str:
+        def payload() -> str:
             type, found = scalar_type(value.dtype), passed
             if width:
                 bits = text.let(f"bitcast <{width} x i1> {fails} to i{width}")
@@ -227,7 +227,7 @@ class Function:
             return found if type == "i64" else text.let(f"sext {type} {found} to i64")
 
         status = 1 + self.module.kernel.faults.index(scalar.detail)
-        self._fail_if(text.any(fails, width) if width else fails, status, culprit)
+        self._fail_if(text.any(fails, width) if width else fails, status, payload)
 
     def library_call(self, scalar: Scalar) -> None:
         text, values = self.text, self.values
@@ -265,7 +265,7 @@ class Function:
             f"phi {type} [{product}, %{before}], [{mended}, %{during}]"
         )
 
-    def call(self, call: Call) -> None:
+    def call(self, call: ForeignCall) -> None:
         text, args = self.text, []
         for buffer, offset in zip(call.buffers, call.args):
             start = f"{memory_type(buffer.dtype)}, ptr {self.pointer(buffer)}"

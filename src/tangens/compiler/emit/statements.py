@@ -13,7 +13,7 @@ from tangens.compiler.kernel.ir import (
     Block,
     Branch,
     Buffer,
-    Call,
+    ForeignCall,
     Kernel,
     Loop,
     Mode,
@@ -47,16 +47,16 @@ def emit(kernel: Kernel, target: Target) -> str:
     return module.text()
 
 
-def _is_paced(loop: Loop) -> bool:
+def _polls(loop: Loop) -> bool:
     return steps(loop) * (1 + work(loop.body)) > _LONG_RUN
 
 
-def _unpaced(statement: Statement) -> float:
+def _uncounted(statement: Statement) -> float:
     """The work that a statement does without counting it towards the next look for Ctrl-C."""
-    if isinstance(statement, Loop) and _is_paced(statement):
+    if isinstance(statement, Loop) and _polls(statement):
         return 1
     if isinstance(statement, Branch):
-        return 1 + sum(_unpaced(x) for side in statement.blocks for x in side.statements)
+        return 1 + sum(_uncounted(x) for side in statement.blocks for x in side.statements)
     return work_of(statement)
 
 
@@ -67,7 +67,7 @@ def _stands_alone(statement: Statement) -> bool:
     moves = any(
         isinstance(x, Swap) or any(y.is_tape for y in buffers_of(x)) for x in statement.body.walk()
     )
-    return not (moves or _is_paced(statement))
+    return not (moves or _polls(statement))
 
 
 class Emitter(Function):
@@ -77,7 +77,7 @@ class Emitter(Function):
         self, block: Block, mask: str | None, then: Callable[[], list[str]] = list
     ) -> list[str]:
         """Emit a block's statements, and return what `then` makes of its values."""
-        values, unpaced = self.values, 0.0
+        values, uncounted = self.values, 0.0
         runs = runs_in(block) if values.lane else {}
         loops = sum(isinstance(statement, Loop) for statement in block.statements)
         outlines = self.can_outline and not block.in_lanes and loops > _MOST_LOOPS
@@ -96,7 +96,7 @@ class Emitter(Function):
                         self.reserve(statement)
                     case Swap():
                         self.swap(statement)
-                    case Call():
+                    case ForeignCall():
                         self.call(statement)
                     case Branch():
                         self._branch(statement)
@@ -105,10 +105,10 @@ class Emitter(Function):
                     case Loop():
                         self._loop(statement)
                 if not isinstance(statement, Scalar):
-                    unpaced += _unpaced(statement)
-                    if unpaced > _LONG_RUN:  # Many short loops make a long run too.
-                        self.burn(_LONG_RUN)
-                        unpaced = 0
+                    uncounted += _uncounted(statement)
+                    if uncounted > _LONG_RUN:  # Many short loops make a long run too.
+                        self.count_towards_poll(_LONG_RUN)
+                        uncounted = 0
             return then()
 
     def _loop(self, loop: Loop) -> None:
@@ -137,9 +137,11 @@ class Emitter(Function):
         """One operand of each carry or merge, as wide as that is."""
         return [self.values.get(x.args[position], self.values.width_of(x)) for x in joined]
 
-    def _pace(self, loop: Loop) -> None:
-        if _is_paced(loop):
-            self.burn(int(min(1 + sum(map(_unpaced, loop.body.statements)), _LONG_RUN)))
+    def _count_step(self, loop: Loop) -> None:
+        if _polls(loop):
+            self.count_towards_poll(
+                int(min(1 + sum(map(_uncounted, loop.body.statements)), _LONG_RUN))
+            )
 
     def _serial(self, loop: Loop) -> None:
         text, values = self.text, self.values
@@ -174,7 +176,7 @@ class Emitter(Function):
                 text.select(mask, values.type_of(carry), new, values.names[carry], width)
                 for carry, new in zip(loop.carries, nexts)
             ]
-        self._pace(loop)
+        self._count_step(loop)
         latch = text.jump(head)
         text.fill(
             counter, f"phi i64 [{limit if loop.reverse else 0}, %{before}], [{following}, %{latch}]"
@@ -273,7 +275,7 @@ class Emitter(Function):
         text.start(body)
         self._packet(loop, first[0], limit)
         following = text.let(f"add i64 {first[0]}, {self.values.width}")
-        self._pace(loop)
+        self._count_step(loop)
         text.fill(first, f"phi i64 [{start}, %{before}], [{following}, %{text.jump(head)}]")
         text.start(done)
 
@@ -302,7 +304,7 @@ class Emitter(Function):
         task.text.fork(task.text.let(f"icmp slt i64 {index}, {count}"), body, "exit")
         task.text.start(body)
         task.block(loop.body, None)
-        task._pace(loop)
+        task._count_step(loop)
         task.text.jump(claim)
         task.text.start("unreached")
         name, slots = self._hand_over(task)

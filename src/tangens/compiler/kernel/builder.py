@@ -12,7 +12,7 @@ from tangens.compiler.kernel.ir import (
     Block,
     Branch,
     Buffer,
-    Call,
+    ForeignCall,
     Loop,
     Mode,
     Reserve,
@@ -165,7 +165,7 @@ class Builder:
     ) -> None:
         buffers, offsets = [x for x, _ in arguments], tuple(self.scalar(x) for _, x in arguments)
         changed = [buffers[position] for position in written]
-        self.block.statements.append(Call(function, buffers, changed, offsets, self.block))
+        self.block.statements.append(ForeignCall(function, buffers, changed, offsets, self.block))
         for buffer in changed:
             self.will_change(buffer)
 
@@ -223,7 +223,7 @@ class Builder:
         return list(branch.merges)
 
     @contextmanager
-    def rehearsal(self, shape: Sequence[int]) -> Iterator[tuple[Block, list[Scalar]]]:
+    def trial(self, shape: Sequence[int]) -> Iterator[tuple[Block, list[Scalar]]]:
         """A block with an index for each axis, to be looked at and then thrown away."""
         block = self._child(Mode.LANES)
         with self._nested(block, is_floor=True):

@@ -137,7 +137,7 @@ class Swap:
 
 
 @dataclass(eq=False, slots=True, repr=False)
-class Call:
+class ForeignCall:
     """Passes a foreign function the address of element `args[k]` of each of the `buffers`."""
 
     function: ForeignFunction
@@ -180,7 +180,7 @@ class Branch:
     merges: list[Scalar] = field(default_factory=list)
 
 
-Statement: TypeAlias = Scalar | Store | Reserve | Swap | Call | Loop | Branch
+Statement: TypeAlias = Scalar | Store | Reserve | Swap | ForeignCall | Loop | Branch
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def buffers_of(statement: Statement) -> list[Buffer]:
     """The buffers that a statement touches."""
     if isinstance(statement, Scalar):
         return [statement.detail] if statement.op == "load" else []
-    if isinstance(statement, Call | Swap):
+    if isinstance(statement, ForeignCall | Swap):
         return list(statement.buffers)
     return [statement.buffer] if isinstance(statement, Store | Reserve) else []
 

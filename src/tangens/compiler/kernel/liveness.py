@@ -8,7 +8,7 @@ from tangens.compiler.kernel.ir import (
     Block,
     Branch,
     Buffer,
-    Call,
+    ForeignCall,
     Loop,
     Reserve,
     Scalar,
@@ -19,14 +19,14 @@ from tangens.compiler.kernel.ir import (
 
 def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
     pending: list[Any] = list(outputs)
-    writers = defaultdict[Buffer, list[Store | Reserve | Swap | Call]](list)
+    writers = defaultdict[Buffer, list[Store | Reserve | Swap | ForeignCall]](list)
     for statement in body.walk():
         if isinstance(statement, Store | Reserve):
             writers[statement.buffer].append(statement)
         elif isinstance(statement, Swap):
             for buffer in statement.buffers:
                 writers[buffer].append(statement)
-        elif isinstance(statement, Call):
+        elif isinstance(statement, ForeignCall):
             pending += [] if statement.written else [statement]  # It is made for its effect.
             for buffer in statement.written:
                 writers[buffer].append(statement)
@@ -42,7 +42,7 @@ def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
             continue
         pending += item.args
         pending.append(item.block.owner)
-        pending += item.buffers if isinstance(item, Call | Swap) else ()
+        pending += item.buffers if isinstance(item, ForeignCall | Swap) else ()
         if isinstance(item, Scalar) and item.op in ("load", "merge"):
             pending.append(item.detail)
     _sweep(body, live)

@@ -17,7 +17,7 @@ Place = Sequence[Index]
 
 class Array:
     reads: frozenset[Buffer] = frozenset()
-    shuffles: frozenset[Buffer] = frozenset()
+    reads_elsewhere: frozenset[Buffer] = frozenset()
     """Those of `reads` that it may read at another position than the element's own."""
     is_dense = True
     """Whether it can be walked as one long row at no cost."""
@@ -76,7 +76,7 @@ class Array:
     def viewed(self, shape: Shape, source: Callable[[Place], Place]) -> "Array":
         """The array whose element at `place` is this one's at `source(place)`."""
         view = Formula(self.builder, shape, self.dtype, lambda p: self.at(source(p)), [self])
-        view.shuffles, view.is_dense = view.reads, self.size == 1
+        view.reads_elsewhere, view.is_dense = view.reads, self.size == 1
         return view
 
     def transposed(self, axes: Sequence[int]) -> "Array":
@@ -167,7 +167,7 @@ class Formula(Array):
         super().__init__(builder, shape, dtype)
         self._element, self._known = element, dict[tuple[Index, ...], Scalar]()
         self.reads = frozenset().union(*(source.reads for source in sources))
-        self.shuffles = frozenset().union(*(source.shuffles for source in sources))
+        self.reads_elsewhere = frozenset().union(*(source.reads_elsewhere for source in sources))
         self.is_dense = all(source.is_dense for source in sources)
         self.is_scattered = any(source.is_scattered for source in sources)
         self.cost = min(cost + sum(source.cost for source in set(sources)), _COST_CAP)

@@ -25,7 +25,7 @@ from tangens.compiler.lowering.operations import fold_of
 from tangens.control.cond import branch
 from tangens.control.loop import loop
 from tangens.control.map import map_
-from tangens.control.repetition import Repetition, Schedule
+from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
 from tangens.core.types import SMALL
 from tangens.primitives.elementwise import accumulate
@@ -40,12 +40,10 @@ _WORTH_LANES = 8
 
 @lowers(loop)
 def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
-    builder, schedule, body = frame.builder, Schedule(**node.params), node.bodies[0]
-    large = [at for at in range(schedule.carries) if operands[1 + at].size > SMALL]
-    changing = [
-        at for at in range(schedule.carries) if body.outputs[at] is not body.parameters[1 + at]
-    ]
-    (count,), initial, sliced, captured = schedule.split(
+    builder, spec, body = frame.builder, LoopSpec(**node.params), node.bodies[0]
+    large = [at for at in range(spec.carries) if operands[1 + at].size > SMALL]
+    changing = [at for at in range(spec.carries) if body.outputs[at] is not body.parameters[1 + at]]
+    (count,), initial, sliced, captured = spec.split(
         frame.take_all(operands, [1 + at for at in large])
     )
     if not (builder.block.in_lanes or builder.for_gpu):
@@ -53,11 +51,11 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     homes: dict[int, Stored] = {at: initial[at] for at in large}
     stacked = [
         Tape(builder, x.row()) if x.is_tape else allocate(builder, x)
-        for x in node.type[schedule.carries :]
+        for x in node.type[spec.carries :]
     ]
 
     with builder.loop(
-        count.at(()) if schedule.length is None else schedule.length, reverse=schedule.reverse
+        count.at(()) if spec.length is None else spec.length, reverse=spec.reverse
     ) as statement:
         index = statement.index
         variables = {
@@ -66,15 +64,15 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
             if at not in homes
         }
         state = [variables.get(at, value) for at, value in enumerate(initial)]
-        statement.proceed = state[0].at(()) if schedule.conditional else None
+        statement.proceed = state[0].at(()) if spec.conditional else None
         for home in homes.values():
             builder.will_change(home.buffer)
-        for tape in stacked if schedule.length is None else ():
+        for tape in stacked if spec.length is None else ():
             builder.reserve(tape.buffer, builder.affine([(index, 1)], 1))
 
         args = [single(builder, index), *state, *(x.row(index) for x in sliced), *captured]
         rows = [x.row(index) for x in stacked]
-        destinations = [*map(homes.get, range(schedule.carries)), *rows]
+        destinations = [*map(homes.get, range(spec.carries)), *rows]
         outputs = frame.call(body, args, [home.buffer for home in homes.values()], destinations)
         for at, carries in variables.items():
             for carry, following in zip(carries.values, outputs[at].in_registers().values):
@@ -94,23 +92,23 @@ def _each(function: Callable[[Scalar], Scalar], small: Array) -> Registers:
 
 @lowers(map_)
 def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
-    builder, schedule = frame.builder, Schedule(**node.params)
-    assert schedule.length is not None
-    _, initial, sliced, captured = schedule.split(operands)
-    row_work = work_in(schedule.body)
+    builder, spec = frame.builder, LoopSpec(**node.params)
+    assert spec.length is not None
+    _, initial, sliced, captured = spec.split(operands)
+    row_work = work_in(spec.body)
     work = 1 + row_work + sum(x.cost for x in sliced)
-    if builder.for_gpu and _only_generates(schedule):
+    if builder.for_gpu and _only_generates(spec):
         return _on_demand(frame, node, captured, int(work))
     # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
-    lanes = suits_lanes(schedule, row_work)
+    lanes = suits_lanes(spec, row_work)
     upkeep = (ACCUMULATORS if lanes else 1) * sum(x.size for x in initial if x.size > SMALL)
-    functions = [x.params["function"] for x in schedule.body.walk() if x.primitive is foreign]
-    if upkeep > schedule.length * work or any(function.is_python for function in functions):
+    functions = [x.params["function"] for x in spec.body.walk() if x.primitive is foreign]
+    if upkeep > spec.length * work or any(function.is_python for function in functions):
         in_turn: list[Array] = _loop(frame, node, *operands)
         return in_turn
     stacked = [
         frame.room_for(node, at, sliced, [*initial, *captured])
-        for at in range(schedule.carries, len(node.type))
+        for at in range(spec.carries, len(node.type))
     ]
 
     def step(index: Index, totals: list[Stored]) -> None:
@@ -121,15 +119,15 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
             *captured,
         ]
         destinations = [*totals, *(x.row(index) for x in stacked)]
-        outputs = frame.call(schedule.body, args, [x.buffer for x in destinations], destinations)
+        outputs = frame.call(spec.body, args, [x.buffer for x in destinations], destinations)
         assign(builder, list(zip(destinations, outputs)))
 
-    if builder.block.in_lanes and _is_a_few_columns(schedule, row_work):
-        for index in range(schedule.length):
+    if builder.block.in_lanes and _is_a_few_columns(spec, row_work):
+        for index in range(spec.length):
             step(index, [])
         return list(stacked)
-    folds = [fold_of(frame, accumulate, type) for type in node.type[: schedule.carries]]
-    sums = spread(builder, schedule.length, work, lanes, step, folds)
+    folds = [fold_of(frame, accumulate, type) for type in node.type[: spec.carries]]
+    sums = spread(builder, spec.length, work, lanes, step, folds)
     totals = [
         frame.elementwise(accumulate, pair, type, {})
         for *pair, type in zip(initial, sums, node.type)
@@ -137,18 +135,18 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     return [*(x if x.size <= SMALL else stored_copy(x) for x in totals), *stacked]
 
 
-def _is_a_few_columns(schedule: Schedule, row_work: float) -> bool:
+def _is_a_few_columns(spec: LoopSpec, row_work: float) -> bool:
     """Whether it is short enough to write out, so that a Jacobian's zeros fold away."""
-    assert schedule.length is not None
-    is_short = schedule.length <= SMALL and schedule.length * row_work <= _MOST_UNROLLED
-    return is_short and _only_generates(schedule)
+    assert spec.length is not None
+    is_short = spec.length <= SMALL and spec.length * row_work <= _MOST_UNROLLED
+    return is_short and _only_generates(spec)
 
 
-def _only_generates(schedule: Schedule) -> bool:
+def _only_generates(spec: LoopSpec) -> bool:
     """Whether each row is a few numbers that follow from its index, as random bits do."""
-    is_light = not any(x.primitive in (loop, foreign, map_) for x in schedule.body.walk())
-    is_small = all(0 < type.size <= SMALL for type in schedule.body.output_types)
-    return is_light and is_small and not (schedule.carries or schedule.sliced)
+    is_light = not any(x.primitive in (loop, foreign, map_) for x in spec.body.walk())
+    is_small = all(0 < type.size <= SMALL for type in spec.body.output_types)
+    return is_light and is_small and not (spec.carries or spec.sliced)
 
 
 def _on_demand(frame: Frame, node: Node, captured: list[Array], work: int) -> list[Array]:
@@ -167,7 +165,7 @@ def _on_demand(frame: Frame, node: Node, captured: list[Array], work: int) -> li
         result = Formula(
             builder, type.shape, type.dtype, partial(element, position), captured, work
         )
-        result.shuffles, result.is_dense, result.group = result.reads, False, type.row().size
+        result.reads_elsewhere, result.is_dense, result.group = result.reads, False, type.row().size
         results.append(result)
     return results
 

@@ -31,7 +31,7 @@ def advance_in_memory(builder: Builder, carries: Pairs, rows: Pairs) -> None:
         if home.buffer in moves:
             continue
         is_needed = home.buffer in moves.values() or any(
-            home.buffer in x.shuffles for _, x in (*carries, *rows)
+            home.buffer in x.reads_elsewhere for _, x in (*carries, *rows)
         )
         target = home
         if home.buffer in movable and is_needed:

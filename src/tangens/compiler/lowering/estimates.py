@@ -3,7 +3,7 @@
 from tangens.compiler.kernel.ir import ASSUMED_STEPS
 from tangens.control.loop import loop
 from tangens.control.map import map_
-from tangens.control.repetition import Schedule
+from tangens.control.repetition import LoopSpec
 from tangens.core.graph import ITEM, Graph, Node
 from tangens.core.types import SMALL
 from tangens.numpy.linalg.generated import Generated
@@ -46,22 +46,22 @@ def _breadth(node: Node) -> int:
     return int(max(x.type.size for x in (node, *sources)))
 
 
-def suits_lanes(schedule: Schedule, row_work: float) -> bool:
+def suits_lanes(spec: LoopSpec, row_work: float) -> bool:
     """Whether rows run side by side, rather than each spreading its arrays over the lanes."""
-    assert schedule.length is not None
-    nodes = list(schedule.body.walk())
+    assert spec.length is not None
+    nodes = list(spec.body.walk())
     if any(node.primitive is foreign for node in nodes):  # It needs its arrays packed.
         return False
     steps = [node for node in nodes if node.primitive is loop]
-    _, _, rows, _ = schedule.split(schedule.body.input_types)
-    rows += schedule.body.output_types[schedule.carries :]
+    _, _, rows, _ = spec.split(spec.body.input_types)
+    rows += spec.body.output_types[spec.carries :]
     if row_work < _WORTH_A_GATHER * sum(x.size for x in rows if x.size > SMALL):
         return False
     if steps:  # A loop's own results are long, and cheap beside its steps.
         nodes = [inner for node in steps for inner in node.bodies[0].walk()]
     widest = max(map(_breadth, nodes), default=0)
     if widest <= SMALL:
-        return schedule.length >= (2 if steps else _FEWEST_LANES)
-    if widest >= _FILLS_PACKETS > schedule.length and all(x.primitive is not matmul for x in nodes):
+        return spec.length >= (2 if steps else _FEWEST_LANES)
+    if widest >= _FILLS_PACKETS > spec.length and all(x.primitive is not matmul for x in nodes):
         return False  # There are too few rows to fill both the lanes and the threads.
-    return bool(steps) and widest <= _WIDEST_LOOP_STATE and schedule.length >= SMALL
+    return bool(steps) and widest <= _WIDEST_LOOP_STATE and spec.length >= SMALL

@@ -155,7 +155,11 @@ class Frame:
             results = (x if isinstance(x, list) else [x] for x in self.values.values())
             alike = [x for x in rows if x.shape == destination.shape]
             unlike = [*others, *chain.from_iterable(results), *(x for x in rows if x not in alike)]
-            endangered = [*(x.shuffles for x in alike), *(x.reads for x in unlike), self.borrowed]
+            endangered = [
+                *(x.reads_elsewhere for x in alike),
+                *(x.reads for x in unlike),
+                self.borrowed,
+            ]
             if not any(destination.buffer in buffers for buffers in endangered):
                 return destination
         return allocate(self.builder, node.type[position])

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from tangens.control.map import map_
-from tangens.control.repetition import Repetition, Schedule
+from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph, Node
 from tangens.core.types import SMALL
 from tangens.numpy.linalg.generated import Generated
@@ -23,7 +23,7 @@ _WORTH_REPEATING = 12
 """How much arithmetic costs less than writing an element out and reading it back."""
 
 
-def is_overlay(node: Node) -> bool:
+def is_fused_pad(node: Node) -> bool:
     """Whether this write is computed where it is used, as a large slice over a constant array is.
 
     The gradient of a stencil is a few of these on top of one another.
@@ -39,7 +39,7 @@ def is_overlay(node: Node) -> bool:
     return False
 
 
-def is_seam(node: Node) -> bool:
+def is_fused_concatenate(node: Node) -> bool:
     """Whether this joins two pieces along a long axis, and so is computed where it is used."""
     is_pair = node.primitive is concatenate and len(node.inputs) == 2
     return (
@@ -95,8 +95,8 @@ def is_fusible(node: Node) -> bool:
     return (
         isinstance(node.primitive, Elementwise)
         or node.primitive in _VIEWS
-        or is_overlay(node)
-        or is_seam(node)
+        or is_fused_pad(node)
+        or is_fused_concatenate(node)
     )
 
 
@@ -108,10 +108,10 @@ def _repeats(node: Node, position: int) -> bool:
     if isinstance(node.primitive, Generated):
         return position == 0
     if isinstance(node.primitive, Repetition):
-        schedule = Schedule(**node.params)
-        is_captured = position > schedule.carries + schedule.sliced
-        is_long = position > schedule.carries and source.row().size > SMALL
-        return is_captured or (is_long and not _is_handed_on(schedule.body, position))
+        spec = LoopSpec(**node.params)
+        is_captured = position > spec.carries + spec.sliced
+        is_long = position > spec.carries and source.row().size > SMALL
+        return is_captured or (is_long and not _is_handed_on(spec.body, position))
     if node.primitive is write and any(index.type.shape for index in node.inputs[2:]):
         return position == 1  # Its elements take turns, so they are best computed beforehand.
     if node.primitive.has_many_results or (position == 0 and _is_gather(node)):

@@ -194,7 +194,7 @@ def lane_axis(
         return None
     if len(axes) == 1:
         return axes[0]
-    with builder.rehearsal(shape) as (block, place):
+    with builder.trial(shape) as (block, place):
         visit(place)
     addresses = [statement.args[0] for statement in block.walk() if buffers_of(statement)]
 
@@ -329,7 +329,8 @@ def assign(builder: Builder, pairs: Sequence[tuple[Stored, Array]]) -> None:
     for target, source in pairs:
         overwritten = source.reads & shapes.keys()
         if any(
-            buffer in source.shuffles or shapes[buffer] != target.shape for buffer in overwritten
+            buffer in source.reads_elsewhere or shapes[buffer] != target.shape
+            for buffer in overwritten
         ):
             source = stored_copy(source)
         groups.setdefault(target.shape, []).append((target, source))
@@ -385,7 +386,7 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
 
     if is_short or not shape:
         formula = Formula(builder, shape, x.dtype, element, [x], count * work)
-        formula.is_dense, formula.shuffles = False, formula.reads
+        formula.is_dense, formula.reads_elsewhere = False, formula.reads
         return formula.in_registers() if formula.size <= SMALL else stored_copy(formula)
     result = allocate(builder, Type(shape, x.dtype))
     across = kept.index(lanes) if lanes is not None and lanes in kept else None

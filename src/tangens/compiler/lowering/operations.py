@@ -20,7 +20,7 @@ from tangens.compiler.lowering.arrays import (
     places,
 )
 from tangens.compiler.lowering.frame import Frame, lowers
-from tangens.compiler.lowering.fusion import is_overlay, is_seam
+from tangens.compiler.lowering.fusion import is_fused_concatenate, is_fused_pad
 from tangens.compiler.lowering.loops import (
     Fold,
     for_each,
@@ -109,7 +109,7 @@ def _read(frame: Frame, node: Node, x: Array, *indices: Array) -> Array:
         return frame.builder.after(x.at(where), where)
 
     view = Formula(frame.builder, node.type.shape, x.dtype, element, [x, *indices])
-    view.shuffles, view.is_dense = view.reads, False
+    view.reads_elsewhere, view.is_dense = view.reads, False
     return view
 
 
@@ -123,7 +123,7 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
 
     if part.size == 0:
         return x
-    if is_overlay(node):
+    if is_fused_pad(node):
         return _overlaid(frame, x, part, window, updated)
     if isinstance(x, Registers) and all(map(_is_constant, indices)):
         values, locate = list(x.values), _through(builder, window, indices)
@@ -180,7 +180,7 @@ def _overlaid(
         )[0]
 
     result = Formula(builder, x.shape, x.dtype, element, [x, part], cost=2)
-    result.shuffles, result.is_dense = result.shuffles | part.reads, False
+    result.reads_elsewhere, result.is_dense = result.reads_elsewhere | part.reads, False
     return result
 
 
@@ -196,7 +196,7 @@ def _concatenate(frame: Frame, node: Node, *pieces: Array) -> Array:
         return Registers(
             builder, node.type.shape, node.type.dtype, np.concatenate(blocks, axis).flat
         )
-    if is_seam(node):
+    if is_fused_concatenate(node):
         return _seam(frame, node.type, axis, *pieces)
     result, starts = allocate(builder, node.type), offsets(x.shape[axis] for x in pieces)
     # Narrow pieces of one shape share a loop, or each would touch every cache line of the result.
@@ -222,7 +222,7 @@ def _seam(frame: Frame, type: Type, axis: int, first: Array, second: Array) -> A
         return builder.branch(is_first, lambda: [first.at(place)], lambda: [second.at(beyond)])[0]
 
     result = Formula(builder, type.shape, type.dtype, element, [first, second], cost=2)
-    result.shuffles, result.is_dense = result.reads, False
+    result.reads_elsewhere, result.is_dense = result.reads, False
     return result
 
 

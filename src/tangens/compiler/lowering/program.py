@@ -1,7 +1,7 @@
 """Lowers a whole graph to a kernel."""
 
 from tangens.compiler.kernel.builder import Builder
-from tangens.compiler.kernel.ir import Buffer, Call, Kernel, Scalar
+from tangens.compiler.kernel.ir import Buffer, ForeignCall, Kernel, Scalar
 from tangens.compiler.kernel.liveness import remove_dead
 from tangens.compiler.lowering import bodies, foreign, operations, products, triangular  # noqa: F401  They declare rules.
 from tangens.compiler.lowering.arrays import Array, Stored, allocate
@@ -31,14 +31,14 @@ def lower(graph: Graph, for_gpu: bool = False) -> Kernel:
         buffer.slot = slot
     checks = (x for x in builder.root.walk() if isinstance(x, Scalar) and x.op == "check")
     faults = dict.fromkeys(check.detail for check in checks)
-    functions = dict.fromkeys(x.function for x in builder.root.walk() if isinstance(x, Call))
+    functions = dict.fromkeys(x.function for x in builder.root.walk() if isinstance(x, ForeignCall))
     tables = list(frame.tables.values())
     return Kernel(builder.root, tables, list(faults), list(functions))
 
 
 def _overwritable(value: Array, needed: set[Buffer]) -> Stored | None:
     """An intermediate that the value is computed from element by element, and can replace."""
-    spare = (x for x in value.reads - value.shuffles if x not in needed and not x.is_swapped)
+    spare = (x for x in value.reads - value.reads_elsewhere if x not in needed and not x.is_swapped)
     fitting = (x for x in spare if (x.size, x.dtype) == (value.size, value.dtype))
     # A set's order differs between processes, and the disk cache needs the same text from each.
     buffer = min(fitting, key=lambda x: x.number, default=None)

@@ -13,7 +13,7 @@ from typing import Any
 from tangens.compiler.passes.reshapes import flattens
 from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.map import map_, map_rows
-from tangens.control.repetition import Schedule
+from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
 from tangens.core.interpreter import EVALUATION
@@ -34,7 +34,7 @@ def rows_outermost(graph: Graph) -> Graph:
 def _suits(node: Node) -> bool:
     if node.primitive is not map_ or node.has_effects:
         return False
-    body, carries, sliced, length, *_ = Schedule(**node.params)
+    body, carries, sliced, length, *_ = LoopSpec(**node.params)
     is_short = not (carries or sliced) and 1 < (length or 0) <= _MOST_COLUMNS
     return is_short and _by_rows(_unflattened(body)) is not None
 

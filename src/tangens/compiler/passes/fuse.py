@@ -13,7 +13,7 @@ from typing import Any
 from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.map import map_
 from tangens.control.packing import cut
-from tangens.control.repetition import Schedule
+from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections
 from tangens.core.graph import ITEM, Graph, GraphBuilder, Node, with_bodies
 from tangens.core.interpreter import EVALUATION
@@ -38,7 +38,7 @@ def _with_one_pair_fused(graph: Graph) -> Graph | None:
 
 
 def _operands(node: Node) -> list[list[Node]]:
-    return Schedule(**node.params).split(node.inputs)
+    return LoopSpec(**node.params).split(node.inputs)
 
 
 def _have_the_same_rows(first: Node, second: Node) -> bool:
@@ -101,8 +101,8 @@ class _Pair:
         )
         inputs = [*splice(builder, sources, parameters), *map(builder.literal, closure.captured)]
         sliced = sum(axis == 0 for _, axis in needs)
-        schedule = Schedule(closure.graph, len(totals), sliced, first.params["length"])
-        both = copy(builder, first, inputs, schedule._asdict())
+        spec = LoopSpec(closure.graph, len(totals), sliced, first.params["length"])
+        both = copy(builder, first, inputs, spec._asdict())
         a, b = first.params["carries"], second.params["carries"]
         sums, more_sums, rows, more_rows = cut(both, a, b, len(first.type) - a)
         results = {first: [*sums, *rows], second: [*more_sums, *more_rows]}

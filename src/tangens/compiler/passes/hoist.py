@@ -8,7 +8,7 @@ What could raise or run for ever stays inside a loop that may take no step, and 
 from typing import Any
 
 from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
-from tangens.control.repetition import Repetition, Schedule
+from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node, with_bodies
 from tangens.primitives.foreign import foreign
 from tangens.primitives.linear import broadcast
@@ -28,12 +28,12 @@ def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any
     params = with_bodies(node.params, hoist)
     if params is None or not isinstance(node.primitive, Repetition):
         return copy(builder, node, inputs, params)
-    schedule = Schedule(**params)
-    body, varying = schedule.body, 1 + schedule.carries + schedule.sliced
+    spec = LoopSpec(**params)
+    body, varying = spec.body, 1 + spec.carries + spec.sliced
     pinned = [
         x
         for x in body.nodes
-        if x.has_effects or (not schedule.length and (x.bodies or x.primitive in (check, foreign)))
+        if x.has_effects or (not spec.length and (x.bodies or x.primitive in (check, foreign)))
     ]
     staying = body.downstream([*body.parameters[:varying], *pinned])
     kept = [x for x in body.nodes if x in staying or _is_constant(x)]

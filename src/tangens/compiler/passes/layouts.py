@@ -12,7 +12,7 @@ from typing import Any
 from tangens.compiler.lowering.products import PANEL, in_order, in_panels, is_tiled
 from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite
 from tangens.control.loop import loop
-from tangens.control.repetition import Schedule
+from tangens.control.repetition import LoopSpec
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
 from tangens.core.types import SMALL
 from tangens.primitives.contraction import matmul
@@ -60,10 +60,8 @@ def _in_loops(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> An
     params = with_bodies(node.params, lay_out_invariants)
     if params is None or node.primitive is not loop or params["length"] in range(_FEWEST_STEPS):
         return copy(builder, node, inputs, params)
-    schedule = Schedule(**params)
-    varying = schedule.body.downstream(
-        schedule.body.parameters[: 1 + schedule.carries + schedule.sliced]
-    )
+    spec = LoopSpec(**params)
+    varying = spec.body.downstream(spec.body.parameters[: 1 + spec.carries + spec.sliced])
 
     def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
         operands = [
@@ -72,4 +70,4 @@ def _in_loops(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> An
         ]
         return copy(builder, node, operands)
 
-    return copy(builder, node, inputs, {**params, "body": rewrite(schedule.body, rule)})
+    return copy(builder, node, inputs, {**params, "body": rewrite(spec.body, rule)})

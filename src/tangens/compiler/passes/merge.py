@@ -12,7 +12,7 @@ from typing import Any
 
 from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.loop import loop
-from tangens.control.repetition import Schedule
+from tangens.control.repetition import LoopSpec
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
 
 
@@ -22,7 +22,7 @@ def merge_loops(graph: Graph) -> Graph:
     families: dict[Hashable, list[Node]] = defaultdict(list)
     for node in graph.nodes:
         if node.primitive is loop and not node.has_effects:
-            families[node.inputs, Schedule(**node.params)[1:]].append(node)
+            families[node.inputs, LoopSpec(**node.params)[1:]].append(node)
     merged: dict[Node, tuple[Graph, list[int]]] = {}
     for family in families.values():
         if len(family) > 1:

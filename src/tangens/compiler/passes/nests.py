@@ -20,7 +20,7 @@ from tangens.compiler.lowering.fusion import is_fusible, nodes_to_store, own_cos
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.map import map_
-from tangens.control.repetition import Schedule
+from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections, section_of
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node, value_of, with_bodies
 from tangens.core.interpreter import EVALUATION
@@ -179,7 +179,7 @@ class _Group:
 
         blank, like = (
             [zeros(x.type) for x in self.totals],
-            Schedule(Graph((), (), ()), 0, 0, self.length),
+            LoopSpec(Graph((), (), ()), 0, 0, self.length),
         )
         totals, stacks = map_.repeat(step, np.int64(self.length), blank, [*sliced.values()], like)
         return [*totals, *(move_axis(x, 0, _outer_axis(y)) for x, y in zip(stacks, self.stacked))]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tangens.compiler.passes.rewrite import copy, has_bodies
-from tangens.control.repetition import Schedule
+from tangens.control.repetition import LoopSpec
 from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
 from tangens.core.interpreter import Params
 
@@ -68,20 +68,20 @@ def _keeping_parameters(body: Graph, positions: Sequence[int]) -> Graph:
 
 
 def _slim_loop(node: Node, wanted: set[int]) -> Slimmed:
-    schedule = Schedule(**node.params)
-    wanted = wanted | ({0} if schedule.conditional else set())
+    spec = LoopSpec(**node.params)
+    wanted = wanted | ({0} if spec.conditional else set())
     while True:
         results = sorted(wanted)
-        body, used = _keeping_outputs(schedule.body, results)
-        feeding = {at - 1 for at in used if 1 <= at <= schedule.carries}
+        body, used = _keeping_outputs(spec.body, results)
+        feeding = {at - 1 for at in used if 1 <= at <= spec.carries}
         if feeding <= wanted:
             break
         wanted |= feeding
-    carries = [at + 1 for at in results if at < schedule.carries]
+    carries = [at + 1 for at in results if at < spec.carries]
     operands = sorted({0, *carries, *used})
-    sliced = sum(schedule.carries < at <= schedule.carries + schedule.sliced for at in operands)
+    sliced = sum(spec.carries < at <= spec.carries + spec.sliced for at in operands)
     body = _keeping_parameters(body, operands)
-    slim = schedule._replace(body=body, carries=len(carries), sliced=sliced)
+    slim = spec._replace(body=body, carries=len(carries), sliced=sliced)
     return Slimmed(operands, results, slim._asdict())
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tangens.compiler.passes.complex_formulas import FORMULAS
 from tangens.compiler.passes.rewrite import splice
-from tangens.control.repetition import Repetition, Schedule
+from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.errors import explain
 from tangens.core.graph import Graph, GraphBuilder
 from tangens.core.interpreter import EVALUATION, Interpreter, Params
@@ -154,10 +154,10 @@ class Splitting(Interpreter):
     ) -> list[Value]:
         types = primitive.result_type(*map(type_of, args), **params)
         if isinstance(primitive, Repetition):
-            schedule = Schedule(**params)
-            _, carries, sliced, _ = (len(_flat(group)) for group in schedule.split(args))
-            params = schedule._replace(
-                body=_split_body(schedule.body), carries=carries, sliced=sliced
+            spec = LoopSpec(**params)
+            _, carries, sliced, _ = (len(_flat(group)) for group in spec.split(args))
+            params = spec._replace(
+                body=_split_body(spec.body), carries=carries, sliced=sliced
             )._asdict()
         else:
             params = {"branches": tuple(map(_split_body, params["branches"]))}
