@@ -8,8 +8,11 @@ import pytest
 import tangens as tg
 
 
-def assert_same(found, expected, rtol=None):
-    """Equal structure, shapes and dtypes, and values equal up to rounding."""
+def assert_same(found, expected, rtol=None, atol=0):
+    """Equal structure, shapes and dtypes, and each element equal up to its own rounding.
+
+    A test whose result cancels gives `atol`: the rounding error of the terms that cancel.
+    """
     assert tg.tree_structure(found) == tg.tree_structure(expected)
     for a, b in zip(tg.tree_leaves(found), tg.tree_leaves(expected)):
         assert isinstance(a, np.ndarray | np.generic)
@@ -19,8 +22,7 @@ def assert_same(found, expected, rtol=None):
             np.testing.assert_array_equal(a, b)
             continue
         tolerance = rtol or 2000 * float(np.finfo(b.dtype).eps)
-        scale = np.max(np.abs(b), initial=0, where=np.isfinite(b))
-        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance * scale)
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=atol)
 
 
 def assert_same_bits(found, expected):

@@ -180,7 +180,7 @@ def test_a_very_large_product_goes_to_blas(dtype):
     )
     function = tg.jit(lambda a, b: a @ b.mT)
     assert "gemm" in str(function.inspect(a, b).graph)
-    assert_same(function(a, b), a @ b.mT)
+    assert_same(function(a, b), a @ b.mT, atol=2000 * np.finfo(dtype).eps)  # 820 terms cancel.
 
 
 def test_a_large_product_drops_masked_rows():

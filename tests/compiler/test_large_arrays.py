@@ -26,7 +26,8 @@ def check(function, *args, expected=None):
             results.append(Fences(at_end=len(results) != 1).run(function, args))
         assert_same_bits(results[-1], results[0])
     assert_same_bits(tg.jit(function)(*args), results[0])  # Here buffers share their memory.
-    assert_same(results[0], in_python(function)(*args) if expected is None else expected)
+    expected = in_python(function)(*args) if expected is None else expected
+    assert_same(results[0], expected, atol=5e-12)  # Sums of terms up to 1000 or so cancel.
 
 
 def with_gradient(function):

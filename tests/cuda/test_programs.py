@@ -75,7 +75,7 @@ ARRAYS = {
 @pytest.mark.parametrize("name", ARRAYS)
 def test_array_programs_agree_with_numpy(name):
     function, x = ARRAYS[name]
-    assert_same(on_gpu(function)(x), function(x))
+    assert_same(on_gpu(function)(x), function(x), atol=1e-14)  # The solves cancel.
 
 
 GRADIENTS = {
@@ -95,7 +95,7 @@ GRADIENTS = {
 def test_derivatives_agree_with_the_cpu(name):
     function, x = GRADIENTS[name]
     compiled = on_gpu(function)
-    assert_same(compiled(x), tg.jit(function)(x))
+    assert_same(compiled(x), tg.jit(function)(x), atol=1e-13)  # The products cancel.
     assert_same_bits(compiled(x), compiled(x))
 
 

@@ -114,7 +114,7 @@ def test_mapping_one_operand(name, shared):
     args[shared] = np.stack([args[shared][0]] * 6)
     given = [x[0] if at == shared else x for at, x in enumerate(args)]
     axes = tuple(None if at == shared else 0 for at in range(2))
-    assert_same(tg.vmap(ours, axes)(*given), looped(numpys, *args))
+    assert_same(tg.vmap(ours, axes)(*given), looped(numpys, *args), atol=1e-14)  # Products cancel.
 
 
 @rows

@@ -115,7 +115,7 @@ def test_values(name, n):
 def test_stacks_of_float32(name, n):
     make, function = CASES[name]
     a = make(n, 2, 2).astype(np.float32)
-    assert_same(tg.jit(function)(a), function(a), 1e-4)
+    assert_same(tg.jit(function)(a), function(a), 1e-4, atol=1e-7)  # Products cancel.
     if n == SMALL or name in NEVER_INLINED:  # The rules are the same at every size.
         gradient = tg.grad(summary(function))
         assert_same(gradient(a), gradient(a.astype(float)).astype(np.float32), 1e-2)
@@ -242,7 +242,7 @@ OTHERS = {
 @pytest.mark.parametrize("case", OTHERS.values(), ids=OTHERS)
 def test_other_arguments(case):
     function, *args = case
-    assert_same(tg.jit(function)(*args), function(*args), 1e-10)
+    assert_same(tg.jit(function)(*args), function(*args), 1e-10, atol=1e-14)  # Some values are 0.
 
 
 def polar(a):
@@ -295,7 +295,7 @@ def test_results_are_arrays_of_their_own(run):
             result[0] += 1
         return a, results
 
-    assert_same(run(function)(definite(2)), function(definite(2)))
+    assert_same(run(function)(definite(2)), function(definite(2)), atol=1e-15)  # Some are 0.
 
 
 def test_small_matrices_call_no_library():

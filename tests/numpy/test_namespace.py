@@ -138,7 +138,7 @@ def test_compiled_equals_numpy(name):
 @rows
 def test_single_precision_equals_numpy(name):
     function, args = case(name, np.float32)
-    assert_same(primal(function, *args), function(*args), 1e-4)
+    assert_same(primal(function, *args), function(*args), 1e-4, atol=1e-7 * ("fft" in name))
 
 
 @rows
