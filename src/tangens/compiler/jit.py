@@ -20,6 +20,7 @@ from tangens.core.boundary import positions_in, wraps
 from tangens.core.errors import Line, explain, is_users_file, name_of, user_line
 from tangens.core.interpreter import EVALUATION, current, nan_watch
 from tangens.core.tracebacks import entry_point
+from tangens.core.transformed import importable_name, rebuild
 from tangens.core.types import SCALAR
 
 P = ParamSpec("P")
@@ -95,15 +96,10 @@ class Compiled(partial[Any], Generic[P]):
 
     def __reduce__(self) -> Any:
         """It compiles again where it is loaded. One that replaced its function goes by name."""
-        name = getattr(self, "__qualname__", "")
-        if (
-            getattr(sys.modules.get(self.__module__), name, None) is self
-            and self.__module__ != "__main__"
-        ):
-            return name
         dispatcher = self._dispatcher
-        static = list(dispatcher.positions), list(dispatcher.names)
-        return Compiled, (dispatcher.function, *static, dispatcher.device)
+        static = tuple(dispatcher.positions), tuple(dispatcher.names)
+        options = dispatcher.function, *static, dispatcher.device
+        return importable_name(self) or (rebuild, (jit, options))
 
     def __repr__(self) -> str:
         return f"jit({self._dispatcher.function!r})"
@@ -129,6 +125,13 @@ class _Method(partial[Any], Generic[P]):
     def inspect(self, *args: Any, **kwargs: Any) -> Program:
         assert isinstance(self.func, Compiled)
         return self.func.inspect(*self.args, *args, **kwargs)
+
+    def __reduce__(self) -> Any:
+        """It is looked up on its instance again, as a bound method is, if it is found there."""
+        (instance,), name = self.args, name_of(self.func)
+        if getattr(getattr(instance, name, None), "func", None) is self.func:
+            return getattr, (instance, name)
+        return _Method, (self.func, instance)
 
 
 def _line_of_direct_call() -> Line | None:

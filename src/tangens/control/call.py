@@ -12,6 +12,7 @@ from tangens.core.interpreter import EVALUATION, Params, current, is_staging
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.staging import Closure, Staging
 from tangens.core.tracer import Tracer, operand
+from tangens.core.transformed import transformation
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.logic import opaque
 from tangens.transforms.derivatives import P
@@ -131,6 +132,7 @@ class Traced:
         return result
 
 
+@transformation
 def trace(function: Function) -> Callable[..., Graph]:
     """A function that returns the graph of `function` on arguments like the ones it is given.
 
@@ -148,6 +150,7 @@ def trace(function: Function) -> Callable[..., Graph]:
     return graph_of
 
 
+@transformation
 def checkpoint(
     function: Callable[P, Any],
     *,

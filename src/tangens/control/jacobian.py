@@ -12,6 +12,7 @@ from tangens.core.errors import explain
 from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
+from tangens.core.transformed import transformation
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_span
@@ -117,6 +118,7 @@ def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) ->
     return derivatives
 
 
+@transformation
 def jacfwd(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:
@@ -132,6 +134,7 @@ def jacfwd(
     return _jacobian("jacfwd", function, argnums, has_aux)
 
 
+@transformation
 def jacrev(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:
@@ -139,6 +142,7 @@ def jacrev(
     return _jacobian("jacrev", function, argnums, has_aux)
 
 
+@transformation
 def jacobian(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:
@@ -146,6 +150,7 @@ def jacobian(
     return _jacobian("jacobian", function, argnums, has_aux)
 
 
+@transformation
 def hessian(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:

@@ -14,6 +14,7 @@ from tangens.core.boundary import as_data, is_array, stand_in, wraps, write_back
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.tracer import Box, is_numeric, operand
+from tangens.core.transformed import transformation
 from tangens.core.types import Value, type_of
 from tangens.primitives.linear import move_axis
 from tangens.tree.containers import (
@@ -28,6 +29,7 @@ Function = Callable[..., Any]
 _SHARED = "Under vmap, all rows share an argument that is not mapped. Write to a copy."
 
 
+@transformation
 def vmap(
     function: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
 ) -> Function:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tangens.core.boundary import wraps
 from tangens.core.errors import explain, name_of
+from tangens.core.transformed import transformation
 from tangens.models.parts import level_of
 from tangens.tree.containers import IsLeaf, flatten_whole, register_tree, tree_map
 from tangens.tree.frozen import freeze, unfreeze
@@ -70,6 +71,7 @@ def _binary(function: Function, is_reflected: bool) -> Function:
     return method
 
 
+@transformation
 def bcmap(function: Function, *, is_leaf: IsLeaf = None) -> Function:
     """Map a function over the arguments that are arranged like the first tree among them.
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import MethodType
-from typing import Any
+from typing import Any, SupportsIndex
 
 from tangens.core.boundary import Leaves, unshared, wraps
 from tangens.core.errors import explain, name_of
@@ -15,6 +15,7 @@ from tangens.core.reach import Reach
 from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import stage
 from tangens.core.tracer import SUCCESSORS, Box, Tracer, operand
+from tangens.core.transformed import importable_name
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.linear import zeros
@@ -144,6 +145,9 @@ class Customized:
 
     def __get__(self, instance: Any, _: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return importable_name(self) or super().__reduce_ex__(protocol)
 
     def push(self, call: Call, args: Sequence[Value], slopes: Slopes) -> tuple[list[Value], Slopes]:
         raise NotImplementedError

@@ -20,6 +20,7 @@ from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, is_numeric, is_weak, operand, weakened
+from tangens.core.transformed import transformation
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives import logic
 from tangens.primitives.elementwise import convert
@@ -267,6 +268,7 @@ def linearize(function: Function, *primals: Any, has_aux: bool = False) -> tuple
     return (output, push, aux) if has_aux else (output, push)
 
 
+@transformation
 def value_and_grad(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:
@@ -310,6 +312,7 @@ def _require_scalar(value: Any, function: Function) -> None:
     raise TypeError(explain(cause, cure))
 
 
+@transformation
 def grad(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:
