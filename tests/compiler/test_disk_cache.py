@@ -90,8 +90,8 @@ def test_a_full_or_read_only_disk_only_costs_time(folder, monkeypatch, step, num
 
 
 def test_racing_writers_stay_right_and_within_bounds(folder, monkeypatch):
-    monkeypatch.setattr(disk_cache, "_SHELVES", 2)
-    monkeypatch.setattr(disk_cache, "_SHELF_BYTES", 2**16)
+    monkeypatch.setattr(disk_cache, "_SHARDS", 2)
+    monkeypatch.setattr(disk_cache, "_SHARD_BYTES", 2**16)
     codes = [bytes([k % 20]) * 20_000 for k in range(200)]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda code: cached(str(code[0]), lambda: code), codes)) == codes

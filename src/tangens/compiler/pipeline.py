@@ -9,7 +9,7 @@ from tangens.compiler.emit.analysis import work
 from tangens.compiler.emit.statements import emit
 from tangens.compiler.lowering.program import lower
 from tangens.compiler.meanwhile import beside_import
-from tangens.compiler.native.pool import pool
+from tangens.compiler.native.pool import pool_for
 from tangens.compiler.native.runtime import OUT_OF_MEMORY, runtime
 from tangens.compiler.native.target import Target, assembly, current_target, load
 from tangens.compiler.passes.columns import rows_outermost
@@ -99,7 +99,7 @@ def compile_graph(graph: Graph) -> Program:
 def _generate(graph: Graph, target: Target) -> Program:
     kernel = lower(graph)
     text = emit(kernel, target)
-    imports = runtime() | (pool() if "@tangens_parallel" in text else {})
+    imports = runtime() | (pool_for(kernel.functions) if "@tangens_parallel" in text else {})
     imports |= {f"foreign{at}": function.address for at, function in enumerate(kernel.functions)}
     library = beside_import(lambda: load(text, target, ["kernel"], imports))
     is_long = work(kernel.body) > _WORTH_RELEASING_GIL

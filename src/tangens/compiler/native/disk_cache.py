@@ -11,8 +11,8 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-# Each shelf has its own share of the room, so a write never has to look through the whole cache.
-_SHELVES, _SHELF_BYTES = 64, 4 * 2**20
+# Each shard has its own share of the room, so a write never has to look through the whole cache.
+_SHARDS, _SHARD_BYTES = 64, 4 * 2**20
 _LEAST_CHARGE = 2**14
 _CHECKSUM_BYTES = sha256().digest_size
 _WRITABLE_BY_OTHERS = 0o022
@@ -22,7 +22,7 @@ def cached(recipe: str, make: Callable[[], bytes]) -> bytes:
     """What `make` returns, which must depend on the `recipe` alone."""
     key = sha256(recipe.encode()).digest()
     try:
-        path = _folder() / str(key[0] % _SHELVES) / key.hex()
+        path = _folder() / str(key[0] % _SHARDS) / key.hex()
     except RuntimeError:  # The user has no home.
         return make()
     with suppress(OSError):
@@ -49,7 +49,7 @@ def _read(path: Path, key: bytes) -> bytes | None:
     if not _is_private(path.parent.stat()):
         return None
     with path.open("rb") as file:
-        if not _is_private(status := os.fstat(file.fileno())) or status.st_size > _SHELF_BYTES:
+        if not _is_private(status := os.fstat(file.fileno())) or status.st_size > _SHARD_BYTES:
             return None
         checksum, code = file.read(_CHECKSUM_BYTES), file.read()
     with suppress(OSError):
@@ -58,14 +58,14 @@ def _read(path: Path, key: bytes) -> bytes | None:
 
 
 def _write(path: Path, entry: bytes) -> None:
-    shelf = path.parent
-    for folder in (shelf.parent, shelf):
+    shard = path.parent
+    for folder in (shard.parent, shard):
         folder.mkdir(0o700, parents=True, exist_ok=True)
         if not _is_private(folder.lstat()):
             return
-    if len(entry) > _SHELF_BYTES:
+    if len(entry) > _SHARD_BYTES:
         return
-    _evict(shelf, _SHELF_BYTES - max(len(entry), _LEAST_CHARGE))
+    _evict(shard, _SHARD_BYTES - max(len(entry), _LEAST_CHARGE))
     draft = path.with_name(f"draft{os.urandom(8).hex()}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -75,10 +75,10 @@ def _write(path: Path, entry: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _evict(shelf: Path, room: int) -> None:
+def _evict(shard: Path, room: int) -> None:
     """Keep only the most recently used entries that fit."""
     entries = []
-    for path in shelf.iterdir():
+    for path in shard.iterdir():
         with suppress(FileNotFoundError):  # Another writer has been quicker.
             entries.append((path.lstat(), path))
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):

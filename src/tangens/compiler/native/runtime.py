@@ -1,12 +1,13 @@
 """The native functions that every kernel shares: the entry point, errors, signals and memory.
 
-A call's context is four words: its status, the integer that an error is about, the calling
-thread, and when to look for signals next. Status 0 is success, and `k > 0` the kernel's `k`-th
+A call's context is four words: its status, the integer that an error is about, the thread that
+looks for signals, and when it does so next. Status 0 is success, and `k > 0` the kernel's `k`-th
 fault.
 """
 
 import ctypes
 import mmap
+import os
 import time
 from enum import IntEnum
 
@@ -29,7 +30,7 @@ LLVM takes several times as long to allocate them. Only x86 heeds it."""
 _LARGEST_SPARE = 2**27
 _WORTH_HUGE_PAGES = 2**22
 _HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)  # Only Linux has them.
-_POLL_NANOSECONDS = 20_000_000
+_POLL_NANOSECONDS, _LONGEST_BACKOFF = 20_000_000, 1_000_000_000
 _PY_EQ = 2
 
 
@@ -286,9 +287,17 @@ declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
 declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
 """
 
-# Returns null on failure, after `%report(status, culprit)` has raised.
+# Returns null on failure, after `%report(status, payload)` has raised.
 _RUN = f"""
 @two_integers = private constant [3 x i8] c"LL\\00"
+@main_thread = internal global i64 0
+
+; The main thread calls this. Python runs signal handlers there and nowhere else.
+define i32 @tangens_note_main_thread(ptr %unused) {{
+  %thread = call i64 @PyThread_get_thread_ident()
+  store i64 %thread, ptr @main_thread
+  ret i32 0
+}}
 
 define ptr @tangens_run(ptr %kernel, ptr %buffers, ptr %report, i64 %is_long) {{
 start:
@@ -300,7 +309,7 @@ quick:
   call void %kernel(ptr %buffers, ptr %context)
   br label %finished
 long:
-  %thread = call i64 @PyThread_get_thread_ident()
+  %thread = load i64, ptr @main_thread
   %thread.at = getelementptr i64, ptr %context, i64 2
   store i64 %thread, ptr %thread.at
   %state = call ptr @PyEval_SaveThread()
@@ -313,60 +322,74 @@ finished:
 fine:
   ret ptr %kernel
 fault:
-  %culprit.at = getelementptr i64, ptr %context, i64 1
-  %culprit = load i64, ptr %culprit.at
+  %payload.at = getelementptr i64, ptr %context, i64 1
+  %payload = load i64, ptr %payload.at
   call ptr (ptr, ptr, ...) @PyObject_CallFunction(
-    ptr %report, ptr @two_integers, i64 %status, i64 %culprit)
+    ptr %report, ptr @two_integers, i64 %status, i64 %payload)
   br label %raised
 raised:
   ret ptr null
 }}
 
-define void @tangens_fail(ptr %context, i64 %status, i64 %culprit) {{
+define void @tangens_fail(ptr %context, i64 %status, i64 %payload) {{
   %swap = cmpxchg ptr %context, i64 0, i64 %status seq_cst seq_cst
   %is_first = extractvalue {{i64, i1}} %swap, 1
   br i1 %is_first, label %first, label %done
 first:
-  %culprit.at = getelementptr i64, ptr %context, i64 1
-  store i64 %culprit, ptr %culprit.at
+  %payload.at = getelementptr i64, ptr %context, i64 1
+  store i64 %payload, ptr %payload.at
   br label %done
 done:
   ret void
 }}
 
-; Runs Python's signal handlers, on the calling thread and not too often, as that takes the GIL.
-define void @tangens_poll(ptr %context) #0 {{
+define internal i64 @nanoseconds() {{
   %clock = alloca [2 x i64]
-  %thread = call i64 @PyThread_get_thread_ident()
-  %caller.at = getelementptr i64, ptr %context, i64 2
-  %caller = load i64, ptr %caller.at
-  %status = load atomic i64, ptr %context monotonic, align 8
-  %is_caller = icmp eq i64 %thread, %caller
-  %is_fine = icmp eq i64 %status, 0
-  %may = and i1 %is_caller, %is_fine
-  br i1 %may, label %time, label %done
-time:
   call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr %clock)
   %seconds = load i64, ptr %clock
   %fraction.at = getelementptr i64, ptr %clock, i64 1
   %fraction = load i64, ptr %fraction.at
   %whole = mul i64 %seconds, 1000000000
   %now = add i64 %whole, %fraction
+  ret i64 %now
+}}
+
+; On the main thread, runs Python's signal handlers now and then. That takes the GIL, so after a
+; wait for it the next poll is put off by ten times as long, and waiting stays a small share.
+define void @tangens_poll(ptr %context) #0 {{
+start:
+  %thread = call i64 @PyThread_get_thread_ident()
+  %main.at = getelementptr i64, ptr %context, i64 2
+  %main = load i64, ptr %main.at
+  %status = load atomic i64, ptr %context monotonic, align 8
+  %is_main = icmp eq i64 %thread, %main
+  %is_fine = icmp eq i64 %status, 0
+  %may = and i1 %is_main, %is_fine
+  br i1 %may, label %time, label %done
+time:
+  %now = call i64 @nanoseconds()
   %due.at = getelementptr i64, ptr %context, i64 3
   %due = load i64, ptr %due.at
   %is_due = icmp sge i64 %now, %due
-  br i1 %is_due, label %postpone, label %done
-postpone:
-  %later = add i64 %now, {_POLL_NANOSECONDS}
-  store i64 %later, ptr %due.at
+  br i1 %is_due, label %first, label %done
+first:
   %just_began = icmp eq i64 %due, 0
-  br i1 %just_began, label %done, label %look
+  br i1 %just_began, label %postpone, label %look
 look:
   %gil = call i32 @PyGILState_Ensure()
   %signalled = call i32 @PyErr_CheckSignals()
   call void @PyGILState_Release(i32 %gil)
   %raised = icmp ne i32 %signalled, 0
-  br i1 %raised, label %stop, label %done
+  br i1 %raised, label %stop, label %postpone
+postpone:
+  %after = call i64 @nanoseconds()
+  %waited = sub i64 %after, %now
+  %tenfold = mul i64 %waited, 10
+  %backoff = call i64 @llvm.umin.i64(i64 %tenfold, i64 {_LONGEST_BACKOFF})
+  %pause = call i64 @llvm.umax.i64(i64 %backoff, i64 {_POLL_NANOSECONDS})
+  %later = add i64 %after, %pause
+  store i64 %later, ptr %due.at
+  br label %done
 stop:
   store atomic i64 {_INTERRUPTED}, ptr %context seq_cst, align 8
   br label %done
@@ -503,6 +526,7 @@ def runtime() -> dict[str, int]:
         "run",
         "fail",
         "poll",
+        "note_main_thread",
         "grow",
         "allocate",
         "borrow",
@@ -518,7 +542,16 @@ def runtime() -> dict[str, int]:
     if "+avx" in features.split(","):  # Or LLVM clears the vectors that it has just restored.
         features += ",-vzeroupper"
     text += f'attributes #0 = {{ {KEEPS_REGISTERS} "target-features"="{features}" }}'
-    return load_for_good(text, [f"tangens_{name}" for name in names], objects)
+    library = load_for_good(text, [f"tangens_{name}" for name in names], objects)
+    _find_main_thread(library["tangens_note_main_thread"])
+    return library
+
+
+def _find_main_thread(address: int) -> None:
+    """Have the main thread call this function: Python runs pending calls there."""
+    ctypes.pythonapi.Py_AddPendingCall(ctypes.c_void_p(address), None)
+    note = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(address)
+    os.register_at_fork(after_in_child=lambda: note(None))
 
 
 def load_for_good(text: str, exports: list[str], imports: dict[str, int]) -> dict[str, int]:

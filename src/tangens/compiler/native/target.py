@@ -1,5 +1,6 @@
 """The processor that code is compiled for, and LLVM's way from text to loaded machine code."""
 
+import gc
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -13,10 +14,14 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from tangens.compiler.native.disk_cache import cached
+from tangens.compiler.native.system import spare_mappings
+from tangens.core.errors import explain
 
 Result = TypeVar("Result")
 
 _LIBRARIES_FOR_A_LINKER = 32
+_RESERVED_MAPPINGS = 2048
+"""These are left for the next linker's libraries, for LLVM itself and for the rest of Python."""
 _MOST_OPTIMIZED_LINES = 50_000
 
 _LLVM_LOCK = llvm.ffi.lib._lock
@@ -83,7 +88,21 @@ def _machine(cpu: str, features: str, effort: int = 2) -> Any:
 @lru_cache(maxsize=1)
 def _linker(generation: int) -> Any:
     """A linker keeps 9 kB for each library that it ever had, and is freed with the last of them."""
+    _require_mappings()
     return llvm.create_lljit_compiler(_machine(*_host()), use_jit_link=True)
+
+
+def _require_mappings() -> None:
+    """Each library takes memory mappings, and LLVM aborts the process if there are none left."""
+    if spare_mappings() < _RESERVED_MAPPINGS:
+        gc.collect()  # Functions that were dropped may still be in cycles.
+        if spare_mappings() < _RESERVED_MAPPINGS:
+            cause = "the process has too few memory mappings left to load more compiled code"
+            cure = (
+                "Drop compiled functions that you no longer need, pass what differs between them "
+                "as arguments, or raise the system's vm.max_map_count."
+            )
+            raise MemoryError(explain(cause, cure))
 
 
 def _parsed(text: str, machine: Any) -> Any:
