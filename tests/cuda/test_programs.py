@@ -66,6 +66,11 @@ ARRAYS = {
     "gathers": (lambda x: (x[:, ORDER], tg.at(x[0])[ORDER].add(1.0), x.cumsum(1)), DATA),
     "complex": (lambda x: tnp.fft.ifft(tnp.exp(1j * x) * tnp.fft.fft(x)), DATA),
     "sorting": (lambda x: (tnp.sort(x), tnp.argsort(x[0]), tnp.sort(x[:, :7])), DATA),
+    "ties": (
+        lambda x: (tnp.signbit(tnp.sort(x)), tnp.argsort(x, descending=True)),
+        DATA[:3].round(),
+    ),
+    "partitions": (lambda x: (tnp.partition(x, 9)[:, 9], tnp.argpartition(x, 9)[:, 9]), DATA),
     "factorizations": (factorizations, SQUARE),
     "small solves": (lambda x: tnp.linalg.inv(x.reshape(-1, 3, 3) + np.eye(3)), SQUARE),
     "empty": (lambda x: (x[:0] + 1, x[:0].sum()), DATA),

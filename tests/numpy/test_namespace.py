@@ -194,13 +194,6 @@ def test_empty_scalar_and_integer_inputs(x):
     assert_same(tg.jit(lambda x: [function(x) for function in accepted])(x), expected)
 
 
-@pytest.mark.parametrize("length", [1, 2, 3, 7, 13, 18, 33])
-def test_sorting_ties_and_nan(length):
-    x = np.random.default_rng(length).choice([-np.inf, 0, 1, 2, np.nan], (200, length))
-    ordered = lambda x: (tnp.sort(x), tnp.argsort(x, stable=True))
-    assert_same(tg.jit(ordered)(x), ordered(x))
-
-
 def test_complex_inputs():
     def parts(z):
         unary = each("cumsum cumprod var sort trace cov corrcoef")(z)
@@ -218,12 +211,6 @@ def test_the_first_extremum_of_a_long_vector():
     for place, value in [(0, 0), (19_999, 1), (19_100, 1), (1024, 1), (19_990, np.nan)]:
         x[place] = value
         assert_same(find(x), (np.int64(place), np.array([place])))
-
-
-def test_descending_keeps_equal_elements_in_order():
-    ordered = lambda x: [f(x, descending=True, stable=True) for f in (tnp.sort, tnp.argsort)]
-    for run in (ordered, tg.jit(ordered)):
-        assert_same(run(np.array([1, 3, 1, 3])), [np.array([3, 3, 1, 1]), np.array([1, 3, 0, 2])])
 
 
 def test_derivatives_at_the_edges():

@@ -14,15 +14,25 @@ from tangens.control.map import map_elements, map_rows
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
 from tangens.core.tracer import operand
-from tangens.core.types import INT64, Shape, Type, Value, type_of
+from tangens.core.types import INT64, DType, Shape, Type, Value, type_of
 from tangens.primitives.arithmetic import add
 from tangens.primitives.complex import imaginary_part, real_part
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import read, read_row, stack_rows
 from tangens.primitives.linear import positions, reshape
-from tangens.primitives.logic import bitwise_and, bitwise_or, equal, invert, less, less_equal
+from tangens.primitives.logic import (
+    bitcast,
+    bitwise_and,
+    bitwise_or,
+    equal,
+    invert,
+    less,
+    less_equal,
+)
 
 _LONGEST_NETWORK = 32
+_LONGEST_TRANSPOSITION = 12
+_FEWEST_TO_REPAIR = 1000
 
 
 def _precedes(a: Value, b: Value) -> Value:
@@ -48,7 +58,7 @@ def _precedes_by_keys(a: Sequence[Value], b: Sequence[Value]) -> Value:
     return bitwise_or(first, bitwise_and(is_level, _precedes_by_keys(a[1:], b[1:])))
 
 
-def _network(length: int) -> Iterator[tuple[int, int]]:
+def _merge_network(length: int) -> Iterator[tuple[int, int]]:
     """The pairs of places that Batcher's odd-even merge sort puts in order, one after another."""
     for level in range((length - 1).bit_length()):
         run = 2**level
@@ -59,13 +69,23 @@ def _network(length: int) -> Iterator[tuple[int, int]]:
                         yield low, low + gap
 
 
-def _by_network(x: Value, is_before: Callable[..., Value], with_places: bool) -> Value:
+def _transposition_network(length: int) -> Iterator[tuple[int, int]]:
+    """Those of odd-even transposition sort. It takes more, but only neighbours, so it is stable."""
+    return ((low, low + 1) for step in range(length) for low in range(step % 2, length - 1, 2))
+
+
+def _by_network(
+    x: Value,
+    is_before: Callable[..., Value],
+    with_places: bool = False,
+    network: Callable[[int], Iterator[tuple[int, int]]] = _merge_network,
+) -> Value:
     """Each row sorted, or `with_places` where its sorted elements came from."""
 
     def sort_row(_: Value, row: Value) -> tuple[list[Value], list[Value]]:
         places = np.arange(len(row))
         items = [[read_row(row, at), at][: 1 + with_places] for at in places]
-        for low, high in _network(len(row)):
+        for low, high in network(len(row)):
             swaps, pairs = is_before(*items[high], *items[low]), list(zip(items[low], items[high]))
             items[low] = [select(swaps, b, a) for a, b in pairs]
             items[high] = [select(swaps, a, b) for a, b in pairs]
@@ -88,34 +108,81 @@ class AlongRows(Primitive):
 
 
 class Sort(AlongRows):
-    def evaluate(self, x: Value) -> Value:
-        return np.sort(x)
+    """Equal floats can differ in sign, if they are zeros or NaNs. `stable` keeps their order."""
 
-    def result_type(self, x: Type) -> Type:
+    def evaluate(self, x: Value, stable: bool) -> Value:
+        _sort_into(x, result := np.empty_like(x), stable)
+        return result
+
+    def result_type(self, x: Type, stable: bool) -> Type:
         return x
 
-    def expand(self, x: Value) -> Value:
-        return (
-            _by_network(x, _precedes, False)
-            if _is_short(x)
-            else by_numpy(_sort_into, type_of(x), x)
-        )
+    def expand(self, x: Value, stable: bool) -> Value:
+        if not _is_short(x):
+            return by_numpy(_sort_into, type_of(x), x, stable=stable)
+        if not stable or x.dtype.kind != "f":
+            return _by_network(x, _precedes)
+        if x.shape[-1] <= _LONGEST_TRANSPOSITION:
+            return _by_network(x, _precedes, network=_transposition_network)
+        return _from_keys(_by_network(_distinct_keys(x), less), x.dtype)
 
     def jvp(self, tangents: Sequence[Value], result: Value, *args: Any, **params: Any) -> Value:
-        order = argsort(*args, stable=False)
+        order = argsort(*args, **params)
         rows = (positions(order.shape, axis) for axis in range(order.ndim - 1))
         return read(tangents[0], *rows, order, window=(None,) * order.ndim)
 
 
-def _sort_into(x: Value, out: Value) -> None:
+_KEYS_OF_ZEROS = 2 * _LONGEST_NETWORK
+
+
+def _distinct_keys(x: Value) -> Value:
+    """Integers that sort as the floats do. A zero's or a NaN's holds its place and its sign."""
+    integer = np.dtype(f"i{x.dtype.itemsize}")
+    size, is_negative = bitcast(abs(x), dtype=integer), bitcast(x, dtype=integer) < 0
+    tag = 2 * convert(positions(x.shape, x.ndim - 1), integer) + convert(is_negative, integer)
+    tag += select(x == 0, 0, integer.type(np.iinfo(integer).max - _KEYS_OF_ZEROS + 1))
+    return select(x < 0, -size, select(x > 0, size + _KEYS_OF_ZEROS, tag))
+
+
+def _from_keys(keys: Value, dtype: DType) -> Value:
+    """A NaN comes back with its sign, but not its payload."""
+    size = bitcast(select(keys < 0, -keys, keys - _KEYS_OF_ZEROS), dtype=dtype)
+    is_zero = (keys >= 0) & (keys < _KEYS_OF_ZEROS)
+    is_negative = select(is_zero | (size != size), (keys & 1) == 1, keys < 0)
+    size = select(is_zero, 0, select(size != size, np.nan, size))
+    return select(is_negative, -size, size)
+
+
+def _sort_into(x: Value, out: Value, stable: bool) -> None:
+    """NumPy's unstable sort is several times as fast, so floats use it and are then repaired."""
     out[...] = x
-    out.sort()
+    out.sort(stable=stable and x.dtype.kind == "c")
+    if stable and x.dtype.kind == "f":
+        if not x.all():
+            out[out == 0] = x[x == 0]
+        if np.isnan(out[..., -1:]).any():
+            out[np.isnan(out)] = x[np.isnan(x)]
+
+
+def _stable_order(x: Value) -> Value:
+    """For many wide numbers it is quicker to sort unstably, and then sort each run of ties."""
+    length = x.shape[-1]
+    if x.dtype.kind == "c" or x.itemsize < 4 or x.size < _FEWEST_TO_REPAIR or length >= 2**31:
+        return np.argsort(x, stable=True)
+    order = np.argsort(x)
+    ordered = np.take_along_axis(x, order, -1)
+    before, after = ordered[..., :-1], ordered[..., 1:]
+    if (is_new := (before != after) & (before == before)).all():
+        return order
+    runs = np.zeros_like(order)
+    runs[..., 1:] = np.cumsum(is_new, -1) * length
+    return np.sort(runs + order) - runs
 
 
 def _places(x: Value, stable: bool, kth: Shape) -> Value:
     if _is_short(x):  # The network sorts in full, and is stable.
         return np.argsort(x, stable=True)
-    return np.argpartition(x, kth) if kth else np.argsort(x, stable=stable)
+    return np.argpartition(x, kth) if kth else _stable_order(x) if stable else np.argsort(x)
 
 
 def _places_into(x: Value, out: Value, stable: bool, kth: Shape) -> None:
@@ -140,7 +207,7 @@ class ArgSort(AlongRows):
         def is_before(a: Value, i: Value, b: Value, j: Value) -> Value:
             return _precedes_by_keys([a, i], [b, j])
 
-        return _by_network(x, is_before, True)
+        return _by_network(x, is_before, with_places=True)
 
 
 class Search(Primitive):

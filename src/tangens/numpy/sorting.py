@@ -7,10 +7,11 @@ import numpy as np
 
 from tangens.control import ordering
 from tangens.core.errors import explain
-from tangens.core.types import Value
+from tangens.core.interpreter import EVALUATION, current
+from tangens.core.types import DTYPES, Value
 from tangens.numpy.creation import as_shape, full_like
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, common_dtype, implements
-from tangens.numpy.shapes import along, flip, ravel, size
+from tangens.numpy.shapes import along
 from tangens.numpy.taking import take, take_along_axis
 from tangens.primitives.linear import move_axis, reshape
 
@@ -22,35 +23,62 @@ def _along_last(primitive: Function, a: Any, axis: int | None, **params: Any) ->
     return move_axis(primitive(move_axis(x, axis, x.ndim - 1), **params), x.ndim - 1, axis)
 
 
-def _with_descending(ascending: Function) -> Function:
-    """Adds the array API's keyword, which NumPy lacks. Equal elements keep their order."""
+def _reversed_if(descending: bool | None, a: Any) -> Value:
+    """Values that sort the other way round, with NaN still last. Doing it twice undoes it."""
+    x = as_operand(a)
+    return x if not descending else -x if x.dtype.kind in "fc" else ~x
 
-    @wraps(ascending)
+
+def _is_stable(kind: Any, stable: bool | None) -> bool:
+    np.sort([], kind=kind, stable=stable)  # Raises if they are not valid.
+    return bool(stable) or kind in ("stable", "mergesort")
+
+
+def _sort(
+    a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
+) -> Value:
+    x = _reversed_if(descending, a)
+    result = _along_last(ordering.sort, x, axis, stable=_is_stable(kind, stable))
+    return _reversed_if(descending, result) if descending else result
+
+
+def _argsort(
+    a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
+) -> Value:
+    x = _reversed_if(descending, a)
+    return _along_last(ordering.argsort, x, axis, stable=_is_stable(kind, stable))
+
+
+def _as_in_array_api(original: Function, traced: Function) -> Function:
+    """A sort that is stable by default, and takes `descending` under any version of NumPy."""
+    either = implements(original)(traced)
+
+    @wraps(either)
     def function(
-        a: Any, axis: int | None = -1, *rest: Any, descending: bool = False, **options: Any
+        a: Any,
+        axis: int | None = -1,
+        kind: Any = None,
+        *order: Any,
+        stable: Any = None,
+        descending: Any = None,
+        **options: Any,
     ) -> Value:
+        options["stable"] = True if kind is None and stable is None else stable
+        is_numbers = type(a) is np.ndarray and a.dtype in DTYPES and not order and len(options) == 1
+        if is_numbers or (descending and current() is not EVALUATION):
+            return traced(a, axis, kind, *order, descending=descending, **options)
         if not descending:
-            return ascending(a, axis, *rest, **options)
-        if axis is None:
-            a, axis = ravel(a), 0
-        result = flip(ascending(flip(a, axis), axis, *rest, **options), axis)
-        return size(a, axis) - 1 - result if ascending.__name__ == "argsort" else result
+            return either(a, axis, kind, *order, **options)
+        # Strings, dates and the like cannot be negated, but their ranks can.
+        x = np.asarray(a)
+        ranks = np.unique(x, return_inverse=True)[1]
+        places = np.argsort(np.where(x == x, -ranks, 1), axis, stable=True)
+        return places if original is np.argsort else np.take_along_axis(x, places, axis)
 
     return function
 
 
-@_with_descending
-@implements(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    return _along_last(ordering.sort, a, axis)
-
-
-@_with_descending
-@implements(np.argsort)
-def argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    return _along_last(
-        ordering.argsort, a, axis, stable=bool(stable) or kind in ("stable", "mergesort")
-    )
+sort, argsort = _as_in_array_api(np.sort, _sort), _as_in_array_api(np.argsort, _argsort)
 
 
 @implements(np.searchsorted)
@@ -72,7 +100,7 @@ def isin(
     *,
     kind: Any = None,
 ) -> Value:
-    values, table = as_operand(element), sort(test_elements, None)
+    values, table = as_operand(element), _sort(test_elements, None)
     if not table.size:
         return full_like(values, invert, bool)
     nearest = take(table, searchsorted(table, values), mode="clip")
@@ -80,16 +108,20 @@ def isin(
 
 
 @implements(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: Any = None) -> Value:
-    x, axis = along(a, axis)
+def argpartition(
+    a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: Any = None
+) -> Value:
+    x, axis = along(_reversed_if(descending, a), axis)
     places = as_shape(kth)
     np.partition(np.zeros(x.shape[axis], bool), places)  # Raises if one is out of range.
     return _along_last(ordering.argsort, x, axis, stable=False, kth=places)
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: int | None = -1, kind: Any = None) -> Value:
-    return take_along_axis(a, argpartition(a, kth, axis), axis)
+def partition(
+    a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: Any = None
+) -> Value:
+    return take_along_axis(a, argpartition(a, kth, axis, descending=descending), axis)
 
 
 @implements(np.lexsort)

@@ -73,7 +73,7 @@ def _fourier(xp: Any, x: Any, kind: str, length: int, axis: int) -> list[Any]:
 
 
 _ROUTINES: dict[str, Callable[..., Sequence[Any]]] = {
-    "argsort": lambda xp, x, stable: [xp.argsort(x, kind="stable")],
+    "argsort": lambda xp, x, stable, kth=(): [xp.argsort(x, kind="stable")],
     "cholesky": _cholesky,
     "det": lambda xp, a: [xp.linalg.det(a)],
     "eigh": _eigh,
@@ -83,7 +83,7 @@ _ROUTINES: dict[str, Callable[..., Sequence[Any]]] = {
     "slogdet": lambda xp, a: xp.linalg.slogdet(a),
     "solve": _solve,
     "solve_triangular": _substitute,
-    "sort": lambda xp, x: [xp.sort(x)],
+    "sort": lambda xp, x, stable: [xp.take_along_axis(x, xp.argsort(x, kind="stable"), -1)],
     "svd": _svd,
 }
 
