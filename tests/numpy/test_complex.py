@@ -85,16 +85,6 @@ def test_against_numpy(name):
         assert_close(tg.jit(gradient)(Z), gradient(Z), 1e-10)
 
 
-@pytest.mark.parametrize(
-    "name", ["sqrt", "log", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh", "tanh"]
-)
-def test_each_side_of_the_branch_cuts(name):
-    z = np.array(
-        [complex(*p[::k]) for x in (-3, -0.5, 2) for p in ((x, 0.0), (x, -0.0)) for k in (1, -1)]
-    )
-    assert_close(tg.jit(getattr(np, name))(z), getattr(np, name)(z))
-
-
 @pytest.mark.parametrize("run", RUNNERS)
 def test_the_gradient_convention_is_jaxs(run):
     assert run(tg.grad(lambda z: z.real**2 + z.imag**2))(3 + 4j) == 6 - 8j

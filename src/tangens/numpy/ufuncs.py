@@ -32,7 +32,7 @@ from tangens.primitives import (
     roots,
     trigonometric,
 )
-from tangens.primitives.complex import magnitude, on_parts
+from tangens.primitives.complex import complex_sign, magnitude, on_parts
 from tangens.primitives.power import half_power, raise_to
 from tangens.primitives.power import power as general_power
 from tangens.primitives.sinc import sinc as cardinal_sine
@@ -184,6 +184,8 @@ def _power(x: Value, y: Value) -> Value:
         exponent = y.item().real
         if exponent == 0.5:
             return arithmetic.sqrt(x)
+        if exponent == -1 and x.dtype.kind == "c":
+            return _reciprocal(x)
         if builtins.abs(exponent) <= _LARGEST_UNROLLED_POWER and exponent == int(exponent):
             return release(x) if exponent == 1 else raise_to(x, int(exponent))
         if (
@@ -196,15 +198,29 @@ def _power(x: Value, y: Value) -> Value:
 
 
 def _reciprocal(x: Value) -> Value:
-    if x.dtype.kind in "fc":
+    if x.dtype.kind == "c":  # NumPy's differs from 1 / x in the signs of zeros, and at zero.
+        with np.errstate(all="ignore"):
+            at_zero = complex(np.reciprocal(0j))  # It depends on NumPy's version.
+        return elementwise.select(x == 0, at_zero, arithmetic.divide(complex(1, -0.0), x))
+    if x.dtype.kind == "f":
         return arithmetic.divide(1, x)
     return elementwise.select(arithmetic.absolute(x) == 1, x, 0)
 
 
 def _sign(x: Value) -> Value:
+    return complex_sign(x) if x.dtype.kind == "c" else arithmetic.sign(x)
+
+
+def _has_infinity(x: Value) -> Value:
     if x.dtype.kind == "c":
-        return elementwise.select(x == 0, 0, x / magnitude(x))
-    return arithmetic.sign(x)
+        return _has_infinity(x.real) | _has_infinity(x.imag)
+    return equal(absolute(x), np.inf)
+
+
+def _is_finite(x: Value) -> Value:
+    if x.dtype.kind == "c":
+        return _is_finite(x.real) & _is_finite(x.imag)
+    return less(absolute(x), np.inf)
 
 
 def _skipping_nan(original: np.ufunc, extremum: Function) -> Function:
@@ -293,8 +309,8 @@ less_equal = _comparison(np.less_equal, logic.less_equal)
 greater = _comparison(np.greater, logic.less, flipped=True)
 greater_equal = _comparison(np.greater_equal, logic.less_equal, flipped=True)
 isnan = ufunc(np.isnan, lambda x: logic.not_equal(x, x))
-isinf = ufunc(np.isinf, lambda x: equal(absolute(x), np.inf))
-isfinite = ufunc(np.isfinite, lambda x: less(absolute(x), np.inf))
+isinf = ufunc(np.isinf, _has_infinity)
+isfinite = ufunc(np.isfinite, _is_finite)
 
 logical_and = _logical(np.logical_and, logic.bitwise_and)
 logical_or = _logical(np.logical_or, logic.bitwise_or)

@@ -16,7 +16,7 @@ divide = Elementwise(
     "divide",
     np.divide,
     [lambda x, y, result: 1 / y, lambda x, y, result: -result / y],
-    simplify=lambda x, y: x if is_literal(y, 1) else None,
+    simplify=lambda x, y: x if is_literal(y, 1) and y.dtype.kind != "c" else None,
     on_scalars=operator.truediv,
     has_poles=True,
     cost=8,

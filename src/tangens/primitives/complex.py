@@ -11,8 +11,9 @@ import numpy as np
 
 from tangens.core.primitive import Primitive
 from tangens.core.types import DType, Type, Value
-from tangens.primitives.arithmetic import absolute
-from tangens.primitives.elementwise import Elementwise, convert, one
+from tangens.primitives.arithmetic import absolute, copysign
+from tangens.primitives.elementwise import Elementwise, convert, one, select
+from tangens.primitives.floats import by_size
 from tangens.primitives.roots import hypot
 
 
@@ -57,6 +58,19 @@ def on_parts(function: Callable[[Value], Value], x: Value) -> Value:
 
 def magnitude(x: Value) -> Value:
     return hypot(real_part(x), imaginary_part(x)) if x.dtype.kind == "c" else absolute(x)
+
+
+def complex_sign(z: Value) -> Value:
+    """`z / abs(z)`. It is 0 at 0, and an infinite part alone decides the direction."""
+    a, b = real_part(z), imaginary_part(z)
+    scale = by_size(a, b, lambda k: 2.0 ** max(k, -1))  # Halving keeps the length finite.
+    length = hypot(a * scale, b * scale)
+    parts = []
+    for part, other in ((a, b), (b, a)):
+        is_far, is_outweighed = (absolute(x) == np.inf for x in (part, other))
+        limit = select(is_far, select(is_outweighed, np.nan, copysign(1, part)), 0)
+        parts.append(select(is_far | is_outweighed | (length == 0), limit, part * scale / length))
+    return make_complex(*parts)
 
 
 class Reinterpret(Primitive):

@@ -297,6 +297,8 @@ def one(*_: Any, **__: Any) -> int:
 
 
 def _without_unit(x: Value, y: Value) -> Value | None:
+    if x.dtype.kind == "c":  # The zero in 1 + 0j changes an infinity, and the sign of a zero.
+        return None
     return y if is_literal(x, 1) else x if is_literal(y, 1) else None
 
 

@@ -3,12 +3,13 @@
 A pair `(high, low)` stands for its unrounded sum, which has about twice the precision.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tangens.core.types import DType, Value
-from tangens.primitives.arithmetic import fma
+from tangens.primitives.arithmetic import absolute, fma
+from tangens.primitives.elementwise import select
 from tangens.primitives.logic import bitcast, unsigned
 
 Pair = tuple[Value, Value]
@@ -38,6 +39,29 @@ def exact_sum(larger: Value, smaller: Value) -> Pair:
     """Exact provided that the first term is zero or at least as large as the second."""
     high = larger + smaller
     return high, smaller - (high - larger)
+
+
+def sum_of_squares(x: Value, y: Value, offset: Value) -> Value:
+    """`x**2 + y**2 + offset`, accurate also where the offset cancels the squares."""
+    sides = (select(abs(x) > abs(y), *order) for order in ((x, y), (y, x)))
+    (larger, larger_low), (smaller, smaller_low) = (exact_product(v, v) for v in sides)
+    high, low = exact_sum(offset, larger)
+    return high + smaller + low + larger_low + smaller_low
+
+
+def is_huge(x: Value, y: Value) -> Value:
+    """Whether either is so large that 1 is nothing beside it, and its powers may overflow."""
+    limit = 2.0 ** (np.finfo(x.dtype).maxexp // 4)
+    return (abs(x) > limit) | (abs(y) > limit)
+
+
+def by_size(x: Value, y: Value, constant: Callable[[int], float]) -> Value:
+    """`constant(k)`, for a `k` with which `2**k * x` and `2**k * y` are safe to square and add."""
+    reach = np.finfo(x.dtype).maxexp
+    x, y = absolute(x), absolute(y)
+    larger, limit, k = select(x > y, x, y), 2.0 ** (reach // 4), reach * 5 // 8
+    not_huge = select(larger < 1 / limit, constant(k), x.dtype.type(constant(0)))
+    return select(larger > limit, constant(-k), not_huge)
 
 
 def nearest_integer(x: Value, scale: float, bias: int = 0) -> Pair:

@@ -54,8 +54,8 @@ def _power_of_integers(x: Value, y: Value) -> Value:
 
 
 def _whole_power(x: Value, n: int) -> Value:
-    if n == 0:
-        return full(x.shape, 1, x.dtype)
+    if n in (0, 1):
+        return x if n else full(x.shape, 1, x.dtype)
     if x.dtype.kind != "f" or 0 < n <= 3:
         root = _whole_power(x * x, n // 2)
         return x * root if n % 2 else root

@@ -8,6 +8,7 @@ from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import Elementwise, elementwise, select
 from tangens.primitives.exponential import split_exponent
 from tangens.primitives.floats import (
+    by_size,
     exact_product,
     from_bits,
     nearest_integer,
@@ -40,14 +41,9 @@ def _cbrt(x: Value) -> Value:
 
 def _hypot(x: Value, y: Value) -> Value:
     """Sides whose squares would overflow or underflow are first scaled by a power of two."""
-    x, y, reach = absolute(x), absolute(y), np.finfo(x.dtype).maxexp
-    larger, limit, step = select(x > y, x, y), 2.0 ** (reach // 4), 2.0 ** (reach * 5 // 8)
-    scale, back = (
-        select(larger > limit, 1 / factor, select(larger < 1 / limit, factor, x.dtype.type(1)))
-        for factor in (step, 1 / step)
-    )
+    scale, back = by_size(x, y, lambda k: 2.0**k), by_size(x, y, lambda k: 2.0**-k)
     length = sqrt(fma(x * scale, x * scale, (y * scale) * (y * scale))) * back
-    return select((x == np.inf) | (y == np.inf), np.inf, length)
+    return select((absolute(x) == np.inf) | (absolute(y) == np.inf), np.inf, length)
 
 
 def _direction(x: Value, y: Value) -> Value:

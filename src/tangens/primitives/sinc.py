@@ -31,7 +31,8 @@ def _sinc(x: Value, order: int = 0) -> Value:
     is_near = abs(angle) < 1 + 0.4 * order if order else angle == 0
     near = _by_series(np.where(is_near, angle, 0), order) if order else 1
     far = _by_recurrence(np.where(is_near, 1, angle), order)
-    return math.pi**order * np.where(is_near, near, far)
+    value = np.where(is_near, near, far)
+    return math.pi**order * value if order else value
 
 
 sinc: Elementwise = elementwise(

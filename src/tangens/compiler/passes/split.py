@@ -20,7 +20,14 @@ from tangens.core.primitive import Primitive
 from tangens.core.staging import stage
 from tangens.core.tracer import Tracer, operand
 from tangens.core.types import BOOL, Type, Value, type_of
-from tangens.primitives.complex import complex_dtype, imaginary, join, real_dtype, reinterpret
+from tangens.primitives.complex import (
+    complex_dtype,
+    imaginary,
+    join,
+    make_complex,
+    real_dtype,
+    reinterpret,
+)
 from tangens.primitives.elementwise import convert
 from tangens.primitives.foreign import foreign
 from tangens.primitives.indexing import concatenate, read, span_window
@@ -139,7 +146,9 @@ class Splitting(Interpreter):
             cure = "Apply it to the real part, the imaginary part or the magnitude."
             raise TypeError(explain(f"{primitive.name} does not take complex numbers", cure))
         traced = [Parts(self, *_parts(x)) for x in args]
-        return operand(FORMULAS[primitive.name](*traced, **params))
+        with np.errstate(all="ignore"):  # NumPy computes with the parts of a constant at once.
+            result = FORMULAS[primitive.name](*traced, **params)
+        return operand(make_complex(*result) if isinstance(result, tuple) else result)
 
     def _converted(self, x: Value, dtype: Any) -> Value:
         re, im = _parts(x) if _is_complex(x) else (x, zeros(type_of(x)))
