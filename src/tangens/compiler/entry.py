@@ -166,7 +166,7 @@ def _prepare(table: Table, place: Place, type: Type, buffer: Slot) -> None:
 
 def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
     """Run a graph on NumPy values. An equal graph reuses the code."""
-    entry_of = _entry_of if graph.is_fixed else _entry_of.__wrapped__
+    entry_of = _entry_of if graph.is_cacheable else _entry_of.__wrapped__
     results: list[Value] = entry_of(graph, current_target())(*map(admissible, map(operand, args)))
     return results
 

@@ -87,14 +87,14 @@ def enclosed(
     values, pattern = pack(item for group in groups for item in group)
     types = tuple(map(type_of, values))
     key = (source, key, checkpoint, pattern, types, current().scope.is_mapped)
-    derived = _DERIVED.pop(key, None) if source.is_fixed else None
+    derived = _DERIVED.pop(key, None) if source.is_cacheable else None
     if derived is None:
         with Staging("call") as staging:
             items = unpack(staging.parameters(types), pattern)
             outputs, out_pattern = pack(function(*cut(items, *map(len, groups[:-1]))))
             derived = staging.close(outputs), out_pattern
     (body, captured), out_pattern = derived
-    if source.is_fixed and not any(isinstance(value, Tracer) for value in captured):
+    if source.is_cacheable and not any(isinstance(value, Tracer) for value in captured):
         _DERIVED[key] = derived
         if len(_DERIVED) > _DERIVED_LIMIT:
             _DERIVED.popitem(last=False)

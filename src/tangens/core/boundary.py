@@ -207,7 +207,7 @@ def overlap(a: Any, b: Any) -> bool:
     if isinstance(a, Box) and isinstance(b, Box):
         if a.root is not b.root:
             return False
-        if not (a.is_fixed and b.is_fixed):
+        if not (a.has_static_indices and b.has_static_indices):
             return True
         a, b = a.layout(), b.layout()
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)

@@ -170,13 +170,13 @@ class Graph:
                 yield from body.walk()
 
     @property
-    def is_fixed(self) -> bool:
+    def is_cacheable(self) -> bool:
         """Whether what is derived from it may serve an equal graph, whose lines may differ."""
-        return self._has_fixed_rules and not nan_watch()
+        return self._is_all_builtin and not nan_watch()
 
     @cached_property
-    def _has_fixed_rules(self) -> bool:
-        return all(node.primitive.is_fixed for node in self.walk())
+    def _is_all_builtin(self) -> bool:
+        return all(node.primitive.is_builtin for node in self.walk())
 
     @cached_property
     def _key(self) -> Hashable:

@@ -74,7 +74,7 @@ class Primitive:
         """One that an importable module declares goes by name, and so keeps its identity."""
         from pkgutil import resolve_name
 
-        if self.is_fixed:
+        if self.is_builtin:
             homes = [name for name in list(sys.modules) if name.startswith("tangens.")]
         else:
             homes = [getattr(rule, "__module__", "") for rule in self._definitions]
@@ -94,7 +94,7 @@ class Primitive:
         )
 
     @cached_property
-    def is_fixed(self) -> bool:
+    def is_builtin(self) -> bool:
         """Whether its rules are Tangens's own. A user's may read globals, so none is cached."""
         return all(package_of(rule) == "tangens" for rule in self._definitions)
 

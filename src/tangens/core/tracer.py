@@ -146,7 +146,7 @@ class Box(Tracer):
     """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
 
     __slots__ = ("_shown", "locked", "value")
-    is_fixed = True
+    has_static_indices = True
     """Whether its place in its root is known while tracing."""
 
     def __init__(self, value: Value, locked: str = "") -> None:
@@ -209,17 +209,21 @@ class Lens(NamedTuple):
     get: Callable[[Value], Value]
     put: Callable[[Value, Value], Value]
     layout: Callable[[Any], Any]
-    is_fixed: bool = True
+    has_static_indices: bool = True
 
 
 class View(Box):
     """Part or a rearrangement of another box: it sees the base's writes, and the base its."""
 
-    __slots__ = ("_root", "_root_value", "base", "is_fixed", "lens")
+    __slots__ = ("_root", "_root_value", "base", "has_static_indices", "lens")
 
     def __init__(self, base: Box, lens: Lens, locked: str = "") -> None:
         super().__init__(operand(lens.get(base.unwrap())), locked)
-        self.base, self.lens, self.is_fixed = base, lens, base.is_fixed and lens.is_fixed
+        self.base, self.lens, self.has_static_indices = (
+            base,
+            lens,
+            base.has_static_indices and lens.has_static_indices,
+        )
         self._root, self._root_value = base.root, base.root.value
 
     @property

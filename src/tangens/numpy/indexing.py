@@ -39,7 +39,7 @@ def get_item(x: Tracer, key: Any) -> Value:
                 selection.read,
                 selection.write,
                 lambda y: y[selection.static_key],
-                selection.is_fixed,
+                selection.has_static_indices,
             ),
         )
     return selection.read(operand(x))

@@ -60,7 +60,7 @@ class Selection:
         moved = len(leading)
         self._order = [*axes[moved : moved + before], *axes[:moved], *axes[moved + before :]]
         self.is_view = not leading and (bool(self.shape) or any(x is Ellipsis for x in _tuple(key)))
-        self.is_fixed = not any(isinstance(index, Tracer) for index in indices)
+        self.has_static_indices = not any(isinstance(index, Tracer) for index in indices)
         fixed = dict(zip(places, (0 if isinstance(x, Tracer) else x for x in indices)))
         self.static_key = tuple(fixed.get(at, x) for at, x in enumerate(entries))
 

@@ -56,7 +56,7 @@ class Objective:
         if runs_in_python():
             return derivation(self._in_python, *vectors)
         graph, captured = self.closure
-        derive = _derived if graph.is_fixed else _derived.__wrapped__
+        derive = _derived if graph.is_cacheable else _derived.__wrapped__
         if derivation not in self._derived:
             self._derived[derivation] = derive(derivation, graph, len(vectors))
         derived, constants = self._derived[derivation]

@@ -79,12 +79,12 @@ def as_number(node: Expression) -> Expression:
 
 def _elementwise(function: Elementwise, params: Params, args: Sequence[Expression]) -> Expression:
     dtype = np.result_type(*{x.type.dtype for x in args[function.conditions :]})
-    rule = _RULES.get(function.name) if function.is_fixed else None
+    rule = _RULES.get(function.name) if function.is_builtin else None
     if rule and (dtype.kind in "fc" or function.name in _FOR_ANY_TYPE):
         simpler = rule(*args, **params)
         if simpler is not None:
             return simpler
-    if function.is_fixed and all(x.rational is not None for x in args):
+    if function.is_builtin and all(x.rational is not None for x in args):
         folded = _folded(function.name, [x.rational for x in args], params)
         if folded is not None:
             return folded

@@ -127,7 +127,7 @@ def _exported_constant(sp: Any, node: Const, value: Any) -> Any:
 
 
 def _exported_call(sp: Any, node: Call, *args: Any) -> Any:
-    if not node.function.is_fixed:
+    if not node.function.is_builtin:
         inputs = placeholders(len(args))
         formula = from_function(partial(node.function.expand, **node.params), *inputs)
         return to_sympy(formula).xreplace(dict(zip(map(to_sympy, inputs), args)))

@@ -137,7 +137,7 @@ def evaluate(plan: Plan, precision: DType, points: Shape, inputs: Sequence[Value
     """As `run`, but arrays of plain points go through compiled code."""
     if not points or current() is not EVALUATION or is_jit_disabled():
         return release(run(plan, precision, points, *inputs))
-    graph_of = _graph if plan.is_fixed else _graph.__wrapped__
+    graph_of = _graph if plan.is_cacheable else _graph.__wrapped__
     with without_collections():
         graph, captured = graph_of(plan, precision, points, tuple(map(type_of, inputs)))
         return run_compiled(graph, [*inputs, *captured])[0]

@@ -62,7 +62,7 @@ class Lifting(Interpreter):
     ) -> list[Expression]:
         if primitive is multiply and (product := as_outer(*args)) is not None:
             return [product]
-        if primitive.name == "solve" and primitive.is_fixed and args[0].ndim == 2:
+        if primitive.name == "solve" and primitive.is_builtin and args[0].ndim == 2:
             return [_solved(*args, **params)]
         result = call(primitive, *args, **params)
         if primitive.has_many_results:
@@ -75,7 +75,7 @@ def _is_inlined(primitive: Primitive, params: Params) -> bool:
     if primitive in (graph_call, map_):
         return is_batchable(params["body"])
     return primitive in (custom, rolled) or (
-        not primitive.is_fixed and primitive.rules == {"expand"}
+        not primitive.is_builtin and primitive.rules == {"expand"}
     )
 
 

@@ -280,7 +280,7 @@ class Call(Expression):
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        return () if self.name == "pi" and self.function.is_fixed else self.operands
+        return () if self.name == "pi" and self.function.is_builtin else self.operands
 
     @staticmethod
     def of(

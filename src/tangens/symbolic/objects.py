@@ -142,7 +142,7 @@ class Objects:
         if function in PARTS:
             part = getattr(args[0], function.name)
             return self._own(part() if function is CONJUGATE else part)
-        if not function.is_fixed:
+        if not function.is_builtin:
             return self._expansion(function, params, args)
         if function.name in ON_ORDERED:
             return self._own(ON_ORDERED[function.name](*args))

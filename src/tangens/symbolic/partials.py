@@ -74,7 +74,7 @@ def partial_of(
     if function is select:  # Its condition is no number, so it has no placeholder.
         return _gate(place, operands)
     is_complex = any(x.traits & COMPLEX for x in operands)
-    template = _template if function.is_fixed else _template.__wrapped__
+    template = _template if function.is_builtin else _template.__wrapped__
     inputs, formula = template(function, place, is_complex, tuple(params.items()))
     return substitute(formula, dict(zip(inputs, operands)))
 

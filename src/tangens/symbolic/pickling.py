@@ -83,7 +83,7 @@ def _node(kind: str, operands: list[Any], own: Any) -> Expression:
 
 def _origin(function: Primitive) -> tuple[Primitive, list[int]]:
     """The primitive that this is a derivative of, and in which operands. Those have no address."""
-    stem, places = origin(function.name, {}) if function.is_fixed else (function.name, [])
+    stem, places = origin(function.name, {}) if function.is_builtin else (function.name, [])
     return _named(stem) if places else function, places
 
 

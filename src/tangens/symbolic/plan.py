@@ -84,7 +84,7 @@ class Plan:
         self.is_elementwise = all(
             not x.shape and (is_entrywise(x) or not x.operands) for x in order
         )
-        self.is_fixed = all(x.function.is_fixed for x in order if type(x) is Call)
+        self.is_cacheable = all(x.function.is_builtin for x in order if type(x) is Call)
         self.has_products = any(
             len(own) > 1 for terms in polynomials.values() for _, own in terms or ()
         )

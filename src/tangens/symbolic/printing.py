@@ -78,7 +78,7 @@ class Infix(Notation):
                     self.root_of(base) if exponent.rational == HALF else self.power(base, exponent)
                 )
         assert type(node) is Call
-        if node.name in self.operators and node.function.is_fixed:
+        if node.name in self.operators and node.function.is_builtin:
             left, right = (self.within(x, Level.SUM) for x in node.operands)
             return Text(f"{left} {self.operators[node.name]} {right}", Level.COMPARISON)
         is_filled = unfilled(node) is not node and node.type.size <= FEW // 4
@@ -175,7 +175,7 @@ class Infix(Notation):
         return f"[{', '.join(map(self.array, rows))}]" if isinstance(rows, list) else rows
 
     def call(self, node: Call) -> Text:
-        name = node.name if node.function.is_fixed else ""
+        name = node.name if node.function.is_builtin else ""
         match name, [self.within(x, Level.ATOM) for x in node.operands]:
             case "pi", _:
                 return Text("pi")

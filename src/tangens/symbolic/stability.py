@@ -40,7 +40,7 @@ def _plus(*terms: Any) -> Formula:
 
 def _argument(node: Formula, name: str) -> Formula:
     """`x`, if the node is this function of `x`."""
-    is_match = type(node) is Call and node.name == name and node.function.is_fixed
+    is_match = type(node) is Call and node.name == name and node.function.is_builtin
     return node.operands[0] if is_match else None
 
 
@@ -145,7 +145,7 @@ _SQUARE_LESS_ONE: dict[str, Callable[[Formula], Formula]] = {
 
 def _cancelling_pairs(factor: Formula, total: Sum) -> Pairs:
     match factor:
-        case Call(name, [x]) if name in _LESS_ONE and factor.function.is_fixed:
+        case Call(name, [x]) if name in _LESS_ONE and factor.function.is_builtin:
             if name == "exp":
                 yield tnp.exp(-x), 2 * tnp.sinh(x)
             yield ONE, _LESS_ONE[name](x)

@@ -110,7 +110,7 @@ class Latex(Infix):
         return "\\begin{bmatrix}" + r" \\ ".join(lines) + "\\end{bmatrix}"
 
     def call(self, node: Call) -> Text:
-        name = node.name if node.function.is_fixed else ""
+        name = node.name if node.function.is_builtin else ""
         tight = [self.within(x, Level.ATOM) for x in node.operands]
         match name, [self.texts[x].text for x in node.operands]:
             case "pi", _:

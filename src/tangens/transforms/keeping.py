@@ -29,7 +29,7 @@ def values_needed(
 ) -> Sequence[bool] | None:
     """Which of the operands, and then the result, the partials use. None means keep them all."""
     is_large = any(type(x) is np.ndarray and x.size >= _WORTH_DROPPING for x in args)
-    if not (is_large and isinstance(primitive, Elementwise) and primitive.is_fixed):
+    if not (is_large and isinstance(primitive, Elementwise) and primitive.is_builtin):
         return None
     dtypes = tuple(x.dtype for x in args)
     return EVALUATION.run(_used_by_partials, primitive, dtypes, tuple(active), *params.items())

@@ -116,7 +116,7 @@ def expand_for_gpu(node: Node, *args: Value) -> Any:
     primitive, params = node.primitive, node.params
     if isinstance(params.get("function"), InPython):
         _refuse(f"the callback {params['function']}", node)
-    if primitive.is_fixed and (
+    if primitive.is_builtin and (
         primitive.name in _ROUTINES or isinstance(primitive, MatrixPrimitive)
     ):
         usual, _ = stage_expansion(

@@ -75,7 +75,7 @@ def _estimate(
     simulation, inputs, like_payoff = Job(payoff, paths, device, rng, args).traced()
     if current() is not EVALUATION or runs_in_python():
         return Estimate(*like_payoff(simulation.run(*inputs)))
-    whole = _whole if simulation.graph.is_fixed else _whole.__wrapped__
+    whole = _whole if simulation.graph.is_cacheable else _whole.__wrapped__
     graph, constants = whole(simulation, *map(type_of, inputs))
     return Estimate(*like_payoff(run_compiled(graph, [*inputs, *constants])))
 

@@ -85,7 +85,7 @@ def _graph(
     function: Function, system: System, args: Sequence[Value], active: Sequence[Any]
 ) -> Graph:
     assert isinstance(system.slope, Graph)
-    staged = _staged if system.slope.is_fixed else _staged.__wrapped__
+    staged = _staged if system.slope.is_cacheable else _staged.__wrapped__
     return staged(function, system, tuple(map(bool, active)), tuple(map(type_of, args)))
 
 
