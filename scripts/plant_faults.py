@@ -57,7 +57,7 @@ FAULTS = [
     ),
     Fault(
         "A batched running sum runs along the wrong axis",
-        "control/cumulative.py",
+        "algorithms/cumulative.py",
         'axis=params["axis"] + 1',
         'axis=params["axis"]',
     ),

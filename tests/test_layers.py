@@ -13,6 +13,7 @@ LAYERS = [
     "primitives",
     "transforms",
     "control",
+    "algorithms",
     "numpy",
     "compiler",
     "special",

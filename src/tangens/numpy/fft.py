@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tangens.control.fourier import fourier
+from tangens.algorithms.fourier import fourier
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.types import Value

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tangens.control import ordering
+from tangens.algorithms import sorting
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Tracer
@@ -62,7 +62,7 @@ class _Sample:
         self.shape: Shape = reductions.kept_shape(x.shape, axes) if keepdims else rows.shape[:-1]
         if not rows.shape[-1]:
             rows = full((*rows.shape[:-1], 1), np.nan, reductions.floating(x).dtype)
-        self.ordered = move_axis(ordering.sort(rows, stable=False), rows.ndim - 1, 0)
+        self.ordered = move_axis(sorting.sort(rows, stable=False), rows.ndim - 1, 0)
         self.skips_nan = skips_nan and x.dtype.kind == "f"
         self.count = reductions.sum(rows == rows, -1) if self.skips_nan else len(self.ordered)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tangens.control.cumulative import Cumulative, running_product, running_sum
+from tangens.algorithms.cumulative import Cumulative, running_product, running_sum
 from tangens.core.errors import explain
 from tangens.core.types import Value
 from tangens.numpy.dispatch import Function, as_operand, implements, store

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tangens.control import ordering
+from tangens.algorithms import sorting
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.types import DTYPES, Value
@@ -38,7 +38,7 @@ def _sort(
     a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
 ) -> Value:
     x = _reversed_if(descending, a)
-    result = _along_last(ordering.sort, x, axis, stable=_is_stable(kind, stable))
+    result = _along_last(sorting.sort, x, axis, stable=_is_stable(kind, stable))
     return _reversed_if(descending, result) if descending else result
 
 
@@ -46,7 +46,7 @@ def _argsort(
     a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
 ) -> Value:
     x = _reversed_if(descending, a)
-    return _along_last(ordering.argsort, x, axis, stable=_is_stable(kind, stable))
+    return _along_last(sorting.argsort, x, axis, stable=_is_stable(kind, stable))
 
 
 def _as_in_array_api(original: Function, traced: Function) -> Function:
@@ -88,7 +88,7 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Valu
         cause = f"searchsorted cannot search an array of shape {table.shape} from the {side!r}"
         raise ValueError(explain(cause, "Pass a sorted vector, and the side 'left' or 'right'."))
     dtype = common_dtype(table, values)
-    return ordering.search(as_dtype(table, dtype), as_dtype(values, dtype), side=side)
+    return sorting.search(as_dtype(table, dtype), as_dtype(values, dtype), side=side)
 
 
 @implements(np.isin)
@@ -114,7 +114,7 @@ def argpartition(
     x, axis = along(_reversed_if(descending, a), axis)
     places = as_shape(kth)
     np.partition(np.zeros(x.shape[axis], bool), places)  # Raises if one is out of range.
-    return _along_last(ordering.argsort, x, axis, stable=False, kth=places)
+    return _along_last(sorting.argsort, x, axis, stable=False, kth=places)
 
 
 @implements(np.partition)
