@@ -76,7 +76,7 @@ class Elementwise(Primitive):
         self.is_differentiable = bool(partials)
         if expand:
             vars(self)["expand"] = expand
-        self.is_native = self.is_fixed
+        self.is_native = self.is_builtin
 
     def __call__(self, *args: Any, **params: Any) -> Value:
         if _FLOAT64.issuperset(map(type, args)) and not self.conditions:
