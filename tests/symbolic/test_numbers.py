@@ -147,6 +147,17 @@ def test_quaternions_do_not_commute():
         diff(tnp.exp(x * p + q), x, mode="reverse")
 
 
+def test_quaternions_can_be_equal_but_have_no_order():
+    sinc = tnp.where(q == 0, 1, tnp.sin(q) / q)
+    assert sinc(q=Quaternion(0.0)) == 1
+    assert sinc(q=Quaternion(0.0, 1.0)).w == pytest.approx(math.sinh(1))
+    for formula in (tnp.maximum(x, 0), x > 0, tnp.floor(x)):
+        with pytest.raises(TypeError, match="cannot be computed over quaternions"):
+            formula(x=Quaternion(0.5, 1.0))
+    with pytest.raises(TypeError, match="x was taken to commute"):
+        (1j * x)(x=Quaternion(0, 0, 1, 0))
+
+
 @pytest.mark.parametrize(
     ("function", "of_matrix"),
     [

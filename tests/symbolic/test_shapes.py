@@ -155,6 +155,16 @@ def test_a_pole_stays_on_the_diagonal_of_a_jacobian(size):
         np.testing.assert_allclose(jacobian(tnp.sqrt(u), u)(u=point), np.diag(0.5 / np.sqrt(point)))
 
 
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_a_nan_stays_on_the_diagonal_through_a_sum(mode):
+    u, point = vector("u", 12), np.arange(12) - 1.0
+    with np.errstate(all="ignore"):
+        root = np.sqrt(point)
+        expected = np.diag((1 + 0.5 / root) * 0.5 / np.sqrt(root + point))
+    found = jacobian(tnp.sqrt(tnp.sqrt(u) + u), u, mode=mode)(u=point)
+    np.testing.assert_allclose(found, expected)
+
+
 def test_points_go_along_leading_axes():
     rng = np.random.default_rng(1)
     ms, vs = rng.normal(size=(2, 3)), rng.normal(size=(4, 5, 3))

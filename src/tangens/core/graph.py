@@ -116,11 +116,18 @@ class Graph:
         return [node.type for node in self.outputs]
 
     def __call__(
-        self, *args: Value, revise: Callable[[Node, Value], Value] | None = None
+        self,
+        *args: Value,
+        apply: Callable[[Node, Sequence[Any]], Any] | None = None,
+        revise: Callable[[Node, Value], Value] | None = None,
     ) -> list[Value]:
-        """Run on operands. `revise` may substitute another value for each node's."""
+        """Run on operands.
+
+        `apply` computes each node in place of the current interpreter, and `revise` may substitute
+        another value for each node's.
+        """
         values: dict[Node, Any] = dict(zip(self.parameters, args, strict=True))
-        apply = _value_at_its_line if nan_watch() else value_of
+        apply = apply or (_value_at_its_line if nan_watch() else value_of)
         for node, spent in zip(self.nodes, self.spent):
             value = apply(node, [values[source] for source in node.inputs])
             values[node] = revise(node, value) if revise else value

@@ -25,6 +25,7 @@ from tangens.symbolic.expression import (
     Expression,
     Rational,
     joint_shape,
+    joint_traits,
 )
 from tangens.symbolic.nodes import ZERO, Call, Const, is_call
 from tangens.symbolic.structures import Group
@@ -45,10 +46,7 @@ ARRAY = Composite("array", lambda *entries, shape: tnp.reshape(tnp.stack(entries
 
 
 def inherited_traits(operands: Sequence[Expression]) -> int:
-    traits = 0
-    for node in operands:
-        traits |= node.traits
-    return traits & (NONCOMMUTING | PIECEWISE)
+    return joint_traits(operands) & (NONCOMMUTING | PIECEWISE)
 
 
 def fill(scalar: Expression, shape: Shape) -> Expression:

@@ -1,7 +1,6 @@
 """Calling an expression: giving its variables values, or other expressions."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from fractions import Fraction
 from inspect import Parameter, Signature
 from keyword import iskeyword
 from numbers import Real
@@ -13,22 +12,28 @@ from tangens.core.errors import explain
 from tangens.core.tracer import Tracer
 from tangens.core.types import Shape
 from tangens.numpy.dispatch import as_operand
-from tangens.symbolic import floats
-from tangens.symbolic.arrays import ARRAY, FEW, constant, is_boxed, is_number
+from tangens.symbolic.arrays import ARRAY, FEW, constant, is_number
 from tangens.symbolic.derivatives import along
 from tangens.symbolic.dimensions import ShapeError, describe, matched
 from tangens.symbolic.entrywise import as_number
 from tangens.symbolic.expression import NONCOMMUTING, Expression, walk
-from tangens.symbolic.hypercomplex import Dual, Quaternion
+from tangens.symbolic.floats import over_floats, precision_of
+from tangens.symbolic.horner import Lowered, lower_once
+from tangens.symbolic.hypercomplex import Dual, Hypercomplex, Quaternion
 from tangens.symbolic.nodes import VARIABLES, Const, Var, is_call, placeholders
 from tangens.symbolic.objects import Numbers, Objects, as_array, each
-from tangens.symbolic.plan import Plan, plan_of
 from tangens.symbolic.structures import commutes
 from tangens.symbolic.substitution import substitute
 from tangens.symbolic.systems import Fractions, numbers_for, plain
 from tangens.tree.containers import tree_flatten, tree_leaves, tree_map
 
 Values = Mapping[Expression, Any]
+_REFLECTED = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+}
 
 
 def bind_names(root: Expression, /, **given: Any) -> Any:
@@ -131,9 +136,9 @@ def _points(values: Values) -> Shape:
         raise ShapeError(explain(cause, "For a grid, add an axis with x[:, None].")) from None
 
 
-def evaluate(root: Expression, values: Values) -> Any:
+def evaluate(root: Expression, values: Values, may_compile: bool = True) -> Any:
     """The value of an expression, in the type of numbers that those of its variables have."""
-    plan = plan_of(root)
+    plan = lower_once(root)
     constants: Values = {x: x.value for x in plan.leaves if type(x) is Const and x not in values}
     # A constant array or infinity is exact, and leaves the type to the other values.
     deciding = [x for x in constants.values() if not isinstance(x, np.ndarray | np.generic)]
@@ -149,18 +154,13 @@ def evaluate(root: Expression, values: Values) -> Any:
         numbers = None
     if numbers:
         return _over_objects(plan, numbers, values, points, root.shape)
-    precision = floats.precision_of([x for x in singles if not isinstance(x, int | Fraction)])
-    inputs = [floats.as_input(_unboxed(values[x]), x, precision) for x in plan.leaves]
-    return floats.evaluate(plan, precision, points, inputs)
+    precision = precision_of(singles)
+    return over_floats(plan, precision, points, [values[x] for x in plan.leaves], may_compile)
 
 
-def _unboxed(value: Any) -> Any:
-    if is_boxed(value):
-        return np.array(each(_unboxed, value).tolist())
-    return floats.Floats().fraction(value).item() if isinstance(value, Fraction) else value
-
-
-def _over_objects(plan: Plan, numbers: Numbers, values: Values, points: Shape, shape: Shape) -> Any:
+def _over_objects(
+    plan: Lowered, numbers: Numbers, values: Values, points: Shape, shape: Shape
+) -> Any:
     system = Objects(numbers)
     with numbers.working():
         inputs = [
@@ -183,7 +183,7 @@ def _check_order(values: Iterable[tuple[Expression, Any]]) -> None:
     """Products lose the order of variables that commute, so their values had better commute."""
     pairs = [(leaf, x) for leaf, value in values for x in _singles(value)]
     rings = [(leaf, x) for leaf, x in pairs if hasattr(x, "one") and not commutes(type(x))]
-    for leaf, a in rings:
+    for leaf, a in sorted(rings, key=lambda pair: not pair[0].is_variable):  # Blame a variable.
         others = () if leaf.traits & NONCOMMUTING else rings[:FEW]
         if not all(_commute(a, b) for _, b in others):
             raise _not_commuting(leaf)
@@ -195,10 +195,10 @@ def _commute(a: Any, b: Any) -> bool:
     return bool(a * b == b * a or a * a != a * a)  # A type with no `==` cannot be tried.
 
 
-def _at_point(plan: Plan, system: Objects, inputs: Sequence[Any]) -> Any:
+def _at_point(plan: Lowered, system: Objects, inputs: Sequence[Any]) -> Any:
     if plan.has_products:
         _check_order(zip(plan.leaves, inputs))
-    return plan.run(system, inputs)
+    return system.run(plan, *inputs)
 
 
 def _with_slopes(root: Expression, values: Values) -> Any:
@@ -215,15 +215,19 @@ def _with_slopes(root: Expression, values: Values) -> Any:
     return each(lambda value, slope: Dual(plain(value), plain(slope)), *results)
 
 
-def through_formula(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    """A function of numbers that NumPy does not know, by way of its formula."""
+def hypercomplex_ufunc(
+    number: Hypercomplex, ufunc: np.ufunc, method: str, *args: Any, **options: Any
+) -> Any:
+    """A ufunc such as `np.exp` on duals or quaternions. It builds its formula, and evaluates it."""
+    if method != "__call__" or options or any(map(_is_symbolic, args)):
+        return NotImplemented
+    if ufunc in _REFLECTED and isinstance(args[0], np.generic):
+        return getattr(number, _REFLECTED[ufunc])(args[0])
     values: dict[Expression, Any] = {}
     for value in args:
         is_quaternion = any(isinstance(getattr(x, "value", x), Quaternion) for x in _singles(value))
         values[placeholders(1, Quaternion if is_quaternion else Real)[0]] = value
-    if any(map(_is_symbolic, args)):
-        return NotImplemented
-    return evaluate(function(*values), values)
+    return evaluate(ufunc(*values), values)
 
 
 def to_function(expression: Any, *variables: Expression) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.core.graph import ITEM
+from tangens.core.graph import ITEM, bodies_in
 from tangens.core.interpreter import EVALUATION, Params
 from tangens.core.primitive import Primitive
 from tangens.core.staging import result_type
@@ -117,7 +117,7 @@ def general(
     """`shape` is the result's, with the names of its axes, if the caller knows it."""
     types = [x.type for x in operands]
     dtypes = [type.dtype for type in types if type.is_float]
-    if dtypes and not holds_bodies(params):
+    if dtypes and not bodies_in(params):
         types = [x._replace(dtype=np.result_type(*dtypes)) if x.is_float else x for x in types]
     type = result_type(function, types, params) if shape is None else Type(shape, types[0].dtype)
     if dtypes and is_ring_operation(function) and _can_write_out(operands, type):
@@ -128,10 +128,6 @@ def general(
         entries = on_objects(function, arrays, params).ravel()
         return array_of(list(map(constant, entries)), type.shape)
     return Call.of(function, operands, params, type, inherited_traits(operands))
-
-
-def holds_bodies(params: Params) -> bool:
-    return "body" in params or "branches" in params
 
 
 def _can_write_out(operands: Sequence[Expression], result: Type) -> bool:

@@ -9,11 +9,9 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.control.vmap import vmap
 from tangens.core.errors import explain
-from tangens.core.interpreter import Params
-from tangens.core.primitive import Primitive
 from tangens.core.types import Type, Value
 from tangens.primitives.arithmetic import divide
-from tangens.primitives.elementwise import multiply, select
+from tangens.primitives.elementwise import absorbing_multiply, multiply
 from tangens.primitives.linear import broadcast
 from tangens.symbolic.arrays import (
     FEW,
@@ -22,12 +20,20 @@ from tangens.symbolic.arrays import (
     entries_of,
     fill,
     is_written_out,
-    literal,
 )
 from tangens.symbolic.calls import INDEX, all_entries, reshaped, transposed
-from tangens.symbolic.entrywise import PARTS, where
-from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression, Rational, reaching, walk
+from tangens.symbolic.entrywise import PARTS
+from tangens.symbolic.expression import (
+    COMPLEX,
+    NONCOMMUTING,
+    Expression,
+    Rational,
+    joint_traits,
+    reaching,
+    walk,
+)
 from tangens.symbolic.floats import Floats
+from tangens.symbolic.horner import lower
 from tangens.symbolic.lifting import Lifting, lifted
 from tangens.symbolic.nodes import (
     ONE,
@@ -35,11 +41,9 @@ from tangens.symbolic.nodes import (
     Call,
     Const,
     Var,
-    factors_of,
     is_call,
     placeholders,
 )
-from tangens.symbolic.plan import Plan
 from tangens.symbolic.substitution import substitute
 from tangens.symbolic.sweeps import Sweep
 
@@ -51,16 +55,13 @@ _FEW_COLUMNS = 9
 
 def along(y: Expression, seeds: Mapping[Any, Expression]) -> Expression:
     """The derivative of `y` as each source moves along its seed."""
-    tangent: Expression = Sweep([y], list(seeds)).forward(seeds).get(y, fill(ZERO, y.shape))
-    return tangent
+    return Sweep([y], list(seeds)).forward(y, seeds)
 
 
 def _is_reverse(sweep: Sweep, mode: Mode, inputs: int, outputs: int) -> bool:
     if mode not in ("forward", "reverse", None):
         raise ValueError(explain(f"there is no mode {mode!r}", "Use 'forward' or 'reverse'."))
-    traits = 0
-    for node in (*sweep.sources, *sweep.order):
-        traits |= node.traits
+    traits = joint_traits([*sweep.sources, *sweep.order])
     if any(type(x) is Call and x.function in PARTS for x in sweep.order):
         if any(x.traits & COMPLEX for x in sweep.sources):
             cause = "real, imag, conjugate and abs have no complex derivative"
@@ -91,7 +92,7 @@ def _as_a_whole(y: Expression, x: Var, mode: Mode) -> Expression:
     sweep = Sweep([y], [x])
     if not _is_reverse(sweep, mode, x.type.size, y.type.size):
         (seed,) = placeholders(1, x.field, x.shape)
-        rows = _on_basis(sweep.forward({x: seed}).get(y, fill(ZERO, y.shape)), seed)
+        rows = _on_basis(sweep.forward(y, {x: seed}), seed)
         return transposed(rows, (*range(x.ndim, rows.ndim), *range(x.ndim)))
     if not y.shape:
         return sweep.reverse(y, ONE).get(x, fill(ZERO, x.shape))
@@ -119,9 +120,7 @@ def by_entries(
         sweep = Sweep(outputs, sources) if y.shape else sweep
         rows = (sweep.reverse(output, ONE) for output in outputs)
         return array_of([row.get(x, ZERO) for row in rows for x in sources], (*y.shape, *shape))
-    columns: list[Expression] = [
-        sweep.forward({x: ONE}).get(y, fill(ZERO, y.shape)) for x in sources
-    ]
+    columns = [sweep.forward(y, {x: ONE}) for x in sources]
     if not shape:
         return columns[0]
     if all(map(is_written_out, columns)):
@@ -130,56 +129,39 @@ def by_entries(
     return reshaped(tnp.stack(columns, axis=-1), (*y.shape, *shape))
 
 
-class _Exact(Floats):
-    """Runs a plan on symbols, with its fractions as symbols too, so that none is rounded."""
+def _on_basis(linear: Expression, seed: Var) -> Expression:
+    """A function that is linear in `seed`, at every basis vector at once, by the core's `vmap`."""
+    order = walk([linear])
+    varying, shape = reaching(order, [seed]), (*seed.shape, *linear.shape)
+    if linear not in varying:
+        return fill(ZERO, shape)
+    lowered = lower(linear, {x for x in order if x not in varying and isinstance(x.type, Type)})
+    size = seed.shape[0] if seed.ndim == 1 else seed.type.size
+
+    def work(lifting: Lifting) -> Value:
+        def row(unit: Value) -> Value:
+            leaves = [unit if x is seed else lifting.symbol(x) for x in lowered.leaves]
+            return _OnBasis(lifting).run(lowered, *leaves)
+
+        basis = lifting.symbol(reshaped(constant(np.eye(size)), (size, *seed.shape)))
+        basis.type = seed.type.stacked(size)  # This names its axes.
+        return vmap(row)(basis)
+
+    return reshaped(lifted(work), shape)
+
+
+class _OnBasis(Floats):
+    """Runs a lowered expression on symbols. Its fractions are symbols too, so none is rounded."""
 
     def __init__(self, lifting: Lifting) -> None:
         super().__init__()
         self.lifting = lifting
+        self.operators |= {multiply: _masked, divide: lambda a, b: _masked(a, b**-1)}
 
     def fraction(self, value: Rational) -> Value:
         return self.lifting.symbol(Const.exact(value))
 
 
-class _Padded(Lifting):
-    """Keeps the zeros of basis vectors at zero, even where a partial is infinite."""
-
-    def results(
-        self, primitive: Primitive, args: Sequence[Expression], params: Params
-    ) -> list[Expression]:
-        for place in (0, 1) if primitive is multiply else (0,) if primitive is divide else ():
-            if (padded := _padded(args[place])) is not None and args[1 - place].shape:
-                inner = [padded[1] if at == place else x for at, x in enumerate(args)]
-                (result,) = super().results(primitive, inner, params)
-                return [where(padded[0], result, ZERO)]
-        return super().results(primitive, args, params)
-
-
-def _padded(node: Expression) -> tuple[Expression, Expression] | None:
-    """Where an array is not padding, and an array that equals it there."""
-    for factor in factors_of(node):
-        if type(factor) is Const and factor.shape and not np.all(factor.value):
-            return literal(factor.value != 0), node
-    if is_call(node, select) and type(node.operands[0]) is Const and node.operands[2] is ZERO:
-        return node.operands[0], node.operands[1]
-    return None
-
-
-def _on_basis(linear: Expression, seed: Var) -> Expression:
-    """A linear function's value at each basis vector, all at once by `vmap`."""
-    order = walk([linear])
-    varying = reaching(order, [seed])
-    shape, size = (*seed.shape, *linear.shape), seed.type.size
-    if linear not in varying:
-        return fill(ZERO, shape)
-    plan = Plan(linear, [x for x in order if x not in varying and isinstance(x.type, Type)])
-
-    def work(lifting: Lifting) -> Value:
-        def row(unit: Value) -> Value:
-            leaves = [unit if x is seed else lifting.symbol(x) for x in plan.leaves]
-            return plan.run(_Exact(lifting), leaves)
-
-        basis = reshaped(constant(np.eye(size)), (size, *seed.shape))
-        return vmap(row)(lifting.symbol(basis, seed.type.dtype))
-
-    return reshaped(lifted(work, _Padded), shape)
+def _masked(a: Value, b: Value) -> Value:
+    """A basis vector's zeros cancel singular partials, such as that of `sqrt` at 0."""
+    return absorbing_multiply(a, b) if a.shape and b.shape else multiply(a, b)

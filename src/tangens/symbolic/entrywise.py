@@ -18,7 +18,7 @@ from tangens.primitives.elementwise import Elementwise, absorbing_multiply, conv
 from tangens.primitives.logic import not_equal
 from tangens.special.gamma_family import digamma
 from tangens.symbolic.arithmetic import IMAGINARY, add, divide, multiply, power, scale, subtract
-from tangens.symbolic.arrays import Composite, constant, inherited_traits, spread, times
+from tangens.symbolic.arrays import Composite, constant, inherited_traits, literal, spread, times
 from tangens.symbolic.exact import ON_ORDERED, SPECIAL_VALUES
 from tangens.symbolic.expression import (
     COMPLEX,
@@ -28,7 +28,7 @@ from tangens.symbolic.expression import (
     Expression,
     joint_shape,
 )
-from tangens.symbolic.nodes import ONE, ZERO, Call, Const, conventional_place, is_call
+from tangens.symbolic.nodes import ONE, ZERO, Call, Const, conventional_place, factors_of, is_call
 
 HALF = Fraction(1, 2)
 PI = Call.of(times_pi, [ONE], {}, SCALAR, 0)
@@ -163,6 +163,10 @@ def _absorbing(a: Expression, b: Expression) -> Expression | None:
         if is_call(gate, select) and all(x.rational is not None for x in gate.operands[1:]):
             condition, *choices = gate.operands
             return where(condition, *(times([x, other]) for x in choices))
+        if gate.shape and other.shape:
+            for x in factors_of(gate):
+                if type(x) is Const and x.shape and not x.value.all():
+                    return where(literal(x.value != 0), multiply([a, b]), ZERO)
     is_plain = a.rational is not None or b.rational is not None or not traits & PIECEWISE
     return multiply([a, b]) if is_plain or traits & NONCOMMUTING else None
 

@@ -15,9 +15,9 @@ from tangens.symbolic.arrays import ARRAY, as_objects, constant
 from tangens.symbolic.calls import DET, INV, SOLVE, is_ring_operation, on_objects
 from tangens.symbolic.entrywise import is_entrywise
 from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression, walk
-from tangens.symbolic.lifting import from_function
+from tangens.symbolic.lifting import expansion
 from tangens.symbolic.meanings import MEANINGS, origin
-from tangens.symbolic.nodes import Call, Const, Power, Product, Sum, Var, placeholders
+from tangens.symbolic.nodes import Call, Const, Power, Product, Sum, Var
 from tangens.symbolic.notation import parts_of
 from tangens.symbolic.objects import as_array, each
 from tangens.symbolic.structures import Group
@@ -128,8 +128,7 @@ def _exported_constant(sp: Any, node: Const, value: Any) -> Any:
 
 def _exported_call(sp: Any, node: Call, *args: Any) -> Any:
     if not node.function.is_builtin:
-        inputs = placeholders(len(args))
-        formula = from_function(partial(node.function.expand, **node.params), *inputs)
+        inputs, formula = expansion(node.function, node.params, len(args))
         return to_sympy(formula).xreplace(dict(zip(map(to_sympy, inputs), args)))
     match node.name:
         case "where":

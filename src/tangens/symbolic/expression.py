@@ -6,8 +6,8 @@ import threading
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from fractions import Fraction
-from functools import cached_property
-from operator import attrgetter
+from functools import cached_property, reduce
+from operator import attrgetter, or_
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -105,6 +105,10 @@ def inherited(operands: Collection[Expression], /, **own: Any) -> dict[str, Any]
     if traits & (COMPLEX | SHAPED):
         type = Type(joint_shape(operands), COMPLEX128 if traits & COMPLEX else FLOAT64)
     return {"type": type, "traits": traits, "depth": depth + 1, **own}
+
+
+def joint_traits(nodes: Iterable[Expression]) -> int:
+    return reduce(or_, (node.traits for node in nodes), 0)
 
 
 def joint_shape(operands: Iterable[Expression]) -> Shape:

@@ -1,8 +1,8 @@
 """Evaluation in floating point: by NumPy, under a transformation, or compiled for many points."""
 
 import math
-import operator
 from collections.abc import Sequence
+from fractions import Fraction
 from functools import lru_cache
 from typing import Any
 
@@ -15,25 +15,25 @@ from tangens.control.vmap import vmap
 from tangens.core.boundary import release
 from tangens.core.collecting import without_collections
 from tangens.core.errors import explain
-from tangens.core.graph import ITEM
+from tangens.core.graph import ITEM, Node, bodies_in, value_of
 from tangens.core.interpreter import EVALUATION, Params, current, is_staging
 from tangens.core.primitive import Primitive, bind
 from tangens.core.staging import Closure, stage
 from tangens.core.tracer import boxed
 from tangens.core.types import FLOAT64, DType, Shape, Type, Value, type_of
 from tangens.numpy.dispatch import as_dtype, common_dtype
-from tangens.primitives import arithmetic, elementwise
 from tangens.primitives.arithmetic import absolute, sign
 from tangens.primitives.complex import complex_dtype, real_dtype
 from tangens.primitives.elementwise import Elementwise, convert
 from tangens.primitives.exponential import logistic
 from tangens.primitives.linear import broadcast, reshape
+from tangens.primitives.power import whole_power
 from tangens.primitives.roots import hypot
 from tangens.special.declaration import Special
-from tangens.symbolic.arrays import Composite
-from tangens.symbolic.calls import holds_bodies
+from tangens.symbolic.arrays import Composite, is_boxed
 from tangens.symbolic.expression import COMPLEX, Expression, Rational
-from tangens.symbolic.plan import Plan
+from tangens.symbolic.horner import OPERATORS, Lowered
+from tangens.tree.containers import tree_map
 
 # Primitives that take only real numbers, and their continuations.
 _ON_COMPLEX: dict[Primitive, Any] = {
@@ -45,16 +45,12 @@ _ON_COMPLEX: dict[Primitive, Any] = {
 
 
 class Floats:
-    """Real and complex floats of one precision, plain or traced."""
-
-    add: Any = operator.add
-    subtract: Any = operator.sub
-    negative: Any = operator.neg
-    multiply: Any = operator.mul
-    divide: Any = operator.truediv
+    """Computes the nodes of a lowered expression in real and complex floats of one precision."""
 
     def __init__(self, precision: DType = FLOAT64) -> None:
         self.precision = precision
+        # Operators are the quickest way to NumPy, and primitives the quickest way to a tracer.
+        self.operators = OPERATORS if current() is EVALUATION else {x: x for x in OPERATORS}
 
     def fraction(self, value: Rational) -> Value:
         try:
@@ -62,18 +58,24 @@ class Floats:
         except OverflowError:
             return self.precision.type(math.inf if value > 0 else -math.inf)
 
-    def power(self, n: int, x: Value) -> Value:
-        return self.multiply(x, x) if n == 2 else x ** (n if n < 2**53 else self.fraction(n))
+    def run(self, lowered: Lowered, *leaves: Value) -> Value:
+        fractions = map(self.fraction, lowered.fractions)
+        return lowered.graph(*leaves, *fractions, apply=self.evaluate)[0]
 
-    def apply(self, function: Primitive, params: Params, *args: Any) -> Any:
-        if function is ITEM:
-            return args[0][params["position"]]
-        if "dtype" in params or holds_bodies(params):  # These were recorded for 64 bits.
-            wide = [_in_precision(x, FLOAT64) for x in args]
-            results = bind(function, *wide, **params)
-            if function.has_many_results:
-                return [_in_precision(x, self.precision) for x in results]
-            return _in_precision(results, self.precision)
+    def evaluate(self, node: Node, args: Sequence[Value]) -> Value:
+        if operator := self.operators.get(function := node.primitive):
+            return operator(*args)
+        if function is whole_power:
+            (x,), n = args, node.params["n"]
+            return x ** (n if n < 2**53 else self.fraction(n))
+        return (
+            value_of(node, args) if function is ITEM else self.apply(function, node.params, *args)
+        )
+
+    def apply(self, function: Primitive, params: Params, *args: Value) -> Value:
+        if "dtype" in params or bodies_in(params):  # These were traced in 64 bits.
+            results = bind(function, *(_in_precision(x, FLOAT64) for x in args), **params)
+            return tree_map(lambda x: _in_precision(x, self.precision), results)
         if isinstance(function, Composite):
             return function.expand(*args, **params)
         if any(x.dtype.kind == "c" for x in args):
@@ -85,15 +87,8 @@ class Floats:
             dtype = complex_dtype(self.precision)
             args = tuple(convert(x, dtype) if x.dtype.kind == "f" else x for x in args)
         if isinstance(function, Elementwise):
-            return function(*args, **params)  # It broadcasts its operands.
+            return function(*args, **params)  # Unlike `bind`, this broadcasts the operands.
         return bind(function, *args, **params)
-
-
-class Traced(Floats):
-    """The same, with the primitives in place of the operators, which take longer to reach them."""
-
-    add, subtract, negative = arithmetic.add, arithmetic.subtract, elementwise.negative
-    multiply, divide = elementwise.multiply, arithmetic.divide
 
 
 def _in_precision(x: Value, precision: DType) -> Value:
@@ -103,10 +98,20 @@ def _in_precision(x: Value, precision: DType) -> Value:
 
 def precision_of(values: Sequence[Any]) -> DType:
     """As in NumPy, Python's numbers give way to arrays. Integers count as float64."""
-    return real_dtype(common_dtype(1.0, *values))
+    typed = [x for x in values if not isinstance(x, int | Fraction) and type(x) is not float]
+    return real_dtype(common_dtype(1.0, *typed)) if typed else FLOAT64
 
 
-def as_input(value: Any, leaf: Expression, precision: DType) -> Value:
+def _without_fractions(value: Any) -> Any:
+    if is_boxed(value):
+        return np.array([_without_fractions(x) for x in value.flat]).reshape(value.shape)
+    return Floats().fraction(value).item() if isinstance(value, Fraction) else value
+
+
+def _as_input(value: Any, leaf: Expression, precision: DType) -> Value:
+    if type(value) is float and not leaf.traits:
+        return precision.type(value)
+    value = _without_fractions(value)
     if not leaf.type.is_float:
         return value
     if isinstance(value, int):
@@ -116,33 +121,37 @@ def as_input(value: Any, leaf: Expression, precision: DType) -> Value:
 
 
 @np.errstate(all="ignore")
-def run(plan: Plan, precision: DType, points: Shape, *inputs: Value) -> Value:
-    """The value at each point. An input may have leading axes that broadcast to `points`."""
-    is_traced = current() is not EVALUATION
+def _run(lowered: Lowered, precision: DType, points: Shape, *inputs: Value) -> Value:
+    def at_point(*leaves: Value) -> Value:
+        return Floats(precision).run(lowered, *leaves)
+
     if not points:
-        return plan.run((Traced if is_traced else Floats)(precision), list(map(boxed, inputs)))
-    if plan.is_elementwise and not is_staging():
-        return broadcast(plan.run(Floats(precision), inputs), points)
+        return at_point(*map(boxed, inputs))
+    if lowered.is_elementwise and not is_staging():
+        return broadcast(at_point(*inputs), points)
     count = math.prod(points)
-    axes = [0 if x.ndim > leaf.ndim else None for x, leaf in zip(inputs, plan.leaves)]
+    axes = [0 if x.ndim > leaf.ndim else None for x, leaf in zip(inputs, lowered.leaves)]
     rows = [
         x if axis is None else reshape(broadcast(x, (*points, *leaf.shape)), (count, *leaf.shape))
-        for x, axis, leaf in zip(inputs, axes, plan.leaves)
+        for x, axis, leaf in zip(inputs, axes, lowered.leaves)
     ]
-    stacked = vmap(lambda *row: plan.run(Traced(precision), row), axes, axis_size=count)(*rows)
+    stacked = vmap(at_point, axes, axis_size=count)(*rows)
     return reshape(stacked, (*points, *stacked.shape[1:]))
 
 
-def evaluate(plan: Plan, precision: DType, points: Shape, inputs: Sequence[Value]) -> Value:
-    """As `run`, but arrays of plain points go through compiled code."""
-    if not points or current() is not EVALUATION or is_jit_disabled():
-        return release(run(plan, precision, points, *inputs))
-    graph_of = _graph if plan.is_cacheable else _graph.__wrapped__
+def over_floats(
+    lowered: Lowered, precision: DType, points: Shape, leaves: Sequence[Any], may_compile: bool
+) -> Value:
+    """The value at each point. A leaf's value may have leading axes that broadcast to `points`."""
+    inputs = [_as_input(x, leaf, precision) for x, leaf in zip(leaves, lowered.leaves)]
+    if not (points and may_compile) or current() is not EVALUATION or is_jit_disabled():
+        return release(_run(lowered, precision, points, *inputs))
+    staged = _staged if lowered.graph.is_cacheable else _staged.__wrapped__
     with without_collections():
-        graph, captured = graph_of(plan, precision, points, tuple(map(type_of, inputs)))
+        graph, captured = staged(lowered, precision, points, tuple(map(type_of, inputs)))
         return run_compiled(graph, [*inputs, *captured])[0]
 
 
 @lru_cache(maxsize=64)
-def _graph(plan: Plan, precision: DType, points: Shape, types: Sequence[Type]) -> Closure:
-    return stage(lambda *inputs: [run(plan, precision, points, *inputs)], types, "an expression")
+def _staged(lowered: Lowered, precision: DType, points: Shape, types: Sequence[Type]) -> Closure:
+    return stage(lambda *xs: [_run(lowered, precision, points, *xs)], types, "an expression")

@@ -4,22 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from decimal import Decimal
-from importlib import import_module
 from numbers import Complex, Real
-from typing import Any, ClassVar, Self
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import tangens.numpy as tnp
 from tangens.symbolic.exact import quotient
 from tangens.symbolic.structures import Field
-
-_REFLECTED = {
-    np.add: "__radd__",
-    np.subtract: "__rsub__",
-    np.multiply: "__rmul__",
-    np.divide: "__rtruediv__",
-}
 
 
 def _inverse(number: Any) -> Any:
@@ -93,14 +83,9 @@ class Hypercomplex(Field):
     def __abs__(self) -> Any:
         return tnp.absolute(self)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
-        """NumPy's functions, such as `np.exp`, take these numbers by way of their formulas."""
-        if method != "__call__" or options:
-            return NotImplemented
-        if ufunc in _REFLECTED and isinstance(args[0], np.generic):
-            return getattr(self, _REFLECTED[ufunc])(args[0])
-        # Evaluation is written in terms of these classes, so it cannot be imported above.
-        return import_module("tangens.symbolic.binding").through_formula(ufunc, args)
+    if TYPE_CHECKING:  # `operators` installs this, so that NumPy's functions take these numbers.
+
+        def __array_ufunc__(self, ufunc: Any, method: Any, *args: Any, **options: Any) -> Any: ...
 
 
 @dataclass(frozen=True)

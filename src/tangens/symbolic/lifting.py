@@ -23,7 +23,7 @@ from tangens.symbolic.arrays import Symbol, constant, is_boxed, literal
 from tangens.symbolic.calls import call, item, reshaped, transposed
 from tangens.symbolic.expression import Expression
 from tangens.symbolic.matrices import as_outer, solution
-from tangens.symbolic.nodes import Const
+from tangens.symbolic.nodes import Const, Var, placeholders
 from tangens.transforms.batching import is_batchable
 from tangens.transforms.custom import custom
 from tangens.tree.containers import tree_map
@@ -127,3 +127,9 @@ def from_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
         return function(*positional, **named)
 
     return lifted(work)
+
+
+def expansion(function: Primitive, params: Params, arity: int) -> tuple[list[Var], Expression]:
+    """Placeholders for the scalar operands of a user's primitive, and its formula in them."""
+    inputs = placeholders(arity)
+    return inputs, from_function(function.expand, *inputs, **params)

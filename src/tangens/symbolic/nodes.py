@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
+from fractions import Fraction
 from functools import cached_property
 from itertools import count, starmap
 from numbers import Real
@@ -81,6 +82,11 @@ class Const(Expression):
     def __hash__(self) -> int:
         """A fraction is equal to its constant, so the two hash alike."""
         return id(self) if self.rational is None else hash(self.rational)
+
+    @property
+    def is_fraction(self) -> bool:
+        """Unlike `rational`, this is also true of a fraction that is too large to fold."""
+        return isinstance(self.value, int | Fraction)
 
     @staticmethod
     def exact(value: Rational) -> Const:
@@ -307,6 +313,15 @@ def _plain(params: Params) -> str:
 def conventional_place(node: Expression) -> Any:
     """Orders operands that commute: variables by name, then others, then constants."""
     return type(node) is Const, type(node) is not Var, getattr(node, "name", ""), node.digest
+
+
+def weights_of(node: Expression) -> dict[Expression, Rational]:
+    """Any expression as a sum: its terms in order, each with its constant factor."""
+    if type(node) is Sum:
+        return {term: node.weights[term] for term in node.operands}
+    if type(node) is Scaled:
+        return {node.rest: node.coefficient}
+    return {node: 1} if node.rational is None else {ONE: node.rational}
 
 
 def factors_of(node: Expression) -> tuple[Any, ...]:

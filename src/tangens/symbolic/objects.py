@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial, partialmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tangens.core.errors import explain
+from tangens.core.graph import Node
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
-from tangens.primitives.elementwise import Elementwise, absorbing_multiply, convert, select
+from tangens.primitives.arithmetic import divide, subtract
+from tangens.primitives.elementwise import (
+    Elementwise,
+    absorbing_multiply,
+    convert,
+    multiply,
+    negative,
+    select,
+)
 from tangens.primitives.linear import Reduction
+from tangens.primitives.power import whole_power
 from tangens.symbolic.arrays import ARRAY, as_objects
 from tangens.symbolic.calls import DET, INV, SOLVE, is_ring_operation, on_objects
 from tangens.symbolic.entrywise import CONJUGATE, PARTS
 from tangens.symbolic.exact import ON_ORDERED
-from tangens.symbolic.expression import Rational
-from tangens.symbolic.lifting import from_function
-from tangens.symbolic.nodes import placeholders
-from tangens.symbolic.plan import plan_of
+from tangens.symbolic.expression import Expression, Rational
+from tangens.symbolic.horner import OPERATORS, Lowered, lower
+from tangens.symbolic.lifting import expansion
+from tangens.symbolic.nodes import Const
 
 
 class Undefined:
@@ -78,16 +87,19 @@ class Numbers:
     def finished(self, value: Any) -> Any:
         return value
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        yield
+    def working(self) -> AbstractContextManager[Any]:
+        """The settings under which to compute, such as guard digits."""
+        return nullcontext()
 
-    add: Any = operator.add
-    subtract: Any = operator.sub
-    negative: Any = operator.neg
-    multiply: Any = operator.mul
-    divide: Any = operator.truediv
-    power: Any = operator.pow
+    def arithmetic(self, primitive: Primitive, *args: Any) -> Any:
+        return OPERATORS[primitive](*args)
+
+    def power(self, x: Any, n: int) -> Any:
+        return x**n
+
+    def exact(self, function: Primitive, *args: Any) -> Any:
+        """One of the `ON_ORDERED` functions, such as `floor`."""
+        return ON_ORDERED[function.name](*args)
 
     def lacks(self, function: Primitive) -> TypeError:
         cure = "Give the variables floats, or Decimal or mpmath numbers for more digits."
@@ -95,7 +107,7 @@ class Numbers:
 
 
 class Objects:
-    """Carries out a plan's steps on arrays of `numbers`."""
+    """Computes the nodes of a lowered expression on arrays of `numbers`."""
 
     def __init__(self, numbers: Numbers) -> None:
         self.numbers = numbers
@@ -103,26 +115,26 @@ class Objects:
     def fraction(self, value: Rational) -> Any:
         return _defined(self.numbers.number, value)
 
-    def _arithmetic(self, name: str, *args: Any) -> Any:
-        return each(partial(_defined, getattr(self.numbers, name)), *args)
+    def run(self, lowered: Lowered, *leaves: Any) -> Any:
+        fractions = map(self.fraction, lowered.fractions)
+        return lowered.graph(*leaves, *fractions, apply=self.evaluate)[0]
 
-    add = partialmethod(_arithmetic, "add")
-    subtract = partialmethod(_arithmetic, "subtract")
-    negative = partialmethod(_arithmetic, "negative")
-    multiply = partialmethod(_arithmetic, "multiply")
-    divide = partialmethod(_arithmetic, "divide")
+    def arithmetic(self, primitive: Primitive, *args: Any) -> Any:
+        return each(partial(_defined, self.numbers.arithmetic, primitive), *args)
 
-    def power(self, n: int, x: Any) -> Any:
-        return self._arithmetic("power", x, n)
-
-    def apply(self, function: Primitive, params: Params, *args: Any) -> Any:
+    def evaluate(self, node: Node, args: Sequence[Any]) -> Any:
+        function, params = node.primitive, node.params
+        if function in OPERATORS:
+            return self.arithmetic(function, *args)
+        if function is whole_power:
+            return each(partial(_defined, self.numbers.power), *args, params["n"])
         if function is select:
             return each(lambda c, a, b: c if type(c) is Undefined else a if c else b, *args)
         if function is absorbing_multiply:
-            zero = self.fraction(0)
-            return each(lambda a, b: zero if zero in (a, b) else self.multiply(a, b), *args)
+            zero, product = self.fraction(0), partial(self.arithmetic, multiply)
+            return each(lambda a, b: zero if zero in (a, b) else product(a, b), *args)
         if isinstance(function, Elementwise) or function in PARTS:
-            return each(partial(_defined, partial(self._on_scalars, function, params)), *args)
+            return each(partial(_defined, self._on_scalars, function, params), *args)
         if function is ARRAY:
             return as_objects(args, params["shape"])
         if function in (DET, INV, SOLVE):
@@ -145,39 +157,34 @@ class Objects:
         if not function.is_builtin:
             return self._expansion(function, params, args)
         if function.name in ON_ORDERED:
-            return self._own(ON_ORDERED[function.name](*args))
+            return self._own(self.numbers.exact(function, *args))
         return self.numbers.function(function, params, *args)
 
     def _expansion(self, function: Primitive, params: Params, args: Sequence[Any]) -> Any:
         """A user's function is the formula that it expands to."""
-        inputs = placeholders(len(args))
-        plan = plan_of(from_function(partial(function.expand, **params), *inputs))
-        given = dict(zip(inputs, args))
-        leaves = [
-            given[x] if x in given else each(self.numbers.number, vars(x)["value"])
-            for x in plan.leaves
-        ]
-        return plan.run(self, leaves)
+        inputs, formula = expansion(function, params, len(args))
+        lowered, given = lower(formula), dict[Expression, Any](zip(inputs, args))
+        given |= {x: each(self.numbers.number, x.value) for x in lowered.leaves if type(x) is Const}
+        return self.run(lowered, *map(given.get, lowered.leaves))
 
     def _eliminated(self, function: Primitive, a: Any, b: Any = None) -> Any:
         """Gauss and Jordan's elimination, with the largest pivot where numbers have a size."""
         size, zero, one = len(a), self.fraction(0), self.fraction(1)
+        apply = self.arithmetic
         if b is None:
             b = each(self.fraction, np.eye(size, size if function is INV else 0, dtype=object))
         rows, determinant = np.hstack([a, b.reshape(size, -1)]), one
         for k in range(size):
             best = k + max(range(size - k), key=lambda at: _size(rows[k + at, k], zero))
             if best != k:
-                rows[[k, best]], determinant = rows[[best, k]], self.negative(determinant)
+                rows[[k, best]], determinant = rows[[best, k]], apply(negative, determinant)
             pivot = rows[k, k]
             if function is DET and pivot == zero:
                 return zero
-            determinant = self.multiply(determinant, pivot)
-            rows[k] = self.multiply(self.divide(one, pivot), rows[k])
-            others = np.arange(size) != k
-            rows[others] = self.subtract(
-                rows[others], self.multiply(rows[others, k, None], rows[k])
-            )
+            determinant = apply(multiply, determinant, pivot)
+            rows[k] = apply(multiply, apply(divide, one, pivot), rows[k])
+            rest = np.arange(size) != k
+            rows[rest] = apply(subtract, rows[rest], apply(multiply, rows[rest, k, None], rows[k]))
         return determinant if function is DET else rows[:, size:].reshape(b.shape)
 
     def result(self, value: Any) -> Any:

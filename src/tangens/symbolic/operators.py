@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,13 @@ from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.logic import equal, not_equal
 from tangens.symbolic import matrices
 from tangens.symbolic.arrays import constant, is_number, literal, plus, times, weighted
-from tangens.symbolic.binding import bind_names
+from tangens.symbolic.binding import bind_names, hypercomplex_ufunc
 from tangens.symbolic.calculus import diff
 from tangens.symbolic.calls import call, entry
 from tangens.symbolic.dimensions import common, matched
 from tangens.symbolic.entrywise import CONJUGATE, IMAG, PI, REAL, as_number, raised
 from tangens.symbolic.expression import Expression, joint_shape
+from tangens.symbolic.hypercomplex import Hypercomplex
 from tangens.symbolic.lifting import from_function
 from tangens.symbolic.nodes import Call, Const, Power, Product, Sum, Var, is_call
 from tangens.symbolic.pickling import reduce_expression
@@ -104,8 +104,8 @@ def _apply(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
         args = list(map(_entered, args))
         joint_shape(x for x in args if isinstance(x, Expression))
     module = getattr(function, "__module__", None) or "numpy"
-    if module in ("numpy.fft", "numpy.linalg"):  # These load on first use.
-        import_module(f"tangens.{module}")
+    if module in ("numpy.fft", "numpy.linalg"):  # Importing these fills in `IMPLEMENTATIONS`.
+        from tangens.numpy import fft, linalg  # noqa: F401
     if module.startswith("numpy") and function not in IMPLEMENTATIONS:
         cause = f"numpy.{function.__name__} is not supported on expressions"
         raise TypeError(explain(cause, "Write it with the functions of tangens.numpy."))
@@ -289,5 +289,6 @@ def install() -> None:
         methods[f"__r{name}__"] = _operator(ufunc, is_reflected=True)
     for name, method in methods.items():
         setattr(Expression, name, method)
+    Hypercomplex.__array_ufunc__ = hypercomplex_ufunc  # type: ignore[assignment,method-assign]
     for kind, make in _CONSTRUCTORS.items():
         kind.__new__ = _constructor(make)  # type: ignore[method-assign]

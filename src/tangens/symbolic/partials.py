@@ -1,31 +1,39 @@
-"""The primitives' own derivative rules, applied to expressions."""
+"""The core's derivative rules, applied to one node of an expression.
 
-from collections.abc import Sequence
-from functools import lru_cache
+An elementwise primitive's partial is traced once on placeholders, and that template is then filled
+in with each node's operands. Any other call is differentiated by the core's forward or reverse
+mode, traced on its operands.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import permutations
 from numbers import Complex, Real
 from typing import Any
 
 import numpy as np
 
+from tangens.core.graph import bodies_in
 from tangens.core.interpreter import Params
-from tangens.core.primitive import Primitive, bind
+from tangens.core.primitive import Primitive, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import Value
-from tangens.primitives.elementwise import Elementwise, Gate, select
+from tangens.primitives.elementwise import Elementwise, select
 from tangens.primitives.exponential import logaddexp, logaddexp2
 from tangens.primitives.logic import equal
 from tangens.symbolic.arithmetic import subtract
-from tangens.symbolic.arrays import Composite, constant
-from tangens.symbolic.calls import call, holds_bodies
-from tangens.symbolic.entrywise import FALSE, gap
+from tangens.symbolic.arrays import constant
+from tangens.symbolic.calls import call
+from tangens.symbolic.entrywise import FALSE, gap, where
 from tangens.symbolic.expression import COMPLEX, PIECEWISE, Expression
 from tangens.symbolic.lifting import Lifting, lifted
-from tangens.symbolic.nodes import ZERO, Call, Var, placeholders
+from tangens.symbolic.nodes import ONE, ZERO, Call, Var, placeholders
 from tangens.symbolic.substitution import substitute
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import record
 
+Derivatives = Sequence[Expression | None]
+"""Tangents or cotangents. None is one that is zero."""
 _INFINITY = constant(np.inf)
 
 
@@ -54,11 +62,8 @@ def _template(
 
     def work(lifting: Lifting) -> Value:
         args = list(map(lifting.symbol, inputs))
-        partial = rule(*args, function(*args, **params), **params)
-        if isinstance(partial, Gate):
-            choices = (partial.factor, 0.0) if partial.when else (0.0, partial.factor)
-            return select(partial.condition, *choices)
-        return 0 if partial is None else partial
+        found = rule(*args, function(*args, **params), **params)
+        return 0 if found is None else function.chain(Slope(np.float64(1)), found).value
 
     formula = constant(lifted(work, _Finite))
     if function in (logaddexp, logaddexp2):  # In log space, -inf is an ordinary number.
@@ -72,70 +77,53 @@ def partial_of(
 ) -> Expression:
     """The derivative of a function of single entries in one of its operands."""
     if function is select:  # Its condition is no number, so it has no placeholder.
-        return _gate(place, operands)
+        return where(operands[0], *((ONE, ZERO) if place == 1 else (ZERO, ONE)))
     is_complex = any(x.traits & COMPLEX for x in operands)
     template = _template if function.is_builtin else _template.__wrapped__
     inputs, formula = template(function, place, is_complex, tuple(params.items()))
     return substitute(formula, dict(zip(inputs, operands)))
 
 
-def _gate(place: int, operands: Sequence[Expression]) -> Expression:
-    rule = select.partials[place]
-    assert rule
-    gate = rule(*operands, None)
-    choices = constant(gate.factor), ZERO
-    return call(select, gate.condition, *(choices if gate.when else choices[::-1]))
-
-
-class _Whole:
-    """A call on whole arrays, set up for the forward and reverse modes of traced programs."""
-
-    def __init__(self, node: Call, lifting: Lifting) -> None:
-        self.node, self.lifting = node, lifting
-        floats = [x.type.dtype for x in node.operands if x.type.is_float]
-        shared = None if holds_bodies(node.params) else np.result_type(*floats)
-        self.args = [lifting.symbol(x, shared if x.type.is_float else None) for x in node.operands]
-
-    def __call__(self, *args: Value) -> list[Value]:
-        function, params = self.node.function, self.node.params
-        if isinstance(function, Composite):
-            return [function.expand(*args, **params)]
-        result = bind(function, *args, **params)
-        return result if function.has_many_results else [result]
-
-    def slopes(self, slopes: Sequence[Expression | None], likes: Sequence[Value]) -> list[Any]:
-        return [
-            None
-            if x is None
-            else Slope(
-                self.lifting.symbol(x, like.dtype),
-                Zeros.MASKED if x.traits & PIECEWISE else Zeros.ORDINARY,
-            )
-            for x, like in zip(slopes, likes)
-        ]
-
-
-def pushed(node: Call, tangents: Sequence[Expression | None]) -> list[Expression | None]:
+def jvp(node: Call, tangents: Derivatives) -> Derivatives:
     """The tangents of a call's results, from those of its operands."""
 
-    def work(lifting: Lifting) -> list[Value]:
-        whole = _Whole(node, lifting)
-        _, slopes = push_forward(whole, whole.args, whole.slopes(tangents, whole.args))
-        return [slope and slope.value for slope in slopes]
+    def work(lifting: Lifting) -> Slopes:
+        args = _operands(node, lifting)
+        return push_forward(partial(_apply, node), args, _slopes(lifting, tangents, args))[1]
 
-    results: list[Expression | None] = lifted(work)
-    return results
+    return _traced(work)
 
 
-def pulled(
-    node: Call, cotangents: Sequence[Expression | None], active: Sequence[bool]
-) -> list[Expression | None]:
+def vjp(node: Call, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
     """The cotangents of a call's active operands, from those of its results."""
 
-    def work(lifting: Lifting) -> list[Value]:
-        whole = _Whole(node, lifting)
-        results, pullback = record(whole, whole.args, active)
-        return [slope and slope.value for slope in pullback(whole.slopes(cotangents, results))]
+    def work(lifting: Lifting) -> Slopes:
+        results, pullback = record(partial(_apply, node), _operands(node, lifting), active)
+        return pullback(_slopes(lifting, cotangents, results))
 
-    results: list[Expression | None] = lifted(work)
+    return _traced(work)
+
+
+def _traced(work: Callable[[Lifting], Slopes]) -> Derivatives:
+    results: Derivatives = lifted(lambda lifting: [x and x.value for x in work(lifting)])
     return results
+
+
+def _operands(node: Call, lifting: Lifting) -> list[Value]:
+    """If one is complex then all are, unless the call has a body that fixes their types."""
+    floats = [x.type.dtype for x in node.operands if x.type.is_float]
+    dtype = None if bodies_in(node.params) else np.result_type(*floats)
+    return [lifting.symbol(x, dtype if x.type.is_float else None) for x in node.operands]
+
+
+def _apply(node: Call, *args: Value) -> list[Value]:
+    result = bind(node.function, *args, **node.params)
+    return result if node.function.has_many_results else [result]
+
+
+def _slopes(lifting: Lifting, derivatives: Derivatives, primals: Sequence[Value]) -> Slopes:
+    def slope(x: Expression, primal: Value) -> Slope:
+        zeros = Zeros.MASKED if x.traits & PIECEWISE else Zeros.ORDINARY
+        return Slope(lifting.symbol(x, primal.dtype), zeros)
+
+    return [None if x is None else slope(x, primal) for x, primal in zip(derivatives, primals)]

@@ -2,17 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.core.types import FLOAT64, Value
-from tangens.symbolic import floats
+from tangens.core.types import Value
 from tangens.symbolic.binding import evaluate
 from tangens.symbolic.expression import Expression
-from tangens.symbolic.nodes import Const
-from tangens.symbolic.plan import plan_of
 
 _TOLERANCE = 1e-3
 """What cannot be seen, as a share of the picture's height."""
@@ -28,10 +24,7 @@ class Curve(NamedTuple):
 
 def values_at(formula: Expression, points: dict[Any, Value]) -> Value:
     """Its real values, and NaN elsewhere. These are too few to be worth compiling for."""
-    plan, shape = plan_of(formula), np.broadcast_shapes(*(x.shape for x in points.values()))
-    given = [x.value if type(x) is Const else points[x] for x in plan.leaves]
-    inputs = [floats.as_input(value, leaf, FLOAT64) for value, leaf in zip(given, plan.leaves)]
-    values = floats.run(plan, FLOAT64, shape, *inputs)
+    values = evaluate(formula, points, may_compile=False)
     is_real = np.isfinite(values) & (abs(values.imag) <= 1e-9 * abs(values))
     return np.where(is_real, values.real, np.nan)
 
@@ -73,7 +66,9 @@ def _trusted(formula: Expression, variable: Expression, grid: Value) -> Callable
 
 
 def _precise(formula: Expression, variable: Expression, x: Value) -> Value:
-    mp, y = import_module("mpmath"), values_at(formula, {variable: x})
+    import mpmath as mp
+
+    y = values_at(formula, {variable: x})
     for at, point in enumerate(x):
         # It raises at a pole, for a complex value, or at a function that takes only floats.
         with mp.workdps(100), suppress(ArithmeticError, TypeError, ValueError):

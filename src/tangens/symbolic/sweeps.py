@@ -1,16 +1,20 @@
-"""Forward and reverse mode on expressions. Each is one pass that builds another expression."""
+"""Symbolic differentiation. Each sweep over an expression's parts builds another expression.
+
+Sums, products and elementwise calls are differentiated here, all of a node's operands at once, so
+that each result is simplified only once. Array operations are left to the core, through `partials`.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import compress
-from typing import Any
+from functools import cache
+from typing import Any, cast
 
 from tangens.core.collecting import without_collections
 from tangens.core.graph import ITEM
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.linear import broadcast, reduce_sum, reshape, transpose
-from tangens.primitives.power import power as power_primitive
-from tangens.symbolic.arithmetic import multiply
+from tangens.primitives.power import power
+from tangens.symbolic.arithmetic import as_power, multiply
 from tangens.symbolic.arrays import ARRAY, fill, is_zero, plus, times, weighted
 from tangens.symbolic.calls import INDEX, TRACE, all_entries, rebuilt, summed
 from tangens.symbolic.entrywise import PARTS, absorbing
@@ -23,14 +27,14 @@ from tangens.symbolic.expression import (
     walk,
 )
 from tangens.symbolic.nodes import ZERO, Call, Product, Sum, Table
-from tangens.symbolic.partials import partial_of, pulled, pushed
+from tangens.symbolic.partials import jvp, partial_of, vjp
 from tangens.symbolic.quaternions import directional
 
 _LINEAR = {ARRAY, INDEX, TRACE, broadcast, reduce_sum, reshape, transpose, *PARTS}
 
 
 class Sweep:
-    """The parts of some outputs that depend on the sources, ready for any number of passes."""
+    """The parts of some outputs that depend on the sources, ready for any number of sweeps."""
 
     @without_collections()
     def __init__(self, outputs: Sequence[Expression], sources: Sequence[Expression]) -> None:
@@ -38,70 +42,35 @@ class Sweep:
         order = walk(outputs, lambda node: () if node in self.sources else _smooth_operands(node))
         self.active = reaching((x for x in order if _smooth_operands(x)), sources)
         self.order = [x for x in order if x in self.active and x not in self.sources]
-        self._partials: dict[tuple[Expression, int], Expression] = {}
-
-    def _partial(self, node: Expression, place: int) -> Expression:
-        """The derivative of a product or a function of single entries in one operand."""
-        if (node, place) not in self._partials:
-            operands = node.operands
-            if isinstance(node, Product):
-                found = times([*operands[:place], *operands[place + 1 :]])
-            elif isinstance(node, Call):
-                assert isinstance(node.function, Elementwise)
-                found = partial_of(node.function, place, operands, node.params)
-            else:
-                found = partial_of(power_primitive, place, operands, {})
-            self._partials[node, place] = found
-        return self._partials[node, place]
+        self._partial = cache(_partial)
 
     @without_collections()
-    def forward(self, seeds: Mapping[Any, Expression]) -> dict[Expression, Any]:
-        """The tangent of each part, where it is not zero, from those of the sources."""
+    def forward(self, output: Expression, seeds: Mapping[Any, Expression]) -> Expression:
+        """The tangent of one output, from those of the sources."""
         tangents: dict[Expression, Any] = dict(seeds)
         for node in self.order:
             given = list(map(tangents.get, node.operands))
             if any(x is not None for x in given):
                 tangent = self._tangent(node, given)
-                if isinstance(tangent, list):
+                if isinstance(tangent, list):  # One for each result of a call that has several.
                     tangents[node] = tangent
                 elif tangent is not None and not is_zero(tangent):
                     tangents[node] = fill(tangent, node.shape)
-        return tangents
+        return cast(Expression, tangents.get(output, fill(ZERO, output.shape)))
 
     def _tangent(self, node: Expression, given: list[Any]) -> Any:
-        moving = [(place, x) for place, x in enumerate(given) if x is not None]
-        operands = node.operands
-        if type(node) is Sum:
-            weights = [node.weights[operands[place]] for place, _ in moving]
-            return weighted(weights, [x for _, x in moving])
-        if isinstance(node, Product):
-            return plus([self._with_factor(node, place, x) for place, x in moving])
         if type(node) is Call and not isinstance(node.function, Elementwise):
             if node.function is ITEM:
                 return given[0][node.params["position"]]
             if node.function in _LINEAR:
-                filled = [fill(ZERO, y.shape) if x is None else x for x, y in zip(given, operands)]
-                return rebuilt(node, filled)
-            results = pushed(node, given)
+                pairs = zip(given, node.operands)
+                return rebuilt(node, [fill(ZERO, y.shape) if x is None else x for x, y in pairs])
+            results = jvp(node, given)
             return results if node.function.has_many_results else results[0]
-        return plus([self._chained(node, place, x) for place, x in moving])
-
-    def _with_factor(self, node: Product, place: int, tangent: Expression) -> Expression:
-        """The product with a tangent in the place of one factor."""
-        traits, operands = node.traits | tangent.traits, node.operands
-        if type(node) is Product and not traits & (NONCOMMUTING | PIECEWISE | SHAPED):
-            others = Table(node.powers)  # The usual case builds nothing but its result.
-            del others[getattr(operands[place], "base", operands[place])]
-            return multiply([tangent], others)
-        if traits & NONCOMMUTING:
-            return times([*operands[:place], tangent, *operands[place + 1 :]])
-        return absorbing(tangent, self._partial(node, place))
-
-    def _chained(self, node: Expression, place: int, tangent: Expression) -> Expression:
-        partial = self._partial(node, place)
-        if partial.traits & tangent.traits & NONCOMMUTING:
-            return directional(node, partial, tangent)
-        return absorbing(tangent, partial)
+        active = {place: x for place, x in enumerate(given) if x is not None}
+        if type(node) is Sum:
+            return weighted([node.weights[node.operands[at]] for at in active], [*active.values()])
+        return plus([self._chain(node, place, x) for place, x in active.items()])
 
     @without_collections()
     def reverse(self, output: Expression, seed: Expression) -> dict[Expression, Expression]:
@@ -109,37 +78,59 @@ class Sweep:
         arriving = defaultdict[Expression, list[Any]](list, {output: [seed]})
         for node in reversed(self.order):
             if node in arriving:
-                for source, cotangent in self._cotangents(node, arriving.pop(node)):
-                    if cotangent is not None:
-                        arriving[source].append(cotangent)
+                for source, share in zip(node.operands, self._cotangents(node, arriving.pop(node))):
+                    if share is not None and source in self.active:
+                        arriving[source].append(share)
         return {source: plus(terms) for source, terms in arriving.items()}
 
-    def _cotangents(self, node: Expression, terms: list[Any]) -> list[tuple[Expression, Any]]:
-        operands = node.operands
-        active = [x in self.active for x in operands]
+    def _cotangents(self, node: Expression, terms: list[Any]) -> Sequence[Any]:
+        """A call that has several results receives its terms as pairs, `(position, term)`."""
+        active = [x in self.active for x in node.operands]
         if type(node) is Call and node.function.has_many_results:
             parts = [[x for at, x in terms if at == position] for position in range(len(node.type))]
-            return list(
-                zip(operands, pulled(node, [plus(x) if x else None for x in parts], active))
-            )
-        cotangent = plus(terms)
-        if is_zero(cotangent):
+            return vjp(node, [plus(x) if x else None for x in parts], active)
+        if is_zero(cotangent := plus(terms)):
             return []
         if type(node) is Call and not isinstance(node.function, Elementwise):
             if node.function is ITEM:
-                return [(operands[0], (node.params["position"], cotangent))]
-            if node.function is ARRAY:
-                return list(compress(zip(operands, all_entries(cotangent)), active))
-            return list(zip(operands, pulled(node, [cotangent], active)))
-        found = []
-        for place, source in compress(enumerate(operands), active):
-            if type(node) is Sum:
-                share = weighted([node.weights[source]], [cotangent])
-            else:
-                share = absorbing(cotangent, self._partial(node, place))
-            is_spread = share.shape and not source.shape
-            found.append((source, summed(share, tuple(range(share.ndim))) if is_spread else share))
-        return found
+                return [(node.params["position"], cotangent)]
+            is_array = node.function is ARRAY
+            return all_entries(cotangent) if is_array else vjp(node, [cotangent], active)
+        return [
+            _unbroadcast(self._chain(node, place, cotangent), x) if active[place] else None
+            for place, x in enumerate(node.operands)
+        ]
+
+    def _chain(self, node: Expression, place: int, x: Expression) -> Expression:
+        """The chain rule: a tangent or a cotangent, times the node's partial in one operand."""
+        traits, operands = node.traits | x.traits, node.operands
+        if type(node) is Sum:
+            return weighted([node.weights[operands[place]]], [x])
+        if type(node) is Product and not traits & (NONCOMMUTING | PIECEWISE | SHAPED):
+            others = Table(node.powers)  # This usual case does not need to build the partial.
+            del others[as_power(operands[place])[0]]
+            return multiply([x], others)
+        if isinstance(node, Product) and traits & NONCOMMUTING:
+            return times([*operands[:place], x, *operands[place + 1 :]])
+        partial = self._partial(node, place)
+        if partial.traits & x.traits & NONCOMMUTING:
+            return directional(node, partial, x)
+        return absorbing(x, partial)
+
+
+def _partial(node: Expression, place: int) -> Expression:
+    """The derivative of a product, a power or an elementwise call in one operand."""
+    operands = node.operands
+    if isinstance(node, Product):
+        return times([*operands[:place], *operands[place + 1 :]])
+    if type(node) is Call:
+        return partial_of(cast(Elementwise, node.function), place, operands, node.params)
+    return partial_of(power, place, operands, {})
+
+
+def _unbroadcast(cotangent: Expression, operand: Expression) -> Expression:
+    is_broadcast = cotangent.shape and not operand.shape
+    return summed(cotangent, tuple(range(cotangent.ndim))) if is_broadcast else cotangent
 
 
 def _smooth_operands(node: Expression) -> Sequence[Expression]:

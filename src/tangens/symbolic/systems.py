@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, partial
-from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,6 +16,7 @@ from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
 from tangens.core.tracer import Tracer
 from tangens.core.types import DType
+from tangens.primitives.arithmetic import divide, subtract
 from tangens.primitives.exponential import exp, log
 from tangens.primitives.roots import cbrt, hypot
 from tangens.symbolic.arithmetic import exact_root
@@ -64,7 +64,8 @@ class Fractions(Numbers):
 @cache
 def _mpmath_functions() -> Any:
     """mpmath, with what `MEANINGS` needs beyond it."""
-    mp = import_module("mpmath")
+    import mpmath as mp
+
     own = {
         "abs": abs,
         "betainc": lambda a, b, x: mp.betainc(a, b, 0, x, regularized=True),
@@ -204,6 +205,13 @@ class Quaternions(Numbers):
         axis = (x / radius for x in q.parts[1:]) if radius else map(self.parts.number, (1, 0, 0))
         return Quaternion(re, *(im * x for x in axis))
 
+    def exact(self, function: Primitive, *args: Any) -> Any:
+        if not any(isinstance(x, Quaternion) for x in args):
+            return super().exact(function, *args)
+        if function.name not in ("absolute", "equal", "gap", "not_equal", "stop_gradient"):
+            raise self.lacks(function)  # Quaternions have no order.
+        return super().exact(function, *map(Quaternion.of, args))
+
     def working(self) -> Any:
         return self.parts.working()
 
@@ -223,8 +231,8 @@ class Foreign(Numbers):
         if not isinstance(value, int | float | Fraction | np.number):
             return value
         ratio = _as_fraction(value)
-        top = self.whole(ratio.numerator)
-        return top if ratio.denominator == 1 else self.divide(top, self.whole(ratio.denominator))
+        top, bottom = map(self.whole, ratio.as_integer_ratio())
+        return top if ratio.denominator == 1 else self.arithmetic(divide, top, bottom)
 
     def whole(self, n: int) -> Any:
         return self.example * 0 + n
@@ -250,14 +258,15 @@ class Structured(Foreign):
             total = total + total + one if bit == "1" else total + total
         return -total if n < 0 else total
 
-    def subtract(self, a: Any, b: Any) -> Any:
-        return a + -b
-
-    def divide(self, a: Any, b: Any) -> Any:
-        if not hasattr(b, "inverse"):
+    def arithmetic(self, primitive: Primitive, *args: Any) -> Any:
+        if primitive is subtract:
+            return args[0] + -args[1]
+        if primitive is not divide:
+            return super().arithmetic(primitive, *args)
+        if not hasattr(args[1], "inverse"):
             cause = f"the expression divides, and {self.name} is not a field"
             raise TypeError(explain(cause, "Give it an `inverse` method."))
-        return a * b.inverse()
+        return args[0] * args[1].inverse()
 
 
 _FLOATS = (float, complex, np.inexact, Tracer)
