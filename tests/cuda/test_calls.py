@@ -122,3 +122,18 @@ def test_a_signal_stops_an_endless_loop(gpu):
 def test_a_routine_that_only_lapack_has_is_refused(gpu):
     with pytest.raises(NotImplementedError, match=r"eig cannot run on a GPU \(test_calls"):
         on_gpu(tnp.linalg.eigvals)(np.eye(3))
+
+
+def test_a_users_primitive_gives_its_own_routine(gpu):
+    class Unwrap(tg.Primitive):
+        def expand(self, x, period):
+            return tg.callback(lambda x: np.unwrap(x, period=period), x, x)
+
+    class UnwrapAnywhere(Unwrap):
+        def evaluate_on_gpu(self, cupy, x, period):
+            return cupy.unwrap(x, period=period)
+
+    x = np.arange(40.0) % 5
+    assert_same(on_gpu(lambda x: UnwrapAnywhere("unwrap")(x, period=5) + 1)(x), np.arange(1.0, 41))
+    with pytest.raises(NotImplementedError, match="cannot run on a GPU"):
+        on_gpu(lambda x: Unwrap("unwrap")(x, period=5))(x)

@@ -15,7 +15,9 @@ from tangens.primitives.linear import Linear, full, move_axis, reshape
 
 _LONGEST_BY_MATRIX = 16
 _COST_OF_A_CALL = 8192
-"""In terms of a product with a matrix."""
+"""A call of NumPy takes as long as this many multiplications in a product with a matrix."""
+_UNSCALED = {"fft": "backward", "rfft": "backward", "ifft": "forward", "irfft": "forward"}
+"""The `norm` with which NumPy leaves each kind of transform unscaled."""
 
 
 class Fourier(Linear):
@@ -24,8 +26,10 @@ class Fourier(Linear):
     is_native = False
 
     def evaluate(self, x: Value, kind: str, length: int, axis: int, out: Value = None) -> Value:
-        norm = "forward" if kind.startswith("i") else "backward"
-        return getattr(np.fft, kind)(x, length, axis, norm, out)
+        return getattr(np.fft, kind)(x, length, axis, _UNSCALED[kind], out)
+
+    def evaluate_on_gpu(self, xp: Any, x: Value, kind: str, length: int, axis: int) -> Value:
+        return getattr(xp.fft, kind)(x, length, axis, _UNSCALED[kind])
 
     def result_type(self, x: Type, kind: str, length: int, axis: int) -> Type:
         count = length // 2 + 1 if kind == "rfft" else length

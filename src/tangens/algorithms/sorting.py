@@ -114,6 +114,9 @@ class Sort(AlongRows):
         _sort_into(x, result := np.empty_like(x), stable)
         return result
 
+    def evaluate_on_gpu(self, xp: Any, x: Value, stable: bool) -> Value:
+        return xp.take_along_axis(x, xp.argsort(x, kind="stable"), -1) if stable else xp.sort(x)
+
     def result_type(self, x: Type, stable: bool) -> Type:
         return x
 
@@ -196,6 +199,9 @@ class ArgSort(AlongRows):
 
     def evaluate(self, x: Value, stable: bool, kth: Shape = ()) -> Value:
         return _places(x, stable, kth)
+
+    def evaluate_on_gpu(self, xp: Any, x: Value, stable: bool, kth: Shape = ()) -> Value:
+        return xp.argsort(x, kind="stable")
 
     def result_type(self, x: Type, stable: bool, kth: Shape = ()) -> Type:
         return Type(x.shape, INT64)

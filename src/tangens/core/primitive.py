@@ -15,6 +15,7 @@ from tangens.core.tracer import boxed, is_numeric, operand
 from tangens.core.types import Value
 from tangens.tree.containers import tree_leaves
 
+Rule: TypeAlias = Callable[..., Any]
 Slopes: TypeAlias = Sequence[Slope | None]
 
 
@@ -57,6 +58,11 @@ class Primitive:
     """Whether `pull` takes over the operands' running cotangents, to add to them in place."""
     cost = 1
     """Roughly how many additions one element of the result is worth."""
+
+    # Rules for other machines and other numbers. None says that the primitive has no such rule.
+
+    evaluate_on_gpu: Rule | None = None
+    """`(cupy, *operands)` gives the result, where the expansion calls a library or a callback."""
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -49,6 +49,8 @@ class Slogdet(MatrixPrimitive):
     def types(self, a: Type) -> list[Type]:
         return [Type((), a.dtype), reals(a)]
 
+    evaluate_on_gpu = staticmethod(lambda xp, a: xp.linalg.slogdet(a))
+
     def plain(self, a: Value) -> Any:
         return np.linalg.slogdet(a)
 
@@ -65,6 +67,8 @@ class Slogdet(MatrixPrimitive):
 class Determinant(MatrixPrimitive):
     def types(self, a: Type) -> list[Type]:
         return [Type((), a.dtype)]
+
+    evaluate_on_gpu = staticmethod(lambda xp, a: [xp.linalg.det(a)])
 
     def plain(self, a: Value) -> list[Value]:
         return [np.linalg.det(a)]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.linalg._linalg import QRResult
 
 from tangens.core.types import Type, Value
-from tangens.numpy.linalg import lapack
+from tangens.numpy.linalg import gpu, lapack
 from tangens.numpy.linalg.arguments import like_numpy, matrices, option, squares
 from tangens.numpy.linalg.matrices import (
     adjoint,
@@ -32,6 +32,8 @@ class Cholesky(MatrixPrimitive):
     def types(self, a: Type) -> list[Type]:
         return [a]
 
+    evaluate_on_gpu = staticmethod(gpu.cholesky)
+
     def plain(self, a: Value) -> list[Value]:
         return [np.linalg.cholesky(a)]
 
@@ -49,6 +51,9 @@ class QR(MatrixPrimitive):
 
     def types(self, a: Type, width: int) -> list[Type]:
         return [Type((a.shape[0], width), a.dtype), Type((width, a.shape[1]), a.dtype)]
+
+    def evaluate_on_gpu(self, xp: Any, a: Value, width: int) -> Any:
+        return xp.linalg.qr(a, "complete" if width == a.shape[-2] else "reduced")
 
     def plain(self, a: Value, width: int) -> Any:
         return np.linalg.qr(a, "complete" if width == a.shape[-2] else "reduced")

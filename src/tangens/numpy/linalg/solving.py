@@ -11,11 +11,12 @@ from tangens.control.execution import disable_jit
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params, current
-from tangens.core.primitive import Slopes, bind
+from tangens.core.primitive import Rule, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import Type, Value
 from tangens.numpy.dispatch import as_operand
+from tangens.numpy.linalg import gpu
 from tangens.numpy.linalg.arguments import (
     checked_square,
     floats,
@@ -53,6 +54,8 @@ class Solve(MatrixPrimitive):
 
     def types(self, a: Type, b: Type, **_: bool) -> list[Type]:
         return [b]
+
+    evaluate_on_gpu: Rule = staticmethod(gpu.solve)
 
     def plain(self, a: Value, b: Value, transposed: bool, **_: bool) -> list[Value]:
         return [np.linalg.solve(a.mT if transposed else a, b)]
@@ -99,6 +102,8 @@ class Solve(MatrixPrimitive):
 
 class SolveTriangular(Solve):
     """Reads only the `lower` or the upper triangle, and takes the diagonal for ones if `unit`."""
+
+    evaluate_on_gpu = staticmethod(gpu.substitute)
 
     def plain(self, a: Value, b: Value, transposed: bool, **form: bool) -> list[Value]:
         if not (form["unit"] or a.diagonal(0, -2, -1).all()):

@@ -10,7 +10,7 @@ from numpy.linalg._linalg import EighResult, SVDResult
 
 import tangens.numpy as tnp
 from tangens.core.types import SMALL, Type, Value
-from tangens.numpy.linalg import jacobi, lapack
+from tangens.numpy.linalg import gpu, jacobi, lapack
 from tangens.numpy.linalg.arguments import like_numpy, matrices, option, squares
 from tangens.numpy.linalg.factorizations import completed
 from tangens.numpy.linalg.matrices import (
@@ -40,6 +40,8 @@ class Eigh(MatrixPrimitive):
     def types(self, a: Type, lower: bool, vectors: bool) -> list[Type]:
         w = reals(a, a.shape[0])
         return [w, a] if vectors else [w]
+
+    evaluate_on_gpu = staticmethod(gpu.eigh)
 
     def plain(self, a: Value, lower: bool, vectors: bool) -> Any:
         side: Any = "L" if lower else "U"
@@ -71,6 +73,8 @@ class SVD(MatrixPrimitive):
         (m, n), k = a.shape, min(a.shape)
         u, vh = ((m, m), (n, n)) if complete else ((m, k), (k, n))
         return [Type(u, a.dtype), reals(a, k), Type(vh, a.dtype)] if vectors else [reals(a, k)]
+
+    evaluate_on_gpu = staticmethod(gpu.svd)
 
     def plain(self, a: Value, vectors: bool, complete: bool) -> Any:
         if np.isinf(a).any():  # LAPACK might never return.
