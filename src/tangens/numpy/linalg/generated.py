@@ -8,7 +8,14 @@ from typing import Any
 
 from tangens.core.primitive import Primitive
 from tangens.core.types import Type, Value
-from tangens.numpy.linalg.matrices import diagonal_of, flip, nan_unless, product, triangle
+from tangens.numpy.linalg.matrices import (
+    diagonal_of,
+    flip,
+    nan_if_singular,
+    nan_unless,
+    product,
+    triangle,
+)
 
 LARGEST = 768
 
@@ -32,7 +39,7 @@ upper_cholesky = Generated("upper_cholesky")
 def solve_triangular(a: Value, b: Value, transposed: bool, lower: bool, unit: bool) -> Value:
     matrix, way = flip(a) if transposed else a, slice(None, None, 1 if lower != transposed else -1)
     x = forward_substitution(matrix[way, way], b[way], unit=unit)[way]
-    return x if unit else nan_unless(product(diagonal_of(a) != 0), x)[0]
+    return nan_if_singular(a, x, unit)
 
 
 def cholesky(a: Value) -> Value:

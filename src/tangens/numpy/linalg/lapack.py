@@ -1,5 +1,8 @@
 """Algorithms on one matrix, as calls from compiled code to LAPACK and BLAS."""
 
+import ctypes
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +14,7 @@ from tangens.numpy.linalg.matrices import (
     diagonal_of,
     flip,
     is_complex,
+    nan_if_singular,
     nan_unless,
     product,
     rows,
@@ -19,15 +23,13 @@ from tangens.numpy.linalg.matrices import (
 )
 from tangens.primitives.complex import make_complex, real_dtype, real_part
 from tangens.primitives.elementwise import convert, select
-from tangens.primitives.foreign import routine
+from tangens.primitives.foreign import Routine, routine
 from tangens.primitives.indexing import concatenate
 from tangens.primitives.linear import full, iota, made_by, reduce_sum, transpose
 
 _INT32: DType = np.dtype(np.int32)
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _LARGEST_SERIAL = 64
-_BLOCK = 64
-"""A workspace of this many elements for each row lets a routine use its blocked algorithm."""
 
 
 class _Written(NamedTuple):
@@ -40,8 +42,10 @@ def _blank(dtype: DType, *shape: int) -> _Written:
     return _Written(full(shape, 0, dtype))
 
 
-def _workspace(dtype: DType, length: int) -> tuple[_Written, int]:
-    return _blank(dtype, length), length
+class _Workspace(NamedTuple):
+    """Stands for two operands: scratch space of the length that LAPACK wants, and that length."""
+
+    dtype: DType
 
 
 _INFO = _Written(np.int32(0))
@@ -49,10 +53,32 @@ _INFO = _Written(np.int32(0))
 
 def _call(name: str, dtype: DType, *args: Any) -> list[Value]:
     """Call the routine for this dtype, and return what it writes."""
-    written = tuple(at for at, x in enumerate(args) if isinstance(x, _Written))
-    operands = (_for_fortran(x.value if isinstance(x, _Written) else x) for x in args)
-    results = routine(_PREFIXES[dtype.char] + name, *operands, written=written)
-    return [flip(x) if x.ndim == 2 else x for x in results]
+    name = _PREFIXES[dtype.char] + name
+    lengths, sized = iter(_query(name, args)), list[Any]()
+    for x in args:
+        sized += [_blank(x.dtype, n := next(lengths)), n] if isinstance(x, _Workspace) else [x]
+    written = tuple(at for at, x in enumerate(sized) if isinstance(x, _Written))
+    operands = (_for_fortran(x.value if isinstance(x, _Written) else x) for x in sized)
+    return [flip(x) if x.ndim == 2 else x for x in routine(name, *operands, written=written)]
+
+
+def _query(name: str, args: Sequence[Any]) -> list[int]:
+    """Ask a routine how long each of its workspaces should be.
+
+    Given a length of -1, it reads no array, and writes the answer in the workspace's first element.
+    """
+    answers, operands = [], list[Any]()
+    for x in args:
+        if isinstance(x, _Workspace):
+            answers.append(np.zeros(1, x.dtype))
+            operands += [answers[-1], np.array(-1, _INT32)]
+        else:
+            operands.append(np.array(_for_fortran(x) if isinstance(x, str | int) else 0j))
+    if answers:
+        function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(operands))
+        function(Routine(name).address)(*(x.ctypes.data for x in operands))
+    # A length that comes as a float32 may have been rounded down.
+    return [math.ceil(x.real.item() * (1 + 2**-23)) for x in answers]
 
 
 def _for_fortran(x: Any) -> Value:
@@ -88,7 +114,7 @@ def solve_triangular(a: Value, b: Value, transposed: bool, lower: bool, unit: bo
     job = "R", "U" if lower else "L", "T" if transposed else "N", "U" if unit else "N"
     one = a.dtype.type(1)
     (x,) = _call("trsm", a.dtype, *job, count, n, one, flip(a), n, _Written(flip(b)), count)
-    return flip(x) if unit else nan_unless(product(diagonal_of(a) != 0), flip(x))[0]
+    return nan_if_singular(a, flip(x), unit)
 
 
 def pivots(a: Value) -> tuple[Value, Value]:
@@ -108,13 +134,11 @@ def cholesky(a: Value) -> Value:
 def qr(a: Value, width: int) -> tuple[Value, Value]:
     """The first `width` columns of Q, and as many rows of R."""
     (m, n), k, dtype = a.shape, min(a.shape), a.dtype
-    work = _workspace(dtype, _BLOCK * max(n, width))
-    packed, weights, *_ = _call(
-        "geqrf", dtype, m, n, _Written(a), m, _blank(dtype, k), *work, _INFO
-    )
+    work = _Workspace(dtype)
+    packed, weights, *_ = _call("geqrf", dtype, m, n, _Written(a), m, _blank(dtype, k), work, _INFO)
     mirrors = concatenate([columns(packed, k), full((m, width - k), 0, dtype)], 1)
     name = "ungqr" if is_complex(a) else "orgqr"
-    q, *_ = _call(name, dtype, m, width, k, _Written(mirrors), m, weights, *work, _INFO)
+    q, *_ = _call(name, dtype, m, width, k, _Written(mirrors), m, weights, work, _INFO)
     return q, triangle(rows(packed, width), lower=False)
 
 
@@ -138,9 +162,7 @@ def eigh(a: Value, lower: bool, vectors: bool) -> list[Value]:
     n, (matrix, is_finite) = len(a), _for_iteration(triangle(a, lower))
     name, dtype = "heevd" if is_complex(a) else "syevd", matrix.dtype
     job = "V" if vectors else "N", "L" if lower else "U"
-    length = 1 + (6 + _BLOCK) * n + (2 * n * n if vectors else 0)
-    extra = _workspace(FLOAT64, length) if is_complex(a) else ()
-    work = *_workspace(dtype, length), *extra, *_workspace(_INT32, 3 + 5 * n)
+    work = map(_Workspace, [dtype, FLOAT64, _INT32] if is_complex(a) else [dtype, _INT32])
     v, w, *_, info = _call(
         name, dtype, *job, n, _Written(matrix), n, _blank(FLOAT64, n), *work, _INFO
     )
@@ -153,7 +175,7 @@ def eig(a: Value, vectors: bool) -> list[Value]:
     values = [_blank(dtype, n)] * (1 if is_complex(a) else 2)
     bases = _blank(dtype, 1), 1, _blank(dtype, width, width), width
     extra = [_blank(FLOAT64, 2 * n)] if is_complex(a) else []
-    work = *_workspace(dtype, (2 + 2 * _BLOCK) * n), *extra
+    work = _Workspace(dtype), *extra
     job = "N", "V" if vectors else "N"
     _, *found, info = _call(
         "geev", dtype, *job, n, _Written(matrix), n, *values, *bases, *work, _INFO
@@ -171,10 +193,11 @@ def eig(a: Value, vectors: bool) -> list[Value]:
 def svd(a: Value, vectors: bool, complete: bool) -> list[Value]:
     (m, n), k, (matrix, is_finite) = a.shape, min(a.shape), _for_iteration(a)
     job, width, height = ("N", 1, 1) if not vectors else ("A", m, n) if complete else ("S", k, k)
-    dtype, square = matrix.dtype, k * k if vectors else 0
+    dtype = matrix.dtype
     outputs = _blank(FLOAT64, k), _blank(dtype, m, width), m, _blank(dtype, height, n), height
-    extra = [_blank(FLOAT64, 7 * k + 5 * square + 2 * m * n)] if is_complex(a) else []
-    work = *_workspace(dtype, 10 * k + 4 * square + _BLOCK * (m + n)), *extra, _blank(_INT32, 8 * k)
+    # The query does not size the last two workspaces. Their lengths are in LAPACK's manual.
+    extra = [_blank(FLOAT64, 7 * k + vectors * (5 * k * k + 2 * m * n))] if is_complex(a) else []
+    work = _Workspace(dtype), *extra, _blank(_INT32, 8 * k)
     _, s, u, vh, *_, info = _call(
         "gesdd", dtype, job, m, n, _Written(matrix), m, *outputs, *work, _INFO
     )

@@ -94,6 +94,11 @@ def nan_unless(holds: Value, *results: Value) -> list[Value]:
     return [select(holds, x, math.nan) for x in results]
 
 
+def nan_if_singular(a: Value, x: Value, unit: bool) -> Value:
+    """The solution of one triangular system, or NaN if there is a zero on its diagonal."""
+    return x if unit else nan_unless(product(diagonal_of(a) != 0), x)[0]
+
+
 def each_matrix(function: Callable[..., Sequence[Value]], *stacks: Value) -> list[Value]:
     """Map a function of matrices over stacks that have the same leading axes."""
     leading = stacks[0].shape[:-2]
