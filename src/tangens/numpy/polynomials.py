@@ -176,5 +176,7 @@ def polyfit(
         cause = f"{len(x)} points leave no residual to scale the covariance by"
         raise ValueError(explain(cause, 'Fit more points, or pass cov="unscaled".'))
     variance = 1 if cov == "unscaled" else residuals / (len(x) - deg - 1)
-    covariance = np.linalg.inv(design.T @ design) / np.outer(scale, scale)
+    q, r = np.linalg.qr(design)  # `design.T @ design` would square the condition number.
+    root = np.linalg.inv(r) / scale[:, None]
+    covariance = root @ np.linalg.solve(q.T @ q, root.T) if q.dtype.kind == "c" else root @ root.T
     return scaled / scale[each], covariance[(slice(None), *each)] * variance

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as _numpy
 from numpy.linalg import LinAlgError
 
-from tangens.numpy.linalg.determinants import det, slogdet
+from tangens.numpy.linalg.determinants import det
 from tangens.numpy.linalg.eigen import eig, eigvals
 from tangens.numpy.linalg.factorizations import cholesky, qr
 from tangens.numpy.linalg.least_squares import lstsq, matrix_rank, pinv
+from tangens.numpy.linalg.log_determinants import slogdet
 from tangens.numpy.linalg.norms import cond, matrix_norm, norm, vector_norm
 from tangens.numpy.linalg.powers import expm, matrix_power
 from tangens.numpy.linalg.products import (

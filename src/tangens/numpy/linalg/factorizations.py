@@ -67,7 +67,9 @@ class QR(MatrixPrimitive):
         divided = flip(substitute(columns(r, size), flip(columns(da, size)), True, lower=False))
         inside = adjoint(q) @ divided
         turn = lower_half(inside) - adjoint(lower_half(inside))
-        dq, dr = q @ (turn - inside) + divided, triangle(adjoint(q) @ da - turn @ r, lower=False)
+        # A square Q only turns: the other two terms would cancel, but for their rounding errors.
+        dq = q @ turn if size == a.shape[-2] else q @ (turn - inside) + divided
+        dr = triangle(adjoint(q) @ da - turn @ r, lower=False)
         padding = full((*a.shape[:-2], width - size, a.shape[-1]), 0, a.dtype)
         return [completed(dq, results[0]), concatenate([dr, padding], a.ndim - 2)]
 

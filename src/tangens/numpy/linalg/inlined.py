@@ -11,7 +11,7 @@ from functools import cache, reduce
 import numpy as np
 
 from tangens.core.types import Shape, Value
-from tangens.numpy.linalg.matrices import conjugate, flip, nan_unless
+from tangens.numpy.linalg.matrices import conjugate, flip, identity_like, nan_unless
 from tangens.primitives.arithmetic import maximum, sqrt
 from tangens.primitives.complex import magnitude, real_part
 from tangens.primitives.elementwise import convert, select
@@ -86,6 +86,27 @@ def pivots(a: Value) -> tuple[Value, Value]:
     return stack_rows([row[i] for i, row in enumerate(grid)]), is_odd
 
 
+def determinant(a: Value) -> Value:
+    factors, is_odd = pivots(a)
+    size = _product_in_range(_rows(factors))
+    return select(is_odd, 0 - size, size)
+
+
+def _product_in_range(factors: Sequence[Value]) -> Value:
+    """A product that overflows or underflows only if its result does.
+
+    While it is above 1 it takes a factor below 1, if one is left, and the other way round.
+    """
+    result, *rest = factors
+    while rest:
+        is_large, chosen = magnitude(result) > 1, rest.pop()
+        for at, x in enumerate(rest):
+            helps = is_large ^ (magnitude(x) > 1)
+            chosen, rest[at] = select(helps, x, chosen), select(helps, chosen, x)
+        result = result * chosen
+    return result
+
+
 def cholesky(a: Value) -> Value:
     factor: Grid = []
     roots: list[Value] = []
@@ -135,6 +156,29 @@ def _reflect(columns: Grid, start: int, normal: list[Value], weight: Value) -> N
 
 
 def cofactors(a: Value) -> Value:
+    """`det(a) * inv(a).T` by elimination, with each zero pivot cancelled between the two.
+
+    Where back substitution would divide a row by zero, it multiplies all else by zero instead.
+    """
+    grid = [[*row, side] for row, side in zip(as_grid(a), _rows(identity_like(a)))]
+    is_odd = reduce(operator.xor, _eliminate(grid), np.False_)
+    solved: dict[int, Value] = {}
+    divisors: list[Value] = []
+    has_zero: Value = np.False_
+    for i, row in reversed(list(enumerate(grid))):
+        side, is_zero = select(has_zero, 0, row[-1]), row[i] == 0
+        rest = _less_products(side, (row[k] for k in solved), solved.values())
+        divisors.append(select(is_zero, 1, row[i]))
+        solved = {k: select(is_zero, 0, x) for k, x in solved.items()} | {i: rest / divisors[-1]}
+        has_zero = has_zero | is_zero
+    # The determinant may be out of range where the cofactors are not, so its root is used twice.
+    root = _product_in_range([sqrt(magnitude(x)) for x in divisors])
+    phase = reduce(operator.mul, (x / magnitude(x) for x in divisors))
+    inverse = stack_rows([solved[i] for i in range(len(a))])
+    return flip(inverse) * root * (select(is_odd, -root, root) * phase)
+
+
+def expanded_cofactors(a: Value) -> Value:
     """By Laplace's expansion: a polynomial, so its derivatives hold at every matrix."""
     grid, everything = as_grid(a), tuple(range(len(a)))
 

@@ -9,12 +9,14 @@ from tangens.control.scan import while_loop
 from tangens.core.types import Value
 from tangens.numpy.linalg.inlined import Grid, as_grid, as_matrix
 from tangens.numpy.linalg.matrices import depth, identity_like, nan_unless, total
-from tangens.primitives.arithmetic import maximum, sqrt
+from tangens.primitives.arithmetic import minimum, sqrt
 from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import stack_rows
 
 _MOST_SWEEPS = 20
 """It converges quadratically, in about five."""
+_HUGE = 2.0**30
+"""Adding 1 to the square of a larger number changes nothing, and the square may overflow."""
 
 State = tuple[Value, Value, Value]
 """The sweeps made, the rotated matrix, and the rotations' product, whose rows are the vectors."""
@@ -48,9 +50,11 @@ def _sweep(state: State) -> State:
 def _rotate(a: Grid, vectors: Grid, p: int, q: int) -> None:
     """Turn the plane of two axes so that the element between them is zero."""
     first, second, between = a[p][p], a[q][q], a[p][q]
-    negligible = np.finfo(between.dtype).eps / 4 * maximum(abs(first), abs(second))
+    # Beside the smaller element, so that a small eigenvalue keeps its digits.
+    negligible = np.finfo(between.dtype).eps / 4 * minimum(abs(first), abs(second))
     ratio = (0.5 * second - 0.5 * first) / between
-    tangent = select(ratio < 0, -1, between.dtype.type(1)) / (abs(ratio) + sqrt(ratio * ratio + 1))
+    length = select(abs(ratio) < _HUGE, sqrt(ratio * ratio + 1), abs(ratio))
+    tangent = select(ratio < 0, -1, between.dtype.type(1)) / (abs(ratio) + length)
     tangent = select(abs(between) > negligible, tangent, 0)
     cosine = 1 / sqrt(tangent * tangent + 1)
     sine = tangent * cosine

@@ -13,6 +13,7 @@ from tangens.numpy.linalg.matrices import (
     columns,
     diagonal_of,
     flip,
+    in_double,
     is_complex,
     nan_if_singular,
     nan_unless,
@@ -149,7 +150,7 @@ def _for_iteration(a: Value) -> tuple[Value, Value]:
     NumPy: another precision may choose other signs for the vectors.
     """
     is_finite = ~total(a - a != 0)
-    return convert(select(is_finite, a, 0), np.result_type(a.dtype, FLOAT64)), is_finite
+    return in_double(select(is_finite, a, 0)), is_finite
 
 
 def _narrowed(succeeded: Value, a: Value, *results: Value) -> list[Value]:

@@ -6,12 +6,12 @@ import numpy as np
 
 import tangens.numpy as tnp
 from tangens.core.errors import explain
-from tangens.core.primitive import Primitive
-from tangens.core.types import INT64, Type, Value
+from tangens.core.types import INT64, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.numpy.linalg.arguments import floats, like_numpy, matrices, squares
-from tangens.numpy.linalg.matrices import adjoint, as_row, mirrored, product
+from tangens.numpy.linalg.matrices import adjoint, as_column, as_row, mirrored, product
 from tangens.numpy.linalg.norms import squared
+from tangens.numpy.linalg.projections import Factored
 from tangens.numpy.linalg.spectra import svd, svdvals, thin_svd
 from tangens.primitives.complex import real_dtype
 from tangens.primitives.elementwise import select
@@ -19,29 +19,29 @@ from tangens.primitives.linear import broadcast
 from tangens.primitives.logic import require, stop_gradient
 
 _UNSET: Any = object()
+_PINV_RTOL = 1e-15
 
 
-class PseudoInverse(Primitive):
-    """Its derivative keeps the rank fixed. Unlike the SVD's, it holds where values repeat."""
+def _factored(a: Value, rtol: Any) -> tuple[Factored, Value]:
+    """The matrix over its largest singular value, and that value.
 
-    is_batchable = False
-
-    def result_type(self, a: Type, rtol: Type) -> Type:
-        return Type((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
-
-    def expand(self, a: Value, rtol: Value) -> Value:
-        u, s, vh = thin_svd(a)
-        return (adjoint(vh) * as_row(select(s <= _cutoff(s, rtol), 0, 1 / s))) @ adjoint(u)
-
-    def jvp(self, tangents: Any, p: Value, a: Value, rtol: Value) -> Value:
-        if a.shape[-2] < a.shape[-1]:  # No product should be a square of the longer side.
-            return adjoint(self.jvp([adjoint(tangents[0])], adjoint(p), adjoint(a), rtol))
-        da = tangents[0]
-        left, right = p @ adjoint(p) @ adjoint(da), adjoint(p @ da) @ p
-        return left + right - (p @ da + left @ a) @ p - p @ a @ right
+    The derivatives square the scale of the matrix, which this keeps from overflowing.
+    """
+    u, s, vh = thin_svd(stop_gradient(a))
+    scale = tnp.max(s, -1, keepdims=True, initial=np.finfo(s.dtype).smallest_normal)
+    reciprocals = select(s <= _cutoff(s, rtol), 0, scale / s)
+    if not (isinstance(rtol, float) and rtol <= max(_rounding(a), _PINV_RTOL)):
+        a = a - _tail(a, (reciprocals == 0) & (s > _cutoff(s, _rounding(a))))
+    return Factored(a / scale[..., None], u, reciprocals, adjoint(vh)), scale[..., None]
 
 
-_pseudo_inverse = PseudoInverse("pinv")
+def _tail(a: Value, is_cut: Value) -> Value:
+    """What the singular values that are cut off, but are more than rounding, add to a matrix.
+
+    The problem that is solved has the matrix less this, so the derivative must leave it out too.
+    """
+    u, s, vh = thin_svd(a)
+    return (select(as_row(is_cut), u, 0) * as_row(s)) @ select(as_column(is_cut), vh, 0)
 
 
 def _cutoff(s: Value, rtol: Any) -> Value:
@@ -83,8 +83,13 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
         raise _not_both("rcond", "rtol")
     a = mirrored(squares("pinv", a), lower=True) if hermitian else matrices("pinv", a)
     if rcond is None:
-        rcond = 1e-15 if rtol is _UNSET else _rounding(a) if rtol is None else rtol
-    return _pseudo_inverse(a, broadcast(as_dtype(rcond, real_dtype(a.dtype)), a.shape[:-2]))
+        rcond = _PINV_RTOL if rtol is _UNSET else _rounding(a) if rtol is None else rtol
+    matrix, scale = _factored(a, rcond)
+    is_tall = a.shape[-2] > a.shape[-1]  # The identity should have the shorter side.
+    matrix = matrix.adjoint() if is_tall else matrix
+    size = min(a.shape[-2:])
+    x, _ = matrix.solve(broadcast(tnp.eye(size, dtype=a.dtype), (*a.shape[:-2], size, size)))
+    return (adjoint(x) if is_tall else x) / scale
 
 
 @like_numpy
@@ -94,12 +99,14 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, Value, Value, Value
         cause = f"linalg.lstsq cannot pair the shapes {a.shape} and {b.shape}"
         cure = "Pass one matrix, and a vector or matrix with as many rows. Map stacks with vmap."
         raise np.linalg.LinAlgError(explain(cause, cure))
-    rtol = as_dtype(_rounding(a) if rcond is None else rcond, real_dtype(a.dtype))
-    rtol = select(rtol < 0, np.finfo(a.dtype).eps / 2, rtol)
-    x, s = _pseudo_inverse(a, rtol) @ b, svdvals(a)
+    rtol: Any = _rounding(a) if rcond is None else rcond
+    if not (isinstance(rtol, float) and rtol >= 0):
+        rtol = select(
+            as_operand(rtol) < 0, np.finfo(a.dtype).eps / 2, as_dtype(rtol, real_dtype(a.dtype))
+        )
+    (matrix, scale), s = _factored(a, rtol), svdvals(a)
+    x, r = matrix.solve(as_column(b) if b.ndim == 1 else b)
+    x = (x / scale).reshape(a.shape[1:] + b.shape[1:])
     # NumPy gives none at a deficient rank either, but a shape cannot depend on the data.
-    if a.shape[0] > a.shape[1]:
-        residuals = tnp.ravel(tnp.sum(squared(b - a @ x), axis=0))
-    else:
-        residuals = tnp.zeros(0, s.dtype)
+    residuals = tnp.sum(squared(r), axis=0) if a.shape[0] > a.shape[1] else tnp.zeros(0, s.dtype)
     return x, residuals, tnp.astype(_rank(s, _cutoff(s, rtol)), np.int32), s

@@ -3,9 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from tangens.control.map import map_rows
+from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
-from tangens.core.types import Value
+from tangens.core.types import FLOAT64, Value
 from tangens.primitives.complex import imaginary_part, make_complex, real_part
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import read_span
@@ -19,6 +22,10 @@ def flip(a: Value) -> Value:
 
 def is_complex(x: Value) -> bool:
     return bool(x.dtype.kind == "c")
+
+
+def in_double(x: Value) -> Value:
+    return convert(x, np.result_type(x.dtype, FLOAT64))
 
 
 def conjugate(x: Value) -> Value:
@@ -97,6 +104,13 @@ def nan_unless(holds: Value, *results: Value) -> list[Value]:
 def nan_if_singular(a: Value, x: Value, unit: bool) -> Value:
     """The solution of one triangular system, or NaN if there is a zero on its diagonal."""
     return x if unit else nan_unless(product(diagonal_of(a) != 0), x)[0]
+
+
+def keep_masked_columns(b: Slope, x: Value) -> Slope:
+    """The solution `x` for a slope `b`. A masked column stays zero, even if the matrix is unfit."""
+    if b.zeros is Zeros.MASKED:
+        x = select(as_row(product(flip(b.value) == 0)) & (x != x), 0, x)
+    return Slope(x, b.zeros)
 
 
 def each_matrix(function: Callable[..., Sequence[Value]], *stacks: Value) -> list[Value]:

@@ -9,7 +9,7 @@ import tangens.numpy as tnp
 from tangens.core.errors import explain
 from tangens.core.types import Shape, Value
 from tangens.numpy.linalg.arguments import floats, like_numpy, matrices, option, squares
-from tangens.numpy.linalg.determinants import slogdet
+from tangens.numpy.linalg.log_determinants import slogdet
 from tangens.numpy.linalg.matrices import conjugate, identity_like
 from tangens.numpy.linalg.solving import inverse
 from tangens.numpy.linalg.spectra import svdvals

@@ -8,20 +8,26 @@ import tangens.numpy as tnp
 from tangens.control.scan import fori_loop
 from tangens.core.boundary import release
 from tangens.core.tracer import operand
-from tangens.core.types import INT64, Value
+from tangens.core.types import BOOL, FLOAT64, INT64, Value
 from tangens.numpy.dispatch import as_operand
 from tangens.numpy.linalg.arguments import checked_square, like_numpy, like_scipy, squares
-from tangens.numpy.linalg.matrices import each_matrix, identity_like, nan_unless
-from tangens.numpy.linalg.norms import norm
-from tangens.numpy.linalg.solving import eliminate, inv
+from tangens.numpy.linalg.matrices import (
+    as_column,
+    diagonal_of,
+    each_matrix,
+    identity_like,
+    nan_unless,
+)
+from tangens.numpy.linalg.solving import inv
+from tangens.primitives.complex import magnitude
 from tangens.primitives.elementwise import convert, select
-from tangens.primitives.linear import broadcast
+from tangens.primitives.linear import broadcast, full
 from tangens.primitives.logic import stop_gradient
 
-_PADE = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
-"""The numerator of the exponential's Padé approximant of degree 13."""
-_PADE_RANGE = 4.0
-"""Up to this norm, the approximant and its derivative are exact to rounding in float64."""
+_TAYLOR = [0.0, *(1 / math.factorial(k) for k in range(1, 21))]
+"""The series of `exp(x) - 1`, lowest power first."""
+_TAYLOR_RANGE = 1.25
+"""Up to this norm, the series and its first two derivatives are exact to rounding in float64."""
 
 
 @like_numpy
@@ -44,22 +50,53 @@ def expm(A: Any) -> Value:
 
 
 def _scale_and_square(a: Value) -> list[Value]:
-    size = norm(stop_gradient(a), 1)
+    """`exp(a) = exp(a / 2**s) ** 2**s`, from a Taylor series.
+
+    It only adds and multiplies. A Padé approximant would need pivots, whose choice depends on the
+    units of the rows and columns.
+    """
+    size = _growth_rate(stop_gradient(a))
     is_finite = size < math.inf
-    halvings = select(is_finite & (size > _PADE_RANGE), tnp.ceil(tnp.log2(size / _PADE_RANGE)), 0)
-    start = _approximant(select(is_finite, a * tnp.exp2(-halvings), 0))
-    return nan_unless(is_finite, fori_loop(0, convert(halvings, INT64), lambda _, x: x @ x, start))
+    is_large = is_finite & (size > _TAYLOR_RANGE)
+    halvings = select(is_large, tnp.ceil(tnp.log2(size / _TAYLOR_RANGE)), 0)
+    start = _expm1(select(is_finite, a * convert(tnp.exp2(-halvings), a.dtype), 0))
+    state = start, full(a.shape[:1], True, BOOL)
+    rest, has_one = fori_loop(0, convert(halvings, INT64), lambda _, x: _square(*x), state)
+    return nan_unless(is_finite, rest + select(has_one, identity_like(a), 0))
 
 
-def _approximant(a: Value) -> Value:
+def _growth_rate(a: Value) -> Value:
+    """A number whose k-th power bounds the norm of `a**k`, for every k from 12 on.
+
+    The norm of `a` is one, but for a badly scaled matrix it is far too large. The roots of the
+    norms of the fourth and fifth powers give another (Al-Mohy and Higham, 2009).
+    """
+    sizes = convert(magnitude(a), FLOAT64)
+    sums = [tnp.sum(sizes, 0)]
+    for _ in range(4):
+        sums.append(sums[-1] @ sizes)
+    first, fourth, fifth = (tnp.max(sums[k]) for k in (0, 3, 4))
+    root = tnp.exp2(tnp.maximum(tnp.log2(fourth) / 4, tnp.log2(fifth) / 5))
+    return select(root < first, root, first)
+
+
+def _expm1(a: Value) -> Value:
+    """The series by Paterson and Stockmeyer's method: Horner's rule in the fourth power."""
     second = a @ a
-    fourth = second @ second
-    powers = [identity_like(a), second, fourth, fourth @ second]
+    powers, fourth = [identity_like(a), a, second, second @ a], second @ second
+    result = _TAYLOR[20] * fourth
+    for start in range(16, -1, -4):
+        result = sum(map(operator.mul, _TAYLOR[start:], powers), result)
+        result = fourth @ result if start else result
+    return result
 
-    def polynomial(coefficients: list[float]) -> Value:
-        """One of degree 6 in the square of `a`, for the price of one more product."""
-        high = sum(map(operator.mul, coefficients[4:], powers[1:]))
-        return sum(map(operator.mul, coefficients, powers), powers[-1] @ high)
 
-    even, odd = polynomial(_PADE[::2]), a @ polynomial(_PADE[1::2])
-    return eliminate(even - odd, even + odd)
+def _square(rest: Value, has_one: Value) -> tuple[Value, Value]:
+    """The square of `rest + diag(has_one)`, in the same form.
+
+    An element of the diagonal that is near 1 is held as its distance from 1, which would otherwise
+    be rounded away. So a slow rate keeps its digits beside a fast one that needs many squarings.
+    """
+    leaves = has_one & (magnitude(diagonal_of(rest)) > 0.5)
+    rest, has_one = rest + select(leaves, identity_like(rest), 0), has_one & ~leaves
+    return rest @ rest + select(as_column(has_one), rest, 0) + select(has_one, rest, 0), has_one

@@ -88,7 +88,7 @@ def reals(a: Type, *shape: int) -> Type:
 
 def algorithms(a: Value) -> ModuleType:
     """Those that suit a matrix of this size."""
-    return inlined if max(a.shape) <= _LARGEST_INLINED else lapack
+    return inlined if max(a.shape[-2:]) <= _LARGEST_INLINED else lapack
 
 
 def triangular_algorithms(a: Value) -> ModuleType:

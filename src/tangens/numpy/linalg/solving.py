@@ -28,16 +28,15 @@ from tangens.numpy.linalg.arguments import (
 )
 from tangens.numpy.linalg.matrices import (
     as_column,
-    as_row,
     conjugate,
     flip,
     identity_like,
-    product,
+    keep_masked_columns,
     triangle,
 )
 from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms, triangular_algorithms
 from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import add_slopes, common_shape, select
+from tangens.primitives.elementwise import add_slopes, common_shape
 from tangens.primitives.linear import broadcast, move_axis, reshape
 
 
@@ -94,10 +93,7 @@ class Solve(MatrixPrimitive):
         return [self.part_read(da, **params), db]
 
     def _solve_slope(self, a: Value, slope: Slope, params: Params) -> Slope:
-        x = self(a, slope.value, **params)
-        if slope.zeros is Zeros.MASKED:  # A masked column stays zero, even if `a` is singular.
-            x = select(as_row(product(flip(slope.value) == 0)) & (x != x), 0, x)
-        return Slope(x, slope.zeros)
+        return keep_masked_columns(slope, self(a, slope.value, **params))
 
 
 class SolveTriangular(Solve):

@@ -1,0 +1,106 @@
+"""The least-squares problem as a primitive, which `lstsq` and `pinv` are built on."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from tangens.core.interpreter import EVALUATION, Params, current
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.slope import Slope
+from tangens.core.types import Type, Value, type_of
+from tangens.numpy.linalg.matrices import adjoint, as_column, conjugate, keep_masked_columns
+from tangens.primitives.elementwise import add_slopes, select
+from tangens.transforms.forward import apply_linear
+from tangens.transforms.reverse import transpose_linear
+
+
+class Factored(NamedTuple):
+    """A matrix whose pseudo-inverse is `v @ diag(reciprocals) @ adjoint(u)`.
+
+    Only `a` has a derivative. A singular value that counts as zero has a reciprocal of zero.
+    """
+
+    a: Value
+    u: Value
+    reciprocals: Value
+    v: Value
+
+    def adjoint(self) -> "Factored":
+        return Factored(adjoint(self.a), self.v, self.reciprocals, self.u)
+
+    def conjugate(self) -> "Factored":
+        return Factored(*map(conjugate, self))
+
+    def solve(self, b: Value) -> list[Value]:
+        """The least-squares solution of `a @ x = b`, and its residual."""
+        results: list[Value] = _least_squares(b, *self)
+        return results
+
+    def solve_slope(self, b: Slope) -> list[Slope]:
+        return [keep_masked_columns(b, x) for x in self.solve(b.value)]
+
+    def tangents(self, x: Value, r: Value, da: Value) -> list[Value]:
+        """Golub and Pereyra's derivative at a fixed rank, as more problems of the same kind.
+
+        So at no order is a pseudo-inverse multiplied by `a`, nor a residual found by subtracting
+        `a @ x`. Either would square the condition number.
+        """
+        other = self.adjoint()
+        y, _ = other.solve(adjoint(da) @ r)
+        _, in_null_space = other.solve(adjoint(da) @ other.solve(x)[0])
+        dx, dr = self.solve(-(da @ x))
+        return [dx + self.solve(y)[0] + in_null_space, dr - y]
+
+
+class LeastSquares(Primitive):
+    """`Factored.solve`. Unlike the SVD's, its derivatives hold where singular values repeat."""
+
+    has_many_results = True
+    is_batchable = False
+
+    def result_type(self, b: Type, a: Type, *_: Type) -> tuple[Type, Type]:
+        return Type((*a.shape[:-2], a.shape[-1], b.shape[-1]), b.dtype), b
+
+    def evaluate(self, *args: Value) -> list[Value]:
+        return EVALUATION.run(self.expand, *args)
+
+    def expand(self, b: Value, a: Value, u: Value, reciprocals: Value, v: Value) -> list[Value]:
+        parts, is_dropped = adjoint(u) @ b, as_column(reciprocals == 0)
+        if u.shape[-1] == u.shape[-2]:  # At full rank this is exactly zero, as it must be.
+            residual = u @ select(is_dropped, parts, 0)
+        else:
+            residual = b - u @ select(is_dropped, 0, parts)
+        return [v @ (as_column(reciprocals) * parts), residual]
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        results, matrix = current().apply(self, args, params), Factored(*args[1:])
+        (db, da, *_), none = slopes, [None, None]
+        by_a = (
+            apply_linear(partial(matrix.tangents, *results), [type_of(args[1])], [da])
+            if da
+            else none
+        )
+        return results, list(map(add_slopes, by_a, matrix.solve_slope(db) if db else none))
+
+    def pull(
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
+        params: Params,
+    ) -> Slopes:
+        (dx, dr), matrix, da, db = cotangent, Factored(*args[1:]), None, None
+        if active[0]:
+            db = add_slopes(
+                dx and matrix.adjoint().conjugate().solve_slope(dx)[0],
+                dr and matrix.conjugate().solve_slope(dr)[1],
+            )
+        if active[1]:
+            linear = partial(matrix.tangents, *result)
+            (da,) = transpose_linear(linear, [type_of(matrix.a)], [True])[1](cotangent)
+        return [db, da, None, None, None]
+
+
+_least_squares = LeastSquares("least_squares")
