@@ -194,4 +194,5 @@ def _decompose(a: Value) -> tuple[Value, Value, Value]:
             select(as_column(places) == k, select(in_column, 1, row / divisor), right),
         )
 
-    return fori_loop(0, size, step, (a, full(a.shape, True, BOOL), a, a[..., 0], a))[2:]
+    *_, left, d, right = fori_loop(0, size, step, (a, full(a.shape, True, BOOL), a, a[..., 0], a))
+    return left, d, right
