@@ -12,7 +12,8 @@ from support import assert_same, assert_same_bits, in_python, looped
 
 import tangens as tg
 import tangens.numpy as tnp
-from tangens.compiler.pipeline import PASSES
+from tangens.compiler.pipeline import passes_for
+from tangens.core.machine import CPU
 from tangens.core.verify import verify
 
 EXAMPLES = int(os.environ.get("TANGENS_TEST_EXAMPLES", "6"))
@@ -112,7 +113,7 @@ def test_same_bits_at_any_width_on_any_threads(seed):
 def test_every_pass_keeps_the_graph_well_formed(seed):
     graph = tg.trace(tg.grad(loss_of(program(Random(seed))), EVERY))(*inputs(seed))
     types = graph.input_types, graph.output_types
-    for improve in [lambda graph: graph, *PASSES]:
+    for improve in [lambda graph: graph, *passes_for(CPU)]:
         graph = improve(graph)
         verify(graph)
         assert (graph.input_types, graph.output_types) == types

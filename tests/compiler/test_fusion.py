@@ -8,6 +8,7 @@ import tangens as tg
 import tangens.numpy as tnp
 from tangens.compiler.kernel.ir import buffers_of
 from tangens.compiler.lowering.program import lower
+from tangens.core.machine import CPU
 
 rng = np.random.default_rng(0)
 POINTS, IMAGE, CELL = (
@@ -76,7 +77,7 @@ def test_gradients_agree_with_numpy_at_any_width(loss, x, monkeypatch):
 
 
 def largest_temporary(function, x):
-    kernel = lower(tg.jit(function).inspect(x).graph)
+    kernel = lower(tg.jit(function).inspect(x).graph, CPU)
     return max(b.size for step in kernel.body.walk() for b in buffers_of(step) if b.slot is None)
 
 

@@ -11,6 +11,7 @@ import tangens as tg
 import tangens.numpy as tnp
 from tangens.compiler.kernel.ir import Swap
 from tangens.compiler.lowering.program import lower
+from tangens.core.machine import CPU
 
 TARGETS = [x for x in machines.targets() if x.forced_width in (None, 2)][:3]
 
@@ -136,7 +137,7 @@ def test_carries_that_change_places(step):
 
     x = normal(3, 131)
     check(with_gradient(run), x)
-    assert any(isinstance(x, Swap) for x in lower(tg.jit(run).inspect(x).graph).body.walk())
+    assert any(isinstance(x, Swap) for x in lower(tg.jit(run).inspect(x).graph, CPU).body.walk())
     rows = normal(3, 3, 131)
     assert_same(tg.jit(tg.vmap(run))(rows), looped(in_python(run), rows))
 

@@ -29,6 +29,27 @@ def test_tracing_stops_at_the_limit(monkeypatch):
     assert function(1.0, 100) == pytest.approx(1.00001**100)
 
 
+@pytest.mark.parametrize(
+    ("step", "x", "steps"),
+    [
+        (lambda x: x + 1e-5 * np.sin(x), 1.0, 3_000),
+        (lambda x: x * x + 1, np.ones(16), 4_000),
+        (lambda x: np.linalg.inv(x), np.eye(6), 600),
+        (tg.jit(lambda x: np.sin(np.cos(np.exp(x)))), 1.0, 1_000),
+    ],
+)
+def test_what_expands_past_the_limit_is_refused_before_it_is_expanded(monkeypatch, step, x, steps):
+    def repeated(x):
+        for _ in range(steps):
+            x = step(x)
+        return x
+
+    monkeypatch.setattr("tangens.compiler.passes.size_limit.MOST_INSTRUCTIONS", 100_000)
+    monkeypatch.setattr("tangens.compiler.pipeline.inline", pytest.fail)
+    with pytest.raises(RuntimeError, match=r"instructions.*test_limits.*\n.*tg\.scan"):
+        tg.jit(repeated)(x)
+
+
 def test_a_huge_function_is_right_without_optimizing(monkeypatch):
     def function(x):
         return tg.fori_loop(0, 300_000, lambda _, y: y + 1, x) + np.sin(x).sum()

@@ -11,8 +11,7 @@ import tangens as tg
 import tangens.numpy as tnp
 from tangens.compiler.emit.statements import emit
 from tangens.compiler.lowering.program import lower
-from tangens.compiler.native.target import current_target
-from tangens.compiler.passes import products
+from tangens.core.machine import CPU
 
 
 def test_the_steps_of_an_unrolled_loop_share_their_code():
@@ -28,15 +27,15 @@ def test_the_steps_of_an_unrolled_loop_share_their_code():
 
 @pytest.mark.parametrize("seed", [5, 12])
 def test_any_loop_may_become_a_function(monkeypatch, seed):
-    monkeypatch.setattr("tangens.compiler.emit.statements._MOST_LOOPS", 0)
+    monkeypatch.setitem(vars(CPU), "most_loops_in_a_block", 0)
     function, args = program(Random(seed)), inputs(seed)
     assert_same(tg.jit(function)(*args), in_python(function)(*args))
 
 
 def test_the_text_does_not_depend_on_addresses():
     graph = tg.jit(program(Random(12))).inspect(*inputs(12)).graph
-    kernels = [lower(graph) for _ in range(6)]
-    assert len({emit(kernel, current_target()) for kernel in kernels}) == 1
+    kernels = [lower(graph, CPU) for _ in range(6)]
+    assert len({emit(kernel, CPU) for kernel in kernels}) == 1
 
 
 def test_a_signal_stops_a_loop_of_short_loops():
@@ -51,8 +50,8 @@ def test_a_signal_stops_a_loop_of_short_loops():
 
 
 def test_a_large_product_is_made_in_panels(monkeypatch):
-    monkeypatch.setattr(products, "_WORTH_BLAS", 1)
-    monkeypatch.setattr(products, "_LONGEST_CALL", 1)
+    monkeypatch.setitem(vars(CPU), "worth_library", 1)
+    monkeypatch.setitem(vars(CPU), "longest_library_call", 1)
     a, b = np.sin(np.arange(801 * 40)).reshape(801, 40), np.cos(np.arange(40 * 33)).reshape(40, 33)
     function = tg.jit(tnp.matmul)
     assert_same(function(a, b), a @ b)

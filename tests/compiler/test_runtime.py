@@ -18,7 +18,8 @@ import tangens as tg
 import tangens.numpy as tnp
 from tangens.compiler.emit.statements import emit
 from tangens.compiler.lowering.program import lower
-from tangens.compiler.native.target import Target, current_target
+from tangens.compiler.native.target import current_target
+from tangens.core.machine import CPU
 
 DATA = np.random.default_rng(0).normal(size=(703, 1501)).astype(np.float32)
 
@@ -74,9 +75,7 @@ def test_avx2_gives_the_bits_of_avx512(monkeypatch, seed):
 
 def test_the_same_kernels_compile_for_arm():
     function, args = mapped_gradient(1)
-    module = llvm.parse_assembly(
-        emit(lower(tg.jit(function).inspect(*args).graph), Target("generic", "+neon"))
-    )
+    module = llvm.parse_assembly(emit(lower(tg.jit(function).inspect(*args).graph, CPU), CPU))
     module.verify()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

@@ -17,7 +17,8 @@ from fuzzing.prelude import total
 from fuzzing.programs import generate
 from fuzzing.scope import Setting
 from fuzzing.stacks import direction, of_floats
-from tangens.compiler.pipeline import PASSES
+from tangens.compiler.pipeline import passes_for
+from tangens.core.machine import CPU
 from tangens.core.verify import verify
 
 _MOST_LINES_RUN = 100
@@ -100,7 +101,7 @@ def passes(case):
     graph = machines.traced(case.function, case.args).graph
     types = graph.input_types, graph.output_types
     verify(graph)
-    for improve in PASSES:
+    for improve in passes_for(CPU):
         verify(graph := improve(graph))
         assert (graph.input_types, graph.output_types) == types
     assert "ret" in machines.arm_assembly(case.function, case.args)

@@ -10,7 +10,7 @@ from unittest import mock
 
 import numpy as np
 
-from fuzzing.machines import patched, traced
+from fuzzing.machines import patched, traced, tuned
 from tangens.compiler import pipeline
 from tangens.compiler.emit import function as emitted
 from tangens.compiler.emit.memory import Layout, lay_out
@@ -56,9 +56,9 @@ class Fences:
         result[...] = x
         return result
 
-    def _lay_out(self, body, size_of):
+    def _lay_out(self, body, size_of, machine):
         """An arena's size tells the allocator which it is."""
-        layout = lay_out(body, size_of)
+        layout = lay_out(body, size_of, machine)
         buffers = [*layout.offsets, *layout.variables]
         starts, guards = self._placed(map(size_of, buffers))
         self._arenas[number := 64 * (1 + len(self._arenas))] = guards
@@ -94,7 +94,8 @@ class Fences:
         }
         trace = traced(function, args)
         with (
-            patched(emitted, lay_out=self._lay_out, _LARGEST_STACK_ARENA=0),
+            patched(emitted, lay_out=self._lay_out),
+            tuned(largest_stack_arena=0),
             mock.patch.object(pipeline, "runtime", lambda: imports),
         ):
             program = pipeline.compile_graph(trace.graph)

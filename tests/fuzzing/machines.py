@@ -14,11 +14,11 @@ from tangens.compiler import pipeline
 from tangens.compiler.cuda.launcher import Launcher
 from tangens.compiler.cuda.program import compile_for_gpu
 from tangens.compiler.emit.statements import emit
-from tangens.compiler.lowering import carries, fusion, loops, operations, products
 from tangens.compiler.lowering.program import lower
 from tangens.compiler.native.target import Target, current_target, optimized
 from tangens.control.call import Traced
 from tangens.core.boundary import Arguments
+from tangens.core.machine import CPU
 from tangens.numpy.linalg import primitive
 
 WIDTHS = [2, 4, 8, 16]
@@ -47,14 +47,27 @@ def compiling_for(target):
 
 
 @contextmanager
+def tuned(**constants):
+    """With other constants in the CPU's description."""
+    with patched(pipeline, CPU=CPU), mock.patch.dict(vars(CPU), constants):
+        yield
+
+
+@contextmanager
 def as_if_large():
     """Small programs get what large ones do: chunks for threads, blocks, swaps and loops."""
     with (
-        patched(loops, _WORTH_THREADS=200, _CHUNK_WORK=100),
-        patched(products, _LONG=8, _BLOCK=14),
-        patched(operations, _CROWDED=1, _WORTH_SHARING=2),
-        patched(carries, _WORTH_A_SWAP=1),
-        patched(fusion, _SHORTEST_SEAM=2),
+        tuned(
+            worth_threads=200,
+            chunk_work=100,
+            long_side=8,
+            product_block=14,
+            crowded_scatter=1,
+            worth_sharing_scatter=2,
+            worth_swapping=1,
+            longest_single_sum=3,
+            shortest_fused_concatenation=2,
+        ),
         patched(primitive, _LARGEST_INLINED=2),
     ):
         yield
@@ -91,7 +104,7 @@ def _arm():
 
 
 def arm_assembly(function, args):
-    kernel = lower(pipeline.improved(traced(function, args).graph, {}))
-    module = optimized(emit(kernel, Target("generic", "+neon")), _arm())
+    kernel = lower(pipeline.improved(traced(function, args).graph, pipeline.passes_for(CPU)), CPU)
+    module = optimized(emit(kernel, CPU), _arm())
     module.verify()
     return _arm().emit_assembly(module)

@@ -1,13 +1,12 @@
 """The way from a graph to machine code."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 
-from tangens.compiler.emit.analysis import work
 from tangens.compiler.emit.statements import emit
-from tangens.compiler.lowering.program import lower
+from tangens.compiler.lowering.program import lower, schedule_of
 from tangens.compiler.meanwhile import beside_import
 from tangens.compiler.native.pool import pool_for
 from tangens.compiler.native.runtime import OUT_OF_MEMORY, runtime
@@ -15,41 +14,50 @@ from tangens.compiler.native.target import Target, assembly, current_target, loa
 from tangens.compiler.passes.columns import rows_outermost
 from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
-from tangens.compiler.passes.inline import inline
 from tangens.compiler.passes.layouts import lay_out_invariants
 from tangens.compiler.passes.merge import merge_loops
 from tangens.compiler.passes.nans import mark_nans
 from tangens.compiler.passes.nests import nest_arrays
-from tangens.compiler.passes.products import plan_products
+from tangens.compiler.passes.products import Multiply, by_blas, plan_products
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.reshapes import sink_reshapes
+from tangens.compiler.passes.size_limit import limit_size
 from tangens.compiler.passes.split import split_complex
+from tangens.compiler.schedule.cost import block_work
+from tangens.compiler.schedule.plans import Schedule
 from tangens.control.in_python import EXCEPTIONS, RAISED_IN_PYTHON
 from tangens.core.collecting import without_collections
 from tangens.core.errors import explain
 from tangens.core.graph import Graph
+from tangens.core.inlining import Expand, as_declared, inline
 from tangens.core.interpreter import EVALUATION, nan_watch
+from tangens.core.machine import CPU, Machine
 from tangens.core.tracebacks import entry_point
 from tangens.core.types import Value
 from tangens.primitives.foreign import ForeignFunction
 from tangens.primitives.logic import Fault
 
 Pass = Callable[[Graph], Graph]
-PASSES: list[Pass] = [
-    inline,
-    fuse_maps,
-    merge_loops,
-    prune,
-    split_complex,
-    plan_products,
-    sink_reshapes,
-    rows_outermost,
-    lay_out_invariants,
-    hoist,
-    nest_arrays,
-]
 
-_WORTH_RELEASING_GIL = 50_000
+
+def passes_for(
+    machine: Machine, expand: Expand = as_declared, by_library: Multiply | None = None
+) -> list[Pass]:
+    """The passes, in order. A back end may expand primitives and multiply matrices its own way."""
+    return [
+        limit_size,
+        partial(inline, expand=expand),
+        fuse_maps,
+        merge_loops,
+        prune,
+        split_complex,
+        partial(plan_products, machine=machine, by_library=by_library or partial(by_blas, machine)),
+        sink_reshapes,
+        partial(rows_outermost, machine=machine),
+        partial(lay_out_invariants, machine=machine),
+        hoist,
+        partial(nest_arrays, machine=machine),
+    ]
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,11 @@ class Program:
     def assembly(self) -> str:
         return assembly(self.llvm, self.target)
 
+    @property
+    def schedule(self) -> Schedule:
+        """What was stored, fused, tiled, vectorized and threaded."""
+        return schedule_of(self.graph, machine_of(self.target))
+
     @entry_point
     def report(self, status: int, culprit: int) -> NoReturn:
         """Raise the error that the kernel ended with."""
@@ -83,26 +96,36 @@ class Program:
         raise self.faults[status - 1].error(culprit)
 
 
-def improved(graph: Graph, replaced: Mapping[Pass, Pass]) -> Graph:
-    """The graph after the passes, some of which a back end may have replaced by its own."""
-    for improve in [mark_nans, *PASSES] if nan_watch() else PASSES:
-        graph = replaced.get(improve, improve)(graph)
+def improved(graph: Graph, passes: Sequence[Pass]) -> Graph:
+    for improve in [mark_nans, *passes] if nan_watch() else passes:
+        graph = improve(graph)
     return graph
+
+
+def machine_of(target: Target) -> Machine:
+    """The description of a CPU, with this one's vectors."""
+    return replace(
+        CPU,
+        vector_bytes=target.vector_bytes,
+        has_masks=target.has_masks,
+        forced_width=target.forced_width,
+    )
 
 
 @without_collections()
 def compile_graph(graph: Graph) -> Program:
-    return EVALUATION.run(_generate, improved(graph, {}), current_target())
+    return EVALUATION.run(_generate, improved(graph, passes_for(CPU)), current_target())
 
 
 @lru_cache(maxsize=64)
 def _generate(graph: Graph, target: Target) -> Program:
-    kernel = lower(graph)
-    text = emit(kernel, target)
+    machine = machine_of(target)
+    kernel = lower(graph, machine)
+    text = emit(kernel, machine)
     imports = runtime() | (pool_for(kernel.functions) if "@tangens_parallel" in text else {})
     imports |= {f"foreign{at}": function.address for at, function in enumerate(kernel.functions)}
     library = beside_import(lambda: load(text, target, ["kernel"], imports))
-    is_long = work(kernel.body) > _WORTH_RELEASING_GIL
+    is_long = block_work(kernel.body) > machine.worth_releasing_gil
     return Program(
         graph, text, target, library, kernel.tables, kernel.faults, kernel.functions, is_long
     )

@@ -1,17 +1,25 @@
 """Graphs as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
 
 from tangens.core.graph import ITEM, LITERAL, Graph, Node
 
-
-def show(graph: Graph) -> str:
-    """One line a node, with bodies indented under the node that holds them."""
-    return "\n".join(_lines(graph, count()))
+Notes = Mapping[Node | Graph, str]
 
 
-def _lines(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
+def show(graph: Graph, notes: Notes | None = None) -> str:
+    """One line a node, with bodies indented under the node that holds them.
+
+    A node's note follows it as a comment, and a graph's follows its `return`.
+    """
+    return "\n".join(_lines(graph, count(), notes or {}))
+
+
+def _lines(graph: Graph, numbers: Iterator[int], notes: Notes) -> Iterator[str]:
+    def comment(subject: Node | Graph) -> str:
+        return f"  # {notes[subject]}" if notes.get(subject) else ""
+
     names = {node: f"v{next(numbers)}" for node in graph.parameters}
     yield f"graph({', '.join(f'{name}: {node.type}' for node, name in names.items())}):"
     for node in graph.nodes:
@@ -22,10 +30,10 @@ def _lines(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
         else:
             names[node] = f"v{next(numbers)}"
             operands = ", ".join([*(names[source] for source in node.inputs), *_settings(node)])
-            yield f"  {names[node]}: {_type(node)} = {node.primitive}({operands})"
+            yield f"  {names[node]}: {_type(node)} = {node.primitive}({operands}){comment(node)}"
             for body in node.bodies:
-                yield from (f"    {line}" for line in _lines(body, numbers))
-    yield f"  return {', '.join(names[node] for node in graph.outputs)}"
+                yield from (f"    {line}" for line in _lines(body, numbers, notes))
+    yield f"  return {', '.join(names[node] for node in graph.outputs)}{comment(graph)}"
 
 
 def _type(node: Node) -> str:

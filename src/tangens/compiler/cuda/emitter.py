@@ -8,7 +8,6 @@ import numpy as np
 from tangens.compiler.cuda.plan import (
     CONTEXT_HEADER,
     TAPE_FULL,
-    WARP,
     WIDEST_ACCESS,
     Capacity,
     Parameter,
@@ -18,11 +17,10 @@ from tangens.compiler.emit.function import Module
 from tangens.compiler.emit.statements import Emitter
 from tangens.compiler.emit.text import memory_type
 from tangens.compiler.kernel.ir import Block, Branch, Buffer, Loop, Reserve, Scalar, Statement
+from tangens.core.machine import GRID
 from tangens.core.types import BOOL, SMALL
 
 WIDE_PRODUCT = 'asm "mul.wide.u32 $0, $1, $2;", "=l,r,r"'
-_REGISTERS_FOR_A_SMALL_STATE = 80
-"""The driver would spend more on constants, and leave too few threads to hide latency."""
 
 
 @dataclass
@@ -73,15 +71,13 @@ class _ThreadValues(Access):
     def _address(self, buffer: Buffer, index: Scalar, width: int | None) -> tuple[str, bool]:
         position = self.get(index)
         if is_interleaved(buffer):
-            position = self.text.let(f"mul i64 {position}, {WARP}")
+            position = self.text.let(f"mul i64 {position}, {GRID.warp}")
         start = f"{memory_type(buffer.dtype)}, ptr {self._pointer(buffer)}"
         return self.text.let(f"getelementptr {start}, i64 {position}"), True
 
 
 class Stage(Emitter):
     """Its arguments are the call's context, and then its `parameters`."""
-
-    can_outline = False
 
     def __init__(self, shared: Shared, name: str) -> None:
         super().__init__(shared.module, Block(), is_task=False)
@@ -125,7 +121,7 @@ class Stage(Emitter):
             len(x.carries) for x in loop.body.walk() if isinstance(x, Loop) and x.count.high > SMALL
         ]
         if states and max(states) <= SMALL:
-            self._attributes = f'"nvvm.maxnreg"="{_REGISTERS_FOR_A_SMALL_STATE}"'
+            self._attributes = f'"nvvm.maxnreg"="{GRID.registers_for_small_state}"'
 
     def _register(self, name: str) -> str:
         function = f"i32 @llvm.nvvm.read.ptx.sreg.{name}.x()"
@@ -181,8 +177,8 @@ class Stage(Emitter):
         let, size = self.text.let_first, str(buffer.size)
         if buffer.is_tape:
             size = let(f"mul i64 {size}, {self._parameter(Capacity(buffer))}")
-        warp = let(f"mul i64 {let(f'and i64 {self._thread}, {-WARP}')}, {size}")
-        first = let(f"add i64 {warp}, {let(f'and i64 {self._thread}, {WARP - 1}')}")
+        warp = let(f"mul i64 {let(f'and i64 {self._thread}, {-GRID.warp}')}, {size}")
+        first = let(f"add i64 {warp}, {let(f'and i64 {self._thread}, {GRID.warp - 1}')}")
         start = f"{memory_type(buffer.dtype)}, ptr {self._parameter(buffer)}"
         return let(f"getelementptr {start}, i64 {first}")
 
@@ -201,6 +197,3 @@ class Stage(Emitter):
 
     def _poll(self) -> None:
         """The host writes to the status itself."""
-
-    def _end_stretch(self) -> None:
-        """A look at the status is a trip to memory, which costs more than LLVM would save."""

@@ -11,7 +11,6 @@ from tangens.compiler.cuda.library import DeviceRoutine
 from tangens.compiler.cuda.plan import (
     CONTEXT_HEADER,
     TAPE_FULL,
-    WARP,
     WIDEST_ACCESS,
     Capacity,
     Choose,
@@ -21,19 +20,12 @@ from tangens.compiler.cuda.plan import (
     Step,
 )
 from tangens.compiler.cuda.program import GpuProgram
-from tangens.compiler.emit.analysis import work
 from tangens.compiler.kernel.ir import Buffer, ForeignCall, Scalar
+from tangens.compiler.schedule.cost import block_work
 from tangens.core.errors import explain
+from tangens.core.machine import GRID
 from tangens.core.types import Type, Value
 
-_BLOCK = 4 * WARP
-_WAVES = 64
-"""How many times over a grid fills the card. More even out the load, and fewer set up less."""
-_SCRATCH_BYTES = 2**31
-"""Threads whose own buffers would take more than this take turns."""
-_FIRST_CAPACITY, _TAPE_GROWTH = 32, 4
-_LARGEST_PACKED = 1024
-_LONG_RUN = 1e11
 _INTERRUPTED = -2
 
 Memory = tuple[Any, int]
@@ -49,14 +41,14 @@ class Launcher:
 
     def __init__(self, program: GpuProgram, gpu: Gpu, constants: Sequence[Value]) -> None:
         self.plan, self.gpu, self.outputs = program.plan, gpu, program.graph.output_types
-        self.capacities = dict.fromkeys(self.plan.tapes, _FIRST_CAPACITY)
+        self.capacities = dict.fromkeys(self.plan.tapes, GRID.first_tape_rows)
         self._module = gpu.load(program.llvm, program.assembly)
         self._stages: dict[str, tuple[Any, int]] = {}
         self.constants, self.tables = (
             [gpu.xp.asarray(x, order="C") for x in arrays]
             for arrays in (constants, self.plan.kernel.tables)
         )
-        self.is_long = work(self.plan.kernel.body) > _LONG_RUN
+        self.is_long = block_work(self.plan.kernel.body) > GRID.long_run
         self._can_fail = bool(self.plan.kernel.faults or self.plan.tapes or self.is_long)
 
     def __call__(
@@ -66,23 +58,23 @@ class Launcher:
         try:
             while True:
                 call = _Call(self, args, targets, for_host)
-                status, culprit = call.run(self._can_fail or bool(for_host))
+                status, payload = call.run(self._can_fail or bool(for_host))
                 if status != TAPE_FULL:
                     break
-                self.capacities[self.plan.tapes[culprit]] *= _TAPE_GROWTH
+                self.capacities[self.plan.tapes[payload]] *= GRID.tape_growth
         except MemoryError as error:
-            self.capacities = dict.fromkeys(self.plan.tapes, _FIRST_CAPACITY)
+            self.capacities = dict.fromkeys(self.plan.tapes, GRID.first_tape_rows)
             cure = "Use smaller arrays, or tg.checkpoint to keep less of a long loop."
             raise MemoryError(explain(f"the GPU ran out of memory: {error}", cure)) from None
         if status:
-            raise self.plan.kernel.faults[status - 1].error(culprit)
+            raise self.plan.kernel.faults[status - 1].error(payload)
         return [call.output(at, at in for_host) for at in range(len(self.outputs))]
 
     def stage(self, name: str) -> tuple[Any, int]:
         """Its function, and how many blocks of it run at once."""
         if name not in self._stages:
             function = self.gpu.stage(self._module, name)
-            self._stages[name] = function, self.gpu.resident_blocks(function, _BLOCK)
+            self._stages[name] = function, self.gpu.resident_blocks(function, GRID.block)
         return self._stages[name]
 
 
@@ -101,13 +93,13 @@ class _Call:
         self._packet = bytearray(8 * (CONTEXT_HEADER + len(self.plan.variables)))
         inputs = [
             (xp.asarray(x, order="C"), 0)
-            if self.gpu.holds(x) or x.nbytes > _LARGEST_PACKED
+            if self.gpu.holds(x) or x.nbytes > GRID.largest_packed
             else self._packed(x.tobytes())
             for x in (*args, *launcher.constants)
         ]
         self.outputs = [
             self._packed(bytes(size))
-            if at in for_host and (size := type.size * type.dtype.itemsize) <= _LARGEST_PACKED
+            if at in for_host and (size := type.size * type.dtype.itemsize) <= GRID.largest_packed
             else (targets[at] if at in targets else xp.empty(type.shape, type.dtype), 0)
             for at, type in enumerate(launcher.outputs)
         ]
@@ -154,11 +146,11 @@ class _Call:
                 self._steps(self.plan.steps)
             except _Stopped:
                 can_fail = True
-            status, culprit = self._words()[:CONTEXT_HEADER] if can_fail else (0, 0)
+            status, payload = self._words()[:CONTEXT_HEADER] if can_fail else (0, 0)
         except KeyboardInterrupt:
             self.gpu.overwrite(self.context, [_INTERRUPTED])
             raise
-        return int(status), int(culprit)
+        return int(status), int(payload)
 
     def _words(self) -> Any:
         if self.launcher.is_long:
@@ -195,11 +187,13 @@ class _Call:
     def _launch(self, launch: Launch) -> None:
         function, resident = self.launcher.stage(launch.name)
         own = [x for x in launch.parameters if isinstance(x, Buffer) and is_interleaved(x)]
-        affordable = _SCRATCH_BYTES // (sum(map(self._bytes_of, own)) or 1)
-        wanted = min(launch.count, resident * _BLOCK * (1 if own else _WAVES), affordable or 1)
-        block = 1 if launch.count == 1 else _BLOCK if wanted > _BLOCK else WARP
+        affordable = GRID.scratch_bytes // (sum(map(self._bytes_of, own)) or 1)
+        wanted = min(
+            launch.count, resident * GRID.block * (1 if own else GRID.waves), affordable or 1
+        )
+        block = 1 if launch.count == 1 else GRID.block if wanted > GRID.block else GRID.warp
         blocks = -(-wanted // block)
-        threads = -(-blocks * block // WARP) * WARP
+        threads = -(-blocks * block // GRID.warp) * GRID.warp
         scratch = {x: self._allocate(self._bytes_of(x) * threads) for x in own}
 
         def argument(parameter: Parameter) -> int:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
-from tangens.compiler.passes.products import Library
 from tangens.control.in_python import InPython
 from tangens.core.errors import explain
 from tangens.core.graph import Node
@@ -15,9 +14,6 @@ from tangens.core.types import Type, Value, type_of
 from tangens.numpy.linalg.generated import Generated
 from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import foreign
-
-_WORTH_CUBLAS = 2**21
-_NARROWEST_FOR_CUBLAS = 16
 
 
 @dataclass(frozen=True)
@@ -69,10 +65,4 @@ def _refuse(what: str, node: Node) -> NoReturn:
     raise NotImplementedError(explain(f"{what} cannot run on a GPU", cure, line=node.line))
 
 
-def _suits_cublas(a: Type, b: Type) -> bool:
-    sides = *a.shape[-2:], b.shape[-1]
-    is_large = a.size * sides[-1] >= _WORTH_CUBLAS and min(sides) >= _NARROWEST_FOR_CUBLAS
-    return a.dtype.kind == "f" and is_large
-
-
-CUBLAS = Library(_suits_cublas, partial(_by_cupy, matmul, absorbing=False))
+by_cublas = partial(_by_cupy, matmul, absorbing=False)

@@ -11,7 +11,6 @@ from typing import NamedTuple, TypeAlias
 
 from tangens.compiler.kernel.ir import Buffer, ForeignCall, Kernel, Loop, Scalar
 
-WARP = 32
 WIDEST_ACCESS = 16
 """In bytes. Every buffer that is written to starts at a multiple of it."""
 CONTEXT_HEADER = 2

@@ -17,16 +17,16 @@ from tangens.compiler.kernel.ir import (
     Statement,
     buffers_of,
 )
-from tangens.compiler.native.target import Target
+from tangens.core.machine import GPU
 
 Moves = list[tuple[Scalar, Scalar]]
 """Variables, and the values that they all take at once."""
 _ALIGNMENT = 256
 
 
-def plan(kernel: Kernel, target: Target) -> Plan:
-    module = Module(kernel, target)
-    layout = lay_out(kernel.body, module.bytes_of)
+def plan(kernel: Kernel) -> Plan:
+    module = Module(kernel, GPU)
+    layout = lay_out(kernel.body, module.bytes_of, GPU)
     buffers = (buffer for statement in kernel.body.walk() for buffer in buffers_of(statement))
     shared = Shared(module, list(dict.fromkeys(x for x in buffers if x.is_tape)))
     offsets, size = dict(layout.offsets), layout.size

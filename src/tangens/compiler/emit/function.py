@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tangens.compiler.emit.access import Access
-from tangens.compiler.emit.analysis import hot_loops, packet_width
 from tangens.compiler.emit.memory import lay_out
 from tangens.compiler.emit.text import (
     METADATA,
@@ -24,17 +23,12 @@ from tangens.compiler.kernel.ir import (
     ForeignCall,
     Kernel,
     Loop,
-    Mode,
     Reserve,
     Scalar,
     Swap,
 )
 from tangens.compiler.native.runtime import KEEPS_REGISTERS, OUT_OF_MEMORY
-from tangens.compiler.native.target import Target
-
-_LARGEST_STACK_ARENA = 16384
-_POLL_INTERVAL = 2**21
-"""How many statements run between looks at whether to stop, as for Ctrl-C."""
+from tangens.core.machine import Machine
 
 
 @dataclass
@@ -42,18 +36,11 @@ class Module:
     """What the functions of one kernel share."""
 
     kernel: Kernel
-    target: Target
+    machine: Machine
     declarations: set[str] = field(default_factory=set)
     definitions: list[str] = field(default_factory=list)
-    widths: dict[Loop, int] = field(default_factory=dict)
     tasks: dict[str, str] = field(default_factory=dict)
     """Their names, by the text of their bodies."""
-
-    def __post_init__(self) -> None:
-        self.hot = hot_loops(self.kernel.body)
-        for statement in self.kernel.body.walk():
-            if isinstance(statement, Loop) and statement.mode is Mode.LANES:
-                self.widths[statement] = packet_width(statement, self.target, statement in self.hot)
 
     def text(self) -> str:
         return "\n\n".join([*self.definitions, "\n".join(sorted(self.declarations)), METADATA])
@@ -62,7 +49,7 @@ class Module:
         """The size of a buffer or of a tape's row, for all the lanes that have one."""
         block, lanes = buffer.block, 1
         while block.in_lanes and block.parent:
-            lanes = self.widths.get(block.owner, 1) if isinstance(block.owner, Loop) else 1
+            lanes = block.owner.width if isinstance(block.owner, Loop) else 1
             block = block.parent
         # Totals are combined by halves, and the upper half is loaded as a whole packet.
         spare = 8 * buffer.holds_lanes
@@ -76,13 +63,13 @@ class Function:
     """
 
     def __init__(self, module: Module, body: Block, is_task: bool) -> None:
-        self.module, self.text = module, Text(module.declarations)
-        self.values = Access(self.text, self._capture, self.pointer, module.target.has_masks)
+        self.module, self.machine, self.text = module, module.machine, Text(module.declarations)
+        self.values = Access(self.text, self._capture, self.pointer, self.machine.has_masks)
         self.captures: list[Scalar | Buffer] = []
         self._is_task = is_task
         self._pointers: dict[Buffer, str] = {}
         self._in_arena: dict[Buffer, str] = {}
-        self._until_poll = self._variable("i64", str(_POLL_INTERVAL))
+        self._until_poll = self._variable("i64", str(self.machine.poll_interval))
         self._slots: dict[int, str] = {}
         """The tables for its tasks, by size."""
         self._scratch: str | None = None
@@ -98,7 +85,7 @@ class Function:
         return place
 
     def _allocate(self, body: Block) -> None:
-        text, layout = self.text, lay_out(body, self.module.bytes_of)
+        text, layout = self.text, lay_out(body, self.module.bytes_of, self.machine)
         for buffer in layout.variables:
             self._pointers[buffer] = text.let_first(
                 f"alloca [{self.module.bytes_of(buffer)} x i8], align 64"
@@ -106,7 +93,7 @@ class Function:
         for tape in layout.tapes:
             self._moving[tape] = self._variable("ptr", "null")
             self._capacities[tape] = self._variable("i64", "0")
-        if layout.size > _LARGEST_STACK_ARENA:
+        if layout.size > self.machine.largest_stack_arena:
             source = "tangens_allocate" if self._is_task else "tangens_borrow"
             arena = self._heap = text.call("ptr", source, ("i64", str(min(layout.size, 2**62))))
             self._require_memory(arena)
@@ -199,12 +186,12 @@ class Function:
         self.exit_if(self.text.let(f"icmp ne i64 {status}, 0"))
 
     def count_towards_poll(self, statements: int) -> None:
-        """Count work done, and every so often look for a signal or another thread's error."""
+        """Count work done, and every so often poll for a signal or another thread's error."""
         text = self.text
         left = text.let(f"sub i64 {text.let(f'load i64, ptr {self._until_poll}')}, {statements}")
         text.do(f"store i64 {left}, ptr {self._until_poll}")
         with self.rarely(text.let(f"icmp slt i64 {left}, 0")):
-            text.do(f"store i64 {_POLL_INTERVAL}, ptr {self._until_poll}")
+            text.do(f"store i64 {self.machine.poll_interval}, ptr {self._until_poll}")
             self._poll()
             self.exit_if_failed()
 

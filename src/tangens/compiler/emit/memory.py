@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tangens.compiler.kernel.ir import Block, Buffer, Loop, Mode, Swap, buffers_of
+from tangens.core.machine import Machine
 from tangens.core.types import SMALL
 
 _ALIGNMENT = 64
-_MOST_VARIABLES = 256
 
 
 class Layout(NamedTuple):
@@ -18,11 +18,13 @@ class Layout(NamedTuple):
     tapes: list[Buffer]
 
 
-def lay_out(body: Block, size_of: Callable[[Buffer], int]) -> Layout:
+def lay_out(body: Block, size_of: Callable[[Buffer], int], machine: Machine) -> Layout:
     """Place the buffers that this block declares, but not those of the threads that it starts."""
     lifetimes = _lifetimes(body)
     tapes = [buffer for buffer in lifetimes if buffer.is_tape]
-    small = [x for x in lifetimes if not x.is_tape and x.size <= SMALL][:_MOST_VARIABLES]
+    small = [x for x in lifetimes if not x.is_tape and x.size <= SMALL][
+        : machine.most_stack_buffers
+    ]
     offsets: dict[Buffer, int] = {}
     alive: list[tuple[int, int, int]] = []  # Start and end in memory, and end in time.
     size = 0

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tangens.compiler.emit.analysis import known_factor, steps, varying_values, work, work_of
+from tangens.compiler.emit.analysis import known_factor, varying_values
 from tangens.compiler.emit.function import Function, Module
 from tangens.compiler.emit.records import runs_in
 from tangens.compiler.emit.text import ramp, scalar_type, wide
@@ -24,21 +24,15 @@ from tangens.compiler.kernel.ir import (
     Swap,
     buffers_of,
 )
-from tangens.compiler.native.target import Target
+from tangens.compiler.schedule.cost import block_work, most_steps, statement_work
+from tangens.core.machine import Machine
 
-_LONG_RUN = 2**23
-"""A loop that may run more statements than this can be interrupted."""
-_LONGEST_STRETCH = 200
-_MOST_LOOPS = 48
-"""In one block. More become functions, as LLVM's time grows with the square of their number."""
 _PARAMETERS = "ptr %slots, ptr %context"
-_WORTH_TWO_COPIES = 150
-_NOT_WORTH_A_TEST = 30
 
 
-def emit(kernel: Kernel, target: Target) -> str:
+def emit(kernel: Kernel, machine: Machine) -> str:
     """The LLVM module, whose function `@kernel` runs the program."""
-    module = Module(kernel, target)
+    module = Module(kernel, machine)
     emitter = Emitter(module, kernel.body, is_task=False)
     emitter.block(kernel.body, None)
     headers = {body: f"internal void @{name}" for body, name in module.tasks.items()}
@@ -47,44 +41,19 @@ def emit(kernel: Kernel, target: Target) -> str:
     return module.text()
 
 
-def _polls(loop: Loop) -> bool:
-    return steps(loop) * (1 + work(loop.body)) > _LONG_RUN
-
-
-def _uncounted(statement: Statement) -> float:
-    """The work that a statement does without counting it towards the next look for Ctrl-C."""
-    if isinstance(statement, Loop) and _polls(statement):
-        return 1
-    if isinstance(statement, Branch):
-        return 1 + sum(_uncounted(x) for side in statement.blocks for x in side.statements)
-    return work_of(statement)
-
-
-def _stands_alone(statement: Statement) -> bool:
-    """Whether this is a short loop whose only results are in memory that stays where it is."""
-    if not isinstance(statement, Loop) or statement.carries or statement.mode is Mode.THREADS:
-        return False
-    moves = any(
-        isinstance(x, Swap) or any(y.is_tape for y in buffers_of(x)) for x in statement.body.walk()
-    )
-    return not (moves or _polls(statement))
-
-
 class Emitter(Function):
-    can_outline = True
-
     def block(
         self, block: Block, mask: str | None, then: Callable[[], list[str]] = list
     ) -> list[str]:
         """Emit a block's statements, and return what `then` makes of its values."""
-        values, uncounted = self.values, 0.0
+        values, machine, uncounted = self.values, self.machine, 0.0
         runs = runs_in(block) if values.lane else {}
         loops = sum(isinstance(statement, Loop) for statement in block.statements)
-        outlines = self.can_outline and not block.in_lanes and loops > _MOST_LOOPS
+        outlines = not block.in_lanes and loops > machine.most_loops_in_a_block
         with values.scope(block, mask):
             for number, statement in enumerate(block.statements, start=1):
-                if number % _LONGEST_STRETCH == 0:
-                    self._end_stretch()
+                if number % machine.longest_basic_block == 0:
+                    self.exit_if_failed()  # LLVM cannot remove this test, so it ends the block.
                 match statement:
                     case Scalar(op="load"):
                         values.load(statement, runs.get(statement))
@@ -100,23 +69,27 @@ class Emitter(Function):
                         self.call(statement)
                     case Branch():
                         self._branch(statement)
-                    case Loop() if outlines and _stands_alone(statement):
+                    case Loop() if outlines and self._stands_alone(statement):
                         self._outlined(statement)
                     case Loop():
                         self._loop(statement)
                 if not isinstance(statement, Scalar):
-                    uncounted += _uncounted(statement)
-                    if uncounted > _LONG_RUN:  # Many short loops make a long run too.
-                        self.count_towards_poll(_LONG_RUN)
+                    uncounted += self._uncounted(statement)
+                    if uncounted > machine.long_run:  # Many short loops make a long run too.
+                        self.count_towards_poll(machine.long_run)
                         uncounted = 0
             return then()
 
     def _loop(self, loop: Loop) -> None:
         {Mode.LANES: self._lanes, Mode.THREADS: self._threads}.get(loop.mode, self._serial)(loop)
 
-    def _end_stretch(self) -> None:
-        """LLVM's time grows with the square of a basic block, so a test that must stay ends it."""
-        self.exit_if_failed()
+    def _stands_alone(self, loop: Loop) -> bool:
+        """Whether this is a short loop whose only results are in memory that stays where it is."""
+        if loop.carries or loop.mode is Mode.THREADS or self._polls(loop):
+            return False
+        return not any(
+            isinstance(x, Swap) or any(y.is_tape for y in buffers_of(x)) for x in loop.body.walk()
+        )
 
     def _scalar(self, scalar: Scalar) -> None:
         match scalar.op:
@@ -137,11 +110,22 @@ class Emitter(Function):
         """One operand of each carry or merge, as wide as that is."""
         return [self.values.get(x.args[position], self.values.width_of(x)) for x in joined]
 
+    def _polls(self, loop: Loop) -> bool:
+        """Whether a loop may run for so long that it must look for Ctrl-C."""
+        return most_steps(loop) * (1 + block_work(loop.body)) > self.machine.long_run
+
+    def _uncounted(self, statement: Statement) -> float:
+        """The work that a statement does without counting it towards the next poll."""
+        if isinstance(statement, Loop) and self._polls(statement):
+            return 1
+        if isinstance(statement, Branch):
+            return 1 + sum(self._uncounted(x) for side in statement.blocks for x in side.statements)
+        return statement_work(statement)
+
     def _count_step(self, loop: Loop) -> None:
-        if _polls(loop):
-            self.count_towards_poll(
-                int(min(1 + sum(map(_uncounted, loop.body.statements)), _LONG_RUN))
-            )
+        if self._polls(loop):
+            work = 1 + sum(map(self._uncounted, loop.body.statements))
+            self.count_towards_poll(int(min(work, self.machine.long_run)))
 
     def _serial(self, loop: Loop) -> None:
         text, values = self.text, self.values
@@ -245,19 +229,19 @@ class Emitter(Function):
 
     def _is_harmless(self, block: Block) -> bool:
         """Whether running a side with no lane in it is safe, and cheaper than testing for that."""
-        return len(block.statements) <= _NOT_WORTH_A_TEST and all(
+        return len(block.statements) <= self.machine.largest_untested_side and all(
             isinstance(x, Scalar) and x in self.values.varying for x in block.statements
         )
 
     def _lanes(self, loop: Loop) -> None:
         """Packets of steps, the last of which may be partly idle."""
-        text, values, width = self.text, self.values, self.module.widths[loop]
+        text, values, width = self.text, self.values, loop.width
         count = values.get(loop.count)
         values.width, values.lane, values.varying = width, loop.index, varying_values(loop)
         is_whole = known_factor(loop.count) % width == 0
         if loop.count.op == "constant" and 0 < loop.count.low <= width:
             self._packet(loop, "0", None if is_whole else count)
-        elif is_whole or loop not in self.module.hot or work(loop.body) > _WORTH_TWO_COPIES:
+        elif is_whole or not loop.has_tail:
             self._packets(loop, "0", count, None if is_whole else count)
         else:  # Only the tail pays for a mask.
             tail = text.let(f"and i64 {count}, {-width}")
@@ -283,7 +267,7 @@ class Emitter(Function):
         """The steps from `first` on, but none at or past the `limit`."""
         text, width, mask = self.text, self.values.width, None
         self.values.linear[loop.index] = Linear(first, 1)
-        if limit and not self.module.target.has_masks:
+        if limit and not self.machine.has_masks:
             # Given a constant mask, LLVM may load a part of a long vector that is all masked off.
             limit = text.let(f'call i64 asm "", "=r,0"(i64 {limit}) memory(none) nounwind')
         if limit:

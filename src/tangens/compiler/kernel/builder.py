@@ -21,15 +21,17 @@ from tangens.compiler.kernel.ir import (
     Swap,
     wrapped,
 )
-from tangens.core.types import INT64, DType, Value
+from tangens.core.graph import Node
+from tangens.core.types import BOOL, INT64, DType, Value
 from tangens.primitives.foreign import ForeignFunction
 
 Index: TypeAlias = Scalar | int
 
 
-class Builder:
-    def __init__(self, for_gpu: bool) -> None:
-        self.for_gpu = for_gpu
+class KernelBuilder:
+    def __init__(self) -> None:
+        self.node: Node | None = None
+        """The node of the graph that is being lowered."""
         self.root = self.block = Block()
         self._floor = self.root  # Nothing moves out of a branch, for it may not be taken.
         self._made: dict[Hashable, tuple[Scalar, Block]] = {}
@@ -126,6 +128,21 @@ class Builder:
         quotient.low, quotient.high, rest.low, rest.high = 0, index.high // divisor, 0, divisor - 1
         return self.affine([(whole, 1), (quotient, 1)]), rest
 
+    def at_most(self, index: Index, limit: int) -> Index:
+        value, bound = self.scalar(index), self.scalar(limit)
+        if value.high <= limit or value.low >= limit:
+            return index if value.high <= limit else limit
+        least = self.value(
+            "select", INT64, (self.value("less", BOOL, (value, bound)), value, bound)
+        )
+        least.low, least.high = value.low, limit
+        return least
+
+    def piece(self, number: Index, length: int, total: Index) -> tuple[Index, Index]:
+        """Where one piece of a range starts, and how long it is. The last may be short."""
+        start = self.affine([(number, length)])
+        return start, self.at_most(self.affine([(total, 1), (start, -1)]), length)
+
     # Memory
 
     def buffer(self, dtype: DType, size: int, **kind: Any) -> Buffer:
@@ -188,7 +205,7 @@ class Builder:
     def loop(self, count: Index, mode: Mode = Mode.SERIAL, reverse: bool = False) -> Iterator[Loop]:
         body, steps = self._child(mode), self.scalar(count)
         index = Scalar("index", INT64, (), None, body, 0, max(steps.high - 1, 0))
-        loop = body.owner = Loop(steps, mode, reverse, self.block, body, index)
+        loop = body.owner = Loop(steps, mode, reverse, self.block, body, index, self.node)
         with self._nested(body, is_floor=False):
             yield loop
         body.is_open = False

@@ -8,6 +8,7 @@ from enum import Enum, auto
 from itertools import count
 from typing import Any, TypeAlias
 
+from tangens.core.graph import Node
 from tangens.core.types import DType, Value
 from tangens.primitives.foreign import ForeignFunction
 from tangens.primitives.logic import Fault
@@ -18,8 +19,6 @@ ACCUMULATORS = 16
 WIDEST_PACKET = 32
 LONGEST_RECORD = 4
 """Lanes whose elements lie at most this far apart load them as one stretch."""
-ASSUMED_STEPS = 100
-"""For estimates of work, where a loop's count is known only at run time."""
 
 
 class Mode(Enum):
@@ -158,8 +157,14 @@ class Loop:
     block: Block
     body: Block
     index: Scalar
+    node: Node | None
+    """What it was lowered from."""
     carries: list[Scalar] = field(default_factory=list)
     proceed: Scalar | None = None
+    width: int = 1
+    """Of a loop over lanes, how many steps run at once."""
+    has_tail: bool = False
+    """Of a loop over lanes, whether the last packet has code of its own."""
 
     @property
     def args(self) -> tuple[Scalar, ...]:

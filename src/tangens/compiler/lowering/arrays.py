@@ -4,21 +4,25 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 
-from tangens.compiler.kernel.builder import Builder, Index
+from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import Buffer, Scalar
-from tangens.core.types import SMALL, DType, Shape, Type
+from tangens.compiler.lowering.builder import Builder
+from tangens.compiler.schedule import placement
+from tangens.core.types import DType, Shape, Type
 from tangens.primitives.complex import reinterpret
 from tangens.primitives.linear import inverse_permutation
-
-_FEW = 4
 
 Place = Sequence[Index]
 
 
 class Array:
+    """It is also the scheduler's `Operand`."""
+
     reads: frozenset[Buffer] = frozenset()
+    """The buffers that its elements are computed from."""
     reads_elsewhere: frozenset[Buffer] = frozenset()
     """Those of `reads` that it may read at another position than the element's own."""
+    is_stored = False
     is_dense = True
     """Whether it can be walked as one long row at no cost."""
     is_scattered = False
@@ -36,10 +40,12 @@ class Array:
         self.builder, self.shape, self.dtype, self.size = builder, shape, dtype, math.prod(shape)
 
     @property
-    def suits_registers(self) -> bool:
-        """Outside loops, a few elements that lie in a row are quicker to compile as one packet."""
-        is_row = self.reads and self.is_dense and not self.is_scattered
-        return self.size <= (_FEW if is_row and self.builder.block.parent is None else SMALL)
+    def is_row_in_memory(self) -> bool:
+        return bool(self.reads) and self.is_dense and not self.is_scattered
+
+    @property
+    def fits_registers(self) -> bool:
+        return placement.fits_registers(self.builder.site, self)
 
     def at(self, place: Place) -> Scalar:
         raise NotImplementedError
@@ -76,7 +82,7 @@ class Array:
     def viewed(self, shape: Shape, source: Callable[[Place], Place]) -> "Array":
         """The array whose element at `place` is this one's at `source(place)`."""
         view = Formula(self.builder, shape, self.dtype, lambda p: self.at(source(p)), [self])
-        view.reads_elsewhere, view.is_dense = view.reads, self.size == 1
+        view.rearranging().is_dense = self.size == 1
         return view
 
     def transposed(self, axes: Sequence[int]) -> "Array":
@@ -128,6 +134,8 @@ class Registers(Array):
 class Stored(Array):
     """An array in a buffer, in C order, from `offset` on and `step` elements apart."""
 
+    is_stored = True
+
     def __init__(
         self, builder: Builder, shape: Shape, buffer: Buffer, offset: Index = 0, step: int = 1
     ) -> None:
@@ -174,6 +182,11 @@ class Formula(Array):
         self.group = max((source.group for source in sources), default=1)
         self.depth = 1 + max((source.depth for source in sources), default=0)
 
+    def rearranging(self) -> "Formula":
+        """Marks that an element comes from other positions of the sources than its own."""
+        self.reads_elsewhere, self.is_dense = self.reads, False
+        return self
+
     def at(self, place: Place) -> Scalar:
         key = tuple(place)
         value = self._known.get(key)
@@ -201,7 +214,7 @@ def uniform(builder: Builder, shape: Shape, value: Scalar) -> Array:
 class Tape(Array):
     """Rows in a buffer that grows. Only a loop can make or use one, a row at a time."""
 
-    suits_registers = False
+    fits_registers = False
 
     def __init__(self, builder: Builder, row: Type) -> None:
         super().__init__(builder, row.shape, row.dtype)

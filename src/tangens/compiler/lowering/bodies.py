@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, Block, Scalar
+from tangens.compiler.kernel.ir import Block, Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
     Formula,
@@ -18,10 +18,14 @@ from tangens.compiler.lowering.arrays import (
     single,
 )
 from tangens.compiler.lowering.carries import advance_in_memory
-from tangens.compiler.lowering.estimates import suits_lanes, work_in
+from tangens.compiler.lowering.copies import assign
 from tangens.compiler.lowering.frame import Frame, lowers
-from tangens.compiler.lowering.loops import assign, spread, stored_copy
+from tangens.compiler.lowering.loops import spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
+from tangens.compiler.schedule.cost import graph_work
+from tangens.compiler.schedule.placement import place_rows
+from tangens.compiler.schedule.plans import Rows
+from tangens.compiler.schedule.rows import map_rows
 from tangens.control.cond import branch
 from tangens.control.loop import loop
 from tangens.control.map import map_
@@ -29,13 +33,8 @@ from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
 from tangens.core.types import SMALL
 from tangens.primitives.elementwise import accumulate
-from tangens.primitives.foreign import foreign
 from tangens.primitives.indexing import write
 from tangens.primitives.logic import less_equal, not_equal
-
-_MOST_UNROLLED = 2500
-_WORTH_LANES = 8
-"""Rows that cost this much are computed before their loop, where they can use the lanes."""
 
 
 @lowers(loop)
@@ -46,8 +45,7 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     (count,), initial, sliced, captured = spec.split(
         frame.take_all(operands, [1 + at for at in large])
     )
-    if not (builder.block.in_lanes or builder.for_gpu):
-        sliced = [stored_copy(x) if x.cost >= _WORTH_LANES else x for x in sliced]
+    sliced = [stored_copy(x) if builder.plan(place_rows, x) else x for x in sliced]
     homes: dict[int, Stored] = {at: initial[at] for at in large}
     stacked = [
         Tape(builder, x.row()) if x.is_tape else allocate(builder, x)
@@ -93,17 +91,11 @@ def _each(function: Callable[[Scalar], Scalar], small: Array) -> Registers:
 @lowers(map_)
 def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     builder, spec = frame.builder, LoopSpec(**node.params)
-    assert spec.length is not None
     _, initial, sliced, captured = spec.split(operands)
-    row_work = work_in(spec.body)
-    work = 1 + row_work + sum(x.cost for x in sliced)
-    if builder.for_gpu and _only_generates(spec):
-        return _on_demand(frame, node, captured, int(work))
-    # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
-    lanes = suits_lanes(spec, row_work)
-    upkeep = (ACCUMULATORS if lanes else 1) * sum(x.size for x in initial if x.size > SMALL)
-    functions = [x.params["function"] for x in spec.body.walk() if x.primitive is foreign]
-    if upkeep > spec.length * work or any(function.is_python for function in functions):
+    plan = builder.plan(map_rows, node, sliced)
+    if plan is Rows.ON_DEMAND:
+        return _on_demand(frame, node, captured)
+    if plan is Rows.IN_ORDER:
         in_turn: list[Array] = _loop(frame, node, *operands)
         return in_turn
     stacked = [
@@ -122,12 +114,8 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         outputs = frame.call(spec.body, args, [x.buffer for x in destinations], destinations)
         assign(builder, list(zip(destinations, outputs)))
 
-    if builder.block.in_lanes and _is_a_few_columns(spec, row_work):
-        for index in range(spec.length):
-            step(index, [])
-        return list(stacked)
     folds = [fold_of(frame, accumulate, type) for type in node.type[: spec.carries]]
-    sums = spread(builder, spec.length, work, lanes, step, folds)
+    sums = spread(builder, plan, step, folds)
     totals = [
         frame.elementwise(accumulate, pair, type, {})
         for *pair, type in zip(initial, sums, node.type)
@@ -135,23 +123,10 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     return [*(x if x.size <= SMALL else stored_copy(x) for x in totals), *stacked]
 
 
-def _is_a_few_columns(spec: LoopSpec, row_work: float) -> bool:
-    """Whether it is short enough to write out, so that a Jacobian's zeros fold away."""
-    assert spec.length is not None
-    is_short = spec.length <= SMALL and spec.length * row_work <= _MOST_UNROLLED
-    return is_short and _only_generates(spec)
-
-
-def _only_generates(spec: LoopSpec) -> bool:
-    """Whether each row is a few numbers that follow from its index, as random bits do."""
-    is_light = not any(x.primitive in (loop, foreign, map_) for x in spec.body.walk())
-    is_small = all(0 < type.size <= SMALL for type in spec.body.output_types)
-    return is_light and is_small and not (spec.carries or spec.sliced)
-
-
-def _on_demand(frame: Frame, node: Node, captured: list[Array], work: int) -> list[Array]:
+def _on_demand(frame: Frame, node: Node, captured: list[Array]) -> list[Array]:
     """A map whose rows are computed where they are used. A GPU's memory is slower than that."""
     builder, rows = frame.builder, dict[tuple[Index, Block], list[Array]]()
+    work = 1 + int(graph_work(node.bodies[0], builder.machine))
 
     def element(position: int, place: Place) -> Scalar:
         key = place[0], builder.block
@@ -165,7 +140,7 @@ def _on_demand(frame: Frame, node: Node, captured: list[Array], work: int) -> li
         result = Formula(
             builder, type.shape, type.dtype, partial(element, position), captured, work
         )
-        result.reads_elsewhere, result.is_dense, result.group = result.reads, False, type.row().size
+        result.rearranging().group = type.row().size
         results.append(result)
     return results
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Buffer
 from tangens.compiler.lowering.arrays import Array, Stored, allocate
-from tangens.compiler.lowering.loops import assign
+from tangens.compiler.lowering.builder import Builder
+from tangens.compiler.lowering.copies import assign
+from tangens.compiler.schedule.placement import is_worth_swapping
 from tangens.core.types import Type
-
-_WORTH_A_SWAP = 128
 
 Pairs = Sequence[tuple[Stored, Array]]
 
@@ -50,5 +49,5 @@ def _can_move(array: Stored) -> bool:
     """Whether it is all of a buffer that is this thread's own, and shared by its lanes if any."""
     block, buffer = array.builder.block, array.buffer
     is_own = buffer.block.in_threads == block.in_threads and not block.in_lanes
-    is_whole = buffer.size == array.size >= _WORTH_A_SWAP and not buffer.is_tape
-    return is_own and is_whole and not array.builder.for_gpu
+    is_whole = buffer.size == array.size and not buffer.is_tape
+    return is_own and is_whole and is_worth_swapping(array.builder.site, array)

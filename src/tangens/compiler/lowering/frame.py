@@ -7,7 +7,6 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Buffer, Loop, Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
@@ -19,25 +18,26 @@ from tangens.compiler.lowering.arrays import (
     single,
     uniform,
 )
-from tangens.compiler.lowering.fusion import nodes_to_store
-from tangens.compiler.lowering.loops import stored_copy, stored_for_reading, stored_in_passing
+from tangens.compiler.lowering.builder import Builder
+from tangens.compiler.lowering.copies import stored_for_reading, stored_in_passing
+from tangens.compiler.lowering.loops import stored_copy
 from tangens.compiler.lowering.scalars import folded, operation
-from tangens.compiler.passes.inline import splice_expansion
+from tangens.compiler.schedule.fusion import nodes_to_store
+from tangens.compiler.schedule.placement import place
+from tangens.compiler.schedule.plans import Placement
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
+from tangens.core.inlining import splice_expansion
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
 from tangens.core.types import SMALL, DType, Type, Value
 from tangens.primitives.complex import reinterpret
 from tangens.primitives.elementwise import Elementwise, absorbing_multiply
 from tangens.primitives.far_angles import far_angle
-from tangens.primitives.linear import Reduction
 from tangens.primitives.trigonometric import library_call
 
 Rule = Callable[..., Any]
 """`rule(frame, node, *operands)` gives an array, or a list of them."""
 RULES: dict[Primitive, Rule] = {}
-_MOST_UNROLLED, _MOST_UNROLLED_IN_LANES = 100, 350
-_DEEPEST_FORMULA = 60  # Keeps Python's stack shallow.
 
 
 def lowers(*primitives: Primitive) -> Callable[[Rule], Rule]:
@@ -75,26 +75,43 @@ class Frame:
             for output, destination in zip(graph.outputs, destinations)
             if destination and destination.size > SMALL and output.primitive is ITEM
         }
-        used, to_store = graph.used, nodes_to_store(graph)
-        values = frame.values = {
-            x: frame._settled(a) for x, a in zip(graph.parameters, args) if x in used
+        frame.values = {
+            x: frame._settled(arg) for x, arg in zip(graph.parameters, args) if x in graph.used
         }
-        in_passing: dict[Node, Array] = {}
+        caller = self.builder.node
+        frame._lower_nodes(graph)
+        self.builder.node = caller
+        return [frame.values[output] for output in graph.outputs]
+
+    def _lower_nodes(self, graph: Graph) -> None:
+        builder, values, in_passing = self.builder, self.values, dict[Node, Array]()
+        to_store = nodes_to_store(graph, builder.machine)
         for node, spent, following in zip(graph.nodes, graph.spent, (*graph.nodes[1:], None)):
+            builder.node = node
             operands = [in_passing.pop(source, None) or values[source] for source in node.inputs]
             for source in spent:
                 del values[source]
             if node.primitive.has_many_results:
-                values[node] = frame._lower(node, list(map(_loaded_if_small, operands)))
-            elif node.type.size == 0 and not node.type.is_tape:
-                values[node] = frame._nothing(node.type)
-            else:
-                values[node] = value = frame._settled(frame._lower(node, operands))
-                if node in to_store and value.is_dense and _reduces(following, node):
-                    values[node], in_passing[node] = stored_in_passing(value)
-                elif node in to_store or value.depth > _DEEPEST_FORMULA:
+                values[node] = self._lower(node, list(map(_loaded_if_small, operands)))
+                continue
+            if node.type.size == 0 and not node.type.is_tape:
+                values[node] = self._nothing(node.type)
+                continue
+            value = self._lower(node, operands)
+            if node.type.is_tape or not value.shape:
+                values[node] = self._settled(value)
+                continue
+            match builder.plan(place, node, value, to_store, following):
+                case Placement.REGISTERS:
+                    values[node] = value.in_registers()
+                case Placement.SHORT_LOOP:
+                    values[node] = self._settled(stored_copy(value, may_unroll=False))
+                case Placement.STORED:
                     values[node] = stored_for_reading(value)
-        return [values[output] for output in graph.outputs]
+                case Placement.STORED_IN_PASSING:
+                    values[node], in_passing[node] = stored_in_passing(value)
+                case Placement.FUSED | Placement.IN_MEMORY:
+                    values[node] = value
 
     def _lower(self, node: Node, operands: list[Any]) -> Any:
         if isinstance(node.primitive, Elementwise):
@@ -109,9 +126,10 @@ class Frame:
         return uniform(self.builder, type.shape, self.builder.constant(type.dtype.type(0)))
 
     def _settled(self, array: Array) -> Array:
+        """The array, in registers if it fits them."""
         if array.size == 0 and not isinstance(array, Tape):
             return self._nothing(Type(array.shape, array.dtype))
-        return array.in_registers() if array.suits_registers else array
+        return array.in_registers() if array.fits_registers else array
 
     def elementwise(
         self, primitive: Elementwise, operands: Sequence[Array], type: Type, params: Params
@@ -121,19 +139,14 @@ class Frame:
 
         if not type.shape:
             return single(self.builder, element(()))
-        result = Formula(self.builder, type.shape, type.dtype, element, operands, primitive.cost)
-        # Small as it is, a loop over it is quicker to compile, and across lanes also to run.
-        limit = _MOST_UNROLLED_IN_LANES if self.builder.block.in_lanes else _MOST_UNROLLED
-        if 1 < type.size <= SMALL and type.size * primitive.cost > limit:
-            return stored_copy(result, unroll=False)
-        return result
+        return Formula(self.builder, type.shape, type.dtype, element, operands, primitive.cost)
 
     def apply(self, primitive: Elementwise, args: Sequence[Scalar], params: Params) -> Scalar:
         """An elementwise primitive on single elements."""
         builder = self.builder
         if constant := folded(builder, primitive, args, params):
             return constant
-        if primitive is library_call and builder.for_gpu:
+        if primitive is library_call and not builder.machine.has_math_library:
             rare, x, usual = args
             return builder.branch(
                 rare, lambda: [self.apply(far_angle, [x], params)], lambda: [usual]
@@ -194,18 +207,14 @@ class Frame:
 
 
 def _is_scalar_step(builder: Builder, args: Sequence[Scalar]) -> bool:
-    """Whether these are single floats in a loop whose steps wait for one another."""
+    """Whether these are single floats in a loop whose steps wait for one another.
+
+    There the emitter tests a product for NaN by a branch, for which the next step need not wait.
+    """
     loop = builder.block.owner
-    is_chain = (
-        isinstance(loop, Loop) and loop.carries and not (loop.body.in_lanes or builder.for_gpu)
-    )
-    return bool(is_chain) and all(x.op != "constant" and x.dtype.kind == "f" for x in args)
-
-
-def _reduces(consumer: Node | None, node: Node) -> bool:
-    return bool(
-        consumer and isinstance(consumer.primitive, Reduction) and consumer.inputs == (node,)
-    )
+    is_chain = isinstance(loop, Loop) and bool(loop.carries) and not loop.body.in_lanes
+    are_floats = all(x.op != "constant" and x.dtype.kind == "f" for x in args)
+    return is_chain and are_floats and builder.machine.predicts_branches
 
 
 def _loaded_if_small(array: Array) -> Array:

@@ -1,14 +1,13 @@
 """How each array primitive is lowered. Views are index arithmetic, never copies."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tangens.compiler.kernel.builder import Builder, Index
+from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
@@ -19,8 +18,8 @@ from tangens.compiler.lowering.arrays import (
     allocate,
     places,
 )
+from tangens.compiler.lowering.builder import Builder
 from tangens.compiler.lowering.frame import Frame, lowers
-from tangens.compiler.lowering.fusion import is_fused_concatenate, is_fused_pad
 from tangens.compiler.lowering.loops import (
     Fold,
     for_each,
@@ -28,6 +27,10 @@ from tangens.compiler.lowering.loops import (
     spread,
     store,
 )
+from tangens.compiler.schedule.fusion import is_fusible
+from tangens.compiler.schedule.placement import copied_together
+from tangens.compiler.schedule.plans import Split
+from tangens.compiler.schedule.rows import scatter_rows
 from tangens.core.graph import Node
 from tangens.core.types import BOOL, INT64, SMALL, DType, Type
 from tangens.primitives.arithmetic import add, maximum, minimum
@@ -45,10 +48,6 @@ from tangens.primitives.linear import (
 from tangens.primitives.logic import bitwise_and, less
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
 
-_SCATTER = 16
-"""The work of adding one element at an index, in additions across lanes."""
-_CROWDED, _WORTH_SHARING = 128, 40_000
-"""With this many terms for each element, and in all, threads add them to copies of their own."""
 Placed = tuple[Array, Callable[[Place], Place]]
 """A part, and where its elements lie in the whole."""
 
@@ -108,9 +107,7 @@ def _read(frame: Frame, node: Node, x: Array, *indices: Array) -> Array:
         where = locate(place)
         return frame.builder.after(x.at(where), where)
 
-    view = Formula(frame.builder, node.type.shape, x.dtype, element, [x, *indices])
-    view.reads_elsewhere, view.is_dense = view.reads, False
-    return view
+    return Formula(frame.builder, node.type.shape, x.dtype, element, [x, *indices]).rearranging()
 
 
 @lowers(write)
@@ -123,8 +120,8 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
 
     if part.size == 0:
         return x
-    if is_fused_pad(node):
-        return _overlaid(frame, x, part, window, updated)
+    if is_fusible(node, builder.machine):
+        return _fused_pad(frame, x, part, window, updated)
     if isinstance(x, Registers) and all(map(_is_constant, indices)):
         values, locate = list(x.values), _through(builder, window, indices)
         for place in places(part.shape):
@@ -146,40 +143,53 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
 
         for_each(builder, part.shape[len(leading) :], part.cost, visit)
 
-    count = math.prod(leading)
-    is_crowded = count * SMALL >= part.size >= max(_CROWDED * x.size, _WORTH_SHARING)
-    can_share = not (builder.for_gpu or builder.block.in_threads or builder.block.in_lanes)
-    if combine is accumulate and is_crowded and can_share:
-        fold = fold_of(frame, accumulate, node.type)
-        (sums,) = spread(builder, count, _SCATTER * part.size / count, False, write_row, [fold])
-        store(builder, [(target, frame.elementwise(accumulate, [target, sums], node.type, {}))])
-    elif leading:  # Indices may repeat, so they take turns.
-        with builder.loop(count) as loop:
-            write_row(loop.index, [target])
-    else:
+    if not leading:
         write_row(0, [target])
+    elif isinstance(plan := builder.plan(scatter_rows, node, math.prod(leading)), Split):
+        (sums,) = spread(builder, plan, write_row, [fold_of(frame, accumulate, node.type)])
+        store(builder, [(target, frame.elementwise(accumulate, [target, sums], node.type, {}))])
+    else:
+        with builder.loop(math.prod(leading)) as loop:
+            write_row(loop.index, [target])
     return target
 
 
-def _overlaid(
-    frame: Frame, x: Array, part: Array, window: Any, updated: Callable[..., Scalar]
-) -> Array:
+def _piecewise(
+    frame: Frame,
+    place: Place,
+    spans: Sequence[range],
+    inside: Callable[[Place], Scalar],
+    outside: Callable[[], Scalar],
+) -> Scalar:
+    """An element from one piece if its place lies within the spans, and else from another.
+
+    `inside` takes the place relative to the spans. The indices' bounds may settle the test.
+    """
     builder = frame.builder
+    within = [builder.affine([(index, 1)], -span.start) for index, span in zip(place, spans)]
+    is_inside = builder.constant(np.True_)
+    for index, span in zip(within, spans):
+        tests = [(-1, index), (index, len(span))]
+        for ends in tests if span.start else tests[1:]:
+            holds = frame.apply(less, list(map(builder.scalar, ends)), {})
+            is_inside = frame.apply(bitwise_and, [is_inside, holds], {})
+    if is_inside.op == "constant":
+        return inside(within) if is_inside.detail else outside()
+    return builder.branch(is_inside, lambda: [inside(within)], lambda: [outside()])[0]
+
+
+def _fused_pad(
+    frame: Frame, x: Array, part: Array, window: Window, updated: Callable[..., Scalar]
+) -> Array:
+    spans = [span for span in window if span]
 
     def element(place: Place) -> Scalar:
-        old, inside = x.at(place), builder.constant(np.True_)
-        within = [builder.affine([(index, 1)], -span.start) for index, span in zip(place, window)]
-        for index, length in zip(within, part.shape):
-            for ends in ((-1, index), (index, length)):
-                holds = frame.apply(less, list(map(builder.scalar, ends)), {})
-                inside = frame.apply(bitwise_and, [inside, holds], {})
-        if inside.op == "constant":
-            return updated(lambda: old, part.at(within)) if inside.detail else old
-        return builder.branch(
-            inside, lambda: [updated(lambda: old, part.at(within))], lambda: [old]
-        )[0]
+        old = x.at(place)
+        return _piecewise(
+            frame, place, spans, lambda p: updated(lambda: old, part.at(p)), lambda: old
+        )
 
-    result = Formula(builder, x.shape, x.dtype, element, [x, part], cost=2)
+    result = Formula(frame.builder, x.shape, x.dtype, element, [x, part], cost=2)
     result.reads_elsewhere, result.is_dense = result.reads_elsewhere | part.reads, False
     return result
 
@@ -196,34 +206,34 @@ def _concatenate(frame: Frame, node: Node, *pieces: Array) -> Array:
         return Registers(
             builder, node.type.shape, node.type.dtype, np.concatenate(blocks, axis).flat
         )
-    if is_fused_concatenate(node):
-        return _seam(frame, node.type, axis, *pieces)
+    if is_fusible(node, builder.machine):
+        return _fused_concatenation(frame, node.type, axis, *pieces)
     result, starts = allocate(builder, node.type), offsets(x.shape[axis] for x in pieces)
-    # Narrow pieces of one shape share a loop, or each would touch every cache line of the result.
-    groups = defaultdict[Hashable, list[Placed]](list)
-    for at, (piece, span) in enumerate(zip(pieces, map(range, starts, starts[1:]))):
-        locate = _through(builder, span_window(result.shape, axis, span), ())
-        is_narrow = math.prod(piece.shape[axis:]) <= SMALL < piece.size
-        groups[(piece.shape, at // SMALL) if is_narrow else at].append((piece, locate))
-    for group in groups.values():
+    spans = map(range, starts, starts[1:])
+    locators = [_through(builder, span_window(result.shape, axis, span), ()) for span in spans]
+    for positions in copied_together(pieces, axis):
+        group = [(pieces[at], locators[at]) for at in positions]
         cost = sum(piece.cost for piece, _ in group)
         for_each(builder, group[0][0].shape, cost, partial(_copy, group, result))
     return result
 
 
-def _seam(frame: Frame, type: Type, axis: int, first: Array, second: Array) -> Array:
+def _fused_concatenation(frame: Frame, type: Type, axis: int, first: Array, second: Array) -> Array:
     builder, cut = frame.builder, first.shape[axis]
 
     def element(place: Place) -> Scalar:
-        beyond = [*place[:axis], builder.affine([(place[axis], 1)], -cut), *place[axis + 1 :]]
-        is_first = frame.apply(less, [builder.scalar(place[axis]), builder.scalar(cut)], {})
-        if is_first.op == "constant":
-            return first.at(place) if is_first.detail else second.at(beyond)
-        return builder.branch(is_first, lambda: [first.at(place)], lambda: [second.at(beyond)])[0]
+        def moved(by: int) -> Place:
+            return [*place[:axis], builder.affine([(place[axis], 1)], by), *place[axis + 1 :]]
 
-    result = Formula(builder, type.shape, type.dtype, element, [first, second], cost=2)
-    result.reads_elsewhere, result.is_dense = result.reads, False
-    return result
+        return _piecewise(
+            frame,
+            [place[axis]],
+            [range(cut)],
+            lambda _: first.at(place),
+            lambda: second.at(moved(-cut)),
+        )
+
+    return Formula(builder, type.shape, type.dtype, element, [first, second], cost=2).rearranging()
 
 
 def _copy(pieces: Sequence[Placed], whole: Stored, place: Place) -> None:
@@ -234,7 +244,8 @@ def _copy(pieces: Sequence[Placed], whole: Stored, place: Place) -> None:
 def fold_of(frame: Frame, primitive: Elementwise, type: Type) -> Fold:
     """A running total that combines by this primitive."""
     identity = frame.builder.constant(type.dtype.type(_identity(primitive, type.dtype)))
-    return Fold(type.shape, identity, lambda a, b: frame.apply(primitive, [a, b], {}))
+    is_sum = primitive in (add, accumulate)
+    return Fold(type.shape, identity, lambda a, b: frame.apply(primitive, [a, b], {}), is_sum)
 
 
 def _identity(primitive: Elementwise, dtype: DType) -> Any:

@@ -1,17 +1,22 @@
 """Lowers a whole graph to a kernel."""
 
-from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Buffer, ForeignCall, Kernel, Scalar
 from tangens.compiler.kernel.liveness import remove_dead
 from tangens.compiler.lowering import bodies, foreign, operations, products, triangular  # noqa: F401  They declare rules.
 from tangens.compiler.lowering.arrays import Array, Stored, allocate
+from tangens.compiler.lowering.builder import Builder
+from tangens.compiler.lowering.copies import assign
 from tangens.compiler.lowering.frame import Frame
-from tangens.compiler.lowering.loops import assign
+from tangens.compiler.schedule.packets import packets
+from tangens.compiler.schedule.plans import Schedule
 from tangens.core.graph import Graph
+from tangens.core.interpreter import EVALUATION
+from tangens.core.machine import Machine
 
 
-def lower(graph: Graph, for_gpu: bool = False) -> Kernel:
-    builder = Builder(for_gpu)
+def lower(graph: Graph, machine: Machine, schedule: Schedule | None = None) -> Kernel:
+    """The plans that it follows are recorded in the `schedule`, if one is given."""
+    builder = Builder(machine, schedule)
     frame, inputs = Frame(builder, {}), [allocate(builder, type) for type in graph.input_types]
     arguments: list[Buffer] = [array.buffer for array in inputs]
     values, copies = frame.call(graph, inputs), list[tuple[Stored, Array]]()
@@ -27,6 +32,10 @@ def lower(graph: Graph, for_gpu: bool = False) -> Kernel:
         claimed.add(value.buffer)
     assign(builder, copies)
     remove_dead(builder.root, arguments[len(inputs) :])
+    for loop, plan in packets(builder.root, machine).items():
+        loop.width, loop.has_tail = plan.width, plan.has_tail
+        if loop.count.high > plan.width:  # The many loops of one packet would crowd the print.
+            builder.record(loop.node, plan)
     for slot, buffer in enumerate([*arguments, *frame.tables]):
         buffer.slot = slot
     checks = (x for x in builder.root.walk() if isinstance(x, Scalar) and x.op == "check")
@@ -34,6 +43,12 @@ def lower(graph: Graph, for_gpu: bool = False) -> Kernel:
     functions = dict.fromkeys(x.function for x in builder.root.walk() if isinstance(x, ForeignCall))
     tables = list(frame.tables.values())
     return Kernel(builder.root, tables, list(faults), list(functions))
+
+
+def schedule_of(graph: Graph, machine: Machine) -> Schedule:
+    """The plans that lowering this graph follows."""
+    EVALUATION.run(lower, graph, machine, schedule := Schedule(graph))
+    return schedule
 
 
 def _overwritable(value: Array, needed: set[Buffer]) -> Stored | None:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Scalar
+from tangens.compiler.lowering.builder import Builder
 from tangens.core.types import BOOL
 
 _MOST_STEPS = 1024  # The largest quotient has 42 digits, and the k-th takes k steps to reach.

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tangens.compiler.kernel.builder import Builder
 from tangens.compiler.kernel.ir import Scalar
+from tangens.compiler.lowering.builder import Builder
 from tangens.compiler.lowering.remainder import float_remainder
 from tangens.core.interpreter import Params
 from tangens.core.types import BOOL, INT64

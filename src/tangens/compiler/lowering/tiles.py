@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tangens.compiler.kernel.builder import Builder, Index
+from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import Scalar
+from tangens.compiler.lowering.builder import Builder
 from tangens.compiler.lowering.frame import Frame
-from tangens.compiler.lowering.loops import at_most
 from tangens.primitives.elementwise import Elementwise, accumulate, multiply
-
-TILE_ROWS = 6
 
 
 class Tile(NamedTuple):
@@ -20,12 +18,8 @@ class Tile(NamedTuple):
     end: int
 
     def at(self, builder: Builder, step: Index) -> Index:
-        return at_most(builder, builder.affine([(self.first, 1), (step, 1)]), self.end - 1)
-
-
-def tile_side(length: int, most: int) -> int:
-    """The side that wastes least past the end. Each tile also costs about half a row."""
-    return min(range(most, 0, -1), key=lambda n: -(-length // n) * (n + 0.5))
+        index = builder.affine([(self.first, 1), (step, 1)])
+        return builder.at_most(index, self.end - 1) if self.length > 1 else index
 
 
 def sums_of_products(

@@ -7,8 +7,9 @@ from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import Mode, Scalar
 from tangens.compiler.lowering.arrays import Array, Place, allocate
 from tangens.compiler.lowering.frame import Frame, lowers
-from tangens.compiler.lowering.loops import nest, stretch
-from tangens.compiler.lowering.tiles import TILE_ROWS, Tile, sums_of_products, tile_side
+from tangens.compiler.lowering.loops import run_nest
+from tangens.compiler.lowering.tiles import Tile, sums_of_products
+from tangens.compiler.schedule import loops, tiling
 from tangens.core.graph import Node
 from tangens.core.types import Type
 from tangens.numpy.linalg.generated import forward_substitution, upper_cholesky
@@ -18,9 +19,12 @@ from tangens.primitives.elementwise import accumulate, multiply
 
 @lowers(forward_substitution)
 def _forward_substitution(frame: Frame, node: Node, a: Array, b: Array) -> Array:
-    """Each lane solves for one column. A tile of rows takes in those above it, then one another."""
+    """Blocked forward substitution, with one column of `b` for each lane.
+
+    For each tile of rows, subtract the rows that are solved, and then solve within the tile.
+    """
     builder, (rows, columns), result = frame.builder, b.shape, allocate(frame.builder, node.type)
-    height = tile_side(rows, TILE_ROWS)
+    height = builder.plan(tiling.triangle, rows).height
     tiles = -(-rows // height)
 
     def one_column(place: Place) -> None:
@@ -46,15 +50,20 @@ def _forward_substitution(frame: Frame, node: Node, a: Array, b: Array) -> Array
         with builder.loop(rows) as loop:
             result.set([loop.index, *place], packed.at([loop.index]))
 
-    nest(builder, (columns,), rows * rows / 4, one_column, lanes=0, unrolled=1)
+    run_nest(builder, builder.plan(loops.nest, (columns,), rows * rows / 4, lanes=0), one_column)
     return result
 
 
 @lowers(upper_cholesky)
 def _upper_cholesky(frame: Frame, node: Node, a: Array) -> Array:
-    """A tile of rows takes in all those above it. Then each takes in the tile's earlier ones."""
+    """Blocked, left-looking Cholesky, with the lanes along a row.
+
+    Row `i` of the factor is row `i` of `a`, less the products `factor[k, i] * factor[k]` for each
+    earlier `k`, over the root of its diagonal element. The products with all the rows above a tile
+    are subtracted from the whole tile at once. Those within the tile follow, row by row.
+    """
     builder, size, factor = frame.builder, a.shape[0], allocate(frame.builder, node.type)
-    height = tile_side(size, TILE_ROWS)
+    height = builder.plan(tiling.triangle, size).height
 
     def along_row(first: Index, visit: Callable[[Index], None]) -> None:
         mode = Mode.SERIAL if builder.block.in_lanes else Mode.LANES
@@ -62,7 +71,7 @@ def _upper_cholesky(frame: Frame, node: Node, a: Array) -> Array:
             builder.will_change(factor.buffer)
             visit(builder.affine([(first, 1), (loop.index, 1)]))
 
-    def take_in(
+    def subtract_products(
         source: Array, rows: list[Index], start: Index, count: Index, column: Index
     ) -> None:
         def factors(step: Index) -> list[tuple[Scalar, Scalar]]:
@@ -76,12 +85,12 @@ def _upper_cholesky(frame: Frame, node: Node, a: Array) -> Array:
         factor.set([row, column], frame.apply(divide, [factor.at([row, column]), root], {}))
 
     with builder.loop(-(-size // height)) as tiles:
-        first, count = stretch(builder, tiles.index, height, size)
+        first, count = builder.piece(tiles.index, height, size)
         rows = [Tile(first, height, size).at(builder, step) for step in range(height)]
-        along_row(first, partial(take_in, a, rows, 0, first))
+        along_row(first, partial(subtract_products, a, rows, 0, first))
         with builder.loop(count) as steps:
             row = builder.affine([(first, 1), (steps.index, 1)])
-            along_row(row, partial(take_in, factor, [row], first, steps.index))
+            along_row(row, partial(subtract_products, factor, [row], first, steps.index))
             root = frame.apply(sqrt, [factor.at([row, row])], {})
             along_row(row, partial(scale, row, root))
             factor.set([row, row], root)

@@ -11,32 +11,30 @@ from functools import partial
 from typing import Any
 
 from tangens.compiler.passes.reshapes import flattens
-from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
+from tangens.compiler.schedule.cost import node_work
 from tangens.control.map import map_, map_rows
 from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
-from tangens.core.interpreter import EVALUATION
+from tangens.core.machine import Machine
+from tangens.core.rewriting import copy, has_bodies, rewrite, splice_traced
 from tangens.core.staging import stage
 from tangens.core.tracer import operand
 from tangens.core.types import INDEX, SMALL, Value
-from tangens.primitives.linear import Reduction, move_axis, reshape
-
-_MOST_COLUMNS = 32
+from tangens.primitives.linear import move_axis, reshape
 
 
-def rows_outermost(graph: Graph) -> Graph:
-    return (
-        rewrite(graph, _turned) if has_bodies(graph) and any(map(_suits, graph.walk())) else graph
-    )
+def rows_outermost(graph: Graph, machine: Machine) -> Graph:
+    may_gain = has_bodies(graph) and any(_suits(node, machine) for node in graph.walk())
+    return rewrite(graph, partial(_turned, machine)) if may_gain else graph
 
 
-def _suits(node: Node) -> bool:
+def _suits(node: Node, machine: Machine) -> bool:
     if node.primitive is not map_ or node.has_effects:
         return False
     body, carries, sliced, length, *_ = LoopSpec(**node.params)
-    is_short = not (carries or sliced) and 1 < (length or 0) <= _MOST_COLUMNS
-    return is_short and _by_rows(_unflattened(body)) is not None
+    is_short = not (carries or sliced) and 1 < (length or 0) <= machine.most_jacobian_columns
+    return is_short and _by_rows(_unflattened(body), machine) is not None
 
 
 def _unflattened(body: Graph) -> Graph:
@@ -45,7 +43,7 @@ def _unflattened(body: Graph) -> Graph:
     )
 
 
-def _by_rows(body: Graph) -> Sections | None:
+def _by_rows(body: Graph, machine: Machine) -> Sections | None:
     """Its sections, provided that each row would repeat little of a column's own work."""
     lengths = {x.type.shape[0] if x.type.shape else 0 for x in body.outputs}
     if len(lengths) != 1 or min(lengths) <= SMALL:
@@ -56,32 +54,31 @@ def _by_rows(body: Graph) -> Sections | None:
     own = sections.needs(body.downstream(body.parameters[:1]).intersection(body.nodes))
     if any(x.primitive.has_many_results for x, axis in own if axis is None):
         return None
-    repeated = sum(_work(x) for x, axis in own if axis is None)
-    shared_out = sum(_work(x) for x, axis in own if axis is not None)
+    repeated = sum(node_work(x, machine) for x, axis in own if axis is None)
+    shared_out = sum(node_work(x, machine) for x, axis in own if axis is not None)
     return sections if repeated * min(lengths) <= shared_out else None
 
 
-def _work(node: Node) -> int:
-    sizes = (x.type.size for x in (node, *node.inputs) if not x.primitive.has_many_results)
-    return max(node.primitive.cost, isinstance(node.primitive, Reduction)) * max(sizes, default=0)
-
-
-def _turned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
-    if not _suits(node):
-        return copy(builder, node, inputs, with_bodies(node.params, rows_outermost))
+def _turned(machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+    if not _suits(node, machine):
+        inner = with_bodies(node.params, partial(rows_outermost, machine=machine))
+        return copy(builder, node, inputs, inner)
 
     def turned(*captured: Value) -> list[Value]:
-        found = _columns_last(_unflattened(node.bodies[0]), node.params["length"], captured)
+        found = _columns_last(
+            _unflattened(node.bodies[0]), node.params["length"], captured, machine
+        )
         shaped = (reshape(x, (*type.shape[1:], type.shape[0])) for x, type in zip(found, node.type))
         return [move_axis(x, x.ndim - 1, 0) for x in shaped]
 
-    graph, tables = EVALUATION.run(stage, turned, [x.type for x in inputs[1:]], "map")
-    return splice(builder, graph, [*inputs[1:], *map(builder.literal, tables)])
+    return splice_traced(builder, turned, inputs[1:])
 
 
-def _columns_last(body: Graph, columns: int, captured: Sequence[Value]) -> list[Value]:
+def _columns_last(
+    body: Graph, columns: int, captured: Sequence[Value], machine: Machine
+) -> list[Value]:
     """The outputs of `body(column, *captured)`, with a last axis for the columns."""
-    sections = _by_rows(body)
+    sections = _by_rows(body, machine)
     if sections is None:
         stacked, _, _ = map_rows("map", lambda column: (body(column, *captured), []), columns)
         return [operand(move_axis(x, 0, x.ndim - 1)) for x in stacked]
@@ -96,7 +93,7 @@ def _columns_last(body: Graph, columns: int, captured: Sequence[Value]) -> list[
 
     def one_row(index: Value, *rows: Value) -> tuple[list[Value], list[Value]]:
         inner, used = stage(partial(one_element, index, rows), [INDEX], "map")
-        return _columns_last(inner, columns, used), []
+        return _columns_last(inner, columns, used, machine), []
 
     fronts = [operand(move_axis(whole[node, None], axis, 0)) for node, axis in needs]
     return map_rows("map", one_row, body.outputs[0].type.shape[0], fronts)[0]

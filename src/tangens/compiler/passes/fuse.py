@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.map import map_
 from tangens.control.packing import cut
 from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections
 from tangens.core.graph import ITEM, Graph, GraphBuilder, Node, with_bodies
 from tangens.core.interpreter import EVALUATION
+from tangens.core.rewriting import copy, has_bodies, rewrite, splice
 from tangens.core.staging import stage
 from tangens.core.types import INDEX, Value
 

@@ -7,9 +7,9 @@ What could raise or run for ever stays inside a loop that may take no step, and 
 
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node, with_bodies
+from tangens.core.rewriting import copy, has_bodies, rewrite, splice
 from tangens.primitives.foreign import foreign
 from tangens.primitives.linear import broadcast
 from tangens.primitives.logic import check

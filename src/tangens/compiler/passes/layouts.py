@@ -7,26 +7,27 @@
 `hoist` then takes the new work out of the loop.
 """
 
+from functools import partial
 from typing import Any
 
-from tangens.compiler.lowering.products import PANEL, in_order, in_panels, is_tiled
-from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite
+from tangens.compiler.schedule.cost import expected_steps
+from tangens.compiler.schedule.layouts import PANEL, in_order, in_panels
+from tangens.compiler.schedule.tiling import suits_column_tiles
 from tangens.control.loop import loop
 from tangens.control.repetition import LoopSpec
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
+from tangens.core.machine import Machine
+from tangens.core.rewriting import copy, has_bodies, rewrite
 from tangens.core.types import SMALL
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.linear import transpose
 
-_FEWEST_STEPS = 4
-_LONGEST_SHORT_ROW = 64
 
-
-def lay_out_invariants(graph: Graph) -> Graph:
+def lay_out_invariants(graph: Graph, machine: Machine) -> Graph:
     users = (x for x in graph.walk() if x.primitive in (matmul, transpose))
     may_gain = has_bodies(graph) and any(max(x.type.shape) > SMALL for x in users)
-    return rewrite(graph, _in_loops) if may_gain else graph
+    return rewrite(graph, partial(_in_loops, machine)) if may_gain else graph
 
 
 def _is_turned(node: Node) -> bool:
@@ -40,32 +41,39 @@ def _flipped(builder: GraphBuilder, node: Node) -> Node:
     return builder.node(transpose, (node,), {"axes": (1, 0)}, type)
 
 
-def _laid_out(builder: GraphBuilder, user: Node, position: int, operand: Node) -> Node:
+def _laid_out(
+    builder: GraphBuilder, user: Node, position: int, operand: Node, machine: Machine
+) -> Node:
     if isinstance(user.primitive, Elementwise) and _is_turned(operand):
         return builder.node(in_order, (operand,), {}, operand.type)
     if user.primitive is not matmul or user.type.ndim != 2:
         return operand
     rows, columns = user.type.shape
-    if position == 1 and columns > PANEL and is_tiled(user):
+    if position == 1 and columns > PANEL and suits_column_tiles(user, machine):
         return builder.node(in_panels, (operand,), {}, operand.type)
     # Adding up a short row across the lanes takes longer than its products do.
-    is_short = operand.type.shape[1] <= _LONGEST_SHORT_ROW and operand.primitive is not transpose
-    if position == 0 and columns == 1 and rows > SMALL and is_short:
+    is_short = operand.type.shape[1] <= machine.longest_short_row
+    is_by_vector = position == 0 and columns == 1 and rows > SMALL
+    if is_by_vector and is_short and operand.primitive is not transpose:
         turned = _flipped(builder, operand)
         return _flipped(builder, builder.node(in_order, (turned,), {}, turned.type))
     return operand
 
 
-def _in_loops(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
-    params = with_bodies(node.params, lay_out_invariants)
-    if params is None or node.primitive is not loop or params["length"] in range(_FEWEST_STEPS):
+def _in_loops(machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+    params = with_bodies(node.params, partial(lay_out_invariants, machine=machine))
+    if params is None or node.primitive is not loop:
+        return copy(builder, node, inputs, params)
+    if expected_steps(node, machine) < machine.fewest_steps_for_layout:
         return copy(builder, node, inputs, params)
     spec = LoopSpec(**params)
     varying = spec.body.downstream(spec.body.parameters[: 1 + spec.carries + spec.sliced])
 
     def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
         operands = [
-            _laid_out(builder, node, at, x) if node in varying and source not in varying else x
+            _laid_out(builder, node, at, x, machine)
+            if node in varying and source not in varying
+            else x
             for at, (source, x) in enumerate(zip(node.inputs, inputs))
         ]
         return copy(builder, node, operands)

@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
 from tangens.control.loop import loop
 from tangens.control.repetition import LoopSpec
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
+from tangens.core.rewriting import copy, has_bodies, rewrite, splice
 
 
 def merge_loops(graph: Graph) -> Graph:

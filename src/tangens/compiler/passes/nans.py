@@ -5,11 +5,9 @@ y = log(x)     becomes     y = log(x); y = select(y != y, this line's NaN unless
 
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, rewrite, splice
 from tangens.control.debug_nans import marked, watched_by
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
-from tangens.core.interpreter import EVALUATION
-from tangens.core.staging import stage
+from tangens.core.rewriting import copy, rewrite, splice_traced
 from tangens.core.types import Value
 
 
@@ -29,7 +27,6 @@ def _numbering(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> A
     def numbered(result: Node) -> Node:
         if not (result.type.is_float and result.type.size):
             return result
-        graph, _ = EVALUATION.run(stage, mark, [x.type for x in (result, *inputs)], "debug_nans")
-        return splice(builder, graph, [result, *inputs])[0]
+        return splice_traced(builder, mark, [result, *inputs])[0]
 
     return list(map(numbered, copied)) if node.primitive.has_many_results else numbered(copied)

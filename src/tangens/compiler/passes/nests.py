@@ -2,10 +2,23 @@
 
     e = exp(x); s = sum(e * y); t = sum(e)     becomes     s, t = map(x, y, body=(x, y -> ...))
 
-What would have been stored between two loops is then a row in the cache, or a value in a register.
-Each operation that needs a loop of its own is a *member*. It goes into the earliest round in which
-it can run, and the members of one round that have as many rows become one map. Even rounds
-are for short rows, which run side by side, and odd ones for long rows and what follows from those.
+This is loop fusion. What would have been stored between two loops is then a row in the cache, or a
+value in a register.
+
+Each operation that needs a loop of its own is a *member*: a reduction, a write, or a result that
+would be stored. Members can share a loop only if each needs no more than the current row of the
+others. So they are sorted into *rounds*. A member joins the round of its operands if one row of
+them is enough, and goes to a later round if it needs an operand whole. The members of one round
+that have as many rows become one map. For a softmax over each row of a matrix,
+
+    m = max(x, axis=1); e = exp(x - m); s = sum(e, axis=1); y = e / s; t = sum(y); z = y / t
+
+row `i` of `m`, `e`, `s` and `y` needs only row `i` of those before it, and `t` only adds up the
+rows, so these five are one map. `z` needs all of `t`, and waits for a later round.
+
+Short rows run side by side in the lanes, while a long row fills the lanes by itself, so the two
+kinds should not share a loop. Even rounds are for short rows, and odd rounds for long ones and for
+what follows from those.
 """
 
 import math
@@ -16,33 +29,33 @@ from typing import Any
 
 import numpy as np
 
-from tangens.compiler.lowering.fusion import is_fusible, nodes_to_store, own_cost
 from tangens.compiler.passes.prune import prune
-from tangens.compiler.passes.rewrite import copy, has_bodies, rewrite, splice
+from tangens.compiler.schedule.cost import element_work
+from tangens.compiler.schedule.fusion import is_fusible, nodes_to_store
 from tangens.control.map import map_
 from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections, section_of
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node, value_of, with_bodies
-from tangens.core.interpreter import EVALUATION
-from tangens.core.staging import stage
+from tangens.core.machine import Machine
+from tangens.core.rewriting import copy, has_bodies, rewrite, splice_traced
 from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Value
 from tangens.primitives.arithmetic import add
 from tangens.primitives.indexing import Concatenate, Write, write
 from tangens.primitives.linear import Reduction, broadcast, move_axis, reduce_sum, zeros
 
-_SHORT_AXIS = 4
 _MOST_LOOKED_AT = 50
+"""Bounds a search through fused operations, which keeps the pass linear."""
 _Round = tuple[int, bool]
 """The first round that can use a node or a row of it, and whether that round computes it."""
 
 
-def nest_arrays(graph: Graph, widest_row: float = math.inf) -> Graph:
-    if groups := _groups(graph, widest_row):
+def nest_arrays(graph: Graph, machine: Machine) -> Graph:
+    if groups := _groups(graph, machine):
         graph = prune(_with_maps(graph, groups))
     if not has_bodies(graph):
         return graph
-    inner = partial(nest_arrays, widest_row=widest_row)
+    inner = partial(nest_arrays, machine=machine)
     return rewrite(graph, lambda to, x, inputs: copy(to, x, inputs, with_bodies(x.params, inner)))
 
 
@@ -70,9 +83,9 @@ def _row_size(member: Node) -> int:
     return int(walked.type.size // walked.type.shape[_outer_axis(walked)])
 
 
-def _is_innermost(node: Node, axis: int, known: dict[Need, bool]) -> bool:
-    """Whether a formula reads an array whose last axis this is, so that a row is strewn about."""
-    if not is_fusible(node):
+def _is_innermost(node: Node, axis: int, machine: Machine, known: dict[Need, bool]) -> bool:
+    """Whether this axis is last in an array that a node reads, which scatters a row."""
+    if not is_fusible(node, machine):
         return bool(math.prod(node.type.shape[axis + 1 :]) == 1)
     if (node, axis) not in known and len(known) < _MOST_LOOKED_AT:
         known[node, axis] = False
@@ -80,35 +93,35 @@ def _is_innermost(node: Node, axis: int, known: dict[Need, bool]) -> bool:
         needs = zip(node.inputs, rule.axes if rule else ())
         large = [(x, at) for x, at in needs if at is not None and x.type.size == node.type.size]
         large = [(x, at) for x, at in large if x.primitive is not broadcast]
-        known[node, axis] = any(_is_innermost(*need, known) for need in large)
+        known[node, axis] = any(_is_innermost(*need, machine, known) for need in large)
     return known.get((node, axis), False)
 
 
-def _can_be_member(node: Node, widest_row: float) -> bool:
+def _can_be_member(node: Node, machine: Machine) -> bool:
     walked = _walked(node)
     if walked.type.size <= SMALL:
         return False
     if _row_size(node) > SMALL:
-        if _is_innermost(walked, _outer_axis(walked), {}):
+        if _is_innermost(walked, _outer_axis(walked), machine, {}):
             return False
     # Such a last axis fills a packet by itself, but would be taken apart into registers.
-    elif _SHORT_AXIS < [n for n in walked.type.shape if n > 1][-1] <= SMALL:
+    elif machine.short_axis < [n for n in walked.type.shape if n > 1][-1] <= SMALL:
         return False
     # A write of a small part is cheap only in place.
     is_patch = node.primitive is write and node.inputs[1].type.size * SMALL < node.type.size
-    if is_patch or _row_size(node) > widest_row:
+    if is_patch or _row_size(node) > machine.widest_nested_row:
         return False
     return node.primitive is reduce_sum if _is_total(node) else bool(section_of(*_need_of(node)))
 
 
-def _groups(graph: Graph, widest_row: float) -> list["_Group"]:
-    stored = nodes_to_store(graph)
+def _groups(graph: Graph, machine: Machine) -> list["_Group"]:
+    stored = nodes_to_store(graph, machine)
     looping = (x for x in graph.nodes if isinstance(x.primitive, Reduction | Concatenate | Write))
-    outputs = (x for x in graph.outputs if is_fusible(x) and own_cost(x))
-    members = {x for x in (*stored, *looping, *outputs) if _can_be_member(x, widest_row)}
+    outputs = (x for x in graph.outputs if is_fusible(x, machine) and element_work(x, machine))
+    members = {x for x in (*stored, *looping, *outputs) if _can_be_member(x, machine)}
     if len(members) < 2 or graph.has_effects:
         return []
-    formulas = {x for x in graph.nodes if is_fusible(x)} - members - stored
+    formulas = {x for x in graph.nodes if is_fusible(x, machine)} - members - stored
     rounds = defaultdict[Need, _Round](lambda: (0, False))
     found = defaultdict[tuple[int, int], list[Node]](list)
 
@@ -209,8 +222,7 @@ def _with_maps(graph: Graph, groups: Sequence[_Group]) -> Graph:
             continue
         inputs = [copies[source] for source in sources]
         if group:
-            mapped, tables = EVALUATION.run(stage, group, [x.type for x in inputs], "map")
-            results = splice(builder, mapped, [*inputs, *map(builder.literal, tables)])
+            results = splice_traced(builder, group, inputs)
             copies.update(zip([*group.totals, *group.stacked], results))
         elif node.primitive is ITEM:
             copies[node] = inputs[0][node.params["position"]]

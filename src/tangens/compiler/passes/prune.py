@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tangens.compiler.passes.rewrite import copy, has_bodies
 from tangens.control.repetition import LoopSpec
 from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
 from tangens.core.interpreter import Params
+from tangens.core.rewriting import copy, has_bodies
 
 
 class Slimmed(NamedTuple):

@@ -7,8 +7,8 @@ Its rows then run on through a `ravel` of residuals, and that and its reverse ca
 
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, rewrite
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
+from tangens.core.rewriting import copy, rewrite
 from tangens.core.types import SMALL, Shape
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.linear import Reduction, broadcast, reshape

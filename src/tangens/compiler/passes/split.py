@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from tangens.compiler.passes.complex_formulas import FORMULAS
-from tangens.compiler.passes.rewrite import splice
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.errors import explain
 from tangens.core.graph import Graph, GraphBuilder
 from tangens.core.interpreter import EVALUATION, Interpreter, Params
 from tangens.core.primitive import Primitive
+from tangens.core.rewriting import splice
 from tangens.core.staging import stage
 from tangens.core.tracer import Tracer, operand
 from tangens.core.types import BOOL, Type, Value, type_of

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.compiler.passes.rewrite import splice
 from tangens.control.call import call
 from tangens.control.execution import run_compiled, runs_in_python
 from tangens.core.graph import Graph, GraphBuilder
 from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.primitive import Primitive, Slopes
+from tangens.core.rewriting import splice
 from tangens.core.staging import stage
 from tangens.core.tracer import operand
 from tangens.core.types import Type, Value, type_of

@@ -1,10 +1,12 @@
-"""Copying a graph while changing some of its nodes."""
+"""Copying a graph while changing some of its nodes, which is how every pass is written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
-from tangens.core.interpreter import Params
+from tangens.core.interpreter import EVALUATION, Params
+from tangens.core.staging import stage
+from tangens.core.types import Value
 
 Rule = Callable[[GraphBuilder, Node, tuple[Node, ...]], Any]
 """Gives the copy of a node, from the copies of its inputs: a list if it has many results."""
@@ -32,6 +34,14 @@ def splice(
         else:
             copies[node] = rule(builder, node, tuple(map(copies.__getitem__, node.inputs)))
     return [copies[output] for output in graph.outputs]
+
+
+def splice_traced(
+    builder: GraphBuilder, function: Callable[..., Iterable[Value]], inputs: Sequence[Node]
+) -> list[Node]:
+    """Trace a function of these nodes into a graph, and return its results there."""
+    graph, tables = EVALUATION.run(stage, function, [x.type for x in inputs], "a compiler pass")
+    return splice(builder, graph, [*inputs, *map(builder.literal, tables)])
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tangens.compiler.passes.rewrite import copy, rewrite, splice
 from tangens.core.errors import explain
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node, with_bodies
+from tangens.core.rewriting import copy, rewrite, splice
 from tangens.core.staging import stage_expansion
 from tangens.core.types import Value
 
@@ -19,11 +19,11 @@ Expand = Callable[..., Any]
 """`expand(node, *operands)` computes a node in other primitives."""
 
 
-def _as_declared(node: Node, *operands: Value) -> Any:
+def as_declared(node: Node, *operands: Value) -> Any:
     return node.primitive.expand(*operands, **node.params)
 
 
-def inline(graph: Graph, expand: Expand = _as_declared) -> Graph:
+def inline(graph: Graph, expand: Expand = as_declared) -> Graph:
     if all(_is_known(node) for node in graph.walk()):
         return graph
     return rewrite(graph, partial(_inlined, expand))
@@ -43,7 +43,7 @@ def _inlined(expand: Expand, builder: GraphBuilder, node: Node, inputs: tuple[No
 
 
 def splice_expansion(
-    builder: GraphBuilder, node: Node, inputs: tuple[Node, ...], expand: Expand = _as_declared
+    builder: GraphBuilder, node: Node, inputs: tuple[Node, ...], expand: Expand = as_declared
 ) -> list[Node]:
     graph, tables = stage_expansion(node.primitive, [x.type for x in inputs], partial(expand, node))
     declared = list(node.type) if node.primitive.has_many_results else [node.type]

@@ -1,0 +1,101 @@
+"""The cost model: how much work a node, a graph or a part of a kernel is.
+
+The unit is one addition of single elements. Each primitive states its `cost` for one element, and
+the machine's description has the rest.
+"""
+
+import math
+from collections.abc import Iterable
+
+from tangens.compiler.kernel.ir import (
+    LONGEST_RECORD,
+    Block,
+    Branch,
+    ForeignCall,
+    Loop,
+    Statement,
+)
+from tangens.control.map import map_
+from tangens.core.graph import ITEM, Graph, Node
+from tangens.core.machine import Machine
+from tangens.numpy.linalg.generated import Generated
+from tangens.primitives.foreign import foreign
+from tangens.primitives.indexing import concatenate, read, write
+from tangens.primitives.linear import Linear, Reduction
+
+_MATRIX_EXPONENT = 1.5
+"""Factoring or multiplying matrices of n elements takes about n to this power."""
+
+
+def is_gather(node: Node) -> bool:
+    return node.primitive is read and any(index.type.shape for index in node.inputs[1:])
+
+
+def element_work(node: Node, machine: Machine) -> int:
+    """The work of computing one element of a node where it is used."""
+    if node.primitive in (write, concatenate):
+        return machine.piecewise_work
+    return machine.worth_storing if is_gather(node) else node.primitive.cost
+
+
+def access_work(strides: Iterable[int | None], machine: Machine) -> int:
+    """The extra work of the loads and stores of a packet, whose lanes lie this far apart."""
+    return sum(
+        machine.gather_work
+        if stride is None or stride > LONGEST_RECORD
+        else machine.shuffle_work * (stride > 1)
+        for stride in strides
+    )
+
+
+def breadth(node: Node) -> int:
+    """How many elements a node works on at once."""
+    if node.primitive is map_:
+        return int(node.params["length"])
+    if node.primitive is write:
+        return int(node.inputs[1].type.size)
+    if node.primitive is foreign or isinstance(node.primitive, Generated):
+        return int(max((x.type.size for x in node.inputs), default=0) ** _MATRIX_EXPONENT)
+    if node.bodies or node.primitive is ITEM:
+        return 0
+    is_view = isinstance(node.primitive, Linear) and "axes" not in node.params
+    return int(max(x.type.size for x in (node, *(() if is_view else node.inputs))))
+
+
+def node_work(node: Node, machine: Machine) -> float:
+    if not node.bodies:
+        return max(node.primitive.cost, isinstance(node.primitive, Reduction)) * breadth(node)
+    return expected_steps(node, machine) * max(graph_work(body, machine) for body in node.bodies)
+
+
+def expected_steps(node: Node, machine: Machine) -> int:
+    """How many times a node runs one of its bodies."""
+    steps: int | None = node.params.get("length", 1)
+    return machine.assumed_steps if steps is None else steps
+
+
+def graph_work(graph: Graph, machine: Machine) -> float:
+    return len(graph.parameters) + sum(node_work(node, machine) for node in graph.nodes)
+
+
+def block_work(block: Block, unknown: float = math.inf) -> float:
+    """At most how many statements one run of a kernel's block executes.
+
+    A loop whose count has no known bound is taken to make `unknown` steps.
+    """
+    return sum(statement_work(statement, unknown) for statement in block.statements)
+
+
+def statement_work(statement: Statement, unknown: float = math.inf) -> float:
+    if isinstance(statement, Loop):
+        count = most_steps(statement, unknown)
+        return 1 + (count and count * (1 + block_work(statement.body, unknown)))
+    if isinstance(statement, Branch):
+        return 1 + sum(block_work(side, unknown) for side in statement.blocks)
+    if isinstance(statement, ForeignCall):
+        return 1 + math.pow(sum(buffer.size for buffer in statement.buffers), _MATRIX_EXPONENT)
+    return 1
+
+
+def most_steps(loop: Loop, unknown: float = math.inf) -> float:
+    return unknown if loop.count.high >= 2**62 else max(loop.count.high, 0)

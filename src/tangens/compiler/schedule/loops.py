@@ -1,0 +1,219 @@
+"""Loops whose steps are independent: their order, their chunks, and which one gets the lanes.
+
+Take `y = exp(x.T)` for an `x` of 1000 by 500. `lane_axis` prices a packet along each axis from the
+strides of the loads and stores. Axis 1 gathers its loads and axis 0 scatters its stores, so they
+tie, and the later one wins. `nest` puts that axis innermost. Going inwards, `split` then gives
+threads to the first loop that has enough work, here axis 0, in chunks of some 200,000 additions.
+
+Every choice depends on shapes alone, so a reduction's order is the same on any machine of a kind.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tangens.compiler.kernel.ir import ACCUMULATORS, WIDEST_PACKET, Mode
+from tangens.compiler.schedule.cost import access_work
+from tangens.compiler.schedule.plans import (
+    FlatGrid,
+    Nest,
+    Operand,
+    PartialTotals,
+    ReductionOrder,
+    Site,
+    Split,
+    Strides,
+    Unrolled,
+)
+from tangens.core.types import FLOAT32, SMALL, Shape, Type
+
+
+def split(
+    site: Site,
+    count: int,
+    work: float,
+    lanes: bool,
+    totals: Sequence[Type] = (),
+    are_sums: bool = True,
+) -> Split:
+    """For one loop, each of whose steps is this much `work` and updates the `totals`.
+
+    `lanes` says whether the steps suit running side by side.
+    """
+    machine, upkeep = site.machine, sum(total.size for total in totals)
+    if machine.grid and _fills_grid(site, count, work, is_narrow=lanes):
+        affordable = min(machine.grid.most_totals, int(count * work) // machine.grid.shortest_share)
+        threads = max(min(count, affordable // max(upkeep, 1)), 1) if totals else count
+        plan = Split(count, Mode.GRID, threads, -(-count // threads))
+    else:
+        lanes = lanes and machine.has_lanes and not site.in_lanes
+        length = _chunk_length(site, count, work, lanes, upkeep * (ACCUMULATORS if lanes else 1))
+        plan = Split(count, Mode.SERIAL, 1, count, lanes)
+        if length < count:
+            plan = Split(count, Mode.THREADS, -(-count // length), length, lanes)
+    return _cascaded(site, plan, work, totals) if are_sums else plan
+
+
+def _cascaded(site: Site, plan: Split, work: float, sums: Sequence[Type]) -> Split:
+    """Cascade summation: the terms are added in blocks, and the blocks' totals in blocks again.
+
+    The error of one running total grows with its terms, which float32 cannot afford. Here it grows
+    with their logarithm, as in NumPy's pairwise sum. Where a step touches only a few of the totals,
+    the innermost block is longer, so that moving the totals up does not outweigh the steps.
+    """
+    if all(total.dtype != FLOAT32 for total in sums):
+        return plan
+    machine, copies = site.machine, ACCUMULATORS if plan.lanes else 1
+    upkeep = sum(total.size for total in sums)
+    terms = max(
+        machine.longest_single_sum, int(machine.work_for_each_total * upkeep / max(work, 1))
+    )
+    block, blocks = terms * copies, list[int]()
+    while block < plan.length:
+        blocks.insert(0, block)
+        block *= machine.longest_single_sum
+    return replace(plan, blocks=tuple(blocks))
+
+
+def _fills_grid(site: Site, count: int, work: float, is_narrow: bool = True) -> bool:
+    """Whether each of these steps gets a GPU's thread. Grids do not nest."""
+    grid = site.machine.grid
+    if not grid or site.in_lanes:
+        return False
+    return (
+        count >= (2 if is_narrow else grid.fewest_wide_steps) and count * work >= grid.launch_work
+    )
+
+
+def _chunk_length(site: Site, count: int, work: float, lanes: bool, upkeep: int) -> int:
+    """Each chunk clears and combines `upkeep` totals, which must not outweigh its work."""
+    machine = site.machine
+    if site.in_lanes or site.in_threads or count * work < machine.worth_threads:
+        return count
+    least_work = max(machine.chunk_work, machine.work_for_each_total * upkeep)
+    most_chunks = machine.most_chunks // (1 if upkeep < machine.large_totals else 4)
+    whole_packets = (n for n in (WIDEST_PACKET, ACCUMULATORS) if count > 2 * n)
+    unit = next(whole_packets, machine.typical_lanes) if lanes else 1
+    return math.ceil(max(least_work / work, count / most_chunks) / unit) * unit
+
+
+def lane_axis(
+    site: Site, shape: Shape, work: float, strides: Strides, reduced: Sequence[int] = ()
+) -> int | None:
+    """The axis along which the steps of a nest run fastest side by side."""
+    machine, axes = site.machine, [axis for axis, length in enumerate(shape) if length > 1]
+    if site.in_lanes or not machine.has_lanes or not axes:
+        return None
+    if len(axes) == 1:
+        return axes[0]
+    along = strides()
+
+    def work_for_each_step(axis: int) -> float:
+        padded = math.ceil(shape[axis] / machine.typical_lanes) * machine.typical_lanes
+        horizontal = machine.horizontal_work if axis in reduced else 0
+        return (padded * (work + access_work(along[axis], machine)) + horizontal) / shape[axis]
+
+    return min(reversed(axes), key=work_for_each_step)
+
+
+def nest(
+    site: Site, shape: Shape, work: float, lanes: int | None, unrolled: int = 1
+) -> Nest | FlatGrid:
+    """For visiting every index of a shape, with at most `unrolled` visits written out."""
+    if _fills_grid(site, math.prod(shape), work):
+        return FlatGrid(shape)
+    return _nest_over(site, shape, range(len(shape)), work, lanes, unrolled)
+
+
+def _nest_over(
+    site: Site,
+    shape: Shape,
+    axes: Sequence[int],
+    work: float,
+    lanes: int | None,
+    unrolled: int,
+    totals: Sequence[Type] = (),
+    are_sums: bool = True,
+) -> Nest:
+    """The long axes go outermost, then the one for the lanes, then the short ones."""
+    short = site.machine.short_axis
+    order = sorted(axes, key=lambda axis: 1 if axis == lanes else 2 * (shape[axis] <= short))
+    loops: list[tuple[int, Split | Unrolled]] = []
+    for at, axis in enumerate(order):
+        count, inner = shape[axis], math.prod(shape[other] for other in order[at + 1 :])
+        if count == 1 or (lanes not in order[at:] and count * inner <= unrolled):
+            loops.append((axis, Unrolled(count)))
+        else:
+            loop = split(site, count, work * inner, axis == lanes, totals, are_sums)
+            loops.append((axis, loop))
+            site = _inside(site, loop)
+    return Nest(tuple(loops))
+
+
+def _inside(site: Site, loop: Split) -> Site:
+    in_lanes = site.in_lanes or loop.lanes or loop.mode is Mode.GRID
+    return Site(site.machine, in_lanes, site.in_threads or loop.mode is not Mode.SERIAL, False)
+
+
+def elementwise(
+    site: Site, shape: Shape, cost: int, strides: Strides, may_unroll: bool = True, group: int = 1
+) -> Nest | FlatGrid:
+    """For computing and storing each element of a shape. A `group` of neighbours share work."""
+    size = math.prod(shape)
+    if group > 1 and _fills_grid(site, size // group, cost):
+        return FlatGrid(shape, group)
+    if size <= (SMALL if may_unroll else 1):
+        return Nest(tuple(enumerate(map(Unrolled, shape))))
+    work = cost + 2 * site.machine.access_work
+    lanes = lane_axis(site, shape, work, strides)
+    return nest(site, shape, work, lanes, site.machine.most_unrolled_steps)
+
+
+# Reductions. One is a nest over its results, and inside that a nest over the terms of each.
+
+
+def reduction(site: Site, x: Operand, axes: Sequence[int], strides: Strides) -> ReductionOrder:
+    machine, count = site.machine, math.prod(x.shape[axis] for axis in axes)
+    work = x.cost + machine.access_work
+    # Writing out the terms of every element of a result in registers can take long to compile.
+    is_bulky = SMALL < x.size <= SMALL**2 and x.size * work > machine.most_unrolled_reduction
+    is_short = count <= SMALL and not is_bulky
+    lanes = None if is_short else lane_axis(site, x.shape, work, strides, axes)
+    unrolled = SMALL if is_short or count > SMALL else machine.short_axis
+    return ReductionOrder(lanes, unrolled, is_short)
+
+
+def over_results(
+    site: Site, x: Operand, axes: Sequence[int], order: ReductionOrder
+) -> Nest | FlatGrid:
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    work = math.prod(x.shape[axis] for axis in axes) * (x.cost + site.machine.access_work)
+    lanes = kept.index(order.lanes) if order.lanes in kept else None
+    return nest(site, tuple(x.shape[axis] for axis in kept), work, lanes)
+
+
+def over_terms(
+    site: Site, x: Operand, axes: Sequence[int], order: ReductionOrder, is_sum: bool
+) -> Nest:
+    work, total = x.cost + site.machine.access_work, Type((), x.dtype)
+    return _nest_over(site, x.shape, axes, work, order.lanes, order.unrolled, [total], is_sum)
+
+
+def partial_totals(
+    site: Site, x: Operand, axes: Sequence[int], is_sum: bool
+) -> PartialTotals | None:
+    """On a GPU, whose neighbouring threads should touch neighbouring elements.
+
+    So the axis for the parts goes last if the terms of a result lie in a row, and first if not.
+    """
+    if not (grid := site.machine.grid):
+        return None
+    count = math.prod(x.shape[axis] for axis in axes)
+    is_last = all(length == 1 for length in x.shape[max(axes) + 1 :])
+    wanted = max(grid.threads_to_fill // (x.size // count), grid.warp if is_last else 1)
+    parts = min(wanted, count // grid.shortest_share)
+    if parts < 4 or not _fills_grid(site, parts, x.size / parts * (1 + x.cost)):
+        return None
+    terms = Split(count, Mode.GRID, parts, -(-count // parts))
+    terms = _cascaded(site, terms, x.cost + site.machine.access_work, [Type((), x.dtype)] * is_sum)
+    return PartialTotals(terms, (len(x.shape) - len(axes)) * is_last)

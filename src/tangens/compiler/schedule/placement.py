@@ -1,0 +1,78 @@
+"""Where each array is kept: in registers, in memory and in which order, or nowhere."""
+
+import math
+from collections import defaultdict
+from collections.abc import Container, Hashable, Sequence
+
+from tangens.compiler.schedule.loops import lane_axis
+from tangens.compiler.schedule.plans import Layout, Operand, Placement, Site, Strides
+from tangens.core.graph import Node
+from tangens.core.types import SMALL
+from tangens.primitives.elementwise import Elementwise
+from tangens.primitives.linear import Reduction
+
+
+def place(
+    site: Site, node: Node, value: Operand, to_store: Container[Node], following: Node | None
+) -> Placement:
+    """For a node's result. `to_store` comes from `fusion.nodes_to_store`."""
+    machine = site.machine
+    if isinstance(node.primitive, Elementwise) and 1 < value.size <= SMALL:
+        # A loop is quicker to compile than many copies of costly code, and outside lanes to run.
+        most = machine.most_unrolled_work_in_lanes if site.in_lanes else machine.most_unrolled_work
+        if value.size * node.primitive.cost > most:
+            return Placement.SHORT_LOOP
+    if fits_registers(site, value):
+        return Placement.REGISTERS
+    if node in to_store and value.is_dense and _reduces(following, node):
+        return Placement.STORED_IN_PASSING
+    if node in to_store or value.depth > machine.deepest_fusion:
+        return Placement.STORED
+    return Placement.IN_MEMORY if value.is_stored else Placement.FUSED
+
+
+def _reduces(consumer: Node | None, node: Node) -> bool:
+    return bool(
+        consumer and isinstance(consumer.primitive, Reduction) and consumer.inputs == (node,)
+    )
+
+
+def fits_registers(site: Site, array: Operand) -> bool:
+    """Whether an array is best held as one scalar for each element."""
+    if array.size <= site.machine.few_elements:
+        return True
+    return array.size <= SMALL and not (site.is_outermost and array.is_row_in_memory)
+
+
+def layout(site: Site, array: Operand, strides: Strides) -> Layout | None:
+    """Puts last the axis along which an array is quickest to compute. None means C's order."""
+    if array.is_dense:
+        return None
+    axes = range(len(array.shape))
+    lanes = lane_axis(site, array.shape, array.cost + site.machine.access_work, strides)
+    if lanes is None or lanes == axes[-1]:
+        return None
+    return Layout((*(axis for axis in axes if axis != lanes), lanes))
+
+
+def place_rows(site: Site, sliced: Operand) -> Placement | None:
+    """Whether the rows that a sequential loop reads are computed before it, across the lanes."""
+    is_costly = sliced.cost >= site.machine.worth_precomputing
+    return Placement.STORED if is_costly and not site.in_lanes else None
+
+
+def is_worth_swapping(site: Site, carry: Operand) -> bool:
+    """Whether a carry exchanges buffers with its next value, instead of being copied."""
+    return carry.size >= site.machine.worth_swapping
+
+
+def copied_together(pieces: Sequence[Operand], axis: int) -> list[list[int]]:
+    """The pieces of a concatenation, in groups that each share a loop.
+
+    Narrow pieces of one shape go together, or each would touch every cache line of the result.
+    """
+    groups = defaultdict[Hashable, list[int]](list)
+    for at, piece in enumerate(pieces):
+        is_narrow = math.prod(piece.shape[axis:]) <= SMALL < piece.size
+        groups[(piece.shape, at // SMALL) if is_narrow else at].append(at)
+    return list(groups.values())

@@ -1,0 +1,229 @@
+"""What the scheduler is asked about, and the plans that it answers with."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple, Protocol, TypeAlias
+
+from tangens.compiler.kernel.ir import Mode
+from tangens.core.graph import Graph, Node
+from tangens.core.machine import Machine
+from tangens.core.printing import show
+from tangens.core.types import DType, Shape
+
+
+class Site(NamedTuple):
+    """Where some work is to run: on which machine, and inside which kinds of loop."""
+
+    machine: Machine
+    in_lanes: bool = False
+    in_threads: bool = False
+    is_outermost: bool = True
+
+
+class Operand(Protocol):
+    """What the scheduler knows of an array, with all the operations that are fused into it."""
+
+    shape: Shape
+    size: int
+    dtype: DType
+    cost: int
+    """The work of one element."""
+    depth: int
+    """How many operations deep the fusion is."""
+    is_stored: bool
+    is_dense: bool
+    """Whether it can be walked as one long row at no cost."""
+
+    @property
+    def is_row_in_memory(self) -> bool:
+        """Whether one packet could load all that it is computed from."""
+
+
+Strides: TypeAlias = Callable[[], list[list[int | None]]]
+"""For each axis of a loop nest, how far each of its loads and stores moves at a step along that
+axis, or None where that is irregular. It takes a trial lowering, so it is called only if needed."""
+
+
+class Placement(Enum):
+    """Where an array's elements are kept."""
+
+    REGISTERS = "in registers"
+    """One scalar for each element."""
+    SHORT_LOOP = "in registers, from a short loop"
+    FUSED = "fused"
+    """Nowhere: each is computed where it is used."""
+    STORED = "stored"
+    IN_MEMORY = "in memory"
+    """Where the operation itself has left it."""
+    STORED_IN_PASSING = "stored by the reduction that follows"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True, slots=True)
+class Unrolled:
+    """The steps of a loop are written out one after another."""
+
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.count} unrolled"
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """How the independent steps of one loop run.
+
+    They are cut into `parts`, each with its own copy of the running totals. On a CPU's threads a
+    part is a chunk of `length` neighbouring steps. On a grid, it is every `parts`-th step.
+    """
+
+    count: int
+    mode: Mode = Mode.SERIAL
+    """How the parts run."""
+    parts: int = 1
+    length: int = 0
+    lanes: bool = False
+    """Whether the steps of one part run side by side."""
+    blocks: tuple[int, ...] = ()
+    """For cascade summation within a part: the steps in a block at each level, largest first."""
+
+    def __str__(self) -> str:
+        how = {
+            Mode.THREADS: f" in {self.parts} chunks on threads",
+            Mode.GRID: f" on a grid of {self.parts}",
+        }.get(self.mode, "" if self.lanes else " in turn")
+        summed = f", summed in blocks of {' and '.join(map(str, self.blocks))}"
+        return f"{self.count}{how}{' across lanes' * self.lanes}{summed * bool(self.blocks)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Nest:
+    """A loop for each axis of a shape, outermost first."""
+
+    loops: tuple[tuple[int, Split | Unrolled], ...]
+
+    def __str__(self) -> str:
+        loops = {axis: loop for axis, loop in self.loops if loop.count > 1}
+        if all(isinstance(loop, Unrolled) for loop in loops.values()):
+            return ""
+        if len(loops) == 1:
+            return f"loop of {next(iter(loops.values()))}"
+        return "loops of " + ", then ".join(f"{x} (axis {axis})" for axis, x in loops.items())
+
+
+@dataclass(frozen=True, slots=True)
+class FlatGrid:
+    """One GPU thread for each `group` of neighbouring elements of a shape."""
+
+    shape: Shape
+    group: int = 1
+
+    def __str__(self) -> str:
+        return f"on a grid of {math.prod(self.shape) // self.group}"
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    """The order of a stored array's axes in memory."""
+
+    order: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"with its axes in the order {self.order}"
+
+
+@dataclass(frozen=True, slots=True)
+class ReductionOrder:
+    """Which axis of a reduction's operand runs across the lanes, and what is written out."""
+
+    lanes: int | None
+    unrolled: int
+    """The most terms of one result that are written out."""
+    is_short: bool
+    """Whether each result is one expression, with no loop."""
+
+    def __str__(self) -> str:
+        return ""  # The nests that follow from it say it all.
+
+
+@dataclass(frozen=True, slots=True)
+class PartialTotals:
+    """A reduction with too few results to fill a grid first makes several totals of each."""
+
+    terms: Split
+    axis: int
+    """Where the axis for the parts goes among the result's."""
+
+    def __str__(self) -> str:
+        return f"{self.terms.parts} partial totals"
+
+
+class Rows(Enum):
+    """The ways to run the rows of a map or a scatter, besides `Split` and `Unrolled`."""
+
+    IN_ORDER = "rows in order, in place"
+    ON_DEMAND = "rows computed where they are used"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+@dataclass(frozen=True, slots=True)
+class ColumnTiles:
+    """A product in which each lane has one column, and runs down it `height` rows at a time.
+
+    For the cache and for threads, the rows are cut into bands of `band` tiles, and the inner side
+    into blocks of `depth`. The `nest` is over the blocks, the batch, the bands and the columns.
+    """
+
+    height: int
+    band: int
+    depth: int
+    nest: Nest | FlatGrid
+
+    def __str__(self) -> str:
+        return f"tiles of {self.height} rows, {self.depth} deep: {self.nest}"
+
+
+@dataclass(frozen=True, slots=True)
+class Tiles:
+    """Sums of products that are computed `height` by `width` at a time, in registers."""
+
+    height: int
+    width: int = 1
+
+    def __str__(self) -> str:
+        return f"tiles of {self.height} by {self.width}"
+
+
+@dataclass(frozen=True, slots=True)
+class Packets:
+    """How many steps of a loop over lanes run at once."""
+
+    width: int
+    has_tail: bool
+    """Whether the last packet has code of its own, so that the others need no mask."""
+
+    def __str__(self) -> str:
+        return f"packets of {self.width}"
+
+
+class Schedule:
+    """The plans that were made for a graph. It prints as the graph, with the plans as comments."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.plans = defaultdict[Node | None, list[object]](list)
+        """For each node. Those for writing the graph's outputs are under None."""
+
+    def __repr__(self) -> str:
+        def described(plans: list[object]) -> str:
+            return "; ".join(dict.fromkeys(filter(None, map(str, plans))))
+
+        notes = {node or self.graph: described(plans) for node, plans in self.plans.items()}
+        return show(self.graph, notes)

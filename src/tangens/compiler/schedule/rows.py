@@ -1,0 +1,76 @@
+"""How the rows of a map or of a scatter run."""
+
+from collections.abc import Sequence
+
+from tangens.compiler.kernel.ir import ACCUMULATORS
+from tangens.compiler.schedule.cost import breadth, graph_work
+from tangens.compiler.schedule.loops import split
+from tangens.compiler.schedule.plans import Operand, Rows, Site, Split, Unrolled
+from tangens.control.loop import loop
+from tangens.control.map import map_
+from tangens.control.repetition import LoopSpec
+from tangens.core.graph import Node
+from tangens.core.machine import Machine
+from tangens.core.types import SMALL
+from tangens.primitives.contraction import matmul
+from tangens.primitives.foreign import foreign
+
+
+def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrolled | Rows:
+    machine, spec, count = site.machine, LoopSpec(**node.params), node.params["length"]
+    if machine.recomputes_generated_rows and _only_generates(spec):
+        return Rows.ON_DEMAND
+    row_work = graph_work(spec.body, machine)
+    work = 1 + row_work + sum(x.cost for x in sliced)
+    lanes, totals = _suits_lanes(spec, count, row_work, machine), node.type[: spec.carries]
+    # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
+    upkeep = (ACCUMULATORS if lanes else 1) * sum(x.size for x in totals if x.size > SMALL)
+    functions = [x.params["function"] for x in spec.body.walk() if x.primitive is foreign]
+    if upkeep > count * work or any(function.is_python for function in functions):
+        return Rows.IN_ORDER
+    # The few columns of a Jacobian are written out, so that its zeros fold away.
+    is_short = count <= SMALL and count * row_work <= machine.most_unrolled_map
+    if site.in_lanes and is_short and _only_generates(spec):
+        return Unrolled(count)
+    return split(site, count, work, lanes, totals)
+
+
+def _only_generates(spec: LoopSpec) -> bool:
+    """Whether each row is a few numbers that follow from its index, as random bits do."""
+    is_light = not any(x.primitive in (loop, foreign, map_) for x in spec.body.walk())
+    is_small = all(0 < type.size <= SMALL for type in spec.body.output_types)
+    return is_light and is_small and not (spec.carries or spec.sliced)
+
+
+def _suits_lanes(spec: LoopSpec, count: int, row_work: float, machine: Machine) -> bool:
+    """Whether rows run side by side, rather than each spreading its arrays over the lanes."""
+    nodes = list(spec.body.walk())
+    if any(node.primitive is foreign for node in nodes):  # It needs its arrays packed.
+        return False
+    _, _, rows, _ = spec.split(spec.body.input_types)
+    rows += spec.body.output_types[spec.carries :]
+    if row_work < machine.worth_a_gather * sum(x.size for x in rows if x.size > SMALL):
+        return False
+    loops = [node for node in nodes if node.primitive is loop]
+    if loops:  # A loop's own results are long, and cheap beside its steps.
+        nodes = [inner for node in loops for inner in node.bodies[0].walk()]
+    widest = max(map(breadth, nodes), default=0)
+    if widest <= SMALL:
+        return count >= (2 if loops else machine.fewest_lanes)
+    if widest >= machine.fills_packets > count and all(x.primitive is not matmul for x in nodes):
+        return False  # There are too few rows to fill both the lanes and the threads.
+    return bool(loops) and widest <= machine.widest_loop_state and count >= SMALL
+
+
+def scatter_rows(site: Site, node: Node, count: int) -> Split | Rows:
+    """For a write at `count` indices, which may repeat.
+
+    They take turns, unless the write only accumulates and has many terms for each element. Then
+    each thread adds its share to a copy of its own.
+    """
+    machine, terms = site.machine, node.inputs[1].type.size
+    least = max(machine.crowded_scatter * node.type.size, machine.worth_sharing_scatter)
+    is_shared = node.params["mode"] == "accumulate" and count * SMALL >= terms >= least
+    if not is_shared or site.in_threads or site.in_lanes:
+        return Rows.IN_ORDER
+    return split(site, count, machine.scatter_work * terms / count, False, [node.type])

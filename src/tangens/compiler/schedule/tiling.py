@@ -1,0 +1,61 @@
+"""How matrix products and triangular solves are cut into tiles that fit the registers."""
+
+import math
+
+from tangens.compiler.kernel.ir import LONGEST_RECORD
+from tangens.compiler.schedule.loops import nest
+from tangens.compiler.schedule.plans import ColumnTiles, Site, Tiles
+from tangens.core.graph import Node
+from tangens.core.machine import Machine
+from tangens.core.types import FLOAT32, SMALL, Type
+
+
+def suits_library(a: Type, b: Type, machine: Machine) -> bool:
+    """Whether a product goes to BLAS or cuBLAS. Below that, the generated loops are as fast."""
+    sides = *a.shape[-2:], b.shape[-1]
+    # One launch of cuBLAS does a whole batch, while BLAS is called for each matrix.
+    work = a.size * sides[-1] if machine.grid else math.prod(sides)
+    fits = min(sides) >= machine.narrowest_for_library and max(sides) < 2**31
+    return a.dtype.kind == "f" and work >= machine.worth_library and fits
+
+
+def suits_column_tiles(product: Node, machine: Machine) -> bool:
+    (*_, rows, columns), inner = product.type.shape, product.inputs[0].type.shape[-1]
+    is_wide = rows >= machine.tile_rows and columns >= machine.fewest_tiled_columns and inner > 0
+    is_long = min(rows, columns) > LONGEST_RECORD and rows * inner >= machine.long_side
+    return bool(is_wide or is_long)
+
+
+def product(site: Site, node: Node) -> ColumnTiles | Tiles | None:
+    """None means that it is computed as a reduction of elementwise products."""
+    machine, (*batch, rows, columns) = site.machine, node.type.shape
+    inner = node.inputs[0].type.shape[-1]
+    if not machine.has_lanes:
+        return None
+    # One running total in float32 would drift over a long inner side.
+    drifts = node.type.dtype == FLOAT32 and inner >= machine.long_side
+    if site.in_lanes:  # Each lane has a product of its own.
+        if drifts or min(rows * columns, inner**2) <= SMALL:
+            return None
+        height = _tile_side(rows, machine.short_axis if columns > 1 else machine.tile_area)
+        return Tiles(height, _tile_side(columns, machine.tile_area // height))
+    if not suits_column_tiles(node, machine):
+        return None
+    height, block = _tile_side(rows, machine.tile_rows), machine.product_block
+    tiles = -(-rows // height)
+    is_narrow = inner >= machine.long_side and min(rows, columns) <= block // 2
+    depth = block if drifts or is_narrow else inner
+    band = block // height if rows >= machine.long_side else tiles
+    shape = -(-inner // depth), *batch, -(-tiles // band), columns
+    loops = nest(site, shape, band * height * depth / 2, lanes=len(shape) - 1)
+    return ColumnTiles(height, band, depth, loops)
+
+
+def triangle(site: Site, rows: int) -> Tiles:
+    """For forward substitution and Cholesky's factorization."""
+    return Tiles(_tile_side(rows, site.machine.tile_rows))
+
+
+def _tile_side(length: int, most: int) -> int:
+    """The side that wastes least past the end. Each tile also costs about half a row."""
+    return min(range(most, 0, -1), key=lambda n: -(-length // n) * (n + 0.5))

@@ -1,0 +1,202 @@
+"""What the compiler assumes of the machine that it compiles for. Every tuning constant is here.
+
+Work is counted in additions of single elements, and sizes in elements. A limit of `NEVER` turns a
+technique off, which is how the GPU's description says most of what a GPU does differently.
+
+Only the first three fields differ between processors of one kind, and they decide no more than the
+width of a packet. So a reduction is split in the same way everywhere, and gives the same bits.
+"""
+
+from dataclasses import dataclass
+
+from tangens.core.types import SMALL
+
+NEVER = 2**200
+"""More than any size or amount of work."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A GPU's threads, of which there are enough to give each step of a loop its own."""
+
+    launch_work: int = 500
+    """A launch takes about as long as one thread needs for this much work."""
+    threads_to_fill: int = 2**18
+    warp: int = 32
+    fewest_wide_steps: int = 1024
+    """Fewer steps than this, each on large arrays, do better with a grid inside each step."""
+    most_totals: int = 2**23
+    """The most running totals that all the threads of a loop keep between them."""
+    shortest_share: int = 16
+    """A thread that keeps totals adds at least this many terms to each."""
+    registers_for_small_state: int = 80
+    """The driver would spend more on constants, and leave too few threads to hide latency."""
+    block: int = 128
+    """In threads."""
+    waves: int = 64
+    """How many times over a grid fills the card. More even out the load, and fewer set up less."""
+    scratch_bytes: int = 2**31
+    """Threads whose own buffers would take more than this take turns."""
+    first_tape_rows: int = 32
+    tape_growth: int = 4
+    largest_packed: int = 1024
+    """In bytes. Arrays up to this size travel to and from the card in one copy with the status."""
+    long_run: float = 1e11
+    """The host waits for a program of more statements than this, so that Ctrl-C can stop it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Machine:
+    """The defaults describe a CPU."""
+
+    # The processor at hand.
+    vector_bytes: int = 16
+    has_masks: bool = False
+    """Whether masked loads and stores cost about what plain ones do."""
+    forced_width: int | None = None
+
+    # What this kind of machine can do.
+    grid: Grid | None = None
+    has_lanes: bool = True
+    """Whether one thread has SIMD lanes, and registers enough for the tiles of a product."""
+    has_math_library: bool = True
+    """Whether the code may call C's, as the sine of a huge angle does."""
+    predicts_branches: bool = True
+    """Whether a branch that is rarely taken costs less than a select."""
+    recomputes_generated_rows: bool = False
+    """Whether rows that follow from their index, like random bits, cost less than their loads."""
+
+    # The work of things other than arithmetic.
+    access_work: int = 3
+    """Of one load or store."""
+    shuffle_work: int = 10
+    """Of an access whose lanes lie a few elements apart."""
+    gather_work: int = 40
+    """Of an access whose lanes lie anywhere."""
+    scatter_work: int = 16
+    """Of adding one element at a computed index."""
+    horizontal_work: int = 200
+    """Of combining the lanes of a packet into one number."""
+    piecewise_work: int = 4
+    """Of finding which piece of a padded or concatenated array holds an element."""
+    assumed_steps: int = 100
+    """The count of a loop whose count is known only at run time."""
+
+    # Fusion and placement.
+    worth_storing: int = 12
+    """Arithmetic that costs more than writing an element out and reading it back."""
+    most_fused_pads: int = 8
+    shortest_fused_concatenation: int = 2 * SMALL
+    deepest_fusion: int = 60
+    """In operations. Lowering recurses through them, and Python's stack is limited."""
+    few_elements: int = 4
+    """Outside loops, a longer row in memory compiles more quickly as a packet than as scalars."""
+    worth_precomputing: int = 8
+    """Rows of this much work an element are computed before their loop, across the lanes."""
+    worth_swapping: int = 128
+    """A carry of this size exchanges buffers with its next value, instead of being copied."""
+    widest_nested_row: int = NEVER
+    """Operations on longer rows than this keep loops of their own."""
+    short_axis: int = 4
+    """An axis up to this length is unrolled, innermost."""
+    most_jacobian_columns: int = 32
+    """A Jacobian with up to this many columns is computed a row at a time."""
+    fewest_steps_for_layout: int = 4
+    """A loop of this many steps has the arrays that each step reads laid out beforehand."""
+    longest_short_row: int = 64
+    """A matrix with rows up to this long multiplies a vector more quickly by columns."""
+
+    # Unrolling.
+    most_unrolled_steps: int = 8
+    most_unrolled_work: int = 100
+    """For one elementwise operation on a small array."""
+    most_unrolled_work_in_lanes: int = 350
+    most_unrolled_reduction: int = 600
+    most_unrolled_map: int = 2500
+
+    # Accuracy.
+    longest_single_sum: int = 32
+    """A running total in float32 takes at most this many terms. Longer sums go in blocks."""
+
+    # Threads.
+    worth_threads: int = 600_000
+    chunk_work: int = 200_000
+    most_chunks: int = 128
+    large_totals: int = 512
+    """A loop with this many running totals gets a quarter as many chunks."""
+    work_for_each_total: int = 16
+    """Clearing and combining a copy of a total is worth it after this much other work."""
+    crowded_scatter: int = 128
+    """With this many terms for each element, threads add them up in copies of their own."""
+    worth_sharing_scatter: int = 40_000
+    worth_releasing_gil: int = 50_000
+
+    # Lanes.
+    typical_lanes: int = 8
+    """The width that choices assume, so that they are the same on every processor."""
+    fewest_lanes: int = 4
+    worth_a_gather: int = 2
+    """The least work for each element of a long row, if lanes are to gather or scatter it."""
+    fills_packets: int = 64
+    """An array of this size keeps the lanes busy by itself."""
+    widest_loop_state: int = 512
+    """Loops on larger arrays do not run side by side, as their state would leave the cache."""
+    hot_share: float = 0.005
+    """The share of a program's work from which a loop gets wide packets and a separate tail."""
+    short_body: int = 40
+    """In statements, like the next three."""
+    moderate_body: int = 400
+    largest_body_with_tail: int = 150
+    largest_untested_side: int = 30
+    """Running this short a side of a branch is cheaper than testing whether any lane takes it."""
+
+    # Matrix products.
+    tile_rows: int = 6
+    tile_area: int = 12
+    """Of a tile where each lane has a product of its own."""
+    fewest_tiled_columns: int = 8
+    long_side: int = 1024
+    """A side of this length or more is cut into blocks of `product_block`."""
+    product_block: int = 256
+    worth_two_tries: int = 50_000
+    """In multiplications. From here on, a product in which zero beats NaN is first tried plain."""
+    worth_library: int = 2**29
+    """In multiplications. Larger products go to BLAS or cuBLAS."""
+    narrowest_for_library: int = 32
+    longest_library_call: int = 2**31
+    """In multiplications. Ctrl-C is seen only between calls."""
+    fewest_library_rows: int = 256
+
+    # Emitting.
+    long_run: int = 2**23
+    """A loop that may run more statements than this polls for interrupts."""
+    poll_interval: int = 2**21
+    longest_basic_block: int = 200
+    """LLVM's time grows with the square of a basic block."""
+    most_loops_in_a_block: int = 48
+    """More become functions, as LLVM's time grows with the square of their number too."""
+    largest_stack_arena: int = 16384
+    """In bytes."""
+    most_stack_buffers: int = 256
+
+
+CPU = Machine()
+GRID = Grid()
+GPU = Machine(
+    grid=GRID,
+    has_lanes=False,
+    has_math_library=False,
+    predicts_branches=False,
+    recomputes_generated_rows=True,
+    worth_precomputing=NEVER,
+    worth_swapping=NEVER,
+    widest_nested_row=SMALL,
+    fewest_steps_for_layout=NEVER,
+    worth_threads=NEVER,
+    worth_sharing_scatter=NEVER,
+    worth_library=2**21,
+    narrowest_for_library=16,
+    longest_library_call=NEVER,
+    longest_basic_block=NEVER,  # Ending one takes a trip to memory.
+    most_loops_in_a_block=NEVER,
+)
