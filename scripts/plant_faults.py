@@ -87,9 +87,9 @@ FAULTS = [
     ),
     Fault(
         "`split_complex` has a wrong sign in a product",
-        "compiler/passes/complex_formulas.py",
-        "by(a, c) - by(b, d)",
-        "by(a, c) + by(b, d)",
+        "primitives/elementwise.py",
+        "ac - bd",
+        "ac + bd",
     ),
     Fault(
         "The last packet loads past the end, though it uses no such lane",

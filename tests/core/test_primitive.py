@@ -1,11 +1,15 @@
 """A user's primitive, declared in one place, gets every transformation and the compiler."""
 
+from decimal import Decimal
+
+import mpmath
 import numpy as np
 import pytest
 from support import RUNNERS, assert_same
 
 import tangens as tg
 import tangens.numpy as tnp
+from tangens.symbolic import Dual, to_sympy, var
 
 sinh = tg.elementwise(
     "sinh",
@@ -57,3 +61,47 @@ def test_a_traced_python_number_stays_weak():
         "mean", lambda x, y: (x + y) / 2, [lambda *_: 0.5] * 2, expand=lambda x, y: (x + y) / 2
     )
     assert_same(tg.jit(mean)(2.0, np.float32(1)), np.float32(1.5))
+
+
+def _complex_cube(z):
+    a, b = z.real, z.imag
+    return a * (a * a - 3 * b * b) + 1j * b * (3 * a * a - b * b)
+
+
+# Its expansion is rough, and wrong for complex numbers, so that the tests see which rule ran.
+cube = tg.elementwise(
+    "cube",
+    lambda x: x**3,
+    [lambda x, result: 3 * x * x],
+    expand=lambda x: x * abs(x) ** 2 * (1 + 1e-15),
+    expand_complex=_complex_cube,
+    meaning=lambda m, x: m.exp(3 * m.log(x)),
+)
+
+
+class Cube(tg.Primitive):
+    def expand(self, x):
+        return x * abs(x) ** 2
+
+    def expand_complex(self, z):
+        return _complex_cube(z)
+
+
+@pytest.mark.parametrize("run", RUNNERS)
+@pytest.mark.parametrize("function", [cube, Cube("cube")])
+def test_a_complex_rule(run, function):
+    assert_same(run(lambda x: function(x))(np.float64(2)), 8.0)
+    assert_same(run(lambda z: function(z))(np.complex128(1 + 2j)), (1 + 2j) ** 3)
+    assert_same(run(tg.grad(lambda z: function(z).real))(np.complex128(1 + 2j)), 3 * (1 + 2j) ** 2)
+
+
+def test_a_meaning():
+    formula = cube(var("x"))
+    with mpmath.workdps(40):
+        assert abs(formula(x=mpmath.mpf(2)) - 8) < 1e-38
+    assert formula(x=Decimal(2)) == 8
+    assert formula(x=Dual(2.0, 1.0)).slope == pytest.approx(12)
+    assert str(to_sympy(formula)) == "x**3"
+    only_mpmath = tg.elementwise("w", abs, [None], expand=abs, meaning=lambda m, x: m.lambertw(x))
+    with pytest.raises(TypeError, match="w has no counterpart in SymPy"):
+        to_sympy(only_mpmath(var("x")))

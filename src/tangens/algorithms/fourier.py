@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tangens.control.in_python import by_numpy
 from tangens.core.interpreter import Params
@@ -21,7 +22,7 @@ _UNSCALED = {"fft": "backward", "rfft": "backward", "ifft": "forward", "irfft": 
 
 
 class Fourier(Linear):
-    """`kind` is "fft", "ifft", "rfft" or "irfft", of a signal of `length`. None of them scales."""
+    """The unscaled "fft", "ifft", "rfft" or "irfft" (its `kind`) of a signal of `length` points."""
 
     is_native = False
 
@@ -64,12 +65,12 @@ class Fourier(Linear):
         return self(*args, **params | {"axis": params["axis"] + 1})
 
 
-def _multiplicities(length: int) -> Any:
+def _multiplicities(length: int) -> NDArray[np.int64]:
     """How often each term of half a spectrum occurs in the whole, counting its conjugate."""
     return np.where(2 * np.arange(length // 2 + 1) % length, 2, 1)
 
 
-def _matrix(kind: str, length: int) -> Any:
+def _matrix(kind: str, length: int) -> Value:
     if kind == "irfft":
         return _multiplicities(length)[:, None] * _matrix("ifft", length)[: length // 2 + 1]
     return fourier.evaluate(np.eye(length), kind, length, 1)

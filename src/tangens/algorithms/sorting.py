@@ -5,7 +5,7 @@ A short sort is a network of selects, which runs across SIMD lanes. A long one c
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -29,6 +29,8 @@ from tangens.primitives.logic import (
     less,
     less_equal,
 )
+
+Side = Literal["left", "right"]
 
 _LONGEST_NETWORK = 32
 _LONGEST_TRANSPOSITION = 12
@@ -54,8 +56,8 @@ def _precedes_by_keys(a: Sequence[Value], b: Sequence[Value]) -> Value:
     first = _precedes(a[0], b[0])
     if len(a) == 1:
         return first
-    is_level = invert(_precedes(b[0], a[0]))
-    return bitwise_or(first, bitwise_and(is_level, _precedes_by_keys(a[1:], b[1:])))
+    is_tie = invert(_precedes(b[0], a[0]))
+    return bitwise_or(first, bitwise_and(is_tie, _precedes_by_keys(a[1:], b[1:])))
 
 
 def _merge_network(length: int) -> Iterator[tuple[int, int]]:
@@ -70,7 +72,7 @@ def _merge_network(length: int) -> Iterator[tuple[int, int]]:
 
 
 def _transposition_network(length: int) -> Iterator[tuple[int, int]]:
-    """Those of odd-even transposition sort. It takes more, but only neighbours, so it is stable."""
+    """Odd-even transposition sort. It compares more pairs, but only neighbours, so it is stable."""
     return ((low, low + 1) for step in range(length) for low in range(step % 2, length - 1, 2))
 
 
@@ -80,7 +82,7 @@ def _by_network(
     with_places: bool = False,
     network: Callable[[int], Iterator[tuple[int, int]]] = _merge_network,
 ) -> Value:
-    """Each row sorted, or `with_places` where its sorted elements came from."""
+    """Sort each row. If `with_places`, return the indices that sort it instead."""
 
     def sort_row(_: Value, row: Value) -> tuple[list[Value], list[Value]]:
         places = np.arange(len(row))
@@ -222,13 +224,13 @@ class Search(Primitive):
     is_differentiable = False
     cost = 100
 
-    def evaluate(self, table: Value, values: Value, side: Any) -> Value:
+    def evaluate(self, table: Value, values: Value, side: Side) -> Value:
         return np.searchsorted(table, values, side)
 
-    def result_type(self, table: Type, values: Type, side: Any) -> Type:
+    def result_type(self, table: Type, values: Type, side: Side) -> Type:
         return Type(values.shape, INT64)
 
-    def expand(self, table: Value, values: Value, side: Any) -> Value:
+    def expand(self, table: Value, values: Value, side: Side) -> Value:
         """A bisection whose steps depend on the length alone, so that lanes take them together."""
 
         def place(value: Value) -> Value:

@@ -27,7 +27,7 @@ def _second(computed: Value, logged: Value) -> Value:
 
 
 # Equal values, of which the first gives the derivative and the second the value.
-_known_as = Elementwise("known_as", _second, [one, None], expand=_second, cost=0)
+_known_as = Elementwise("known_as", _second, [one, None], expand=_second, cost=0, meaning=False)
 _known_as.is_native = False  # So it is expanded before pruning, which then drops the first.
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, SupportsIndex, TypeAlias
+from functools import partial
+from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
 
 from tangens.core.caching import cached_property
 from tangens.core.errors import explain
@@ -16,6 +17,8 @@ from tangens.core.types import Value
 from tangens.tree.containers import tree_leaves
 
 Rule: TypeAlias = Callable[..., Any]
+OptionalRule: TypeAlias = Rule | Literal[False] | None
+"""False says that a primitive has no such rule on purpose. None says nothing."""
 Slopes: TypeAlias = Sequence[Slope | None]
 
 
@@ -59,13 +62,21 @@ class Primitive:
     cost = 1
     """Roughly how many additions one element of the result is worth."""
 
-    # Rules for other machines and other numbers. None says that the primitive has no such rule.
+    # The rules for other numbers and other machines.
 
-    evaluate_on_gpu: Rule | None = None
+    expand_complex: OptionalRule = None
+    """The expansion for complex operands. A native primitive's may give the result's two parts."""
+    is_partwise = False
+    """Whether it acts on the real parts and on the imaginary parts apart, as addition does."""
+    meaning: OptionalRule = None
+    """`(m, *operands)` gives the exact function, where `m` is mpmath or SymPy."""
+    evaluate_on_gpu: OptionalRule = None
     """`(cupy, *operands)` gives the result, where the expansion calls a library or a callback."""
 
     def __init__(self, name: str) -> None:
         self.name = name
+        if self.expand_complex and not self.is_builtin:  # The compiler expands it before it splits.
+            vars(self)["expand"] = partial(_real_or_complex, self.expand, self.expand_complex)
 
     def __repr__(self) -> str:
         return self.name
@@ -106,7 +117,12 @@ class Primitive:
 
     @property
     def _definitions(self) -> list[Any]:
-        rules = [type(self), vars(self).get("expand"), *getattr(self, "partials", ())]
+        rules = [
+            type(self),
+            vars(self).get("expand"),
+            self.expand_complex,
+            *getattr(self, "partials", ()),
+        ]
         return [rule for rule in rules if rule]
 
     # The rules that users write.
@@ -174,6 +190,10 @@ class Primitive:
     def section(self, axis: int, /, *types: Any, **params: Any) -> Section | None:
         """The inverse of `batch`, where each index along this axis can be computed by itself."""
         return None
+
+
+def _real_or_complex(real: Rule, complex: Rule, /, *args: Value, **params: Any) -> Any:
+    return (complex if any(x.dtype.kind == "c" for x in args) else real)(*args, **params)
 
 
 def bind(primitive: Primitive, *args: Any, **params: Any) -> Value:

@@ -62,7 +62,12 @@ _FOLDS: dict[Function, tuple[Function, int | None]] = {
 }
 
 root = elementwise(
-    "root", np.sqrt, [lambda x, root: select(root == 0, 0, 0.5 / root)], expand=sqrt, cost=4
+    "root",
+    np.sqrt,
+    [lambda x, root: select(root == 0, 0, 0.5 / root)],
+    expand=sqrt,
+    cost=4,
+    expand_complex=False,
 )
 """The square root of a sum of squares. At zero that has a corner, where its derivative is zero."""
 

@@ -1,6 +1,7 @@
 """Arithmetic that is correctly rounded."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,41 @@ import numpy as np
 from tangens.core.types import Value
 from tangens.primitives.elementwise import Elementwise, Gate, convert, is_literal, one, select
 
-add = Elementwise("add", np.add, [one, one], on_scalars=operator.add)
+
+def by_size(x: Value, y: Value, constant: Callable[[int], float]) -> Value:
+    """`constant(k)`, for a `k` with which `2**k * x` and `2**k * y` are safe to square and add."""
+    reach = np.finfo(x.dtype).maxexp
+    x, y = absolute(x), absolute(y)
+    larger, limit, k = select(x > y, x, y), 2.0 ** (reach // 4), reach * 5 // 8
+    not_huge = select(larger < 1 / limit, constant(k), x.dtype.type(constant(0)))
+    return select(larger > limit, constant(-k), not_huge)
+
+
+def _complex_divide(z: Value, w: Value) -> tuple[Value, Value]:
+    """Smith's method, which squares nothing. As in NumPy, a zero divides each part by itself."""
+    a, b, c, d = z.real, z.imag, w.real, w.imag
+    is_flat = abs(c) >= abs(d)
+    larger, smaller = select(is_flat, c, d), select(is_flat, d, c)
+    ratio, is_zero = smaller / larger, (c == 0) & (d == 0)
+    size = select(is_zero, 0, larger + smaller * ratio)
+    re = select(is_flat, a + b * ratio, a * ratio + b)
+    im = select(is_flat, b - a * ratio, b * ratio - a)
+    return select(is_zero, a, re) / size, select(is_zero, b, im) / size
+
+
+def _complex_sqrt(z: Value) -> tuple[Value, Value]:
+    a, b = z.real, z.imag
+    scale, back = by_size(a, b, lambda k: 2.0**k), by_size(a, b, lambda k: 2.0 ** (-k / 2))
+    x, y = abs(a) * scale, b * scale
+    larger = sqrt(0.5 * (x + sqrt(fma(x, x, y * y)))) * back
+    larger = select(np.isinf(z), np.inf, larger)
+    smaller = select(np.isinf(b), np.inf, abs(b) / select(larger == 0, 1, 2 * larger))
+    return select(a < 0, smaller, larger), copysign(select(a < 0, larger, smaller), b)
+
+
+add = Elementwise("add", np.add, [one, one], on_scalars=operator.add, partwise=True)
 subtract = Elementwise(
-    "subtract", np.subtract, [one, lambda x, y, result: -1], on_scalars=operator.sub
+    "subtract", np.subtract, [one, lambda x, y, result: -1], on_scalars=operator.sub, partwise=True
 )
 divide = Elementwise(
     "divide",
@@ -20,11 +53,24 @@ divide = Elementwise(
     on_scalars=operator.truediv,
     has_poles=True,
     cost=8,
+    expand_complex=_complex_divide,
 )
-sqrt = Elementwise("sqrt", np.sqrt, [lambda x, result: 0.5 / result], has_poles=True, cost=12)
+sqrt: Elementwise = Elementwise(
+    "sqrt",
+    np.sqrt,
+    [lambda x, result: 0.5 / result],
+    has_poles=True,
+    cost=12,
+    expand_complex=_complex_sqrt,
+    meaning=lambda m, x: m.sqrt(x),
+)
 # Rules write their multiples of pi with this, so that an expression's are exact at any precision.
 times_pi: Elementwise = Elementwise(
-    "times_pi", lambda x: x * np.pi, [lambda x, result: pi_like(x)], expand=lambda x: x * np.pi
+    "times_pi",
+    lambda x: x * np.pi,
+    [lambda x, result: pi_like(x)],
+    expand=lambda x: x * np.pi,
+    meaning=lambda m, x: m.pi * x,
 )
 # It rounds once only where it is compiled, as expansions always are: NumPy has none that does.
 fma = Elementwise(
@@ -34,7 +80,7 @@ fma = Elementwise(
 floor = Elementwise("floor", np.floor)
 ceil = Elementwise("ceil", np.ceil)
 trunc = Elementwise("trunc", np.trunc)
-rint = Elementwise("rint", np.rint)
+rint = Elementwise("rint", np.rint, expand_complex=False)
 
 copysign: Elementwise = Elementwise(
     "copysign", np.copysign, [lambda x, y, result: sign(x) * copysign(1, y), None]
@@ -56,8 +102,10 @@ def _absolute(x: Value) -> Value:
     return select(x < 0, -x, x) if x.dtype.kind == "i" else x
 
 
-sign: Elementwise = Elementwise("sign", np.sign, expand=_sign, cost=3)
-absolute = Elementwise("absolute", np.absolute, [lambda x, result: sign(x)], expand=_absolute)
+sign: Elementwise = Elementwise("sign", np.sign, expand=_sign, cost=3, expand_complex=False)
+absolute = Elementwise(
+    "absolute", np.absolute, [lambda x, result: sign(x)], expand=_absolute, expand_complex=False
+)
 
 
 def _share(mine: Value, other: Value, result: Value) -> Gate:
@@ -72,12 +120,14 @@ maximum = Elementwise(
     np.maximum,
     _EXTREMUM_RULE,
     expand=lambda x, y: select(y != y, y, select(y > x, y, x)),
+    expand_complex=False,
 )
 minimum = Elementwise(
     "minimum",
     np.minimum,
     _EXTREMUM_RULE,
     expand=lambda x, y: select(y != y, y, select(y < x, y, x)),
+    expand_complex=False,
 )
 
 # The machine's remainder, with the dividend's sign, and its quotient of integers. Neither takes

@@ -11,9 +11,8 @@ import numpy as np
 
 from tangens.core.primitive import Primitive
 from tangens.core.types import DType, Type, Value
-from tangens.primitives.arithmetic import absolute, copysign
+from tangens.primitives.arithmetic import absolute, by_size, copysign
 from tangens.primitives.elementwise import Elementwise, convert, one, select
-from tangens.primitives.floats import by_size
 from tangens.primitives.roots import hypot
 
 
@@ -54,6 +53,12 @@ def on_parts(function: Callable[[Value], Value], x: Value) -> Value:
     if x.dtype.kind != "c":
         return function(x)
     return make_complex(function(real_part(x)), function(imaginary_part(x)))
+
+
+def rotated(function: Callable[[Value], Value], z: Value) -> Value:
+    """`f(i z) / i` for an odd function `f`, which makes `sin` of `sinh` and the reverse."""
+    result = function(make_complex(z.imag, z.real))
+    return make_complex(result.imag, result.real)
 
 
 def magnitude(x: Value) -> Value:

@@ -9,7 +9,7 @@ from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Section, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import Type, Value
-from tangens.primitives.elementwise import absorbing_multiply, add_slopes, multiply
+from tangens.primitives.elementwise import absorbing_multiply, add_slopes, complex_product, multiply
 from tangens.primitives.linear import batch_length, move_axis, reshape, without
 
 
@@ -35,6 +35,9 @@ class Matmul(Primitive):
             )
             return sum(terms)
         return product
+
+    def expand_complex(self, a: Value, b: Value, absorbing: bool) -> tuple[Value, Value]:
+        return complex_product(self, a, b, absorbing=absorbing)
 
     def evaluate_on_gpu(self, xp: Any, a: Value, b: Value, absorbing: bool) -> Value:
         return a @ b

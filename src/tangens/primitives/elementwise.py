@@ -1,7 +1,7 @@
 """Operations on single elements, and the chain rule that both modes share."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -10,7 +10,7 @@ from numpy import float64
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params, current, nan_watch
-from tangens.core.primitive import Primitive, Section, Slopes, defer
+from tangens.core.primitive import OptionalRule, Primitive, Rule, Section, Slopes, defer
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import Weak, boxed, is_weak, operand
 from tangens.core.types import BOOL, FLOAT64, DType, Shape, Type, Value, type_of
@@ -22,7 +22,6 @@ from tangens.primitives.linear import (
     reduce_sum,
 )
 
-Rule = Callable[..., Any]
 Function = TypeVar("Function", bound=Rule)
 
 
@@ -43,6 +42,7 @@ class Elementwise(Primitive):
 
     partials: for each operand, `(*operands, result) -> partial`: a value, a `Gate` or None.
     expand: the operation in simpler ones. Without it, the code emitter knows it by name.
+    expand_complex, partwise, meaning: as in `Primitive`.
     on_scalars: a quicker `evaluate` for float64 scalars, such as Python's operator.
     conditions: how many leading operands are booleans; the others share one dtype.
     dtype: the result's, if it is not theirs.
@@ -58,6 +58,9 @@ class Elementwise(Primitive):
         partials: Sequence[Rule | None] = (),
         *,
         expand: Rule | None = None,
+        expand_complex: OptionalRule = None,
+        partwise: bool = False,
+        meaning: OptionalRule = None,
         simplify: Rule | None = None,
         on_scalars: Rule | None = None,
         conditions: int = 0,
@@ -67,7 +70,7 @@ class Elementwise(Primitive):
         exact: bool = True,
         cost: int = 1,
     ) -> None:
-        super().__init__(name)
+        self.expand_complex, self.is_partwise, self.meaning = expand_complex, partwise, meaning
         self.function, self.partials, self.shortcut = evaluate, partials, simplify
         is_bare = isinstance(evaluate, np.ufunc) and type(self) is Elementwise
         self.on_scalars = on_scalars or (evaluate if is_bare else self.evaluate)
@@ -76,6 +79,7 @@ class Elementwise(Primitive):
         self.is_differentiable = bool(partials)
         if expand:
             vars(self)["expand"] = expand
+        super().__init__(name)
         self.is_native = self.is_builtin
 
     def __call__(self, *args: Any, **params: Any) -> Value:
@@ -192,13 +196,17 @@ def elementwise(
     partials: Sequence[Rule | None],
     *,
     expand: Rule,
+    expand_complex: OptionalRule = None,
+    meaning: OptionalRule = None,
     cost: int = 20,
     has_poles: bool = False,
 ) -> Elementwise:
     """Declare a function of floats from its plain form, its partials and its expansion.
 
     `evaluate` computes it on NumPy values. Each partial takes the operands and the result, and
-    serves both modes at every order. `expand` computes it from other operations, for the compiler.
+    serves both modes at every order. `expand` computes it from other operations, for the compiler,
+    and `expand_complex` takes its place for complex operands. `meaning(m, *operands)` is the exact
+    function for expressions, where `m` is mpmath or SymPy.
 
     >>> import numpy as np, tangens as tg, tangens.numpy as tnp
     >>> sinh = tg.elementwise(
@@ -213,6 +221,8 @@ def elementwise(
         evaluate,
         partials,
         expand=expand,
+        expand_complex=expand_complex,
+        meaning=meaning,
         cost=cost,
         has_poles=has_poles,
         floating=True,
@@ -296,6 +306,12 @@ def one(*_: Any, **__: Any) -> int:
     return 1
 
 
+def complex_product(times: Rule, z: Value, w: Value, **params: Any) -> tuple[Value, Value]:
+    """The parts of a product of complex numbers, given that product of real ones."""
+    ac, ad, bc, bd = (times(x, y, **params) for x in (z.real, z.imag) for y in (w.real, w.imag))
+    return ac - bd, ad + bc
+
+
 def _without_unit(x: Value, y: Value) -> Value | None:
     if x.dtype.kind == "c":  # The zero in 1 + 0j changes an infinity, and the sign of a zero.
         return None
@@ -310,10 +326,21 @@ def _chosen(condition: Value, x: Value, y: Value) -> Value | None:
 
 _PRODUCT_RULE = [lambda x, y, result: y, lambda x, y, result: x]
 
-multiply = Elementwise(
-    "multiply", np.multiply, _PRODUCT_RULE, simplify=_without_unit, on_scalars=operator.mul
+multiply: Elementwise = Elementwise(
+    "multiply",
+    np.multiply,
+    _PRODUCT_RULE,
+    simplify=_without_unit,
+    on_scalars=operator.mul,
+    expand_complex=lambda z, w: complex_product(multiply, z, w),
 )
-absorbing_multiply = AbsorbingMultiply("absorbing_multiply", np.multiply, _PRODUCT_RULE, cost=3)
+absorbing_multiply: Elementwise = AbsorbingMultiply(
+    "absorbing_multiply",
+    np.multiply,
+    _PRODUCT_RULE,
+    cost=3,
+    expand_complex=lambda z, w: complex_product(absorbing_multiply, z, w),
+)
 convert = Convert(
     "convert", lambda x, dtype: (x if dtype.kind in "cb" else x.real).astype(dtype), [one]
 )
@@ -323,6 +350,7 @@ negative: Elementwise = Elementwise(
     [lambda x, result: -1],
     simplify=lambda x: made_by(negative, x),
     on_scalars=operator.neg,
+    partwise=True,
 )
 select = Elementwise(
     "select",
@@ -330,6 +358,7 @@ select = Elementwise(
     [None, lambda c, x, y, result: Gate(c), lambda c, x, y, result: Gate(c, when=False)],
     conditions=1,
     simplify=_chosen,
+    partwise=True,
 )
 # The library's own addition: the compiler may fuse a product into it, and drop a zero.
-accumulate = Elementwise("accumulate", np.add, [one, one], on_scalars=operator.add)
+accumulate = Elementwise("accumulate", np.add, [one, one], on_scalars=operator.add, partwise=True)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tangens.core.types import Value
-from tangens.primitives.arithmetic import absolute, copysign, fma, maximum
+from tangens.primitives.arithmetic import absolute, by_size, copysign, fma, maximum
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import Elementwise, elementwise, select
 from tangens.primitives.floats import (
@@ -14,6 +14,7 @@ from tangens.primitives.floats import (
     from_bits,
     nearest_integer,
     polynomial,
+    sum_of_squares,
     to_bits,
 )
 
@@ -150,26 +151,146 @@ def _binary_share(x: Value, y: Value, result: Value) -> Value:
     return logistic(_gap(x, y) * _ln(2, x))
 
 
-exp = elementwise("exp", np.exp, [lambda x, result: result], expand=exp_of_pair)
-expm1 = elementwise("expm1", np.expm1, [lambda x, result: exp(x)], expand=_expm1)
-log = elementwise("log", np.log, [lambda x, result: 1 / x], expand=_log, has_poles=True)
-exp2 = elementwise("exp2", np.exp2, [lambda x, result: result * _ln(2, x)], expand=_exp2)
+def without_overflow(a: Value, b: Value) -> tuple[Value, Value, Value]:
+    """`a - s`, `exp(s) cos(b)` and `exp(s) sin(b)`, where `s` is 0 unless `exp(a)` overflows.
+
+    The product of `exp(a)` and a small cosine or sine may well be finite even then.
+    """
+    limit = math.floor(math.log(np.finfo(a.dtype).max))
+    step, cos, sin = 3 * limit // 4, np.cos(b), np.sin(b)
+    for _ in range(2):
+        factor = select(a > limit, math.exp(step), a.dtype.type(1))
+        a, cos, sin = select(a > limit, a - step, a), cos * factor, sin * factor
+    return a, cos, sin
+
+
+def _complex_exp(z: Value, log_base: float = 1) -> Pair:
+    b = z.imag * log_base
+    a, cos, sin = without_overflow(z.real * log_base, b)
+    size, has_no_angle = exp(a), np.isinf(a) & np.isnan(cos)
+    is_real = (b == 0) | (has_no_angle & (a < 0))
+    return select(has_no_angle, size, size * cos), select(is_real, copysign(0, b), size * sin)
+
+
+def _complex_expm1(z: Value) -> Pair:
+    (a, cos, sin), b = without_overflow(z.real, z.imag), z.imag
+    re = expm1(a) * cos - 2 * np.sin(b / 2) ** 2
+    return re, select((b == 0) & np.isfinite(a), b, exp(a) * sin)
+
+
+def _log_of_length(x: Value, y: Value, excess: Value) -> Value:
+    """`log(hypot(x, y))`, given `x**2 + y**2 - 1` without cancellation where that is small."""
+    scale = by_size(x, y, lambda k: 2.0**k)
+    square = fma(x * scale, x * scale, (y * scale) * (y * scale))
+    is_near_one, rounded = (scale == 1) & (abs(square - 1) < 0.5), 1 + excess
+    lost, offset = excess - (rounded - 1), by_size(x, y, lambda k: -k * math.log(2))
+    twice = _log(select(is_near_one, rounded, square), select(is_near_one, lost / rounded, 0))
+    return select(np.isinf(x) | np.isinf(y), np.inf, 0.5 * twice + offset)
+
+
+def _complex_log(z: Value, log_base: float = 1) -> Pair:
+    a, b, scale = z.real, z.imag, 1 / log_base
+    return _log_of_length(a, b, sum_of_squares(a, b, -1)) * scale, np.arctan2(b, a) * scale
+
+
+def _complex_log1p(z: Value) -> Pair:
+    a, b = z.real, z.imag
+    return _log_of_length(1 + a, b, sum_of_squares(a, b, 2 * a)), np.arctan2(b, 1 + a)
+
+
+def _complex_tanh(z: Value) -> Pair:
+    """`(sinh(a) cosh(a) + i sin(b) cos(b)) / (sinh(a)**2 + cos(b)**2)`, over `cosh(a)**2`."""
+    a, b = z.real, z.imag
+    b = select(np.isinf(a) & ~np.isfinite(b), copysign(0, b), b)
+    real, decay, cos = tanh(a), sech_squared(a), np.cos(b)
+    bottom = fma(real, real, cos * cos * decay)
+    return select(a == 0, a, real / bottom), select(b == 0, b, np.sin(b) * cos * decay / bottom)
+
+
+exp = elementwise(
+    "exp",
+    np.exp,
+    [lambda x, result: result],
+    expand=exp_of_pair,
+    expand_complex=_complex_exp,
+    meaning=lambda m, x: m.exp(x),
+)
+expm1 = elementwise(
+    "expm1",
+    np.expm1,
+    [lambda x, result: exp(x)],
+    expand=_expm1,
+    expand_complex=_complex_expm1,
+    meaning=lambda m, x: m.expm1(x),
+)
+log = elementwise(
+    "log",
+    np.log,
+    [lambda x, result: 1 / x],
+    expand=_log,
+    has_poles=True,
+    expand_complex=_complex_log,
+    meaning=lambda m, x: m.log(x),
+)
+exp2 = elementwise(
+    "exp2",
+    np.exp2,
+    [lambda x, result: result * _ln(2, x)],
+    expand=_exp2,
+    expand_complex=lambda z: _complex_exp(z, math.log(2)),
+    meaning=lambda m, x: 2**x,
+)
 log2 = elementwise(
-    "log2", np.log2, [lambda x, result: 1 / _ln(2, x) / x], expand=_log2, has_poles=True
+    "log2",
+    np.log2,
+    [lambda x, result: 1 / _ln(2, x) / x],
+    expand=_log2,
+    has_poles=True,
+    expand_complex=lambda z: _complex_log(z, math.log(2)),
+    meaning=lambda m, x: m.log(x) / m.log(2),
 )
 log10 = elementwise(
-    "log10", np.log10, [lambda x, result: 1 / _ln(10, x) / x], expand=_log10, has_poles=True
+    "log10",
+    np.log10,
+    [lambda x, result: 1 / _ln(10, x) / x],
+    expand=_log10,
+    has_poles=True,
+    expand_complex=lambda z: _complex_log(z, math.log(10)),
+    meaning=lambda m, x: m.log(x) / m.log(10),
 )
 log1p = elementwise(
-    "log1p", np.log1p, [lambda x, result: 1 / (1 + x)], expand=log1p_of_pair, has_poles=True
+    "log1p",
+    np.log1p,
+    [lambda x, result: 1 / (1 + x)],
+    expand=log1p_of_pair,
+    has_poles=True,
+    expand_complex=_complex_log1p,
+    meaning=lambda m, x: m.log1p(x),
 )
 # Its partial is a primitive because 1 - tanh(x)**2 cancels to nothing far from zero.
-tanh = elementwise("tanh", np.tanh, [lambda x, result: sech_squared(x)], expand=_tanh, cost=30)
+tanh = elementwise(
+    "tanh",
+    np.tanh,
+    [lambda x, result: sech_squared(x)],
+    expand=_tanh,
+    cost=30,
+    expand_complex=_complex_tanh,
+    meaning=lambda m, x: m.tanh(x),
+)
 sech_squared: Elementwise = elementwise(
-    "sech_squared", _sech_squared, [lambda x, result: -2 * tanh(x) * result], expand=_sech_squared
+    "sech_squared",
+    _sech_squared,
+    [lambda x, result: -2 * tanh(x) * result],
+    expand=_sech_squared,
+    expand_complex=_sech_squared,
+    meaning=lambda m, x: m.sech(x) ** 2,
 )
 logistic: Elementwise = elementwise(
-    "logistic", _logistic, [lambda x, result: result * logistic(-x)], expand=_logistic
+    "logistic",
+    _logistic,
+    [lambda x, result: result * logistic(-x)],
+    expand=_logistic,
+    meaning=lambda m, x: 1 / (1 + m.exp(-x)),
 )
 logaddexp = elementwise(
     "logaddexp",
@@ -177,6 +298,7 @@ logaddexp = elementwise(
     [lambda x, y, result: logistic(_gap(x, y)), lambda x, y, result: logistic(-_gap(x, y))],
     expand=lambda x, y: maximum(x, y) + log1p(exp(-absolute(_gap(x, y)))),
     cost=45,
+    meaning=lambda m, x, y: m.log(m.exp(x) + m.exp(y)),
 )
 logaddexp2 = elementwise(
     "logaddexp2",
@@ -184,4 +306,5 @@ logaddexp2 = elementwise(
     [_binary_share, lambda x, y, result: _binary_share(y, x, result)],
     expand=lambda x, y: maximum(x, y) + log1p(exp2(-absolute(_gap(x, y)))) * (1 / math.log(2)),
     cost=45,
+    meaning=lambda m, x, y: m.log(2**x + 2**y) / m.log(2),
 )

@@ -3,12 +3,12 @@
 A pair `(high, low)` stands for its unrounded sum, which has about twice the precision.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tangens.core.types import DType, Value
-from tangens.primitives.arithmetic import absolute, fma
+from tangens.primitives.arithmetic import fma
 from tangens.primitives.elementwise import select
 from tangens.primitives.logic import bitcast, unsigned
 
@@ -53,15 +53,6 @@ def is_huge(x: Value, y: Value) -> Value:
     """Whether either is so large that 1 is nothing beside it, and its powers may overflow."""
     limit = 2.0 ** (np.finfo(x.dtype).maxexp // 4)
     return (abs(x) > limit) | (abs(y) > limit)
-
-
-def by_size(x: Value, y: Value, constant: Callable[[int], float]) -> Value:
-    """`constant(k)`, for a `k` with which `2**k * x` and `2**k * y` are safe to square and add."""
-    reach = np.finfo(x.dtype).maxexp
-    x, y = absolute(x), absolute(y)
-    larger, limit, k = select(x > y, x, y), 2.0 ** (reach // 4), reach * 5 // 8
-    not_huge = select(larger < 1 / limit, constant(k), x.dtype.type(constant(0)))
-    return select(larger > limit, constant(-k), not_huge)
 
 
 def nearest_integer(x: Value, scale: float, bias: int = 0) -> Pair:

@@ -7,9 +7,10 @@ import numpy as np
 from tangens.core.types import Value
 from tangens.primitives.arithmetic import absolute, copysign, fma, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
+from tangens.primitives.complex import rotated
 from tangens.primitives.elementwise import Elementwise, elementwise, select
-from tangens.primitives.exponential import half_exp, log1p_of_pair
-from tangens.primitives.floats import exact_sum, polynomial
+from tangens.primitives.exponential import half_exp, log, log1p, log1p_of_pair, without_overflow
+from tangens.primitives.floats import Pair, exact_sum, is_huge, polynomial, sum_of_squares
 from tangens.primitives.roots import hypot, one_minus_square
 
 # Beyond this, 1 is nothing beside a number, whose square is still finite even in float32.
@@ -50,14 +51,62 @@ def _arctanh(x: Value) -> Value:
     return select(size > 1, np.nan, copysign(0.5 * logarithm, x))
 
 
-sinh: Elementwise = elementwise("sinh", np.sinh, [lambda x, result: cosh(x)], expand=_sinh, cost=35)
-cosh: Elementwise = elementwise("cosh", np.cosh, [lambda x, result: sinh(x)], expand=_cosh, cost=30)
+def _complex_sinh(z: Value) -> Pair:
+    (size, cos, sin), a, b = without_overflow(abs(z.real), z.imag), z.real, z.imag
+    re = select(np.isnan(cos) & np.isinf(a), np.inf, copysign(sinh(size), a) * cos)
+    return select(np.isnan(cos) & (a == 0), a, re), select(b == 0, b, cosh(size) * sin)
+
+
+def _complex_cosh(z: Value) -> Pair:
+    (size, cos, sin), a, b = without_overflow(abs(z.real), z.imag), z.real, z.imag
+    cos = select(np.isnan(cos) & np.isinf(a), 1, cos)
+    sin = select(np.isnan(sin) & (a == 0), copysign(1, a), sin)
+    return cosh(size) * cos, copysign(1, a) * select(b == 0, b, sinh(size) * sin)
+
+
+def _complex_arccosh(z: Value) -> Pair:
+    turned = np.arccos(z)
+    return abs(turned.imag), copysign(turned.real, select(np.isnan(z.imag), 1, z.imag))
+
+
+def _complex_arctanh(z: Value) -> Pair:
+    """`log((1 + z) / (1 - z)) / 2`, with the quotient's length and angle multiplied out."""
+    a, b = z.real, z.imag
+    half_distance = np.hypot(0.5 * (1 - abs(a)), 0.5 * b)
+    ratio = abs(a) / half_distance / half_distance
+    re = select(ratio == np.inf, 0.5 * (math.log(2) - log(abs(b))), 0.25 * log1p(ratio))
+    re = select((a == 0) | np.isinf(z), 0, re)
+    im = 0.5 * np.arctan2(2 * b, 0 - sum_of_squares(a, b, -1))
+    is_far = select(np.isnan(a), np.isinf(b), is_huge(a, b) & ~np.isnan(b))
+    return copysign(re, a), select(is_far, copysign(math.pi / 2, b), im)
+
+
+sinh: Elementwise = elementwise(
+    "sinh",
+    np.sinh,
+    [lambda x, result: cosh(x)],
+    expand=_sinh,
+    cost=35,
+    expand_complex=_complex_sinh,
+    meaning=lambda m, x: m.sinh(x),
+)
+cosh: Elementwise = elementwise(
+    "cosh",
+    np.cosh,
+    [lambda x, result: sinh(x)],
+    expand=_cosh,
+    cost=30,
+    expand_complex=_complex_cosh,
+    meaning=lambda m, x: m.cosh(x),
+)
 arcsinh = elementwise(
     "arcsinh",
     np.arcsinh,
     [lambda x, result: 1 / (cosh(result) if x.dtype.kind == "c" else hypot(x, 1))],
     expand=_arcsinh,
     cost=50,
+    expand_complex=lambda z: rotated(np.arcsin, z),
+    meaning=lambda m, x: m.asinh(x),
 )
 arccosh = elementwise(
     "arccosh",
@@ -66,6 +115,8 @@ arccosh = elementwise(
     expand=_arccosh,
     has_poles=True,
     cost=45,
+    expand_complex=_complex_arccosh,
+    meaning=lambda m, x: m.acosh(x),
 )
 arctanh = elementwise(
     "arctanh",
@@ -74,4 +125,6 @@ arctanh = elementwise(
     expand=_arctanh,
     has_poles=True,
     cost=40,
+    expand_complex=_complex_arctanh,
+    meaning=lambda m, x: m.atanh(x),
 )

@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 class Linear(Primitive):
     """Its tangent is itself, applied to tangents. It states only its transpose."""
 
-    is_native = True
+    is_native = is_partwise = True
     cost = 0
 
     def transpose(self, cotangent: Value, *args: Any, **params: Any) -> Value:

@@ -11,10 +11,17 @@ from tangens.core.staging import Staging
 from tangens.core.types import BOOL, DType, Value
 from tangens.primitives.elementwise import Elementwise, is_literal, one, select
 
-equal = Elementwise("equal", np.equal, dtype=BOOL)
-not_equal = Elementwise("not_equal", np.not_equal, dtype=BOOL)
-less = Elementwise("less", np.less, dtype=BOOL)
-less_equal = Elementwise("less_equal", np.less_equal, dtype=BOOL)
+
+def _complex_equal(z: Value, w: Value) -> Value:
+    return (z.real == w.real) & (z.imag == w.imag)
+
+
+equal = Elementwise("equal", np.equal, dtype=BOOL, expand_complex=_complex_equal)
+not_equal = Elementwise(
+    "not_equal", np.not_equal, dtype=BOOL, expand_complex=lambda z, w: ~_complex_equal(z, w)
+)
+less = Elementwise("less", np.less, dtype=BOOL, expand_complex=False)
+less_equal = Elementwise("less_equal", np.less_equal, dtype=BOOL, expand_complex=False)
 
 bitwise_and = Elementwise("and", np.bitwise_and)
 bitwise_or = Elementwise("or", np.bitwise_or)
@@ -95,9 +102,9 @@ def _same(x: Value, **_: Any) -> Value:
     return x
 
 
-stop_gradient = Elementwise("stop_gradient", _same, expand=_same, cost=0)
+stop_gradient = Elementwise("stop_gradient", _same, expand=_same, cost=0, partwise=True)
 # Equal to its operand, but a node of its own, so that work on it is done again and not shared.
-opaque = Elementwise("opaque", _same, [one], expand=_same, exact=False, cost=0)
+opaque = Elementwise("opaque", _same, [one], expand=_same, exact=False, cost=0, partwise=True)
 
 
 def unsigned(dtype: DType) -> DType:

@@ -5,10 +5,14 @@ import numpy as np
 from tangens.core.types import FLOAT64, Value
 from tangens.primitives.arithmetic import absolute, copysign, floor, fma, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
+from tangens.primitives.complex import make_complex, on_parts
 from tangens.primitives.elementwise import Elementwise, absorbing_multiply, convert, select
 from tangens.primitives.exponential import exp_of_pair, log, split_exponent, with_log_limits
 from tangens.primitives.floats import Pair, exact_product, exact_sum, polynomial
 from tangens.primitives.linear import full
+
+_MOST_BY_SQUARING = 99
+"""NumPy multiplies a complex power out if its exponent is a whole number up to this."""
 
 
 def _precise_log(x: Value) -> Pair:
@@ -87,6 +91,44 @@ def _half_power(x: Value, halves: int) -> Value:
     return high if halves > 0 else 1 / high
 
 
+def _by_squaring(z: Value, n: Value, largest: int) -> Value:
+    """`z**n` for a whole `n` up to `largest` in size, multiplied out in NumPy's order."""
+    product, square = z.dtype.type(1), z
+    for place in range(largest.bit_length()):
+        product = select((abs(n) >> place) & 1 == 1, product * square, product)
+        square = square * square
+    return select(n < 0, select(z == 0, complex(np.nan, np.nan), 1 / product), product)
+
+
+def _complex_power(z: Value, w: Value) -> Value:
+    n = w.real
+    is_whole = (w.imag == 0) & (np.floor(n) == n) & (abs(n) <= _MOST_BY_SQUARING)
+    whole = _by_squaring(z, select(is_whole, n, 0).astype(np.int32), _MOST_BY_SQUARING)
+    for small in (1, 2, 3):
+        whole = select(n == small, _whole_power(z, small), whole)
+    general = np.exp(_product_keeping_infinities(w, log(z)))
+    result = select(is_whole, whole, general)
+    at_zero = select(n > 0, z.dtype.type(0), complex(np.nan, np.nan))
+    return select(w == 0, 1, select(z == 0, at_zero, result))
+
+
+def _product_keeping_infinities(z: Value, w: Value) -> Value:
+    """C99's product, in which a factor with an infinite part is infinite whatever its other is."""
+
+    def direction(v: Value) -> Value:
+        parts = (select(np.isinf(v), np.sign(x) * np.isinf(x), x) for x in (v.real, v.imag))
+        return make_complex(*(select(np.isnan(x), 0, x) for x in parts))
+
+    product, rough = z * w, direction(z) * direction(w)
+    is_lost = np.isnan(product.real) & np.isnan(product.imag)
+    is_infinite = np.isinf(z) | np.isinf(w) | np.isinf(rough)
+    return select(is_lost & is_infinite, on_parts(lambda x: x * np.inf, rough), product)
+
+
+def _complex_whole_power(z: Value, n: int) -> Value:
+    return _whole_power(z, n) if 0 <= n <= 3 else _by_squaring(z, np.int32(n), abs(n))
+
+
 def raise_to(x: Value, n: int) -> Value:
     """`x` to a fixed whole power."""
     return x if n == 1 else whole_power(x, n=n)
@@ -103,6 +145,8 @@ power: Elementwise = Elementwise(
     has_poles=True,
     exact=False,
     cost=80,
+    expand_complex=_complex_power,
+    meaning=lambda m, x, y: x**y,
 )
 half_power: Elementwise = Elementwise(
     "half_power",
@@ -112,6 +156,7 @@ half_power: Elementwise = Elementwise(
     has_poles=True,
     exact=False,
     cost=25,
+    meaning=lambda m, x, halves: m.sqrt(x) ** halves,
 )
 whole_power = Elementwise(
     "whole_power",
@@ -120,4 +165,5 @@ whole_power = Elementwise(
     expand=_whole_power,
     exact=False,
     cost=2,
+    expand_complex=_complex_whole_power,
 )

@@ -18,6 +18,8 @@ from tangens.primitives.linear import Reduction, full, reduce_sum, reshape, spre
 class Extremum(Reduction):
     """The largest or smallest element. Those that tie for it share the derivative equally."""
 
+    expand_complex = False  # Complex numbers have no order.
+
     def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
         result, (slope,) = current().apply(self, args, params), slopes
         assert slope
@@ -58,6 +60,8 @@ class Product(Reduction):
             pairs = read_span(x, 0, range(half)) * read_span(x, 0, range(half, 2 * half))
             x = concatenate([pairs, read_span(x, 0, range(2 * half, count))], 0)
         return reshape(x, shape)
+
+    expand_complex = expand
 
 
 reduce_max = Extremum("max", np.maximum)

@@ -56,4 +56,6 @@ def _nextafter(x: Value, y: Value) -> Value:
     return select((x < y) | (x > y), moved, select(x == y, y, x + y))
 
 
-nextafter = Elementwise("nextafter", np.nextafter, [one, None], expand=_nextafter, cost=8)
+nextafter = Elementwise(
+    "nextafter", np.nextafter, [one, None], expand=_nextafter, cost=8, meaning=False
+)

@@ -3,12 +3,11 @@
 import numpy as np
 
 from tangens.core.types import Value
-from tangens.primitives.arithmetic import absolute, copysign, fma, sqrt
+from tangens.primitives.arithmetic import absolute, by_size, copysign, fma, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import Elementwise, elementwise, select
 from tangens.primitives.exponential import split_exponent
 from tangens.primitives.floats import (
-    by_size,
     exact_product,
     from_bits,
     nearest_integer,
@@ -65,12 +64,14 @@ cbrt = elementwise(
     expand=_cbrt,
     has_poles=True,
     cost=30,
+    meaning=lambda m, x: m.real_root(x, 3),
 )
 hypot: Elementwise = elementwise(
     "hypot",
     np.hypot,
     [lambda x, y, result: direction(x, y), lambda x, y, result: direction(y, x)],
     expand=_hypot,
+    meaning=lambda m, x, y: m.sqrt(x * x + y * y),
 )
 # `x / hypot(x, y)`, and zero at the origin. The quotient rule would cancel where `y` is small.
 direction: Elementwise = elementwise(
@@ -90,4 +91,5 @@ one_minus_square = elementwise(
     [lambda x, result: -2 * x],
     expand=lambda x: fma(-x, x, 1),
     cost=1,
+    expand_complex=lambda z: (1 - z) * (1 + z),
 )

@@ -36,5 +36,11 @@ def _sinc(x: Value, order: int = 0) -> Value:
 
 
 sinc: Elementwise = elementwise(
-    "sinc", _sinc, [lambda x, result, order=0: sinc(x, order=order + 1)], expand=_sinc, cost=40
+    "sinc",
+    _sinc,
+    [lambda x, result, order=0: sinc(x, order=order + 1)],
+    expand=_sinc,
+    cost=40,
+    expand_complex=_sinc,
+    meaning=lambda m, x, order=0: m.derivative(lambda t: m.sinc(m.pi * t), [x], [0] * order),
 )

@@ -7,18 +7,20 @@ import numpy as np
 from tangens.core.types import FLOAT32, FLOAT64, Value
 from tangens.primitives.arithmetic import absolute, copysign, fma, maximum, minimum, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
+from tangens.primitives.complex import make_complex, rotated
 from tangens.primitives.elementwise import Elementwise, absorbing_multiply, elementwise, select
 from tangens.primitives.floats import (
     Pair,
     exact_product,
     exact_sum,
     from_bits,
+    is_huge,
     nearest_integer,
     polynomial,
     to_bits,
     without_infinities,
 )
-from tangens.primitives.roots import direction, one_minus_square, over_hypot
+from tangens.primitives.roots import direction, hypot, one_minus_square, over_hypot
 
 # Up to here, three pieces of pi/2 give the remainder of an angle to full precision.
 _LARGEST_ANGLE = {FLOAT64: 2.0**32, FLOAT32: 2.0**16}
@@ -145,6 +147,36 @@ def _arccos(x: Value) -> Value:
     return _from_arcsine(x, (1, -1), (1 - side, 2 * side))
 
 
+def _elliptic_coordinates(z: Value) -> Pair:
+    """With `arcsin(z) = u + i v`: `cos(u) cosh(v)`, whose ratio to `z.real` gives `u`, and `|v|`.
+
+    `cosh(v)` is the mean distance from `z` to 1 and -1. As in Hull, Fairgrieve and Tang (1997),
+    its differences from 1 and from `|z.real|` are written so that they do not cancel.
+    """
+    is_far = is_huge(z.real, z.imag)
+    x, y = (abs(part) * select(is_far, 0.25, part.dtype.type(1)) for part in (z.real, z.imag))
+    farther, nearer = hypot(x + 1, y), hypot(x - 1, y)
+    mean = 0.5 * (farther + nearer)
+    twice_gap = y * (y / (farther + x + 1)) + (nearer + abs(x - 1))
+    # The roots of `mean**2 - 1` and `mean**2 - x**2`, whose product is `y * mean`.
+    larger = sqrt(twice_gap * (0.5 * (mean + select(x < 1, x, 1))))
+    smaller = select(larger == 0, 0, y * (mean / larger))
+    run = select(x < 1, larger, smaller)
+    run = select(z.real == 0, 1, select(is_far, abs(z.imag), run))
+    v = np.arcsinh(select(is_far, mean, select(x < 1, smaller, larger)))
+    return run, select(is_far, v + math.log(4), v)
+
+
+def _complex_arcsin(z: Value) -> Pair:
+    run, v = _elliptic_coordinates(z)
+    return arctan2(z.real, run), copysign(v, z.imag)
+
+
+def _complex_arccos(z: Value) -> Pair:
+    run, v = _elliptic_coordinates(z)
+    return arctan2(run, z.real), -copysign(v, z.imag)
+
+
 arcsin = elementwise(
     "arcsin",
     np.arcsin,
@@ -152,6 +184,8 @@ arcsin = elementwise(
     expand=_arcsin,
     has_poles=True,
     cost=35,
+    expand_complex=_complex_arcsin,
+    meaning=lambda m, x: m.asin(x),
 )
 arccos = elementwise(
     "arccos",
@@ -160,6 +194,8 @@ arccos = elementwise(
     expand=_arccos,
     has_poles=True,
     cost=35,
+    expand_complex=_complex_arccos,
+    meaning=lambda m, x: m.acos(x),
 )
 arctan2 = elementwise(
     "arctan2",
@@ -170,6 +206,7 @@ arctan2 = elementwise(
     ],
     expand=_arctan2,
     cost=45,
+    meaning=lambda m, y, x: m.atan2(y, x),
 )
 # The quotient rule would multiply zero by infinity, far out.
 arctan_slope = elementwise(
@@ -178,15 +215,32 @@ arctan_slope = elementwise(
     [lambda x, result: -2 * absorbing_multiply(x, result) * result],
     expand=_arctan_slope,
     cost=10,
+    expand_complex=_arctan_slope,
 )
 arctan = elementwise(
-    "arctan", np.arctan, [lambda x, result: arctan_slope(x)], expand=_arctan, cost=35
+    "arctan",
+    np.arctan,
+    [lambda x, result: arctan_slope(x)],
+    expand=_arctan,
+    cost=35,
+    expand_complex=lambda z: rotated(np.arctanh, z),
+    meaning=lambda m, x: m.atan(x),
 )
 sin: Elementwise = elementwise(
-    "sin", np.sin, [lambda x, result: cos(x)], expand=lambda x: _any_angle("sin", x)
+    "sin",
+    np.sin,
+    [lambda x, result: cos(x)],
+    expand=lambda x: _any_angle("sin", x),
+    expand_complex=lambda z: rotated(np.sinh, z),
+    meaning=lambda m, x: m.sin(x),
 )
 cos: Elementwise = elementwise(
-    "cos", np.cos, [lambda x, result: -sin(x)], expand=lambda x: _any_angle("cos", x)
+    "cos",
+    np.cos,
+    [lambda x, result: -sin(x)],
+    expand=lambda x: _any_angle("cos", x),
+    expand_complex=lambda z: np.cosh(make_complex(-z.imag, z.real)),
+    meaning=lambda m, x: m.cos(x),
 )
 tan = elementwise(
     "tan",
@@ -194,4 +248,6 @@ tan = elementwise(
     [lambda x, result: 1 + result * result],
     expand=lambda x: _any_angle("tan", x),
     cost=50,
+    expand_complex=lambda z: rotated(np.tanh, z),
+    meaning=lambda m, x: m.tan(x),
 )

@@ -32,6 +32,7 @@ _at_fixed_quantile = Elementwise(
     [lambda shape, _, log_x: log_gamma_quantile_slope(shape, log_x), None],
     expand=_variate,
     cost=20,  # It stands for the draw, which a loop should tape rather than repeat.
+    meaning=False,
 )
 
 

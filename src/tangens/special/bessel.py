@@ -25,7 +25,19 @@ def _scaled_bessel(order: int, x: Value) -> Value:
 
 
 # They take the formula's derivatives, since `i0e' = i1e - i0e` cancels for large `x`.
-i0e = smooth("i0e", partial(_scaled_bessel, 0), 1, cost=80)
+i0e = smooth(
+    "i0e",
+    partial(_scaled_bessel, 0),
+    1,
+    cost=80,
+    meaning=lambda m, x: m.besseli(0, x) * m.exp(-m.abs(x)),
+)
 """`exp(-|x|) I0(x)`: the scaled modified Bessel function of order 0."""
-i1e = smooth("i1e", partial(_scaled_bessel, 1), 1, cost=80)
+i1e = smooth(
+    "i1e",
+    partial(_scaled_bessel, 1),
+    1,
+    cost=80,
+    meaning=lambda m, x: m.besseli(1, x) * m.exp(-m.abs(x)),
+)
 """`exp(-|x|) I1(x)`: the scaled modified Bessel function of order 1."""

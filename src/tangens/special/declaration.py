@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from tangens.control import execution
+from tangens.core.errors import explain
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION
-from tangens.core.primitive import defer
+from tangens.core.primitive import OptionalRule, Rule, defer
 from tangens.core.staging import Staging
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, DType, Type, Value
 from tangens.numpy.dispatch import as_dtype, common_dtype
-from tangens.primitives.elementwise import Elementwise, Rule, convert
+from tangens.primitives.elementwise import Elementwise, convert
 from tangens.transforms.derivatives import jvp
 
 # Plain arrays go through in blocks of one of two lengths, so that a new shape compiles nothing.
@@ -22,7 +23,10 @@ _SHORT_BLOCK, _LONG_BLOCK = 32, 8192
 
 
 class Special(Elementwise):
-    """A function of floats with this formula, which sees only float64 unless `widen` is false."""
+    """A function of floats with this formula, which sees only float64 unless `widen` is false.
+
+    origin: the function that this is a derivative of, and the operand that each is taken in.
+    """
 
     def __init__(
         self,
@@ -30,14 +34,17 @@ class Special(Elementwise):
         formula: Rule,
         partials: Sequence[Rule],
         *,
+        meaning: OptionalRule = None,
         cost: int = 60,
         widen: bool = True,
+        origin: tuple[Elementwise, Sequence[int]] | None = None,
     ) -> None:
         evaluate = partial(EVALUATION.run, _in_blocks, self)
         expand = partial(_in_float64, formula) if widen else formula
         super().__init__(
             name, evaluate, partials, expand=expand, has_poles=True, exact=False, cost=cost
         )
+        self.meaning, self.origin = meaning, origin
 
     def __call__(self, *args: Any) -> Value:
         if len(args) != (arity := len(self.partials)):
@@ -51,11 +58,15 @@ class Special(Elementwise):
 
 def as_floats(*values: Any) -> list[Value]:
     """Array-likes in their common dtype, or in float64 if they are all integers."""
-    dtype = common_dtype(*values)
+    if (dtype := common_dtype(*values)).kind == "c":
+        cure = "Apply it to the real part, the imaginary part or the magnitude."
+        raise TypeError(explain("a special function does not take complex numbers", cure))
     return [as_dtype(x, dtype if dtype.kind == "f" else FLOAT64) for x in values]
 
 
-def smooth(name: str, formula: Rule, arity: int, *, cost: int = 200) -> Elementwise:
+def smooth(
+    name: str, formula: Rule, arity: int, *, meaning: OptionalRule, cost: int = 200
+) -> Elementwise:
     """The primitive with this formula, whose partials of every order are those of the formula.
 
     Each is a primitive in turn, so loops are only ever differentiated forwards, and on scalars.
@@ -67,7 +78,10 @@ def smooth(name: str, formula: Rule, arity: int, *, cost: int = 200) -> Elementw
         for place in places:
             function = along(place, function)
         partials = [partial(further, places, place) for place in range(arity)]
-        return Special(name + "".join(f"_d{at}" for at in places), function, partials, cost=cost)
+        exact = meaning and (lambda m, *args: m.derivative(partial(meaning, m), args, places))
+        label = name + "".join(f"_d{at}" for at in places)
+        origin = (derived(()), places) if places else None
+        return Special(label, function, partials, meaning=exact, cost=cost, origin=origin)
 
     def further(places: tuple[int, ...], place: int, *args: Value) -> Value:
         return derived(tuple(sorted((*places, place))))(*args[:arity])

@@ -28,16 +28,22 @@ def _ratio(x: Value, y: Value) -> Value:
 expit: Special = Special("expit", logistic, [lambda x, result: result * expit(-x)], cost=30)
 """The logistic function, `1 / (1 + exp(-x))`."""
 log_expit = Special(
-    "log_expit", lambda x: minimum(x, 0) - log1p(exp(-absolute(x))), [lambda x, result: expit(-x)]
+    "log_expit",
+    lambda x: minimum(x, 0) - log1p(exp(-absolute(x))),
+    [lambda x, result: expit(-x)],
+    meaning=lambda m, x: -m.log1p(m.exp(-x)),
 )
 """`log(expit(x))`, which is finite for any finite `x`."""
-logit = Special("logit", _logit, [lambda p, result: 1 / (p * (1 - p))])
+logit = Special(
+    "logit", _logit, [lambda p, result: 1 / (p * (1 - p))], meaning=lambda m, p: m.log(p / (1 - p))
+)
 """`log(p / (1 - p))`, the inverse of `expit`."""
 xlogy = Special(
     "xlogy",
     lambda x, y: _unless_zero(x, y, x * log(y)),
     [lambda x, y, result: log(y), lambda x, y, result: _ratio(x, y)],
     cost=25,
+    meaning=lambda m, x, y: x if x == 0 else x * m.log(y),
 )
 """Of `(x, y)`: `x * log(y)`, which is 0 where `x` is."""
 xlog1py = Special(
@@ -45,5 +51,6 @@ xlog1py = Special(
     lambda x, y: _unless_zero(x, y, x * log1p(y)),
     [lambda x, y, result: log1p(y), lambda x, y, result: _ratio(x, 1 + y)],
     cost=25,
+    meaning=lambda m, x, y: x if x == 0 else x * m.log1p(y),
 )
 """Of `(x, y)`: `x * log1p(y)`, which is 0 where `x` is."""

@@ -166,7 +166,14 @@ def _polygamma(n: int) -> Elementwise:
 
         return float(sign * math.factorial(n)) * cond(x <= 0, reflected, lambda: mirrored)
 
-    return Special(f"polygamma{n}", formula, [lambda x, result: polygamma(n + 1, x)], cost=150)
+    return Special(
+        f"polygamma{n}",
+        formula,
+        [lambda x, result: polygamma(n + 1, x)],
+        meaning=lambda m, x: m.polygamma(n, x),
+        cost=150,
+        origin=(digamma, [0] * n),
+    )
 
 
 def polygamma(n: int, x: Value) -> Value:
@@ -210,13 +217,21 @@ def _betaln(a: Value, b: Value) -> Value:
 
 _TRIGAMMA_RULE = [lambda x, result: polygamma(1, x)]
 
-gamma = Special("gamma", _gamma, [lambda x, result: result * digamma(x)], cost=120)
+gamma = Special(
+    "gamma",
+    _gamma,
+    [lambda x, result: result * digamma(x)],
+    cost=120,
+    meaning=lambda m, x: m.gamma(x),
+)
 """The gamma function, which is `(x - 1)!` at a positive integer."""
-gammaln = Special("gammaln", _gammaln, [lambda x, result: digamma(x)])
+gammaln = Special(
+    "gammaln", _gammaln, [lambda x, result: digamma(x)], meaning=lambda m, x: m.gammaln(x)
+)
 """`log(|gamma(x)|)`."""
-digamma: Special = Special("digamma", _digamma, _TRIGAMMA_RULE)
+digamma: Special = Special("digamma", _digamma, _TRIGAMMA_RULE, meaning=lambda m, x: m.digamma(x))
 """The derivative of `gammaln(x)`."""
 # Formulas that know the sign use this one, which spares them compiling the reflection.
 digamma_of_positive = Special("digamma_of_positive", _digamma_of_positive, _TRIGAMMA_RULE)
-betaln = smooth("betaln", _betaln, 2)
+betaln = smooth("betaln", _betaln, 2, meaning=lambda m, a, b: m.log(m.abs(m.beta(a, b))))
 """Of `(a, b)`: the logarithm of the beta function."""

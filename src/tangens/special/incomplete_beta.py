@@ -55,6 +55,7 @@ _shortfall = Special(
     _exact_shortfall,
     [lambda a, b, x, _: 1 - x, lambda a, b, x, _: -x, lambda a, b, x, _: -(a + b)],
     cost=10,
+    meaning=False,
 )
 
 
@@ -156,10 +157,19 @@ def log_beta_density(a: Value, b: Value, x: Value) -> Value:
     return select((x == 0) | (x == 1), at_ends, log_beta_kernel(a, b, x) - log(x) - log1p(-x))
 
 
-log_beta_kernel = smooth("log_beta_kernel", _log_kernel, 3)
+log_beta_kernel = smooth(
+    "log_beta_kernel",
+    _log_kernel,
+    3,
+    meaning=lambda m, a, b, x: a * m.log(x) + b * m.log1p(-x) - m.log(m.abs(m.beta(a, b))),
+)
 """`log(x**a (1 - x)**b / B(a, b))`, in which nothing large cancels."""
-log_betainc_by_a = smooth("log_betainc_by_a", along(0, log_beta_probability), 3, cost=1000)
-log_betainc_by_b = smooth("log_betainc_by_b", along(1, log_beta_probability), 3, cost=1000)
+log_betainc_by_a = smooth(
+    "log_betainc_by_a", along(0, log_beta_probability), 3, cost=1000, meaning=False
+)
+log_betainc_by_b = smooth(
+    "log_betainc_by_b", along(1, log_beta_probability), 3, cost=1000, meaning=False
+)
 
 log_betainc = Special(
     "log_betainc",
@@ -170,6 +180,7 @@ log_betainc = Special(
         lambda a, b, x, result: exp(log_beta_density(a, b, x) - result),
     ],
     cost=1000,
+    meaning=False,
 )
 betainc = Special(
     "betainc",
@@ -180,5 +191,6 @@ betainc = Special(
         lambda a, b, x, result: exp(log_beta_density(a, b, x)),
     ],
     cost=1000,
+    meaning=lambda m, a, b, x: m.betainc(a, b, x),
 )
 """Of `(a, b, x)`: the regularized incomplete beta function, which is the Beta cdf."""

@@ -180,13 +180,18 @@ def _declare(name: str, *, upper: bool, logarithm: bool) -> Elementwise:
         slope = -log_gamma_quantile_slope(a, log(x)) * scaled(log_gamma_kernel(a, x), result)
         return select((x == 0) | (x == np.inf), 0, slope)
 
+    def meaning(m: Any, a: Any, x: Any) -> Any:
+        return (m.uppergamma if upper else m.lowergamma)(a, x) / m.gamma(a)
+
     partials = [by_shape, lambda a, x, result: scaled(log_gamma_density(a, x), result)]
-    return Special(name, formula, partials, cost=400)
+    return Special(name, formula, partials, meaning=False if logarithm else meaning, cost=400)
 
 
-log_gamma_kernel = smooth("log_gamma_kernel", _log_kernel, 2)
+log_gamma_kernel = smooth(
+    "log_gamma_kernel", _log_kernel, 2, meaning=lambda m, a, x: a * m.log(x) - x - m.gammaln(a)
+)
 """`log(x**a exp(-x) / gamma(a))`, in which nothing large cancels."""
-log_gamma_quantile_slope = smooth("log_gamma_quantile_slope", _quantile_slope, 2)
+log_gamma_quantile_slope = smooth("log_gamma_quantile_slope", _quantile_slope, 2, meaning=False)
 """Of `(a, log_x)`: how `log(x)` moves with `a` while `P(a, x)` stays as it is."""
 
 gammainc = _declare("gammainc", upper=False, logarithm=False)

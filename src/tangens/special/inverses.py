@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from tangens.control.scan import while_loop
+from tangens.core.primitive import Rule
 from tangens.core.types import Value
 from tangens.primitives.arithmetic import absolute, maximum, minimum, sqrt
-from tangens.primitives.elementwise import Rule, absorbing_multiply, select
+from tangens.primitives.elementwise import absorbing_multiply, select
 from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import Pair
 from tangens.special.declaration import Special
@@ -128,6 +129,7 @@ gammaincinv = Special(
     partial(_gamma_quantile, from_above=False),
     [_gamma_by_shape, lambda a, p, x: exp(-log_gamma_density(a, x))],
     cost=2000,
+    meaning=False,
 )
 """Of `(a, p)`: the `x` at which `gammainc(a, x)` is `p`."""
 gammainccinv = Special(
@@ -135,6 +137,7 @@ gammainccinv = Special(
     partial(_gamma_quantile, from_above=True),
     [_gamma_by_shape, lambda a, p, x: -exp(-log_gamma_density(a, x))],
     cost=2000,
+    meaning=False,
 )
 """Of `(a, q)`: the `x` at which `gammaincc(a, x)` is `q`."""
 betaincinv = Special(
@@ -146,5 +149,6 @@ betaincinv = Special(
         lambda a, b, p, x: exp(-log_beta_density(a, b, x)),
     ],
     cost=5000,
+    meaning=False,
 )
 """Of `(a, b, p)`: the `x` at which `betainc(a, b, x)` is `p`."""

@@ -1,6 +1,7 @@
 """The error function and the normal distribution's cumulative probability."""
 
 import math
+from typing import Any
 
 from tangens.control.cond import cond
 from tangens.core.types import Value
@@ -66,6 +67,14 @@ def _log_ndtr_slope(x: Value) -> Value:
     return cond(x < -8, laplace_fraction, lambda: _density(x) / ndtr(x))
 
 
+def _exact_ndtr(m: Any, x: Any) -> Any:
+    return m.erfc(-x / m.sqrt(2)) / 2
+
+
+def _exact_log_ndtr(m: Any, x: Any) -> Any:
+    return m.log1p(-_exact_ndtr(m, -x)) if m.is_positive(x) else m.log(_exact_ndtr(m, x))
+
+
 _erf_slope: Special = Special(
     "erf_slope",
     lambda x: _bell(x, 1) * (2 / math.sqrt(math.pi)),
@@ -76,13 +85,20 @@ _density: Special = Special(
     lambda x: _bell(x, 0.5) * (1 / math.sqrt(2 * math.pi)),
     [lambda x, result: -absorbing_multiply(x, result)],
 )
-log_ndtr_slope = smooth("log_ndtr_slope", _log_ndtr_slope, 1)
+log_ndtr_slope = smooth(
+    "log_ndtr_slope",
+    _log_ndtr_slope,
+    1,
+    meaning=lambda m, x: m.exp(-x * x / 2) / m.sqrt(2 * m.pi) / _exact_ndtr(m, x),
+)
 
-erf = Special("erf", _erf, [lambda x, result: _erf_slope(x)])
+erf = Special("erf", _erf, [lambda x, result: _erf_slope(x)], meaning=lambda m, x: m.erf(x))
 """The error function."""
-erfc = Special("erfc", _erfc, [lambda x, result: -_erf_slope(x)])
+erfc = Special("erfc", _erfc, [lambda x, result: -_erf_slope(x)], meaning=lambda m, x: m.erfc(x))
 """`1 - erf(x)`, accurate for large `x`."""
-ndtr = Special("ndtr", _ndtr, [lambda x, result: _density(x)])
+ndtr = Special("ndtr", _ndtr, [lambda x, result: _density(x)], meaning=_exact_ndtr)
 """The standard normal cdf."""
-log_ndtr = Special("log_ndtr", _log_ndtr, [lambda x, result: log_ndtr_slope(x)])
+log_ndtr = Special(
+    "log_ndtr", _log_ndtr, [lambda x, result: log_ndtr_slope(x)], meaning=_exact_log_ndtr
+)
 """`log(ndtr(x))`, accurate in both tails."""

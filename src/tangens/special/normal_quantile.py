@@ -69,10 +69,25 @@ def _ndtri_exp(log_p: Value) -> Value:
 
 
 ndtri = Special(
-    "ndtri", _ndtri, [lambda p, x: sqrt(2 * pi_like(x)) * exp(0.5 * x * x)], widen=False
+    "ndtri",
+    _ndtri,
+    [lambda p, x: sqrt(2 * pi_like(x)) * exp(0.5 * x * x)],
+    widen=False,
+    meaning=lambda m, p: m.sqrt(2) * m.erfinv(2 * p - 1),
 )
 """The standard normal quantile: the inverse of `ndtr`."""
-erfinv = Special("erfinv", _erfinv, [lambda y, x: sqrt(pi_like(x)) / 2 * exp(x * x)])
+erfinv = Special(
+    "erfinv",
+    _erfinv,
+    [lambda y, x: sqrt(pi_like(x)) / 2 * exp(x * x)],
+    meaning=lambda m, y: m.erfinv(y),
+)
 """The inverse of `erf`."""
-ndtri_exp = Special("ndtri_exp", _ndtri_exp, [lambda log_p, x: 1 / log_ndtr_slope(x)], cost=100)
+ndtri_exp = Special(
+    "ndtri_exp",
+    _ndtri_exp,
+    [lambda log_p, x: 1 / log_ndtr_slope(x)],
+    cost=100,
+    meaning=lambda m, log_p: m.sqrt(2) * m.erfinv(2 * m.exp(log_p) - 1),
+)
 """`ndtri(exp(log_p))`: the inverse of `log_ndtr`."""

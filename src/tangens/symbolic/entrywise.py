@@ -41,7 +41,12 @@ PARTS = (REAL, IMAG, CONJUGATE)
 """They work on each entry, and are linear over the reals alone."""
 
 gap = Elementwise(
-    "gap", exponential._gap, [one, lambda *_: -1], expand=exponential._gap, exact=False
+    "gap",
+    exponential._gap,
+    [one, lambda *_: -1],
+    expand=exponential._gap,
+    exact=False,
+    meaning=lambda m, x, y: x - y,
 )
 """`x - y`, but zero between equal infinities. The derivatives of `logaddexp` keep it."""
 

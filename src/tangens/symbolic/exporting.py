@@ -16,14 +16,13 @@ from tangens.symbolic.calls import DET, INV, SOLVE, is_ring_operation, on_object
 from tangens.symbolic.entrywise import is_entrywise
 from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression, walk
 from tangens.symbolic.lifting import expansion
-from tangens.symbolic.meanings import MEANINGS, origin
 from tangens.symbolic.nodes import Call, Const, Power, Product, Sum, Var
 from tangens.symbolic.notation import parts_of
 from tangens.symbolic.objects import as_array, each
 from tangens.symbolic.structures import Group
 from tangens.symbolic.systems import plain
 
-# SymPy's name for each function that is the same in both, besides those in `MEANINGS`.
+# SymPy's name for each function that is the same in both, besides those that have a `meaning`.
 _NAMES = {
     "abs": "Abs",
     "and": "And",
@@ -48,11 +47,20 @@ _NAMES = {
 
 @cache
 def _functions() -> Any:
-    """SymPy, with what `MEANINGS` needs beyond it."""
+    """SymPy, with what the primitives' meanings need beyond it."""
     sp = import_extra("sympy", "sympy")
+
+    def derivative(function: Any, args: Sequence[Any], places: Sequence[int]) -> Any:
+        if not places:
+            return function(*args)
+        inputs = [sp.Dummy(real=True) for _ in args]
+        slope = function(*inputs).diff(*(inputs[at] for at in places))
+        return slope.subs(dict(zip(inputs, args)), simultaneous=True)
+
     own = {
         "abs": sp.Abs,
         "betainc": lambda a, b, x: sp.betainc_regularized(a, b, 0, x),
+        "derivative": derivative,
         "expm1": lambda x: sp.exp(x) - 1,
         "gammaln": sp.loggamma,
         "is_positive": lambda x: False,
@@ -127,6 +135,11 @@ def _exported_constant(sp: Any, node: Const, value: Any) -> Any:
 
 
 def _exported_call(sp: Any, node: Call, *args: Any) -> Any:
+    if node.function.meaning:
+        try:
+            return node.function.meaning(sp, *args, **node.params)
+        except AttributeError as error:  # It is written with a name that only mpmath has.
+            raise lacking(node.name) from error
     if not node.function.is_builtin:
         inputs, formula = expansion(node.function, node.params, len(args))
         return to_sympy(formula).xreplace(dict(zip(map(to_sympy, inputs), args)))
@@ -141,14 +154,7 @@ def _exported_call(sp: Any, node: Call, *args: Any) -> Any:
             return args[0]
         case name if name in _NAMES:
             return getattr(sp, _NAMES[name])(*args)
-    name, places = origin(node.function.name, node.params)
-    if name not in MEANINGS:
-        raise lacking(node.name)
-    if not places:
-        return MEANINGS[name](sp, *args)
-    inputs = [sp.Dummy(real=True) for _ in args]
-    slope = MEANINGS[name](sp, *inputs).diff(*(inputs[at] for at in places))
-    return slope.subs(dict(zip(inputs, args)), simultaneous=True)
+    raise lacking(node.name)
 
 
 def lacking(what: str, where: str = "SymPy") -> TypeError:

@@ -75,7 +75,7 @@ def _is_inlined(primitive: Primitive, params: Params) -> bool:
     if primitive in (graph_call, map_):
         return is_batchable(params["body"])
     return primitive in (custom, rolled) or (
-        not primitive.is_builtin and primitive.rules == {"expand"}
+        not primitive.is_builtin and primitive.rules == {"expand"} and not primitive.meaning
     )
 
 

@@ -154,9 +154,9 @@ class Objects:
         if function in PARTS:
             part = getattr(args[0], function.name)
             return self._own(part() if function is CONJUGATE else part)
-        if not function.is_builtin:
+        if not (function.is_builtin or function.meaning):
             return self._expansion(function, params, args)
-        if function.name in ON_ORDERED:
+        if function.is_builtin and function.name in ON_ORDERED:
             return self._own(self.numbers.exact(function, *args))
         return self.numbers.function(function, params, *args)
 

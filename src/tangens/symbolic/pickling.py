@@ -1,18 +1,14 @@
 """Pickles an expression as a flat list of its distinct parts, so depth and sharing cost nothing."""
 
-import sys
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tangens.core.primitive import Primitive
 from tangens.symbolic.arithmetic import as_power
 from tangens.symbolic.arrays import literal
 from tangens.symbolic.expression import Expression, walk
-from tangens.symbolic.meanings import origin
 from tangens.symbolic.nodes import (
     Call,
     Chain,
@@ -48,7 +44,9 @@ def _own(node: Expression) -> Any:
         case Sum():
             return [node.weights[term] for term in node.operands]
         case Call():
-            return _origin(node.function), node.params, node.type, node.traits
+            # A special function's derivative has no name to import, so it goes as a recipe.
+            origin = getattr(node.function, "origin", None) or (node.function, ())
+            return origin, node.params, node.type, node.traits
     return None
 
 
@@ -81,20 +79,7 @@ def _node(kind: str, operands: list[Any], own: Any) -> Expression:
     return Call.of(_primitive(*source), operands, *rest)
 
 
-def _origin(function: Primitive) -> tuple[Primitive, list[int]]:
-    """The primitive that this is a derivative of, and in which operands. Those have no address."""
-    stem, places = origin(function.name, {}) if function.is_builtin else (function.name, [])
-    return _named(stem) if places else function, places
-
-
-@cache
-def _named(name: str) -> Primitive:
-    modules = (x for key, x in list(sys.modules.items()) if key.startswith("tangens."))
-    values = (value for module in modules for value in list(vars(module).values()))
-    return next(x for x in values if isinstance(x, Primitive) and x.name == name)
-
-
-def _primitive(function: Any, places: list[int]) -> Any:
+def _primitive(function: Any, places: Sequence[int]) -> Any:
     for place in places:
         slope = partial_of(function, place, placeholders(len(function.partials)), {})
         function = vars(slope)["function"]

@@ -18,6 +18,7 @@ _first_order_only = elementwise(
     np.ones_like,
     [lambda x, result: result * np.nan],
     expand=lambda x: 1 + 0 * x,
+    meaning=False,
 )
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache, partial
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -23,7 +23,6 @@ from tangens.symbolic.arithmetic import exact_root
 from tangens.symbolic.calls import call
 from tangens.symbolic.floats import Floats, precision_of
 from tangens.symbolic.hypercomplex import Quaternion
-from tangens.symbolic.meanings import MEANINGS, origin
 from tangens.symbolic.nodes import Const
 from tangens.symbolic.objects import Numbers
 from tangens.symbolic.structures import Ring
@@ -63,12 +62,15 @@ class Fractions(Numbers):
 
 @cache
 def _mpmath_functions() -> Any:
-    """mpmath, with what `MEANINGS` needs beyond it."""
+    """mpmath, with what the primitives' meanings need beyond it."""
     import mpmath as mp
 
     own = {
         "abs": abs,
         "betainc": lambda a, b, x: mp.betainc(a, b, 0, x, regularized=True),
+        "derivative": lambda f, args, places: (
+            mp.diff(f, args, [places.count(at) for at in range(len(args))]) if places else f(*args)
+        ),
         "gammaln": lambda x: mp.loggamma(x) if isinstance(x, mp.mpc) else mp.loggamma(x).real,
         "is_positive": lambda x: x.real > 0,
         "lowergamma": lambda a, x: mp.gammainc(a, 0, x),
@@ -91,15 +93,9 @@ class Multiprecision(Numbers):
         return self.mp.mpmathify(str(value) if isinstance(value, Decimal) else value)
 
     def function(self, function: Primitive, params: Params, *args: Any) -> Any:
-        name, places = origin(function.name, params)
-        if name not in MEANINGS:
+        if not function.meaning:
             raise self.lacks(function)
-        meaning = partial(MEANINGS[name], self.mp)
-        if not places:
-            return meaning(*args)
-        if name == "digamma":
-            return self.mp.polygamma(len(places), *args)
-        return self.mp.diff(meaning, args, [places.count(at) for at in range(len(args))])
+        return function.meaning(self.mp, *args, **params)
 
     def on_complex(self, function: Primitive, params: Params, re: Any, im: Any, *rest: Any) -> Any:
         result = self.function(function, params, self.mp.mpc(re, im), *rest)

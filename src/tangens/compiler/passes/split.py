@@ -2,24 +2,24 @@
 
     w = z * z     becomes     re = a * a - b * b; im = a * b + b * a
 
-What crosses to the caller or to a foreign function is laid out in pairs again.
+Arguments, results and the operands of foreign functions keep NumPy's layout, in which the two
+parts of each element lie side by side.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tangens.compiler.passes.complex_formulas import FORMULAS
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.errors import explain
-from tangens.core.graph import Graph, GraphBuilder
+from tangens.core.graph import Graph, GraphBuilder, Node
 from tangens.core.interpreter import EVALUATION, Interpreter, Params
 from tangens.core.primitive import Primitive
 from tangens.core.rewriting import splice
 from tangens.core.staging import stage
 from tangens.core.tracer import Tracer, operand
-from tangens.core.types import BOOL, Type, Value, type_of
+from tangens.core.types import BOOL, DType, Type, Value, type_of
 from tangens.primitives.complex import (
     complex_dtype,
     imaginary,
@@ -31,9 +31,7 @@ from tangens.primitives.complex import (
 from tangens.primitives.elementwise import convert
 from tangens.primitives.foreign import foreign
 from tangens.primitives.indexing import concatenate, read, span_window
-from tangens.primitives.linear import Linear, broadcast, reshape, zeros
-
-_PARTWISE = {"add", "subtract", "accumulate", "negative", "select", "stop_gradient", "opaque"}
+from tangens.primitives.linear import broadcast, reshape, zeros
 
 
 def split_complex(graph: Graph) -> Graph:
@@ -48,11 +46,11 @@ def split_complex(graph: Graph) -> Graph:
     return _staged(packed, graph.input_types)
 
 
-def _types_of(node: Any) -> Sequence[Type]:
+def _types_of(node: Node) -> Sequence[Type]:
     return node.type if node.primitive.has_many_results else [node.type]
 
 
-def _staged(function: Any, types: Sequence[Type]) -> Graph:
+def _staged(function: Callable[..., list[Value]], types: Sequence[Type]) -> Graph:
     graph, tables = EVALUATION.run(stage, function, types, "jit")
     builder = GraphBuilder()
     inputs = [*map(builder.parameter, types), *map(builder.literal, tables)]
@@ -60,6 +58,8 @@ def _staged(function: Any, types: Sequence[Type]) -> Graph:
 
 
 class Parts(Tracer):
+    """A complex value as two real ones. `packed` is the array that they were read from, if any."""
+
     __slots__ = ("im", "packed", "re")
 
     def __init__(
@@ -72,7 +72,7 @@ class Parts(Tracer):
         self.re, self.im, self.packed = operand(re), operand(im), packed
 
 
-def _is_complex(value: Any) -> bool:
+def _is_complex(value: Value | Type) -> bool:
     return bool(value.dtype.kind == "c")
 
 
@@ -100,6 +100,8 @@ def _split_body(body: Graph) -> Graph:
 
 
 class Splitting(Interpreter):
+    """Applies each primitive to `Parts`, by its `expand_complex` rule or one part at a time."""
+
     def joined(self, flat: Iterable[Value], types: Iterable[Type]) -> list[Value]:
         rest: Iterator[Value] = iter(flat)
         return [
@@ -138,19 +140,19 @@ class Splitting(Interpreter):
             return self.parent.apply(primitive, args, params)
         if primitive is imaginary:
             return _parts(args[0])[1]
-        if isinstance(primitive, Linear) or primitive.name in _PARTWISE:
+        if primitive.is_partwise:
             return Parts(
                 self, *(self.parent.apply(primitive, x, params) for x in zip(*map(_parts, args)))
             )
-        if primitive.name not in FORMULAS:
+        if not primitive.expand_complex:
             cure = "Apply it to the real part, the imaginary part or the magnitude."
             raise TypeError(explain(f"{primitive.name} does not take complex numbers", cure))
-        traced = [Parts(self, *_parts(x)) for x in args]
+        traced = [Parts(self, *_parts(x)) if _is_complex(x) else x for x in args]
         with np.errstate(all="ignore"):  # NumPy computes with the parts of a constant at once.
-            result = FORMULAS[primitive.name](*traced, **params)
+            result = primitive.expand_complex(*traced, **params)
         return operand(make_complex(*result) if isinstance(result, tuple) else result)
 
-    def _converted(self, x: Value, dtype: Any) -> Value:
+    def _converted(self, x: Value, dtype: DType) -> Value:
         re, im = _parts(x) if _is_complex(x) else (x, zeros(type_of(x)))
         if dtype == BOOL:
             return operand((re != 0) | (im != 0))

@@ -24,7 +24,7 @@ class Eig(MatrixPrimitive):
         dtype = np.result_type(a.dtype, 1j)
         return [Type(a.shape[1:], dtype), Type(a.shape, dtype)][: 1 + vectors]
 
-    evaluate_on_gpu = None
+    evaluate_on_gpu = False
 
     def plain(self, a: Value, vectors: bool) -> list[Value]:
         results = np.linalg.eig(a) if vectors else [np.linalg.eigvals(a)]
