@@ -4,8 +4,11 @@ import lazy_loader as _lazy_loader
 
 from tangens import numpy  # Imported at once, since it gives traced values their operators.
 from tangens.core.errors import explain as _explain
+from tangens.plugins import install as _install_plugins
 
 __version__ = "0.1.0"
+
+_install_plugins()
 
 # The public names are listed in `__init__.pyi`. Each is imported when it is first used, so that
 # importing Tangens is quick and plain derivatives do not wait for LLVM.

@@ -309,6 +309,25 @@ def test_a_change_takes_effect(case, outer):
     assert function(1.0) == read() != before
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: setattr(x, "shape", (3, 2)),
+        lambda x: setattr(x, "dtype", np.int64),
+        lambda x: x.resize((400, 3), refcheck=False),
+        lambda x: x.__setstate__(np.ones((2, 3)).__reduce__()[2]),
+    ],
+)
+def test_an_array_that_is_remade_in_place(change):
+    data = np.arange(6.0).reshape(2, 3).copy()
+    read = lambda: float(data[1, 0]) + len(data)
+    function, before = tg.jit(lambda x: x * read()), read()
+    assert function(1.0) == function(1.0) == before
+    change(data)
+    assert function(1.0) == read() != before
+
+
 def test_attributes_of_self():
     class Model:
         @tg.jit

@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import dataclasses
 import gc
@@ -235,16 +236,62 @@ def test_trees_and_keywords_that_differ_slightly_each_get_their_own_code():
     assert len(traces) == len(calls(1.0))
 
 
-def test_a_repeated_call_enters_no_python():
-    function, x, entered = tg.jit(lambda tree, *, y: tree["a"][0] + y), np.ones(3), []
-    trees = {"a": [x]}, {"a": (x, tg.freeze(1), tg.freeze(x))}
-    for tree in trees:
-        function(tree, y=1.0)
-    sys.setprofile(lambda _, event, __: entered.append(event))
-    for tree in trees:
-        function(tree, y=2.0)
-    sys.setprofile(None)
-    assert "call" not in entered
+def python_calls(function, *args, **kwargs):
+    """The names of the Python functions that one call enters."""
+    names = []
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        function(*args, **kwargs)
+    finally:
+        sys.setprofile(None)
+    return names
+
+
+def test_a_repeated_call_on_arrays_and_numbers_enters_no_python():
+    table, settings, rates = np.ones((2, 3)).T, {"unit": 2.0}, [1.0, 2.0]
+
+    def function(x, n, label, *, y):
+        return x @ table * sum(settings.values()) * sum(rates) + y, n + len(label)
+
+    compiled, x = tg.jit(function), np.ones(3)
+    compiled(x, 1, "label", y=1.0)
+    assert python_calls(compiled, x, 2, "".join(["lab", "el"]), y=2.0) == []
+
+
+def test_a_repeated_call_on_trees_takes_a_fast_path():
+    function, x = tg.jit(lambda tree: tree["a"][0]), np.ones(3)
+    trees = {"a": [x]}, {"a": (x, tg.freeze(1), tg.freeze(x), None)}, {"a": deque([x])}
+    assert all("specialization" in python_calls(function, tree) for tree in trees)
+    assert not any("specialization" in python_calls(function, tree) for tree in trees)
+
+
+def equal_copies(x):
+    """Arrays like `x`, whose dtypes are equal to its own but are other objects."""
+    yield from (pickle.loads(pickle.dumps(x, protocol)) for protocol in (2, 4, 5))
+    yield x.view(x.dtype.newbyteorder().newbyteorder())
+    yield x.view(np.dtype(x.dtype, metadata={"unit": "m"}))
+    yield x.view(np.longlong) if x.dtype == np.int64 else x
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u4", "f4", "f8", "c16"])
+def test_an_equal_dtype_takes_the_fast_path(dtype):
+    function, x = tg.jit(lambda x: x[::-1]), np.arange(6).astype(dtype)
+    function(pickle.loads(pickle.dumps(x)))
+    for given in [x, *equal_copies(x)]:
+        assert python_calls(function, given) == []
+        assert_same(function(given), x[::-1])
+    assert_same(function(x.astype(x.dtype.newbyteorder())), x[::-1])
+
+
+def test_errors_on_the_fast_path_leak_no_results():
+    function, x = tg.jit(lambda tree, i: (tree[0] + 1, tree[0][i])), np.ones(3, np.float32)
+    function([x], 0)
+    before = sys.getrefcount(x), sys.getrefcount(x.dtype)
+    for _ in range(20):
+        with contextlib.suppress(IndexError):
+            function([x], 3)
+    gc.collect()
+    assert (sys.getrefcount(x), sys.getrefcount(x.dtype)) == before
 
 
 def test_calls_leak_no_references():

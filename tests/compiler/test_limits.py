@@ -62,7 +62,7 @@ def test_a_huge_function_is_right_without_optimizing(monkeypatch):
 @pytest.mark.parametrize(
     ("name", "value", "pattern"),
     [
-        ("CELL_CONTENTS", layout.TYPE, "layout of cell"),
+        ("NUMBER", layout.TYPE, "layout of float"),
         ("ARRAY_FLAGS", layout.ARRAY_NDIM, "layout of ndarray"),
         ("ARRAY_SHAPE", layout.ARRAY_STRIDES, "layout of ndarray"),
         ("_is_free_threaded", lambda: True, "free-threaded"),

@@ -19,11 +19,11 @@ from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer
 
 _MOST_SPECIALIZATIONS = 256
-_MOST_ROUTES = 16
+_MOST_FAST_PATHS = 16
 
 
 class Dispatcher:
-    """Finds or makes the specialization for a call that no native route took."""
+    """Finds or makes the specialization for a call that no fast path took."""
 
     device = "cpu"
     made_at: Line | None = None
@@ -31,8 +31,8 @@ class Dispatcher:
 
     def __init__(self, function: Function, positions: set[int], names: set[str]) -> None:
         self.function, self.positions, self.names = function, positions, names
-        self.routes = CellType(())
-        """Those used last, for the native code to try in turn."""
+        self.fast_paths = CellType(())
+        """Those that were used last, which the native code tries in turn."""
         self._specializations: dict[Hashable, Specialization] = {}
         self._retracing = Retracing(function)
         self._locks: dict[int, threading.RLock] = {}
@@ -47,9 +47,9 @@ class Dispatcher:
             return self._inlined(invocation)
         specialization = self.specialization(invocation)
         if current() is EVALUATION and not nan_watch():
-            route = specialization.route(invocation)
-            others = (x for x in self.routes.cell_contents if x is not route)
-            self.routes.cell_contents = (route, *others)[:_MOST_ROUTES]
+            path = specialization.fast_path(invocation)
+            others = (x for x in self.fast_paths.cell_contents if x is not path)
+            self.fast_paths.cell_contents = (path, *others)[:_MOST_FAST_PATHS]
         return specialization.run(invocation)
 
     def invocation(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Invocation:
@@ -72,7 +72,7 @@ class Dispatcher:
         return result.release(result.values)
 
     def specialization(self, invocation: Invocation) -> Specialization:
-        key = invocation.key, bool(nan_watch())  # Only then does tracing follow every line.
+        key = invocation.key, bool(nan_watch())  # Under debug_nans, tracing keeps more lines.
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             found = self._specializations.get(key)
             if found and found.guards.hold():
@@ -81,13 +81,12 @@ class Dispatcher:
             valid = {key: x for key, x in self._specializations.items() if x.guards.hold()}
             found = self._trace(invocation)
             for other in valid.values():
-                # What tracing itself changed, such as a count, is no change.
+                # What the tracing itself changed, such as a counter, leaves other traces valid.
                 if not other.guards.hold():
                     other.watch()
             if not any(isinstance(value, Tracer) for value in found.traced.captured):
                 valid[key] = found
             self._specializations = dict(list(valid.items())[-_MOST_SPECIALIZATIONS:])
-            self.routes.cell_contents = tuple(
-                x.known_route for x in reversed(self._specializations.values()) if x.known_route
-            )[:_MOST_ROUTES]
+            paths = (x.known_fast_path for x in reversed(self._specializations.values()))
+            self.fast_paths.cell_contents = tuple(filter(None, paths))[:_MOST_FAST_PATHS]
             return found

@@ -1,29 +1,32 @@
-"""The entry point of a program: one native call checks the guards and the arguments, makes the
-results and runs the kernel. It returns NotImplemented where a guard or an argument does not fit.
+"""The entry point of a program: one native call checks the arguments and the guards, makes the
+results and runs the kernel. It returns NotImplemented where an argument or a guard does not fit.
 """
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import compress, count
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tangens.compiler.native.layout import ARRAY_DATA, NUMBER, TUPLE_ITEMS, TYPE
-from tangens.compiler.native.runtime import ARGUMENTS, OWNED, SLOTS, ZERO
-from tangens.compiler.native.table import LOW_HALF, Slot, Table
+from tangens.compiler.native.calling import Entry, Guard, Kind, Parameter, Result, Span, Write
+from tangens.compiler.native.functions import builtin
+from tangens.compiler.native.records import NULL, Address
 from tangens.compiler.native.target import Target, current_target
 from tangens.compiler.pipeline import Program, compile_graph
-from tangens.core.graph import LITERAL, Graph, Node
+from tangens.core.graph import Graph
 from tangens.core.tracer import is_weak, operand
-from tangens.core.types import DTYPES, Type, Value
+from tangens.core.types import DTYPES, Value
+from tangens.tree.exact import same_as
 
-Entry = Callable[..., Any]
-Place = tuple[Slot, int]
-"""Where a reference is kept: at an offset from the address in a slot."""
+Finish = Callable[[tuple[Value, ...]], object]
+"""Makes what a call returns from the tuple of a program's outputs."""
+
 _CANONICAL = {np.dtype(dtype.name): np.dtype(dtype.name) for dtype in DTYPES}
 
 
-def admissible(leaf: Any) -> Any:
+def admissible(leaf: object) -> Value:
     """A number or an array as entry points take it: of an exact type, packed and aligned."""
     value = operand(leaf)
     if is_weak(leaf):
@@ -34,134 +37,60 @@ def admissible(leaf: Any) -> Any:
     return np.require(value, requirements=["C", "A"]).view(dtype)
 
 
-class Writes(NamedTuple):
-    """The inputs that receive a program's last outputs."""
-
-    inputs: Sequence[int] = ()
-    bystanders: Sequence[Any] = ()
-    """The arrays that the guards watch. Neither they nor other inputs may overlap those written."""
-
-
 def make_entry(
     program: Program,
-    leaves: Sequence[Any],
+    leaves: Sequence[object],
     is_input: Sequence[bool],
     constants: Sequence[Value],
-    finish: Callable[[Any], Any] | None,
-    guards: Table,
-    writes: Writes = Writes(),  # noqa: B008
-) -> Entry:
+    finish: Finish | None,
+    guards: Sequence[Guard] = (),
+    written: Sequence[int] = (),
+    reachable: Sequence[NDArray[Any]] = (),
+) -> Callable[..., Any]:
     """An entry point for arguments like these admissible `leaves`.
 
     Those that are no input must be the same at each call. The program's other inputs are the
-    `constants`. `finish` makes the result from a tuple of outputs; without it there is one.
+    `constants`. Without `finish`, it has one output, which is returned as it is.
+
+    Its last outputs are also copied to the inputs that are `written`. It refuses a call if the
+    memory of one of those meets another input's, or that of an array that is `reachable`.
     """
-    table, outputs = Table(), program.graph.outputs
-    table.slots(guards.slot_count)  # They stay free for the guards.
+    # A kernel takes the addresses of its inputs, constants, outputs and tables, in that order.
     inputs = [position for position, flag in enumerate(is_input) if flag]
-    count = len(inputs) + len(constants) + len(outputs) + len(program.tables)
-    first = table.slots(count)
-    buffers = iter(range(first, first + count))
+    free = count()
+    parameters = [
+        _input(x, next(free)) if flag else _static(x) for x, flag in zip(leaves, is_input)
+    ]
+    arrays = [np.require(x, requirements=["C", "A"]) for x in (*constants, *program.tables)]
+    addresses, outputs = [x.ctypes.data for x in arrays], program.graph.output_types
+    slots = [0] * len(inputs) + addresses[: len(constants)]
+    results = [Result(at, _CANONICAL[x.dtype], x.shape) for at, x in enumerate(outputs, len(slots))]
+    slots += [0] * len(outputs) + addresses[len(constants) :]
 
-    for position, (leaf, flag) in enumerate(zip(leaves, is_input)):
-        if flag:
-            _accept(table, position, leaf, next(buffers))
-        else:
-            with table.scratch():
-                table.expect_same(table.load(ARGUMENTS, 8 * position), leaf)
-    table.extend(guards)  # After the arguments, which are quicker to refuse.
-    if writes.inputs:
-        _expect_writable(table, first, {at: leaves[at] for at in inputs}, writes)
-    for constant in constants:
-        table.data(np.require(constant, requirements=["C", "A"]), into=next(buffers))
-    result_count = len(outputs) - len(writes.inputs)
-    home, places = _places(table, result_count if finish else None, len(writes.inputs))
-    results = [next(buffers) for _ in outputs]
-    for node, place, buffer in zip(outputs, places, results):
-        _prepare(table, place, node.type, buffer)
-    for constant in program.tables:
-        table.data(np.ascontiguousarray(constant), into=next(buffers))
-
-    kernel, report = table.number(program.library["kernel"]), table.object(program.report)
-    is_long = table.number(program.is_long)
-    table.require(table.call("tangens_run", kernel, table.address(first), report, is_long))
-
-    for at, buffer in zip(writes.inputs, results[result_count:]):
-        table.call("memcpy", first + at, buffer, table.number(leaves[inputs[at]].nbytes))
-    for node, place, buffer in zip(outputs[:result_count], places, results):
-        if not node.type.shape:
-            _box_scalar(table, place, node, buffer)
-    if finish and finish is not tuple:
-        result = table.call("PyObject_CallOneArg", table.object(finish), table.load(*home))
-    else:
-        result = table.load(*home)
-        table.store(*home, ZERO)
-    return table.function(len(leaves), result)
-
-
-def _places(table: Table, results: int | None, written: int) -> tuple[Place, list[Place]]:
-    """Where the tuple of results is kept, or the only one, and where each output is."""
-    home, spare = (SLOTS, 8 * OWNED), []
+    writes, spans = list[Write](), list[Span]()
     if written:
-        table.require(table.call("PyTuple_New", table.number(1 + written), into=OWNED))
-        home, *spare = ((OWNED, TUPLE_ITEMS + 8 * at) for at in range(1 + written))
-    if results is None:
-        return home, [home, *spare]
-    table.store(*home, made := table.require(table.call("PyTuple_New", table.number(results))))
-    return home, [*((made, TUPLE_ITEMS + 8 * at) for at in range(results)), *spare]
+        sizes = [x.nbytes if isinstance(x, np.ndarray) else 0 for x in compress(leaves, is_input)]
+        for at, result in zip(written, results[-len(written) :]):
+            writes.append(Write(inputs[at], at, result.slot, sizes[at]))
+        spans += map(Span, range(len(inputs)), sizes)
+        for low, high in map(np.lib.array_utils.byte_bounds, reachable):
+            spans.append(Span(len(slots), high - low))
+            slots.append(low)
+
+    tables = parameters, guards, results, writes, spans, slots
+    kernel = Address(program.library["kernel"]), program.report, program.is_long
+    return builtin(Entry(*tables, *kernel, finish or NULL, arrays))
 
 
-def _expect_writable(table: Table, first: Slot, inputs: dict[int, Any], writes: Writes) -> None:
-    """Arrays whose spans of memory meet are left to Python, which looks at their elements."""
-    sizes = [x.nbytes if isinstance(x, np.ndarray) else 0 for x in inputs.values()]
-    spans = [np.lib.array_utils.byte_bounds(x) for x in writes.bystanders]
-    starts, lengths = [low for low, _ in spans], [high - low for low, high in spans]
-    own = table.address(first), table.numbers([len(sizes), *sizes])
-    others = table.numbers(starts), table.numbers([len(lengths), *lengths])
-    positions = list(inputs)
-    for at in writes.inputs:
-        with table.scratch():
-            table.expect_writable(table.load(ARGUMENTS, 8 * positions[at]))
-            span = first + at, table.number(sizes[at])
-            table.expect_slot(table.call("tangens_overlaps", *span, *own), min(sizes[at], 1))
-            table.expect_slot(table.call("tangens_overlaps", *span, *others), 0)
+def _input(leaf: object, slot: int) -> Parameter:
+    if isinstance(leaf, np.ndarray):
+        return Parameter(type(leaf), Kind.ARRAY, slot, leaf.dtype, NULL, leaf.shape)
+    kind = Kind.INTEGER if isinstance(leaf, int) else Kind.NUMBER
+    return Parameter(type(leaf), kind, slot, NULL, NULL, ())
 
 
-def _box_scalar(table: Table, place: Place, node: Node, buffer: Slot) -> None:
-    with table.scratch():
-        if node.primitive is LITERAL:
-            table.hold(*place, table.object(node.params["constant"].value))
-        else:
-            scalar = table.call("PyArray_Scalar", buffer, table.object(node.type.dtype))
-            table.store(*place, table.require(scalar))
-
-
-def _accept(table: Table, position: int, leaf: Any, buffer: Slot) -> None:
-    """Check one argument, and point `buffer` at its elements."""
-    cell = table.slots() if type(leaf) in (int, bool) else None
-    with table.scratch():
-        given = table.load(ARGUMENTS, 8 * position)
-        table.expect_object(given, TYPE, type(leaf))
-        if isinstance(leaf, np.ndarray):
-            table.expect_array(given, leaf.shape, leaf.dtype, packed=True)
-            table.load(given, ARRAY_DATA, into=buffer)
-        elif cell is None:
-            table.offset(given, NUMBER, into=buffer)
-        else:
-            overflow = table.slots()
-            table.call("PyLong_AsLongLongAndOverflow", given, table.address(overflow), into=cell)
-            table.expect_slot(overflow, 0, LOW_HALF)
-            table.address(cell, into=buffer)
-
-
-def _prepare(table: Table, place: Place, type: Type, buffer: Slot) -> None:
-    """Point `buffer` at a new array, or for a scalar at slots."""
-    if not type.shape:
-        table.address(table.slots(2), into=buffer)
-        return
-    with table.scratch():
-        table.store(*place, array := table.new_array(type.shape, _CANONICAL[type.dtype]))
-        table.load(array, ARRAY_DATA, into=buffer)
+def _static(value: object) -> Parameter:
+    return Parameter(type(value), Kind.STATIC, 0, value, same_as(value), ())
 
 
 def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
@@ -172,9 +101,9 @@ def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
 
 
 @lru_cache(maxsize=256)
-def _entry_of(graph: Graph, _: Target) -> Entry:
+def _entry_of(graph: Graph, _: Target) -> Callable[..., Any]:
     # Only the types of these examples are looked at, so they need no memory.
     examples = [
         np.broadcast_to(_CANONICAL[x.dtype].type(0), x.shape)[()] for x in graph.input_types
     ]
-    return make_entry(compile_graph(graph), examples, [True] * len(examples), (), list, Table())
+    return make_entry(compile_graph(graph), examples, [True] * len(examples), (), list)

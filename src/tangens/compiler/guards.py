@@ -1,27 +1,20 @@
 """Guards on all that a traced function can reach besides its arguments, so that no cache is stale.
 
-Each fact about those objects becomes rows of the entry point's table.
+Each fact about those objects becomes one or more calls of C functions with a known result.
 """
 
 import ctypes
-from bisect import bisect_left
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tangens.compiler.native.layout import (
-    ARRAY_DATA,
-    ARRAY_STRIDES,
-    CELL_CONTENTS,
-    FUNCTION_PARTS,
-    LENGTH,
-    LIST_ITEMS,
-    TUPLE_ITEMS,
-    TYPE,
-)
-from tangens.compiler.native.runtime import SLOTS
-from tangens.compiler.native.table import LOW_HALF, Slot, Table
+from tangens.compiler.native import layout
+from tangens.compiler.native.calling import Guard
+from tangens.compiler.native.functions import address_of, guard_counter
+from tangens.compiler.native.records import NULL
 from tangens.core.caching import cached_property
 from tangens.core.reach import (
     MISSING,
@@ -35,108 +28,95 @@ from tangens.core.reach import (
     Summary,
 )
 
+_FUNCTION_PARTS = {
+    "__code__": "PyFunction_GetCode",
+    "__defaults__": "PyFunction_GetDefaults",
+    "__kwdefaults__": "PyFunction_GetKwDefaults",
+}
+_bytes_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+
 
 class Guards:
-    def __init__(self, roots: Iterable[Any], flattened: Container[type] = ()) -> None:
-        self.table = Table()
+    def __init__(self, roots: Iterable[object], flattened: Container[type] = ()) -> None:
         reach = Reach(roots, flattened)
-        self.arrays = reach.instances(np.ndarray)
-        self._facts, self._ends = reach.facts, [0]
-        for fact in reach.facts:
-            with self.table.scratch():
-                _expect(self.table, fact)
-            self._ends.append(len(self.table.rows))
+        self.arrays: list[NDArray[Any]] = reach.instances(np.ndarray)
+        pairs = [(fact, guard) for fact in reach.facts for guard in _guards_of(fact)]
+        self.native = [guard for _, guard in pairs]
+        self._facts = [fact for fact, _ in pairs]
+        """The fact that each native guard checks."""
 
     def hold(self) -> bool:
-        """Whether all still stands as it did."""
-        return self._check() is True
+        """Whether nothing that they watch has changed."""
+        return self._count_holding() == len(self.native)
 
     @cached_property
-    def _check(self) -> Callable[[], Any]:
-        return self._checker(0, len(self._facts))
-
-    def _checker(self, first: int, stop: int) -> Callable[[], Any]:
-        """The function that checks some of the facts."""
-        table = Table()
-        table.extend(self.table)
-        table.rows = table.rows[self._ends[first] : self._ends[stop]]
-        table.call("Py_IncRef", verdict := table.object(True))
-        return table.function(0, verdict)
+    def _count_holding(self) -> Callable[[], int]:
+        return guard_counter(self.native)
 
     def what_changed(self) -> str:
-        """The first thing that no longer stands as it did, by the name that the user gave it."""
-        count = len(self._facts)
-        at = bisect_left(range(count), True, key=lambda at: self._checker(0, at + 1)() is not True)
-        match self._facts[at] if at < count else None:
-            case Item(_, name, _) | Attribute(_, name, _) | Cell(_, name, _):
+        """The first thing that has changed, by the name that the user gave it."""
+        match self._facts[self._count_holding() :]:
+            case [Item(_, name, _) | Attribute(_, name, _) | Cell(_, name, _), *_]:
                 return repr(name)
-            case Definition(function):
+            case [Definition(function), *_]:
                 return f"the definition of {function.__name__}"
-            case Contents(container) | Summary(container, _):
+            case [Contents(container) | Summary(container, _), *_]:
                 links = (x for x in self._facts if isinstance(x, Item | Attribute | Cell))
                 names = (repr(x[1]) for x in links if x.value is container)
                 return f"the contents of {next(names, f'a {type(container).__name__}')}"
         return "something"
 
 
-def _expect(table: Table, fact: Fact) -> None:
+def returns(function: Callable[[], object], expected: object) -> Guard:
+    """The guard that a Python function of no arguments returns this very object."""
+    return Guard(address_of("PyObject_CallNoArgs"), function, NULL, expected, is_owned=True)
+
+
+def _matches(comparison: str, watched: object, copy: object) -> Guard:
+    return Guard(address_of(comparison), watched, copy, copy, is_owned=False)
+
+
+def _guards_of(fact: Fact) -> Iterator[Guard]:
     match fact:
         case Item(mapping, key, value):
-            found = table.call("PyDict_GetItem", table.object(mapping), table.object(key))
-            _expect_found(table, found, value)
+            found = NULL if value is MISSING else value
+            yield Guard(address_of("PyDict_GetItem"), mapping, key, found, is_owned=False)
         case Attribute(holder, "__class__", value) if value is type(holder):
-            table.expect_field(holder, TYPE, value)
+            yield Guard(address_of("PyObject_Type"), holder, NULL, value, is_owned=True)
         case Attribute(holder, name, value):
-            found = table.call("PyObject_GetAttr", table.object(holder), table.object(name))
-            table.call("Py_DecRef", found)
-            table.call("PyErr_Clear")  # It may be missing.
-            _expect_found(table, found, value)
+            args = holder, name, MISSING
+            yield Guard(address_of("PyObject_CallObject"), getattr, args, value, is_owned=True)
         case Definition(function):
-            for name, offset in FUNCTION_PARTS.items():
+            for name, getter in _FUNCTION_PARTS.items():
                 if (part := getattr(function, name)) is not None:
-                    table.expect_field(function, offset, part)
+                    yield Guard(address_of(getter), function, NULL, part, is_owned=False)
         case Cell(cell, _, value):
-            table.expect_field(cell, CELL_CONTENTS, value)
+            yield Guard(address_of("PyCell_Get"), cell, NULL, value, is_owned=True)
         case Contents(dict() as mapping):
-            pairs = list(dict.items(mapping))
-            for (key, value), wanted in zip(table.items(table.object(mapping), len(pairs)), pairs):
-                table.expect_same(key, wanted[0])
-                table.expect_object(SLOTS, 8 * value, wanted[1])
+            yield _matches("tangens_same_entries", mapping, [*chain(*dict.items(mapping))])
         case Contents(list() as items):
-            held, copy = table.object(items), table.object(tuple(items))
-            table.expect(held, LENGTH, len(items))
-            _expect_memory(
-                table, table.load(held, LIST_ITEMS), table.offset(copy, TUPLE_ITEMS), 8 * len(items)
-            )
+            yield _matches("tangens_same_items", items, list.copy(items))
         case Contents(array):
-            _expect_array(table, array)
+            yield from _array_guards(array)
         case Summary(_, summarize):
             before = summarize()
-            found = table.call("PyObject_CallNoArgs", table.object(lambda: summarize() == before))
-            table.call("Py_DecRef", found)
-            _expect_found(table, found, True)
+            yield returns(lambda: summarize() == before, True)
 
 
-def _expect_found(table: Table, found: Slot, value: Any) -> None:
-    if value is MISSING:
-        table.expect_slot(found, 0)
-    else:
-        table.expect_object(SLOTS, 8 * found, value)
-
-
-def _expect_array(table: Table, array: Any) -> None:
-    held = table.object(array)
-    table.expect_array(held, array.shape, array.dtype, packed=False)
-    table.expect_numbers(table.load(held, ARRAY_STRIDES), array.strides)
-    table.expect(held, ARRAY_DATA, array.ctypes.data)
+def _array_guards(array: NDArray[Any]) -> Iterator[Guard]:
+    """Its C structure comes first, since the pointers there say where the rest is."""
+    fields = _same_memory(id(array) + layout.ARRAY_DATA, layout.ARRAY_FLAGS - layout.ARRAY_DATA)
+    yield fields._replace(kept=(array, array.dtype))
+    for field in (layout.ARRAY_SHAPE, layout.ARRAY_STRIDES) if array.ndim else ():
+        yield _same_memory(layout.word_at(id(array) + field), 8 * array.ndim)
     low, high = np.lib.array_utils.byte_bounds(array)
-    if high - low > 4 * array.nbytes:  # Say, a column: its neighbours are none of our business.
-        _expect(table, Summary(array, array.tobytes))
+    if high - low > 4 * array.nbytes:  # As for a column, most of this span belongs to other arrays.
+        yield from _guards_of(Summary(array, array.tobytes))
     elif array.size:
-        snapshot = np.empty(high - low, np.uint8)
-        ctypes.memmove(snapshot.ctypes.data, low, high - low)
-        _expect_memory(table, table.number(low), table.data(snapshot), high - low)
+        yield _same_memory(low, high - low)
 
 
-def _expect_memory(table: Table, a: Slot, b: Slot, size: int) -> None:
-    table.expect_slot(table.call("memcmp", a, b, table.number(size)), 0, LOW_HALF)
+def _same_memory(address: int, size: int) -> Guard:
+    return _matches("tangens_same_bytes", address, _bytes_at(address, size))

@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, ov
 
 from tangens.compiler.c_function import c_function
 from tangens.compiler.dispatcher import Dispatcher
+from tangens.compiler.guards import returns
 from tangens.compiler.invocation import Function
+from tangens.compiler.native.calling import Dispatch
+from tangens.compiler.native.functions import builtin
+from tangens.compiler.native.layout import keeps_vectorcall
 from tangens.compiler.native.pool import pool
-from tangens.compiler.native.table import keeps_vectorcall, native_function
 from tangens.compiler.pipeline import Program
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import positions_in, wraps
@@ -29,7 +32,7 @@ Rest = ParamSpec("Rest")
 
 @keeps_vectorcall
 class Compiled(partial[Any], Generic[P]):
-    """A function under `jit`. It is a `partial` of native code, so a call enters no Python."""
+    """A function under `jit`. It is a `partial` of native code, so a call need enter no Python."""
 
     _dispatcher: Dispatcher
 
@@ -44,11 +47,13 @@ class Compiled(partial[Any], Generic[P]):
         static = _static_parameters(function, static_argnums, static_argnames)
         dispatcher = _dispatcher_for(device)(function, *static)
         dispatcher.made_at = _line_of_direct_call()
-        getters: list[Any] = [current, is_jit_disabled, nan_watch]
-        interpreter, disabled, watch = (get.__self__ for get in getters)
-        state = dispatcher.routes, dispatcher, interpreter, EVALUATION, disabled, False, watch, None
         pool()  # LLVM and the runtime start here, once for the process, and not inside some call.
-        native = native_function("tangens_dispatch", state)
+        modes = (
+            returns(current, EVALUATION),
+            returns(is_jit_disabled, False),
+            returns(nan_watch, None),
+        )
+        native = builtin(Dispatch(modes, dispatcher.fast_paths, dispatcher))
         native.__module__ = getattr(function, "__module__", __name__)
         compiled = super().__new__(cls, native)
         compiled._dispatcher = dispatcher

@@ -22,7 +22,7 @@ _first_traces: WeakKeyDictionary[Any, Counter[Hashable]] = WeakKeyDictionary()
 """How often a new `jit` of one function began at one line, on arguments of the same types."""
 
 
-class _Call(NamedTuple):
+class _Signature(NamedTuple):
     """The arguments of one trace. It keeps no array alive."""
 
     structure: Any
@@ -69,17 +69,17 @@ class Retracing:
         warnings.warn_explicit(text, RuntimeWarning, line.file, line.number)
 
 
-def _described(invocation: Invocation) -> _Call:
+def _described(invocation: Invocation) -> _Signature:
     pairs = zip(invocation.leaves, invocation.is_input)
     texts = [_type_text(x) if is_input else briefly(x) for x, is_input in pairs]
-    return _Call(invocation.structure, list(invocation.key[1:]), texts)
+    return _Signature(invocation.structure, list(invocation.key[1:]), texts)
 
 
 def _type_text(leaf: Any) -> str:
     return f"a Python {operand(leaf).dtype}" if is_weak(leaf) else str(type_of(operand(leaf)))
 
 
-def _difference(old: _Call, new: _Call, invocation: Invocation) -> tuple[str, str]:
+def _difference(old: _Signature, new: _Signature, invocation: Invocation) -> tuple[str, str]:
     """What differs, and the cure."""
     if old.structure != new.structure:
         cure = "Keep the same containers, and hold a growing list in one padded array."

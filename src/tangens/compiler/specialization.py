@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
-from tangens.compiler.entry import Entry, Writes, admissible, make_entry
+from tangens.compiler.entry import Finish, admissible, make_entry
 from tangens.compiler.guards import Guards
 from tangens.compiler.invocation import Function, Invocation
-from tangens.compiler.native.table import Table
+from tangens.compiler.native.calling import Guard
 from tangens.compiler.pipeline import compile_graph
-from tangens.compiler.routes import Route, make_route
-from tangens.compiler.shortcuts import make_builder
 from tangens.control.call import Traced, call
 from tangens.core.boundary import Arguments, Leaves
 from tangens.core.caching import cached_property
 from tangens.core.effects import no_side_effects
 from tangens.core.interpreter import EVALUATION, current, nan_watch
+from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
 from tangens.tree.containers import noting_classes, static_parts
+from tangens.tree.unpacking import unpacker
+
+FastPath = tuple[tuple[str, ...], Function]
+"""The names of a call's keyword arguments, and a function that takes their values after the rest.
+
+The function returns NotImplemented, with nothing done, for a call that it was not made for.
+"""
 
 
 class Specialization:
@@ -35,16 +41,17 @@ class Specialization:
         self.watch()
 
     def watch(self) -> None:
+        """Guard all that the function reaches, with the values that it has now."""
         self.guards = Guards(self.roots, self._flattened)
-        self._entry: Entry | None = None
-        self.known_route: Route | None = None
+        self._entry: Function | None = None
+        self.known_fast_path: FastPath | None = None
 
     @cached_property
     def program(self) -> Any:
         return compile_graph(self.traced.graph)
 
     def run(self, invocation: Invocation) -> Any:
-        """Its guards have just been checked."""
+        """Call it by the slow path. Its guards have just been checked."""
         traced = self.traced
         if current() is not EVALUATION or nan_watch():
             operands = [*map(operand, invocation.inputs), *traced.captured]
@@ -53,15 +60,17 @@ class Specialization:
         leaves = self._leaves(invocation)
         result = self._guarded_entry(invocation)(*leaves)
         if result is NotImplemented:  # Compiling, or another thread, has changed something since.
-            result = self._new_entry(invocation, Table())(*leaves)
+            result = self._new_entry(invocation, ())(*leaves)
         return traced.finish(result, invocation.inputs, self.roots) if traced.written else result
 
-    def route(self, invocation: Invocation) -> Route:
-        if not self.known_route:
-            given = invocation.args, invocation.kwargs, invocation.static, len(invocation.leaves)
+    def fast_path(self, invocation: Invocation) -> FastPath:
+        if not self.known_fast_path:
             entry_of = self._writing_entry if self.traced.written else self._guarded_entry
-            self.known_route = make_route(entry_of(invocation), *given)
-        return self.known_route
+            self.known_fast_path = (
+                tuple(invocation.kwargs),
+                _of_trees(entry_of(invocation), invocation),
+            )
+        return self.known_fast_path
 
     def _leaves(self, invocation: Invocation) -> list[Any]:
         return [
@@ -69,33 +78,48 @@ class Specialization:
             for at, x in enumerate(invocation.leaves)
         ]
 
-    def _guarded_entry(self, invocation: Invocation) -> Entry:
-        self._entry = self._entry or self._new_entry(invocation, self.guards.table)
+    def _guarded_entry(self, invocation: Invocation) -> Function:
+        self._entry = self._entry or self._new_entry(invocation, self.guards.native)
         return self._entry
 
-    def _new_entry(self, invocation: Invocation, guards: Table) -> Entry:
-        """If the function writes to its arguments, this returns every output."""
-        finish = tuple if self.traced.written else _assembler(self.traced.result)
-        return self._entry_maker(invocation)(finish, guards)
-
-    def _writing_entry(self, invocation: Invocation) -> Entry:
-        """This writes to the arguments itself, so it must get the caller's own arrays."""
-        finish, writes = (
-            _assembler(self.traced.result),
-            Writes(self.traced.written, self.guards.arrays),
+    def _new_entry(self, invocation: Invocation, guards: Sequence[Guard]) -> Function:
+        """If the function writes to its arguments, this returns a tuple of every output."""
+        traced, leaves = self.traced, self._leaves(invocation)
+        finish = tuple if traced.written else _assembler(traced.result)
+        return make_entry(
+            self.program, leaves, invocation.is_input, traced.captured, finish, guards
         )
-        return self._entry_maker(invocation)(finish, self.guards.table, writes)
 
-    def _entry_maker(self, invocation: Invocation) -> Callable[..., Entry]:
-        leaves = self._leaves(invocation)
-        return partial(make_entry, self.program, leaves, invocation.is_input, self.traced.captured)
+    def _writing_entry(self, invocation: Invocation) -> Function:
+        """This writes to the arguments itself, so it must get the caller's own arrays."""
+        traced, guards = self.traced, self.guards
+        assemble, count = _assembler(traced.result), len(traced.result.values)
+        finish = (lambda outputs: assemble(outputs[:count])) if assemble else itemgetter(0)
+        given = self.program, self._leaves(invocation), invocation.is_input, traced.captured
+        return make_entry(*given, finish, guards.native, traced.written, guards.arrays)
 
 
-def _assembler(result: Leaves) -> Callable[[Any], Any] | None:
+def _of_trees(entry: Function, invocation: Invocation) -> Function:
+    """An entry point takes leaves. If a call like this one has containers, Python opens them."""
+    keys = *range(len(invocation.args)), *invocation.kwargs
+    static = {at for at, key in enumerate(keys) if key in invocation.static}
+    unpack = unpacker([*invocation.args, *invocation.kwargs.values()], static)
+    if not unpack:
+        return entry
+
+    @entry_point
+    def of_trees(*trees: object) -> object:
+        leaves = unpack(trees)
+        return NotImplemented if leaves is None else entry(*leaves)
+
+    return of_trees
+
+
+def _assembler(result: Leaves) -> Finish | None:
     """The quickest way from a tuple of outputs to the result. None if that is one output."""
     structure = result.structure
     if not result.is_all_operands:
         return result.rebuild
     if structure.type is tuple and structure.is_one_level():
         return tuple
-    return None if structure.is_leaf() else make_builder(structure, tuple) or structure.unflatten
+    return None if structure.is_leaf() else structure.unflatten

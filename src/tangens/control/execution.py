@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from importlib import import_module
 
+from tangens.control.backend import backend
 from tangens.core.graph import Graph
 from tangens.core.interpreter import is_staging
 from tangens.core.types import Value
@@ -12,9 +12,8 @@ from tangens.transforms.batching import is_batchable
 
 
 def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
-    """Compile a graph and run it on NumPy values. The compiler, a layer below, loads on demand."""
-    results: list[Value] = import_module("tangens.compiler.entry").run_compiled(graph, args)
-    return results
+    """Compile a graph and run it on NumPy values."""
+    return backend().run_compiled(graph, args)
 
 
 _disabled = ContextVar("jit_disabled", default=False)

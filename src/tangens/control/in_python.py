@@ -4,11 +4,11 @@ import ctypes
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from tangens.control.backend import backend
 from tangens.core.caching import cached_property
 from tangens.core.errors import name_of
 from tangens.core.types import Type, Value, type_of
@@ -56,10 +56,9 @@ class InPython:
             _fail(error, addresses[-1])
 
     @cached_property
-    def _native(self) -> Any:
+    def _native(self) -> "ctypes._CFunctionType":
         pointers = len(self.inputs) + len(self.outputs) + 1
-        callbacks = import_module("tangens.compiler.native.callbacks")  # A layer below.
-        return callbacks.c_callback(self._from_native, pointers, _fail)
+        return backend().c_callback(self._from_native, pointers, _fail)
 
     @property
     def address(self) -> int:

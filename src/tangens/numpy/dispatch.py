@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ Function = Callable[..., Any]
 
 IMPLEMENTATIONS: dict[Function, Function] = {}
 """The traced form of each NumPy function that has one."""
+UFUNC_LIBRARIES: dict[str, Callable[[], ModuleType]] = {}
+"""For another library's module of ufuncs, what loads ours, whose functions have the same names."""
 
 
 def implements(original: Function) -> Callable[[Function], Function]:

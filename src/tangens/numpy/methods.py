@@ -12,7 +12,13 @@ from tangens.core.errors import explain
 from tangens.core.tracer import ARRAY, NUMBER, Box, Tracer, Weak, is_weak, known, operand, weakened
 from tangens.core.types import BOOL, FLOAT64, INT64, Value
 from tangens.numpy import creation, reductions, shapes
-from tangens.numpy.dispatch import IMPLEMENTATIONS, Function, array_function, array_ufunc
+from tangens.numpy.dispatch import (
+    IMPLEMENTATIONS,
+    UFUNC_LIBRARIES,
+    Function,
+    array_function,
+    array_ufunc,
+)
 from tangens.numpy.indexing import at, get_item, set_item
 from tangens.numpy.picked import Picked
 from tangens.numpy.writing import Flat
@@ -132,14 +138,13 @@ def _array_function(self: Tracer, function: Function, types: Any, *rest: Any) ->
 
 
 def _array_ufunc(self: Tracer, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
-    """SciPy's special functions are ufuncs too. Ours, in a layer below, have the same names."""
     if any(isinstance(arg, Picked) for arg in args):
         return NotImplemented
     if ufunc not in IMPLEMENTATIONS and method == "__call__" and len(args) == ufunc.nin:
-        ours, scipys = import_module("tangens.special"), sys.modules.get("scipy.special")
-        for name in ours.__all__:
-            if getattr(scipys, name, None) is ufunc and not options:
-                return getattr(ours, name)(*args)
+        for library, load in UFUNC_LIBRARIES.items():
+            for name in load().__all__ if library in sys.modules and not options else ():
+                if getattr(sys.modules[library], name, None) is ufunc:
+                    return getattr(load(), name)(*args)
     return array_ufunc(self, ufunc, method, *args, **options)
 
 

@@ -23,7 +23,6 @@ from tangens.tree.cycles import watching
 from tangens.tree.exact import Exact, attributes_of, is_plain_value
 from tangens.tree.frozen import Frozen, is_run_time
 from tangens.tree.frozen import NotDifferentiated as NotDifferentiated
-from tangens.tree.shortcuts import Shortcut, Shortcuts
 
 Structure: TypeAlias = optree.PyTreeSpec
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
@@ -42,7 +41,6 @@ _keep_order.__enter__()
 _registered: set[type] = set()
 _records: dict[type, bool] = {}
 _registering = threading.Lock()
-_shortcuts = {_PUBLIC: Shortcuts(), _WHOLE: Shortcuts()}
 _noted: ContextVar[list[Structure] | None] = ContextVar("noted_structures", default=None)
 
 
@@ -53,8 +51,6 @@ def _register(
         if not (namespace == _WHOLE and issubclass(cls, NotDifferentiated)):
             optree.register_pytree_node(cls, flatten, unflatten, namespace=namespace, **options)
     _registered.add(cls)
-    for shortcuts in _shortcuts.values():
-        shortcuts.by_class.clear()  # They may take it for a leaf.
 
 
 def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
@@ -225,23 +221,9 @@ def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Str
             register_record(kind)
 
 
-def _flatten_quickly(
-    tree: Any, is_leaf: IsLeaf, namespace: str
-) -> tuple[list[Any], Structure, Shortcut | None]:
-    if is_leaf or _noted.get() is not None:
-        return *_flatten(tree, is_leaf, namespace), None
-    shortcuts = _shortcuts[namespace]
-    for shortcut in shortcuts.by_class.get(type(tree), ()):
-        if (leaves := shortcut.flatten(tree)) is not NotImplemented:
-            return leaves, shortcut.structure, shortcut
-    leaves, structure = _flatten(tree, None, namespace)
-    shortcuts.note(tree, leaves, structure)
-    return leaves, structure, None
-
-
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
     """Return a tree's leaves, dicts in the order of their sorted keys, and its structure."""
-    return _flatten_quickly(tree, is_leaf, _PUBLIC)[:2]
+    return _flatten(tree, is_leaf, _PUBLIC)
 
 
 def flatten_whole(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
@@ -266,12 +248,12 @@ def tree_unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 def tree_leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
     """Return a tree's leaves."""
-    return _flatten_quickly(tree, is_leaf, _PUBLIC)[0]
+    return _flatten(tree, is_leaf, _PUBLIC)[0]
 
 
 def tree_structure(tree: Any, is_leaf: IsLeaf = None) -> Structure:
     """Return a tree's structure."""
-    return _flatten_quickly(tree, is_leaf, _PUBLIC)[1]
+    return _flatten(tree, is_leaf, _PUBLIC)[1]
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: IsLeaf = None) -> Any:
@@ -283,14 +265,9 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any, is_leaf: IsL
     >>> tree_map(lambda a, b: a + b, {"x": 1, "y": (2, 3)}, {"x": 10, "y": (20, 30)})
     {'x': 11, 'y': (22, 33)}
     """
-    leaves, structure, shortcut = _flatten_quickly(tree, is_leaf, _WHOLE)
-    columns = [leaves]
-    for other in others:
-        parts = shortcut.flatten(other) if shortcut else NotImplemented
-        columns.append(structure.flatten_up_to(other) if parts is NotImplemented else parts)
-    if shortcut and shortcut.maps_every_leaf and not others:
-        return shortcut.unflatten([function(leaf) for leaf in leaves])
-    return (shortcut or structure).unflatten(_map_leaves(function, leaves, columns, is_leaf))
+    leaves, structure = _flatten(tree, is_leaf, _WHOLE)
+    columns = [leaves, *map(structure.flatten_up_to, others)]
+    return structure.unflatten(_map_leaves(function, leaves, columns, is_leaf))
 
 
 def tree_map_with_path(
@@ -310,6 +287,8 @@ def _map_leaves(
     function: Callable[..., Any], leaves: list[Any], columns: list[list[Any]], is_leaf: IsLeaf
 ) -> list[Any]:
     kept = {kind for kind in set(map(type, leaves)) if issubclass(kind, NotDifferentiated)}
+    if not kept and len(columns) == 1:
+        return [function(leaf) for leaf in leaves]
     if not kept:
         return [function(*row) for row in zip(*columns)]
     return [

@@ -9,11 +9,14 @@ from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
+import numpy as np
 import optree
 
 from tangens.tree.frozen import unfreeze
 
 _UNCHECKED_NODES = 50_000
+_USUAL_LEAVES = frozenset([np.ndarray, np.float64, float])
+"""Saying that these are leaves is quicker than optree's own look-up of their types."""
 Predicate = Callable[[Any], Any]
 
 
@@ -22,7 +25,9 @@ def watching(tree: Any, is_leaf: Predicate | None, namespace: str) -> Predicate:
     answers = chain(
         repeat(False, _UNCHECKED_NODES), _check(tree, is_leaf, namespace), repeat(False)
     )
-    return (lambda part: next(answers) or is_leaf(part)) if is_leaf else partial(next, answers)
+    if is_leaf:
+        return lambda part: next(answers) or is_leaf(part)
+    return lambda part: next(answers) or type(part) in _USUAL_LEAVES
 
 
 def _check(tree: Any, is_leaf: Predicate | None, namespace: str) -> Iterator[bool]:

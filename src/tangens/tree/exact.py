@@ -1,8 +1,10 @@
 """Comparing static values by type and bits, so that 1, 1.0 and True differ, as do 0.0 and -0.0."""
 
 import dataclasses
+import operator
 import struct
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -37,6 +39,16 @@ def exact_key(value: Any) -> tuple[Any, ...]:
     # Any other object counts by identity. Guards watch what is read from it.
     by_value = isinstance(value, Hashable) and not hasattr(value, "__dict__")
     return kind, value if by_value or isinstance(value, MethodType) else id(value)
+
+
+def same_as(value: object) -> Callable[[Any], bool]:
+    """A function that says whether another object of this value's type has its exact key."""
+    if is_plain_value(value):
+        return partial(operator.eq, value)
+    key = exact_key(value)
+    if type(key[-1]) is int and key[-1] == id(value):
+        return partial(operator.is_, value)
+    return lambda other: exact_key(other) == key
 
 
 def attributes_of(instance: Any) -> dict[str, Any]:

@@ -9,7 +9,6 @@ While a loop that calls BLAS is shared, BLAS is set to one thread, so that threa
 import ctypes
 import operator
 import os
-import re
 from collections.abc import Iterable
 
 from tangens.compiler.native.runtime import load_for_good, runtime
@@ -273,8 +272,7 @@ def _restart_in_child() -> None:
 @once
 def pool() -> dict[str, int]:
     """The pool's addresses. Its threads start when a kernel first needs them."""
-    exports = re.findall(r"^(?:define void )?@(tangens_\w+)", _POOL, re.MULTILINE)
-    _addresses.update(load_for_good(_POOL, exports, {"tangens_poll": runtime()["tangens_poll"]}))
+    _addresses.update(load_for_good(_POOL, {"tangens_poll": runtime()["tangens_poll"]}))
     _publish_count()
     os.register_at_fork(after_in_child=_restart_in_child)
     return _addresses

@@ -1,4 +1,4 @@
-"""The native functions that every kernel shares: the entry point, errors, signals and memory.
+"""The native functions that every kernel shares: running it, errors, signals and memory.
 
 A call's context is four words: its status, the integer that an error is about, the thread that
 looks for signals, and when it does so next. Status 0 is success, and `k > 0` the kernel's `k`-th
@@ -8,18 +8,13 @@ fault.
 import ctypes
 import mmap
 import os
+import re
 import time
-from enum import IntEnum
 
-from tangens.compiler.native.layout import (
-    BYTES_DATA,
-    CELL_CONTENTS,
-    FUNCTION_SELF,
-    LENGTH,
-    TUPLE_ITEMS,
-    TYPE,
-    require_known_layout,
-)
+import numpy as np
+
+from tangens.compiler.native import calling
+from tangens.compiler.native.layout import require_known_layout, word_at
 from tangens.compiler.native.target import current_target, load, once
 
 OUT_OF_MEMORY = -1
@@ -31,261 +26,9 @@ _LARGEST_SPARE = 2**27
 _WORTH_HUGE_PAGES = 2**22
 _HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)  # Only Linux has them.
 _POLL_NANOSECONDS, _LONGEST_BACKOFF = 20_000_000, 1_000_000_000
-_PY_EQ = 2
+_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
+"""Their places in the table of NumPy's C interface."""
 
-
-class Op(IntEnum):
-    """What a row `op, a, b, c, d, e, f` of an entry table does to the slots `s`.
-
-    A row that fails releases `s[OWNED]`, and returns the exception if there is one, or else
-    NotImplemented.
-    """
-
-    OFFSET = 0  # s[a] = s[b] + c
-    LOAD = 1  # s[a] = *(s[b] + c)
-    STORE = 2  # *(s[b] + c) = s[a]
-    EXPECT = 3  # Fails unless *(s[b] + c) & d == e.
-    REQUIRE = 4  # Fails if s[b] is null.
-    CALL = 5  # s[a] = f(s[b], s[c], s[d], s[e])
-    RETURN = 6  # Releases s[OWNED], and returns s[b].
-    EQUAL = 7  # Fails unless the objects s[b] and c are of one type, and equal.
-    HOLD = 8  # Stores a new reference to the object s[a].
-
-
-ROW_WORDS = 7
-ZERO, SLOTS, ARGUMENTS, OWNED = RESERVED_SLOTS = range(4)
-"""The slots that hold 0, the slots' own address, the arguments', and the one owned reference."""
-
-
-def _field(name: str, position: int) -> str:
-    return f"""
-  %{name}.at = getelementptr i64, ptr %row, i64 {position}
-  %{name} = load i64, ptr %{name}.at"""
-
-
-def _slot(name: str) -> str:
-    return f"""
-  %s{name}.at = getelementptr i64, ptr %slots, i64 %{name}
-  %s{name} = load ptr, ptr %s{name}.at"""
-
-
-def _word(name: str, base: str, offset: int, type: str = "ptr") -> str:
-    return f"""
-  %{name}.at = getelementptr i8, ptr %{base}, i64 {offset}
-  %{name} = load {type}, ptr %{name}.at"""
-
-
-# `%self` is a tuple whose first item is the table: the numbers of arguments and slots, then rows.
-_ENTRY = f"""
-define ptr @tangens_entry(ptr %self, ptr %arguments, i64 %given) {{
-start:
-  %item = getelementptr i8, ptr %self, i64 {TUPLE_ITEMS}
-  %bytes = load ptr, ptr %item
-  %table = getelementptr i8, ptr %bytes, i64 {BYTES_DATA}
-  %wanted = load i64, ptr %table
-  %size.at = getelementptr i64, ptr %table, i64 1
-  %size = load i64, ptr %size.at
-  %first = getelementptr i64, ptr %table, i64 2
-  %slots = alloca i64, i64 %size
-  store ptr null, ptr %slots
-  %slots.at = getelementptr i64, ptr %slots, i64 {SLOTS}
-  store ptr %slots, ptr %slots.at
-  %arguments.at = getelementptr i64, ptr %slots, i64 {ARGUMENTS}
-  store ptr %arguments, ptr %arguments.at
-  %owned.at = getelementptr i64, ptr %slots, i64 {OWNED}
-  store ptr null, ptr %owned.at
-  %fits = icmp eq i64 %given, %wanted
-  br i1 %fits, label %step, label %fail
-step:
-  %row = phi ptr [%first, %start], [%next, %offset], [%next, %load], [%next, %store],
-                 [%next, %expect], [%next, %require], [%next, %call], [%next, %equal],
-                 [%next, %compare]
-  %next = getelementptr i64, ptr %row, i64 {ROW_WORDS}
-  {_field("op", 0)}{_field("a", 1)}{_field("b", 2)}{_field("c", 3)}{_field("d", 4)}{_field("e", 5)}
-  {_slot("b")}
-  %target = getelementptr i64, ptr %slots, i64 %a
-  %address = getelementptr i8, ptr %sb, i64 %c
-  switch i64 %op, label %return [
-    i64 {Op.EXPECT}, label %expect  i64 {Op.OFFSET}, label %offset  i64 {Op.LOAD}, label %load
-    i64 {Op.CALL}, label %call  i64 {Op.STORE}, label %store  i64 {Op.REQUIRE}, label %require
-    i64 {Op.EQUAL}, label %equal  i64 {Op.HOLD}, label %hold]
-offset:
-  store ptr %address, ptr %target
-  br label %step
-load:
-  %loaded = load i64, ptr %address, align 1
-  store i64 %loaded, ptr %target
-  br label %step
-hold:
-  %held = load ptr, ptr %target
-  call void @Py_IncRef(ptr %held)
-  br label %store
-store:
-  %stored = load i64, ptr %target
-  store i64 %stored, ptr %address
-  br label %step
-expect:
-  %word = load i64, ptr %address, align 1
-  %found = and i64 %word, %d
-  %holds = icmp eq i64 %found, %e
-  br i1 %holds, label %step, label %fail
-require:
-  %exists = icmp ne ptr %sb, null
-  br i1 %exists, label %step, label %fail
-equal:
-  %other = inttoptr i64 %c to ptr
-  %is_same = icmp eq ptr %sb, %other
-  br i1 %is_same, label %step, label %types
-types:
-  {_word("type", "sb", TYPE)}{_word("other.type", "other", TYPE)}
-  %is_akin = icmp eq ptr %type, %other.type
-  br i1 %is_akin, label %compare, label %fail
-compare:
-  %answer = call i32 @PyObject_RichCompareBool(ptr %sb, ptr %other, i32 {_PY_EQ})
-  %is_equal = icmp eq i32 %answer, 1
-  br i1 %is_equal, label %step, label %fail
-call:
-  {_slot("c")}{_slot("d")}{_slot("e")}{_field("f", 6)}
-  %function = inttoptr i64 %f to ptr
-  %returned = call ptr %function(ptr %sb, ptr %sc, ptr %sd, ptr %se)
-  store ptr %returned, ptr %target
-  br label %step
-fail:
-  %error = call ptr @PyErr_Occurred()
-  %raised = icmp ne ptr %error, null
-  %verdict = select i1 %raised, ptr null, ptr @not_implemented
-  call void @Py_IncRef(ptr %verdict)
-  br label %return
-return:
-  %result = phi ptr [%sb, %step], [%verdict, %fail]
-  %owned = load ptr, ptr %owned.at
-  call void @Py_DecRef(ptr %owned)
-  ret ptr %result
-}}
-"""
-
-# What calling a compiled function runs. `%self` holds a cell with a tuple of routes, the Python
-# function for the calls that none of them takes, and three context variables, each followed by the
-# value that lets compiled code run.
-_DISPATCH = f"""
-define internal i1 @stands_at(ptr %pair) {{
-  %found.at = alloca ptr
-  {_word("variable", "pair", 0)}{_word("wanted", "pair", 8)}
-  call i32 @PyContextVar_Get(ptr %variable, ptr null, ptr %found.at)
-  %found = load ptr, ptr %found.at
-  call void @Py_DecRef(ptr %found)
-  %stands = icmp eq ptr %found, %wanted
-  ret i1 %stands
-}}
-
-define internal i1 @have_names(ptr %names, ptr %wanted) {{
-start:
-  %is_none = icmp eq ptr %names, null
-  %wants_none = icmp eq ptr %wanted, @none
-  br i1 %is_none, label %none, label %compare
-none:
-  ret i1 %wants_none
-compare:
-  %answer = call i32 @PyObject_RichCompareBool(ptr %names, ptr %wanted, i32 {_PY_EQ})
-  %equal = icmp eq i32 %answer, 1
-  ret i1 %equal
-}}
-
-define ptr @tangens_dispatch(ptr %self, ptr %arguments, i64 %positional, ptr %names) {{
-start:
-  %first.pair = getelementptr i8, ptr %self, i64 {TUPLE_ITEMS + 16}
-  %second.pair = getelementptr i8, ptr %self, i64 {TUPLE_ITEMS + 32}
-  %first = call i1 @stands_at(ptr %first.pair)
-  %second = call i1 @stands_at(ptr %second.pair)
-  %third.pair = getelementptr i8, ptr %self, i64 {TUPLE_ITEMS + 48}
-  %third = call i1 @stands_at(ptr %third.pair)
-  %both = and i1 %first, %second
-  %may = and i1 %both, %third
-  {_word("cell", "self", TUPLE_ITEMS)}{_word("routes", "cell", CELL_CONTENTS)}
-  call void @Py_IncRef(ptr %routes)
-  {_word("length", "routes", LENGTH, "i64")}
-  %count = select i1 %may, i64 %length, i64 0
-  %items = getelementptr i8, ptr %routes, i64 {TUPLE_ITEMS}
-  %is_unnamed = icmp eq ptr %names, null
-  %tuple = select i1 %is_unnamed, ptr @empty_tuple, ptr %names
-  {_word("named", "tuple", LENGTH, "i64")}
-  %given = add i64 %positional, %named
-  br label %look
-look:
-  %index = phi i64 [0, %start], [%next, %match], [%next, %missed]
-  %next = add i64 %index, 1
-  %remains = icmp slt i64 %index, %count
-  br i1 %remains, label %match, label %python
-match:
-  %route.at = getelementptr ptr, ptr %items, i64 %index
-  %route = load ptr, ptr %route.at
-  {_word("wanted", "route", TUPLE_ITEMS)}
-  %matches = call i1 @have_names(ptr %names, ptr %wanted)
-  br i1 %matches, label %try, label %look
-try:
-  {_word("function", "route", TUPLE_ITEMS + 8)}{_word("table", "function", FUNCTION_SELF)}
-  %result = call ptr @tangens_entry(ptr %table, ptr %arguments, i64 %given)
-  %is_miss = icmp eq ptr %result, @not_implemented
-  br i1 %is_miss, label %missed, label %done
-missed:
-  call void @Py_DecRef(ptr %result)
-  br label %look
-done:
-  call void @Py_DecRef(ptr %routes)
-  ret ptr %result
-python:
-  call void @Py_DecRef(ptr %routes)
-  {_word("fallback", "self", TUPLE_ITEMS + 8)}
-  %slow = call ptr @PyObject_Vectorcall(ptr %fallback, ptr %arguments, i64 %positional, ptr %names)
-  ret ptr %slow
-}}
-
-; A recipe holds the address of PyArray_NewFromDescr, the class, the dtype, the rank and the shape.
-define ptr @tangens_array(ptr %recipe) {{
-  {_word("make", "recipe", 0)}{_word("class", "recipe", 8)}{_word("dtype", "recipe", 16)}
-  {_word("rank", "recipe", 24, "i64")}
-  %ndim = trunc i64 %rank to i32
-  %shape = getelementptr i8, ptr %recipe, i64 32
-  call void @Py_IncRef(ptr %dtype)
-  %array = call ptr %make(
-    ptr %class, ptr %dtype, i32 %ndim, ptr %shape, ptr null, ptr null, i32 0, ptr null)
-  ret ptr %array
-}}
-
-; How many spans of memory meet the first. `%sizes` begins with their number.
-define i64 @tangens_overlaps(i64 %start, i64 %size, ptr %starts, ptr %sizes) {{
-begin:
-  %count = load i64, ptr %sizes
-  %end = add i64 %start, %size
-  br label %look
-look:
-  %index = phi i64 [0, %begin], [%next, %compare]
-  %found = phi i64 [0, %begin], [%total, %compare]
-  %remains = icmp slt i64 %index, %count
-  br i1 %remains, label %compare, label %done
-compare:
-  %next = add i64 %index, 1
-  %low.at = getelementptr i64, ptr %starts, i64 %index
-  %low = load i64, ptr %low.at
-  %length.at = getelementptr i64, ptr %sizes, i64 %next
-  %length = load i64, ptr %length.at
-  %high = add i64 %low, %length
-  %from = call i64 @llvm.umax.i64(i64 %start, i64 %low)
-  %to = call i64 @llvm.umin.i64(i64 %end, i64 %high)
-  %meets = icmp ult i64 %from, %to
-  %one = zext i1 %meets to i64
-  %total = add i64 %found, %one
-  br label %look
-done:
-  ret i64 %found
-}}
-
-declare i64 @llvm.umax.i64(i64, i64)
-declare i64 @llvm.umin.i64(i64, i64)
-declare i32 @PyContextVar_Get(ptr, ptr, ptr)
-declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
-declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
-"""
 
 # Returns null on failure, after `%report(status, payload)` has raised.
 _RUN = f"""
@@ -476,7 +219,6 @@ done:
 
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
-declare ptr @PyErr_Occurred()
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
@@ -484,8 +226,6 @@ declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare i64 @PyThread_get_thread_ident()
-declare void @Py_DecRef(ptr)
-declare void @Py_IncRef(ptr)
 declare i32 @clock_gettime(i32, ptr)
 declare i32 @madvise(i64, i64, i32)
 declare ptr @realloc(ptr, i64)
@@ -518,33 +258,23 @@ done:
 def runtime() -> dict[str, int]:
     """The addresses of the shared functions, which are compiled once."""
     require_known_layout()
-    names = [
-        "dispatch",
-        "array",
-        "overlaps",
-        "entry",
-        "run",
-        "fail",
-        "poll",
-        "note_main_thread",
-        "grow",
-        "allocate",
-        "borrow",
-        "hand_back",
-        "each_f64",
-        "each_f32",
-    ]
-    text = _ENTRY + _DISPATCH + _RUN + _each("f64", "double") + _each("f32", "float")
+    text = calling.TEXT + _RUN + _each("f64", "double") + _each("f32", "float")
     # Their addresses differ from one process to the next, so the text only names them.
-    objects = {"not_implemented": id(NotImplemented), "none": id(None), "empty_tuple": id(())}
-    text += "".join(f"@{name} = external global i8\n" for name in objects)
+    imports = _numpy_functions() | {name: id(x) for name, x in calling.OBJECTS.items()}
     features = current_target().features
     if "+avx" in features.split(","):  # Or LLVM clears the vectors that it has just restored.
         features += ",-vzeroupper"
     text += f'attributes #0 = {{ {KEEPS_REGISTERS} "target-features"="{features}" }}'
-    library = load_for_good(text, [f"tangens_{name}" for name in names], objects)
+    library = load_for_good(text, imports)
     _find_main_thread(library["tangens_note_main_thread"])
     return library
+
+
+def _numpy_functions() -> dict[str, int]:
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    table = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    return {name: word_at(table + 8 * at) for name, at in _NUMPY_FUNCTIONS.items()}
 
 
 def _find_main_thread(address: int) -> None:
@@ -554,8 +284,9 @@ def _find_main_thread(address: int) -> None:
     os.register_at_fork(after_in_child=lambda: note(None))
 
 
-def load_for_good(text: str, exports: list[str], imports: dict[str, int]) -> dict[str, int]:
+def load_for_good(text: str, imports: dict[str, int]) -> dict[str, int]:
     """Load code that is never freed, since threads may be in it until the process ends."""
+    exports = re.findall(r"^(?:define \w+ )?@(tangens_\w+)", text, re.MULTILINE)
     library = load(text, current_target(), exports, imports)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     return library

@@ -1,0 +1,526 @@
+"""The native code between a Python call and a kernel, and the records that tell it what to do.
+
+`tangens_dispatch` tries a compiled function's fast paths in turn. `tangens_entry` checks arguments
+and guards, allocates the results and runs a kernel. Both are built-in functions of Python, whose
+`self` is a tuple that begins with the address of their record.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from tangens.compiler.native import layout
+from tangens.compiler.native.records import (
+    Address,
+    for_each,
+    load_fields,
+    load_item,
+    load_word,
+    loop,
+    require,
+)
+
+_PY_EQ = 2
+
+
+class Guard(NamedTuple):
+    """It holds if the C call `function(first, second)` returns the very object `expected`."""
+
+    function: Address
+    first: object
+    second: object
+    expected: object
+    is_owned: bool
+    """Whether the function returns a new reference."""
+    kept: object = None
+    """Other objects that must stay alive, as the guard relies on their addresses."""
+
+
+class Kind(IntEnum):
+    """How an argument reaches the kernel."""
+
+    ARRAY = 0
+    NUMBER = 1  # A float, a complex number or a NumPy scalar: its object holds its bits.
+    INTEGER = 2  # Python's int or bool.
+    STATIC = 3  # It does not: its value was compiled in.
+
+
+class Parameter(NamedTuple):
+    """What one argument must be."""
+
+    type: object
+    kind: int
+    slot: int
+    """The place of its address among the kernel's arguments."""
+    value: object
+    """An array's dtype, or the static value."""
+    is_same: object
+    """A function that says whether another object of a static value's type can stand for it."""
+    shape: Sequence[int]
+
+
+class Result(NamedTuple):
+    """A new array, or a NumPy scalar if it has no axes."""
+
+    slot: int
+    dtype: object
+    shape: Sequence[int]
+
+
+class Span(NamedTuple):
+    """Some bytes of memory, from the address in a slot."""
+
+    slot: int
+    size: int
+
+
+class Write(NamedTuple):
+    """A result that is copied into an argument, if that is writable and overlaps no other span."""
+
+    position: int
+    slot: int
+    source: int
+    size: int
+
+
+class Entry(NamedTuple):
+    parameters: Sequence[Parameter]
+    guards: Sequence[Guard]
+    results: Sequence[Result]
+    writes: Sequence[Write]
+    spans: Sequence[Span]
+    slots: Sequence[int]
+    """The kernel's arguments: the address of each constant, and 0 where each call fills one in."""
+    kernel: Address
+    report: object
+    is_long: bool
+    finish: object
+    """A function from the tuple of results to what is returned, or `NULL` for the only result."""
+    constants: object
+    """The arrays that `slots` points into, which this keeps alive."""
+
+
+class Dispatch(NamedTuple):
+    guards: Sequence[Guard]
+    """No fast path is tried unless these hold."""
+    fast_paths: object
+    """A cell that holds a tuple of pairs: the names of keyword arguments, and a function."""
+    slow_path: object
+
+
+class Catch(NamedTuple):
+    """Calls `function`. If that raises, it calls `failed(error, the last argument)`."""
+
+    function: object
+    failed: object
+
+
+# Each of the three comparisons returns its second argument if the first still matches it.
+_GUARDS = f"""
+; How many guards hold before the first that does not.
+define i64 @tangens_count_holding(ptr %guards, i64 %guards.count) {{
+{
+    for_each(
+        "guard",
+        "guards",
+        Guard,
+        f'''
+  %found = call ptr %guard.function(ptr %guard.first, ptr %guard.second)
+  {require("is_owned", "ne i64 %guard.is_owned, 0", "compare")}
+  call void @Py_DecRef(ptr %found)
+  br label %compare
+compare:
+  {require("holds", "eq ptr %found, %guard.expected", "guard.end")}''',
+    )
+}
+  ret i64 %guard.index
+}}
+
+define internal ptr @if_equal(ptr %a, ptr %b, i64 %size, ptr %result) {{
+  %order = call i32 @memcmp(ptr %a, ptr %b, i64 %size)
+  %is_equal = icmp eq i32 %order, 0
+  %answer = select i1 %is_equal, ptr %result, ptr null
+  ret ptr %answer
+}}
+
+; The memory at an address, and a bytes object.
+define ptr @tangens_same_bytes(ptr %address, ptr %copy) {{
+  %now = call ptr @PyLong_AsVoidPtr(ptr %address)
+  %before = call ptr @PyBytes_AsString(ptr %copy)
+  %size = call i64 @PyBytes_Size(ptr %copy)
+  %answer = call ptr @if_equal(ptr %now, ptr %before, i64 %size, ptr %copy)
+  ret ptr %answer
+}}
+
+; Two lists, by the identity of their items.
+define ptr @tangens_same_items(ptr %list, ptr %copy) {{
+  %length = call i64 @PyList_Size(ptr %list)
+  %wanted = call i64 @PyList_Size(ptr %copy)
+  {require("is_as_long", "eq i64 %length, %wanted", "differs")}
+  {load_word("now", "list", layout.LIST_ITEMS)}{load_word("before", "copy", layout.LIST_ITEMS)}
+  %size = mul i64 %length, 8
+  %answer = call ptr @if_equal(ptr %now, ptr %before, i64 %size, ptr %copy)
+  ret ptr %answer
+differs:
+  ret ptr null
+}}
+
+; A dict, and a list of its keys and values in turn.
+define ptr @tangens_same_entries(ptr %dict, ptr %copy) {{
+  %position = alloca i64
+  %pair = alloca [2 x ptr]
+  %value = getelementptr ptr, ptr %pair, i64 1
+  store i64 0, ptr %position
+  %length = call i64 @PyDict_Size(ptr %dict)
+  %twice = mul i64 %length, 2
+  %wanted = call i64 @PyList_Size(ptr %copy)
+  {require("is_as_long", "eq i64 %twice, %wanted", "differs")}
+  {load_word("pairs", "copy", layout.LIST_ITEMS)}
+  {
+    loop(
+        "item",
+        "length",
+        f'''
+  call i32 @PyDict_Next(ptr %dict, ptr %position, ptr %pair, ptr %value)
+  %before = getelementptr [2 x ptr], ptr %pairs, i64 %item.index
+  %same = call ptr @if_equal(ptr %pair, ptr %before, i64 16, ptr %copy)
+  {require("is_same", "ne ptr %same, null", "differs")}''',
+    )
+}
+  ret ptr %copy
+differs:
+  ret ptr null
+}}
+"""
+
+_ARGUMENT = f"""
+; Whether an argument fits its parameter. If so, its slot points to its value, which may be `%cell`.
+define internal i1 @accept(ptr %parameter, ptr %given, ptr %slots, ptr %cell) alwaysinline {{
+  %overflow.at = alloca i32
+  {load_fields("parameter", Parameter)}{load_word("type", "given", layout.TYPE)}
+  %slot = getelementptr ptr, ptr %slots, i64 %parameter.slot
+  {require("is_of_type", "eq ptr %type, %parameter.type", "no")}
+  switch i64 %parameter.kind, label %array [
+    i64 {Kind.NUMBER}, label %number
+    i64 {Kind.INTEGER}, label %integer
+    i64 {Kind.STATIC}, label %static]
+array:
+  {load_word("data", "given", layout.ARRAY_DATA)}{load_word("dtype", "given", layout.ARRAY_DTYPE)}
+  {load_word("ndim", "given", layout.ARRAY_NDIM, "i32")}
+  {load_word("shape", "given", layout.ARRAY_SHAPE)}
+  {load_word("flags", "given", layout.ARRAY_FLAGS, "i32")}
+  store ptr %data, ptr %slot
+  %rank = zext i32 %ndim to i64
+  %packing = and i32 %flags, {layout.C_CONTIGUOUS_AND_ALIGNED}
+  {require("is_packed", f"eq i32 %packing, {layout.C_CONTIGUOUS_AND_ALIGNED}", "no")}
+  {require("has_rank", "eq i64 %rank, %parameter.shape.count", "no")}
+  {
+    loop(
+        "axis",
+        "rank",
+        f'''
+  {load_item("length", "shape", "axis.index", "i64")}
+  {load_item("wanted", "parameter.shape", "axis.index", "i64")}
+  {require("has_length", "eq i64 %length, %wanted", "no")}''',
+    )
+}
+  ; An unpickled array's dtype is equal to NumPy's own, but another object.
+  {require("is_other_dtype", "ne ptr %dtype, %parameter.value", "yes")}
+  %equal = call i32 @PyObject_RichCompareBool(ptr %dtype, ptr %parameter.value, i32 {_PY_EQ})
+  %has_dtype = icmp eq i32 %equal, 1
+  ret i1 %has_dtype
+number:
+  %bits = getelementptr i8, ptr %given, i64 {layout.NUMBER}
+  store ptr %bits, ptr %slot
+  ret i1 true
+integer:
+  %word = call i64 @PyLong_AsLongLongAndOverflow(ptr %given, ptr %overflow.at)
+  store i64 %word, ptr %cell
+  store ptr %cell, ptr %slot
+  %overflow = load i32, ptr %overflow.at
+  %is_int64 = icmp eq i32 %overflow, 0
+  ret i1 %is_int64
+static:
+  {require("is_other_value", "ne ptr %given, %parameter.value", "yes")}
+  %answer = call ptr @PyObject_CallOneArg(ptr %parameter.is_same, ptr %given)
+  call void @Py_DecRef(ptr %answer)
+  %is_same = icmp eq ptr %answer, @true_object
+  ret i1 %is_same
+yes:
+  ret i1 true
+no:
+  ret i1 false
+}}
+"""
+
+_WRITABLE = f"""
+define internal i1 @can_write(ptr %entry, ptr %arguments, ptr %slots) alwaysinline {{
+  {load_fields("entry", Entry)}
+  {
+    for_each(
+        "write",
+        "entry.writes",
+        Write,
+        f'''
+  {load_item("array", "arguments", "write.position")}
+  {load_word("flags", "array", layout.ARRAY_FLAGS, "i32")}
+  %writable = and i32 %flags, {layout.WRITEABLE}
+  {require("is_writable", "ne i32 %writable, 0", "no")}
+  {load_item("start", "slots", "write.slot", "i64")}
+  %end = add i64 %start, %write.size'''
+        + for_each(
+            "span",
+            "entry.spans",
+            Span,
+            f'''
+  {require("is_other", "ne i64 %span.slot, %write.slot", "span.next")}
+  {load_item("low", "slots", "span.slot", "i64")}
+  %high = add i64 %low, %span.size
+  %from = call i64 @llvm.umax.i64(i64 %start, i64 %low)
+  %to = call i64 @llvm.umin.i64(i64 %end, i64 %high)
+  {require("is_apart", "uge i64 %from, %to", "no")}''',
+        ),
+    )
+}
+  ret i1 true
+no:
+  ret i1 false
+}}
+"""
+
+
+def _record(name: str, record: type) -> str:
+    """Loads the record of a built-in function."""
+    return f"""
+  %address = call ptr @PyTuple_GetItem(ptr %self, i64 0)
+  %{name} = call ptr @PyLong_AsVoidPtr(ptr %address){load_fields(name, record)}"""
+
+
+def _result(name: str, body: str) -> str:
+    """A loop over the results, with the slot, the cell and the place of the object of each."""
+    places = f"""
+  %{name}.slot_at = getelementptr ptr, ptr %slots, i64 %{name}.slot
+  %{name}.cell = getelementptr [2 x i64], ptr %cells, i64 %{name}.slot
+  %{name}.object_at = getelementptr ptr, ptr %objects, i64 %{name}.index"""
+    return for_each(name, "entry.results", Result, places + body)
+
+
+# Returns NotImplemented, with nothing done, unless the arguments fit and the guards hold. A cell is
+# room for a number that no object holds. `%objects` owns the results until they are returned.
+_ENTRY = f"""
+define ptr @tangens_entry(ptr %self, ptr %arguments, i64 %count) {{
+  {_record("entry", Entry)}
+  %slots = alloca ptr, i64 %entry.slots.count
+  %cells = alloca [2 x i64], i64 %entry.slots.count
+  %objects = alloca ptr, i64 %entry.results.count
+  {require("has_count", "eq i64 %count, %entry.parameters.count", "refuse")}
+  %size = mul i64 %entry.slots.count, 8
+  call ptr @memcpy(ptr %slots, ptr %entry.slots, i64 %size)
+  {
+    for_each(
+        "parameter",
+        "entry.parameters",
+        Parameter,
+        f'''
+  {load_item("given", "arguments", "parameter.index")}
+  %cell = getelementptr [2 x i64], ptr %cells, i64 %parameter.slot
+  %accepted = call i1 @accept(ptr %parameter, ptr %given, ptr %slots, ptr %cell)
+  {require("fits", "eq i1 %accepted, true", "refuse")}''',
+    )
+}
+  %holding = call i64 @tangens_count_holding(ptr %entry.guards, i64 %entry.guards.count)
+  {require("all_hold", "eq i64 %holding, %entry.guards.count", "refuse")}
+  %can_write = call i1 @can_write(ptr %entry, ptr %arguments, ptr %slots)
+  {require("may_write", "eq i1 %can_write, true", "refuse")}
+
+  {
+    _result(
+        "blank",
+        '''
+  store ptr null, ptr %blank.object_at
+  store ptr %blank.cell, ptr %blank.slot_at''',
+    )
+}
+  {
+    _result(
+        "array",
+        f'''
+  {require("has_axes", "ne i64 %array.shape.count, 0", "array.next")}
+  %ndim = trunc i64 %array.shape.count to i32
+  call void @Py_IncRef(ptr %array.dtype)
+  %new = call ptr @PyArray_NewFromDescr(ptr @ndarray, ptr %array.dtype,
+    i32 %ndim, ptr %array.shape, ptr null, ptr null, i32 0, ptr null)
+  {require("has_array", "ne ptr %new, null", "release")}
+  {load_word("data", "new", layout.ARRAY_DATA)}
+  store ptr %new, ptr %array.object_at
+  store ptr %data, ptr %array.slot_at''',
+    )
+}
+
+  %ran = call ptr @tangens_run(ptr %entry.kernel, ptr %slots, ptr %entry.report, i64 %entry.is_long)
+  {require("has_run", "ne ptr %ran, null", "release")}
+  {
+    for_each(
+        "write",
+        "entry.writes",
+        Write,
+        f'''
+  {load_item("target", "slots", "write.slot")}{load_item("source", "slots", "write.source")}
+  call ptr @memcpy(ptr %target, ptr %source, i64 %write.size)''',
+    )
+}
+
+  {
+    _result(
+        "scalar",
+        f'''
+  {require("has_no_axes", "eq i64 %scalar.shape.count, 0", "scalar.next")}
+  %boxed = call ptr @PyArray_Scalar(ptr %scalar.cell, ptr %scalar.dtype, ptr null)
+  {require("has_scalar", "ne ptr %boxed, null", "release")}
+  store ptr %boxed, ptr %scalar.object_at''',
+    )
+}
+  {require("is_single", "eq ptr %entry.finish, null", "several")}
+  %only = load ptr, ptr %objects
+  ret ptr %only
+several:
+  %tuple = call ptr @PyTuple_New(i64 %entry.results.count)
+  {require("has_tuple", "ne ptr %tuple, null", "release")}
+  {
+    _result(
+        "item",
+        '''
+  %moved = load ptr, ptr %item.object_at
+  call i32 @PyTuple_SetItem(ptr %tuple, i64 %item.index, ptr %moved)''',
+    )
+}
+  %finished = call ptr @PyObject_CallOneArg(ptr %entry.finish, ptr %tuple)
+  call void @Py_DecRef(ptr %tuple)
+  ret ptr %finished
+
+release:
+  {
+    _result(
+        "unused",
+        '''
+  %dropped = load ptr, ptr %unused.object_at
+  call void @Py_DecRef(ptr %dropped)''',
+    )
+}
+  ret ptr null
+refuse:
+  %error = call ptr @PyErr_Occurred()
+  %raised = icmp ne ptr %error, null
+  %verdict = select i1 %raised, ptr null, ptr @not_implemented
+  call void @Py_IncRef(ptr %verdict)
+  ret ptr %verdict
+}}
+"""
+
+# A fast path gets the values of the keyword arguments after the others, all by position.
+_DISPATCH = f"""
+define ptr @tangens_dispatch(ptr %self, ptr %arguments, i64 %positional, ptr %keywords) {{
+  {_record("dispatch", Dispatch)}
+  %holding = call i64 @tangens_count_holding(ptr %dispatch.guards, i64 %dispatch.guards.count)
+  {require("all_hold", "eq i64 %holding, %dispatch.guards.count", "slow")}
+  %has_none = icmp eq ptr %keywords, null
+  %names = select i1 %has_none, ptr @empty_tuple, ptr %keywords
+  %named = call i64 @PyTuple_Size(ptr %names)
+  %count = add i64 %positional, %named
+  %paths = call ptr @PyCell_Get(ptr %dispatch.fast_paths)
+  %length = call i64 @PyTuple_Size(ptr %paths)
+  {
+    loop(
+        "path",
+        "length",
+        f'''
+  %pair = call ptr @PyTuple_GetItem(ptr %paths, i64 %path.index)
+  %wanted = call ptr @PyTuple_GetItem(ptr %pair, i64 0)
+  %equal = call i32 @PyObject_RichCompareBool(ptr %names, ptr %wanted, i32 {_PY_EQ})
+  {require("has_names", "eq i32 %equal, 1", "path.next")}
+  %function = call ptr @PyTuple_GetItem(ptr %pair, i64 1)
+  %result = call ptr @PyObject_Vectorcall(ptr %function, ptr %arguments, i64 %count, ptr null)
+  {require("has_refused", "eq ptr %result, @not_implemented", "done")}
+  call void @Py_DecRef(ptr %result)''',
+    )
+}
+  call void @Py_DecRef(ptr %paths)
+  br label %slow
+done:
+  call void @Py_DecRef(ptr %paths)
+  ret ptr %result
+slow:
+  %slowly = call ptr @PyObject_Vectorcall(
+    ptr %dispatch.slow_path, ptr %arguments, i64 %positional, ptr %keywords)
+  ret ptr %slowly
+}}
+"""
+
+_CATCH = f"""
+define ptr @tangens_catch(ptr %self, ptr %arguments, i64 %count) {{
+  %raised = alloca [3 x ptr]
+  {_record("catch", Catch)}
+  %result = call ptr @PyObject_Vectorcall(ptr %catch.function, ptr %arguments, i64 %count, ptr null)
+  {require("has_raised", "eq ptr %result, null", "fine")}
+  %error.at = getelementptr ptr, ptr %raised, i64 1
+  %traceback.at = getelementptr ptr, ptr %raised, i64 2
+  call void @PyErr_Fetch(ptr %raised, ptr %error.at, ptr %traceback.at)
+  call void @PyErr_NormalizeException(ptr %raised, ptr %error.at, ptr %traceback.at)
+  %type = load ptr, ptr %raised
+  %error = load ptr, ptr %error.at
+  %traceback = load ptr, ptr %traceback.at
+  ; The error and the last argument now stand side by side, as the arguments of `failed`.
+  %end = getelementptr ptr, ptr %arguments, i64 %count
+  {load_word("last", "end", -8)}
+  store ptr %last, ptr %traceback.at
+  %handled = call ptr @PyObject_Vectorcall(ptr %catch.failed, ptr %error.at, i64 2, ptr null)
+  call void @Py_DecRef(ptr %type)
+  call void @Py_DecRef(ptr %error)
+  call void @Py_DecRef(ptr %traceback)
+  ret ptr %handled
+fine:
+  ret ptr %result
+}}
+"""
+
+_DECLARATIONS = """
+declare i64 @llvm.umax.i64(i64, i64)
+declare i64 @llvm.umin.i64(i64, i64)
+declare i32 @memcmp(ptr, ptr, i64)
+declare ptr @memcpy(ptr, ptr, i64)
+declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
+declare ptr @PyArray_Scalar(ptr, ptr, ptr)
+declare ptr @PyBytes_AsString(ptr)
+declare i64 @PyBytes_Size(ptr)
+declare ptr @PyCell_Get(ptr)
+declare i32 @PyDict_Next(ptr, ptr, ptr, ptr)
+declare i64 @PyDict_Size(ptr)
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_NormalizeException(ptr, ptr, ptr)
+declare ptr @PyErr_Occurred()
+declare i64 @PyList_Size(ptr)
+declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
+declare ptr @PyLong_AsVoidPtr(ptr)
+declare ptr @PyObject_CallOneArg(ptr, ptr)
+declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
+declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
+declare ptr @PyTuple_GetItem(ptr, i64)
+declare ptr @PyTuple_New(i64)
+declare i32 @PyTuple_SetItem(ptr, i64, ptr)
+declare i64 @PyTuple_Size(ptr)
+declare void @Py_DecRef(ptr)
+declare void @Py_IncRef(ptr)
+"""
+
+OBJECTS = {
+    "empty_tuple": (),
+    "ndarray": np.ndarray,
+    "not_implemented": NotImplemented,
+    "true_object": True,
+}
+"""The Python objects that the text names."""
+
+TEXT = _GUARDS + _ARGUMENT + _WRITABLE + _ENTRY + _DISPATCH + _CATCH + _DECLARATIONS
+TEXT += "".join(f"@{name} = external global i8\n" for name in OBJECTS)

@@ -1,0 +1,112 @@
+"""Named tuples that native code reads as C structures.
+
+A field's annotation decides how it is packed, and how LLVM text loads it:
+
+    int, bool       one word, as an i64
+    Address         one word, as a pointer
+    object          a pointer to that Python object, or a null pointer for `NULL`
+    Sequence[...]   a pointer to the packed items, and their number as `%field.count`
+"""
+
+from array import array
+from collections.abc import Sequence
+from functools import cache
+from typing import NewType, get_origin, get_type_hints
+
+Address = NewType("Address", int)
+NULL = object()
+
+
+@cache
+def _fields(record: type) -> dict[str, object]:
+    return {name: get_origin(kind) or kind for name, kind in get_type_hints(record).items()}
+
+
+class Packed:
+    """Records or integers in consecutive memory. It keeps alive every object that they point to."""
+
+    def __init__(self, items: Sequence[object]) -> None:
+        self._items, self._blocks = items, list["array[int]"]()
+        self.address = self._pack(items)
+
+    def _pack(self, items: Sequence[object]) -> Address:
+        words = array("q")
+        for item in items:
+            if not isinstance(item, tuple):
+                assert isinstance(item, int)
+                words.append(item)
+                continue
+            for kind, value in zip(_fields(type(item)).values(), item):
+                if kind is object:
+                    words.append(0 if value is NULL else id(value))
+                elif kind is Sequence:
+                    words.extend((self._pack(value) if value else 0, len(value)))
+                else:
+                    words.append(value)
+        self._blocks.append(words)
+        return Address(words.buffer_info()[0])
+
+
+def _words(record: type) -> list[tuple[str, str]]:
+    """The name and the LLVM type of each word of a record."""
+    words = []
+    for name, kind in _fields(record).items():
+        words.append((name, "i64" if kind in (int, bool) else "ptr"))
+        words += [(f"{name}.count", "i64")] if kind is Sequence else []
+    return words
+
+
+def load_word(name: str, base: str, offset: int, type: str = "ptr") -> str:
+    """LLVM text that loads `%name` from `offset` bytes past `%base`."""
+    return f"""
+  %{name}.at = getelementptr i8, ptr %{base}, i64 {offset}
+  %{name} = load {type}, ptr %{name}.at"""
+
+
+def load_item(name: str, base: str, index: str, type: str = "ptr") -> str:
+    """LLVM text that loads `%name` from the word at `%index` of `%base`."""
+    return f"""
+  %{name}.at = getelementptr i64, ptr %{base}, i64 %{index}
+  %{name} = load {type}, ptr %{name}.at"""
+
+
+def load_fields(name: str, record: type) -> str:
+    """LLVM text that loads each field of the record at `%name`, as `%name.field`."""
+    words = enumerate(_words(record))
+    return "".join(load_word(f"{name}.{field}", name, 8 * at, type) for at, (field, type) in words)
+
+
+def loop(name: str, count: str, body: str) -> str:
+    """LLVM text that runs `body` for each `%name.index` below `%count`.
+
+    The body may skip ahead to the label `%name.next`, or leave for `%name.end`.
+    """
+    return f"""
+  br label %{name}.start
+{name}.start:
+  br label %{name}.head
+{name}.head:
+  %{name}.index = phi i64 [0, %{name}.start], [%{name}.following, %{name}.next]
+  %{name}.remains = icmp slt i64 %{name}.index, %{count}
+  br i1 %{name}.remains, label %{name}.body, label %{name}.end
+{name}.body:{body}
+  br label %{name}.next
+{name}.next:
+  %{name}.following = add i64 %{name}.index, 1
+  br label %{name}.head
+{name}.end:"""
+
+
+def for_each(name: str, sequence: str, record: type, body: str) -> str:
+    """A `loop` over the records of a sequence, with the fields of each loaded."""
+    type = f"[{len(_words(record))} x i64]"
+    item = f"\n  %{name} = getelementptr {type}, ptr %{sequence}, i64 %{name}.index"
+    return loop(name, f"{sequence}.count", item + load_fields(name, record) + body)
+
+
+def require(name: str, comparison: str, otherwise: str) -> str:
+    """LLVM text that goes on if an `icmp` holds, and else jumps to the label `%otherwise`."""
+    return f"""
+  %{name} = icmp {comparison}
+  br i1 %{name}, label %{name}.holds, label %{otherwise}
+{name}.holds:"""

@@ -1,0 +1,23 @@
+"""Connects the lower layers to the two higher ones that they need, which load on first use."""
+
+from types import ModuleType
+
+from tangens.control.backend import Backend, register_backend
+from tangens.numpy.dispatch import UFUNC_LIBRARIES
+
+
+def _compiler() -> Backend:
+    from tangens.compiler import backend
+
+    return backend
+
+
+def _special_functions() -> ModuleType:
+    from tangens import special
+
+    return special
+
+
+def install() -> None:
+    register_backend(_compiler)
+    UFUNC_LIBRARIES["scipy.special"] = _special_functions
