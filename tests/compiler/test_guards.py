@@ -321,7 +321,7 @@ def test_a_change_takes_effect(case, outer):
 )
 def test_an_array_that_is_remade_in_place(change):
     data = np.arange(6.0).reshape(2, 3).copy()
-    read = lambda: float(data[1, 0]) + len(data)
+    read = lambda: float(data[1, 0]) + 10 * len(data)
     function, before = tg.jit(lambda x: x * read()), read()
     assert function(1.0) == function(1.0) == before
     change(data)

@@ -286,6 +286,7 @@ def test_an_equal_dtype_takes_the_fast_path(dtype):
 def test_errors_on_the_fast_path_leak_no_results():
     function, x = tg.jit(lambda tree, i: (tree[0] + 1, tree[0][i])), np.ones(3, np.float32)
     function([x], 0)
+    gc.collect()
     before = sys.getrefcount(x), sys.getrefcount(x.dtype)
     for _ in range(20):
         with contextlib.suppress(IndexError):

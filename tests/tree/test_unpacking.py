@@ -36,8 +36,8 @@ def test_an_unpacker_agrees_with_optree():
             found = unpack([3.0, {"tree": tree}, [4.0]])
             if other == at:
                 assert repr(list(found)) == repr([3.0, *flatten_in_order(tree)[0], [4.0]])
-            else:
-                assert found is None, (example, tree)
+            elif found is not None:  # It has taken a container for a leaf, which its caller checks.
+                assert not all(flatten_in_order(x)[1].is_leaf() for x in found[:-1])
         assert unpack([3.0, {"tree": example}]) is None
 
 

@@ -22,7 +22,7 @@ from tangens.transforms.reverse import record
 Function = Callable[..., Any]
 
 
-class Call(Primitive):
+class GraphCall(Primitive):
     """With `checkpoint`, the compiler may not share the two runs, and plain runs use NumPy."""
 
     has_many_results = True
@@ -70,7 +70,7 @@ class Call(Primitive):
         return enclosed(pulled, [args, cotangent, running], body, ("pull", *active), checkpoint)
 
 
-call = Call("call")
+call = GraphCall("call")
 
 _DERIVED: OrderedDict[Hashable, tuple[Closure, Pattern]] = OrderedDict()
 _DERIVED_LIMIT = 128

@@ -76,7 +76,7 @@ _scalars.install()
 
 def __getattr__(name: str) -> Any:
     if name in ("fft", "linalg"):  # They load on first use, to keep `import tangens` quick.
-        return _import_module(f"{__name__}.{name}")
+        return _import_module(f"tangens.numpy.{name}")
     if name.startswith("_") or not hasattr(_numpy, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(_numpy, name)

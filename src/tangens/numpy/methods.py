@@ -133,7 +133,7 @@ def _array_function(self: Tracer, function: Function, types: Any, *rest: Any) ->
     if Picked in types:
         return NotImplemented
     if function.__module__ in ("numpy.fft", "numpy.linalg"):  # These load on first use.
-        import_module(f"tangens.{function.__module__}")
+        getattr(import_module("tangens.numpy"), function.__module__.removeprefix("numpy."))
     return array_function(self, function, types, *rest)
 
 

@@ -29,7 +29,7 @@ from tangens.tree.containers import spread_prefix, tree_map
 Pull = Callable[[Slopes], Slopes]
 
 
-class Call:
+class CustomCall:
     """One call of a customized function, as a function of its differentiable operands."""
 
     def __init__(self, custom: "Customized", args: Sequence[Any]) -> None:
@@ -97,23 +97,23 @@ class Custom(Primitive):
     has_many_results = True
     is_batchable = False
 
-    def expand(self, *args: Value, body: Function, call: Call) -> Any:
+    def expand(self, *args: Value, body: Function, call: CustomCall) -> Any:
         return body(*args)
 
     evaluate = expand
 
-    def result_type(self, *types: Type, body: Graph, call: Call) -> Any:
+    def result_type(self, *types: Type, body: Graph, call: CustomCall) -> Any:
         return tuple(body.output_types)
 
     def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        call: Call = params["call"]
+        call: CustomCall = params["call"]
         with call.revived(args):
             return call.custom.push(call, args[: len(call.types)], call.own(slopes))
 
     def record(
         self, args: Sequence[Value], active: Sequence[bool], params: Params
     ) -> tuple[Any, Any]:
-        call: Call = params["call"]
+        call: CustomCall = params["call"]
         with call.revived(args):
             results, pull = call.custom.record(call, args[: len(call.types)], call.own(active))
         return results, (pull, args)
@@ -149,11 +149,13 @@ class Customized:
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return importable_name(self) or super().__reduce_ex__(protocol)
 
-    def push(self, call: Call, args: Sequence[Value], slopes: Slopes) -> tuple[list[Value], Slopes]:
+    def push(
+        self, call: CustomCall, args: Sequence[Value], slopes: Slopes
+    ) -> tuple[list[Value], Slopes]:
         raise NotImplementedError
 
     def record(
-        self, call: Call, args: Sequence[Value], active: Sequence[bool]
+        self, call: CustomCall, args: Sequence[Value], active: Sequence[bool]
     ) -> tuple[list[Value], Pull]:
         raise NotImplementedError
 
@@ -166,7 +168,7 @@ class Customized:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current() is EVALUATION:
             return unshared(self.function(*args, **kwargs))
-        call = Call(self, self._by_position(args, kwargs))
+        call = CustomCall(self, self._by_position(args, kwargs))
         body: Function = call
         operands = list(call.inputs.values)
         if self._is_bypassed(operands):
@@ -199,7 +201,7 @@ class Customized:
             raise TypeError(explain(cause, "Let every parameter be passed by position."))
         return bound.args
 
-    def _tracers_of_rules(self, call: Call) -> list[Value]:
+    def _tracers_of_rules(self, call: CustomCall) -> list[Value]:
         tracers = Reach([*self.rules, call.static]).instances(Tracer)
         return [x for x in tracers if not isinstance(x, Box) and x.interpreter in current().lineage]
 
@@ -242,7 +244,7 @@ class custom_jvp(Customized):
         on_tangent = any(isinstance(x, Tracer) and x.interpreter.is_linear for x in operands)
         return on_tangent or super()._is_bypassed(operands)
 
-    def _linear(self, call: Call, args: Sequence[Value], results: list[Value]) -> Function:
+    def _linear(self, call: CustomCall, args: Sequence[Value], results: list[Value]) -> Function:
         """The rule as a function of tangents, which leaves the primal result in `results`."""
 
         def linear(*tangents: Value) -> list[Value]:
@@ -255,13 +257,15 @@ class custom_jvp(Customized):
 
         return linear
 
-    def push(self, call: Call, args: Sequence[Value], slopes: Slopes) -> tuple[list[Value], Slopes]:
+    def push(
+        self, call: CustomCall, args: Sequence[Value], slopes: Slopes
+    ) -> tuple[list[Value], Slopes]:
         results: list[Value] = []
         tangents = apply_linear(self._linear(call, args, results), call.types, slopes)
         return results, [t if x.dtype.kind in "fc" else None for x, t in zip(results, tangents)]
 
     def record(
-        self, call: Call, args: Sequence[Value], active: Sequence[bool]
+        self, call: CustomCall, args: Sequence[Value], active: Sequence[bool]
     ) -> tuple[list[Value], Pull]:
         results: list[Value] = []
         return results, transpose_linear(self._linear(call, args, results), call.types, active)[1]
@@ -285,7 +289,7 @@ class custom_vjp(Customized):
         """
         self.rules = forward, backward
 
-    def _halves(self, call: Call, args: Sequence[Value]) -> tuple[list[Value], Function]:
+    def _halves(self, call: CustomCall, args: Sequence[Value]) -> tuple[list[Value], Function]:
         result, saved = _pair(self.rule(0)(*call.all_arguments(args)), call, "(result, saved)")
         results, kept = call.results(result), Leaves(saved)
 
@@ -303,13 +307,15 @@ class custom_vjp(Customized):
 
         return results, backward
 
-    def push(self, call: Call, args: Sequence[Value], slopes: Slopes) -> tuple[list[Value], Slopes]:
+    def push(
+        self, call: CustomCall, args: Sequence[Value], slopes: Slopes
+    ) -> tuple[list[Value], Slopes]:
         results, backward = self._halves(call, args)
         types = list(map(type_of, results))
         return results, transpose_linear(backward, types, [True] * len(types))[1](slopes)
 
     def record(
-        self, call: Call, args: Sequence[Value], active: Sequence[bool]
+        self, call: CustomCall, args: Sequence[Value], active: Sequence[bool]
     ) -> tuple[list[Value], Pull]:
         results, backward = self._halves(call, args)
 
@@ -339,7 +345,7 @@ def _unless_masked(value: Value, cotangents: Sequence[Value]) -> Value:
     return select(dropped, 0, value)
 
 
-def _pair(returned: Any, call: Call, expected: str) -> Sequence[Any]:
+def _pair(returned: Any, call: CustomCall, expected: str) -> Sequence[Any]:
     if not (isinstance(returned, tuple | list) and len(returned) == 2):
         cause = f"the custom rule of {call} does not return a pair"
         raise TypeError(explain(cause, f"Return {expected}."))

@@ -57,7 +57,7 @@ class Launcher:
         """The outputs: in the `targets` that are given, and NumPy's at the places `for_host`."""
         try:
             while True:
-                call = _Call(self, args, targets, for_host)
+                call = _Run(self, args, targets, for_host)
                 status, payload = call.run(self._can_fail or bool(for_host))
                 if status != TAPE_FULL:
                     break
@@ -78,7 +78,7 @@ class Launcher:
         return self._stages[name]
 
 
-class _Call:
+class _Run:
     """Small inputs from the host, and small outputs for it, travel with the context in one copy."""
 
     def __init__(
