@@ -38,7 +38,7 @@ def test_inside_loops_and_only_on_the_branch_taken():
 @runners
 def test_its_exception_reaches_the_caller(run):
     function = run(lambda x: tg.callback(math.sqrt, x, x))
-    with pytest.raises(ValueError, match="math domain error"):
+    with pytest.raises(ValueError, match=r"math domain error|nonnegative input"):
         function(-1.0)
     assert function(4.0) == 2
     with pytest.raises(TypeError, match=r"returns f64\[2\] \(test_callback"):
