@@ -120,4 +120,4 @@ def test_sibling_folders_form_no_circle(imports):
             a, b = folder_of(module), folder_of(target)
             if depth := next((at for at, (x, y) in enumerate(zip(a, b), 1) if x != y), 0):
                 graph["/".join(a[:depth])].add("/".join(b[:depth]))
-    assert circles(graph) == [["compiler/lowering", "compiler/passes"]]  # The one left to break.
+    assert circles(graph) == []
