@@ -105,3 +105,11 @@ def test_constant_operands(dtype):
     for found, expected in zip(tg.jit(function)(z), function(z)):
         assert_parts_equal(found, expected)
         assert_signs_equal(*(x[np.isfinite(z) & (z != 0)] for x in (found, expected)))
+
+
+@pytest.mark.parametrize("function", [np.cumsum, np.cumprod])
+def test_a_running_total_starts_with_the_first_element(function):
+    z = np.array([[complex(2, -0.0)] * 20, [complex(np.inf, 1)] * 20])
+    found, expected = tg.jit(lambda z: function(z, 1))(z), function(z, 1)
+    assert_parts_equal(found, expected)
+    assert_signs_equal(found, expected)

@@ -13,7 +13,8 @@ from tangens.core.primitive import Primitive
 from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Type, Value
 from tangens.primitives.arithmetic import add
-from tangens.primitives.elementwise import multiply
+from tangens.primitives.elementwise import multiply, select
+from tangens.primitives.floats import Pair
 from tangens.primitives.indexing import concatenate, read_span
 from tangens.primitives.linear import Linear, full, reshape
 
@@ -47,6 +48,10 @@ class Cumulative(Primitive):
 
         def run(rows: Value) -> Value:
             start = full(rows.shape[1:], self.identity, x.dtype)
+            if x.dtype.kind == "c":
+                return operand(
+                    scan(self._complex_step, (start, np.True_), rows, reverse=reverse)[1]
+                )
             return operand(scan(self._step, start, rows, reverse=reverse)[1])
 
         count = math.prod(x.shape[:axis])
@@ -59,6 +64,11 @@ class Cumulative(Primitive):
     def _step(self, total: Value, row: Value) -> tuple[Value, Value]:
         total = self.combine(total, row)
         return total, total
+
+    def _complex_step(self, carry: Pair, row: Value) -> tuple[Pair, Value]:
+        """The first row passes as it is, since even `1 * z` changes infinities and signed zeros."""
+        total = select(carry[1], row, self.combine(carry[0], row))
+        return (total, np.False_), total
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         return self(args[0], axis=params["axis"] + 1, reverse=params["reverse"])

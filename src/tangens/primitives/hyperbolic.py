@@ -9,7 +9,7 @@ from tangens.primitives.arithmetic import absolute, copysign, fma, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.complex import rotated
 from tangens.primitives.elementwise import Elementwise, elementwise, select
-from tangens.primitives.exponential import half_exp, log, log1p, log1p_of_pair, without_overflow
+from tangens.primitives.exponential import half_exp, log1p, log1p_of_pair, without_overflow
 from tangens.primitives.floats import Pair, exact_sum, is_huge, polynomial, sum_of_squares
 from tangens.primitives.roots import hypot, one_minus_square
 
@@ -74,7 +74,10 @@ def _complex_arctanh(z: Value) -> Pair:
     a, b = z.real, z.imag
     half_distance = np.hypot(0.5 * (1 - abs(a)), 0.5 * b)
     ratio = abs(a) / half_distance / half_distance
-    re = select(ratio == np.inf, 0.5 * (math.log(2) - log(abs(b))), 0.25 * log1p(ratio))
+    # Beside a pole the ratio overflows. There the real part is `log(2 / |b|) / 2`.
+    is_at_pole, eps = ratio == np.inf, float(np.finfo(a.dtype).eps)
+    size = log1p(select(is_at_pole, eps / abs(b), ratio))
+    re = select(is_at_pole, 0.5 * (size + math.log(2 / eps)), 0.25 * size)
     re = select((a == 0) | np.isinf(z), 0, re)
     im = 0.5 * np.arctan2(2 * b, 0 - sum_of_squares(a, b, -1))
     is_far = select(np.isnan(a), np.isinf(b), is_huge(a, b) & ~np.isnan(b))
