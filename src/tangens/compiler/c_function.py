@@ -2,8 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,11 +10,16 @@ from tangens.compiler.native.target import load
 from tangens.compiler.pipeline import Program
 from tangens.core.types import Value
 
+if TYPE_CHECKING:
+    from scipy import LowLevelCallable
+
 _NAN = "0x7FF8000000000000"
 
 
-def c_function(program: Program, count: int, constants: Sequence[Value]) -> Any:
+def c_function(program: Program, count: int, constants: Sequence[Value]) -> "LowLevelCallable":
     """`double (double)` for one argument, and else `double (int count, double *arguments)`."""
+    from scipy import LowLevelCallable
+
     arrays = [np.ascontiguousarray(x) for x in (*constants, *program.tables)]
     imports = {f"array{at}": array.ctypes.data for at, array in enumerate(arrays)}
     given, named = [f"%argument{at}" for at in range(count)], [f"@{name}" for name in imports]
@@ -26,7 +30,7 @@ def c_function(program: Program, count: int, constants: Sequence[Value]) -> Any:
     signature = ctypes.CFUNCTYPE(ctypes.c_double, *([ctypes.c_double] if count == 1 else several))
     function: Any = signature(library["call"])
     function.keeps_alive = program, library, arrays
-    return import_module("scipy").LowLevelCallable(function)
+    return LowLevelCallable(function)
 
 
 def _wrapper(count: int, buffers: Sequence[str]) -> str:

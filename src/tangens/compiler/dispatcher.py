@@ -6,9 +6,9 @@ import os
 import threading
 from collections.abc import Hashable, Sequence
 from types import CellType
-from typing import Any
 
 from tangens.compiler.invocation import Function, Invocation
+from tangens.compiler.pipeline import Program
 from tangens.compiler.retracing import Retracing
 from tangens.compiler.specialization import Specialization
 from tangens.control.execution import is_jit_disabled
@@ -36,10 +36,10 @@ class Dispatcher:
         self._specializations: dict[Hashable, Specialization] = {}
         self._retracing = Retracing(function)
         self._locks: dict[int, threading.RLock] = {}
-        """By process, since a fork copies a lock without the thread that would release it."""
+        """One for each process, since a fork copies a lock without the thread that holds it."""
 
     @entry_point
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
         if is_jit_disabled():
             return unshared(self.function(*args, **kwargs))
         invocation = self.invocation(args, kwargs)
@@ -52,17 +52,18 @@ class Dispatcher:
             self.fast_paths.cell_contents = (path, *others)[:_MOST_FAST_PATHS]
         return specialization.run(invocation)
 
-    def invocation(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Invocation:
+    def invocation(self, args: Sequence[object], kwargs: dict[str, object]) -> Invocation:
         positions = {at + len(args) if at < 0 else at for at in self.positions}
         return Invocation(args, kwargs, positions | self.names)
 
-    def inspect(self, invocation: Invocation) -> Any:
-        return self.specialization(invocation).program
+    def inspect(self, invocation: Invocation) -> Program:
+        program: Program = self.specialization(invocation).program
+        return program
 
     def _trace(self, invocation: Invocation) -> Specialization:
         return Specialization(self.function, invocation)
 
-    def _inlined(self, invocation: Invocation) -> Any:
+    def _inlined(self, invocation: Invocation) -> object:
         """Inside a graph that is being traced, the function simply runs."""
         arguments = Arguments(invocation.inputs)
         result = Leaves(invocation.applied(self.function)(*arguments.enter(arguments.values)))

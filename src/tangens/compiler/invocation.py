@@ -8,8 +8,8 @@ from typing import Any
 from tangens.core.boundary import is_array
 from tangens.core.errors import explain
 from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
-from tangens.core.types import type_of
-from tangens.tree.containers import flatten_in_order
+from tangens.core.types import Value, type_of
+from tangens.tree.containers import flatten_in_order, tree_unflatten
 from tangens.tree.exact import exact_key
 
 Function = Callable[..., Any]
@@ -18,7 +18,7 @@ Function = Callable[..., Any]
 class Static:
     """Hides a static argument from flattening."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
 
@@ -26,13 +26,14 @@ class Invocation:
     """One call's arguments, flattened. Its inputs are the numeric leaves that are not static."""
 
     def __init__(
-        self, args: Sequence[Any], kwargs: dict[str, Any], static: Collection[int | str]
+        self, args: Sequence[object], kwargs: dict[str, object], static: Collection[int | str]
     ) -> None:
         self.args, self.kwargs, self.static = args, kwargs, static
         if static:
             args = tuple(Static(x) if at in static else x for at, x in enumerate(args))
             kwargs = {name: Static(x) if name in static else x for name, x in kwargs.items()}
         self.marked, self.structure = flatten_in_order((args, kwargs))
+        """`marked` holds the leaves, with each static argument still inside its `Static`."""
         self.leaves = [x.value if type(x) is Static else x for x in self.marked]
 
     @property
@@ -40,11 +41,11 @@ class Invocation:
         return list(map(is_numeric, self.marked))
 
     @property
-    def inputs(self) -> list[Any]:
+    def inputs(self) -> list[Value]:
         return list(filter(is_numeric, self.marked))
 
     @property
-    def statics(self) -> dict[int, Any]:
+    def statics(self) -> dict[int, object]:
         return {at: x for at, x in enumerate(self.leaves) if not is_numeric(self.marked[at])}
 
     @property
@@ -52,26 +53,26 @@ class Invocation:
         pairs = zip(self.leaves, self.is_input)
         return self.structure, *(_input_key(x) if flag else _static_key(x) for x, flag in pairs)
 
-    def with_inputs(self, inputs: Iterable[Any]) -> list[Any]:
+    def with_inputs(self, inputs: Iterable[Value]) -> list[object]:
         rest = iter(inputs)
         return [next(rest) if flag else leaf for leaf, flag in zip(self.leaves, self.is_input)]
 
     def applied(self, function: Function) -> Function:
         """`function`, as a function of the inputs."""
 
-        def of_inputs(*inputs: Any) -> Any:
-            args, kwargs = self.structure.unflatten(self.with_inputs(inputs))
+        def of_inputs(*inputs: Value) -> object:
+            args, kwargs = tree_unflatten(self.structure, self.with_inputs(inputs))
             return function(*args, **kwargs)
 
         return of_inputs
 
 
-def _input_key(leaf: Any) -> Hashable:
-    """An input counts by its type, and as a Python number, a NumPy one or an array."""
+def _input_key(leaf: Value) -> Hashable:
+    """An input's key is its type, and whether it is a Python number, a NumPy scalar or an array."""
     return type_of(operand(leaf)), is_weak(leaf), is_array(leaf)
 
 
-def _static_key(value: Any) -> Hashable:
+def _static_key(value: object) -> Hashable:
     if isinstance(value, Tracer):
         cure = "Take it out of static_argnums, or pass a plain value."
         raise TypeError(explain(f"a static argument is a traced {value.type}", cure))

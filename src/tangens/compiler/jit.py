@@ -26,6 +26,9 @@ from tangens.core.tracebacks import entry_point
 from tangens.core.transformed import importable_name, rebuild
 from tangens.core.types import SCALAR
 
+if TYPE_CHECKING:
+    from scipy import LowLevelCallable
+
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
 
@@ -66,11 +69,10 @@ class Compiled(partial[Any], Generic[P]):
     @entry_point
     def inspect(self, *args: Any, **kwargs: Any) -> Program:
         """The program for arguments like these, with its `.graph`, `.llvm` and `.assembly`."""
-        program: Program = self._dispatcher.inspect(self._dispatcher.invocation(args, kwargs))
-        return program
+        return self._dispatcher.inspect(self._dispatcher.invocation(args, kwargs))
 
     @entry_point
-    def c_function(self, arguments: int = 1) -> Any:
+    def c_function(self, arguments: int = 1) -> LowLevelCallable:
         """This function of floats as a `scipy.LowLevelCallable`, which `quad` calls natively.
 
         Its `.function` is a ctypes pointer, to `double (double)` or for more `arguments` to
@@ -96,11 +98,11 @@ class Compiled(partial[Any], Generic[P]):
     def __get__(
         self: Compiled[Concatenate[Any, Rest]], instance: object, _: type | None = None
     ) -> _Method[Rest]: ...
-    def __get__(self, instance: Any, _: type | None = None) -> Any:
+    def __get__(self, instance: object, _: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
-        """It compiles again where it is loaded. One that replaced its function goes by name."""
+        """A decorated function is pickled by name. Any other is compiled again by its receiver."""
         dispatcher = self._dispatcher
         static = tuple(dispatcher.positions), tuple(dispatcher.names)
         options = dispatcher.function, *static, dispatcher.device
@@ -160,13 +162,13 @@ def _dispatcher_for(device: str) -> type[Dispatcher]:
 def _static_parameters(
     function: Function, positions: Sequence[int], names: Sequence[str]
 ) -> tuple[set[int], set[str]]:
-    """A parameter that is static is so whether it is passed by position or by name."""
+    """The positions and the names of the static parameters, as a call may use either."""
     if not (positions or names):
         return set(), set()
     parameters = inspect.signature(function).parameters
     kinds = {parameter.kind for parameter in parameters.values()}
     ordered = [name for name, x in parameters.items() if x.kind <= x.POSITIONAL_OR_KEYWORD]
-    unknown: list[Any] = [
+    unknown: list[int | str] = [
         x for x in names if x not in parameters and inspect.Parameter.VAR_KEYWORD not in kinds
     ]
     if inspect.Parameter.VAR_POSITIONAL not in kinds:

@@ -1,4 +1,4 @@
-"""Hides a slow import behind LLVM, which generates code without the GIL.
+"""Overlaps a slow import with code generation, which LLVM does without the GIL.
 
 The import stays on the caller's thread, since two threads that import at once can deadlock.
 """

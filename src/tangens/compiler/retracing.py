@@ -5,27 +5,27 @@ import warnings
 from collections import Counter
 from collections.abc import Hashable
 from reprlib import repr as briefly
-from types import FunctionType
-from typing import Any, NamedTuple
+from types import CodeType, FunctionType
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from tangens.compiler.guards import Guards
 from tangens.compiler.invocation import Function, Invocation
 from tangens.core.errors import Line, explain, name_of, user_line
 from tangens.core.tracer import is_weak, operand
-from tangens.core.types import type_of
-from tangens.tree.containers import leaf_names
+from tangens.core.types import Value, type_of
+from tangens.tree.containers import Structure, leaf_names
 
 _WORTH_A_WARNING = 16
 
-_first_traces: WeakKeyDictionary[Any, Counter[Hashable]] = WeakKeyDictionary()
-"""How often a new `jit` of one function began at one line, on arguments of the same types."""
+_first_traces: WeakKeyDictionary[FunctionType | CodeType, Counter[Hashable]] = WeakKeyDictionary()
+"""How often one line has called `jit` anew on each function, for the same argument types."""
 
 
 class _Signature(NamedTuple):
     """The arguments of one trace. It keeps no array alive."""
 
-    structure: Any
+    structure: Structure
     kinds: list[Hashable]
     texts: list[str]
 
@@ -50,7 +50,7 @@ class Retracing:
             self._warn(*_difference(self._previous, _described(invocation), invocation))
 
     def _note_first(self, invocation: Invocation, made_at: Line) -> None:
-        source: Any = inspect.unwrap(self._function)
+        source = inspect.unwrap(self._function)
         if isinstance(source, FunctionType):
             # A lambda is a new function each time that it is written, but its code is not.
             has_own_state = source.__closure__ or source.__defaults__ or source.__kwdefaults__
@@ -75,7 +75,7 @@ def _described(invocation: Invocation) -> _Signature:
     return _Signature(invocation.structure, list(invocation.key[1:]), texts)
 
 
-def _type_text(leaf: Any) -> str:
+def _type_text(leaf: Value) -> str:
     return f"a Python {operand(leaf).dtype}" if is_weak(leaf) else str(type_of(operand(leaf)))
 
 

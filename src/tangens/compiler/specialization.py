@@ -48,9 +48,10 @@ class Specialization:
 
     @cached_property
     def program(self) -> Any:
+        """A `Program`, or whatever a subclass compiles for its device."""
         return compile_graph(self.traced.graph)
 
-    def run(self, invocation: Invocation) -> Any:
+    def run(self, invocation: Invocation) -> object:
         """Call it by the slow path. Its guards have just been checked."""
         traced = self.traced
         if current() is not EVALUATION or nan_watch():
@@ -72,7 +73,7 @@ class Specialization:
             )
         return self.known_fast_path
 
-    def _leaves(self, invocation: Invocation) -> list[Any]:
+    def _leaves(self, invocation: Invocation) -> list[object]:
         return [
             self.statics[at] if at in self.statics else admissible(x)
             for at, x in enumerate(invocation.leaves)

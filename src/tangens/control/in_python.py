@@ -41,7 +41,7 @@ class InPython:
         raise NotImplementedError
 
     def bind(self, *args: Value) -> list[Value]:
-        """Call it, in an expansion."""
+        """Call it from a primitive's expansion."""
         written = tuple(range(len(args), len(args) + len(self.outputs)))
         results: list[Value] = foreign(
             *args, *map(zeros, self.outputs), function=self, written=written

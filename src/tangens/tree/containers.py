@@ -73,7 +73,7 @@ def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
 
 
 class _Registration:
-    """Rides on a class that cloudpickle sends by value, to register it where it arrives."""
+    """An attribute of a class that cloudpickle sends by value. Loading it registers the class."""
 
     def __init__(self, cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
         self.arguments = cls, flatten, unflatten

@@ -15,6 +15,7 @@ from tangens.compiler.cuda.plan import WIDEST_ACCESS
 from tangens.compiler.cuda.program import GpuProgram, compile_for_gpu
 from tangens.compiler.dispatcher import Dispatcher
 from tangens.compiler.invocation import Invocation
+from tangens.compiler.pipeline import Program
 from tangens.compiler.specialization import Specialization
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import OVERLAPPING, write_back
@@ -95,7 +96,7 @@ class GpuDispatcher(Dispatcher):
     device = "cuda"
 
     @entry_point
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
         if is_jit_disabled() or _is_tracing.get():
             return super().__call__(*args, **kwargs)
         if current() is not EVALUATION:
@@ -120,7 +121,7 @@ class GpuDispatcher(Dispatcher):
                 invocation.marked[at] = invocation.leaves[at] = _stand_in(there[at])
         return there
 
-    def inspect(self, invocation: Invocation) -> Any:
+    def inspect(self, invocation: Invocation) -> Program:
         self._set_aside(invocation, current_gpu)
         return super().inspect(invocation)
 

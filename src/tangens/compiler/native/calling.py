@@ -459,7 +459,7 @@ slow:
 """
 
 _CATCH = f"""
-define ptr @tangens_catch(ptr %self, ptr %arguments, i64 %count) {{
+define ptr @tangens_catch(ptr %self, ptr %arguments, i64 %count) noinline optnone {{
   %raised = alloca [3 x ptr]
   {_record("catch", Catch)}
   %result = call ptr @PyObject_Vectorcall(ptr %catch.function, ptr %arguments, i64 %count, ptr null)
@@ -485,42 +485,13 @@ fine:
 }}
 """
 
-_DECLARATIONS = """
-declare i64 @llvm.umax.i64(i64, i64)
-declare i64 @llvm.umin.i64(i64, i64)
-declare i32 @memcmp(ptr, ptr, i64)
-declare ptr @memcpy(ptr, ptr, i64)
-declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
-declare ptr @PyArray_Scalar(ptr, ptr, ptr)
-declare ptr @PyBytes_AsString(ptr)
-declare i64 @PyBytes_Size(ptr)
-declare ptr @PyCell_Get(ptr)
-declare i32 @PyDict_Next(ptr, ptr, ptr, ptr)
-declare i64 @PyDict_Size(ptr)
-declare void @PyErr_Fetch(ptr, ptr, ptr)
-declare void @PyErr_NormalizeException(ptr, ptr, ptr)
-declare ptr @PyErr_Occurred()
-declare i64 @PyList_Size(ptr)
-declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
-declare ptr @PyLong_AsVoidPtr(ptr)
-declare ptr @PyObject_CallOneArg(ptr, ptr)
-declare i32 @PyObject_RichCompareBool(ptr, ptr, i32)
-declare ptr @PyObject_Vectorcall(ptr, ptr, i64, ptr)
-declare ptr @PyTuple_GetItem(ptr, i64)
-declare ptr @PyTuple_New(i64)
-declare i32 @PyTuple_SetItem(ptr, i64, ptr)
-declare i64 @PyTuple_Size(ptr)
-declare void @Py_DecRef(ptr)
-declare void @Py_IncRef(ptr)
-"""
-
 OBJECTS = {
     "empty_tuple": (),
     "ndarray": np.ndarray,
     "not_implemented": NotImplemented,
     "true_object": True,
 }
-"""The Python objects that the text names."""
+"""The Python objects that the text names. Their addresses differ from one process to the next."""
 
-TEXT = _GUARDS + _ARGUMENT + _WRITABLE + _ENTRY + _DISPATCH + _CATCH + _DECLARATIONS
+TEXT = _GUARDS + _ARGUMENT + _WRITABLE + _ENTRY + _DISPATCH + _CATCH
 TEXT += "".join(f"@{name} = external global i8\n" for name in OBJECTS)

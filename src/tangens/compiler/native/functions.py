@@ -1,14 +1,21 @@
-"""The runtime's calling functions as Python sees them."""
+"""The native functions of `calling.py`, as Python calls them."""
 
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import BuiltinFunctionType
 
-from tangens.compiler.native.calling import Catch, Dispatch, Entry, Guard
-from tangens.compiler.native.records import Address, Packed
-from tangens.compiler.native.runtime import runtime
+import numpy as np
 
+from tangens.compiler.native import calling
+from tangens.compiler.native.calling import Catch, Dispatch, Entry, Guard
+from tangens.compiler.native.layout import word_at
+from tangens.compiler.native.records import Address, Packed
+from tangens.compiler.native.runtime import load_for_good, runtime
+from tangens.compiler.native.target import once
+
+_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
+"""Their places in the table of NumPy's C interface."""
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x02
 _BUILTINS = {
     Entry: ("tangens_entry", _METH_FASTCALL),
@@ -33,10 +40,21 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
+@once
+def _calling() -> dict[str, int]:
+    """The addresses of the functions of `calling.py`, which are compiled once."""
+    imports = runtime() | {name: id(x) for name, x in calling.OBJECTS.items()}
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    unwrap = ctypes.PYFUNCTYPE(_POINTER, _OBJECT, ctypes.c_char_p)
+    table = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
+    imports |= {name: word_at(table + 8 * at) for name, at in _NUMPY_FUNCTIONS.items()}
+    return load_for_good(calling.TEXT, imports, optimize=True)
+
+
 @cache
 def address_of(function: str) -> Address:
-    """The address of a function of the runtime or of CPython."""
-    found = runtime().get(function) or ctypes.cast(ctypes.pythonapi[function], _POINTER).value
+    """The address of a function of `calling.py` or of CPython."""
+    found = _calling().get(function) or ctypes.cast(ctypes.pythonapi[function], _POINTER).value
     return Address(found or 0)
 
 

@@ -20,7 +20,6 @@ from tangens.primitives.foreign import ForeignFunction
 MOST_THREADS = 256
 _YIELDS_BEFORE_SLEEP = 300
 
-# Not optimized: it mostly waits, and this way it compiles three times as fast.
 _POOL = f"""
 @tangens_threads = global i64 1
 ; Whether the pool is taken, and how many helpers exist, are at work, and are wanted.
@@ -44,8 +43,7 @@ define void @tangens_parallel_blas(ptr %task, ptr %slots, ptr %context, i64 %chu
   ret void
 }}
 
-define internal void @share(ptr %task, ptr %slots, ptr %context, i64 %chunks, i1 %calls_blas)
-    noinline optnone {{
+define internal void @share(ptr %task, ptr %slots, ptr %context, i64 %chunks, i1 %calls_blas) {{
 start:
   %job = alloca [3 x ptr]
   %threads = load i64, ptr @tangens_threads
@@ -106,7 +104,7 @@ done:
 }}
 
 ; Helpers call this too, since a BLAS on OpenMP keeps a number for each calling thread.
-define internal void @limit_blas() noinline optnone {{
+define internal void @limit_blas() {{
   %before = load i32, ptr @blas_threads
   %is_many = icmp sgt i32 %before, 1
   br i1 %is_many, label %limit, label %done
@@ -118,7 +116,7 @@ done:
   ret void
 }}
 
-define void @tangens_restore_blas() noinline optnone {{
+define void @tangens_restore_blas() {{
   %before = load i32, ptr @blas_threads
   %was_many = icmp sgt i32 %before, 1
   br i1 %was_many, label %restore, label %done
@@ -132,7 +130,7 @@ done:
 }}
 
 ; Wakes a helper, or starts it. If the system has no thread to spare, the others do the work.
-define internal void @wake(i64 %helper) noinline optnone {{
+define internal void @wake(i64 %helper) {{
   %lock.at = getelementptr ptr, ptr @locks, i64 %helper
   %asleep.at = getelementptr i64, ptr @asleep, i64 %helper
   %existing = load i64, ptr getelementptr (i64, ptr @tangens_state, i64 1)
@@ -167,7 +165,7 @@ done:
   ret void
 }}
 
-define internal void @help(i64 %helper) noinline optnone {{
+define internal void @help(i64 %helper) {{
 start:
   %lock.at = getelementptr ptr, ptr @locks, i64 %helper
   %asleep.at = getelementptr i64, ptr @asleep, i64 %helper
@@ -217,13 +215,6 @@ sleep:
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   br label %join
 }}
-
-declare ptr @PyThread_allocate_lock()
-declare i32 @PyThread_acquire_lock(ptr, i32)
-declare void @PyThread_release_lock(ptr)
-declare i64 @PyThread_start_new_thread(ptr, i64)
-declare i32 @sched_yield()
-declare void @tangens_poll(ptr)
 """
 
 _chosen: int | None = None

@@ -11,10 +11,7 @@ import os
 import re
 import time
 
-import numpy as np
-
-from tangens.compiler.native import calling
-from tangens.compiler.native.layout import require_known_layout, word_at
+from tangens.compiler.native.layout import require_known_layout
 from tangens.compiler.native.target import current_target, load, once
 
 OUT_OF_MEMORY = -1
@@ -26,14 +23,13 @@ _LARGEST_SPARE = 2**27
 _WORTH_HUGE_PAGES = 2**22
 _HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)  # Only Linux has them.
 _POLL_NANOSECONDS, _LONGEST_BACKOFF = 20_000_000, 1_000_000_000
-_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
-"""Their places in the table of NumPy's C interface."""
 
 
 # Returns null on failure, after `%report(status, payload)` has raised.
 _RUN = f"""
 @two_integers = private constant [3 x i8] c"LL\\00"
 @main_thread = internal global i64 0
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 
 ; The main thread calls this. Python runs signal handlers there and nowhere else.
 define i32 @tangens_note_main_thread(ptr %unused) {{
@@ -216,20 +212,6 @@ release:
 done:
   ret void
 }}
-
-declare ptr @aligned_alloc(i64, i64)
-declare void @free(ptr)
-declare i32 @PyErr_CheckSignals()
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
-declare i32 @PyGILState_Ensure()
-declare void @PyGILState_Release(i32)
-declare ptr @PyObject_CallFunction(ptr, ptr, ...)
-declare i64 @PyThread_get_thread_ident()
-declare i32 @clock_gettime(i32, ptr)
-declare i32 @madvise(i64, i64, i32)
-declare ptr @realloc(ptr, i64)
-declare {{i64, i1}} @llvm.umul.with.overflow.i64(i64, i64)
 """
 
 
@@ -258,23 +240,14 @@ done:
 def runtime() -> dict[str, int]:
     """The addresses of the shared functions, which are compiled once."""
     require_known_layout()
-    text = calling.TEXT + _RUN + _each("f64", "double") + _each("f32", "float")
-    # Their addresses differ from one process to the next, so the text only names them.
-    imports = _numpy_functions() | {name: id(x) for name, x in calling.OBJECTS.items()}
+    text = _RUN + _each("f64", "double") + _each("f32", "float")
     features = current_target().features
     if "+avx" in features.split(","):  # Or LLVM clears the vectors that it has just restored.
         features += ",-vzeroupper"
     text += f'attributes #0 = {{ {KEEPS_REGISTERS} "target-features"="{features}" }}'
-    library = load_for_good(text, imports)
+    library = load_for_good(text, {})
     _find_main_thread(library["tangens_note_main_thread"])
     return library
-
-
-def _numpy_functions() -> dict[str, int]:
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    table = signature(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    return {name: word_at(table + 8 * at) for name, at in _NUMPY_FUNCTIONS.items()}
 
 
 def _find_main_thread(address: int) -> None:
@@ -284,9 +257,22 @@ def _find_main_thread(address: int) -> None:
     os.register_at_fork(after_in_child=lambda: note(None))
 
 
-def load_for_good(text: str, imports: dict[str, int]) -> dict[str, int]:
-    """Load code that is never freed, since threads may be in it until the process ends."""
+def load_for_good(text: str, imports: dict[str, int], optimize: bool = False) -> dict[str, int]:
+    """Load code that is never freed, since threads may be in it until the process ends.
+
+    What it calls is declared for it, and its names that begin with `tangens_` are exported. Code
+    that mostly waits or calls the system is not worth optimizing, which takes four times as long.
+    """
     exports = re.findall(r"^(?:define \w+ )?@(tangens_\w+)", text, re.MULTILINE)
-    library = load(text, current_target(), exports, imports)
+    library = load(text + _declarations(text), current_target(), exports, imports, optimize)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     return library
+
+
+def _declarations(text: str) -> str:
+    """Declares each function that the text calls and does not define, with the types of a call."""
+    defined, found = re.findall(r"^define .*?@(\w+)", text, re.MULTILINE), {}
+    for result, name, args in re.findall(r"call (\w+|\{.*?\}) @([\w.]+)\(([^)]*)\)", text):
+        types = ", ".join(arg.split()[0] for arg in args.split(",") if arg)
+        found[name] = f"\ndeclare {result} @{name}({types})"
+    return "".join(line for name, line in found.items() if name not in defined)

@@ -1,5 +1,7 @@
 """The processor that code is compiled for, and LLVM's way from text to loaded machine code."""
 
+from __future__ import annotations
+
 import gc
 import os
 import weakref
@@ -8,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, wraps
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -80,13 +82,13 @@ def current_target() -> Target:
 
 
 @cache
-def _machine(cpu: str, features: str, effort: int = 2) -> Any:
+def _machine(cpu: str, features: str, effort: int = 2) -> llvm.TargetMachine:
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(cpu, features, opt=effort, reloc="pic", codemodel="small")
 
 
 @lru_cache(maxsize=1)
-def _linker(generation: int) -> Any:
+def _linker(generation: int) -> llvm.LLJIT:
     """A linker keeps 9 kB for each library that it ever had, and is freed with the last of them."""
     _require_mappings()
     return llvm.create_lljit_compiler(_machine(*_host()), use_jit_link=True)
@@ -105,14 +107,14 @@ def _require_mappings() -> None:
             raise MemoryError(explain(cause, cure))
 
 
-def _parsed(text: str, machine: Any) -> Any:
+def _parsed(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     # A context of its own, so that its constants and types are freed with the module.
     return llvm.parse_assembly(header + text, llvm.create_context())
 
 
 @once
-def _passes() -> Any:
+def _passes() -> llvm.ModulePassManager:
     """The kernel is already vectorized, hoisted and free of repeats, so little is left to do."""
     passes = llvm.create_new_module_pass_manager()  # llvmlite never frees one.
     passes.add_sroa_pass()
@@ -120,18 +122,21 @@ def _passes() -> Any:
     return passes
 
 
-def optimized(text: str, machine: Any) -> Any:
+def optimized(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     module = _parsed(text, machine)
     _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module
 
 
-def _prepared(text: str, target: Target) -> tuple[Any, Any]:
+def _prepared(
+    text: str, target: Target, optimize: bool = True
+) -> tuple[llvm.TargetMachine, llvm.ModuleRef]:
     """A machine, and the module for it to generate code from.
 
     LLVM's optimizing takes time that grows with the square of a function, so a huge one gets none.
     """
-    if max(part.count("\n") for part in text.split("\ndefine ")) > _MOST_OPTIMIZED_LINES:
+    longest = max(part.count("\n") for part in text.split("\ndefine "))
+    if not optimize or longest > _MOST_OPTIMIZED_LINES:
         machine = _machine(target.cpu, target.features, effort=0)
         return machine, _parsed(text, machine)
     machine = _machine(target.cpu, target.features)
@@ -143,8 +148,8 @@ def assembly(text: str, target: Target) -> str:
     return str(machine.emit_assembly(module))
 
 
-def _machine_code(text: str, target: Target) -> bytes:
-    machine, module = _prepared(text, target)
+def _machine_code(text: str, target: Target, optimize: bool) -> bytes:
+    machine, module = _prepared(text, target, optimize)
     return bytes(machine.emit_object(module))
 
 
@@ -154,7 +159,7 @@ def _toolchain() -> str:
     return f"{llvmlite.__version__} {llvm.llvm_version_info} {Path(__file__).read_bytes()!r}"
 
 
-def recipe(text: str, machine: Any, target: Target) -> str:
+def recipe(text: str, machine: llvm.TargetMachine, target: Target) -> str:
     """All that the code of a module depends on."""
     return "\n".join([_toolchain(), machine.triple, target.cpu, target.features, text])
 
@@ -166,11 +171,17 @@ class Library(dict[str, int]):
 _library_numbers = count()
 
 
-def load(text: str, target: Target, exports: Sequence[str], imports: Mapping[str, int]) -> Library:
+def load(
+    text: str,
+    target: Target,
+    exports: Sequence[str],
+    imports: Mapping[str, int],
+    optimize: bool = True,
+) -> Library:
     """Compile and link."""
-    made_from = recipe(text, _machine(target.cpu, target.features), target)
+    made_from = recipe(text, _machine(target.cpu, target.features), target) + f"{optimize=}"
     library = llvm.JITLibraryBuilder().add_current_process()
-    library.add_object_img(cached(made_from, lambda: _machine_code(text, target)))
+    library.add_object_img(cached(made_from, lambda: _machine_code(text, target, optimize)))
     for name in exports:
         library.export_symbol(name)
     for name, address in imports.items():
@@ -184,5 +195,5 @@ def load(text: str, target: Target, exports: Sequence[str], imports: Mapping[str
     return loaded
 
 
-def _unload(tracker: Any, _linker: Any) -> None:
+def _unload(tracker: llvm.ResourceTracker, _linker: llvm.LLJIT) -> None:
     tracker.close()
