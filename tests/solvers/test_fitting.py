@@ -14,7 +14,7 @@ from support import assert_same
 import tangens as tg
 import tangens.numpy as tnp
 from tangens.solvers.fit import ConvergenceWarning
-from tangens.solvers.minimize import _METHODS
+from tangens.solvers.fit_options import METHODS
 
 pytestmark = pytest.mark.filterwarnings("error")
 T = np.linspace(0, 4, 30)
@@ -58,7 +58,7 @@ def test_a_robust_loss_has_its_scale_in_the_users_units():
     assert_same(values(tg.least_squares(misfit, START, (y,), **settings).x), exact.x, 1e-5)
 
 
-@pytest.mark.parametrize("method", [None, *_METHODS])
+@pytest.mark.parametrize("method", [None, *METHODS])
 def test_a_normal_likelihood_by_every_method(method):
     def loss(p, sample):  # It is NaN for a negative scale, which the first steps try.
         return tnp.sum(tnp.log(p[1]) + ((sample - p[0]) / p[1]) ** 2 / 2)

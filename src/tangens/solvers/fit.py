@@ -132,14 +132,3 @@ def _inverse(curvatures: Value, axes: Value, scale: Value, flat: float) -> Value
 
 def _nonzero(scale: Value) -> Value:
     return np.where(scale > 0, scale, 1.0)
-
-
-def stalled(objective: Objective, is_stationary: Value) -> str | None:
-    """Why a search that can go no further has failed, if it has."""
-    if is_stationary.all():
-        return None
-    name = objective.layout.names()[is_stationary.argmin()]
-    return (
-        f"it stopped where the loss still falls along {name}. "
-        "The loss may have no minimum, or a kink, or be NaN just beyond. Bounds may help."
-    )

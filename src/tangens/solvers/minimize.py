@@ -1,43 +1,31 @@
 """SciPy's minimizers, on trees and with exact compiled derivatives."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tangens.control.jacobian import hessian
 from tangens.core.boundary import scalar_operand
-from tangens.core.errors import explain, name_of
+from tangens.core.errors import name_of
 from tangens.core.tracebacks import entry_point
 from tangens.core.types import FLOAT64, Value
 from tangens.numpy.dispatch import as_dtype
-from tangens.solvers.fit import Fit, inverse_of_hessian, principal_axes, stalled
+from tangens.solvers.differences import measured_hessian, measured_quadratic
+from tangens.solvers.fit import Fit, inverse_of_hessian
+from tangens.solvers.fit_options import METHODS, checked_method, loosest_tolerance, minimize_options
 from tangens.solvers.objective import Objective
+from tangens.solvers.search import Point, Quadratic, Search, Units, power_of_two
 from tangens.solvers.vectors import Function
 from tangens.transforms.derivatives import grad, jvp, value_and_grad
 
-
-class Method(NamedTuple):
-    needs: str
-    """The highest derivative, by SciPy's name for it."""
-    takes_bounds: bool = False
-
-
-_METHODS = {
-    **dict.fromkeys(["nelder-mead", "powell", "cobyla", "cobyqa"], Method("fun", True)),
-    **dict.fromkeys(["l-bfgs-b", "tnc", "slsqp"], Method("jac", True)),
-    **dict.fromkeys(["bfgs", "cg"], Method("jac")),
-    **dict.fromkeys(["newton-cg", "trust-ncg", "trust-krylov"], Method("hessp")),
-    **dict.fromkeys(["dogleg", "trust-exact"], Method("hess")),
-    "trust-constr": Method("hessp", True),
-}
 _TO_THE_END = {
     "bfgs": {"gtol": 1e-14, "xrtol": 1e-9},
     "l-bfgs-b": {"gtol": 0.0, "ftol": 1e-14, "maxcor": 20},
 }
-_FEW, _MOST_RUNS, _NEWTON_STEPS = 100, 8, 20
-_AT_LIMIT, _NO_PROGRESS = 1, 2
-"""SciPy's statuses, for the methods that take a gradient."""
+_WITHOUT_UNITS = {"adaptive", "c1", "c2", "maxcor", "maxfev", "maxfun", "maxiter", "maxls"}
+"""With any other option, SciPy's first run is in the user's own units."""
+_FEW, _MANY, _SAMPLE = 100, 1000, 8
 
 
 @entry_point
@@ -60,7 +48,8 @@ def minimize(
     log-likelihood, and come from its exact Hessian.
 
     method, tol, options: as in `scipy.optimize.minimize`. The default is BFGS, or L-BFGS-B with
-        bounds or over 100 parameters. Without a tolerance, these two run until they gain no more.
+        bounds or over 100 parameters. An option that would have no effect is an error. Whatever
+        the method, its answer is checked, and the search goes on if that is no minimum.
     bounds: `(low, high)`. Each is a tree like `params`; a number or None can stand for a branch.
     callback: receives the parameters after each iteration.
     progress: whether to show a bar. By default a long run on a terminal does, if tqdm is installed.
@@ -77,193 +66,176 @@ def minimize(
         )
 
     objective = Objective("minimize", loss, params, args, bounds, scalar)
-    name = _checked_method(method, objective)
-    is_thorough = (
-        name in _TO_THE_END and tol is None and not {"ftol", "gtol", "xrtol"} & set(options or ())
-    )
-    with objective.counting(progress) as count:
-        search = _Search(objective, name, count, callback)
-        result = search.thoroughly(options) if is_thorough else search.run(tol, options)
-
-    x, value, gradient = search.final
-    held = objective.held(x, gradient)
-    is_smooth = _METHODS[name].needs != "fun"
-    if not (result.success or (is_smooth and result.status == _NO_PROGRESS)):
-        failure: str | None = str(result.message)
-    elif is_thorough or not result.success or (is_smooth and search.has_stepped_back):
-        failure = stalled(objective, held | search.is_level())
-    else:
-        failure = None
+    size = objective.layout.size
+    default = "l-bfgs-b" if objective.is_bounded or size > _FEW else "bfgs"
+    name = checked_method(method or default, objective)
+    options = minimize_options(name, options)
+    with objective.showing_progress(progress):
+        search = _Search(objective, name, tol, options, callback)
+        failure = search.solve()
+    x, value, *_ = search.point
 
     def covariance(free: Value) -> Value:
         return inverse_of_hessian(objective(_hessian, x)[0][np.ix_(free, free)])
 
-    return Fit(objective, x, value, failure, held, covariance)
+    return Fit(objective, x, value, failure, search.held, covariance)
 
 
-def _checked_method(method: str | None, objective: Objective) -> str:
-    is_bounded = objective.is_bounded
-    name = str(
-        method or ("l-bfgs-b" if is_bounded or objective.layout.size > _FEW else "bfgs")
-    ).lower()
-    suitable = [name for name, x in _METHODS.items() if x.takes_bounds or not is_bounded]
-    if name not in suitable:
-        cause = f"minimize has no method {method!r}{' that takes bounds' if is_bounded else ''}"
-        raise ValueError(explain(cause, f"Use one of {', '.join(suitable)}."))
-    return name
-
-
-class Point(NamedTuple):
-    x: Value
-    value: Value
-    gradient: Value
-
-
-class _Search:
-    """Runs SciPy, and shows it a slope back up wherever the loss is not finite."""
-
+class _Search(Search):
     def __init__(
-        self, objective: Objective, method: str, count: Function, callback: Function | None
+        self,
+        objective: Objective,
+        method: str,
+        tol: float | None,
+        options: dict[str, Any],
+        callback: Function | None,
     ) -> None:
-        self.objective, self.method, self.count, self.callback = objective, method, count, callback
-        self.needs = _METHODS[method].needs
-        self.first = self._point(objective.start)
-        objective.require_finite(*self.first[1:])
-        self.final = self._best = self._last_iterate = self.first
-        self._highest, self.has_stepped_back = self.first.value, False
+        self.method, self.tol, self.options = method, tol, options
+        self.tolerance = loosest_tolerance({"tol": tol} | options)
+        self.is_large = objective.layout.size > _FEW
+        self.accepts_kinks = METHODS[method].needs == "fun"
+        self.needs_second_run = (self.is_large or self.accepts_kinks) and not self.tolerance
+        self.has_gradient = not self.accepts_kinks or _is_differentiable(objective)
+        if self.is_large:
+            self.newton_steps = 3
+        limit = "maxiter" if method == "cobyla" else "maxfev" if self.accepts_kinks else "maxfun"
+        objective.most_evaluations = options.get(limit, np.inf)
+        super().__init__(objective, callback, options.get("maxiter", np.inf))
+        objective.require_finite(self.first.value, self.first.gradient)
 
-    def thoroughly(self, options: dict[str, Any] | None) -> Any:
-        """Begin again in other units until that gains nothing, as bad scaling stops BFGS early.
-
-        A few parameters most likely differ in their units, and many are most likely alike.
-        """
-        is_small, is_settled = len(self.first.x) <= _FEW, False
-        for run in range(_MOST_RUNS):
-            x, before, _ = self.final
-            scale = _power_of_two(self.objective.sizes(x)) if (run + is_small) % 2 else 1.0
-            result = self.run(
-                None, _TO_THE_END[self.method] | (options or {}), scale, _unit(before)
-            )
-            if result.status > _NO_PROGRESS or (result.status == _AT_LIMIT and options):
-                break
-            if is_settled and not self._has_gained(before):
-                break
-            is_settled = not (
-                is_small and all(self._gains_by_newton() for _ in range(_NEWTON_STEPS))
-            )
-        return result
-
-    def _has_gained(self, before: Value) -> bool:
-        return bool(before - self.final.value > 1e-10 * max(abs(before), _unit(self.first.value)))
-
-    def _gains_by_newton(self) -> bool:
-        """Try a step along a narrow valley, which BFGS takes for the bottom.
-
-        Differences of the gradient give a Hessian that is good enough, and need no compiling.
-        """
-        objective, (x, before, gradient) = self.objective, self.final
-        free = ~objective.held(x, gradient)
-        axes = np.diag(objective.sizes(x))[free]
-
-        def curvatures(axis: Value) -> Value:
-            ahead, behind = (self._point(objective.inside(x + h * axis)) for h in (1e-5, -1e-5))
-            length = (ahead.x - behind.x).sum() / axis.sum()
-            return axes @ (ahead.gradient - behind.gradient) / length
-
-        with np.errstate(all="ignore"):
-            hessian = np.array(list(map(curvatures, axes)))
-        if not (free.any() and np.isfinite(hessian).all() and hessian.any()):
-            return False
-        values, vectors, scale = principal_axes(hessian)
-        directions = (vectors.T / scale) @ axes
-        step = -(directions @ gradient / np.maximum(abs(values), 1e-14)) @ directions
-        for share in 0.25 ** np.arange(8):
-            trial = self._point(objective.inside(x + share * step))
-            if _is_finite(trial) and trial.value < before:
-                self.final = self._best = self._last_iterate = trial
-                break
-        return self._has_gained(before)
-
-    def run(self, tol: float | None, options: Any, scale: Value = 1.0, unit: float = 1.0) -> Any:
-        """One call of SciPy, from `final`, on `x / scale` and the loss over `unit`."""
-        from scipy import optimize
-
-        objective = self.objective
-
-        def scaled(z: Value) -> Any:
-            _, value, gradient = self._finite_point(z * scale)
-            return value / unit if self.needs == "fun" else (value / unit, gradient * scale / unit)
-
-        def on_iteration(z: Value, *_: Any) -> None:
-            self._last_iterate = self._best
-            if self.callback:
-                self.callback(objective.layout.tree(z * scale, rounded=True))
-
-        settings: dict[str, Any] = {"jac": self.needs != "fun", "callback": on_iteration}
-        if self.needs in _CURVATURES:
-            derivation = _CURVATURES[self.needs]
-            settings[self.needs] = lambda *x: np.nan_to_num(
-                objective(derivation, *x)[0], posinf=0, neginf=0
-            )
-        if objective.is_bounded:
-            settings["bounds"] = optimize.Bounds(objective.low / scale, objective.high / scale)
-        start = self.final.x / scale
-        with np.errstate(all="ignore"):  # SciPy overflows on a loss that has no minimum.
-            result = optimize.minimize(
-                scaled, start, (), self.method, tol=tol, options=options, **settings
-            )
-        result.setdefault("status", 0)
-        reached = self._point(objective.inside(result.x * scale))
-        # A line search that gives up forgets the lower points that it passed.
-        is_sound = _is_finite(reached) and not (
-            self.method in _TO_THE_END and self._best.value < reached.value
-        )
-        self.final = self._last_iterate = reached if is_sound else self._best
-        return result
-
-    def is_level(self) -> Value:
-        """Where the final slope is negligible, against the loss or the first slope."""
-        x, value, gradient = self.final
-        sizes = self.objective.sizes(x)
-        steepest = np.max(abs(self.first.gradient) * self.objective.sizes(self.first.x))
-        level = max(1e-4 * abs(value), 1e-4 * _unit(self.first.value), 1e-7 * steepest)
-        return abs(gradient) * sizes <= level
-
-    def _point(self, x: Value) -> Point:
-        if self.needs == "fun":
-            value, gradient = self.objective(_value, x)[0], np.zeros_like(x)
-        else:
+    def evaluate(self, x: Value) -> Point:
+        if self.has_gradient:
             value, gradient = self.objective(_value_and_gradient, x)
-        self.count(value)
+        else:
+            value, gradient = self.objective(_value, x)[0], np.zeros_like(x)
+        self.objective.count(value)
+        if self.accepts_kinks:
+            gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
         return Point(x, value, gradient)
 
-    def _finite_point(self, x: Value) -> Point:
-        point = self._point(x)
-        if _is_finite(point):
-            self._best = point if point.value < self._best.value else self._best
-            self._highest = max(self._highest, point.value)
-            return point
-        self.has_stepped_back = True
-        if self.needs == "fun":
-            return point._replace(value=self._highest + abs(self._highest) + 1)
-        # The parabola from the last iterate whose lowest point is a quarter of the way here.
-        origin, value, gradient = self._last_iterate
-        rise = abs(gradient @ np.nan_to_num(x - origin))
-        return Point(x, np.nextafter(value + rise, np.inf), -3 * gradient)
+    def run_scipy(self, run: int) -> None:
+        options = {k: v for k, v in self.options.items() if k in _WITHOUT_UNITS}
+        if run == 0 and (self.tol is not None or len(options) < len(self.options)):
+            self._call_scipy(self.method, self.tol, self.options, Units(), 1.0, 0.0)
+            return
+        method, options = self.method, _TO_THE_END.get(self.method, {}) | options
+        if run and self.accepts_kinks:  # Only this method follows a kink across the axes.
+            method = "nelder-mead"
+            options = {"xatol": 1e-9, "fatol": np.inf, "adaptive": len(self.point.x) > 2}
+        self._call_scipy(method, None, options, *self._natural_units(run), self.point.value)
+
+    def _call_scipy(
+        self, method: str, tol: float | None, options: Any, units: Units, unit: float, offset: float
+    ) -> None:
+        """Minimize `(loss - offset) / unit`, and keep the lowest point that SciPy passes."""
+        from scipy import optimize
+
+        objective, needs = self.objective, METHODS[method].needs
+        iterate, highest = self.point, self.point.value
+
+        def scaled(z: Value) -> Any:
+            nonlocal highest
+            point = self.evaluate(objective.inside(units.x(z)))
+            if point.is_finite:
+                highest = max(highest, point.value)
+                self.point = point if point.value < self.point.value else self.point
+            elif needs == "fun":
+                return (highest - offset + abs(highest)) / unit + 1
+            else:
+                point = _wall(iterate, point.x)
+            value = (point.value - offset) / unit
+            return value if needs == "fun" else (value, point.gradient * units.scale / unit)
+
+        def curvature(z: Value, *direction: Value) -> Value:
+            x, scale = objective.inside(units.x(z)), units.scale * np.ones_like(z)
+            if direction:
+                found = objective(_hessian_product, x, direction[0] * scale)[0]
+            else:
+                found = objective(_hessian, x)[0] * scale[:, None]
+            return np.nan_to_num(found * scale / unit, posinf=0, neginf=0)
+
+        def on_iteration(*_: Any) -> None:
+            nonlocal iterate
+            iterate = self.point
+            self.move_to(iterate)
+
+        settings: dict[str, Any] = {"jac": needs != "fun", "callback": on_iteration}
+        if needs in ("hess", "hessp"):
+            settings[needs] = curvature
+        if objective.is_bounded:
+            settings["bounds"] = optimize.Bounds(units.z(objective.low), units.z(objective.high))
+        z = units.z(self.point.x)
+        optimize.minimize(scaled, z, (), method, tol=tol, options=options, **settings)
+
+    def _natural_units(self, run: int) -> tuple[Units, float]:
+        """Those in which each curvature is 1, and the minimum is about 1 away and 1 lower.
+
+        Many unknowns are too costly to measure. They are most likely alike, and if not, their
+        values are the next best guess at their scales.
+        """
+        x, value, gradient, *_ = self.point
+        scale = power_of_two(abs(x) if run % 2 or not self.is_large else np.full_like(x, 1.0))
+        unit = np.max(abs(gradient) * scale) or abs(value)
+        if self.has_gradient and not self.is_large:
+            rough = measured_hessian(self, np.arange(len(x)), 1e-11 * abs(x), accuracy=0.1)
+            curvatures = abs(np.diag(rough))
+            is_known = curvatures > 0
+            if gain := np.sum(gradient[is_known] ** 2 / curvatures[is_known]):
+                scale, unit = np.where(is_known, np.sqrt(gain / curvatures), scale), gain
+        elif self.is_large:
+            unit = min(abs(value), 1.0)
+        return Units(x, power_of_two(scale), 1), power_of_two(unit)
+
+    def refine(self) -> Value:
+        """Without a gradient no unknown passes the check, so the search ends when gains do."""
+        if self.has_gradient:
+            return super().refine()
+        self.try_zeros()
+        self.descend_axes(~self.held)
+        return ~self.held
+
+    def quadratic(self) -> Quadratic:
+        """Of many unknowns, the most suspect are measured first, and the rest only if they fail."""
+        x, _, gradient, *_ = self.point
+        free = ~self.held
+        if self.is_large:
+            scores = abs(gradient) * np.array([1 / abs(self.first.gradient), abs(x), x**0])
+            ranked = np.argsort(np.where(free, np.nan_to_num(scores), -1), axis=1)
+            model = measured_quadratic(self, np.unique(ranked[:, -_SAMPLE:]))
+            if len(x) > _MANY or not self.plan(model)[1].any():
+                return model
+        return measured_quadratic(self, np.flatnonzero(free))
+
+    def is_near(self, distances: Value) -> Value:
+        """Near by the unknown's own size, and with little left to gain by any measure."""
+        _, value, gradient, *_ = self.point
+        unit = min(1.0, abs(value), self.first.value - value)
+        gains, sizes = abs(gradient) * distances, self.sizes
+        is_near = (distances <= 1e-6 * sizes) & (gains <= 1e-10 * unit)
+        if self.is_large:  # Newton's last steps, which gain the most digits, are too costly.
+            has_flattened = abs(gradient) <= 1e-3 * abs(self.first.gradient)
+            is_near |= (distances <= 1e-6 * sizes) | (has_flattened & (gains <= 1e-6 * unit))
+        return is_near | (distances <= self.tolerance * sizes)
+
+    def loss_unit(self) -> float:
+        return float(min(abs(self.point.value), max(1, self.first.value - self.point.value)))
 
 
-def _is_finite(point: Point) -> bool:
-    return bool(np.isfinite(point.value) and np.isfinite(point.gradient).all())
+def _wall(iterate: Point, x: Value) -> Point:
+    """What a line search is shown where the loss is not finite: a parabola that rises to `x`.
+
+    Its lowest point is a quarter of the way from the last iterate.
+    """
+    rise = abs(iterate.gradient @ np.nan_to_num(x - iterate.x))
+    return Point(x, np.nextafter(iterate.value + rise, np.inf), -3 * iterate.gradient)
 
 
-def _unit(value: Value) -> float:
-    """What to divide a small loss by, as SciPy takes changes far below 1 for none."""
-    return float(_power_of_two(abs(value))) if 1e-150 < abs(value) < 1 else 1.0
-
-
-def _power_of_two(x: Value) -> Value:
-    """One near `x`, by which scaling is exact."""
-    return np.ldexp(0.5, np.frexp(x)[1])
+def _is_differentiable(objective: Objective) -> bool:
+    try:
+        objective(_value_and_gradient, objective.start)
+    except (TypeError, NotImplementedError):
+        return False
+    return True
 
 
 def _value(loss: Function, x: Value) -> list[Value]:
@@ -280,6 +252,3 @@ def _hessian(loss: Function, x: Value) -> list[Value]:
 
 def _hessian_product(loss: Function, x: Value, direction: Value) -> list[Value]:
     return [jvp(grad(loss), (x,), (direction,))[1]]
-
-
-_CURVATURES: dict[str, Function] = {"hess": _hessian, "hessp": _hessian_product}

@@ -13,7 +13,7 @@ from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.staging import Closure, stage
-from tangens.core.tracer import operand
+from tangens.core.tracer import is_numeric, operand
 from tangens.core.types import FLOAT64, Type, Value
 from tangens.models.masks import tree_unmask
 from tangens.solvers.progress import progress_bar
@@ -21,6 +21,10 @@ from tangens.solvers.vectors import Function, Layout, traced
 
 Derivation = Callable[..., Sequence[Value]]
 """`derivation(function, x, *vectors)`: some derivatives of a function of one vector."""
+
+
+class Stopped(Exception):
+    """A limit, or the user's callback, has ended the search."""
 
 
 class Objective:
@@ -37,10 +41,11 @@ class Objective:
             cause = f"{name} runs SciPy, so it cannot be compiled, mapped or differentiated"
             raise TypeError(explain(cause, "Use tg.optim in a loop, or tg.root on the gradient."))
         self.name, self.function, self.layout = name, function, Layout("params", params)
-        self.low, self.high = _limits(self.layout, bounds)
+        self.low, self.high = _limits(self.layout, bounds, name)
         self.start = self.inside(self.layout.vector)
         self.is_bounded = bool(np.isfinite([self.low, self.high]).any())
-        self.evaluations = 0
+        self.evaluations, self.most_evaluations, self._least = 0, np.inf, np.inf
+        self._bar: Any = None
         self._derived: dict[Derivation, Closure] = {}
         args = args if isinstance(args, tuple | list) else (args,)
 
@@ -68,7 +73,7 @@ class Objective:
         if not np.isfinite(value).all():
             what = f"{name_of(self.function)} is"
         elif not (finite := np.isfinite(np.atleast_2d(slopes)).all(axis=0)).all():
-            what = f"the derivative in {self.layout.names()[finite.argmin()]} is"
+            what = f"the derivative in {self.name_of(~finite)} is"
         else:
             return
         cure = "Look for NaN in the data, or begin where the model is defined and can be solved."
@@ -78,31 +83,33 @@ class Objective:
         """The nearest point within the bounds."""
         return np.clip(x, self.low, self.high)
 
-    def sizes(self, x: Value) -> Value:
-        """The scale of each parameter, as far as its values show."""
-        sizes = np.maximum(abs(x), abs(self.start))
-        return np.where(sizes > 0, sizes, 1.0)
+    def room(self, x: Value, gradient: Value) -> Value:
+        """How far each parameter can go downhill before it meets a bound."""
+        return np.where(gradient > 0, x - self.low, np.where(gradient < 0, self.high - x, np.inf))
 
     def held(self, x: Value, gradient: Value) -> Value:
         """Which parameters a bound keeps from going further down."""
-        room = np.where(gradient > 0, x - self.low, self.high - x)
-        return (self.low == self.high) | ((room <= 1e-7 * self.sizes(x)) & (gradient != 0))
+        touching = np.maximum(np.spacing(abs(x)), 1e-90 * abs(self.start))
+        return (self.low == self.high) | (self.room(x, gradient) <= touching)
+
+    def name_of(self, mask: Value) -> str:
+        """What the user calls the first parameter that a mask selects."""
+        return self.layout.names()[int(mask.argmax())]
+
+    def count(self, loss: float) -> None:
+        """Note an evaluation, and the loss that it gave."""
+        if self.evaluations >= self.most_evaluations:
+            raise Stopped("it reached the maximum number of evaluations")
+        self.evaluations += 1
+        if self._bar is not None:
+            self._least = min(self._least, loss)
+            self._bar.set_postfix_str(f"loss={self._least:.8g}", refresh=False)
+            self._bar.update()
 
     @contextmanager
-    def counting(self, progress: bool | None) -> Iterator[Callable[[float], None]]:
-        """Gives a function to tell each loss to. On a terminal, a long run shows a bar."""
-        least = np.inf
-        with progress_bar(progress, desc=self.name, unit=" evaluations") as bar:
-
-            def count(loss: float) -> None:
-                nonlocal least
-                self.evaluations += 1
-                if bar is not None:
-                    least = min(least, loss)
-                    bar.set_postfix_str(f"loss={least:.8g}", refresh=False)
-                    bar.update()
-
-            yield count
+    def showing_progress(self, is_wanted: bool | None) -> Iterator[None]:
+        with progress_bar(is_wanted, desc=self.name, unit=" evaluations") as self._bar:
+            yield
 
 
 @lru_cache(maxsize=64)
@@ -114,7 +121,7 @@ def _derived(derivation: Derivation, graph: Graph, count: int) -> Closure:
     return stage(derived, [*[vector] * count, *captured], "a fit")
 
 
-def _limits(layout: Layout, bounds: Any) -> tuple[Value, Value]:
+def _limits(layout: Layout, bounds: Any, fitter: str) -> tuple[Value, Value]:
     if hasattr(bounds, "lb"):  # SciPy's own.
         bounds = np.squeeze(bounds.lb), np.squeeze(bounds.ub)
     bounds = (None, None) if bounds is None else bounds
@@ -124,9 +131,34 @@ def _limits(layout: Layout, bounds: Any) -> tuple[Value, Value]:
             "Each is a tree like params, a number or None. Do not give a pair for each parameter."
         )
         raise TypeError(explain("bounds must be the tuple (low, high)", cure))
+    if _may_be_pairs(bounds, fitter):
+        cause = f"bounds={bounds} could be (low, high), or a pair for each of two parameters"
+        cure = (
+            "Give bounds=(low, high) with arrays: (np.array([low, low]), np.array([high, high]))."
+        )
+        raise TypeError(explain(cause, cure))
     low, high = (layout.spread(*x) for x in zip(bounds, ("low", "high"), (-np.inf, np.inf)))
     if not np.all(low <= high):
         at = np.argmin(low <= high)
         cause = f"{layout.names()[at]} has the bounds {low[at]} and {high[at]}"
         raise ValueError(explain(cause, "Give bounds=(low, high), with low <= high throughout."))
     return low, high
+
+
+def _may_be_pairs(bounds: Sequence[Any], fitter: str) -> bool:
+    """Whether `((a, b), (c, d))` also makes sense as the intervals from a to b and from c to d.
+
+    That is how SciPy's `minimize` reads it. SciPy's `least_squares` reads it as Tangens does, so
+    there only tuples that make proper intervals are in doubt.
+    """
+
+    def is_interval(part: Any) -> bool:
+        kinds = (tuple, list) if fitter == "minimize" else (tuple,)
+        if type(part) not in kinds or len(part) != 2:
+            return False
+        if not all(x is None or (is_numeric(x) and not np.ndim(x)) for x in part):
+            return False
+        low, high = (absent if x is None else x for x, absent in zip(part, (-np.inf, np.inf)))
+        return bool(low < high or (low == high and fitter == "minimize"))
+
+    return all(map(is_interval, bounds))

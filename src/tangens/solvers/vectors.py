@@ -64,6 +64,9 @@ class Layout:
 
     def spread(self, tree: Any, what: str, absent: float) -> Value:
         """The vector for a setting, in which one number, or None, may stand for a whole branch."""
+        is_sequence = self.leaves.structure.type in (list, tuple)
+        if is_sequence and isinstance(tree, np.ndarray) and tree.shape == (len(self.types),):
+            tree = list(tree) if all(x.shape == () for x in self.types) else tree
         parts = [absent if x is None else x for x in self._parts(tree, what, spreads=True)]
         # The two spans of a complex leaf share a setting.
         return self._joined(self._fitted(parts, what, ()), (), imag=tnp.real)

@@ -1,0 +1,113 @@
+"""SciPy's methods, and which of their options have an effect on a fit. The rest are refused."""
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tangens.core.errors import explain
+from tangens.solvers.objective import Objective
+
+
+class Method(NamedTuple):
+    needs: str
+    """The highest derivative, by SciPy's name for it."""
+    options: str
+    takes_bounds: bool = False
+
+
+_TRUST_REGION = "disp eta gtol initial_trust_radius max_trust_radius maxiter"
+METHODS = {
+    "nelder-mead": Method("fun", "adaptive disp fatol initial_simplex maxfev maxiter xatol", True),
+    "powell": Method("fun", "direc disp ftol maxfev maxiter xtol", True),
+    "cobyla": Method("fun", "catol disp maxiter rhobeg tol", True),
+    "cobyqa": Method(
+        "fun", "disp feasibility_tol final_tr_radius initial_tr_radius maxfev maxiter scale", True
+    ),
+    "l-bfgs-b": Method("jac", "ftol gtol maxcor maxfun maxiter maxls", True),
+    "tnc": Method(
+        "jac",
+        "accuracy disp eta ftol gtol maxCGit maxfun minfev offset rescale scale stepmx xtol",
+        True,
+    ),
+    "slsqp": Method("jac", "disp ftol iprint maxiter", True),
+    "bfgs": Method("jac", "c1 c2 disp gtol hess_inv0 maxiter norm xrtol"),
+    "cg": Method("jac", "c1 c2 disp gtol maxiter norm"),
+    "newton-cg": Method("hessp", "c1 c2 disp maxiter xtol"),
+    "trust-ncg": Method("hessp", _TRUST_REGION),
+    "trust-krylov": Method("hessp", f"{_TRUST_REGION} inexact"),
+    "dogleg": Method("hess", _TRUST_REGION),
+    "trust-exact": Method("hess", _TRUST_REGION),
+    "trust-constr": Method(
+        "hessp",
+        "barrier_tol disp factorization_method gtol initial_barrier_parameter "
+        "initial_barrier_tolerance initial_constr_penalty initial_tr_radius maxiter "
+        "sparse_jacobian verbose xtol",
+        True,
+    ),
+}
+_FOR_DIFFERENCES = {"diff_step", "eps", "finite_diff_rel_step", "jac", "jac_sparsity", "workers"}
+_TOLERANCES = {"fatol", "final_tr_radius", "ftol", "gtol", "tol", "xatol", "xrtol", "xtol"}
+
+
+def checked_method(method: str, objective: Objective) -> str:
+    """`minimize`'s method, by its name in `METHODS`."""
+    is_bounded, name = objective.is_bounded, str(method).lower()
+    suitable = [name for name, x in METHODS.items() if x.takes_bounds or not is_bounded]
+    if name not in suitable:
+        cause = f"minimize has no method {method!r}{' that takes bounds' if is_bounded else ''}"
+        raise ValueError(explain(cause, f"Use one of {', '.join(suitable)}."))
+    return name
+
+
+def minimize_options(method: str, options: dict[str, Any] | None) -> dict[str, Any]:
+    """Those that ask for something."""
+    known = METHODS[method].options.split()
+    given = {
+        name: value
+        for name, value in (options or {}).items()
+        if value is not None and (value is not False or name == "inexact")
+    }
+    _refuse_others(given, known, f"minimize with the method {method!r}")
+    return given
+
+
+def least_squares_options(
+    method: str | None, options: dict[str, Any], objective: Objective
+) -> dict[str, Any]:
+    """Those that ask for something, with the method, and with `x_scale` as SciPy needs it."""
+    suitable = ["trf", "dogbox", *["lm"] * (not objective.is_bounded)]
+    if method not in [None, *suitable]:
+        kind = " that takes bounds" if objective.is_bounded else ""
+        cause = f"least_squares has no method {method!r}{kind}"
+        raise ValueError(explain(cause, f"Use one of {', '.join(suitable)}."))
+    # A tolerance of None turns that test off, so it asks for something.
+    given = {k: v for k, v in options.items() if v is not None or k in _TOLERANCES}
+    known = ["ftol", "gtol", "max_nfev", "verbose", "x_scale", "xtol"]
+    if method != "lm":
+        known += ["tr_solver", *["tr_options"] * (given.get("tr_solver") == "lsmr")]
+    _refuse_others(given, known, f"least_squares with the method {method or 'trf'!r}")
+    if method == "dogbox" and "regularize" in given.get("tr_options", ()):
+        cause = "the method 'dogbox' has no use for tr_options['regularize']"
+        raise TypeError(explain(cause, "Leave it out, or use the method 'trf'."))
+    if not given.get("max_nfev", 1) > 0:
+        raise ValueError(explain("max_nfev must be positive", "Leave it out for the default."))
+    if not isinstance(scale := given.get("x_scale", "jac"), str):
+        is_flat = isinstance(scale, np.ndarray | list) and np.shape(scale) == objective.start.shape
+        scale = np.asarray(scale) if is_flat else objective.layout.spread(scale, "x_scale", 1.0)
+        given["x_scale"] = scale[objective.low < objective.high]
+    return given | ({"method": method} if method else {})
+
+
+def loosest_tolerance(options: dict[str, Any]) -> float:
+    """How far the user's tolerances relax the check of the answer. Without any it is 0."""
+    return float(min(max(options.get(name) or 0 for name in _TOLERANCES), 1e-2))
+
+
+def _refuse_others(given: Collection[str], known: Collection[str], caller: str) -> None:
+    for name in given:
+        if name not in known:
+            cure = f"It takes {', '.join(sorted(known))}."
+            if name in _FOR_DIFFERENCES:
+                cure = "Leave it out. The derivatives are exact, and come from your function."
+            raise TypeError(explain(f"{caller} has no use for the option {name!r}", cure))
