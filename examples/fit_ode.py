@@ -5,6 +5,7 @@ University), and distributed with the Lotka-Volterra case study in Stan's exampl
 """
 
 import argparse
+import re
 import time
 from importlib.util import find_spec
 
@@ -49,20 +50,65 @@ def loss(logs, times, counts):
 
 
 def guess(times, counts):
-    """Each population's growth rate is linear in the other's size, so regress one on the other."""
-    is_whole = ~np.isnan(counts).any(axis=1)
-    spans, counts = np.diff(times[is_whole]), counts[is_whole]
-    growth, sizes = np.diff(np.log(counts), axis=0), (counts[1:] + counts[:-1]) / 2
-    (birth, predation), (death, feeding) = (
-        np.linalg.lstsq(np.column_stack([spans, spans * sizes[:, 1 - i]]), growth[:, i])[0]
-        for i in (0, 1)
-    )
-    if predation >= 0 or feeding <= 0:
+    """A start, from the sine waves that fit the log counts best. Gaps do not disturb it.
+
+    Small cycles have the frequency sqrt(birth * death), and the predators' wave is larger than the
+    prey's by sqrt(death / birth). The mean counts are the equilibrium.
+    """
+    elapsed, is_seen = times - times[0], ~np.isnan(counts)
+
+    def wave(frequency, column):
+        seen = is_seen[:, column]
+        angles, logs = frequency * elapsed[seen], np.log(counts[seen, column])
+        design = np.column_stack([np.ones_like(angles), np.cos(angles), np.sin(angles)])
+        level, cosine, sine = weights = np.linalg.lstsq(design, logs)[0]
+        return np.sum((design @ weights - logs) ** 2), level, complex(cosine, -sine)
+
+    # From half a cycle in all, up to a cycle in two steps of the usual length.
+    usual = np.median(np.diff(np.unique(times[is_seen.any(axis=1)])))
+    steps = min(elapsed[-1] / usual, 3 * len(times))
+    frequencies = np.pi * np.arange(1, steps, 0.2) / elapsed[-1]
+    frequency = min(frequencies, key=lambda x: wave(x, 0)[0] + wave(x, 1)[0])
+    squares, levels, waves = map(np.array, zip(wave(frequency, 0), wave(frequency, 1)))
+    if np.angle(waves[0] / waves[1]) <= 0:  # The predators must lag behind.
         raise SystemExit("These do not rise and fall as prey and predators do. Put the prey first.")
-    return np.log(np.abs([birth, predation, feeding, death, *counts[0], 0.5]))
+    ratio, (prey, predators) = abs(waves[1] / waves[0]), np.nanmean(counts, axis=0)
+    birth, death = frequency / ratio, frequency * ratio
+    rates = [birth, birth / predators, death / prey, death]
+    noise = np.sqrt(squares.sum() / is_seen.sum())
+    return np.array([*np.log(rates), *(levels + waves.real), np.log(noise)])
 
 
-def read(path, columns=None):
+def best_fit(times, counts):
+    """A fit that is much worse than the sine waves is out of step, in a local minimum.
+
+    Large cycles are slower than small ones, so it then starts again with other rates.
+    """
+    start, is_rate, fits = guess(times, counts), np.arange(len(PARAMETERS)) < 4, []
+    for speed in (1, 1.25, 1.1, 1.4, 1.17, 1.6, 1.05, 0.9):
+        fits.append(tg.minimize(loss, start + is_rate * np.log(speed), args=(times, counts)))
+        if fits[-1].success and fits[-1].x[6] < start[6] + 0.1:
+            break
+    fit = min(fits, key=lambda fit: fit.fun)
+    if not fit.success:
+        raise SystemExit(f"The fit failed: {fit.message}")
+    if fit.x[6] > start[6] + np.log(1.5):
+        raise SystemExit("No fit was found that follows these counts as well as sine waves do.")
+    return fit
+
+
+def number(text, decimal):
+    """The value of a cell, or NaN. Thousands may be grouped once the decimal mark is known."""
+    group = {".": ",", ",": "."}.get(decimal)
+    if group and re.fullmatch(rf"[1-9]\d{{0,2}}(\{group}\d{{3}})+(\{decimal}\d*)?", text):
+        text = text.replace(group, "")
+    try:
+        return np.nan if group and group in text else float(text.replace(decimal or ".", "."))
+    except ValueError:
+        return np.nan
+
+
+def read(path, columns=None, decimal=None):
     """The columns' names, the times in order, and the counts."""
     if not find_spec("pandas"):
         raise SystemExit("Reading a file needs pandas. Run: pip install pandas")
@@ -83,15 +129,33 @@ def read(path, columns=None):
     if len(names) != 3 or any(headings.count(name) != 1 for name in names):
         raise SystemExit(f"{path} has the columns {headings}.\n{choose}")
 
-    table = table[names]
-    numbers = table.apply(pd.to_numeric, errors="coerce").to_numpy(float)
+    cells = table[names].fillna("").map(str.strip)
+    numbers = cells.map(number, decimal=decimal).to_numpy(float)
+    marks = "Name the decimal mark: --decimal . or --decimal ,"
+
+    def refuse(is_wrong, advice):
+        for row, column in np.argwhere(is_wrong):
+            found = f"{cells.iat[row, column]!r} under {names[column]!r}"
+            raise SystemExit(f"Row {cells.index[row] + 1} of {path} has {found}.\n{advice}")
+
     is_sound = np.isfinite(numbers) & (numbers > [-np.inf, 0, 0])
-    for row, column in np.argwhere(~is_sound & (table.notna().to_numpy() | [True, False, False])):
-        raise SystemExit(
-            f"Row {table.index[row] + 1} of {path} has {table.fillna('').iat[row, column]!r} under "
-            f"{names[column]!r}.\nWrite plain numbers, such as 1234.5. Each row needs a time, "
-            f"and a count must be positive or left empty.\n{layout}"
+    is_given = (cells != "").to_numpy() | [True, False, False]
+    if not decimal:
+        has_comma, has_point, may_be_thousands = (
+            np.vectorize(re.compile(pattern).fullmatch, [bool])(cells.to_numpy())
+            for pattern in (r"[\d.]*,[\d.,]+", r".*\..*", r"[1-9]\d{0,2}(\.\d{3})+")
         )
+        refuse(has_comma, f"Its comma may mark decimals or thousands. {marks}")
+        # A value such as 1.5 settles it, and so do three decimals throughout, between commas.
+        with open(path, encoding="utf-8-sig") as file:
+            is_fixed = "," in file.readline() and (has_point == is_given)[:, 1:].all()
+        if np.array_equal(has_point, may_be_thousands) and not is_fixed:
+            refuse(has_point, f"Its point may mark decimals or thousands. {marks}")
+    refuse(
+        is_given & ~is_sound,
+        "Write plain numbers, such as 1234.5. Each row needs a time, and a count must be positive "
+        f"or left empty.\n{layout}",
+    )
     if len(np.unique(numbers[is_sound.all(axis=1), 0])) < 5:
         raise SystemExit(f"{path} has both counts at fewer than 5 times, which is too few to fit.")
     steps = np.diff(numbers[:, 0])
@@ -126,19 +190,18 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", nargs="?", help="your own counts: time, prey, predators")
     parser.add_argument("--columns", nargs=3, metavar=("TIME", "PREY", "PREDATORS"))
+    parser.add_argument("--decimal", choices=[".", ","], help="the file's decimal mark")
     parser.add_argument("--figure", default="fit_ode.png", help="where to draw the fit")
     given = parser.parse_args(arguments)
-    data = (
-        read(given.csv, given.columns) if given.csv else (["year", "hares", "lynxes"], YEARS, PELTS)
-    )
+    data = ["year", "hares", "lynxes"], YEARS, PELTS
+    if given.csv:
+        data = read(given.csv, given.columns, given.decimal)
     _, times, counts = data
 
     seconds = []
     for _ in range(2):  # The second fit reuses the code that the first compiled.
         began = time.perf_counter()
-        fit = tg.minimize(loss, guess(times, counts), args=(times, counts))
-        if not fit.success:
-            raise SystemExit(f"The fit failed: {fit.message}")
+        fit = best_fit(times, counts)
         estimates = np.exp(fit.x)
         errors = estimates * fit.stderr  # Back from logarithms, to first order.
         seconds.append(time.perf_counter() - began)

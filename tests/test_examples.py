@@ -81,6 +81,44 @@ def test_the_ode_fit_reads_a_users_file_or_names_its_fault(tmp_path):
             read(path)
 
 
+def test_the_ode_fit_does_not_guess_what_a_point_or_a_comma_means(tmp_path):
+    pytest.importorskip("pandas")
+    read, path = load("fit_ode")["read"], tmp_path / "counts.csv"
+    for row, decimal, expected in [
+        ("{};3.000;400", None, "Row 1 .* '3.000' under 'hares'.\n.*thousands.*--decimal"),
+        ("{};3,000;400", None, "Row 1 .* '3,000' under 'hares'.\n.*thousands.*--decimal"),
+        ("{};3.5;400", ",", "'3.5' under 'hares'"),
+        ("{};3.000;400", ",", [3000, 400]),
+        ("{};3.000;400", ".", [3, 400]),
+        ("{};1.234.567,5;0,25", ",", [1234567.5, 0.25]),
+        ("{};3,000.5;4", ".", [3000.5, 4]),
+        ("{};3.000;0.400", None, [3, 0.4]),
+        ("{},3.000,4.125", None, [3, 4.125]),
+    ]:
+        headings = row[2].join(["year", "hares", "lynxes"])
+        path.write_text("\n".join([headings, *map(row.format, range(1900, 1906))]))
+        if isinstance(expected, str):
+            with pytest.raises(SystemExit, match=expected):
+                read(path, decimal=decimal)
+        else:
+            np.testing.assert_array_equal(read(path, decimal=decimal)[2], [expected] * 6)
+
+
+def test_the_ode_fit_finds_the_right_cycle_across_gaps():
+    example = load("fit_ode")
+    years, pelts, best_fit = example["YEARS"], example["PELTS"], example["best_fit"]
+    whole = best_fit(years, pelts).x
+    kept = (years < 1903) | (years > 1906)
+    assert np.exp(best_fit(years[kept], pelts[kept]).x[0]) == pytest.approx(0.55, abs=0.02)
+    for missing in (np.s_[3:7], np.s_[9:15], np.s_[11:19], np.s_[1::2], np.s_[:6, 1]):
+        counts = pelts.copy()
+        counts[missing] = np.nan
+        nearest = tg.minimize(example["loss"], whole, (years, counts))
+        np.testing.assert_allclose(best_fit(years, counts).x, nearest.x, atol=1e-5)
+    with pytest.raises(SystemExit, match="Put the prey first"):
+        best_fit(years, pelts[:, ::-1])
+
+
 def test_option_sensitivities_agree_with_black_and_scholes(run):
     mean, error, formula = printed_table(run("option_sensitivities", draws=True))
     upper, strike = (np.log(100 / 105) + 0.05) / 0.2, 105 * np.exp(-0.03)
