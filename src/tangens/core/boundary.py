@@ -181,9 +181,9 @@ def write_back(leaves: Sequence[Any], written: Mapping[int, Value], roots: Seque
     """
     if not written:
         return
-    bystanders = Reach(roots).instances(np.ndarray | Box)
+    reachable = Reach(roots).instances(np.ndarray | Box)
     for place, value in written.items():
-        rest = (*leaves[:place], *leaves[place + 1 :], *bystanders)
+        rest = (*leaves[:place], *leaves[place + 1 :], *reachable)
         if any(overlap(leaves[place], other) for other in rest):
             raise ValueError(explain(*OVERLAPPING))
         if isinstance(leaves[place], np.ndarray) and isinstance(value, Tracer):

@@ -64,9 +64,9 @@ class Problem:
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
         self.fixed: Any = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
-        self.bystanders, structure = flatten_open(self.fixed)
-        if any(map(self._overlaps, self.bystanders)):
-            self.fixed = structure.unflatten(map(self._locked_if_overlapping, self.bystanders))
+        self.fixed_leaves, structure = flatten_open(self.fixed)
+        if any(map(self._overlaps, self.fixed_leaves)):
+            self.fixed = structure.unflatten(map(self._locked_if_overlapping, self.fixed_leaves))
 
     def _overlaps(self, leaf: Any) -> bool:
         return any(overlap(leaf, array) for array in self.inputs.originals)
@@ -125,7 +125,7 @@ class Problem:
         write_back(
             self.inputs.originals,
             dict(zip(self.written, results[end:])),
-            [self.function, *self.bystanders],
+            [self.function, *self.fixed_leaves],
         )
         return trees
 
