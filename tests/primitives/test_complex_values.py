@@ -48,6 +48,8 @@ def assert_signs_equal(found, expected):
 @pytest.mark.parametrize("name", NAMES.split())
 def test_numpys_values_in_a_wider_precision(name, dtype):
     function, z = getattr(np, name), special_values(dtype)
+    if name.startswith(("arcsin", "arccos")) and np.isnan(np.arccosh(complex(0, np.nan)).imag):
+        z = z[z == z]  # This NumPy has its own routines, which differ from glibc's beside a NaN.
     found, expected = tg.jit(function)(z), function(z)
     wider = function(z.astype(np.clongdouble if dtype == np.complex128 else np.complex128))
     expected = np.where(np.isfinite(z), wider.astype(expected.dtype), expected)
