@@ -1,7 +1,8 @@
 """`cond` and `switch` run one of several branches; the others contribute nothing."""
 
+import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -123,7 +124,8 @@ def choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]
     for place, items in enumerate(zip(*alternatives.results)):
         if slopes := [item for item in items if isinstance(item, Slope)]:
             padded[place] = type_of(slopes[0].value)
-            pattern.append(max(item.zeros if item else Zeros.MASKED for item in items))
+            zeros = max(item.zeros if item else Zeros.MASKED for item in items)
+            pattern.append((zeros, reduce(operator.or_, (slope.hazards for slope in slopes))))
         else:
             pattern.append(None if items[0] is None else "value")
 

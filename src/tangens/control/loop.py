@@ -96,7 +96,7 @@ class Loop(Repetition):
         )
         carry_slopes, totals = cut(state, spec.carries)
         if not spec.length:  # A loop that takes no step is a branch not taken.
-            totals = [total and Slope(total.value, Zeros.MASKED) for total in totals]
+            totals = [total and Slope(total.value, Zeros.MASKED, total.hazards) for total in totals]
         return [None, *map(add_slopes, carry_running, carry_slopes), *sliced_slopes, *totals]
 
 

@@ -9,26 +9,28 @@ from tangens.core.types import Value
 
 Item: TypeAlias = Any
 """A value, a `Slope` or None."""
-Pattern: TypeAlias = tuple[Zeros | Literal["value"] | None, ...]
+Kind: TypeAlias = tuple[Zeros, int] | Literal["value"] | None
+"""For a slope, its `zeros` and `hazards`. Its masks stay behind."""
+Pattern: TypeAlias = tuple[Kind, ...]
 
 
 def pack(items: Iterable[Item]) -> tuple[list[Value], Pattern]:
     """The values in the items, and how to get the items back."""
     values: list[Value] = []
-    pattern: list[Zeros | Literal["value"] | None] = []
+    pattern: list[Kind] = []
     for item in items:
         if item is None:
             pattern.append(None)
         else:
             values.append(item.value if isinstance(item, Slope) else operand(item))
-            pattern.append(item.zeros if isinstance(item, Slope) else "value")
+            pattern.append((item.zeros, item.hazards) if isinstance(item, Slope) else "value")
     return values, tuple(pattern)
 
 
 def unpack(values: Iterable[Value], pattern: Pattern) -> list[Item]:
     rest = iter(values)
     return [
-        None if kind is None else next(rest) if kind == "value" else Slope(next(rest), kind)
+        None if kind is None else next(rest) if kind == "value" else Slope(next(rest), *kind)
         for kind in pattern
     ]
 

@@ -139,7 +139,8 @@ def _widened(initial: Item, following: Item, padding: Zeros) -> Item:
     """An initial carry that can also stand for the one that follows it."""
     if isinstance(following, Slope):
         initial = initial or Slope(zeros(type_of(following.value)), padding)
-        return Slope(initial.value, max(initial.zeros, following.zeros))
+        hazards = initial.hazards | following.hazards
+        return Slope(initial.value, max(initial.zeros, following.zeros), hazards)
     if isinstance(initial, Slope):
-        return Slope(initial.value, max(initial.zeros, padding))
+        return Slope(initial.value, max(initial.zeros, padding), initial.hazards)
     return initial

@@ -1,29 +1,106 @@
-"""Tangents and cotangents. `None` stands for one that is zero throughout."""
+"""Tangents and cotangents. `None` stands for one that is zero throughout.
 
+In the chain rule, zero times infinity is zero if the zero is *structural*: if it would be zero at
+every nearby point too, as padding and the branch not taken are. Any other zero gives NaN, since
+the limit could be anything. A `Slope` carries what `transforms/chain_rule.py` needs to tell the
+two apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
 from enum import IntEnum
 
+import numpy as np
 from numpy import float64
 
+from tangens.core.interpreter import current
 from tangens.core.tracer import operand
 from tangens.core.types import Value
 
+_LONGEST_HISTORY = 48
+
 
 class Zeros(IntEnum):
-    """What the zeros in a slope mean, which decides whether they beat an infinite partial."""
+    """Which partials a slope's structural zeros cancel."""
 
     ORDINARY = 0
-    """They are numbers like any other."""
+    """It has no such zeros, unless its `support` shows some."""
     STRUCTURAL = 1
-    """Some are padding, as in a basis vector. They beat a pole, such as that of `sqrt` at 0."""
+    """Some are padding, as in a basis vector. They cancel a pole, such as that of `sqrt` at 0."""
     MASKED = 2
-    """Some mark a branch not taken. They beat every partial, NaN included."""
+    """Some mark a branch not taken. They cancel every partial, NaN included."""
+
+
+POLE, OVERFLOW = 1, 2
+"""The bits of `Slope.hazards`."""
+
+
+class Mask:
+    """A boolean for each element, computed from other masks only if something asks for it.
+
+    Most slopes never meet a pole, and so never pay for their masks.
+    """
+
+    __slots__ = ("_compute", "_interpreter", "_sources", "_value", "depth")
+
+    def __init__(self, compute: Callable[..., Value], *sources: Mask) -> None:
+        self._compute: Callable[..., Value] | None = compute
+        self._sources, self._interpreter = sources, current()
+        self.depth: int = 1 + max([x.depth for x in sources]) if sources else 0
+
+    def get(self) -> Value:
+        if self._compute:
+            # A loop's body may ask first, but the value must outlive that body.
+            sources = [source.get() for source in self._sources]
+            self._value = operand(self._interpreter.run(self._compute, *sources))
+            self._compute, self._sources, self.depth = None, (), 0
+        return self._value
+
+
+EVERYWHERE = Mask(lambda: np.True_)
+
+
+def derived(compute: Callable[..., Value], *sources: Mask) -> Mask | None:
+    """A mask computed from others, or None if that would keep too long a history alive."""
+    mask = Mask(compute, *sources)
+    return mask if mask.depth < _LONGEST_HISTORY else None
 
 
 class Slope:
-    """A tangent in forward mode, a cotangent in reverse mode."""
+    """A tangent in forward mode, a cotangent in reverse mode.
 
-    __slots__ = ("value", "zeros")
+    zeros: which partials its structural zeros cancel.
+    hazards: whether it has passed a `POLE` or an `OVERFLOW`, and so may be infinite.
+    support: false at its structural zeros. None means that `zeros` tells: every zero is structural,
+        or, if that is `ORDINARY`, none is.
+    poles: in forward mode, where it has met a pole at which the value is infinite.
+    saturated: in reverse mode, where the result stays finite even if this value overflows.
+    """
 
-    def __init__(self, value: Value, zeros: Zeros = Zeros.ORDINARY) -> None:
+    __slots__ = ("hazards", "poles", "saturated", "support", "value", "zeros")
+
+    def __init__(
+        self,
+        value: Value,
+        zeros: Zeros = Zeros.ORDINARY,
+        hazards: int = 0,
+        support: Mask | None = None,
+        poles: Mask | None = None,
+        saturated: Value | None = None,
+    ) -> None:
         self.value = value if type(value) is float64 else operand(value)
-        self.zeros = zeros
+        self.zeros, self.hazards, self.support = zeros, hazards, support
+        self.poles, self.saturated = poles, saturated
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its zeros are numbers like any other."""
+        return not (self.zeros or self.support) and self.saturated is None
+
+    def full_support(self) -> Mask:
+        """Its `support`, spelled out."""
+        if self.support or not self.zeros:
+            return self.support or EVERYWHERE
+        value = self.value
+        return Mask(lambda: value != 0)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as _numpy
 
 from tangens.numpy import methods as _methods
-from tangens.numpy import scalars as _scalars
 from tangens.numpy.applying import *
 from tangens.numpy.blocks import *
 from tangens.numpy.calculus import *
@@ -71,7 +70,6 @@ __array_api_version__ = _numpy.__array_api_version__
 __array_namespace_info__ = _numpy.__array_namespace_info__
 
 _methods.install()
-_scalars.install()
 
 
 def __getattr__(name: str) -> Any:

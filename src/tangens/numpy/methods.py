@@ -21,7 +21,9 @@ from tangens.numpy.dispatch import (
 )
 from tangens.numpy.indexing import at, get_item, set_item
 from tangens.numpy.picked import Picked
+from tangens.numpy.ufunc_calls import PRIMITIVES
 from tangens.numpy.writing import Flat
+from tangens.primitives.elementwise import WEAK
 from tangens.primitives.logic import require
 
 _ARITHMETIC: dict[str, Any] = {
@@ -52,9 +54,11 @@ _ARRAY_LIKE = (Tracer, np.ndarray, np.generic, int, float, complex, list, tuple,
 
 def _operator(ufunc: Any, counts_booleans: bool) -> Function:
     """An operator, which between Python numbers gives a Python number."""
-    function = IMPLEMENTATIONS[ufunc]
+    function, primitive = IMPLEMENTATIONS[ufunc], PRIMITIVES.get(ufunc)
 
     def operator(*args: Any) -> Any:
+        if primitive and (result := primitive.on_float64(args, {})) is not None:
+            return weakened(result) if WEAK.issuperset(map(type, args)) else result
         for arg in args:
             if not isinstance(arg, _ARRAY_LIKE) and (
                 isinstance(arg, Picked) or not hasattr(arg, "__array__")

@@ -1,7 +1,7 @@
 """Turns a computation on operands into a ufunc, with NumPy's promotion, keywords and methods."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, wraps
 from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
@@ -10,12 +10,14 @@ from tangens.core.errors import explain
 from tangens.core.tracer import Weak
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Value
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, store, supported
-from tangens.numpy.scalars import with_shortcut
 from tangens.numpy.ufunc_methods import methods_of
 from tangens.primitives.elementwise import Elementwise, select
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _WEAK = {INT64: int, FLOAT64: float, np.dtype(complex): complex, BOOL: BOOL}
+
+PRIMITIVES: dict[np.ufunc, Elementwise] = {}
+"""The ufuncs that on float64 are one primitive."""
 
 
 class _Dimensioned(Protocol):
@@ -65,9 +67,14 @@ def ufunc(original: np.ufunc, compute: Function) -> Ufunc:
         targets = (*(out or ()), *[None] * original.nout)
         return tuple(_deliver(part, to, casting, where) for part, to in zip(result, targets))
 
-    function = implements(original)(traced)
-    if original.nin == 1 and isinstance(compute, Elementwise) and "d->d" in original.types:
-        function = with_shortcut(compute, function)
+    def quick(*args: Any, **options: Any) -> Any:
+        is_bare = len(args) == original.nin and not options
+        result = PRIMITIVES[original].on_float64(args, options) if is_bare else None
+        return traced(*args, **options) if result is None else result
+
+    if isinstance(compute, Elementwise) and "d" * original.nin + "->d" in original.types:
+        PRIMITIVES[original] = compute
+    function = implements(original)(wraps(traced)(quick) if original in PRIMITIVES else traced)
     vars(function).update(methods_of(original))
     vars(function).update({x: getattr(original, x) for x in ("nin", "nout", "identity")})
     return function

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from tangens.core.types import Value
-from tangens.primitives.elementwise import Elementwise, Gate, convert, is_literal, one, select
+from tangens.primitives.elementwise import (
+    Elementwise,
+    Gate,
+    Limits,
+    convert,
+    is_literal,
+    is_nonzero,
+    one,
+    select,
+)
 
 
 def by_size(x: Value, y: Value, constant: Callable[[int], float]) -> Value:
@@ -52,6 +61,7 @@ divide = Elementwise(
     simplify=lambda x, y: x if is_literal(y, 1) and y.dtype.kind != "c" else None,
     on_scalars=operator.truediv,
     has_poles=True,
+    limits=[Limits(is_numerator=True), Limits(has_pole=True, saturates=True, matters=is_nonzero)],
     cost=8,
     expand_complex=_complex_divide,
 )

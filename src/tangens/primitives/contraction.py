@@ -7,10 +7,11 @@ import numpy as np
 
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Section, Slopes, bind
-from tangens.core.slope import Slope, Zeros
+from tangens.core.slope import POLE, Mask, Slope, Zeros, derived
+from tangens.core.tracer import Tracer, operand
 from tangens.core.types import Type, Value
 from tangens.primitives.elementwise import absorbing_multiply, add_slopes, complex_product, multiply
-from tangens.primitives.linear import batch_length, move_axis, reshape, without
+from tangens.primitives.linear import batch_length, broadcast, move_axis, reshape, without
 
 
 class Matmul(Primitive):
@@ -50,8 +51,8 @@ class Matmul(Primitive):
     def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
         (a, b), (left, right) = args, slopes
         terms = (
-            left and self._chain(left, left.value, b, **params),
-            right and self._chain(right, a, right.value, **params),
+            left and self._chain(left, b, not right, is_left=True, **params),
+            right and self._chain(right, a, not left, is_left=False, **params),
         )
         return current().apply(self, args, params), add_slopes(*terms)
 
@@ -64,15 +65,37 @@ class Matmul(Primitive):
         args: Any,
         params: Params,
     ) -> Slopes:
-        (a, b), value = args, cotangent.value
+        (a, b), (left, right) = args, active
         return [
-            self._chain(cotangent, value, _flip(b), **params) if active[0] else None,
-            self._chain(cotangent, _flip(a), value, **params) if active[1] else None,
+            self._chain(cotangent, _flip(b), not right, is_left=True, **params) if left else None,
+            self._chain(cotangent, _flip(a), not left, is_left=False, **params) if right else None,
         ]
 
-    def _chain(self, slope: Slope, a: Value, b: Value, absorbing: bool) -> Slope:
-        zeros = Zeros.MASKED if absorbing else slope.zeros
-        return Slope(self(a, b, zeros is Zeros.MASKED), zeros)
+    def _chain(
+        self, slope: Slope, factor: Value, is_constant: bool, is_left: bool, absorbing: bool
+    ) -> Slope:
+        """The slope times the other factor, whose zeros are structural if it is a constant."""
+        value, zeros = slope.value, Zeros.MASKED if absorbing else slope.zeros
+        cancels = zeros is Zeros.MASKED or bool(is_constant and slope.hazards & POLE)
+        product = operand(self(value, factor, cancels) if is_left else self(factor, value, cancels))
+        result, inner = Slope(product, zeros, slope.hazards), -1 if is_left else -2
+        shape, support = value.shape, slope.full_support()
+        if not is_constant:
+            if slope.zeros or slope.support:
+                result.support = derived(lambda x: _any(broadcast(x, shape), inner), support)
+        elif slope.support:  # A zero is structural, unless one that is not went into it.
+            result.support = derived(
+                lambda x: (product != 0) | _any(x & (value == 0), inner), support
+            )
+        elif not slope.zeros:  # Only a whole line of zeros in the factor makes a structural one.
+            result.support = Mask(lambda: _any(factor != 0, -3 - inner))
+            if type(factor) is np.ndarray and (isinstance(product, Tracer) or not product.all()):
+                result.support.get()  # Now, since the user may write to a plain array.
+            elif type(factor) is np.ndarray:
+                result.support = None
+        if slope.poles:
+            result.poles = derived(lambda x: _any(broadcast(x, shape), inner), slope.poles)
+        return result
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         (a, b), length = args, batch_length(args, mapped)
@@ -98,6 +121,10 @@ class Matmul(Primitive):
             return reshape(product, without(product.shape, axis))
 
         return Section(axes, compute)
+
+
+def _any(flags: Value, axis: int) -> Value:
+    return flags.any(axis, keepdims=True)
 
 
 def _flip(x: Value) -> Value:

@@ -1,5 +1,6 @@
-"""Operations on single elements, and the chain rule that both modes share."""
+"""Operations on single elements. `transforms/chain_rule.py` differentiates them."""
 
+import cmath
 import operator
 from collections.abc import Sequence
 from functools import wraps
@@ -9,24 +10,23 @@ import numpy as np
 from numpy import float64
 
 from tangens.core.errors import explain
-from tangens.core.interpreter import EVALUATION, Params, current, nan_watch
-from tangens.core.primitive import OptionalRule, Primitive, Rule, Section, Slopes, defer
-from tangens.core.slope import Slope, Zeros
-from tangens.core.tracer import Weak, boxed, is_weak, operand
-from tangens.core.types import BOOL, FLOAT64, DType, Shape, Type, Value, type_of
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import OptionalRule, Primitive, Rule, Section, defer
+from tangens.core.slope import EVERYWHERE, Slope, Zeros, derived
+from tangens.core.tracer import Tracer, Weak, boxed, operand
+from tangens.core.types import BOOL, FLOAT64, DType, Shape, Type, Value
 from tangens.primitives.linear import (
     batch_length,
     broadcast,
     broadcast_rows,
     made_by,
-    reduce_sum,
 )
 
 Function = TypeVar("Function", bound=Rule)
 
 
-_FLOAT64, _NUMBERS = frozenset([np.float64]), frozenset([int, float, complex])
-_WEAK = _NUMBERS | {Weak}
+_NUMBERS = frozenset([int, float, complex])
+WEAK = _NUMBERS | {Weak}
 
 
 class Gate(NamedTuple):
@@ -36,6 +36,28 @@ class Gate(NamedTuple):
     when: bool = True
     factor: Value = 1
 
+    def passing(self, value: Value) -> Value:
+        return select(self.condition, *((value, 0) if self.when else (0, value)))
+
+
+class Limits(NamedTuple):
+    """How a result behaves at the extremes of one operand, for settling zero times infinity."""
+
+    has_pole: bool = False
+    """Whether the partial is infinite at some point, as that of `sqrt` or `log` is at 0."""
+    overflows: bool = False
+    """Whether a large operand makes the result and the partial overflow, as in `exp`."""
+    saturates: bool | Rule = False
+    """Whether an infinite operand can give a finite result, or a rule of the operands for where."""
+    is_numerator: bool = False
+    """Whether the result is infinite wherever the other operand is zero."""
+    matters: Rule | None = None
+    """Of the other operand: false where that alone decides the result, as a zero factor does."""
+
+
+def is_nonzero(x: Value) -> Value:
+    return x != 0
+
 
 class Elementwise(Primitive):
     """A primitive whose operands have the result's shape or are scalars.
@@ -43,11 +65,12 @@ class Elementwise(Primitive):
     partials: for each operand, `(*operands, result) -> partial`: a value, a `Gate` or None.
     expand: the operation in simpler ones. Without it, the code emitter knows it by name.
     expand_complex, partwise, meaning: as in `Primitive`.
-    on_scalars: a quicker `evaluate` for float64 scalars, such as Python's operator.
+    on_scalars: Python's operator, which on float64 scalars is quicker than NumPy's function.
     conditions: how many leading operands are booleans; the others share one dtype.
     dtype: the result's, if it is not theirs.
     floating: whether integer operands become floats.
     has_poles: whether a partial can be infinite where the result is not.
+    limits: the `Limits` of each operand, or a function from the static parameters to them.
     exact: whether it is correctly rounded, so that NumPy may fold it for the compiler.
     """
 
@@ -67,15 +90,16 @@ class Elementwise(Primitive):
         dtype: DType | None = None,
         floating: bool = False,
         has_poles: bool = False,
+        limits: Sequence[Limits] | Rule = (),
         exact: bool = True,
         cost: int = 1,
     ) -> None:
         self.expand_complex, self.is_partwise, self.meaning = expand_complex, partwise, meaning
         self.function, self.partials, self.shortcut = evaluate, partials, simplify
-        is_bare = isinstance(evaluate, np.ufunc) and type(self) is Elementwise
-        self.on_scalars = on_scalars or (evaluate if is_bare else self.evaluate)
+        self.on_scalars = on_scalars
         self.conditions, self.dtype, self.floating = conditions, dtype, floating
         self.has_poles, self.exact, self.cost = has_poles, exact, cost
+        self._limits = limits or [Limits(has_pole=has_poles)] * len(partials)
         self.is_differentiable = bool(partials)
         if expand:
             vars(self)["expand"] = expand
@@ -83,13 +107,10 @@ class Elementwise(Primitive):
         self.is_native = self.is_builtin
 
     def __call__(self, *args: Any, **params: Any) -> Value:
-        if _FLOAT64.issuperset(map(type, args)) and not self.conditions:
-            here = current()
-            if here is EVALUATION and not (params or nan_watch()):
-                return self.on_scalars(*args)
-            return here.apply(self, args, params)
+        if not self.conditions and (result := self.on_float64(args, params)) is not None:
+            return result
         try:
-            operands = [arg if type(arg) in _WEAK else operand(arg) for arg in args]
+            operands = [arg if type(arg) in WEAK else operand(arg) for arg in args]
         except TypeError as error:
             return defer(self, args, params, error)
         dtype = self._common_dtype(operands[self.conditions :])
@@ -109,8 +130,31 @@ class Elementwise(Primitive):
             operands = [operand(broadcast(x, shape)) if x.shape else x for x in operands]
         return boxed(current().apply(self, operands, params))
 
+    def on_float64(self, args: Sequence[Any], params: Params) -> Value | None:
+        """The quick path: the result, or None unless there is nothing to promote or broadcast."""
+        shape: Shape = ()
+        operands, is_typed, here = [], False, current()
+        for x in args:
+            kind = type(x)
+            if kind is float or kind is int:
+                operands.append(float64(x))
+                is_typed = is_typed or kind is float
+                continue
+            if isinstance(x, Tracer):
+                own, dtype, _ = x.type
+            elif kind is float64 or (kind is np.ndarray and x.ndim):
+                own, dtype = x.shape, x.dtype
+            else:
+                return None
+            if dtype is not FLOAT64 or (own and shape and own != shape):
+                return None
+            operands.append(x if kind is float64 or kind is np.ndarray else x.unwrap())
+            shape, is_typed = shape or own, True
+        result = here.apply(self, operands, params) if is_typed else None
+        return boxed(result) if shape else result
+
     def _common_dtype(self, args: Sequence[Any]) -> DType:
-        dtypes = {arg.dtype for arg in args if type(arg) not in _WEAK}
+        dtypes = {arg.dtype for arg in args if type(arg) not in WEAK}
         dtype: DType
         if len(dtypes) == 1:
             (dtype,) = dtypes
@@ -122,6 +166,8 @@ class Elementwise(Primitive):
         return common_shape(self.name, [getattr(arg, "shape", ()) for arg in args])
 
     def evaluate(self, *args: Any, **params: Any) -> Value:
+        if self.on_scalars and type(args[0]) is float64:
+            return self.on_scalars(*args)
         result = self.function(*args, **params)
         return result if type(result) is float64 else result[()]
 
@@ -139,42 +185,8 @@ class Elementwise(Primitive):
             return self.evaluate(*args, **params)
         return self.shortcut(*args, **params) if self.shortcut else None
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        result, total = current().apply(self, args, params), None
-        if result.dtype.kind in "fc":
-            for partial, slope in zip(self.partials, slopes):
-                if partial and slope:
-                    total = add_slopes(total, self.chain(slope, partial(*args, result, **params)))
-        return result, total and _conform(total, type_of(result))
-
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        return [
-            _conform(self.chain(cotangent, partial(*args, result, **params)), arg)
-            if partial and wanted
-            else None
-            for partial, wanted, arg in zip(self.partials, active, args)
-        ]
-
-    def chain(self, slope: Slope, partial: Any) -> Slope:
-        """The product of a slope and a partial, in which the zeros that should win do."""
-        if isinstance(partial, Gate):
-            passed = self.chain(slope, partial.factor).value
-            choices = (passed, 0) if partial.when else (0, passed)
-            return Slope(select(partial.condition, *choices), Zeros.MASKED)
-        if type(partial) is int and partial in (1, -1):
-            return slope if partial == 1 else Slope(negative(slope.value), slope.zeros)
-        if is_literal(slope.value, 1) and not is_weak(partial):
-            return Slope(partial, slope.zeros)
-        wins = slope.zeros is Zeros.MASKED or (slope.zeros and self.has_poles)
-        return Slope((absorbing_multiply if wins else multiply)(slope.value, partial), slope.zeros)
+    def limits(self, params: Params) -> Sequence[Limits]:
+        return self._limits(**params) if callable(self._limits) else self._limits
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         length = batch_length(args, mapped)
@@ -200,6 +212,7 @@ def elementwise(
     meaning: OptionalRule = None,
     cost: int = 20,
     has_poles: bool = False,
+    limits: Sequence[Limits] = (),
 ) -> Elementwise:
     """Declare a function of floats from its plain form, its partials and its expansion.
 
@@ -225,6 +238,7 @@ def elementwise(
         meaning=meaning,
         cost=cost,
         has_poles=has_poles,
+        limits=limits,
         floating=True,
         exact=False,
     )
@@ -260,19 +274,37 @@ def is_literal(value: Value, number: float) -> bool:
     return isinstance(value, np.generic) and bool(value == number)
 
 
+def is_regular(value: Any) -> bool:
+    """Whether this is one known number, neither zero nor infinite nor NaN."""
+    return isinstance(value, np.generic | int | float) and bool(value) and cmath.isfinite(value)
+
+
 def add_slopes(a: Slope | None, b: Slope | None) -> Slope | None:
-    if a and b:
-        return Slope(accumulate(a.value, b.value), max(a.zeros, b.zeros))
-    return a or b
+    if not (a and b):
+        return a or b
+    x, y = a.value, b.value
+    value = x + y if type(x) is type(y) is float64 else accumulate(x, y)
+    total = Slope(value, a.zeros if a.zeros > b.zeros else b.zeros, a.hazards | b.hazards)
+    if a.support or b.support or bool(a.zeros) != bool(b.zeros):
+        left, right = a.full_support(), b.full_support()
+        if left is EVERYWHERE or right is EVERYWHERE:
+            total.support = EVERYWHERE if total.zeros else None
+        else:
+            total.support = left if left is right else derived(operator.or_, left, right)
+    total.poles = a.poles or b.poles
+    if a.poles and b.poles and a.poles is not b.poles:
+        total.poles = derived(operator.or_, a.poles, b.poles)
+    if a.saturated is not None or b.saturated is not None:
+        total.saturated = _both_saturated(a, b)
+    return total
 
 
-def _conform(slope: Slope, like: Value) -> Slope:
-    """Undo or repeat the broadcast of a scalar operand, and a conversion."""
-    value = slope.value
-    if value.shape == like.shape and value.dtype == like.dtype:
-        return slope
-    value = broadcast(value, like.shape) if like.shape else reduce_sum(value, range(value.ndim))
-    return Slope(convert(value, like.dtype), slope.zeros)
+def _both_saturated(*slopes: Slope) -> Value | None:
+    """A use in a branch not taken is as good as one that saturates."""
+    if any(x.saturated is None and x.zeros is not Zeros.MASKED for x in slopes):
+        return None
+    a, b = (~x.full_support().get() if x.saturated is None else x.saturated for x in slopes)
+    return operand(a & b)
 
 
 class Convert(Elementwise):
@@ -282,9 +314,6 @@ class Convert(Elementwise):
 
 class AbsorbingMultiply(Elementwise):
     """A product that is zero if either factor is, even where the other is infinite or NaN."""
-
-    def chain(self, slope: Slope, partial: Any) -> Slope:
-        return super().chain(Slope(slope.value, Zeros.MASKED), partial)
 
     def evaluate(self, x: Value, y: Value) -> Value:
         product = x * y
@@ -297,8 +326,27 @@ class AbsorbingMultiply(Elementwise):
         return select((x != 0) & (y != 0), x * y, 0)
 
     def simplify(self, x: Value, y: Value) -> Value | None:
-        plain = any(isinstance(v, np.generic) and v != 0 and np.isfinite(v) for v in (x, y))
-        return multiply(x, y) if plain else None
+        return multiply(x, y) if is_regular(x) or is_regular(y) else None
+
+
+class GuardedMultiply(Elementwise):
+    """`guarded_multiply(support, x, y)` is `x * y`, but outside `support` a zero `x` cancels `y`.
+
+    Unlike a select, it has a product's derivative there.
+    """
+
+    def evaluate(self, support: Value, x: Value, y: Value) -> Value:
+        product = x * y
+        if not np.isnan(product).any() and support.shape in ((), product.shape):
+            return product
+        return np.where(support | (x != 0), product, x.dtype.type(0))[()]
+
+    def expand(self, support: Value, x: Value, y: Value) -> Value:
+        return select(x != 0 if is_literal(support, False) else support | (x != 0), x * y, 0)
+
+    def simplify(self, support: Value, x: Value, y: Value) -> Value | None:
+        is_plain = is_literal(support, True) or is_regular(x) or is_regular(y)
+        return multiply(x, y) if is_plain and (x.shape or y.shape or not support.shape) else None
 
 
 def one(*_: Any, **__: Any) -> int:
@@ -332,6 +380,7 @@ multiply: Elementwise = Elementwise(
     _PRODUCT_RULE,
     simplify=_without_unit,
     on_scalars=operator.mul,
+    limits=[Limits(matters=is_nonzero)] * 2,
     expand_complex=lambda z, w: complex_product(multiply, z, w),
 )
 absorbing_multiply: Elementwise = AbsorbingMultiply(
@@ -340,6 +389,14 @@ absorbing_multiply: Elementwise = AbsorbingMultiply(
     _PRODUCT_RULE,
     cost=3,
     expand_complex=lambda z, w: complex_product(absorbing_multiply, z, w),
+)
+guarded_multiply: Elementwise = GuardedMultiply(
+    "guarded_multiply",
+    np.multiply,
+    [None, lambda support, x, y, result: y, lambda support, x, y, result: x],
+    conditions=1,
+    cost=2,
+    expand_complex=lambda *args: guarded_multiply.expand(*args),
 )
 convert = Convert(
     "convert", lambda x, dtype: (x if dtype.kind in "cb" else x.real).astype(dtype), [one]

@@ -7,7 +7,7 @@ import numpy as np
 from tangens.core.types import Value
 from tangens.primitives.arithmetic import absolute, by_size, copysign, fma, maximum
 from tangens.primitives.coefficients import COEFFICIENTS
-from tangens.primitives.elementwise import Elementwise, elementwise, select
+from tangens.primitives.elementwise import Elementwise, Limits, elementwise, select
 from tangens.primitives.floats import (
     Pair,
     exact_product,
@@ -207,11 +207,14 @@ def _complex_tanh(z: Value) -> Pair:
     return select(a == 0, a, real / bottom), select(b == 0, b, np.sin(b) * cos * decay / bottom)
 
 
+_EXPONENTIAL = [Limits(overflows=True, saturates=True)]
+
 exp = elementwise(
     "exp",
     np.exp,
     [lambda x, result: result],
     expand=exp_of_pair,
+    limits=_EXPONENTIAL,
     expand_complex=_complex_exp,
     meaning=lambda m, x: m.exp(x),
 )
@@ -220,6 +223,7 @@ expm1 = elementwise(
     np.expm1,
     [lambda x, result: exp(x)],
     expand=_expm1,
+    limits=_EXPONENTIAL,
     expand_complex=_complex_expm1,
     meaning=lambda m, x: m.expm1(x),
 )
@@ -237,6 +241,7 @@ exp2 = elementwise(
     np.exp2,
     [lambda x, result: result * _ln(2, x)],
     expand=_exp2,
+    limits=_EXPONENTIAL,
     expand_complex=lambda z: _complex_exp(z, math.log(2)),
     meaning=lambda m, x: 2**x,
 )
@@ -273,6 +278,7 @@ tanh = elementwise(
     np.tanh,
     [lambda x, result: sech_squared(x)],
     expand=_tanh,
+    limits=[Limits(saturates=True)],
     cost=30,
     expand_complex=_complex_tanh,
     meaning=lambda m, x: m.tanh(x),

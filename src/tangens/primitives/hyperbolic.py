@@ -8,7 +8,7 @@ from tangens.core.types import Value
 from tangens.primitives.arithmetic import absolute, copysign, fma, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.complex import rotated
-from tangens.primitives.elementwise import Elementwise, elementwise, select
+from tangens.primitives.elementwise import Elementwise, Limits, elementwise, select
 from tangens.primitives.exponential import half_exp, log1p, log1p_of_pair, without_overflow
 from tangens.primitives.floats import Pair, exact_sum, is_huge, polynomial, sum_of_squares
 from tangens.primitives.roots import hypot, one_minus_square
@@ -89,6 +89,7 @@ sinh: Elementwise = elementwise(
     np.sinh,
     [lambda x, result: cosh(x)],
     expand=_sinh,
+    limits=[Limits(overflows=True)],
     cost=35,
     expand_complex=_complex_sinh,
     meaning=lambda m, x: m.sinh(x),
@@ -98,6 +99,7 @@ cosh: Elementwise = elementwise(
     np.cosh,
     [lambda x, result: sinh(x)],
     expand=_cosh,
+    limits=[Limits(overflows=True)],
     cost=30,
     expand_complex=_complex_cosh,
     meaning=lambda m, x: m.cosh(x),

@@ -7,14 +7,14 @@ shape followed by the lengths of the ranges. So slices, integers and gathers are
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Section, Slopes, bind
-from tangens.core.slope import Slope, Zeros
+from tangens.core.slope import Zeros
 from tangens.core.staging import Staged
 from tangens.core.types import INT64, SMALL, Shape, Type, Value
 from tangens.primitives.elementwise import select
@@ -25,6 +25,8 @@ from tangens.primitives.linear import (
     filled_in,
     full,
     iota,
+    masked,
+    moved,
     offsets,
     positions,
     reshape,
@@ -108,11 +110,14 @@ class Read(Linear):
         params: Params,
     ) -> Slopes:
         x, *indices = args
-        total = filled_in(running[0], x)
-        value = write(total.value, cotangent.value, *indices, **params, mode="accumulate")
-        # A gather often leaves out bad data, as `where` does.
-        padding = Zeros.MASKED if indices and indices[0].shape else total.zeros
-        return [Slope(value, max(padding, cotangent.zeros))]
+
+        def add(total: Value, part: Value) -> Value:
+            return write(total, part, *indices, **params, mode="accumulate")
+
+        total = moved(add, filled_in(running[0], x), cotangent, in_place=bool(running[0]))
+        if indices and indices[0].shape:  # A gather often leaves out bad data, as `where` does.
+            total.zeros = Zeros.MASKED
+        return [total]
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         length = batch_length(args, mapped)
@@ -137,6 +142,8 @@ class Write(Linear):
 
     The modes are "set", where the last of repeated indices wins, "add" and "accumulate".
     """
+
+    is_update = True
 
     def evaluate(self, x: Value, part: Value, *indices: Value, window: Window, mode: str) -> Value:
         result = np.array(x)
@@ -175,15 +182,16 @@ class Write(Linear):
         params: Params,
     ) -> Slopes:
         (x, part, *indices), window = args, params["window"]
-        inside = Slope(read(cotangent.value, *indices, window=window), cotangent.zeros)
+        inside = moved(lambda x: read(x, *indices, window=window), cotangent)
         if params["mode"] != "set":
             return [cotangent, inside]
         if active[1] and indices and indices[0].shape:
             survives = _survivors(x.shape, part.shape, indices, window)
-            inside = Slope(select(survives, inside.value, 0), Zeros.MASKED)
+            inside = masked(lambda x: select(survives, x, 0), inside)
         if not active[0]:
             return [None, inside]
-        return [Slope(self(cotangent.value, zeros(part), *indices, **params), Zeros.MASKED), inside]
+        outside = masked(lambda x: self(x, zeros(part), *indices, **params), cotangent, True)
+        return [outside, inside]
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         length = batch_length(args, mapped)
@@ -233,7 +241,7 @@ class Concatenate(Linear):
         axis = params["axis"]
         starts = offsets(piece.shape[axis] for piece in args)
         return [
-            Slope(read_span(cotangent.value, axis, span), cotangent.zeros) if wanted else None
+            moved(partial(read_span, axis=axis, span=span), cotangent) if wanted else None
             for wanted, span in zip(active, map(range, starts, starts[1:]))
         ]
 

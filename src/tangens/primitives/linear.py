@@ -1,7 +1,7 @@
 """Primitives that are linear in their floats and only move or add up elements."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -9,18 +9,22 @@ import numpy as np
 
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Section, Slopes, bind
-from tangens.core.slope import Slope, Zeros
+from tangens.core.slope import Mask, Slope, Zeros, derived
 from tangens.core.staging import Staged
 from tangens.core.tracer import operand
 from tangens.core.types import INT64, SMALL, DType, Shape, Type, Value, type_of
 
 Item = TypeVar("Item")
 
+_NOWHERE = Mask(lambda: np.False_)
+
 
 class Linear(Primitive):
     """Its tangent is itself, applied to tangents. It states only its transpose."""
 
     is_native = is_partwise = True
+    is_update = False
+    """Whether compiled code does it in place, in its first operand."""
     cost = 0
 
     def transpose(self, cotangent: Value, *args: Any, **params: Any) -> Value:
@@ -28,10 +32,14 @@ class Linear(Primitive):
         raise NotImplementedError
 
     def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        filled = [filled_in(s, type_of(x)) if _is_float(x) else None for x, s in zip(args, slopes)]
-        tangents = [slope.value if slope else arg for arg, slope in zip(args, filled)]
-        result, tangent = (current().apply(self, inputs, params) for inputs in (args, tangents))
-        return result, Slope(tangent, max(slope.zeros for slope in filled if slope))
+        # The floats come first, and any indices after them.
+        filled = [filled_in(s, type_of(x)) for x, s in zip(args, slopes) if _is_float(x)]
+        indices = args[len(filled) :]
+
+        def apply(*floats: Value) -> Value:
+            return current().apply(self, [*floats, *indices], params)
+
+        return apply(*args[: len(filled)]), moved(apply, *filled, in_place=self.is_update)
 
     def record(
         self, args: Sequence[Value], active: Sequence[bool], params: Params
@@ -48,7 +56,48 @@ class Linear(Primitive):
         args: Any,
         params: Params,
     ) -> Slopes:
-        return [Slope(self.transpose(cotangent.value, *args, **params), cotangent.zeros)]
+        return [moved(lambda x: self.transpose(x, *args, **params), cotangent)]
+
+
+def moved(function: Callable[..., Value], *slopes: Slope, in_place: bool = False) -> Slope:
+    """Move or add up the elements of slopes, and those of their masks with them.
+
+    An update `in_place` starts no mask for its first operand, whose size it must not depend on.
+    """
+    first = slopes[0]
+    result = Slope(function(*[x.value for x in slopes]), first.zeros, first.hazards)
+    for other in slopes[1:]:
+        result.zeros, result.hazards = (
+            max(result.zeros, other.zeros),
+            result.hazards | other.hazards,
+        )
+    if all(x.saturated is np.True_ for x in slopes):
+        result.saturated = np.True_
+    has_support = any(x.support or (result.zeros and not x.zeros) for x in slopes)
+    if has_support and (first.support or not in_place):
+        result.support = _moved_mask(function, slopes, [x.full_support() for x in slopes])
+    if any(x.poles for x in slopes) and (first.poles or not in_place):
+        result.poles = _moved_mask(function, slopes, [x.poles or _NOWHERE for x in slopes])
+    return result
+
+
+def masked(function: Callable[[Value], Value], slope: Slope, in_place: bool = False) -> Slope:
+    """Like `moved`, for a function that also puts zeros in place of what was discarded."""
+    support = slope.support if slope.zeros or in_place else slope.full_support()
+    given = Slope(slope.value, Zeros.MASKED, slope.hazards, support, slope.poles, slope.saturated)
+    return moved(function, given)
+
+
+def _moved_mask(
+    function: Callable[..., Value], slopes: Sequence[Slope], masks: Sequence[Mask]
+) -> Mask | None:
+    types = [type_of(slope.value) for slope in slopes]
+
+    def compute(*flags: Value) -> Value:
+        counts = (broadcast(x.astype(t.dtype), t.shape) for x, t in zip(flags, types))
+        return function(*map(operand, counts)) != 0
+
+    return derived(compute, *masks)
 
 
 def _is_float(value: Value) -> bool:

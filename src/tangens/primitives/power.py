@@ -6,7 +6,14 @@ from tangens.core.types import FLOAT64, Value
 from tangens.primitives.arithmetic import absolute, copysign, floor, fma, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.complex import make_complex, on_parts
-from tangens.primitives.elementwise import Elementwise, absorbing_multiply, convert, select
+from tangens.primitives.elementwise import (
+    Elementwise,
+    Limits,
+    absorbing_multiply,
+    convert,
+    is_nonzero,
+    select,
+)
 from tangens.primitives.exponential import exp_of_pair, log, split_exponent, with_log_limits
 from tangens.primitives.floats import Pair, exact_product, exact_sum, polynomial
 from tangens.primitives.linear import full
@@ -134,6 +141,11 @@ def raise_to(x: Value, n: int) -> Value:
     return x if n == 1 else whole_power(x, n=n)
 
 
+def _fixed_power_limits(exponent: float) -> list[Limits]:
+    has_pole = exponent < 0 or exponent % 1 != 0
+    return [Limits(has_pole, overflows=exponent > 2, saturates=exponent < 0)]
+
+
 power: Elementwise = Elementwise(
     "power",
     np.power,
@@ -143,6 +155,10 @@ power: Elementwise = Elementwise(
     ],
     expand=_power,
     has_poles=True,
+    limits=[
+        Limits(has_pole=True, overflows=True, saturates=lambda x, y: y < 0, matters=is_nonzero),
+        Limits(overflows=True, matters=lambda x: (x != 0) & (x != 1)),
+    ],
     exact=False,
     cost=80,
     expand_complex=_complex_power,
@@ -154,6 +170,7 @@ half_power: Elementwise = Elementwise(
     [lambda x, result, halves: halves / 2 * half_power(x, halves=halves - 2)],
     expand=_half_power,
     has_poles=True,
+    limits=lambda halves: _fixed_power_limits(halves / 2),
     exact=False,
     cost=25,
     meaning=lambda m, x, halves: m.sqrt(x) ** halves,
@@ -163,6 +180,7 @@ whole_power = Elementwise(
     lambda x, n: np.square(x) if n == 2 else np.power(x, n),
     [lambda x, result, n: n * raise_to(x, n - 1) if n else x.dtype.type(0)],
     expand=_whole_power,
+    limits=lambda n: _fixed_power_limits(n),
     exact=False,
     cost=2,
     expand_complex=_complex_whole_power,

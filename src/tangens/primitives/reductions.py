@@ -8,11 +8,18 @@ import numpy as np
 
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Slopes
-from tangens.core.slope import Slope, Zeros
 from tangens.core.types import Shape, Value
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import concatenate, read_span
-from tangens.primitives.linear import Reduction, full, reduce_sum, reshape, spread, transpose
+from tangens.primitives.linear import (
+    Reduction,
+    full,
+    masked,
+    reduce_sum,
+    reshape,
+    spread,
+    transpose,
+)
 
 
 class Extremum(Reduction):
@@ -24,8 +31,9 @@ class Extremum(Reduction):
         result, (slope,) = current().apply(self, args, params), slopes
         assert slope
         chosen, count = _ties(args[0], result, params["axes"])
-        total = reduce_sum(select(chosen, slope.value, 0), params["axes"])
-        return result, Slope(total / count, Zeros.MASKED)
+        return result, masked(
+            lambda x: reduce_sum(select(chosen, x, 0), params["axes"]) / count, slope
+        )
 
     def pull(
         self,
@@ -37,8 +45,11 @@ class Extremum(Reduction):
         params: Params,
     ) -> Slopes:
         chosen, count = _ties(args[0], result, params["axes"])
-        share = spread(cotangent.value / count, chosen.shape, params["axes"])
-        return [Slope(select(chosen, share, 0), Zeros.MASKED)]
+
+        def shared(x: Value) -> Value:
+            return select(chosen, spread(x / count, chosen.shape, params["axes"]), 0)
+
+        return [masked(shared, cotangent)]
 
 
 def _ties(x: Value, extremum: Value, axes: Shape) -> tuple[Value, Value]:

@@ -8,7 +8,13 @@ from tangens.core.types import FLOAT32, FLOAT64, Value
 from tangens.primitives.arithmetic import absolute, copysign, fma, maximum, minimum, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.complex import make_complex, rotated
-from tangens.primitives.elementwise import Elementwise, absorbing_multiply, elementwise, select
+from tangens.primitives.elementwise import (
+    Elementwise,
+    Limits,
+    absorbing_multiply,
+    elementwise,
+    select,
+)
 from tangens.primitives.floats import (
     Pair,
     exact_product,
@@ -222,6 +228,7 @@ arctan = elementwise(
     np.arctan,
     [lambda x, result: arctan_slope(x)],
     expand=_arctan,
+    limits=[Limits(saturates=True)],
     cost=35,
     expand_complex=lambda z: rotated(np.arctanh, z),
     meaning=lambda m, x: m.atan(x),

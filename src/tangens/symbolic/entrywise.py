@@ -209,6 +209,7 @@ _RULES: dict[str, Callable[..., Expression | None]] = {
     "expit": lambda x: entrywise(exponential.logistic, x),
     "fma": lambda a, b, c: add([multiply([a, b]), c]),
     "gap": _gap,
+    "guarded_multiply": lambda support, a, b: absorbing(a, b),
     "imag": lambda z, dtype: entrywise(IMAG, z),
     "invert": lambda x: FALSE if x is TRUE else TRUE if x is FALSE else None,
     "multiply": lambda a, b: multiply([a, b]),

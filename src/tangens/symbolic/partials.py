@@ -18,7 +18,7 @@ from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import Value
-from tangens.primitives.elementwise import Elementwise, select
+from tangens.primitives.elementwise import Elementwise, Gate, select
 from tangens.primitives.exponential import logaddexp, logaddexp2
 from tangens.primitives.logic import equal
 from tangens.symbolic.arithmetic import subtract
@@ -63,7 +63,7 @@ def _template(
     def work(lifting: Lifting) -> Value:
         args = list(map(lifting.symbol, inputs))
         found = rule(*args, function(*args, **params), **params)
-        return 0 if found is None else function.chain(Slope(np.float64(1)), found).value
+        return found.passing(found.factor) if type(found) is Gate else 0 if found is None else found
 
     formula = constant(lifted(work, _Finite))
     if function in (logaddexp, logaddexp2):  # In log space, -inf is an ordinary number.

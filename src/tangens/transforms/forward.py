@@ -1,15 +1,19 @@
 """Forward mode: each value travels with its tangent."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import Interpreter, Params
 from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import Slope, Zeros
+from tangens.core.slope import Slope, Zeros, derived
 from tangens.core.tracer import Demand, Tracer, known, operand
 from tangens.core.types import Type, Value, type_of
+from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.linear import filled_in, zeros
+from tangens.transforms.chain_rule import Application, tangent_of
 
 Flat = Callable[..., Iterable[Any]]
 """A function from operands to a list of results."""
@@ -63,7 +67,9 @@ class Forward(Interpreter):
         primals, slopes = self.split(args)
         if not (primitive.is_differentiable and any(slopes)):
             return self.parent.apply(primitive, primals, params)
-        if "forward" in primitive.rules:
+        if isinstance(primitive, Elementwise):
+            result, slope = self.parent.run(self._by_partials, primitive, primals, slopes, params)
+        elif "forward" in primitive.rules:
             result, slope = self.parent.run(primitive.forward, primals, slopes, params)
         elif "jvp" in primitive.rules:
             result, slope = self.parent.run(self._by_jvp, primitive, primals, slopes, params)
@@ -72,6 +78,17 @@ class Forward(Interpreter):
         if primitive.has_many_results:
             return list(map(self.join, result, slope))
         return self.join(result, slope)
+
+    def _by_partials(
+        self, primitive: Elementwise, args: Sequence[Value], slopes: Slopes, params: Params
+    ) -> tuple[Value, Any]:
+        result = self.parent.apply(primitive, args, params)
+        if result.dtype.kind not in "fc":
+            return result, None
+        has_constant = None in slopes and not self.is_linear
+        return result, tangent_of(
+            Application(primitive, args, result, params, has_constant), slopes
+        )
 
     def _by_jvp(
         self, primitive: Primitive, args: Sequence[Value], slopes: Slopes, params: Params
@@ -101,4 +118,14 @@ def apply_linear(function: Flat, types: Sequence[Type], slopes: Slopes) -> list[
     if meaning is Zeros.MASKED:
         # It is its own derivative, and forward mode knows how to let masked zeros win.
         return push_forward(function, list(map(zeros, types)), slopes, is_linear=True)[1]
-    return [Slope(result, meaning) for result in function(*(slope.value for slope in filled))]
+    hazards = reduce(operator.or_, (slope.hazards for slope in filled))
+    results = [Slope(x, meaning, hazards) for x in function(*(slope.value for slope in filled))]
+    for result in results if meaning else ():
+        alike = [x.full_support() for x in slopes if x and x.value.shape == result.value.shape]
+        if alike:  # If it acts on each element, a zero that it makes there is not structural.
+            result.support = derived(partial(_any_of, result.value), *alike)
+    return list(results)
+
+
+def _any_of(value: Value, *masks: Value) -> Value:
+    return reduce(operator.or_, masks, value != 0)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tangens.core.interpreter import EVALUATION, Params
-from tangens.core.primitive import Primitive
 from tangens.core.staging import stage
 from tangens.core.tracer import Tracer
 from tangens.core.types import DType, Type, Value
@@ -16,23 +15,32 @@ from tangens.primitives.elementwise import Elementwise, Gate
 _WORTH_DROPPING = 4096
 
 
-def snapshot(array: Value) -> Value:
-    """A copy that later writes do not reach. What a broadcast repeats is copied once."""
-    if all(array.strides):
-        return array.copy()
-    once = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-    return np.broadcast_to(once.copy(), array.shape)
+def unchanging(x: Value, slot: int | None = None) -> Value:
+    """An operand that later writes do not reach. Only a plain constant, with no slot, is copied."""
+    if slot is not None or type(x) is not np.ndarray:
+        return x
+    if all(x.strides):
+        return x.copy()
+    once = x[tuple(slice(None if stride else 1) for stride in x.strides)]  # It is a broadcast.
+    return np.broadcast_to(once.copy(), x.shape)
 
 
-def values_needed(
-    primitive: Primitive, args: Sequence[Value], active: Sequence[bool], params: Params
-) -> Sequence[bool] | None:
-    """Which of the operands, and then the result, the partials use. None means keep them all."""
-    is_large = any(type(x) is np.ndarray and x.size >= _WORTH_DROPPING for x in args)
-    if not (is_large and isinstance(primitive, Elementwise) and primitive.is_builtin):
-        return None
-    dtypes = tuple(x.dtype for x in args)
-    return EVALUATION.run(_used_by_partials, primitive, dtypes, tuple(active), *params.items())
+def kept(
+    primitive: Elementwise,
+    args: Sequence[Value],
+    result: Value,
+    slots: Sequence[int | None],
+    params: Params,
+) -> list[Value]:
+    """The operands and then the result, with a placeholder for a large one that no partial uses."""
+    if not (type(result) is np.ndarray and result.size >= _WORTH_DROPPING and primitive.is_builtin):
+        return [*map(unchanging, args, slots), result]
+    dtypes, active = tuple(x.dtype for x in args), tuple(slot is not None for slot in slots)
+    used = EVALUATION.run(_used_by_partials, primitive, dtypes, active, *params.items())
+    return [
+        unchanging(x, slot) if flag or not x.shape else np.broadcast_to(x.dtype.type(0), x.shape)
+        for x, slot, flag in zip([*args, result], [*slots, 0], used)
+    ]
 
 
 @lru_cache(maxsize=1024)
@@ -48,4 +56,7 @@ def _used_by_partials(
     types = [Type((), dtype) for dtype in dtypes]
     types.append(primitive.result_type(*types, **dict(items)))
     graph, _ = stage(partials, types, primitive.name)
-    return [x in graph.used for x in graph.parameters[: len(types)]]
+    used = [x in graph.used for x in graph.parameters[: len(types)]]
+    if any(limits.matters for limits in primitive.limits(dict(items))):  # It reads a constant.
+        used[: len(active)] = [is_used or not flag for is_used, flag in zip(used, active)]
+    return used

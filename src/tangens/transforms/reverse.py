@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy import float64
 
-from tangens.core.errors import attributed_to, user_line
+from tangens.core.caching import cached_property
+from tangens.core.errors import Line, attributed_to, user_line
 from tangens.core.graph import Constant, Graph, Node, holds_effects, silenced
 from tangens.core.interpreter import EVALUATION, Interpreter, Params, current, nan_watch
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.slope import Slope
 from tangens.core.tracer import operand
 from tangens.core.types import SCALAR, Type, Value, type_of
-from tangens.primitives.elementwise import Elementwise, Gate, add_slopes, one
-from tangens.primitives.linear import zeros
+from tangens.primitives.contraction import matmul
+from tangens.primitives.elementwise import Elementwise, add_slopes
+from tangens.primitives.linear import Linear, zeros
+from tangens.transforms.chain_rule import Application, cotangent_of, may_overflow, regular_term
 from tangens.transforms.forward import Differentiated, Flat
-from tangens.transforms.keeping import snapshot, values_needed
+from tangens.transforms.keeping import kept, unchanging
 
 Slot = int | None
 """Where a value's cotangent is kept during the sweep back; None if it has none."""
+Table = dict[Slot, Slope | None]
 
 
 class Recorded(Differentiated):
     __slots__ = ("slot",)
-    slot: int
+
+    def __init__(self, interpreter: Interpreter, primal: Value, slot: int) -> None:
+        self.interpreter, self.primal, self.slot = interpreter, primal, slot
+        self.type = SCALAR if type(primal) is float64 else type_of(primal)
 
 
 @dataclass(slots=True)
@@ -36,97 +42,92 @@ class Step:
     """One primitive as it was applied. It holds only the values that its rule may need."""
 
     primitive: Primitive
-    pull: Callable[..., Slopes]
     sources: list[Slot]
     targets: list[Slot]
     result: Any
     args: Any
     params: Params
-
-
-@dataclass(slots=True)
-class ScalarStep:
-    """A `Step` of an elementwise primitive on plain float64 scalars, which is quicker to make."""
-
-    primitive: Elementwise
-    sources: list[Slot]
-    slot: int
-    values: list[Value]
-    """The operands, and then the result."""
-
-    def in_full(self) -> Step:
-        *args, result = self.values
-        return Step(
-            self.primitive, self.primitive.pull, self.sources, [self.slot], result, args, {}
-        )
+    pull: Callable[..., Slopes] | None = None
+    """None for an elementwise primitive, which has partials instead."""
+    line: Line | None = None
 
 
 class Reverse(Interpreter):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.steps: list[Step | ScalarStep] = []
+        self.steps: list[Step] = []
         self.slot_count = 0
         self._shared: dict[Hashable, tuple[Any, Sequence[Value]]] = {}
 
     def track(self, value: Value) -> Value:
-        if value.dtype.kind not in "fc":
+        if type(value) is not float64 and value.dtype.kind not in "fc":
             return value
-        tracer = Recorded(self, value)
-        tracer.slot, self.slot_count = self.slot_count, self.slot_count + 1
-        return tracer
+        self.slot_count += 1
+        return Recorded(self, value, self.slot_count)
 
     def slots(self, values: Sequence[Value]) -> list[Slot]:
         return [v.slot if type(v) is Recorded and v.interpreter is self else None for v in values]
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
-        sources = self.slots(args)
-        if sources.count(None) == len(sources):
-            return self.parent.apply(primitive, args, params)
-        if not primitive.is_differentiable:
-            return self.parent.apply(primitive, _primals(args, sources), params)
-        is_unique = self.scope is EVALUATION or holds_effects(params)
-        if is_unique or any(type(arg) is np.ndarray for arg in args):
-            return self._record(primitive, args, sources, params)
+        primals: list[Value] = []
+        sources: list[Slot] = []
+        is_active = has_arrays = False
+        for x in args:
+            if type(x) is Recorded and x.interpreter is self:
+                primals.append(x.primal)
+                sources.append(x.slot)
+                is_active = True
+            else:
+                primals.append(x)
+                sources.append(None)
+                has_arrays = has_arrays or type(x) is np.ndarray
+        if not (is_active and primitive.is_differentiable):
+            return self.parent.apply(primitive, primals, params)
+        if self.scope is EVALUATION or has_arrays or holds_effects(params):
+            return self._record(primitive, args, primals, sources, params)
         # Equal steps share one cotangent, or each order of derivative would repeat the last's.
         identities = (Constant(x) if isinstance(x, np.generic) else id(x) for x in args)
         key = (primitive, *identities, *params.items())
         if key not in self._shared:
-            self._shared[key] = self._record(primitive, args, sources, params), args
+            self._shared[key] = self._record(primitive, args, primals, sources, params), args
         return self._shared[key][0]
 
     def _record(
-        self, primitive: Primitive, args: Sequence[Value], sources: list[Slot], params: Params
+        self,
+        primitive: Primitive,
+        args: Sequence[Value],
+        primals: list[Value],
+        sources: list[Slot],
+        params: Params,
     ) -> Any:
-        primals, active = _primals(args, sources), [source is not None for source in sources]
-        is_plain = self.parent is EVALUATION
-        needed = values_needed(primitive, primals, active, params) if is_plain else None
-        for place, x in enumerate(args):
-            # The user may write to a plain array before the sweep back reads it.
-            if type(x) is np.ndarray and (not needed or needed[place]):
-                primals[place] = snapshot(x)
+        line = user_line()._replace(is_backward=True) if nan_watch() else None
+        if isinstance(primitive, Elementwise):
+            result = self.parent.apply(primitive, primals, params)
+            tracer = self.track(result)
+            if tracer is not result:
+                if tracer.type.shape:
+                    *primals, result = kept(primitive, primals, result, sources, params)
+                self.steps.append(
+                    Step(primitive, sources, [tracer.slot], result, primals, params, None, line)
+                )
+            return tracer
+        primals = list(map(unchanging, primals, sources))
         pull: Callable[..., Slopes] = primitive.pull
-        kept: Any = None
+        needed = None
         if "record" in primitive.rules:
+            active = [source is not None for source in sources]
             result, primals = self.parent.run(primitive.record, primals, active, params)
-        elif "pull" in primitive.rules:
-            result = kept = self.parent.apply(primitive, primals, params)
-        elif "jvp" in primitive.rules:
-            result = kept = self.parent.apply(primitive, primals, params)
-            pull = _transposed_jvp(primitive)
+        elif "pull" in primitive.rules or "jvp" in primitive.rules:
+            result = needed = self.parent.apply(primitive, primals, params)
+            pull = pull if "pull" in primitive.rules else _transposed_jvp(primitive)
         else:
             return operand(self.run(primitive.expand, *args, **params))
         tracers = list(map(self.track, result if primitive.has_many_results else [result]))
-        targets = self.slots(tracers)
-        if needed:
-            *primals, kept = (
-                x if flag or not x.shape else np.broadcast_to(x.dtype.type(0), x.shape)
-                for x, flag in zip([*primals, kept], needed)
-            )
         if primitive.has_many_results:
             params = silenced(params)
-        if nan_watch():
-            pull = attributed_to(user_line()._replace(is_backward=True))(pull)
-        self.steps.append(Step(primitive, pull, sources, targets, kept, primals, params))
+        self.steps.append(
+            Step(primitive, sources, self.slots(tracers), needed, primals, params, pull, line)
+        )
         return tracers if primitive.has_many_results else tracers[0]
 
     def substitute(self, value: Value, equal: Value) -> Value:
@@ -134,113 +135,86 @@ class Reverse(Interpreter):
         if self.slots([value]) == [None]:
             return equal
         last = self.steps[-1] if self.steps else None
-        if isinstance(last, Step) and last.result is value.primal:
+        if last and last.result is value.primal:
             last.result = equal
         value.primal = equal
         return value
-
-
-class ReverseOnNumPy(Reverse):
-    """With nothing beneath it, arithmetic on float64 scalars is done here and now."""
-
-    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
-        if params or type(primitive) is not Elementwise or not primitive.partials:
-            return super().apply(primitive, args, params)
-        primals: list[Value] = []
-        sources: list[Slot] = []
-        for x in args:
-            if type(x) is Recorded and x.type is SCALAR:
-                primals.append(x.primal)
-                sources.append(x.slot)
-            elif type(x) is float64:
-                primals.append(x)
-                sources.append(None)
-            else:
-                return super().apply(primitive, args, params)
-        result = primitive.on_scalars(*primals)
-        if type(result) is not float64 or sources.count(None) == len(sources):
-            return super().apply(primitive, args, params)
-        tracer, slot = _new(Recorded), self.slot_count
-        tracer.interpreter, tracer.type, tracer.primal, tracer.slot = self, SCALAR, result, slot
-        self.slot_count = slot + 1
-        primals.append(result)
-        self.steps.append(ScalarStep(primitive, sources, slot, primals))
-        return tracer
-
-
-_new = object.__new__
 
 
 def _primals(args: Sequence[Value], sources: Sequence[Slot]) -> list[Value]:
     return [arg if source is None else arg.primal for arg, source in zip(args, sources)]
 
 
-@dataclass(slots=True)
 class Pullback:
     """Takes the cotangents of a function's results to those of its arguments."""
 
-    steps: list[Step | ScalarStep]
-    inputs: list[Slot]
-    outputs: list[Slot]
+    def __init__(self, reverse: Reverse, inputs: list[Slot], outputs: list[Slot]) -> None:
+        self.steps, self.is_linear = reverse.steps, reverse.is_linear
+        self.inputs, self.outputs = inputs, outputs
 
     def __call__(self, cotangents: Slopes, running: Slopes = ()) -> list[Slope | None]:
         """What reaches each argument is added to its `running` cotangent."""
-        table: dict[Slot, Slope | None] = dict(zip(self.inputs, running))
+        table: Table = dict(zip(self.inputs, running))
         # With nothing current, a user's rule would call NumPy itself, out of debug_nans's sight.
         is_unwatched = nan_watch() and current() is EVALUATION
         with Interpreter("the backward pass") if is_unwatched else np.errstate(all="ignore"):
             _deposit(table, self.outputs, cotangents)
-            for kind, steps in groupby(reversed(self.steps), type):
-                if kind is ScalarStep and current() is EVALUATION:
-                    _pull_through_scalars(steps, table)
-                else:
-                    for step in steps:
-                        _pull_through(step, table)
+            for step in reversed(self.steps):
+                pull = self._by_rule if step.pull else self._by_partials
+                (attributed_to(step.line)(pull) if step.line else pull)(step, table)
         return [None if slot is None else table.get(slot) for slot in self.inputs]
 
+    def _by_rule(self, step: Step, table: Table) -> None:
+        table[None] = None
+        arriving = [table.pop(target, None) for target in step.targets]
+        if not any(arriving):
+            return
+        primitive, sources = step.primitive, step.sources
+        running = [table.pop(source, None) for source in sources] if primitive.accumulates else ()
+        # In a user's linear rule, a matrix is a partial, so it must not pass for a constant.
+        active = [x is not None or (self.is_linear and primitive is matmul) for x in sources]
+        cotangent = arriving if primitive.has_many_results else arriving[0]
+        assert step.pull
+        leaving = step.pull(cotangent, running, active, step.result, step.args, step.params)
+        _deposit(table, sources, leaving)
 
-def _pull_through(given: Step | ScalarStep, table: dict[Slot, Slope | None]) -> None:
-    step = given.in_full() if isinstance(given, ScalarStep) else given
-    table[None] = None
-    arriving = [table.pop(target, None) for target in step.targets]
-    if not any(arriving):
-        return
-    primitive, sources = step.primitive, step.sources
-    running = [table.pop(source, None) for source in sources] if primitive.accumulates else ()
-    active = [source is not None for source in sources]
-    cotangent = arriving if primitive.has_many_results else arriving[0]
-    leaving = step.pull(cotangent, running, active, step.result, step.args, step.params)
-    _deposit(table, sources, leaving)
-
-
-def _pull_through_scalars(steps: Iterable[Any], table: dict[Slot, Slope | None]) -> None:
-    """The chain rule on bare numbers, for as long as their zeros mean nothing special."""
-    numbers: dict[Slot, Value] = {}
-    for step in steps:
-        value = numbers.pop(slot := step.slot, None)
-        if slot in table:
-            slope = table[slot] = add_slopes(table[slot], None if value is None else Slope(value))
-            if not slope or slope.zeros:
-                _pull_through(step, table)
+    def _by_partials(self, step: Any, table: Table) -> None:
+        cotangent = table.pop(step.targets[0], None)
+        if cotangent is None:
+            return
+        primitive, args, params = step.primitive, step.args, step.params
+        for place, source in enumerate(step.sources):
+            if source is None or (rule := primitive.partials[place]) is None:
                 continue
-            value = slope.value
-        if value is None:
-            continue
-        for rule, source in zip(step.primitive.partials, step.sources):
-            if source is None or rule is None:
-                continue
-            if rule is one:
-                term = value
-            elif type(partial := rule(*step.values)) is Gate:
-                _deposit(table, [source], [step.primitive.chain(Slope(value), partial)])
-                continue
-            else:
-                term = value * partial
-            numbers[source] = numbers[source] + term if source in numbers else term
-    _deposit(table, list(numbers), list(map(Slope, numbers.values())))
+            partial, total = rule(*args, step.result, **params), table.get(source)
+            term = regular_term(cotangent, partial, args[place]) or cotangent_of(
+                self._application(step), place, cotangent, partial, source in self._overflowing
+            )
+            table[source] = add_slopes(total, term) if total else term
+
+    def _application(self, step: Any) -> Application:
+        has_constant = None in step.sources and not self.is_linear
+        return Application(step.primitive, step.args, step.result, step.params, has_constant)
+
+    @cached_property
+    def _overflowing(self) -> set[Slot]:
+        """The values that an overflow may reach, having met nothing that saturates."""
+        reached: set[Slot] = set()
+        for step in self.steps:
+            if isinstance(step.primitive, Linear) and not reached.isdisjoint(step.sources):
+                reached.update(step.targets)
+            elif isinstance(step.primitive, Elementwise):
+                for limits, source in zip(step.primitive.limits(step.params), step.sources):
+                    if source is not None and (
+                        (source in reached and not limits.saturates)
+                        or may_overflow(self._application(step), limits)
+                    ):
+                        reached.update(step.targets)
+            reached.discard(None)
+        return reached
 
 
-def _deposit(table: dict[Slot, Slope | None], slots: Sequence[Slot], slopes: Slopes) -> None:
+def _deposit(table: Table, slots: Sequence[Slot], slopes: Slopes) -> None:
     for slot, slope in zip(slots, slopes):
         if slot is not None:
             table[slot] = add_slopes(table.get(slot), slope)
@@ -254,13 +228,12 @@ def record(
     is_linear: bool = False,
 ) -> tuple[list[Value], Pullback]:
     """A function's results, and its pullback to the active arguments."""
-    is_plain = current() is EVALUATION and not nan_watch()
-    with (ReverseOnNumPy if is_plain else Reverse)(name) as reverse:
+    with Reverse(name) as reverse:
         reverse.is_linear = is_linear
         inputs = [reverse.track(arg) if flag else arg for arg, flag in zip(args, active)]
         outputs = list(map(operand, function(*inputs)))
     slots = reverse.slots(outputs)
-    return _primals(outputs, slots), Pullback(reverse.steps, reverse.slots(inputs), slots)
+    return _primals(outputs, slots), Pullback(reverse, reverse.slots(inputs), slots)
 
 
 def record_graph(

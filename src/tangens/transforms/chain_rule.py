@@ -1,0 +1,264 @@
+"""The chain rule for elementwise primitives, which both modes share.
+
+A term is a slope times a partial. The hard case is zero times infinity, and three rules settle it.
+
+1. A structural zero cancels a pole, and no other zero does. In `sqrt(x)[1]` at `x = [0, 4]`, the
+   cotangent `[0, 1]` is padding, so the gradient is `[0, 0.25]`. In `sqrt(x)**2` at 0, the
+   cotangent is zero only because `2 * sqrt(x)` is, so the derivative is NaN. Once a slope has been
+   multiplied by a partial its own zeros no longer tell the two apart, so its `support` does.
+
+2. Where a constant operand makes the result independent of the other, the zero is structural. In
+   `sqrt(d * [0, 1, 4])`, the first element does not depend on `d`: the factor's zero cancels the
+   infinite cotangent in reverse mode, and leaves the support in forward mode.
+
+3. A value that has overflowed is infinite at every nearby point, so an operation that saturates
+   makes a constant of it. In `1 / (1 + exp(-x))` at -800, the division saturates, and the
+   derivative is zero. It is not zero where the infinity comes from a pole, as in `1 / (1 / x)` at
+   0, nor where nothing saturates, as in `log(1 + exp(x))` at 800. Those give NaN.
+
+Each rule costs a select, so it is applied only to a slope whose `hazards` say that it may matter.
+"""
+
+import operator
+from collections.abc import Sequence
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float64
+
+from tangens.core.interpreter import Params
+from tangens.core.primitive import Rule, Slopes
+from tangens.core.slope import OVERFLOW, POLE, Mask, Slope, Zeros, derived
+from tangens.core.tracer import Tracer, is_weak, operand
+from tangens.core.types import Value
+from tangens.primitives.elementwise import (
+    Elementwise,
+    Gate,
+    Limits,
+    absorbing_multiply,
+    add_slopes,
+    convert,
+    guarded_multiply,
+    is_literal,
+    is_regular,
+    multiply,
+    negative,
+    select,
+)
+from tangens.primitives.linear import broadcast, moved, reduce_sum
+from tangens.transforms.keeping import unchanging
+
+
+class Application(NamedTuple):
+    """An elementwise primitive, as it was applied."""
+
+    primitive: Elementwise
+    args: Sequence[Value]
+    result: Value
+    params: Params
+    has_constant: bool
+    """Whether one of two operands is a constant. In a user's linear rule it is a partial."""
+
+
+def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
+    """Forward mode: the result's tangent."""
+    primitive, args, result, params, _ = at
+    total = None
+    for place, (rule, limits) in enumerate(zip(primitive.partials, primitive.limits(params))):
+        if not (rule and (tangent := tangents[place])):
+            continue
+        partial, matters = rule(*args, result, **params), None
+        if (
+            type(result) is float64
+            and -inf < result < inf
+            and (term := regular_term(tangent, partial, result))
+        ):
+            total = add_slopes(total, term)
+            continue
+        if limits.matters and at.has_constant:
+            matters = _where_it_matters(limits.matters, args[1 - place])
+        elif limits.matters and (other := tangents[1 - place]) and other.zeros is Zeros.MASKED:
+            matters = _where_it_matters(limits.matters, args[1 - place])
+            matters = matters and derived(operator.or_, matters, other.full_support())
+        if limits.saturates and tangent.hazards & OVERFLOW:
+            tangent = _saturated(tangent, args[place], result)
+        term = _term(at, limits, tangent, partial, matters)
+        if may_overflow(at, limits):
+            term.hazards |= OVERFLOW
+        term.poles = tangent.poles
+        if limits.has_pole and (isinstance(result, Tracer) or np.isinf(result).any()):
+            term.poles = _poles_after(tangent, args[place], result, limits)
+        total = add_slopes(total, term)
+    return total and _conformed(total, result)
+
+
+def cotangent_of(
+    at: Application, place: int, cotangent: Slope, partial: Any, overflows: bool
+) -> Slope:
+    """Reverse mode: the cotangent of one operand, which an overflow may reach if it `overflows`."""
+    primitive, args, result, params, has_constant = at
+    limits, x, saturated = primitive.limits(params)[place], args[place], cotangent.saturated
+    if saturated is not None and type(partial) not in (int, Gate):
+        is_flat = (
+            _is_infinite(partial) if saturated is np.True_ else saturated & _is_infinite(partial)
+        )
+        if not limits.has_pole:
+            partial = select(is_flat, 0, partial)
+        elif limits.overflows:  # A power has its pole at 0, and overflows beyond 1.
+            partial = select(is_flat & (abs(x) > 1), 0, partial)
+    if overflows and cotangent.zeros is Zeros.MASKED and limits.has_pole and not limits.saturates:
+        # The logarithm of an overflow has a partial of zero, which must not pass for a mask.
+        partial = select((partial == 0) & (_is_infinite(x) | _is_infinite(result)), np.nan, partial)
+    matters = None
+    if has_constant and limits.matters:
+        matters = _where_it_matters(limits.matters, args[1 - place])
+    # At a quotient's pole a constant's zeros make NaN of the value too, so they need not be found.
+    is_moot = not cotangent.zeros and limits.has_pole and limits.saturates is True
+    term = _term(at, limits, cotangent, partial, matters, uses_support=not is_moot)
+    if overflows:
+        if limits.saturates is True:
+            saturated = np.True_
+        elif limits.saturates and x.dtype.kind == "f":
+            here = limits.saturates(*args)
+            saturated = operand(here if saturated is None else here | saturated)
+        term.saturated = saturated
+    return _conformed(term, x)
+
+
+def regular_term(slope: Slope, partial: Any, like: Value) -> Slope | None:
+    """A term of plain numbers that none of the rules can bear on, or else None. It is quick."""
+    value = slope.value
+    if type(value) is float64 and type(like) is float64 and type(partial) in (float64, int):
+        product = value * partial
+        if -inf < product < inf and (product or (partial and slope.is_plain)):
+            return Slope(product)
+    return None
+
+
+def may_overflow(at: Application, limits: Limits) -> bool:
+    """Whether this operand can take the result to an infinity that lasts in a neighbourhood."""
+    if limits.is_numerator:  # It can if the divisor is a constant zero.
+        return at.has_constant and (isinstance(at.args[1], Tracer) or not at.args[1].all())
+    return limits.overflows
+
+
+def _term(
+    at: Application,
+    limits: Limits,
+    slope: Slope,
+    partial: Any,
+    matters: Mask | None,
+    uses_support: bool = True,
+) -> Slope:
+    """A slope times a partial, in which the zeros that should cancel an infinity do.
+
+    Only a pole asks for the slope's support. Elsewhere it is cheaper to test its own zeros.
+    """
+    value, zeros, hazards = slope.value, slope.zeros, slope.hazards
+    if type(partial) is Gate:
+        return _gated(_term(at, limits, slope, partial.factor, matters), partial)
+    if type(partial) is int and partial in (1, -1):
+        return Slope(value if partial == 1 else negative(value), zeros, hazards, slope.support)
+    if is_regular(partial):
+        return Slope(multiply(value, partial), zeros, hazards, slope.support)
+    if at.primitive is absorbing_multiply or at.primitive is guarded_multiply:
+        return _through_guard(at, slope, partial)
+
+    own = slope.full_support() if zeros or slope.support else None
+    is_masked, after_pole = zeros is Zeros.MASKED, hazards & POLE
+    if is_literal(value, 1) and not is_weak(partial):
+        product = partial
+    elif limits.has_pole:
+        support = slope.support.get() if slope.support and uses_support else np.bool_(not zeros)
+        product = (
+            multiply(value, partial)
+            if is_literal(support, True)
+            else guarded_multiply(support, value, partial)
+        )
+        if matters and after_pole:
+            product = select(matters.get(), product, absorbing_multiply(value, partial))
+    elif matters and after_pole:
+        product = absorbing_multiply(value, partial)
+    elif is_masked and after_pole:
+        product = guarded_multiply(np.False_, value, partial)
+    elif is_masked or (zeros and at.primitive.has_poles):
+        product = absorbing_multiply(value, partial)
+    else:
+        product = multiply(value, partial)
+    support = _both(own, matters) if own and matters else own or matters
+    return Slope(product, zeros, hazards | POLE if limits.has_pole else hazards, support)
+
+
+def _gated(slope: Slope, gate: Gate) -> Slope:
+    condition = unchanging(gate.condition)
+    support = None
+    if slope.support or not slope.zeros:
+        taken = Mask(lambda: condition if gate.when else ~condition)
+        support = _both(slope.support, taken) if slope.support else taken
+    return Slope(gate.passing(slope.value), Zeros.MASKED, slope.hazards, support)
+
+
+def _through_guard(at: Application, slope: Slope, factor: Value) -> Slope:
+    """The derivative of a product in which zeros cancel. They go on cancelling."""
+    is_guarded, support, hazards = (
+        at.primitive is guarded_multiply,
+        slope.full_support(),
+        slope.hazards,
+    )
+    if is_guarded and factor is at.args[2]:
+        product = guarded_multiply(np.False_, slope.value, factor)
+        return Slope(product, Zeros.MASKED, hazards | POLE, support)
+    live = Mask(lambda: at.args[0] | (factor != 0) if is_guarded else factor != 0)
+    return Slope(
+        absorbing_multiply(slope.value, factor), Zeros.MASKED, hazards, _both(support, live)
+    )
+
+
+def _where_it_matters(rule: Rule, other: Value) -> Mask | None:
+    """Where the other operand lets this one change the result. None if that is everywhere."""
+    if isinstance(other, Tracer):
+        return Mask(lambda: rule(other))
+    mask = rule(other)  # Now, since the user may write to a plain array.
+    return None if mask.all() else Mask(lambda: mask)
+
+
+def _saturated(tangent: Slope, x: Value, result: Value) -> Slope:
+    """An operand's tangent, with zeros where it has overflowed and the result is finite."""
+    is_flat = _is_infinite(x) & (abs(result) < np.inf)
+    if tangent.poles:
+        is_flat = is_flat & ~tangent.poles.get()
+    value, hazards = select(is_flat, 0, tangent.value), tangent.hazards & ~OVERFLOW
+    return Slope(value, tangent.zeros, hazards, tangent.support, tangent.poles)
+
+
+def _poles_after(tangent: Slope, x: Value, result: Value, limits: Limits) -> Mask:
+    """Where a tangent has met a pole at which the value is infinite, this operation's included."""
+
+    def is_met(support: Value) -> Value:
+        is_pole = _is_infinite(result) & support
+        return is_pole & (abs(x) <= 1) if limits.overflows else is_pole
+
+    here = Mask(is_met, tangent.full_support())
+    return (tangent.poles and derived(operator.or_, tangent.poles, here)) or here
+
+
+def _both(a: Mask, b: Mask) -> Mask | None:
+    return derived(operator.and_, a, b)
+
+
+def _is_infinite(x: Value) -> Value:
+    return abs(x) == np.inf
+
+
+def _conformed(slope: Slope, like: Value) -> Slope:
+    """Undo or repeat the broadcast of a scalar operand, and a conversion."""
+    shape = slope.value.shape
+    if like.shape and not shape:
+        slope = moved(lambda x: broadcast(x, like.shape), slope)
+    elif shape != like.shape:
+        slope = moved(lambda x: reduce_sum(x, range(x.ndim)), slope)
+    if slope.value.dtype == like.dtype:
+        return slope
+    value = convert(slope.value, like.dtype)
+    return Slope(value, slope.zeros, slope.hazards, slope.support, slope.poles, slope.saturated)

@@ -1,0 +1,139 @@
+"""Zero times infinity in the chain rule: right where the zero is structural, and else loud."""
+
+import numpy as np
+import pytest
+
+import tangens as tg
+import tangens.numpy as tnp
+from tangens import special
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+A = np.array
+W = A([0.0, 1, 4])
+M = A([[0.0, 0, 0], [0, 1, 3], [0, 4, 5]])
+
+
+def along_ones(function):
+    return lambda x, *rest: tg.jvp(lambda x: function(x, *rest), (x,), (tnp.ones_like(x),))[1]
+
+
+def summed(mode):
+    return lambda function: lambda *args: tnp.sum(mode(function)(*args))
+
+
+# Each gives the derivative along a vector of ones.
+MODES = [summed(tg.grad), summed(tg.jacrev), summed(tg.jacfwd), along_ones]
+
+
+def derivatives(function, x, constant):
+    """In every mode: plain, and compiled with the constant known only at run time."""
+    every = lambda *args: [mode(function)(*args) for mode in MODES]
+    return A([run(every)(x, constant) for run in (lambda f: f, tg.jit)])
+
+
+def logistic(x):
+    return 1 / (1 + tnp.exp(-x))
+
+
+@tg.custom_jvp
+def cube(x):
+    return x**3
+
+
+cube.defjvps(lambda tangent, _, x: tangent * (3 * x * x))
+
+# fmt: off
+RIGHT = {
+    "zero factor": (lambda d, w: tnp.sqrt(d * w).sum(), 1.0, W, 1.5),
+    "zero factor after a pole": (lambda x, w: (w * tnp.sqrt(x)).sum(), W, W, 1.5),
+    "zero factor further from a pole": (lambda x, w: (w * tnp.sin(2 * tnp.sqrt(x))).sum(), W, W, np.cos(2) + 2 * np.cos(4)),
+    "zero numerator": (lambda d, w: tnp.sqrt(w / d).sum(), 1.0, W, -1.5),
+    "zero exponent": (lambda x, n: tnp.sqrt(x**n - 1 + n).sum(), 1.0, W, 1.5),
+    "unit base": (lambda n, t: tnp.sqrt(1 - t**n).sum(), 1.0, A([1, 0.75]), -0.75 * np.log(0.75)),
+    "zero base": (lambda n, t: tnp.sqrt(t**n).sum(), 1.0, W, np.log(4)),
+    "norm with zero weights": (lambda x, w: tnp.sqrt((w[:, None] * x**2).sum(1)).sum(), A([3.0, 4]), W, 4.2),
+    "row of zeros": (lambda x, m: tnp.sqrt(m @ x).sum(), np.ones(3), M, 2.5),
+    "column of zeros": (lambda x, m: (m @ tnp.sqrt(x)).sum(), W, M, 4.5),
+    "zeros on the right": (lambda x, m: tnp.sqrt(x @ m.T).sum() + (tnp.sqrt(x - A([1, 0, 0])) @ m.T).sum(), np.ones(3), M, 9),
+    "masked, with a zero factor": (lambda d, w: tnp.where(w < 2, tnp.sqrt(d * w), 0).sum(), 1.0, W, 0.5),
+    "zero factor in a map": (lambda d, w: tnp.sqrt(tg.vmap(lambda v: d * v)(w).sum() * w).sum(), 0.2, W, 7.5),
+    "zero factor in a loop": (lambda d, w: tg.scan(lambda total, v: (total + tnp.sqrt(d * v), None), 0.0, w)[0], 1.0, W, 1.5),
+    "logistic": (lambda x, _: logistic(x), -800.0, W, 0),
+    "logistic of an array": (lambda x, w: logistic(x * w).sum(), -800.0, W, 0),
+    "logistic with parameters": (lambda p, t: p[0] / (1 + p[1] * tnp.exp(-t[2] / p[2])), A([1, 2, -1e-3]), W, 0),
+    "baseline logit": (lambda x, _: 1 / (1 + tnp.exp(x).sum()), A([800.0, 1]), W, 0),
+    "tanh by exp": (lambda x, _: 1 - 2 / (tnp.exp(2 * x) + 1), 800.0, W, 0),
+    "swish": (lambda x, _: x / (1 + tnp.exp(-x)), -800.0, W, 0),
+    "sech": (lambda x, _: tnp.cosh(x) ** -2, 800.0, W, 0),
+    "Gompertz": (lambda x, _: tnp.exp(-tnp.exp(x)), 800.0, W, 0),
+    "Richards": (lambda x, w: (1 + tnp.exp(x)) ** -w[2], 800.0, W, 0),
+    "whole power": (lambda x, _: 1 / (1 + x**8), 1e100, W, 0),
+    "power": (lambda p, _: 1 / (1 + p[0] ** p[1]), A([1e100, 8.1]), W, 0),
+    "Hill at no dose": (lambda p, x: (1 / (1 + (p[0] / x[:2]) ** p[1])).sum(), A([1.0, 2]), W, -0.5),
+    "Hill with a negative slope": (lambda p, x: (1 / (1 + (x[:2] / p[0]) ** p[1])).sum(), A([1.0, -2]), W, -0.5),
+}
+# Here the zero is not structural. The derivative is not zero, and need not be found.
+RIGHT_OR_LOUD = {
+    "square of a root": (lambda x: tnp.sqrt(x) ** 2, 0.0, 1),
+    "root of a cube": (lambda x: tnp.cbrt(x**3), 0.0, 1),
+    "root of a custom cube": (lambda x: tnp.cbrt(cube(x)), 0.0, 1),
+    "custom cube of a root": (lambda x: cube(tnp.cbrt(x)), 0.0, 1),
+    "product of roots": (lambda x: tnp.sqrt(x) * tnp.sqrt(x), 0.0, 1),
+    "cancelling terms": (lambda x: tnp.exp(tnp.sqrt(x)) - tnp.sqrt(x), 0.0, 0.5),
+    "in the branch taken": (lambda x: tnp.where(x < 1, tnp.sqrt(x) ** 2, 0), 0.0, 1),
+    "of the branch taken": (lambda x: tnp.where(x < 1, tnp.sqrt(x), 0) ** 2, 0.0, 1),
+    "masked root of a cube": (lambda x: tnp.where(x < 1, tnp.cbrt(tnp.where(x < 1, x, 0) ** 3), 0), 0.0, 1),
+    "of an element": (lambda x: tnp.sqrt(x)[0] ** 2, W, 1),
+    "an element of": (lambda x: (tnp.sqrt(x) ** 2)[0], W, 1),
+    "of a largest": (lambda x: tnp.max(-tnp.sqrt(x)) ** 2, W, 1),
+    "of a sum": (lambda x: tnp.sqrt(x).sum() ** 2, np.zeros(2), 4),
+    "of a product with a matrix": (lambda x: ((M @ tnp.sqrt(x)) ** 2).sum(), np.zeros(3), 97),
+    "with a factor": (lambda x: ((W * tnp.sqrt(x)) ** 2).sum(), 0.0, 17),
+    "exp of log": (lambda x: tnp.exp(tnp.log(x)), 0.0, 1),
+    "logsumexp of logs": (lambda x: special.logsumexp(tnp.log(x)), A([0.0, 1]), 2),
+    "reciprocal twice": (lambda x: 1 / (1 + 1 / x), 0.0, 1),
+    "inverse power twice": (lambda x: (x**-1) ** -1, 0.0, 1),
+    "harmonic mean": (lambda x: 1 / (1 / x + x**3).sum(), W, 1),
+    "logistic of a log": (lambda x: logistic(tnp.log(x)), 0.0, 1),
+    "Hill in the dose": (lambda x: 1 / (1 + (2 / x) ** (1 + 0 * x)), 0.0, 0.5),
+    "softplus": (lambda x: tnp.log(1 + tnp.exp(x)), 800.0, 1),
+    "masked softplus": (lambda x: tnp.where(x > 0, tnp.log1p(tnp.exp(x)), 0), 800.0, 1),
+    "softplus and logistic": (lambda x: (lambda e: 1 / (1 + e) + tnp.log(1 + e))(tnp.exp(x)), 800.0, 1),
+    "naive logsumexp": (lambda x: tnp.log(tnp.exp(x).sum()), A([800.0, 0]), 1),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_structural_zero_cancels_an_infinity(name):
+    function, x, constant, expected = RIGHT[name]
+    np.testing.assert_allclose(derivatives(function, x, constant), expected, 1e-14)
+
+
+@pytest.mark.parametrize("name", RIGHT_OR_LOUD)
+def test_no_other_zero_does(name):
+    function, x, expected = RIGHT_OR_LOUD[name]
+    found = derivatives(lambda x, _: function(x), x, W)
+    assert np.all(~np.isfinite(found) | np.isclose(found, expected)), found
+
+
+@pytest.mark.parametrize("outer", [tg.grad, tg.jacfwd])
+@pytest.mark.parametrize("inner", [tg.grad, tg.jacfwd])
+def test_second_derivatives(outer, inner):
+    def second(d, w):
+        root = outer(inner(lambda d: tnp.sqrt(d * w).sum()))(d)
+        in_the_factor = outer(lambda c: inner(lambda x: tnp.log(1 + c * x))(3.0))(w[0])
+        return root, in_the_factor, outer(inner(logistic))(-800 * d)
+
+    for run in (lambda f: f, tg.jit):
+        assert run(second)(1.0, W) == (-0.75, 1, 0)
+
+
+def test_a_later_write_to_a_constant_changes_no_derivative():
+    def function(x):
+        w, m = np.ones(3), np.ones((3, 3))
+        y = (w * x) ** 3 + (m @ x) ** 3
+        w[:], m[:] = 0, 0
+        return tnp.cbrt(y).sum()
+
+    assert np.isnan(along_ones(function)(np.zeros(3)))
