@@ -89,6 +89,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Value
 def cond(x: Any, p: Any = None) -> Value:
     if p in (None, 2, -2):
         s = svdvals(a := matrices("cond", x))
+        s = s / stop_gradient(s[..., :1])  # A quotient's second derivative squares the scale.
         ratio = s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1]
     else:
         a = squares("cond", x)

@@ -8,7 +8,7 @@ import tangens.numpy as tnp
 from tangens.control.scan import fori_loop
 from tangens.core.boundary import release
 from tangens.core.tracer import operand
-from tangens.core.types import BOOL, FLOAT64, INT64, Value
+from tangens.core.types import BOOL, INT64, Value
 from tangens.numpy.dispatch import as_operand
 from tangens.numpy.linalg.arguments import checked_square, like_numpy, like_scipy, squares
 from tangens.numpy.linalg.matrices import (
@@ -16,6 +16,7 @@ from tangens.numpy.linalg.matrices import (
     diagonal_of,
     each_matrix,
     identity_like,
+    in_double,
     nan_unless,
 )
 from tangens.numpy.linalg.solving import inv
@@ -66,18 +67,15 @@ def _scale_and_square(a: Value) -> list[Value]:
 
 
 def _growth_rate(a: Value) -> Value:
-    """A number whose k-th power bounds the norm of `a**k`, for every k from 12 on.
+    """The fourth root of the norm of `abs(a)**4`, which bounds how fast the series' terms grow.
 
-    The norm of `a` is one, but for a badly scaled matrix it is far too large. The roots of the
-    norms of the fourth and fifth powers give another (Al-Mohy and Higham, 2009).
+    So does the norm of `a`, which serves if that overflows. But where `a` is badly scaled it is far
+    larger, and halving so often would underflow.
     """
-    sizes = convert(magnitude(a), FLOAT64)
-    sums = [tnp.sum(sizes, 0)]
-    for _ in range(4):
-        sums.append(sums[-1] @ sizes)
-    first, fourth, fifth = (tnp.max(sums[k]) for k in (0, 3, 4))
-    root = tnp.exp2(tnp.maximum(tnp.log2(fourth) / 4, tnp.log2(fifth) / 5))
-    return select(root < first, root, first)
+    sizes = in_double(magnitude(a))
+    sums = tnp.sum(sizes, 0)
+    norm, root = tnp.max(sums), tnp.sqrt(tnp.sqrt(tnp.max(sums @ sizes @ sizes @ sizes)))
+    return select(root < norm, root, norm)
 
 
 def _expm1(a: Value) -> Value:

@@ -3,6 +3,7 @@
 Vectors that the user sees come from LAPACK at every size, so that they have NumPy's signs.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,21 +21,19 @@ from tangens.numpy.linalg.matrices import (
     columns,
     depth,
     diagonal_of,
+    flip,
     is_complex,
     mirrored,
     rows,
 )
-from tangens.numpy.linalg.primitive import MatrixPrimitive, reals
+from tangens.numpy.linalg.primitive import reals
+from tangens.numpy.linalg.spectral import Diagonalized, Spectral
+from tangens.numpy.linalg.ties import gaps, over, over_gaps
 from tangens.primitives.complex import real_part
-from tangens.primitives.elementwise import absorbing_multiply, select
+from tangens.primitives.elementwise import select
 
 
-def over_gaps(coupling: Value, gaps: Value) -> Value:
-    """The quotients off the diagonal. A gap of zero does no harm where nothing couples the pair."""
-    return absorbing_multiply(coupling, select(depth(gaps) == 0, 0, 1 / gaps))
-
-
-class Eigh(MatrixPrimitive):
+class Eigh(Spectral):
     """The eigenvalues, and the eigenvectors too if `vectors`."""
 
     def types(self, a: Type, lower: bool, vectors: bool) -> list[Type]:
@@ -50,23 +49,35 @@ class Eigh(MatrixPrimitive):
     def single(self, a: Value, lower: bool, vectors: bool) -> list[Value]:
         return lapack.eigh(a, lower, vectors)
 
+    def read(self, a: Value, **params: Any) -> Value:
+        return mirrored(a, params["lower"])
+
+    def diagonalize(self, a: Value, results: list[Value], **params: Any) -> Diagonalized:
+        w, v = results if self.ignores_ties else _eigh_for_values(a, **params | {"vectors": True})
+        return Diagonalized(adjoint(v), w, v)
+
     def tangents(
         self, da: Value, a: Value, results: list[Value], lower: bool, vectors: bool
     ) -> list[Value]:
-        w, v = results if vectors else self(a, lower=lower, vectors=True)
-        coupling = adjoint(v) @ mirrored(da, lower) @ v
-        dw = real_part(diagonal_of(coupling))
-        return [dw, v @ over_gaps(coupling, as_row(w) - as_column(w))] if vectors else [dw]
+        if not vectors:
+            return [self.value_tangents(da, a, results, lower=lower)]
+        w, v = results
+        form = Diagonalized(adjoint(v), w, v)
+        coupling, is_tied = form.coupling(mirrored(da, lower)), self.ties(mirrored(a, lower), form)
+        dv = v @ over_gaps(coupling, w, is_tied, self.ignores_ties)
+        if self.ignores_ties:
+            return [self.value_tangents(da, a, results, lower=lower), dv]
+        return [real_part(diagonal_of(coupling)), dv]
 
 
 class SmallEigh(Eigh):
-    """For where the vectors serve only derivatives, to which their signs are all one."""
+    """For `eigvalsh`, whose vectors serve only its derivatives, so their signs do not matter."""
 
     def single(self, a: Value, lower: bool, vectors: bool) -> list[Value]:
         return jacobi.eigh(mirrored(a, lower))
 
 
-class SVD(MatrixPrimitive):
+class SVD(Spectral):
     """The singular values; if `vectors`, between the two bases, which are square if `complete`."""
 
     def types(self, a: Type, vectors: bool, complete: bool) -> list[Type]:
@@ -84,32 +95,49 @@ class SVD(MatrixPrimitive):
     def single(self, a: Value, vectors: bool, complete: bool) -> list[Value]:
         return lapack.svd(a, vectors, complete)
 
+    def diagonalize(self, a: Value, results: list[Value], **params: Any) -> Diagonalized:
+        u, s, vh = _svd_for_values(a, vectors=True, complete=False)
+        return Diagonalized(adjoint(u), s, adjoint(vh))
+
+    def corners(self, values: Value) -> Value:
+        return values == 0
+
+    def place_of_values(self, results: Sequence[Any]) -> int:
+        return len(results) // 2
+
     def tangents(
         self, da: Value, a: Value, results: list[Value], vectors: bool, complete: bool
     ) -> list[Value]:
-        left, s, right = results if vectors else thin_svd(a)
-        size = s.shape[-1]
-        u, v = columns(left, size), adjoint(rows(right, size))
-        coupling = adjoint(u) @ da @ v
-        ds = real_part(diagonal_of(coupling))
         if not vectors:
-            return [ds]
-        shared = over_gaps(coupling + adjoint(coupling), 2 * (as_row(s) - as_column(s)))
-        opposed = over_gaps(coupling - adjoint(coupling), 2 * (as_row(s) + as_column(s)))
-        du, dv = u @ (shared + opposed), v @ (shared - opposed)
-        if is_complex(a):  # Each pair's phases must keep its singular value real.
-            du = du + u * as_row(absorbing_multiply(diagonal_of(coupling) - ds, 1 / s))
+            return [self.value_tangents(da, a, results)]
+        left, s, right = results
+        size, is_zero = s.shape[-1], as_row(s == 0)
+        u, v = columns(left, size), adjoint(rows(right, size))
+        form = Diagonalized(adjoint(u), s, v)
+        coupling, is_diagonal = form.coupling(da), depth(gaps(s)) == 0
+        shared = over_gaps(
+            (coupling + adjoint(coupling)) / 2, s, self.ties(a, form), self.ignores_ties
+        )
+        # On the diagonal, this keeps a complex pair's singular value real.
+        opposed = over(
+            (coupling - adjoint(coupling)) / 2, as_row(s) + as_column(s), is_zero & flip(is_zero)
+        )
+        du = u @ (shared + select(is_diagonal, 2 * opposed, opposed))
+        dv = v @ (shared - select(is_diagonal, 0, opposed))
         # The longer vectors can also leave the space that they span.
         if a.shape[-2] > size:
-            du = du + absorbing_multiply(da @ v - u @ coupling, 1 / as_row(s))
+            du = du + over(da @ v - u @ coupling, as_row(s), is_zero)
         if a.shape[-1] > size:
-            dv = dv + absorbing_multiply(adjoint(da) @ u - v @ adjoint(coupling), 1 / as_row(s))
+            dv = dv + over(adjoint(da) @ u - v @ adjoint(coupling), as_row(s), is_zero)
+        ds = real_part(diagonal_of(coupling))
         return [completed(du, left), ds, adjoint(completed(dv, adjoint(right)))]
 
 
 _eigh = Eigh("eigh")
-_small_eigh = SmallEigh("eigvalsh")
+_eigh_for_values = Eigh("eigh", ignores_ties=True)
+_small_eigh = SmallEigh("eigvalsh", ignores_ties=True)
 _svd = SVD("svd")
+_svd_for_values = SVD("svd", ignores_ties=True)
 _IS_LOWER = {"L": True, "U": False, "l": True, "u": False}
 
 

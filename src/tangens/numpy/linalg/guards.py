@@ -1,0 +1,92 @@
+"""Zeros that are added to a first derivative of eigenvalues or singular values.
+
+They stand for the terms of the second derivative that divide by a tie. So their own derivative is
+undefined wherever such a term counts, and they cost nothing unless it is taken.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tangens.numpy as tnp
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.slope import Slope
+from tangens.core.types import Type, Value
+from tangens.numpy.linalg.matrices import as_column, flip
+from tangens.numpy.linalg.ties import undefined, zero_by_chance
+from tangens.primitives.elementwise import absorbing_multiply, convert
+from tangens.primitives.linear import full
+
+
+class GradientGuard(Primitive):
+    """Zeros like `x`, whose derivative is undefined where `x` changes at a marked place.
+
+    The places are `fixed` if the `weights` are constants, and `varying` if they too have a slope.
+    """
+
+    is_batchable = False
+
+    def result_type(self, x: Type, *_: Type) -> Type:
+        return x
+
+    def expand(self, x: Value, weights: Value, fixed: Value, varying: Value) -> Value:
+        return full(x.shape, 0, x.dtype)
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        dx, where = slopes[0], args[3 if slopes[1] else 2]
+        change = dx and Slope(undefined(dx.value, where, raises=True))
+        return current().apply(self, args, params), change
+
+    def pull(
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
+        params: Params,
+    ) -> Slopes:
+        change = undefined(cotangent.value, args[3 if active[1] else 2], raises=True)
+        return [Slope(change, cotangent.zeros) if active[0] else None, None, None, None]
+
+
+class TangentGuard(Primitive):
+    """A zero for each value. Its derivative is undefined if two directions both mix it with a tie.
+
+    `coupling` is the first direction, and the slope of `x` is the second.
+    """
+
+    is_batchable = False
+
+    def result_type(self, x: Type, coupling: Type, values: Type, is_tied: Type) -> Type:
+        return values
+
+    def expand(self, x: Value, coupling: Value, values: Value, is_tied: Value) -> Value:
+        return full(values.shape, 0, values.dtype)
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        (_, coupling, values, is_tied), result = args, current().apply(self, args, params)
+        if not slopes[0]:
+            return result, None
+        terms = absorbing_multiply(undefined(slopes[0].value, is_tied), flip(coupling))
+        return result, Slope(convert(tnp.sum(terms, -1), values.dtype))
+
+    def pull(
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
+        params: Params,
+    ) -> Slopes:
+        (_, coupling, values, is_tied), g = args, cotangent.value
+        if not active[0]:
+            return [None] * 4
+        is_used = as_column(g != 0) | zero_by_chance(values, g == 0, cotangent.zeros)
+        change = undefined(flip(coupling), is_tied & is_used, raises=True)
+        return [Slope(change, cotangent.zeros), None, None, None]
+
+
+gradient_guard = GradientGuard("gradient_guard")
+tangent_guard = TangentGuard("tangent_guard")
