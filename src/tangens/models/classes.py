@@ -16,7 +16,7 @@ from tangens.models.values import tree_equal
 from tangens.tree.containers import flatten_whole, register_record
 
 
-class _Sealing(ABCMeta):
+class _ImmutableMeta(ABCMeta):
     """Lets an instance change until its `__init__` returns."""
 
     if not TYPE_CHECKING:  # Type checkers should see `__init__`.
@@ -34,7 +34,7 @@ class _Sealing(ABCMeta):
         return signature.replace(parameters=list(signature.parameters.values())[1:])
 
 
-class TreeClass(metaclass=_Sealing):
+class TreeClass(metaclass=_ImmutableMeta):
     """The base of models. Each attribute is a branch, and none can be set after `__init__`.
 
     >>> class Line(TreeClass):
@@ -56,7 +56,7 @@ class TreeClass(metaclass=_Sealing):
         """The same as `tg.at(self)`."""
         return TreePart(self)
 
-    if not TYPE_CHECKING:  # Or they would allow any attribute.
+    if not TYPE_CHECKING:  # If type checkers saw these, they would allow any attribute.
 
         def __setattr__(self, name, value):
             _require_changeable(self, name)
@@ -67,7 +67,7 @@ class TreeClass(metaclass=_Sealing):
             super().__delattr__(name)
 
     def __setstate__(self, state: Any) -> None:
-        """Copying and unpickling run no converter."""
+        """Set the attributes directly, so that copying and unpickling do not run converters."""
         own, slots = state if isinstance(state, tuple) else (state, {})
         vars(self).update(own or {})
         for name, value in slots.items():
@@ -102,7 +102,7 @@ def _require_changeable(instance: TreeClass, name: str) -> None:
 
 
 def _hashed_part(leaf: Any) -> Any:
-    """What equal leaves have in common, and no write to an array with axes can change."""
+    """The part of a leaf to hash. For an array it is the shape, since its elements may change."""
     if isinstance(leaf, np.ndarray | np.generic):
         return leaf.shape or (leaf.item() if leaf == leaf else None)
     return leaf if isinstance(leaf, int | float | complex | str) else None

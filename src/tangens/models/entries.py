@@ -22,11 +22,11 @@ _NUMBERS = {"array", "scalar", "float", "complex", "int", "bool"}
 
 
 class Unfit(ValueError):
-    """Why a leaf cannot be saved, or an entry cannot take its place."""
+    """A leaf cannot be saved, or a saved entry cannot be loaded. The message says why."""
 
 
 def entry_name(path: Sequence[Any]) -> str:
-    """Such as `layers.0.weight`. A key that is no plain word is written as JSON."""
+    """Such as `layers.0.weight`. A key that is not an identifier is written as JSON."""
 
     def step(key: Any) -> str:
         if isinstance(key, str) and _WORD.fullmatch(key):
@@ -53,9 +53,12 @@ def encode(name: str, leaf: Any) -> tuple[Entry, Tensors]:
         }, {}
     if isinstance(leaf, Generator):
         entry = {"kind": "generator", "class": type(leaf).__name__, "rounds": leaf.rounds}
-        return entry, {f"{name}/key": _packed(leaf.key), f"{name}/position": _packed(leaf.position)}
+        return entry, {
+            f"{name}/key": _as_tensor(leaf.key),
+            f"{name}/position": _as_tensor(leaf.position),
+        }
     if kind := _tensor_kind(leaf):
-        array = _packed(leaf)
+        array = _as_tensor(leaf)
         if array.dtype.kind != "c":
             return {"kind": kind}, {name: array}
         return {"kind": kind, "complex": True}, {name: np.stack([array.real, array.imag], -1)}
@@ -72,7 +75,7 @@ def _tensor_kind(leaf: Any) -> str | None:
     return type(leaf).__name__ if type(leaf) in (float, complex) else None
 
 
-def _packed(leaf: Any) -> Any:
+def _as_tensor(leaf: Any) -> Any:
     array = np.asarray(leaf)
     if array.dtype.kind not in "biufc" or array.real.itemsize > 8:
         raise Unfit(f"has the dtype {array.dtype}, which safetensors cannot hold")
@@ -80,7 +83,7 @@ def _packed(leaf: Any) -> Any:
 
 
 def _reference(leaf: Any) -> str | None:
-    """The name of a constant that is part of the program, which `like` must bring."""
+    """The name of a leaf such as a function, which is not saved and is loaded from `like`."""
     if isinstance(leaf, Enum):
         return f"{type(leaf).__name__}.{leaf.name}"
     if isinstance(leaf, np.dtype) or leaf is ...:
@@ -127,7 +130,7 @@ def _descendants(cls: type[Generator]) -> list[type[Generator]]:
 
 
 def fitted(entry: Entry, saved: Any, like: Any) -> Any:
-    """What takes the place of the leaf `like`, if the saved leaf is of its shape and sort."""
+    """The loaded leaf to put in place of `like`. It raises if their shapes or types differ."""
     if entry["kind"] == "reference":
         if saved != _reference(like):
             raise Unfit(

@@ -31,7 +31,7 @@ _DECLARED = "__tangens_fields__"
 
 
 class Field(NamedTuple):
-    """What `field` declared. As a class's attribute, it runs the converters."""
+    """What `field` declared. It is also the descriptor that runs the converters."""
 
     name: str = ""
     type: Any = None
@@ -73,7 +73,7 @@ class Field(NamedTuple):
         return self.default is not MISSING or self.default_factory is not None
 
     def initial(self) -> Any:
-        """The default, with containers and arrays of its own."""
+        """The default for a new instance, with copies of its containers and arrays."""
         if self.default_factory:
             return self.default_factory()
         leaves, structure = flatten_in_order(self.default)
@@ -149,9 +149,9 @@ def _declared_in(cls: type) -> tuple[Field, ...]:
     unannotated = {name: None for name, x in own.items() if isinstance(x, Field)}
     annotations = inspect.get_annotations(cls)
     for name, annotation in (annotations | unannotated | annotations).items():
-        if annotation is dataclasses.KW_ONLY or _spells("KW_ONLY", annotation):
+        if annotation is dataclasses.KW_ONLY or _is_annotated_as("KW_ONLY", annotation):
             is_keyword_only = True
-        elif not _spells("ClassVar", annotation):
+        elif not _is_annotated_as("ClassVar", annotation):
             value = own.get(name, MISSING)
             found = value if isinstance(value, Field) else Field(name, default=value)
             kind = "KW_ONLY" if is_keyword_only and found.kind == "POS_OR_KW" else found.kind
@@ -159,7 +159,7 @@ def _declared_in(cls: type) -> tuple[Field, ...]:
     return tuple(declared)
 
 
-def _spells(name: str, annotation: Any) -> bool:
+def _is_annotated_as(name: str, annotation: Any) -> bool:
     return bool(re.match(rf"(\w+\.)*{name}\b", str(annotation)))
 
 

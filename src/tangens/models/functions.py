@@ -73,9 +73,9 @@ def _binary(function: Function, is_reflected: bool) -> Function:
 
 @transformation
 def bcmap(function: Function, *, is_leaf: IsLeaf = None) -> Function:
-    """Map a function over the arguments that are arranged like the first tree among them.
+    """Map a function over the leaves of its tree arguments, and broadcast its other arguments.
 
-    Every call gets the other arguments whole.
+    It maps over the first argument that is a tree, and over all that have the same structure.
 
     >>> import numpy as np
     >>> bcmap(np.round)({"a": 1.26, "b": 2.74}, decimals=1)

@@ -59,7 +59,7 @@ def is_boolean(value: Any) -> bool:
 
 
 def spread_mask(mask: Any, tree: Any, is_leaf: IsLeaf) -> list[Any]:
-    """The entry of `mask` above each leaf: True, False or a boolean array.
+    """For each leaf of the tree, the entry of `mask` that covers it: a bool or a boolean array.
 
     A mask made by `tree_map` still holds the frozen leaves and generators. They count as False.
     """
@@ -90,7 +90,7 @@ def _whole_leaves(mask: Any, tree: Any, is_leaf: IsLeaf) -> list[Any]:
 
 
 def _is_function(mask: Any, tree: Any) -> bool:
-    """A model's tree of booleans can be called too, and is no function of a leaf."""
+    """Whether a mask is a predicate. A tree of booleans is callable too, if its model is."""
     is_like_tree = type(mask) is type(tree) and not tree_structure(mask).is_leaf()
     return callable(mask) and not (is_like_tree or is_frozen(mask))
 

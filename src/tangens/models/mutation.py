@@ -1,4 +1,4 @@
-"""Which instances of `TreeClass` may change just now: those being built, or copied by `at`."""
+"""Which instances of `TreeClass` are mutable now: those being built, and copies made by `at`."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

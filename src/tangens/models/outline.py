@@ -15,7 +15,7 @@ from tangens.tree.frozen import is_frozen, unfreeze
 
 class Part(NamedTuple):
     value: Any
-    """Without its frozen wrapper."""
+    """The part itself, unfrozen."""
     depth: int = 0
     parent: int | None = None
     key: Any = None
@@ -24,7 +24,7 @@ class Part(NamedTuple):
     is_last: bool = True
     is_frozen: bool = False
     children: int | None = None
-    """How many of them are listed. None for a leaf."""
+    """How many of its children are listed. None for a leaf."""
     is_cut: bool = False
     """Whether it has children below the depth that was asked for."""
 
@@ -35,7 +35,7 @@ class Part(NamedTuple):
 
 def outline(tree: Any, depth: float, is_leaf: IsLeaf, shows_all: bool = False) -> list[Part]:
     """The parts down to `depth`. Fields with `repr=False` are left out, unless it `shows_all`."""
-    flatten_open(tree, is_leaf)  # It refuses a cycle.
+    flatten_open(tree, is_leaf)  # This raises if the tree contains itself.
     parts: list[Part] = []
     pending = [Part(tree)]
     while pending:

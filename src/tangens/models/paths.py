@@ -50,7 +50,7 @@ class TreePart(Generic[Tree]):
     A key is a name, an index, a slice, a compiled regular expression, `...` for all, or a tuple of
     those. A tree of booleans or of boolean arrays narrows the selection instead.
 
-    Frozen leaves and generators are passed by, as in `tree_map`, unless the last key names one or
+    Frozen leaves and generators are skipped, as in `tree_map`, unless the last key names one or
     `is_leaf` picks it.
     """
 
@@ -60,7 +60,7 @@ class TreePart(Generic[Tree]):
     def __getitem__(self, key: Any) -> TreePart[Tree]:
         return TreePart(self._tree, (*self._keys, key))
 
-    __iter__ = None  # Or Python would index it for ever.
+    __iter__ = None  # Otherwise iterating would call `__getitem__` without end.
 
     def __repr__(self) -> str:
         return f"at({type(self._tree).__name__})" + "".join(f"[{x!r}]" for x in self._keys)
@@ -76,7 +76,7 @@ class TreePart(Generic[Tree]):
         return cast(Tree, replaced(blank, {x.position: kept(x) for x in branches}))
 
     def pluck(self, *, is_leaf: IsLeaf = None) -> list[Any]:
-        """The selected branches themselves; under a tree of booleans, the selected leaves."""
+        """A list of the selected branches, or of the selected leaves if a key is a mask."""
         return [
             part
             for branch in select(self._tree, self._keys, is_leaf)
@@ -86,8 +86,8 @@ class TreePart(Generic[Tree]):
     def set(self, value: Any, *, is_leaf: IsLeaf = None) -> Tree:
         """A new tree with `value` for each selected leaf.
 
-        If `value` is arranged like the whole tree, each leaf takes its counterpart there. Any other
-        container replaces each selected branch.
+        If `value` has the structure of the whole tree, each selected leaf takes the value at the
+        same path. Any other container replaces each selected branch.
         """
         structure = flatten_whole(value, is_leaf)[1]
         is_parallel = not structure.is_leaf() and structure == flatten_whole(self._tree, is_leaf)[1]
@@ -95,11 +95,11 @@ class TreePart(Generic[Tree]):
         def changed(branch: Branch) -> Any:
             if is_parallel:
                 counterpart = part_at(value, branch.position)
-                return branch.map(_chosen, is_leaf, counterpart)
+                return branch.map(_replace_selected, is_leaf, counterpart)
             is_empty = not flatten_whole(branch.part, is_leaf)[0]
             if not branch.masks and (not structure.is_leaf() or (is_empty and branch.is_named)):
                 return value
-            return branch.map(lambda leaf, pick: _chosen(leaf, pick, value), is_leaf)
+            return branch.map(lambda leaf, pick: _replace_selected(leaf, pick, value), is_leaf)
 
         return self._updated(changed, is_leaf)
 
@@ -115,12 +115,12 @@ class TreePart(Generic[Tree]):
         *,
         is_leaf: IsLeaf = None,
     ) -> tuple[Tree, State]:
-        """Run `leaf, state = function(leaf, state)` on the selected leaves; give tree and state."""
+        """Run `leaf, state = function(leaf, state)` on each selected leaf. Return both results."""
 
         def step(leaf: Any, pick: Any) -> Any:
             nonlocal state
             new, state = function(leaf, state)
-            return _chosen(leaf, pick, new)
+            return _replace_selected(leaf, pick, new)
 
         return self._updated(lambda branch: branch.map(step, is_leaf), is_leaf), state
 
@@ -146,7 +146,7 @@ class TreePart(Generic[Tree]):
         """
         *path, name = self._keys or [None]
         leaves, structure = flatten_in_order(self._tree)
-        tree: Any = structure.unflatten(map(_own_copy, leaves))
+        tree: Any = structure.unflatten(map(_copy_leaf, leaves))
         branches = select(tree, path, None)
         if not isinstance(name, str) or len(branches) != 1:
             cure = "Select one object, and then name its method, as in at['layer']['update']()."
@@ -173,7 +173,7 @@ def _all_parts(tree: Any) -> list[Any]:
     return parts
 
 
-def _own_copy(leaf: Any) -> Any:
+def _copy_leaf(leaf: Any) -> Any:
     if isinstance(leaf, Tracer):
         return release(leaf) if is_array(leaf) else leaf
     return copy.copy(leaf) if isinstance(leaf, np.ndarray | set | bytearray) else leaf
@@ -192,5 +192,5 @@ def _selected(branch: Branch, is_leaf: IsLeaf) -> Iterator[Any]:
     return (_elements(leaf, pick) for leaf, pick in zip(leaves, picks) if pick is not False)
 
 
-def _chosen(leaf: Any, pick: Any, new: Any) -> Any:
+def _replace_selected(leaf: Any, pick: Any, new: Any) -> Any:
     return new if pick is True else tnp.where(pick, new, leaf)[()]

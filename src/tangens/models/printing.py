@@ -16,7 +16,7 @@ def tree_repr(tree: Any, *, width: int = 80, tabwidth: int = 2, depth: float = m
     >>> print(tree_repr({"size": 2, "w": np.array([1.0, 3.0])}))
     {'size': 2, 'w': f64[2](μ=2.00, σ=1.00, ∈[1.00,3.00])}
     """  # noqa: RUF002
-    return _written(outline(tree, depth, None), leaf_repr, width, tabwidth)
+    return _format(outline(tree, depth, None), leaf_repr, width, tabwidth)
 
 
 def tree_str(tree: Any, *, width: int = 80, tabwidth: int = 2, depth: float = math.inf) -> str:
@@ -26,15 +26,15 @@ def tree_str(tree: Any, *, width: int = 80, tabwidth: int = 2, depth: float = ma
     >>> print(tree_str({"size": 2, "w": np.array([1.0, 3.0])}))
     {'size': 2, 'w': [1. 3.]}
     """
-    return _written(outline(tree, depth, None), _leaf_str, width, tabwidth)
+    return _format(outline(tree, depth, None), _leaf_str, width, tabwidth)
 
 
 def _leaf_str(leaf: Any) -> str:
     return leaf_repr(leaf) if callable(leaf) else str(leaf)
 
 
-def _written(parts: list[Part], show: Callable[[Any], str], width: int, tabwidth: int) -> str:
-    """Children come before their parent here, so that depth costs no stack."""
+def _format(parts: list[Part], show: Callable[[Any], str], width: int, tabwidth: int) -> str:
+    """Children are formatted before their parents, so that a deep tree needs no recursion."""
     done: list[str] = []
     for part in reversed(parts):
         head = part.mark if part.parent is None else _label(parts[part.parent], part) + part.mark

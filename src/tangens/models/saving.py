@@ -45,7 +45,7 @@ def save(file: File, tree: Any) -> None:
         )
         raise TypeError(explain("this tree cannot be saved", *_listed(problems), cure))
     header = json.dumps({"version": VERSION, "leaves": entries}, separators=(",", ":"))
-    with _replacing(Path(file)) as draft:
+    with _atomic_write(Path(file)) as draft:
         safetensors.save_file(tensors, str(draft), metadata={_HEADER_KEY: header})
 
 
@@ -54,10 +54,10 @@ def load(file: File, like: Tree) -> Tree: ...
 @overload
 def load(file: File) -> dict[str, Any]: ...
 def load(file: File, like: Any = ...) -> Any:
-    """Read what `save` wrote: a tree arranged as `like` is, or else a dict of leaves by path.
+    """Read what `save` wrote: a tree with the structure of `like`, or a dict of leaves by path.
 
     Leaves are matched by path, and must agree with those of `like` in shape and dtype. A leaf
-    comes back frozen if it was saved so, or is so in `like`.
+    comes back frozen if it was frozen when saved, or is frozen in `like`.
     """
     entries, leaves = _read(file)
     if like is ...:
@@ -78,8 +78,8 @@ def load(file: File, like: Any = ...) -> Any:
 
 
 def _map_named(function: Callable[[str, Any, bool], Any], tree: Any) -> tuple[Any, list[str]]:
-    """The tree of `function(name, leaf, is_inside_frozen)`, and what that found unfit."""
-    flatten_open(tree)  # It refuses a cycle.
+    """The tree of `function(name, leaf, is_inside_frozen)`, and each `Unfit` that it raised."""
+    flatten_open(tree)  # This raises if the tree contains itself.
     problems = []
 
     def mapped(part: Any, above: tuple[Any, ...], is_inside_frozen: bool) -> Any:
@@ -147,9 +147,9 @@ def _entries(header: str | None) -> dict[str, Entry]:
 
 
 @contextmanager
-def _replacing(file: Path) -> Iterator[Path]:
-    """A draft beside the file, which takes its place once it is on the disk."""
-    file = file.resolve()  # A link goes on pointing at it.
+def _atomic_write(file: Path) -> Iterator[Path]:
+    """A temporary file beside this one, which is renamed over it once it is flushed to disk."""
+    file = file.resolve()  # Replace the target of a symbolic link, not the link.
     draft = file.with_name(f".tangens-{secrets.token_hex(8)}.tmp")
     if not file.parent.is_dir():
         raise FileNotFoundError(explain(f"there is no folder {file.parent}", "Make it first."))

@@ -33,12 +33,12 @@ class Branch(NamedTuple):
     position: Position = ()
     name: str = "tree"
     is_named: bool = False
-    """Whether the last key was its own, rather than a pattern."""
+    """Whether the last key named it exactly, rather than matching it as a pattern."""
     masks: tuple[Any, ...] = ()
-    """Trees of booleans like the part, which must all pick a leaf."""
+    """Trees of booleans like the part. A leaf is selected only if all of them are true there."""
 
     def picks(self, is_leaf: IsLeaf) -> tuple[list[Any], list[Any], Structure]:
-        """Its leaves; for each True, False or the mask of its selected elements; its structure."""
+        """The leaves, what is selected of each (True, False or a mask), and the structure."""
         leaves, structure = flatten_whole(self.part, is_leaf)
         is_direct = self.is_named and structure.is_leaf()
         eligible = [
@@ -72,12 +72,12 @@ def select(tree: Any, keys: Sequence[Any], is_leaf: IsLeaf) -> list[Branch]:
     branches = [Branch(tree)]
     for key in keys:
         if not _is_mask(key):
-            branches = _descended(branches, key, is_leaf)
-        elif _fits(flatten_whole(key)[1], structure):
-            whole = _per_leaf(key, tree, is_leaf)
+            branches = _descend(branches, key, is_leaf)
+        elif _is_whole_tree_mask(flatten_whole(key)[1], structure):
+            whole = _mask_per_leaf(key, tree, is_leaf)
             branches = [_masked(x, part_at(whole, x.position)) for x in branches]
         else:
-            branches = [_masked(x, _per_leaf(key, x.part, is_leaf)) for x in branches]
+            branches = [_masked(x, _mask_per_leaf(key, x.part, is_leaf)) for x in branches]
     return branches
 
 
@@ -89,12 +89,12 @@ def _is_mask(key: Any) -> bool:
     return bool(leaves) and all(map(is_boolean, entries))
 
 
-def _fits(mask: Structure, whole: Structure) -> bool:
-    """Whether a mask is one of the whole tree, rather than of each branch selected so far."""
+def _is_whole_tree_mask(mask: Structure, whole: Structure) -> bool:
+    """Whether a mask applies to the whole tree, rather than to each branch selected so far."""
     return not mask.is_leaf() and (mask.is_prefix(whole) or whole.is_prefix(mask))
 
 
-def _per_leaf(mask: Any, tree: Any, is_leaf: IsLeaf) -> Any:
+def _mask_per_leaf(mask: Any, tree: Any, is_leaf: IsLeaf) -> Any:
     return flatten_whole(tree, is_leaf)[1].unflatten(spread_mask(mask, tree, is_leaf))
 
 
@@ -102,7 +102,7 @@ def _masked(branch: Branch, mask: Any) -> Branch:
     return branch._replace(masks=(*branch.masks, mask))
 
 
-def _descended(branches: Sequence[Branch], key: Any, is_leaf: IsLeaf) -> list[Branch]:
+def _descend(branches: Sequence[Branch], key: Any, is_leaf: IsLeaf) -> list[Branch]:
     levels = [(x, level) for x in branches if (level := level_of(x.part, is_leaf))]
     known = [x for _, level in levels for x in level.keys]
     is_several = isinstance(key, list) or (isinstance(key, tuple) and key not in known)
@@ -111,7 +111,7 @@ def _descended(branches: Sequence[Branch], key: Any, is_leaf: IsLeaf) -> list[Br
     for branch, level in levels:
         keys, names, named = level.keys, level.names, dict[int, bool]()
         for number, alternative in enumerate(alternatives):
-            for place in _places(alternative, branch.part, keys):
+            for place in _matching_children(alternative, branch.part, keys):
                 unmatched.pop(number, None)
                 named[place] = named.get(place) or not _is_pattern(alternative)
         masks = list(map(children_of, branch.masks))
@@ -134,7 +134,7 @@ def _is_pattern(key: Any) -> bool:
     return key is ... or isinstance(key, slice | re.Pattern)
 
 
-def _places(key: Any, part: Any, keys: Sequence[Any]) -> Iterable[int]:
+def _matching_children(key: Any, part: Any, keys: Sequence[Any]) -> Iterable[int]:
     """Which of a container's children one key matches."""
     places = range(len(keys))
     is_sequence = isinstance(part, Sequence)

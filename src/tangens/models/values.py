@@ -59,7 +59,7 @@ def tree_ravel(tree: Any) -> tuple[Value, Callable[[Value], Any]]:
 def tree_equal(tree: Any, *others: Any) -> Any:
     """Whether trees have one structure and equal leaves, frozen ones included.
 
-    Arrays must agree in shape and dtype too. Of traced values, the answer is a traced boolean.
+    Arrays must agree in shape and dtype too. If a leaf is traced, so is the answer.
 
     >>> tree_equal({"w": np.ones(2)}, {"w": np.ones(2)}), tree_equal([1.0], (1.0,))
     (True, False)

@@ -22,7 +22,7 @@ _LOW = 2**32 - 1
 
 @dataclass(frozen=True, eq=False)
 class Cipher:
-    """Each is made once, and compares by identity, which is quick."""
+    """A block function. Each is made only once, so that it can be compared by identity."""
 
     word: DType
     width: int
@@ -98,7 +98,7 @@ class Philox(Cipher):
         return self.width // 2
 
     def block(self, counter: Sequence[Value], key: Sequence[Value]) -> list[Value]:
-        # 32-bit words ride in the low halves of 64-bit lanes, where SIMD multiplies them.
+        # 32-bit words are widened, since SIMD multiplies the low halves of 64-bit lanes.
         state, key = ([convert(word, UINT64) for word in words] for words in (counter, key))
         multipliers = list(map(np.uint64, self._MULTIPLIERS[self.word, self.width]))
         for _ in range(self.rounds):

@@ -21,7 +21,7 @@ from tangens.random.multivariate import running_sums
 from tangens.random.source import Source
 
 _LARGEST_MEAN = 2.0**52
-"""Beyond it, float64 does not hold every count."""
+"""Above this, float64 cannot represent every count."""
 _REJECTION_FROM = 10
 
 
@@ -33,8 +33,8 @@ class Discrete(Distribution):
         return FLOAT64
 
     def _variates(self, source: Source) -> Value:
-        typed = self._in(FLOAT64)
-        counts = typed._if_valid(
+        typed = self._cast(FLOAT64)
+        counts = typed._nan_if_invalid(
             as_dtype(typed._sample(source), self.dtype if self.dtype.kind == "f" else INT64)
         )
         if self.dtype.kind in "iu" and self.dtype != INT64:
@@ -45,7 +45,7 @@ class Discrete(Distribution):
             counts = require(fits, counts, OverflowError, cause, "Use a wider dtype.")
         return as_dtype(counts, self.dtype)
 
-    def _mass(self, k: Value) -> Value:
+    def _log_pmf(self, k: Value) -> Value:
         """The log of the probability of a count in the support."""
         raise NotImplementedError
 
@@ -56,7 +56,7 @@ class Discrete(Distribution):
     def _log_prob(self, x: Value) -> Value:
         low, high = self._support
         outside = (x < low) | (x > high) | (tnp.floor(x) < x)
-        return tnp.where(outside, -np.inf, self._mass(x) + 0 * x)
+        return tnp.where(outside, -np.inf, self._log_pmf(x) + 0 * x)
 
 
 class Bits(Discrete):
@@ -78,7 +78,7 @@ class Bits(Discrete):
     def _support(self) -> tuple[Value, Value]:
         return 0, float(np.iinfo(self.dtype).max)
 
-    def _mass(self, k: Value) -> Value:
+    def _log_pmf(self, k: Value) -> Value:
         return -8 * self.dtype.itemsize * math.log(2)
 
 
@@ -103,7 +103,7 @@ class Integers(Discrete):
         low, high = map(as_operand, (self.low, self.high))
         yield (low >= least) & (high - 1 <= most), f"bounds that fit in {self.dtype}"
 
-    def _in(self, dtype: DType) -> Self:
+    def _cast(self, dtype: DType) -> Self:
         return self._unflatten(self._flatten()[1], map(as_operand, (self.low, self.high)))
 
     @property
@@ -116,10 +116,10 @@ class Integers(Discrete):
 
     def _variates(self, source: Source) -> Value:
         typed = self._typed
-        return typed._if_valid(as_dtype(typed._sample(source), self.dtype))
+        return typed._nan_if_invalid(as_dtype(typed._sample(source), self.dtype))
 
     def _sample(self, source: Source) -> Value:
-        """A 128-bit fraction of the width, so that no value is likelier by more than 2**-64."""
+        """Multiply the width by a 128-bit fraction, which leaves a relative bias below 2**-64."""
         coarse, fine, width = source.bits[..., 0], source.bits[..., 1], self._width
         carried = high_product(fine, width)
         offset = high_product(coarse, width) + (coarse * width + carried < carried)
@@ -129,12 +129,12 @@ class Integers(Discrete):
     def _support(self) -> tuple[Value, Value]:
         return self.low, self.high - 1
 
-    def _mass(self, k: Value) -> Value:
+    def _log_pmf(self, k: Value) -> Value:
         return -tnp.log(as_dtype(self._width, FLOAT64))
 
 
 class Trials(Discrete):
-    """Has a chance of success, given as `p` or as `logits`."""
+    """A distribution of Bernoulli trials, whose chance of success is `p` or `expit(logits)`."""
 
     def _requirements(self) -> Requirements:
         if "p" in self._parameters:
@@ -144,13 +144,13 @@ class Trials(Discrete):
 
     @property
     def _chances(self) -> tuple[Value, Value]:
-        """Of success and of failure."""
+        """The probabilities of success and of failure."""
         if "p" in self._parameters:
             return self._parameters["p"], 1 - self._parameters["p"]
         return special.expit(self._parameters["logits"]), special.expit(-self._parameters["logits"])
 
     def _log_chance(self, successes: Value, failures: Value) -> Value:
-        """Of one particular sequence."""
+        """The log probability of one particular sequence of successes and failures."""
         if "p" in self._parameters:
             p = self._parameters["p"]
             logs = tnp.log(p), tnp.log1p(-p)
@@ -177,7 +177,7 @@ class Bernoulli(Trials):
     def _support(self) -> tuple[Value, Value]:
         return 0, 1
 
-    def _mass(self, k: Value) -> Value:
+    def _log_pmf(self, k: Value) -> Value:
         return self._log_chance(k, 1 - k)
 
 
@@ -206,7 +206,7 @@ class Binomial(Trials):
     def _support(self) -> tuple[Value, Value]:
         return 0, self.n
 
-    def _mass(self, k: Value) -> Value:
+    def _log_pmf(self, k: Value) -> Value:
         n, (p, q) = self.n, self._chances
         direct = self._log_chance(k, n - k) - special.betaln(k + 1, n - k + 1) - tnp.log1p(n)
         return tnp.where((n * p > 30) & (n * q > 30), _log_binomial(k, n, p, q), direct)
@@ -234,7 +234,7 @@ class NegativeBinomial(Trials):
         rate = tnp.exp(log_gamma_variates(source.part(0), self.n)) * (1 - self.p) / self.p
         return source.part(1).each(_poisson, rate)
 
-    def _mass(self, k: Value) -> Value:
+    def _log_pmf(self, k: Value) -> Value:
         return self._log_chance(self.n, k) - special.betaln(self.n, k + 1) - tnp.log(self.n + k)
 
 
@@ -252,7 +252,7 @@ class Poisson(Discrete):
     def _sample(self, source: Source) -> Value:
         return source.each(_poisson, self.rate)
 
-    def _mass(self, k: Value) -> Value:
+    def _log_pmf(self, k: Value) -> Value:
         return log_poisson(k, self.rate)
 
 
@@ -276,7 +276,7 @@ class Categorical(Discrete):
 
     @property
     def _relative_weights(self) -> Value:
-        """Scaled so that the largest is 1."""
+        """The weights, scaled so that the largest is 1."""
         ((name, x),) = self._parameters.items()
         largest = stop_gradient(tnp.max(x, axis=-1, keepdims=True))
         return x / largest if name == "weights" else tnp.exp(x - largest)
@@ -285,7 +285,7 @@ class Categorical(Discrete):
         total, sums = running_sums(stop_gradient(self._relative_weights))
         count, sums, target = len(sums), tnp.moveaxis(sums, 0, -1), source.uniform() * total
         found = tnp.zeros(target.shape, INT64)
-        for bit in reversed(range((count - 1).bit_length())):  # Bisect for the first sum above.
+        for bit in reversed(range((count - 1).bit_length())):  # Find the first sum past target.
             further = tnp.minimum(found + 2**bit, count - 1)
             found = tnp.where(_along_last(sums, further - 1) <= target, further, found)
         return found
@@ -295,7 +295,7 @@ class Categorical(Discrete):
         (x,) = self._parameters.values()
         return 0, x.shape[-1] - 1
 
-    def _mass(self, k: Value) -> Value:
+    def _log_pmf(self, k: Value) -> Value:
         index = as_dtype(tnp.where((k >= 0) & (k <= self._support[1]), k, 0), INT64)
         if "logits" in self._parameters:
             return _along_last(special.log_softmax(self._parameters["logits"], axis=-1), index)
@@ -312,20 +312,20 @@ def _along_last(table: Value, index: Value) -> Value:
     return read(tnp.reshape(table, -1), starts + index, window=(None,))
 
 
-def _by_search(u: Value, first: Value, ratio: Callable[[Value], Value]) -> Value:
-    """Add up probabilities from 0 until they pass `u`. `ratio(k)` is that of `k + 1` over `k`'s."""
+def _sequential_search(u: Value, first: Value, ratio: Callable[[Value], Value]) -> Value:
+    """Inversion: add up P(0), P(1) and so on until they pass `u`. `ratio(k)` is P(k+1) / P(k)."""
 
     def step(state: tuple[Value, Value, Value]) -> tuple[Value, Value, Value]:
         k, mass, rest = state
         return k + 1, mass * ratio(k), rest - mass
 
-    # Rounding can leave a rest that the vanishing tail never covers.
+    # Rounding can keep the sum below `u` for ever, so stop too when the terms are negligible.
     return while_loop(
         lambda s: (s[2] > s[1]) & (s[1] * ratio(s[0]) > 1e-18), step, (np.float64(0), first, u)
     )[0]
 
 
-def _by_rejection(
+def _transformed_rejection(
     source: Source,
     a: Value,
     b: Value,
@@ -334,7 +334,12 @@ def _by_rejection(
     most: Value,
     log_mass: Callable[[Value], Value],
 ) -> Value:
-    """Hörmann's transformed rejection (1993), under the hat that these constants describe."""
+    """Hörmann's transformed rejection (1993).
+
+    A uniform number goes through a cheap approximation of the inverse cdf, given by `a`, `b` and
+    `centre`. The density of the result, times `height`, bounds the probabilities from above, and a
+    second uniform number accepts the candidate in proportion to the ratio of the two.
+    """
 
     def attempt(u: Value, v: Value) -> tuple[Value, Value]:
         margin = 0.5 - tnp.abs(u - 0.5)
@@ -351,12 +356,12 @@ def _poisson(source: Source, rate: Value) -> Value:
     def large() -> Value:
         b = 0.931 + 2.53 * tnp.sqrt(rate)
         a, height = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4)
-        return _by_rejection(
+        return _transformed_rejection(
             source, a, b, rate + 0.43, height, np.inf, lambda k: log_poisson(k, rate)
         )
 
     def small() -> Value:
-        return _by_search(source.uniform(), tnp.exp(-rate), lambda k: rate / (k + 1))
+        return _sequential_search(source.uniform(), tnp.exp(-rate), lambda k: rate / (k + 1))
 
     return cond(rate < _REJECTION_FROM, small, large)
 
@@ -366,7 +371,7 @@ def _log_binomial(k: Value, n: Value, p: Value, q: Value) -> Value:
 
 
 def _binomial(source: Source, n: Value, p: Value) -> Value:
-    """For `p` up to one half."""
+    """One binomial variate, for `p` up to one half."""
     n, q = tnp.where((p >= 0) & (n >= 0) & (n <= _LARGEST_MEAN), n, 0), 1 - p  # The caller raises.
 
     def large() -> Value:
@@ -374,12 +379,12 @@ def _binomial(source: Source, n: Value, p: Value) -> Value:
         b = 1.15 + 2.53 * deviation
         a, peak = -0.0873 + 0.0248 * b + 0.01 * p, _log_binomial(tnp.floor((n + 1) * p), n, p, q)
         height = (2.83 + 5.1 / b) * deviation * tnp.exp(peak)
-        return _by_rejection(
+        return _transformed_rejection(
             source, a, b, n * p + 0.5, height, n, lambda k: _log_binomial(k, n, p, q)
         )
 
     def small() -> Value:
-        return _by_search(
+        return _sequential_search(
             source.uniform(), tnp.exp(n * tnp.log1p(-p)), lambda k: (n - k) * p / ((k + 1) * q)
         )
 

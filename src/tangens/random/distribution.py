@@ -20,7 +20,7 @@ from tangens.random.source import Source
 from tangens.tree.containers import register_tree
 
 Requirements = Iterator[tuple[Any, str]]
-"""Where each condition on the parameters holds, and how to say it."""
+"""For each condition on the parameters: where it holds, and its text for errors."""
 
 
 class Distribution:
@@ -29,8 +29,8 @@ class Distribution:
     _kinds: ClassVar[str] = "f"
     """The kinds of dtype that its variates may have."""
     _event_axes: ClassVar[dict[str, int]] = {}
-    """How many last axes of a parameter belong to one variate, where any do."""
-    _cancels: ClassVar[bool] = False
+    """For a vector or matrix parameter, the number of its last axes that are not batch axes."""
+    _needs_float64: ClassVar[bool] = False
     """Whether its formulas lose so many digits that it must work in float64."""
     _parameters: dict[str, Any]
     dtype: DType
@@ -53,7 +53,7 @@ class Distribution:
         arrays = False
         for name, value in parameters.items():
             if type(value) is not float and type(value) is not int:
-                parameters[name], arrays = _frozen(value), True
+                parameters[name], arrays = _read_only_copy(value), True
         dtype = FLOAT64 if dtype is np.float64 and "f" in self._kinds else self._checked(dtype)
         vars(self).update(parameters, _parameters=parameters, dtype=dtype)
         if arrays or self._event_axes:
@@ -82,7 +82,7 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Shape:
-        """The shape that the parameters broadcast to: that of one draw, less `event_shape`."""
+        """The shape that the parameters broadcast to: that of one draw, without `event_shape`."""
         pairs = (
             (np.shape(x), self._event_axes.get(name, 0)) for name, x in self._parameters.items()
         )
@@ -99,7 +99,7 @@ class Distribution:
 
     @property
     def _units_shape(self) -> Shape:
-        """The units of the stream that one variate takes."""
+        """The shape of the array of units, from the stream, that one variate is made from."""
         return self.event_shape
 
     @property
@@ -109,19 +109,20 @@ class Distribution:
 
     @property
     def _working(self) -> DType:
-        return FLOAT64 if self._cancels else self._precision
+        """The dtype that its formulas are computed in."""
+        return FLOAT64 if self._needs_float64 else self._precision
 
     @property
     def _typed(self) -> Self:
-        return self._in(self._precision)._in(self._working)
+        return self._cast(self._precision)._cast(self._working)
 
-    def _in(self, dtype: DType) -> Self:
+    def _cast(self, dtype: DType) -> Self:
         """The same distribution with its parameters as operands of this dtype."""
         values = (as_dtype(value, dtype) for value in self._parameters.values())
         return self._unflatten(self._flatten()[1], values)
 
-    def _fitted_to(self, dtype: DType) -> Self:
-        """With this dtype, if narrowing its variates to it could take them out of the support."""
+    def _narrowed_to(self, dtype: DType) -> Self:
+        """Itself in this dtype, if that is narrower, since a later cast could leave the support."""
         if np.can_cast(self.dtype, dtype) or not np.can_cast(self.dtype, dtype, "same_kind"):
             return self
         return self._unflatten((tuple(self._parameters), dtype), self._parameters.values())
@@ -131,14 +132,14 @@ class Distribution:
 
     def _variates(self, source: Source) -> Value:
         typed = self._typed
-        variates = self._kept_inside(as_dtype(typed._sample(source), self.dtype))
-        return typed._if_valid(variates, self.event_shape)
+        variates = self._clamp_to_support(as_dtype(typed._sample(source), self.dtype))
+        return typed._nan_if_invalid(variates, self.event_shape)
 
-    def _kept_inside(self, variates: Value) -> Value:
-        """Moved off an end of the support that they may have rounded to."""
+    def _clamp_to_support(self, variates: Value) -> Value:
+        """Move variates that have rounded to an end of the support just inside it."""
         return variates
 
-    def _if_valid(self, result: Value, event: Shape = ()) -> Value:
+    def _nan_if_invalid(self, result: Value, event: Shape = ()) -> Value:
         """NaN where a traced parameter is invalid. An integer has no NaN, so there it raises."""
         for holds, wording in self._requirements():
             if not isinstance(holds, Tracer) and np.all(holds):
@@ -165,7 +166,7 @@ class Distribution:
             raise ValueError(explain(cause, "Put each variate along the last axis."))
         typed = self._typed
         with np.errstate(all="ignore"):
-            result = typed._if_valid(method(typed, as_dtype(point, typed._working)))
+            result = typed._nan_if_invalid(method(typed, as_dtype(point, typed._working)))
             return release(as_dtype(result, self._precision))
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
@@ -179,7 +180,7 @@ class Distribution:
         return f"{type(self).__name__}({', '.join(settings)})"
 
 
-def _frozen(parameter: Any) -> Value:
+def _read_only_copy(parameter: Any) -> Value:
     """A parameter that later writes to the caller's array do not reach."""
     value = as_operand(parameter)
     if isinstance(value, np.ndarray):
@@ -196,7 +197,7 @@ def _is_known_to_fail(holds: Any) -> bool:
 
 
 def clamped(x: Value, low: Any, high: Any) -> Value:
-    """Unlike `clip`, it leaves the whole derivative to a value that is on a bound."""
+    """As `clip`, but a value that is exactly on a bound keeps its whole derivative."""
     return tnp.where(x < low, low, tnp.where(x > high, high, x))
 
 

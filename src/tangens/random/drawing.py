@@ -1,4 +1,4 @@
-"""What generators do, as functions of a cipher, static settings, a key and a position.
+"""The methods of generators, as functions of a cipher, static settings, a key and a position.
 
 They always run compiled, so a variate has the same bits inside `jit` and outside it.
 """
@@ -41,7 +41,7 @@ def run_compiled(function: Callable[..., Any], statics: tuple[Any, ...], *args: 
 
 @lru_cache(maxsize=512)
 def _compiled(function: Callable[..., Any], statics: tuple[Any, ...]) -> Callable[..., Any]:
-    from tangens.compiler.jit import jit  # Making a generator does not load LLVM.
+    from tangens.compiler.jit import jit  # Late, so that making a generator loads no LLVM.
 
     return jit(partial(function, *statics))
 
@@ -105,7 +105,7 @@ def _words(distribution: Distribution, shape: Shape) -> int:
 def _variates(
     cipher: Cipher, key: Value, start: Value, distribution: Distribution, shape: Shape
 ) -> Value:
-    """Variates of this shape from each word in `start` on."""
+    """For each position in `start`, the variates of this shape that begin there."""
     shape, unit = (*shape, *distribution._units_shape), distribution._unit
     words = unit.itemsize // 4
     bits = units(key, start >> (words - 1), cipher=cipher, shape=shape, dtype=unit)
@@ -158,7 +158,7 @@ def indices(
     uniforms, position = _draw(cipher, key, position, Uniform(), (taken,))
     categorical = Categorical(weights)
     relative = categorical._relative_weights
-    chosen = categorical._if_valid(by_weight(relative, uniforms))
+    chosen = categorical._nan_if_invalid(by_weight(relative, uniforms))
     cause, cure = (
         "too few weights are above 0",
         f"Taking {taken} without replacement needs as many.",

@@ -22,10 +22,10 @@ from tangens.random.univariate import (
 
 
 class Interval(Bounded):
-    _ends = (0, 1)
+    _standard_support = (0, 1)
 
     @property
-    def _placement(self) -> tuple[Value | None, Value]:
+    def _loc_and_scale(self) -> tuple[Value | None, Value]:
         return self.low, self.high - self.low
 
     def _requirements(self) -> Requirements:
@@ -34,32 +34,32 @@ class Interval(Bounded):
 
 
 class Uniform(Interval):
-    """Even on [low, high)."""
+    """With constant density on [low, high)."""
 
     def __init__(self, low: Any = 0.0, high: Any = 1.0, *, dtype: Any = np.float64) -> None:
         self._define(dtype, low=low, high=high)
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return tnp.zeros_like(z)
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         return z
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return tnp.log(z)
 
     def _quantile(self, q: Value) -> Value:
         return q
 
     def _sample(self, source: Source) -> Value:
-        x = self._placed(unit_interval(source.bits, is_open=False))
+        x = self._from_standard(unit_interval(source.bits, is_open=False))
         return tnp.where(x < self.high, x, self.low)  # It may have rounded up.
 
 
 class Triangular(Interval):
     """Rises in a line from `low` to `mode`, and falls to `high`."""
 
-    _cancels = True
+    _needs_float64 = True
     mode: Value
 
     def __init__(self, low: Any, mode: Any, high: Any, *, dtype: Any = np.float64) -> None:
@@ -71,19 +71,19 @@ class Triangular(Interval):
 
     @property
     def _peak(self) -> Value:
-        return self._standardized(self.mode)
+        return self._to_standard(self.mode)
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         peak = self._peak
         return tnp.log(2 * tnp.where((z < peak) | (peak == 1), z / peak, (1 - z) / (1 - peak)))
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         peak = self._peak
         return tnp.where(z < peak, z * z / peak, (z * (2 - z) - peak) / (1 - peak))
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         above = (1 - z) ** 2 / (1 - self._peak)
-        falling = tnp.where(above < 0.5, tnp.log1p(-above), tnp.log(self._below(z)))
+        falling = tnp.where(above < 0.5, tnp.log1p(-above), tnp.log(self._cdf(z)))
         return tnp.where(z < self._peak, 2 * tnp.log(z) - tnp.log(self._peak), falling)
 
     def _quantile(self, q: Value) -> Value:
@@ -95,10 +95,10 @@ class Triangular(Interval):
 class Exponential(Scale):
     """With mean `scale`."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return -z
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return log_complement(-z)
 
     def _quantile(self, q: Value) -> Value:
@@ -108,10 +108,10 @@ class Exponential(Scale):
 class Rayleigh(Scale):
     """The length of a vector of two normal variates with deviation `scale`."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return tnp.log(z) - z * z / 2
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return tnp.where(z < 1e-15, 2 * tnp.log(z) - math.log(2), log_complement(-z * z / 2))
 
     def _quantile(self, q: Value) -> Value:
@@ -121,10 +121,10 @@ class Rayleigh(Scale):
 class Laplace(LocationScale):
     """With density `exp(-|z|) / 2`."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return -tnp.abs(z) - math.log(2)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return tnp.where(z < 0, z - math.log(2), tnp.log1p(-tnp.exp(-z) / 2))
 
     def _quantile(self, q: Value) -> Value:
@@ -135,10 +135,10 @@ class Laplace(LocationScale):
 class Logistic(LocationScale):
     """With cdf `1 / (1 + exp(-z))`."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return special.log_expit(z) + special.log_expit(-z)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return special.log_expit(z)
 
     def _quantile(self, q: Value) -> Value:
@@ -148,10 +148,10 @@ class Logistic(LocationScale):
 class Gumbel(LocationScale):
     """The limit of maxima, with cdf `exp(-exp(-z))`."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return -z - tnp.exp(-z)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return -tnp.exp(-z)
 
     def _quantile(self, q: Value) -> Value:
@@ -161,14 +161,14 @@ class Gumbel(LocationScale):
 class Cauchy(LocationScale):
     """With density `1 / (pi * (1 + z**2))`."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return -log_one_plus_square(z) - math.log(math.pi)
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         return tnp.where(z < -1, tnp.arctan(-1 / z) / math.pi, 0.5 + tnp.arctan(z) / math.pi)
 
-    def _log_below(self, z: Value) -> Value:
-        return tnp.where(z < 0, tnp.log(self._below(z)), tnp.log1p(-self._below(-z)))
+    def _log_cdf(self, z: Value) -> Value:
+        return tnp.where(z < 0, tnp.log(self._cdf(z)), tnp.log1p(-self._cdf(-z)))
 
     def _quantile(self, q: Value) -> Value:
         central = tnp.abs(q - 0.5) < 0.25
@@ -177,32 +177,32 @@ class Cauchy(LocationScale):
 
 
 class HalfCauchy(Scale):
-    """The size of a Cauchy variate."""
+    """The absolute value of a Cauchy variate."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return math.log(2 / math.pi) - log_one_plus_square(z)
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         return 2 / math.pi * tnp.arctan(z)
 
-    def _log_below(self, z: Value) -> Value:
-        return tnp.where(z < 1, tnp.log(self._below(z)), tnp.log1p(-self._below(1 / z)))
+    def _log_cdf(self, z: Value) -> Value:
+        return tnp.where(z < 1, tnp.log(self._cdf(z)), tnp.log1p(-self._cdf(1 / z)))
 
     def _quantile(self, q: Value) -> Value:
         tangent = tnp.tan(math.pi / 2 * tnp.where(q < 0.5, q, 1 - q))
         return tnp.where(q < 0.5, tangent, 1 / tangent)
 
 
-# These call `power` itself: `**` would round otherwise where the shape is a constant.
+# These call `power`, since `**` with a constant exponent takes a shortcut that rounds differently.
 
 
 class Weibull(ShapeScale):
     """With cdf `1 - exp(-z**shape)`."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return tnp.log(self.shape) + special.xlogy(self.shape - 1, z) - power(z, self.shape)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         hazard = power(z, self.shape)
         return tnp.where(hazard < 1e-30, self.shape * tnp.log(z), log_complement(-hazard))
 
@@ -213,11 +213,11 @@ class Weibull(ShapeScale):
 class Frechet(ShapeScale):
     """With cdf `exp(-z**-shape)`."""
 
-    def _density(self, z: Value) -> Value:
-        inside = tnp.log(self.shape) - (self.shape + 1) * tnp.log(z) + self._log_below(z)
+    def _log_pdf(self, z: Value) -> Value:
+        inside = tnp.log(self.shape) - (self.shape + 1) * tnp.log(z) + self._log_cdf(z)
         return tnp.where(z == 0, -np.inf, inside)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return -power(z, -self.shape)
 
     def _quantile(self, q: Value) -> Value:
@@ -227,12 +227,12 @@ class Frechet(ShapeScale):
 class Pareto(ShapeScale):
     """From `scale` upwards, with cdf `1 - z**-shape`."""
 
-    _ends = (1, math.inf)
+    _standard_support = (1, math.inf)
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return tnp.log(self.shape) - (self.shape + 1) * tnp.log(z)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return log_complement(-self.shape * tnp.log(z))
 
     def _quantile(self, q: Value) -> Value:

@@ -1,7 +1,8 @@
 """The Gamma distribution and those made from it.
 
-Variates come by rejection, which has no derivative. Theirs is the implicit one: how a variate must
-move with the shape to stay at the same quantile. All is in logarithms, so tiny shapes are safe.
+Variates are drawn by rejection, which has no derivative. They get the implicit reparameterization
+gradient: how a variate must move with the shape to stay at the same quantile. The work is done on
+logarithms, so that variates of a tiny shape do not underflow.
 """
 
 import math
@@ -31,7 +32,7 @@ _at_fixed_quantile = Elementwise(
     _variate,
     [lambda shape, _, log_x: log_gamma_quantile_slope(shape, log_x), None],
     expand=_variate,
-    cost=20,  # It stands for the draw, which a loop should tape rather than repeat.
+    cost=20,  # The draw's cost, so that a loop tapes the variate and does not draw it again.
     meaning=False,
 )
 
@@ -68,14 +69,14 @@ def log_poisson(k: Value, rate: Value) -> Value:
 
 
 class FromGamma(Univariate):
-    _cancels = True
+    _needs_float64 = True
 
     @property
     def _unit(self) -> DType:
         return UINT64
 
-    def _kept_inside(self, variates: Value) -> Value:
-        info, (low, high) = np.finfo(self.dtype), self._ends
+    def _clamp_to_support(self, variates: Value) -> Value:
+        info, (low, high) = np.finfo(self.dtype), self._standard_support
         least = info.smallest_normal if low == 0 else -info.max
         return clamped(variates, least, 1 - info.epsneg if high == 1 else info.max)
 
@@ -83,22 +84,22 @@ class FromGamma(Univariate):
 class Gamma(FromGamma, ShapeScale):
     """With mean `shape * scale`."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         a = self.shape
         return tnp.where(
             a < 1, special.xlogy(a - 1, z) - z - special.gammaln(a), log_poisson(a - 1, z)
         )
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         return special.gammainc(self.shape, z)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return log_gammainc(self.shape, z)
 
     def _quantile(self, q: Value) -> Value:
         return special.gammaincinv(self.shape, q)
 
-    def _standard(self, source: Source) -> Value:
+    def _sample_standard(self, source: Source) -> Value:
         return tnp.exp(log_gamma_variates(source, self.shape))
 
 
@@ -115,35 +116,35 @@ class ChiSquare(Gamma):
         return self.df / 2
 
     @property
-    def _placement(self) -> tuple[Value | None, Value]:
+    def _loc_and_scale(self) -> tuple[Value | None, Value]:
         return None, self.dtype.type(2)
 
 
 class InverseGamma(FromGamma, ShapeScale):
     """`scale` over a `Gamma(shape)` variate."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return tnp.where(
             1 / z == np.inf, -np.inf, log_poisson(self.shape, 1 / z) + tnp.log(self.shape / z)
         )
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         return special.gammaincc(self.shape, 1 / z)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return log_gammaincc(self.shape, 1 / z)
 
     def _quantile(self, q: Value) -> Value:
         return 1 / special.gammainccinv(self.shape, q)
 
-    def _standard(self, source: Source) -> Value:
+    def _sample_standard(self, source: Source) -> Value:
         return tnp.exp(-log_gamma_variates(source, self.shape))
 
 
 class Beta(FromGamma):
     """On [0, 1], with mean `a / (a + b)`."""
 
-    _ends = (0, 1)
+    _standard_support = (0, 1)
     a: Value
     b: Value
 
@@ -154,27 +155,27 @@ class Beta(FromGamma):
     def _units_shape(self) -> Shape:
         return (2,)
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         a, b = self.a, self.b
         return special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - special.betaln(a, b)
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         return special.betainc(self.a, self.b, z)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return log_betainc(self.a, self.b, z)
 
     def _quantile(self, q: Value) -> Value:
         return special.betaincinv(self.a, self.b, q)
 
-    def _standard(self, source: Source) -> Value:
+    def _sample_standard(self, source: Source) -> Value:
         a, b = tnp.broadcast_arrays(self.a, self.b)
         logs = log_gamma_variates(source, tnp.stack([a, b], axis=-1))
         return special.expit(logs[..., 0] - logs[..., 1])
 
 
-# Past the first, the incomplete beta function's argument is too near 1, and a change of variable
-# makes the distribution normal. Past the second, in `z**2 / df`, the tail is a power law.
+# For `df` above `_NEARLY_NORMAL`, the incomplete beta function's argument is too near 1, so `z` is
+# mapped to a normal variable. For `z**2 / df` above `_FAR`, the tail is a power law.
 _NEARLY_NORMAL, _FAR = 3e5, 1e40
 
 
@@ -197,12 +198,12 @@ class StudentT(FromGamma):
     def _units_shape(self) -> Shape:
         return (2,)
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         df = self.df
         normalizer = special.betaln(df / 2, 0.5) + 0.5 * tnp.log(df)
         return -(df + 1) / 2 * log_one_plus_square(z / tnp.sqrt(df)) - normalizer
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         df, square = self.df, z * z
         log_tail = log_betainc(df / 2, 0.5, df / (df + square)) - math.log(2)
         power_law = -df * tnp.log(tnp.abs(z) / tnp.sqrt(df)) - self._log_tail_weight
@@ -232,13 +233,13 @@ class StudentT(FromGamma):
 
     @property
     def _peak(self) -> Value:
-        return tnp.exp(self._density(np.float64(0)))
+        return tnp.exp(self._log_pdf(np.float64(0)))
 
     @property
     def _log_tail_weight(self) -> Value:
         return tnp.log(self.df) + special.betaln(self.df / 2, 0.5)
 
-    def _standard(self, source: Source) -> Value:
+    def _sample_standard(self, source: Source) -> Value:
         half = as_dtype(self.df, FLOAT64) / 2
         spread = tnp.exp(0.5 * (tnp.log(half) - log_gamma_variates(source.part(1), half)))
         return special.ndtri(source.part(0).uniform()) * spread

@@ -29,7 +29,7 @@ _MOST_ROUNDS = 100
 
 
 class Generator(NotDifferentiated):
-    """Draws never change it: they return the generator that comes next.
+    """A counter-based random generator. A draw never changes it, but returns the next generator.
 
     It is a tree of two integer arrays, so it passes through `jit`, `vmap` and loop carries, and
     derivatives take it as a constant. `split` gives a batch of generators as one such tree.
@@ -39,7 +39,7 @@ class Generator(NotDifferentiated):
     _cipher: Cipher
     _key: Value
     _position: Value
-    """With a last axis of length 1, since a scalar would be compiled in as a constant."""
+    """It has a last axis of length 1, since a scalar would be compiled in as a constant."""
     _default: ClassVar[Cipher]
 
     def __init_subclass__(cls) -> None:
@@ -81,7 +81,7 @@ class Generator(NotDifferentiated):
 
     @classmethod
     def block(cls, counter: Sequence[Any], key: Sequence[Any], rounds: int | None = None) -> Value:
-        """The raw function, from words of a counter and a key to an array of random words."""
+        """The block function itself: the random words for these words of a counter and a key."""
         cipher = cls._with_rounds(rounds)
         if (len(counter), len(key)) != (cipher.counter_words, cipher.key_words):
             cause = f"{cls.__name__}.block got {len(counter)} counter and {len(key)} key words"
@@ -122,7 +122,7 @@ class Generator(NotDifferentiated):
         recipe = type(distribution), tuple(parameters), distribution.dtype
         return self._run(function, (recipe, static), *args, *parameters.values())
 
-    def _moved(self, position: Value) -> Self:
+    def _at_position(self, position: Value) -> Self:
         return self._unflatten(
             self._cipher, (self._key, position.unwrap() if type(position) is Box else position)
         )
@@ -142,19 +142,22 @@ class Generator(NotDifferentiated):
         variates, position = self._sample(
             drawing.draw, distribution, None if shape is None else _shape(shape)
         )
-        return variates, self._moved(position)
+        return variates, self._at_position(position)
 
     def at(self, distribution: Distribution, index: Any) -> Value:
-        """What draw number `index` of a chain would give, in constant time. It may be an array."""
+        """What draw number `index` from here gives, in constant time. `index` may be an array."""
         return self._sample(drawing.at, distribution, None, as_operand(index))
 
     def fill(self, out: Value, distribution: Distribution) -> Self:
-        """Overwrite an array, and return the next generator. A narrower array sets the dtype."""
+        """Overwrite an array with variates, and return the next generator.
+
+        If the array's dtype is narrower than the distribution's, they are drawn in the array's.
+        """
         if not isinstance(out, np.ndarray | Box):
             cause = f"fill writes to an array, not to {type(out).__name__}"
             raise TypeError(explain(cause, "Pass the array first and the distribution second."))
         if isinstance(distribution, Distribution):
-            distribution = distribution._fitted_to(out.dtype)
+            distribution = distribution._narrowed_to(out.dtype)
         variates, following = self.draw(
             distribution, out.shape[: out.ndim - len(getattr(distribution, "event_shape", ()))]
         )
@@ -170,7 +173,7 @@ class Generator(NotDifferentiated):
         return self._fresh(self._run(drawing.child, (), index))
 
     def derive(self, label: Any) -> Self:
-        """The independent generator that belongs to a string or an integer, at any position."""
+        """An independent generator for a string or an integer. It ignores the position."""
         purpose = Purpose.NUMBER
         if isinstance(label, str):
             digest = hashlib.sha256(label.encode("utf-8", "surrogatepass")).digest()
@@ -198,7 +201,7 @@ class Generator(NotDifferentiated):
             cause = f"choice cannot take {math.prod(shape)} of {count} items"
             raise ValueError(explain(cause, "Take fewer, or allow replacement."))
         indices, position = self._run(drawing.indices, (count, shape, bool(replace)), weights)
-        return indices if rows is None else tnp.asarray(rows)[indices], self._moved(position)
+        return indices if rows is None else tnp.asarray(rows)[indices], self._at_position(position)
 
     def __len__(self) -> int:
         if len(self._key.shape) == 1:
@@ -209,7 +212,7 @@ class Generator(NotDifferentiated):
         return True
 
     def __getitem__(self, index: Any) -> Self:
-        len(self)
+        len(self)  # This raises for a single generator.
         where = (*index, slice(None)) if isinstance(index, tuple) else index
         return self._unflatten(
             self._cipher, (operand(tnp.asarray(x)[where]) for x in (self._key, self._position))
@@ -256,7 +259,7 @@ def _shape(given: Any) -> Shape:
 
 
 def _pieces(number: Any, what: str) -> list[Value]:
-    """An integer's 32-bit pieces, lowest first. There are two unless it needs more."""
+    """An integer's digits in base 2**32, lowest first. There are at least two."""
     cure = "It must be an integer of 0 or more."
     if isinstance(number, int | np.integer) and number >= 0:
         number = int(number)
@@ -269,7 +272,7 @@ def _pieces(number: Any, what: str) -> list[Value]:
 
 
 def _population(given: Any) -> tuple[Value | None, int]:
-    """The rows to choose from, unless they are just integers, and their number."""
+    """The rows to choose from, or None for a range of integers, and how many there are."""
     if np.ndim(given) == 0:
         return None, _shape([given])[0]
     try:

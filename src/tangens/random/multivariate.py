@@ -34,7 +34,7 @@ class Dirichlet(Distribution):
     """Vectors that sum to 1, with means in proportion to `concentration` along its last axis."""
 
     _event_axes: ClassVar = {"concentration": 1}
-    _cancels = True
+    _needs_float64 = True
     concentration: Value
 
     def __init__(self, concentration: Any, *, dtype: Any = np.float64) -> None:
@@ -57,7 +57,7 @@ class Dirichlet(Distribution):
         weights = tnp.exp(logs - stop_gradient(tnp.max(logs, axis=-1, keepdims=True)))
         return weights / running_sums(weights)[0][..., None]
 
-    def _kept_inside(self, variates: Value) -> Value:
+    def _clamp_to_support(self, variates: Value) -> Value:
         return clamped(variates, np.finfo(self.dtype).smallest_normal, 1)
 
     def _log_prob(self, x: Value) -> Value:
@@ -115,7 +115,7 @@ class MultivariateNormal(Distribution):
         rows = tnp.arange(self.event_shape[0])
 
         def eliminate(rest: Value, j: Value) -> tuple[Value, Value]:
-            pivot = rest[..., j, j, None]  # It may round to zero where `_factor`'s just does not.
+            pivot = rest[..., j, j, None]  # Rounding may make it zero, unlike in `_factor`.
             column = tnp.where((rows >= j) & (pivot > 0), rest[..., j] / tnp.sqrt(pivot), 0)
             return rest - column[..., None] * column[..., None, :], column
 

@@ -23,13 +23,13 @@ class Normal(LocationScale):
     np.float64(0.5)
     """
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return log_normal_density(z)
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         return special.ndtr(z)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         return special.log_ndtr(z)
 
     def _quantile(self, q: Value) -> Value:
@@ -39,27 +39,27 @@ class Normal(LocationScale):
 class LogNormal(Normal):
     """The exponential of `Normal(loc, scale)`."""
 
-    def _placed(self, z: Value) -> Value:
-        return tnp.exp(super()._placed(z))
+    def _from_standard(self, z: Value) -> Value:
+        return tnp.exp(super()._from_standard(z))
 
-    def _standardized(self, x: Value) -> Value:
-        return tnp.where(x <= 0, -np.inf, super()._standardized(tnp.log(x)))
+    def _to_standard(self, x: Value) -> Value:
+        return tnp.where(x <= 0, -np.inf, super()._to_standard(tnp.log(x)))
 
     def _log_prob(self, x: Value) -> Value:
         return tnp.where(x <= 0, -np.inf, super()._log_prob(x) - tnp.log(x))
 
 
 class HalfNormal(Scale):
-    """The size of a `Normal(0, scale)` variate."""
+    """The absolute value of a `Normal(0, scale)` variate."""
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return log_normal_density(z) + math.log(2)
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         return special.erf(z / math.sqrt(2))
 
-    def _log_below(self, z: Value) -> Value:
-        return tnp.where(z < 1, tnp.log(self._below(z)), tnp.log1p(-special.erfc(z / math.sqrt(2))))
+    def _log_cdf(self, z: Value) -> Value:
+        return tnp.where(z < 1, tnp.log(self._cdf(z)), tnp.log1p(-special.erfc(z / math.sqrt(2))))
 
     def _quantile(self, q: Value) -> Value:
         return math.sqrt(2) * special.erfinv(q)
@@ -68,7 +68,7 @@ class HalfNormal(Scale):
 class TruncatedNormal(Bounded):
     """`Normal(loc, scale)`, given that it lies from `low` to `high`. Either may be infinite."""
 
-    _cancels = True
+    _needs_float64 = True
     loc: Value
     scale: Value
 
@@ -91,20 +91,20 @@ class TruncatedNormal(Bounded):
     @property
     def _support(self) -> tuple[Any, Any]:
         low, high = (
-            tnp.where(tnp.isinf(x), x, self._standardized(x)) for x in (self.low, self.high)
+            tnp.where(tnp.isinf(x), x, self._to_standard(x)) for x in (self.low, self.high)
         )
         return low, high
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         return log_normal_density(z) - _log_mass(*self._support)
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         low, high = self._support
         below, above = (_log_mass(*ends) - _log_mass(low, high) for ends in ((low, z), (z, high)))
         return tnp.where(below < above, below, log_complement(above))
 
     def _quantile(self, q: Value) -> Value:
-        """The probability from it to the centre, or to the nearer tail, is a mix of the ends'."""
+        """Solve `ndtr(z) = (1 - q)*ndtr(low) + q*ndtr(high)`: by `erf` near 0, else in logs."""
         low, high = self._support
 
         def log_beyond(sign: int) -> Value:
@@ -117,8 +117,8 @@ class TruncatedNormal(Bounded):
         in_tail = tnp.where(below < above, z, -z)
         return tnp.where(tnp.abs(central) < 0.5, math.sqrt(2) * special.erfinv(central), in_tail)
 
-    def _placed(self, z: Value) -> Value:
-        return clamped(super()._placed(z), self.low, self.high)
+    def _from_standard(self, z: Value) -> Value:
+        return clamped(super()._from_standard(z), self.low, self.high)
 
 
 def _log_mass(low: Value, high: Value) -> Value:

@@ -21,16 +21,16 @@ def shuffled(count: int, partners: Value) -> Value:
 
 
 def _shuffled_sparsely(partners: Value) -> Value:
-    """The same, with a hash table of only the places whose item has changed."""
+    """As `shuffled`, storing only the changed places, in a hash table with linear probing."""
     size = 4 << len(partners).bit_length()
 
     def find(table: Value, place: Value) -> tuple[Value, Value]:
         """The place's row of the table, and its item."""
 
-        def is_anothers(row: Value) -> Value:
+        def is_collision(row: Value) -> Value:
             return (table[row, 0] != place) & (table[row, 0] >= 0)
 
-        row = while_loop(is_anothers, lambda row: (row + 1) % size, place % size)
+        row = while_loop(is_collision, lambda row: (row + 1) % size, place % size)
         return row, tnp.where(table[row, 0] < 0, place, table[row, 1])
 
     def swap(table: Value, pair: tuple[Value, Value]) -> tuple[Value, Value]:
@@ -44,12 +44,15 @@ def _shuffled_sparsely(partners: Value) -> Value:
 def by_weight(weights: Value, uniforms: Value) -> Value:
     """One index for each uniform number, in proportion to the weights of those not yet taken.
 
-    Node `k` of a tree holds the sum of nodes `2k` and `2k + 1`, so each takes `log n` steps.
+    It uses a sum tree, whose leaves are the weights and whose node `k` is the sum of nodes `2k` and
+    `2k + 1`. With the weights 1, 2, 3, 4 and the number 0.5, the target is 5. That is past the left
+    sum of 3, so it goes right with 2 to spare, then left, to index 2. That leaf is set to zero and
+    the sums above it are updated, so a draw takes `log n` steps.
     """
     depth = (len(weights) - 1).bit_length()
     leaves = 2**depth
 
-    def mend(node: Value, tree: Value) -> Value:
+    def update(node: Value, tree: Value) -> Value:
         tree[node] = tree[2 * node] + tree[2 * node + 1]
         return tree
 
@@ -62,8 +65,10 @@ def by_weight(weights: Value, uniforms: Value) -> Value:
 
         leaf, _ = fori_loop(0, depth, descend, (np.int64(1), u * tree[1]))
         tree[leaf] = 0
-        return fori_loop(1, depth + 1, lambda up, tree: mend(leaf >> up, tree), tree), leaf - leaves
+        return fori_loop(
+            1, depth + 1, lambda up, tree: update(leaf >> up, tree), tree
+        ), leaf - leaves
 
     tree = tnp.concatenate([tnp.zeros(leaves), weights, tnp.zeros(leaves - len(weights))])
-    tree = fori_loop(1, leaves, lambda back, tree: mend(leaves - back, tree), tree)
+    tree = fori_loop(1, leaves, lambda back, tree: update(leaves - back, tree), tree)
     return scan(take, tree, uniforms)[1]

@@ -15,11 +15,14 @@ from tangens.random.ciphers import UINT64, Cipher, regroup
 from tangens.random.stream import Purpose, subkey, words_of
 
 Attempt = Callable[[Value, Value], tuple[Value, Value]]
-"""From two uniform numbers to a candidate, and whether it is accepted."""
+"""From two uniform numbers to a rejection sampler's candidate, and whether it is accepted."""
 
 
 def unit_interval(bits: Value, is_open: bool = True) -> Value:
-    """Evenly spaced floats as wide as the bits: in (0, 1), or else in [0, 1)."""
+    """Uniform floats of the same width as the bits, in (0, 1) if `is_open` and else in [0, 1).
+
+    The upper bits become the mantissa of a float between 1 and 2, which is then shifted down.
+    """
     dtype = FLOAT64 if bits.dtype == UINT64 else FLOAT32
     info = np.finfo(dtype)
     from_one_to_two = from_bits((bits >> (info.bits - info.nmant)) | to_bits(dtype.type(1)), dtype)
@@ -35,14 +38,14 @@ class Source(NamedTuple):
     addresses: Value
 
     def part(self, index: int) -> "Source":
-        """One of each variate's units, where it has several."""
+        """Unit number `index` of each variate, for a distribution whose variates take several."""
         return self._replace(bits=self.bits[..., index], addresses=self.addresses[..., index])
 
     def uniform(self) -> Value:
         return unit_interval(self.bits)
 
     def each(self, sample: Callable[..., Value], *parameters: Any) -> Value:
-        """`sample(single source, *parameters)` for each unit. The result has no derivative."""
+        """Call `sample` on each unit's own source and parameters. The result has no derivative."""
 
         def one(bits: Value, address: Value, *own: Value) -> Value:
             return sample(self._replace(bits=bits, addresses=address), *own)
@@ -51,7 +54,11 @@ class Source(NamedTuple):
         return map_elements(one, self.bits, self.addresses, *constants)
 
     def first_accepted(self, attempt: Attempt) -> Value:
-        """Rejection sampling for a single unit, on a side stream keyed by its address."""
+        """Rejection sampling for a single unit.
+
+        The attempts draw from a side stream, whose key is derived from the unit's address. So a
+        variate takes one unit of the main stream, however many attempts it needs.
+        """
         cipher = self.cipher
         key = subkey(cipher, words_of(self.key), Purpose.RETRY, self.addresses)
         blocks = -(-16 // (cipher.width * cipher.word.itemsize))

@@ -1,4 +1,4 @@
-"""A generator that moves on by itself."""
+"""A mutable wrapper that advances a generator at each draw."""
 
 from typing import Any
 
@@ -15,8 +15,8 @@ from tangens.random.generator import Generator
 class Stateful:
     """Holds the next generator in `rng`, so that draws return only their values.
 
-    It serves plain code, plain `grad` and `jvp`, or the one traced function that made it. Inside
-    any other it raises, since that code would repeat its draws each time that it ran.
+    Use it in plain code, under `grad` or `jvp` outside `jit`, or inside the traced function that
+    made it. In any other traced function it raises, since that would repeat its draws at each run.
 
     >>> from tangens.random import Normal, Philox4x32
     >>> noise = Stateful(Philox4x32(0))
@@ -34,15 +34,15 @@ class Stateful:
     @property
     def rng(self) -> Generator:
         """The generator that the next draw will use."""
-        self._require_home()
+        self._check_scope()
         return self._rng
 
     @rng.setter
     def rng(self, following: Generator) -> None:
-        self._require_home()
+        self._check_scope()
         self._rng = following
 
-    def _require_home(self) -> None:
+    def _check_scope(self) -> None:
         if (scope := current().scope) is not self._scope:
             raise RuntimeError(
                 explain(
@@ -74,7 +74,7 @@ class Stateful:
         return values
 
     def split(self, count: int = 2) -> Generator:
-        """A batch of generators, which is a new one at each call."""
+        """A batch of generators. Each call gives different ones."""
         children = self.rng.split(count)
         self.draw(Bits(np.uint32))
         return children

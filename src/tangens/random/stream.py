@@ -1,4 +1,8 @@
-"""The stream of a key: its blocks 0, 1, 2 and so on, laid end to end, and the keys it gives."""
+"""The stream of a key, which is its blocks 0, 1, 2 and so on laid end to end, and its subkeys.
+
+A *unit* is the 32 or 64 bits of the stream that give one uniform number. A block of `Philox4x32`
+holds two 64-bit units, so unit 5 is the second half of block 2, and can be computed by itself.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +23,7 @@ from tangens.primitives.linear import iota, reshape, zeros
 from tangens.random.ciphers import Cipher, regroup
 
 LENGTH = 2**60
-"""How many 32-bit words a stream has. The counters beyond them make new keys."""
+"""How many 32-bit words a stream has. Counters from this number on are used to make subkeys."""
 _MOST_UNROLLED_BLOCKS = 2
 
 
@@ -38,7 +42,7 @@ def words_of(key: Value) -> list[Value]:
 
 
 def subkey(cipher: Cipher, key: Sequence[Value], purpose: Purpose, *numbers: Value) -> list[Value]:
-    """Another key, by one block for each of these numbers, which are below `LENGTH`."""
+    """A derived key. For each number, below `LENGTH`, one block becomes the next key."""
     for number in numbers:
         key = cipher.block_at(number + int(purpose) * LENGTH, key)[: cipher.key_words]
     return list(key)
@@ -51,7 +55,7 @@ class Units(Primitive):
     """
 
     is_differentiable = False
-    is_batchable = False  # NumPy's rounding of what follows would change the variates' bits.
+    is_batchable = False  # Batched, a draw would run in NumPy, whose functions round differently.
 
     def result_type(
         self, key: Type, start: Type, cipher: Cipher, shape: Shape, dtype: DType
@@ -67,7 +71,7 @@ class Units(Primitive):
     def expand_for_gpu(
         self, key: Value, start: Value, cipher: Cipher, shape: Shape, dtype: DType
     ) -> Value:
-        """Rows of one block's length, which threads make by themselves as they need them."""
+        """The units in rows of one block's length, so that each thread computes its own row."""
         blocks, count = _Blocks(cipher, words_of(key), dtype), math.prod(shape)
         if start.shape or count <= SMALL:
             return self.expand(key, start, cipher, shape, dtype)
@@ -114,7 +118,7 @@ class _Blocks(NamedTuple):
         return regroup(self.cipher.block_at(number, self.key), self.dtype)
 
     def locate(self, unit: Value) -> tuple[Value, Value]:
-        """The number of a unit's block, and its place there."""
+        """The number of a unit's block, and its offset within that."""
         return unit >> (self.size.bit_length() - 1), unit & (self.size - 1)
 
     def run(self, start: Value, count: int) -> Value:
@@ -129,14 +133,14 @@ class _Blocks(NamedTuple):
         return read(reshape(blocks, [most * size]), offset + iota(length=count), window=(None,))
 
     def few(self, first: Value, offset: Value, count: int) -> Value:
-        """The same in registers, from a place in the block `first` on."""
+        """As `run`, for few enough units to stay in registers, from `offset` in block `first`."""
         size = self.size
         fewest, most = -(-count // size), -(-(count + size - 1) // size)
         found = [unit for number in range(fewest) for unit in self.block(first + number)]
         if most > fewest:
             spills, blank = offset + count > len(found), [self.dtype.type(0)] * size
             found += cond(spills, lambda: self.block(first + fewest), lambda: blank)
-        for bit in range(size.bit_length() - 1):  # Shift down by the offset, a bit at a time.
+        for bit in range(size.bit_length() - 1):  # A barrel shifter, by `offset` units.
             moves = (offset & (1 << bit)) != 0
             found = [select(moves, later, unit) for unit, later in zip(found, found[1 << bit :])]
         return stack_rows([operand(unit) for unit in found[:count]])

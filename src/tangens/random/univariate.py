@@ -22,30 +22,30 @@ POSITIVE = (0, math.inf)
 
 
 class Univariate(Distribution):
-    """A subclass describes `z = (x - loc) / scale`, and need be right only inside its support."""
+    """A subclass describes the standard variable `z = (x - loc) / scale`, within its support."""
 
-    _ends: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    _standard_support: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
 
     @property
     def _support(self) -> tuple[Any, Any]:
-        return self._ends
+        return self._standard_support
 
-    def _density(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value) -> Value:
         """The log of the standard density."""
         raise NotImplementedError
 
-    def _below(self, z: Value) -> Value:
+    def _cdf(self, z: Value) -> Value:
         """The standard cdf. A subclass defines this or its log, or both."""
-        log = self._log_below(z)  # Where it saturates, its slope may have overflowed.
+        log = self._log_cdf(z)  # Its derivative may overflow where the cdf is 0 or 1.
         return tnp.where(log < -800, 0, tnp.where(log == 0, 1, tnp.exp(log)))
 
-    def _log_below(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value) -> Value:
         raise NotImplementedError
 
     def _quantile(self, q: Value) -> Value:
         raise NotImplementedError
 
-    def _standard(self, source: Source) -> Value:
+    def _sample_standard(self, source: Source) -> Value:
         return self._quantile(as_dtype(source.uniform(), self._working))
 
     def _requirements(self) -> Requirements:
@@ -55,48 +55,49 @@ class Univariate(Distribution):
             )
 
     @property
-    def _placement(self) -> tuple[Value | None, Value]:
+    def _loc_and_scale(self) -> tuple[Value | None, Value]:
         """The location, if it has one, and the scale."""
         return self._parameters.get("loc"), self._parameters.get("scale", self.dtype.type(1))
 
-    def _placed(self, z: Value) -> Value:
-        loc, scale = self._placement
+    def _from_standard(self, z: Value) -> Value:
+        loc, scale = self._loc_and_scale
         return scale * z if loc is None else loc + scale * z
 
-    def _standardized(self, x: Value) -> Value:
-        loc, scale = self._placement
+    def _to_standard(self, x: Value) -> Value:
+        loc, scale = self._loc_and_scale
         return (x if loc is None else x - loc) / scale
 
     def _sample(self, source: Source) -> Value:
-        return self._placed(self._standard(source))
+        return self._from_standard(self._sample_standard(source))
 
     def _is_outside(self, x: Value) -> Value:
-        z, (low, high) = self._standardized(x), self._support
+        z, (low, high) = self._to_standard(x), self._support
         return (z < low) | (z > high)
 
     def _is_atom(self, x: Value) -> Value:
         """Whether a scale of 0 has put all the probability at this point."""
-        return (self._placement[1] == 0) & (x == self._placed(x.dtype.type(0)))
+        return (self._loc_and_scale[1] == 0) & (x == self._from_standard(x.dtype.type(0)))
 
     def _log_prob(self, x: Value) -> Value:
-        z = self._standardized(x)
-        inside = self._density(z) - tnp.log(self._placement[1]) + 0 * z
+        z = self._to_standard(x)
+        inside = self._log_pdf(z) - tnp.log(self._loc_and_scale[1]) + 0 * z
         outside = self._is_outside(x) | tnp.isinf(z)
         return tnp.where(self._is_atom(x), np.inf, tnp.where(outside, -np.inf, inside))
 
-    def _clamped(self, x: Value, inside: Any, least: float, most: float) -> Value:
-        z, (low, high) = self._standardized(x), self._support
+    def _with_tails(self, x: Value, inside: Any, least: float, most: float) -> Value:
+        """`inside(z)` within the support, `least` below it and `most` above it."""
+        z, (low, high) = self._to_standard(x), self._support
         return tnp.where(
             (z >= high) | self._is_atom(x), most, tnp.where(z <= low, least, inside(z))
         )
 
     def cdf(self, x: Any) -> Value:
         """The probability of a variate at or below `x`."""
-        return self._evaluate(lambda self, x: self._clamped(x, self._below, 0, 1), x)
+        return self._evaluate(lambda self, x: self._with_tails(x, self._cdf, 0, 1), x)
 
     def log_cdf(self, x: Any) -> Value:
         """The log of `cdf`, which stays accurate in both tails."""
-        return self._evaluate(lambda self, x: self._clamped(x, self._log_below, -np.inf, 0), x)
+        return self._evaluate(lambda self, x: self._with_tails(x, self._log_cdf, -np.inf, 0), x)
 
     def icdf(self, q: Any) -> Value:
         """The inverse of `cdf`. It is NaN outside [0, 1]."""
@@ -106,13 +107,13 @@ class Univariate(Distribution):
         low, high = self._support
         end = tnp.where(q == 0, low, tnp.where(q == 1, high, q.dtype.type(np.nan)))
         z = tnp.where((q > 0) & (q < 1), self._quantile(q), end)
-        # An infinite end is placed apart, or its infinite slope would spoil the others'.
-        placed = self._placed(tnp.where(tnp.isinf(z), 1, z))
-        return tnp.where(tnp.isinf(z), stop_gradient(self._placed(z)), placed)
+        # Infinite ends are scaled separately, or they would make a shared parameter's gradient NaN.
+        placed = self._from_standard(tnp.where(tnp.isinf(z), 1, z))
+        return tnp.where(tnp.isinf(z), stop_gradient(self._from_standard(z)), placed)
 
 
 class Bounded(Univariate):
-    """Its ends are parameters, and a point is compared with them before it is rounded."""
+    """Its support is `[low, high]`. It tests `x` against those, since `z` has been rounded."""
 
     low: Value
     high: Value
@@ -127,14 +128,14 @@ class LocationScale(Univariate):
 
 
 class Scale(Univariate):
-    _ends = POSITIVE
+    _standard_support = POSITIVE
 
     def __init__(self, scale: Any = 1.0, *, dtype: Any = np.float64) -> None:
         self._define(dtype, scale=scale)
 
 
 class ShapeScale(Univariate):
-    _ends = POSITIVE
+    _standard_support = POSITIVE
     shape: Value
 
     def __init__(self, shape: Any, scale: Any = 1.0, *, dtype: Any = np.float64) -> None:
