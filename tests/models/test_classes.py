@@ -153,6 +153,6 @@ def test_partial_is_a_tree():
 def test_every_name_is_there_and_importing_loads_no_model():
     script = "import sys, tangens; print([x for x in sys.modules if 'models' in x or 'llvm' in x])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
-    lazy = {name for home, names in tg._HOMES.items() if "models" in home for name in names}
+    lazy = {x for x in tg.__all__ if "models" in getattr(getattr(tg, x), "__module__", "")}
     assert all(getattr(tg, name).__doc__ for name in lazy)
-    assert lazy <= set(dir(tg))
+    assert {"TreeClass", "save", "tree_mask"} <= lazy <= set(dir(tg))
