@@ -159,7 +159,7 @@ def test_checkpoint_tapes_only_the_outer_steps():
 
     def tapes(function):
         loops = [node for node in function.inspect(x).graph.nodes if node.bodies]
-        return ["reverse" if node.params["reverse"] else len(node.type) for node in loops]
+        return ["reverse" if node.params["reverse"] else len(node.types) for node in loops]
 
     assert tapes(plain) == [2, 2, "reverse", "reverse"]
     assert tapes(thrifty) == [1, 2, "reverse", 2, "reverse"]

@@ -39,11 +39,7 @@ class Reads:
         self.inner: dict[Node, list[Reads]] = {}
         self.logs: dict[Node, list[Type]] = {}
         for node in graph.nodes:
-            large = [
-                x in reached and x.type.size > SMALL
-                for x in node.inputs
-                if isinstance(x.type, Type)
-            ]
+            large = [x in reached and x.type.size > SMALL for x in node.inputs]
             if node.primitive is read and large[0]:
                 self.logs[node] = [node.type]
             elif any(large) and node.bodies and _can_be_logged(node):
@@ -75,7 +71,7 @@ class Reads:
             if node not in self.logs:
                 values[node] = value_of(node, operands)
             elif node.bodies:
-                values[node], found = cut(self._run_bodies(node, operands, own), len(node.type))
+                values[node], found = cut(self._run_bodies(node, operands, own), len(node.types))
                 log += found
             else:
                 log.append(value := value_of(node, operands))

@@ -9,12 +9,13 @@ from tangens.core.caching import cached_property
 from tangens.core.errors import Line, attributed_to
 from tangens.core.interpreter import Params, current, nan_watch
 from tangens.core.primitive import Primitive
-from tangens.core.types import Type, Value, type_of
+from tangens.core.types import BOOL, ResultType, Type, Value, type_of
 
 PARAMETER = Primitive("parameter")
 LITERAL = Primitive("literal")
 ITEM = Primitive("item")
 """Picks one result of a node that has several."""
+_NO_VALUE = Type((0,), BOOL)
 
 
 class Constant:
@@ -35,21 +36,27 @@ class Constant:
 class Node:
     """A primitive applied to other nodes. The user's line is no part of its identity."""
 
-    __slots__ = ("bodies", "has_effects", "inputs", "line", "params", "primitive", "type")
+    __slots__ = ("bodies", "has_effects", "inputs", "line", "params", "primitive", "type", "types")
 
     def __init__(
         self,
         primitive: Primitive,
         inputs: tuple[Node, ...],
         params: Params,
-        type: Any,
+        result: ResultType,
         line: Line | None = None,
     ) -> None:
         self.primitive, self.inputs, self.params, self.line = primitive, inputs, params, line
-        self.type = type  # A tuple of types if the primitive has many results.
+        self.types: tuple[Type, ...] = (result,) if isinstance(result, Type) else tuple(result)
+        self.type = result if isinstance(result, Type) else _NO_VALUE
+        """That of its one result. A node with many is used only through its `ITEM`s."""
         self.bodies = bodies = bodies_in(params) if primitive.has_many_results else ()
-        self.has_effects: bool = any(x.has_effects for x in bodies) if bodies else type == ()
+        self.has_effects: bool = any(x.has_effects for x in bodies) if bodies else not self.types
         """An operation without results, such as printing, is there for its effect."""
+
+    @property
+    def result_type(self) -> ResultType:
+        return self.types if self.primitive.has_many_results else self.type
 
 
 def bodies_in(params: Params) -> tuple[Graph, ...]:
@@ -143,7 +150,7 @@ class Graph:
         copies = {node: node for node in self.parameters}
         for x in self.nodes:
             inputs = tuple(copies[source] for source in x.inputs)
-            copies[x] = Node(x.primitive, inputs, silenced(x.params), x.type, x.line)
+            copies[x] = Node(x.primitive, inputs, silenced(x.params), x.result_type, x.line)
         nodes = [copies[x] for x in self.nodes if not copies[x].has_effects]
         return Graph(self.parameters, nodes, (copies[x] for x in self.outputs))
 
@@ -228,13 +235,13 @@ class GraphBuilder:
         primitive: Primitive,
         inputs: tuple[Node, ...],
         params: Params,
-        type: Any,
+        result: ResultType,
         line: Line | None = None,
     ) -> Node:
         key = (primitive, inputs, *params.items())
         node = self._nodes.get(key)
         if node is None:
-            node = Node(primitive, inputs, params, type, line)
+            node = Node(primitive, inputs, params, result, line)
             self._nodes[node if node.has_effects else key] = node
         return node
 
@@ -242,7 +249,7 @@ class GraphBuilder:
         """The results of a node that has several."""
         return [
             self.node(ITEM, (node,), {"position": position}, type, node.line)
-            for position, type in enumerate(node.type)
+            for position, type in enumerate(node.types)
         ]
 
     def graph(self, outputs: Iterable[Node]) -> Graph:

@@ -33,20 +33,21 @@ def _is_known(node: Node) -> bool:
     return node.primitive.is_native or node.primitive in (LITERAL, ITEM)
 
 
-def _inlined(expand: Expand, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+def _inlined(
+    expand: Expand, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]
+) -> list[Node]:
     if _is_known(node):
         return copy(builder, node, inputs, with_bodies(node.params, partial(inline, expand=expand)))
     if node.bodies:
         return splice(builder, node.bodies[0], inputs, partial(_inlined, expand))
-    outputs = splice_expansion(builder, node, inputs, expand)
-    return outputs if node.primitive.has_many_results else outputs[0]
+    return splice_expansion(builder, node, inputs, expand)
 
 
 def splice_expansion(
     builder: GraphBuilder, node: Node, inputs: tuple[Node, ...], expand: Expand = as_declared
 ) -> list[Node]:
     graph, tables = stage_expansion(node.primitive, [x.type for x in inputs], partial(expand, node))
-    declared = list(node.type) if node.primitive.has_many_results else [node.type]
+    declared = list(node.types)
     if graph.output_types != declared:
         found, expected = (", ".join(map(str, types)) for types in (graph.output_types, declared))
         cause = f"the expansion of {node.primitive} gives {found}"

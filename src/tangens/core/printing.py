@@ -38,7 +38,7 @@ def _lines(graph: Graph, numbers: Iterator[int], notes: Notes) -> Iterator[str]:
 
 def _type(node: Node) -> str:
     if node.primitive.has_many_results:
-        return f"({', '.join(map(str, node.type))})"
+        return f"({', '.join(map(str, node.types))})"
     return str(node.type)
 
 

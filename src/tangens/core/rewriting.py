@@ -1,38 +1,43 @@
 """Copying a graph while changing some of its nodes, which is how every pass is written."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
-from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
+from tangens.core.graph import ITEM, Graph, GraphBuilder, Node, with_bodies
 from tangens.core.interpreter import EVALUATION, Params
 from tangens.core.staging import stage
 from tangens.core.types import Value
 
-Rule = Callable[[GraphBuilder, Node, tuple[Node, ...]], Any]
-"""Gives the copy of a node, from the copies of its inputs: a list if it has many results."""
+Rule = Callable[[GraphBuilder, Node, tuple[Node, ...]], Sequence[Node]]
+"""`rule(builder, node, inputs)` writes what takes a node's place in the new graph.
+
+The `inputs` stand for the node's own there. It returns a new node for each of the node's results.
+"""
 
 
 def copy(
     builder: GraphBuilder, node: Node, inputs: Sequence[Node], params: Params | None = None
-) -> Any:
-    """The same operation on other inputs, and perhaps with other parameters."""
-    type = node.type
+) -> list[Node]:
+    """The rule that changes nothing, or else only the node's parameters."""
+    type = node.result_type
     if params is not None:
         type = node.primitive.result_type(*(source.type for source in inputs), **params)
     copied = builder.node(node.primitive, tuple(inputs), params or node.params, type, node.line)
-    return builder.items(copied) if node.primitive.has_many_results else copied
+    return builder.items(copied) if node.primitive.has_many_results else [copied]
 
 
 def splice(
-    builder: GraphBuilder, graph: Graph, inputs: Sequence[Any], rule: Rule = copy
+    builder: GraphBuilder, graph: Graph, inputs: Sequence[Node], rule: Rule = copy
 ) -> list[Node]:
     """Copy a graph's nodes into another, and return its outputs there."""
-    copies: dict[Node, Any] = dict(zip(graph.parameters, inputs, strict=True))
+    copies = dict(zip(graph.parameters, inputs, strict=True))
+    results: dict[Node, Sequence[Node]] = {}
     for node in graph.nodes:
         if node.primitive is ITEM:
-            copies[node] = copies[node.inputs[0]][node.params["position"]]
+            copies[node] = results[node.inputs[0]][node.params["position"]]
+        elif node.primitive.has_many_results:
+            results[node] = rule(builder, node, tuple(map(copies.__getitem__, node.inputs)))
         else:
-            copies[node] = rule(builder, node, tuple(map(copies.__getitem__, node.inputs)))
+            (copies[node],) = rule(builder, node, tuple(map(copies.__getitem__, node.inputs)))
     return [copies[output] for output in graph.outputs]
 
 
@@ -45,10 +50,18 @@ def splice_traced(
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:
+    """A new graph, with the rule applied to each node in order. It does not enter bodies."""
     builder = GraphBuilder()
     return builder.graph(
         splice(builder, graph, list(map(builder.parameter, graph.input_types)), rule)
     )
+
+
+def rewrite_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
+    """The graph with the bodies of its own nodes changed, which is how a pass reaches them."""
+    if not has_bodies(graph):
+        return graph
+    return rewrite(graph, lambda to, x, inputs: copy(to, x, inputs, with_bodies(x.params, change)))
 
 
 def has_bodies(graph: Graph) -> bool:

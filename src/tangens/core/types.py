@@ -60,6 +60,9 @@ class Type(NamedTuple):
         return f"tape<{text}>" if self.is_tape else text
 
 
+ResultType: TypeAlias = Type | tuple[Type, ...]
+"""A tuple of types if the primitive has many results."""
+
 INDEX, SCALAR = Type((), INT64), Type((), FLOAT64)
 
 

@@ -13,7 +13,9 @@ def verify(graph: Graph) -> None:
     for node in graph.nodes:
         _require(defined.issuperset(node.inputs), f"{node.primitive} uses an undefined node", None)
         expected = _expected_type(node)
-        _require(node.type == expected, f"{node.primitive} should be of type {expected}", graph)
+        _require(
+            node.result_type == expected, f"{node.primitive} should be of type {expected}", graph
+        )
         for body in node.bodies:
             verify(body)
         defined.add(node)
@@ -24,7 +26,7 @@ def _expected_type(node: Node) -> object:
     if node.primitive is LITERAL:
         return type_of(node.params["constant"].value)
     if node.primitive is ITEM:
-        return node.inputs[0].type[node.params["position"]]
+        return node.inputs[0].types[node.params["position"]]
     try:
         return result_type(node.primitive, [source.type for source in node.inputs], node.params)
     except (TypeError, ValueError) as error:

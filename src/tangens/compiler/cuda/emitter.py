@@ -46,8 +46,8 @@ def _fits_32_bits(value: Scalar) -> bool:
     if value.op == "and":
         return any(map(_fits_32_bits, value.args))
     if value.op == "shift_down":
-        return value.args[1].op == "constant" and value.args[1].detail >= 32
-    return value.op == "constant" and value.detail < 2**32
+        return value.args[1].op == "constant" and value.args[1].value >= 32
+    return value.op == "constant" and value.value < 2**32
 
 
 class _ThreadValues(Access):
@@ -65,7 +65,7 @@ class _ThreadValues(Access):
         """Where LLVM knows it, it joins neighbouring stores. No input is ever stored to."""
         if buffer.block.in_lanes or buffer.size <= SMALL or index.op != "affine":
             return int(buffer.dtype.itemsize)
-        factors, offset = index.detail
+        _, factors, offset = index.as_affine()
         return math.gcd(math.gcd(*factors, offset) * buffer.dtype.itemsize, WIDEST_ACCESS)
 
     def _address(self, buffer: Buffer, index: Scalar, width: int | None) -> tuple[str, bool]:

@@ -160,7 +160,7 @@ class _Run:
 
     def _value(self, scalar: Scalar) -> int:
         if scalar.op == "constant":
-            return int(scalar.detail)
+            return int(scalar.value)
         if scalar.op == "index":
             return self.indices[scalar]
         words = self._words()

@@ -26,7 +26,7 @@ class Access(Values):
         self._pointer, self._has_masks = pointer, has_masks
         self._masks: dict[Block, str | None] = {}
         self._records: dict[Record, str] = {}
-        self._loaded_early: dict[Scalar, str] = {}
+        self._loaded_early: dict[Scalar | Store, str] = {}
 
     @contextmanager
     def scope(self, block: Block, mask: str | None) -> Iterator[None]:
@@ -36,7 +36,7 @@ class Access(Values):
         self._records, self._loaded_early = {}, {}
 
     def load(self, scalar: Scalar, run: Run | None = None) -> None:
-        buffer, (index,), width = scalar.detail, scalar.args, self.width_of(scalar)
+        buffer, (index,), width = scalar.buffer, scalar.args, self.width_of(scalar)
         if run and self._lies_apart(index):
             if scalar not in self._loaded_early:
                 self._load_run(run, scalar)
@@ -102,7 +102,7 @@ class Access(Values):
         return [text.let(f"extractelement {vector} {starts}, i64 {x}") for x in range(self.width)]
 
     def _load_run(self, run: Run, member: Scalar) -> None:
-        text, buffer = self.text, member.detail
+        text, buffer = self.text, member.buffer
         element, starts = memory_type(buffer.dtype), self._starts(buffer, run, member)
         size, offsets = pieces_of(len(run.members))
         for offset in offsets:
@@ -137,7 +137,7 @@ class Access(Values):
         whole = self.text.joined(element, width, padded)
         return self.text.shuffle(wide(element, len(padded) * width), whole, picks)
 
-    def _store_fields(self, stores: Sequence[Store]) -> None:
+    def _store_fields(self, stores: Sequence[Scalar | Store]) -> None:
         """Store whole rows, from a value for each field."""
         buffer, index, width = stores[0].buffer, stores[0].args[0], self.width
         field, element = field_at(buffer, index, self.lane), memory_type(buffer.dtype)

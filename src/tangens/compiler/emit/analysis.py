@@ -14,7 +14,7 @@ def varying_values(lanes: Loop) -> set[Scalar]:
         for statement in statements:
             diverges = not varying.isdisjoint(statement.args)
             if isinstance(statement, Scalar):
-                if diverges or (statement.op == "load" and statement.detail.block.in_lanes):
+                if diverges or (statement.op == "load" and statement.buffer.block.in_lanes):
                     varying.add(statement)
             elif isinstance(statement, Loop | Branch):
                 joined = statement.carries if isinstance(statement, Loop) else statement.merges

@@ -51,10 +51,11 @@ def compute(text: Text, scalar: Scalar, args: Sequence[str], width: int | None) 
         case "convert":
             return _convert(text, args[0], source, scalar.dtype, width)
         case "quotient" | "modulo":
-            divisor = _integer(scalar.detail, width)
+            divisor = _integer(scalar.divisor, width)
             return text.let(f"{'udiv' if op == 'quotient' else 'urem'} {type} {args[0]}, {divisor}")
         case "affine":
-            return affine(text, list(zip(args, scalar.detail[0])), scalar.detail[1], width)
+            _, factors, offset = scalar.as_affine()
+            return affine(text, list(zip(args, factors)), offset, width)
     raise NotImplementedError(f"the primitive {op} has neither an expansion nor an instruction")
 
 

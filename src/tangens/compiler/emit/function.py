@@ -29,6 +29,7 @@ from tangens.compiler.kernel.ir import (
 )
 from tangens.compiler.native.runtime import KEEPS_REGISTERS, OUT_OF_MEMORY
 from tangens.core.machine import Machine
+from tangens.primitives.logic import Fault
 
 
 @dataclass
@@ -213,6 +214,7 @@ class Function:
                 found = text.let(f"extractelement {wide(type, width)} {passed}, i{width} {lane}")
             return found if type == "i64" else text.let(f"sext {type} {found} to i64")
 
+        assert isinstance(scalar.detail, Fault)
         status = 1 + self.module.kernel.faults.index(scalar.detail)
         self._fail_if(text.any(fails, width) if width else fails, status, payload)
 
@@ -221,7 +223,7 @@ class Function:
         width, element = values.width_of(scalar), scalar_type(scalar.dtype)
         type = wide(element, width)
         rare, x, usual = (values.get(arg, width) for arg in scalar.args)
-        function = scalar.detail + ("f" if element == "float" else "")
+        function = f"{scalar.detail}f" if element == "float" else scalar.detail
         needed = text.any(values.running(rare), width) if width else rare
         before = text.label
         with self.rarely(needed):

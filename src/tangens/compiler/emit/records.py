@@ -7,7 +7,7 @@ sorts them out. Both are several times as quick as a gather or a scatter for eac
 
 from collections import defaultdict
 from itertools import count, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tangens.compiler.kernel.ir import (
     LONGEST_RECORD,
@@ -21,6 +21,10 @@ from tangens.compiler.kernel.ir import (
 from tangens.core.types import BOOL
 
 Record = tuple[Buffer, tuple[Scalar, ...], tuple[int, ...], int]
+Member = Scalar | Store
+"""A load or a store."""
+_Row = tuple[bool, tuple[Scalar, ...], tuple[int, ...]]
+"""Whether accesses are stores, and their address without its offset."""
 
 
 class Field(NamedTuple):
@@ -36,7 +40,7 @@ def field_at(buffer: Buffer, index: Scalar, lane: Scalar | None) -> Field | None
     """The field at an index, if each step of the loop over lanes has one whole row there."""
     if index.op != "affine" or lane not in index.args or buffer.block.in_lanes:
         return None
-    factors, offset = index.detail
+    _, factors, offset = index.as_affine()
     stride = factors[index.args.index(lane)]
     if not 1 < stride <= LONGEST_RECORD or any(n % stride for n in (*factors, buffer.size)):
         return None
@@ -48,16 +52,16 @@ def field_at(buffer: Buffer, index: Scalar, lane: Scalar | None) -> Field | None
 class Run(NamedTuple):
     """Loads, or stores, of neighbouring elements, which can be made at once."""
 
-    members: list[Any]
+    members: list[Member]
     """In the order of their addresses."""
-    last: Statement
+    last: Member
     """In the order of the block."""
 
 
 def runs_in(block: Block) -> dict[Statement, Run]:
     """The run of each access that is in one."""
     found: dict[Statement, Run] = {}
-    begun = defaultdict[Buffer, dict[tuple[Any, ...], dict[int, Statement]]](dict)
+    begun = defaultdict[Buffer, dict[_Row, dict[int, Member]]](dict)
 
     def end(buffer: Buffer) -> None:
         for accesses in begun.pop(buffer, {}).values():
@@ -73,6 +77,7 @@ def runs_in(block: Block) -> dict[Statement, Run]:
         for buffer in buffers_of(statement):
             if buffer.block.in_lanes or buffer.dtype == BOOL:
                 continue
+            assert isinstance(statement, Scalar | Store)
             terms, factors, offset = statement.args[0].as_affine()
             is_store = isinstance(statement, Store)
             key = is_store, terms, factors

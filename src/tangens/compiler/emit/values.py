@@ -51,7 +51,7 @@ class Values:
         """A uniform value as a scalar, or with a `width`, any value as a vector."""
         if not width or (value in self.varying and value not in self.linear):
             return (
-                literal(value.detail)
+                literal(value.value)
                 if value.op == "constant"
                 else self.names.get(value) or self._outer(value)
             )
@@ -89,19 +89,19 @@ class Values:
             return None
         lines = [self.linear.get(x) or Linear(self.get(x), 0) for x in scalar.args]
         if scalar.op == "affine":
-            factors, offset = scalar.detail
+            _, factors, offset = scalar.as_affine()
             first = affine(
                 self.text, [(line.first, n) for line, n in zip(lines, factors)], offset, None
             )
             return Linear(first, wrapped(sum(line.stride * n for line, n in zip(lines, factors))))
-        if scalar.args[0].op != "index" or scalar.detail % self.width:
+        if scalar.args[0].op != "index" or scalar.divisor % self.width:
             return None
         # A packet starts at a multiple of its width, so it does not wrap around.
         if scalar.op == "quotient":
-            return Linear(self.text.let(f"udiv i64 {lines[0].first}, {scalar.detail}"), 0)
+            return Linear(self.text.let(f"udiv i64 {lines[0].first}, {scalar.divisor}"), 0)
         return Linear(
             "0"
-            if scalar.detail == self.width
-            else self.text.let(f"urem i64 {lines[0].first}, {scalar.detail}"),
+            if scalar.divisor == self.width
+            else self.text.let(f"urem i64 {lines[0].first}, {scalar.divisor}"),
             1,
         )

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from tangens.compiler.kernel.ir import (
     HIGHEST,
     LOWEST,
+    Affine,
     Block,
     Branch,
     Buffer,
+    Detail,
     ForeignCall,
     Loop,
     Mode,
@@ -34,7 +36,7 @@ class KernelBuilder:
         """The node of the graph that is being lowered."""
         self.root = self.block = Block()
         self._floor = self.root  # Nothing moves out of a branch, for it may not be taken.
-        self._made: dict[Hashable, tuple[Scalar, Block]] = {}
+        self._made: dict[object, tuple[Scalar, Block]] = {}
         self._constants: dict[Hashable, Scalar] = {}
 
     # Values
@@ -56,7 +58,7 @@ class KernelBuilder:
         op: str,
         dtype: DType,
         args: tuple[Scalar, ...],
-        detail: Any = None,
+        detail: Detail = None,
         inside: Block | None = None,
         version: int = 0,
     ) -> Scalar:
@@ -91,8 +93,9 @@ class KernelBuilder:
             elif term.op == "constant":
                 offset += term.low * factor
             elif term.op == "affine":
-                offset += term.detail[1] * factor
-                for inner, coefficient in zip(term.args, term.detail[0]):
+                inners, coefficients, constant = term.as_affine()
+                offset += constant * factor
+                for inner, coefficient in zip(inners, coefficients):
                     sums[inner] = sums.get(inner, 0) + coefficient * factor
             else:
                 sums[term] = sums.get(term, 0) + factor
@@ -103,7 +106,9 @@ class KernelBuilder:
             return self.affine(rejoined, offset)
         if not offset and list(sums.values()) == [1]:
             return next(iter(sums))
-        total = self.value("affine", INT64, tuple(sums), (tuple(sums.values()), wrapped(offset)))
+        total = self.value(
+            "affine", INT64, tuple(sums), Affine(tuple(sums.values()), wrapped(offset))
+        )
         ends = [sorted((term.low * factor, term.high * factor)) for term, factor in sums.items()]
         low, high = (offset + sum(column) for column in zip(*ends))
         if low >= LOWEST and high <= HIGHEST:
@@ -145,8 +150,10 @@ class KernelBuilder:
 
     # Memory
 
-    def buffer(self, dtype: DType, size: int, **kind: Any) -> Buffer:
-        return Buffer(dtype, size, self.block, self.block, **kind)
+    def buffer(
+        self, dtype: DType, size: int, is_tape: bool = False, holds_lanes: bool = False
+    ) -> Buffer:
+        return Buffer(dtype, size, self.block, self.block, is_tape=is_tape, holds_lanes=holds_lanes)
 
     def load(self, buffer: Buffer, index: Index) -> Scalar:
         home = buffer.changed_in
@@ -264,7 +271,7 @@ def _rejoined(sums: dict[Scalar, int]) -> list[tuple[Index, int]] | None:
             continue
         for whole in sums:
             is_twin = (whole.op, whole.args, whole.detail) == ("quotient", rest.args, rest.detail)
-            if is_twin and sums[whole] == sums[rest] * rest.detail:
+            if is_twin and sums[whole] == sums[rest] * rest.divisor:
                 others = [(term, n) for term, n in sums.items() if term not in (rest, whole)]
                 return [*others, (rest.args[0], sums[rest])]
     return None

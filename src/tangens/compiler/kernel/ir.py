@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
-from typing import Any, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
+
+import numpy as np
 
 from tangens.core.graph import Node
 from tangens.core.types import DType, Value
@@ -74,14 +76,19 @@ class Buffer:
     """Later buffers have higher ones."""
 
 
+class Affine(NamedTuple):
+    factors: tuple[int, ...]
+    offset: int
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Scalar:
     """One value. `op` is the name of a primitive, with its parameters in `detail`, or one of:
 
-    constant: `detail`.
-    affine: `args` times the coefficients `detail[0]`, plus `detail[1]`.
-    quotient, modulo: of an index by `detail`.
-    load: element `args[0]` of the buffer `detail`.
+    constant: `value`.
+    affine: the `args` times some factors, plus an offset. See `as_affine`.
+    quotient, modulo: of the index `args[0]` by `divisor`.
+    load: element `args[0]` of `buffer`.
     after: `args[0]`, once the other `args` have been computed.
     index: the step that the loop around `block` has reached.
     carry: `args[0]` at the loop's first step, and then the last step's `args[1]`.
@@ -92,7 +99,7 @@ class Scalar:
     op: str
     dtype: DType
     args: tuple[Scalar, ...]
-    detail: Any
+    detail: Detail
     block: Block
     low: int = LOWEST
     high: int = HIGHEST
@@ -100,10 +107,21 @@ class Scalar:
 
     def as_affine(self) -> tuple[tuple[Scalar, ...], tuple[int, ...], int]:
         """An integer's terms, their coefficients and its offset, whatever its `op`."""
-        if self.op != "affine":
-            return (self,), (1,), 0
-        factors, offset = self.detail
-        return self.args, factors, offset
+        if isinstance(self.detail, Affine):
+            return self.args, self.detail.factors, self.detail.offset
+        return (self,), (1,), 0
+
+    @property
+    def value(self) -> Value:
+        return self.detail
+
+    @property
+    def buffer(self) -> Buffer:
+        return cast(Buffer, self.detail)
+
+    @property
+    def divisor(self) -> int:
+        return cast(int, self.detail)
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -186,6 +204,8 @@ class Branch:
 
 
 Statement: TypeAlias = Scalar | Store | Reserve | Swap | ForeignCall | Loop | Branch
+Detail: TypeAlias = np.generic | Affine | int | Buffer | Branch | Fault | str | None
+"""A check has its `Fault`, and a call of the math library the function's name."""
 
 
 @dataclass(frozen=True)
@@ -201,7 +221,7 @@ class Kernel:
 def buffers_of(statement: Statement) -> list[Buffer]:
     """The buffers that a statement touches."""
     if isinstance(statement, Scalar):
-        return [statement.detail] if statement.op == "load" else []
+        return [statement.buffer] if statement.op == "load" else []
     if isinstance(statement, ForeignCall | Swap):
         return list(statement.buffers)
     return [statement.buffer] if isinstance(statement, Store | Reserve) else []

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from tangens.compiler.kernel.ir import (
     Block,
@@ -12,13 +11,14 @@ from tangens.compiler.kernel.ir import (
     Loop,
     Reserve,
     Scalar,
+    Statement,
     Store,
     Swap,
 )
 
 
 def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
-    pending: list[Any] = list(outputs)
+    pending: list[Statement | Buffer | None] = list(outputs)
     writers = defaultdict[Buffer, list[Store | Reserve | Swap | ForeignCall]](list)
     for statement in body.walk():
         if isinstance(statement, Store | Reserve):
@@ -31,10 +31,10 @@ def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
             for buffer in statement.written:
                 writers[buffer].append(statement)
 
-    live: set[Any] = {None}
+    live: set[Statement | Buffer] = set()
     while pending:
         item = pending.pop()
-        if item in live:
+        if item is None or item in live:
             continue
         live.add(item)
         if isinstance(item, Buffer):
@@ -43,12 +43,12 @@ def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
         pending += item.args
         pending.append(item.block.owner)
         pending += item.buffers if isinstance(item, ForeignCall | Swap) else ()
-        if isinstance(item, Scalar) and item.op in ("load", "merge"):
+        if isinstance(item, Scalar) and isinstance(item.detail, Buffer | Branch):
             pending.append(item.detail)
     _sweep(body, live)
 
 
-def _sweep(block: Block, live: set[Any]) -> None:
+def _sweep(block: Block, live: set[Statement | Buffer]) -> None:
     block.statements = [statement for statement in block.statements if statement in live]
     for statement in block.statements:
         if isinstance(statement, Loop):

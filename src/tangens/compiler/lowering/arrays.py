@@ -203,6 +203,12 @@ def places(shape: Shape) -> Iterable[Place]:
     return product(*map(range, shape))
 
 
+def stored(array: Array) -> Stored:
+    """An array that the caller knows to be in memory."""
+    assert isinstance(array, Stored)
+    return array
+
+
 def single(builder: Builder, value: Scalar) -> Registers:
     return Registers(builder, (), value.dtype, [value])
 

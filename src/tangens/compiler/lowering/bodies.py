@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from typing import Any
 
 from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import Block, Scalar
@@ -16,6 +15,7 @@ from tangens.compiler.lowering.arrays import (
     Tape,
     allocate,
     single,
+    stored,
 )
 from tangens.compiler.lowering.carries import advance_in_memory
 from tangens.compiler.lowering.copies import assign
@@ -46,10 +46,10 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         frame.take_all(operands, [1 + at for at in large])
     )
     sliced = [stored_copy(x) if builder.plan(place_rows, x) else x for x in sliced]
-    homes: dict[int, Stored] = {at: initial[at] for at in large}
+    homes = {at: stored(initial[at]) for at in large}
     stacked = [
         Tape(builder, x.row()) if x.is_tape else allocate(builder, x)
-        for x in node.type[spec.carries :]
+        for x in node.types[spec.carries :]
     ]
 
     with builder.loop(
@@ -96,11 +96,10 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     if plan is Rows.ON_DEMAND:
         return _on_demand(frame, node, captured)
     if plan is Rows.IN_ORDER:
-        in_turn: list[Array] = _loop(frame, node, *operands)
-        return in_turn
+        return _loop(frame, node, *operands)
     stacked = [
         frame.room_for(node, at, sliced, [*initial, *captured])
-        for at in range(spec.carries, len(node.type))
+        for at in range(spec.carries, len(node.types))
     ]
 
     def step(index: Index, totals: list[Stored]) -> None:
@@ -114,11 +113,11 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         outputs = frame.call(spec.body, args, [x.buffer for x in destinations], destinations)
         assign(builder, list(zip(destinations, outputs)))
 
-    folds = [fold_of(frame, accumulate, type) for type in node.type[: spec.carries]]
+    folds = [fold_of(frame, accumulate, type) for type in node.types[: spec.carries]]
     sums = spread(builder, plan, step, folds)
     totals = [
         frame.elementwise(accumulate, pair, type, {})
-        for *pair, type in zip(initial, sums, node.type)
+        for *pair, type in zip(initial, sums, node.types)
     ]
     return [*(x if x.size <= SMALL else stored_copy(x) for x in totals), *stacked]
 
@@ -136,7 +135,7 @@ def _on_demand(frame: Frame, node: Node, captured: list[Array]) -> list[Array]:
         return rows[key][position].at(place[1:])
 
     results: list[Array] = []
-    for position, type in enumerate(node.type):
+    for position, type in enumerate(node.types):
         result = Formula(
             builder, type.shape, type.dtype, partial(element, position), captured, work
         )
@@ -148,7 +147,7 @@ def _on_demand(frame: Frame, node: Node, captured: list[Array]) -> list[Array]:
 @lowers(branch)
 def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Array]:
     builder = frame.builder
-    large = [at for at, type in enumerate(node.type) if type.size > SMALL]
+    large = [at for at, type in enumerate(node.types) if type.size > SMALL]
     reused: dict[int, int] = {}
     for at in large:
         sources = (_updated_parameter(body, at) for body in node.bodies)
@@ -156,8 +155,9 @@ def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Ar
         if source is not None:
             reused[at] = source
     args = frame.take_all(operands, list(reused.values()))
-    homes: dict[int, Any] = {
-        at: args[reused[at]] if at in reused else allocate(builder, node.type[at]) for at in large
+    homes = {
+        at: stored(args[reused[at]]) if at in reused else allocate(builder, node.types[at])
+        for at in large
     }
 
     def run(position: int) -> list[Scalar]:
@@ -185,7 +185,7 @@ def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Ar
     merged = iter(choose(0, len(node.bodies) - 1))
     return [
         homes.get(at) or Registers(builder, type.shape, type.dtype, islice(merged, type.size))
-        for at, type in enumerate(node.type)
+        for at, type in enumerate(node.types)
     ]
 
 

@@ -11,7 +11,7 @@ from tangens.primitives.foreign import foreign
 def _foreign(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     function, written = node.params["function"], node.params["written"]
     if function.is_python:  # It sets every element of its results, and reads none.
-        fresh = {at: allocate(frame.builder, type) for at, type in zip(written, node.type)}
+        fresh = {at: allocate(frame.builder, type) for at, type in zip(written, node.types)}
         operands = tuple(fresh.get(at, x) for at, x in enumerate(operands))
     arrays = frame.take_all([x if _is_packed(x) else stored_copy(x) for x in operands], written)
     arguments = [(x.buffer, x.offset) for x in arrays if isinstance(x, Stored)]

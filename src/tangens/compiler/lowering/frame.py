@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any
+from typing import TypeVar
 
 from tangens.compiler.kernel.ir import Buffer, Loop, Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
     Formula,
+    Place,
     Registers,
     Stored,
     Tape,
@@ -22,8 +23,8 @@ from tangens.compiler.lowering.builder import Builder
 from tangens.compiler.lowering.copies import stored_for_reading, stored_in_passing
 from tangens.compiler.lowering.loops import stored_copy
 from tangens.compiler.lowering.scalars import folded, operation
+from tangens.compiler.schedule import placement
 from tangens.compiler.schedule.fusion import nodes_to_store
-from tangens.compiler.schedule.placement import place
 from tangens.compiler.schedule.plans import Placement
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
 from tangens.core.inlining import splice_expansion
@@ -35,13 +36,14 @@ from tangens.primitives.elementwise import Elementwise, absorbing_multiply
 from tangens.primitives.far_angles import far_angle
 from tangens.primitives.trigonometric import library_call
 
-Rule = Callable[..., Any]
-"""`rule(frame, node, *operands)` gives an array, or a list of them."""
+Rule = Callable[..., Array | list[Array]]
+"""`rule(frame, node, *operands)` gives a list if the node has many results."""
+AnyRule = TypeVar("AnyRule", bound=Rule)
 RULES: dict[Primitive, Rule] = {}
 
 
-def lowers(*primitives: Primitive) -> Callable[[Rule], Rule]:
-    def declare(rule: Rule) -> Rule:
+def lowers(*primitives: Primitive) -> Callable[[AnyRule], AnyRule]:
+    def declare(rule: AnyRule) -> AnyRule:
         RULES.update(dict.fromkeys(primitives, rule))
         return rule
 
@@ -53,7 +55,9 @@ class Frame:
 
     def __init__(self, builder: Builder, tables: dict[Buffer, Value]) -> None:
         self.builder, self.tables = builder, tables
-        self.values: dict[Node, Any] = {}
+        self.values: dict[Node, Array] = {}
+        self._results: dict[Node, list[Array]] = {}
+        """Of the nodes that have many."""
         self.borrowed: set[Buffer] = set()
         self._destinations: dict[tuple[Node, int], Stored] = {}
 
@@ -88,20 +92,27 @@ class Frame:
         to_store = nodes_to_store(graph, builder.machine)
         for node, spent, following in zip(graph.nodes, graph.spent, (*graph.nodes[1:], None)):
             builder.node = node
-            operands = [in_passing.pop(source, None) or values[source] for source in node.inputs]
+            if node.primitive is ITEM:
+                operands = [self._results[node.inputs[0]][node.params["position"]]]
+            else:
+                operands = [
+                    in_passing.pop(x) if x in in_passing else values[x] for x in node.inputs
+                ]
             for source in spent:
-                del values[source]
+                del (self._results if source.primitive.has_many_results else values)[source]
             if node.primitive.has_many_results:
-                values[node] = self._lower(node, list(map(_loaded_if_small, operands)))
-                continue
-            if node.type.size == 0 and not node.type.is_tape:
+                operands = list(map(_loaded_if_small, operands))
+            elif node.type.size == 0 and not node.type.is_tape:
                 values[node] = self._nothing(node.type)
                 continue
             value = self._lower(node, operands)
+            if isinstance(value, list):
+                self._results[node] = value
+                continue
             if node.type.is_tape or not value.shape:
                 values[node] = self._settled(value)
                 continue
-            match builder.plan(place, node, value, to_store, following):
+            match builder.plan(placement.place, node, value, to_store, following):
                 case Placement.REGISTERS:
                     values[node] = value.in_registers()
                 case Placement.SHORT_LOOP:
@@ -113,12 +124,12 @@ class Frame:
                 case Placement.FUSED | Placement.IN_MEMORY:
                     values[node] = value
 
-    def _lower(self, node: Node, operands: list[Any]) -> Any:
+    def _lower(self, node: Node, operands: list[Array]) -> Array | list[Array]:
         if isinstance(node.primitive, Elementwise):
             return self.elementwise(node.primitive, operands, node.type, node.params)
-        if node.primitive is ITEM:
-            return operands[0][node.params["position"]]
-        return RULES[node.primitive](self, node, *operands)
+        return (
+            operands[0] if node.primitive is ITEM else RULES[node.primitive](self, node, *operands)
+        )
 
     def _nothing(self, type: Type) -> Array:
         """An empty array. Code that reads it comes after a failed check, and never runs."""
@@ -134,7 +145,7 @@ class Frame:
     def elementwise(
         self, primitive: Elementwise, operands: Sequence[Array], type: Type, params: Params
     ) -> Array:
-        def element(place: Any) -> Scalar:
+        def element(place: Place) -> Scalar:
             return self.apply(primitive, [x.at(place if x.shape else ()) for x in operands], params)
 
         if not type.shape:
@@ -165,7 +176,7 @@ class Frame:
         """Memory for a result that is made a row at a time, from the same rows of `rows`."""
         destination = self._destinations.get((node, position))
         if destination:
-            results = (x if isinstance(x, list) else [x] for x in self.values.values())
+            results = [self.values.values(), *self._results.values()]
             alike = [x for x in rows if x.shape == destination.shape]
             unlike = [*others, *chain.from_iterable(results), *(x for x in rows if x not in alike)]
             endangered = [
@@ -175,7 +186,7 @@ class Frame:
             ]
             if not any(destination.buffer in buffers for buffers in endangered):
                 return destination
-        return allocate(self.builder, node.type[position])
+        return allocate(self.builder, node.types[position])
 
     def take(self, array: Array, others: Sequence[Array]) -> tuple[Stored, list[Array]]:
         """Memory that holds `array` and may be overwritten: its own if possible, else a copy.
@@ -189,9 +200,7 @@ class Frame:
         ):
             return stored_copy(array), list(others)
         buffer = array.buffer
-        readers = {
-            x: v for x, v in self.values.items() if isinstance(v, Array) and buffer in v.reads
-        }
+        readers = {node: value for node, value in self.values.items() if buffer in value.reads}
         if any(buffer in x.reads and x.size >= array.size for x in (*readers.values(), *others)):
             return stored_copy(array), list(others)
         self.values.update({node: stored_copy(value) for node, value in readers.items()})
@@ -222,7 +231,9 @@ def _loaded_if_small(array: Array) -> Array:
 
 
 @lru_cache(maxsize=1024)
-def _expansion(primitive: Elementwise, dtypes: tuple[DType, ...], params: tuple[Any, ...]) -> Graph:
+def _expansion(
+    primitive: Elementwise, dtypes: tuple[DType, ...], params: tuple[tuple[str, Hashable], ...]
+) -> Graph:
     builder = GraphBuilder()
     inputs = tuple(builder.parameter(Type((), dtype)) for dtype in dtypes)
     type = primitive.result_type(*(x.type for x in inputs), **dict(params))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -174,7 +173,7 @@ def _piecewise(
             holds = frame.apply(less, list(map(builder.scalar, ends)), {})
             is_inside = frame.apply(bitwise_and, [is_inside, holds], {})
     if is_inside.op == "constant":
-        return inside(within) if is_inside.detail else outside()
+        return inside(within) if is_inside.value else outside()
     return builder.branch(is_inside, lambda: [inside(within)], lambda: [outside()])[0]
 
 
@@ -248,7 +247,7 @@ def fold_of(frame: Frame, primitive: Elementwise, type: Type) -> Fold:
     return Fold(type.shape, identity, lambda a, b: frame.apply(primitive, [a, b], {}), is_sum)
 
 
-def _identity(primitive: Elementwise, dtype: DType) -> Any:
+def _identity(primitive: Elementwise, dtype: DType) -> float:
     if primitive not in (maximum, minimum):
         return primitive is multiply
     if dtype.kind in "iu":

@@ -12,6 +12,7 @@ from tangens.compiler.schedule.plans import Schedule
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION
 from tangens.core.machine import Machine
+from tangens.primitives.logic import Fault
 
 
 def lower(graph: Graph, machine: Machine, schedule: Schedule | None = None) -> Kernel:
@@ -38,8 +39,8 @@ def lower(graph: Graph, machine: Machine, schedule: Schedule | None = None) -> K
             builder.record(loop.node, plan)
     for slot, buffer in enumerate([*arguments, *frame.tables]):
         buffer.slot = slot
-    checks = (x for x in builder.root.walk() if isinstance(x, Scalar) and x.op == "check")
-    faults = dict.fromkeys(check.detail for check in checks)
+    details = (x.detail for x in builder.root.walk() if isinstance(x, Scalar))
+    faults = dict.fromkeys(x for x in details if isinstance(x, Fault))
     functions = dict.fromkeys(x.function for x in builder.root.walk() if isinstance(x, ForeignCall))
     tables = list(frame.tables.values())
     return Kernel(builder.root, tables, list(faults), list(functions))

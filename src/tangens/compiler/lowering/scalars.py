@@ -19,7 +19,7 @@ def folded(
     if not primitive.exact or any(arg.op != "constant" for arg in args):
         return None
     with np.errstate(all="ignore"):
-        return builder.constant(primitive.evaluate(*(arg.detail for arg in args), **params))
+        return builder.constant(primitive.evaluate(*(arg.value for arg in args), **params))
 
 
 def operation(
@@ -37,7 +37,7 @@ def operation(
 
 
 def _is(scalar: Scalar, number: int) -> bool:
-    return scalar.op == "constant" and bool(scalar.detail == number)
+    return scalar.op == "constant" and bool(scalar.value == number)
 
 
 def _shortcut(builder: Builder, name: str, args: Sequence[Scalar]) -> Scalar | None:

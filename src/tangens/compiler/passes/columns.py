@@ -8,7 +8,6 @@ and read back for each column. The transposition usually cancels against the Jac
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from tangens.compiler.passes.reshapes import flattens
 from tangens.compiler.schedule.cost import node_work
@@ -59,7 +58,9 @@ def _by_rows(body: Graph, machine: Machine) -> Sections | None:
     return sections if repeated * min(lengths) <= shared_out else None
 
 
-def _turned(machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+def _turned(
+    machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]
+) -> list[Node]:
     if not _suits(node, machine):
         inner = with_bodies(node.params, partial(rows_outermost, machine=machine))
         return copy(builder, node, inputs, inner)
@@ -68,7 +69,9 @@ def _turned(machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple[N
         found = _columns_last(
             _unflattened(node.bodies[0]), node.params["length"], captured, machine
         )
-        shaped = (reshape(x, (*type.shape[1:], type.shape[0])) for x, type in zip(found, node.type))
+        shaped = (
+            reshape(x, (*type.shape[1:], type.shape[0])) for x, type in zip(found, node.types)
+        )
         return [move_axis(x, x.ndim - 1, 0) for x in shaped]
 
     return splice_traced(builder, turned, inputs[1:])

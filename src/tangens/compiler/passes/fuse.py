@@ -14,9 +14,9 @@ from tangens.control.map import map_
 from tangens.control.packing import cut
 from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections
-from tangens.core.graph import ITEM, Graph, GraphBuilder, Node, with_bodies
+from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
 from tangens.core.interpreter import EVALUATION
-from tangens.core.rewriting import copy, has_bodies, rewrite, splice
+from tangens.core.rewriting import copy, has_bodies, rewrite_bodies, splice
 from tangens.core.staging import stage
 from tangens.core.types import INDEX, Value
 
@@ -26,9 +26,7 @@ def fuse_maps(graph: Graph) -> Graph:
         return graph
     while fused := _with_one_pair_fused(graph):
         graph = fused
-    return rewrite(
-        graph, lambda to, node, inputs: copy(to, node, inputs, with_bodies(node.params, fuse_maps))
-    )
+    return rewrite_bodies(graph, fuse_maps)
 
 
 def _with_one_pair_fused(graph: Graph) -> Graph | None:
@@ -104,10 +102,10 @@ class _Pair:
         spec = LoopSpec(closure.graph, len(totals), sliced, first.params["length"])
         both = copy(builder, first, inputs, spec._asdict())
         a, b = first.params["carries"], second.params["carries"]
-        sums, more_sums, rows, more_rows = cut(both, a, b, len(first.type) - a)
+        sums, more_sums, rows, more_rows = cut(both, a, b, len(first.types) - a)
         results = {first: [*sums, *rows], second: [*more_sums, *more_rows]}
 
-        def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+        def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
             return results[node] if node in results else copy(builder, node, inputs)
 
         return builder.graph(splice(builder, graph, parameters, rule))

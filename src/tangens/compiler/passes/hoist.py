@@ -5,8 +5,6 @@
 What could raise or run for ever stays inside a loop that may take no step, and effects in any.
 """
 
-from typing import Any
-
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node, with_bodies
 from tangens.core.rewriting import copy, has_bodies, rewrite, splice
@@ -24,7 +22,7 @@ def _is_constant(node: Node) -> bool:
     return (node.inputs[0] if node.primitive is broadcast else node).primitive is LITERAL
 
 
-def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
     params = with_bodies(node.params, hoist)
     if params is None or not isinstance(node.primitive, Repetition):
         return copy(builder, node, inputs, params)

@@ -8,7 +8,6 @@
 """
 
 from functools import partial
-from typing import Any
 
 from tangens.compiler.schedule.cost import expected_steps
 from tangens.compiler.schedule.layouts import PANEL, in_order, in_panels
@@ -60,7 +59,9 @@ def _laid_out(
     return operand
 
 
-def _in_loops(machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+def _in_loops(
+    machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]
+) -> list[Node]:
     params = with_bodies(node.params, partial(lay_out_invariants, machine=machine))
     if params is None or node.primitive is not loop:
         return copy(builder, node, inputs, params)
@@ -69,7 +70,7 @@ def _in_loops(machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple
     spec = LoopSpec(**params)
     varying = spec.body.downstream(spec.body.parameters[: 1 + spec.carries + spec.sliced])
 
-    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
         operands = [
             _laid_out(builder, node, at, x, machine)
             if node in varying and source not in varying

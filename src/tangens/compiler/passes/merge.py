@@ -8,7 +8,6 @@ Reverse mode makes such pairs.
 
 from collections import defaultdict
 from collections.abc import Hashable
-from typing import Any
 
 from tangens.control.loop import loop
 from tangens.control.repetition import LoopSpec
@@ -28,7 +27,7 @@ def merge_loops(graph: Graph) -> Graph:
         if len(family) > 1:
             merged |= _merge(family)
 
-    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
         if node not in merged:
             return copy(builder, node, inputs, with_bodies(node.params, merge_loops))
         body, positions = merged[node]

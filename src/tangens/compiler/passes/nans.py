@@ -3,8 +3,6 @@
 y = log(x)     becomes     y = log(x); y = select(y != y, this line's NaN unless x is one, y)
 """
 
-from typing import Any
-
 from tangens.control.debug_nans import marked, watched_by
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
 from tangens.core.rewriting import copy, rewrite, splice_traced
@@ -16,7 +14,7 @@ def mark_nans(graph: Graph) -> Graph:
         return rewrite(graph, _numbering)
 
 
-def _numbering(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+def _numbering(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
     copied = copy(builder, node, inputs, with_bodies(node.params, mark_nans))
     if node.bodies or not inputs:
         return copied
@@ -29,4 +27,4 @@ def _numbering(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> A
             return result
         return splice_traced(builder, mark, [result, *inputs])[0]
 
-    return list(map(numbered, copied)) if node.primitive.has_many_results else numbered(copied)
+    return list(map(numbered, copied))

@@ -35,9 +35,9 @@ from tangens.compiler.schedule.fusion import is_fusible, nodes_to_store
 from tangens.control.map import map_
 from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections, section_of
-from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node, value_of, with_bodies
+from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node, value_of
 from tangens.core.machine import Machine
-from tangens.core.rewriting import copy, has_bodies, rewrite, splice_traced
+from tangens.core.rewriting import copy, rewrite_bodies, splice_traced
 from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Value
 from tangens.primitives.arithmetic import add
@@ -53,10 +53,7 @@ _Round = tuple[int, bool]
 def nest_arrays(graph: Graph, machine: Machine) -> Graph:
     if groups := _groups(graph, machine):
         graph = prune(_with_maps(graph, groups))
-    if not has_bodies(graph):
-        return graph
-    inner = partial(nest_arrays, machine=machine)
-    return rewrite(graph, lambda to, x, inputs: copy(to, x, inputs, with_bodies(x.params, inner)))
+    return rewrite_bodies(graph, partial(nest_arrays, machine=machine))
 
 
 def _walked(member: Node) -> Node:
@@ -208,7 +205,7 @@ def _within_row(total: Node, row: Value) -> Value:
 def _with_maps(graph: Graph, groups: Sequence[_Group]) -> Graph:
     """Nodes keep their order. A map runs where its first member did, after all that it needs."""
     builder = GraphBuilder()
-    copies: dict[Node, Any] = {x: builder.parameter(x.type) for x in graph.parameters}
+    copies: dict[Node, Sequence[Node]] = {x: [builder.parameter(x.type)] for x in graph.parameters}
     group_of = {x: group for group in groups for x in (*group.totals, *group.stacked)}
     pending = list(reversed(graph.nodes))
     while pending:
@@ -220,12 +217,12 @@ def _with_maps(graph: Graph, groups: Sequence[_Group]) -> Graph:
         if missing := [x for x in sources if x not in copies]:
             pending += [node, *missing[::-1]]
             continue
-        inputs = [copies[source] for source in sources]
+        inputs = [result for source in sources for result in copies[source]]
         if group:
             results = splice_traced(builder, group, inputs)
-            copies.update(zip([*group.totals, *group.stacked], results))
+            copies |= {x: [y] for x, y in zip([*group.totals, *group.stacked], results)}
         elif node.primitive is ITEM:
-            copies[node] = inputs[0][node.params["position"]]
+            copies[node] = [inputs[node.params["position"]]]
         else:
             copies[node] = copy(builder, node, inputs)
-    return builder.graph(copies[output] for output in graph.outputs)
+    return builder.graph(copies[output][0] for output in graph.outputs)

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -75,9 +74,9 @@ def plan_products(graph: Graph, machine: Machine, by_library: Multiply) -> Graph
         total = reduce_sum(plain, range(plain.ndim))
         return [cond(total != total, lambda: matmul(a, b, absorbing=True), lambda: plain)]
 
-    def planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+    def planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
         if is_special(node):
-            return splice_traced(builder, partial(product, **node.params), inputs)[0]
+            return splice_traced(builder, partial(product, **node.params), inputs)
         inner = with_bodies(node.params, lambda body: plan_products(body, machine, by_library))
         return copy(builder, node, inputs, inner)
 

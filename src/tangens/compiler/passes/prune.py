@@ -7,7 +7,7 @@ provided that `a` does not depend on `b` or `xs`.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tangens.control.repetition import LoopSpec
 from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
@@ -43,16 +43,19 @@ def prune(graph: Graph) -> Graph:
             needed.update(node.inputs)
 
     builder = GraphBuilder()
-    copies: dict[Node, Any] = {node: builder.parameter(node.type) for node in graph.parameters}
+    copies = {node: builder.parameter(node.type) for node in graph.parameters}
+    results: dict[Node, dict[int, Node]] = {}
     for node in filter(needed.__contains__, graph.nodes):
         if node.primitive is ITEM:
-            copies[node] = copies[node.inputs[0]][node.params["position"]]
+            copies[node] = results[node.inputs[0]][node.params["position"]]
         elif node in slimmed:
-            operands, results, params = slimmed[node]
+            operands, kept, params = slimmed[node]
             inputs = [copies[node.inputs[position]] for position in operands]
-            copies[node] = dict(zip(results, copy(builder, node, inputs, params)))
+            results[node] = dict(zip(kept, copy(builder, node, inputs, params)))
+        elif node.primitive.has_many_results:
+            results[node] = dict(enumerate(copy(builder, node, [copies[x] for x in node.inputs])))
         else:
-            copies[node] = copy(builder, node, [copies[source] for source in node.inputs])
+            (copies[node],) = copy(builder, node, [copies[x] for x in node.inputs])
     return builder.graph(copies[output] for output in graph.outputs)
 
 

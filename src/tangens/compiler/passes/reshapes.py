@@ -5,8 +5,6 @@
 Its rows then run on through a `ravel` of residuals, and that and its reverse cancel.
 """
 
-from typing import Any
-
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
 from tangens.core.rewriting import copy, rewrite
 from tangens.core.types import SMALL, Shape
@@ -31,13 +29,14 @@ def _shaped(builder: GraphBuilder, node: Node, shape: Shape) -> Node:
     return node if node.type == type else builder.node(reshape, (node,), {"shape": shape}, type)
 
 
-def _sunk(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+def _sunk(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
     source = next((x.inputs[0] for x in inputs if flattens(x)), None)
     if source and node.primitive is reshape:
-        return _shaped(builder, source, node.type.shape)
+        return [_shaped(builder, source, node.type.shape)]
     if source and isinstance(node.primitive, Reduction):
         return copy(builder, node, [source], {"axes": tuple(range(source.type.ndim))})
     if source and isinstance(node.primitive, Elementwise):
         shaped = (_shaped(builder, x, source.type.shape) if x.type.shape else x for x in inputs)
-        return _shaped(builder, copy(builder, node, list(shaped), node.params), node.type.shape)
+        (result,) = copy(builder, node, list(shaped), node.params)
+        return [_shaped(builder, result, node.type.shape)]
     return copy(builder, node, inputs, with_bodies(node.params, sink_reshapes))

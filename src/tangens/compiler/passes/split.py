@@ -13,7 +13,7 @@ import numpy as np
 
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.errors import explain
-from tangens.core.graph import Graph, GraphBuilder, Node
+from tangens.core.graph import Graph, GraphBuilder
 from tangens.core.interpreter import EVALUATION, Interpreter, Params
 from tangens.core.primitive import Primitive
 from tangens.core.rewriting import splice
@@ -35,7 +35,7 @@ from tangens.primitives.linear import broadcast, reshape, zeros
 
 
 def split_complex(graph: Graph) -> Graph:
-    types = (t for x in (*graph.parameters, *graph.walk()) for t in _types_of(x))
+    types = (t for x in (*graph.parameters, *graph.walk()) for t in x.types)
     if not any(type.dtype.kind == "c" for type in types):
         return graph
 
@@ -44,10 +44,6 @@ def split_complex(graph: Graph) -> Graph:
             return list(map(splitting.packed, graph(*map(splitting.unpacked, args))))
 
     return _staged(packed, graph.input_types)
-
-
-def _types_of(node: Node) -> Sequence[Type]:
-    return node.type if node.primitive.has_many_results else [node.type]
 
 
 def _staged(function: Callable[..., list[Value]], types: Sequence[Type]) -> Graph:

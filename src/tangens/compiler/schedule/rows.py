@@ -22,7 +22,7 @@ def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrol
         return Rows.ON_DEMAND
     row_work = graph_work(spec.body, machine)
     work = 1 + row_work + sum(x.cost for x in sliced)
-    lanes, totals = _suits_lanes(spec, count, row_work, machine), node.type[: spec.carries]
+    lanes, totals = _suits_lanes(spec, count, row_work, machine), node.types[: spec.carries]
     # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
     upkeep = (ACCUMULATORS if lanes else 1) * sum(x.size for x in totals if x.size > SMALL)
     functions = [x.params["function"] for x in spec.body.walk() if x.primitive is foreign]
