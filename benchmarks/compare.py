@@ -7,7 +7,7 @@ from harness.agreement import disagreement
 from harness.cases import Case
 from harness.measuring import measure_and_save
 from harness.options import parser_for, select
-from harness.report import draw_chart, duration, overview, publish, table
+from harness.report import by_rival, draw_chart, duration, overview, publish, table
 from harness.sides import RIVALS, SIDES
 
 
@@ -88,6 +88,9 @@ def main():
         )
     if steady:
         ratios = {case: ratio for ratio, case, _ in steady}
+        libraries = dict.fromkeys(side.partition("-")[0] for side in options.rivals)
+        each = {x: [row[0] for row in against_best(results, "steady", prefix=x)] for x in libraries}
+        text += by_rival({library: found for library, found in each.items() if found})
         text += overview(ratios)
         draw_chart(ratios, options.out / "compare.svg")
     publish(text, faults, options.out / "compare.md")

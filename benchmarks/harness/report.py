@@ -64,6 +64,16 @@ def overview(ratios):
     return markdown("Overview", lines)
 
 
+def by_rival(ratios):
+    """A row for each library, from its fastest variant's time over Tangens's in each case."""
+    lines = [["rival", "cases", "geometric mean", "range", "under 1x"], ["---", *["--:"] * 4]]
+    for library, found in ratios.items():
+        ends = " to ".join(times(end(found)) for end in (min, max))
+        losses = sum(ratio < 1 for ratio in found)
+        lines.append([library, str(len(found)), times(geometric_mean(found)), ends, str(losses)])
+    return markdown("Against each rival", lines)
+
+
 def figure(ratio):
     """Rounded down, so that no case seems to reach a mark that it misses."""
     digits = 2 if ratio < 1 else 1 if ratio < 10 else 0

@@ -84,16 +84,16 @@ class Program:
         return schedule_of(self.graph, machine_of(self.target))
 
     @entry_point
-    def report(self, status: int, culprit: int) -> NoReturn:
+    def report(self, status: int, payload: int) -> NoReturn:
         """Raise the error that the kernel ended with."""
         if status == RAISED_IN_PYTHON:
-            raise EXCEPTIONS.pop(culprit)
+            raise EXCEPTIONS.pop(payload)
         if status == OUT_OF_MEMORY:
             cure = (
                 "Use smaller arrays, or tg.checkpoint to keep less of a long loop for its gradient."
             )
             raise MemoryError(explain("compiled code ran out of memory", cure))
-        raise self.faults[status - 1].error(culprit)
+        raise self.faults[status - 1].error(payload)
 
 
 def improved(graph: Graph, passes: Sequence[Pass]) -> Graph:

@@ -1,8 +1,15 @@
-"""Spares the reverse of a loop a copy of a large carry that its inner bodies only read parts of.
+"""Lets the reverse of a loop keep what its steps read from a large carry, instead of the carry.
 
-On the way back, each step runs its inner loops and branches again, for which it would need the
-whole carry. Instead a first run logs what they read. In the body that is differentiated, each read
-then takes its value from the log, so that nothing needs the carry's, and it is never taped.
+Take a loop that carries a matrix of a million elements, and whose step is an inner loop that reads
+ten of them and overwrites one. On the way back, each step runs its inner loop again, so it seems
+to need the matrix as it was at that step. Taping that is a million elements for each step.
+
+But only the ten values matter. So a first run of the loop stacks them in a *log*. In the body that
+is then differentiated, each such read becomes `known_as(read, logged)`: its value is the logged
+one, while its derivative still flows to the read, whose transpose needs only the index. Nothing
+then uses the matrix's value on the way back, and `prune` removes its tape.
+
+A read in the loop's own body needs none of this, since `loop.py` tapes it directly.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -26,13 +33,16 @@ def _second(computed: Value, logged: Value) -> Value:
     return logged
 
 
-# Equal values, of which the first gives the derivative and the second the value.
+# Its operands are equal. The derivative flows to the first, and the value comes from the second.
 _known_as = Elementwise("known_as", _second, [one, None], expand=_second, cost=0, meaning=False)
 _known_as.is_native = False  # So it is expanded before pruning, which then drops the first.
 
 
 class Reads:
-    """The reads in a graph, and in its bodies, from large arrays that depend on `sources`."""
+    """The reads in a graph, and in its bodies, from large arrays that depend on `sources`.
+
+    `logs` has the types of what each node logs, and `inner` the reads in each node's bodies.
+    """
 
     def __init__(self, graph: Graph, sources: Collection[Node]) -> None:
         self.graph, reached = graph, graph.downstream(sources)
@@ -62,7 +72,7 @@ class Reads:
     def run(
         self, args: Sequence[Value], given: Iterator[Value] | None
     ) -> tuple[list[Value], list[Value]]:
-        """The graph's outputs and its log, or if one is `given`, the outputs with its values."""
+        """The graph's outputs and its log. With a `given` log, reads take their values from it."""
         values: dict[Node, Any] = dict(zip(self.graph.parameters, args))
         log: list[Value] = []
         for node in self.graph.nodes:

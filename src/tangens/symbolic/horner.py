@@ -118,7 +118,7 @@ class _Horner(GraphBuilder):
         self.fractions = defaultdict[Rational, Node](partial(self.parameter, SCALAR))
 
     def emit(self, primitive: Primitive, /, *inputs: Node, **params: Any) -> Node:
-        return self.node(primitive, inputs, params, None)
+        return self.node(primitive, inputs, params, SCALAR)  # A run finds the real types.
 
     def other(self, part: Expression) -> Node:
         """A part that is not a polynomial."""
