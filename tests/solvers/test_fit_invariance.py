@@ -11,7 +11,8 @@ import tangens.numpy as tnp
 from tangens.solvers.fit import ConvergenceWarning
 from tangens.solvers.fit_options import METHODS
 
-pytestmark = pytest.mark.filterwarnings("error")
+# SciPy's "trust-exact" calls a function that NumPy has deprecated.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:numpy.isfortran:DeprecationWarning")
 T = np.linspace(0, 4, 30)
 NOISE = np.random.default_rng(0).normal(size=30)
 Y = 3 * np.exp(-0.8 * T) + 0.5 + 0.05 * NOISE
@@ -218,6 +219,13 @@ def test_a_minimum_may_be_singular_noisy_or_at_infinity(fitter):
 def test_a_kink_across_the_axes_is_followed(method):
     ridge = lambda x: abs(x[0] - x[1]) + 0.1 * abs(x[0] + x[1] - 2)
     np.testing.assert_allclose(tg.minimize(ridge, np.full(2, 4.0), method=method).x, 1, 1e-6)
+
+
+@pytest.mark.parametrize("method", [None, "nelder-mead", "powell"])
+@pytest.mark.parametrize("loss", [lambda x: -x @ x, lambda x: x[1] ** 2 - x[0]])
+def test_overflow_is_no_minimum(loss, method):
+    with pytest.warns(ConvergenceWarning, match="no minimum"):
+        tg.minimize(loss, np.ones(2), method=method)
 
 
 def test_a_loss_with_no_derivative_in_any_units():

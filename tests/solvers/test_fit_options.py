@@ -8,7 +8,8 @@ import tangens as tg
 import tangens.numpy as tnp
 from tangens.solvers.fit import ConvergenceWarning
 
-pytestmark = pytest.mark.filterwarnings("error")
+# SciPy's "trust-exact" calls a function that NumPy has deprecated.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:numpy.isfortran:DeprecationWarning")
 T = np.linspace(0, 4, 30)
 Y = 300 * np.exp(-0.8 * T) + 50 + 5 * np.random.default_rng(0).normal(size=30)
 START = np.array([100.0, 2.0, 0.0])

@@ -16,7 +16,8 @@ import tangens.numpy as tnp
 from tangens.solvers.fit import ConvergenceWarning
 from tangens.solvers.fit_options import METHODS
 
-pytestmark = pytest.mark.filterwarnings("error")
+# SciPy's "trust-exact" calls a function that NumPy has deprecated.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:numpy.isfortran:DeprecationWarning")
 T = np.linspace(0, 4, 30)
 Y = 3 * np.exp(-0.8 * T) + 0.5 + 0.05 * np.random.default_rng(0).normal(size=30)
 START = {"height": 1, "rate": 1.0, "tail": 0.0}

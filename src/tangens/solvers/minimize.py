@@ -122,7 +122,10 @@ class _Search(Search):
         if run and self.accepts_kinks:  # Only this method follows a kink across the axes.
             method = "nelder-mead"
             options = {"xatol": 1e-9, "fatol": np.inf, "adaptive": len(self.point.x) > 2}
-        self._call_scipy(method, None, options, *self._natural_units(run), self.point.value)
+        (units, unit), value = self._natural_units(run), self.point.value
+        if run and method == "l-bfgs-b":  # Gains below the rounding of the loss are not real.
+            options["ftol"] = np.clip(1e-14 * abs(value) / unit, 1e-14, 1e-9)
+        self._call_scipy(method, None, options, units, unit, value)
 
     def _call_scipy(
         self, method: str, tol: float | None, options: Any, units: Units, unit: float, offset: float

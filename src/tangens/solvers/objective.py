@@ -89,7 +89,7 @@ class Objective:
 
     def held(self, x: Value, gradient: Value) -> Value:
         """Which parameters a bound keeps from going further down."""
-        touching = np.maximum(np.spacing(abs(x)), 1e-90 * abs(self.start))
+        touching = np.maximum(np.finfo(float).eps * abs(x), 1e-90 * abs(self.start))
         return (self.low == self.high) | (self.room(x, gradient) <= touching)
 
     def name_of(self, mask: Value) -> str:

@@ -116,27 +116,33 @@ class Search(ABC):
 
     @property
     def sizes(self) -> Value:
-        """A length for each unknown. An offset inflates one term, and a far start the other."""
-        return np.minimum(
-            abs(self.point.x), np.maximum(self._travelled, abs(self.point.x - self.first.x))
-        )
+        """A length for each unknown: the lesser of its value and how far it has travelled.
+
+        An offset inflates the first, and a far start the second.
+        """
+        x = self.point.x
+        return np.minimum(abs(x), np.maximum(self._travelled, abs(x - self.first.x)))
 
     def solve(self) -> str | None:
         """Gives the reason for failure, or None."""
-        if np.array_equal(self.objective.low, self.objective.high):
+        falling = self.objective.low < self.objective.high  # Those yet to pass the check.
+        if not falling.any():
             return None
         try:
             with np.errstate(all="ignore"):  # Trial steps overflow, here and in SciPy.
                 for run in range(_MOST_RUNS):
                     before = self.point
                     self.run_scipy(run)
+                    if not falling.any() and not self._has_gained(before):
+                        return None  # The last run's answer passed, and this one confirms it.
                     falling = self.refine()
                     is_stalled = run > 0 and not self._has_gained(before)
                     if is_stalled or not (falling.any() or self.needs_second_run):
                         break
         except Stopped as stop:
             return str(stop)
-        if not falling.any() or (is_stalled and self.accepts_kinks):
+        has_overflowed = np.max(abs(np.append(self.point.x, self.point.value))) > 1e300
+        if not has_overflowed and (not falling.any() or (is_stalled and self.accepts_kinks)):
             return None
         return (
             f"it stopped where the loss still falls along {self.objective.name_of(falling)}. "
@@ -175,7 +181,10 @@ class Search(ABC):
         return step, ~(held | is_level | is_near)
 
     def refine(self) -> Value:
-        """Take Newton's steps until the check passes. Gives the unknowns that still fail it."""
+        """Take Newton's steps until the check passes. Gives the unknowns that still fail it.
+
+        A step that misses, as one does at a kink or in noise, gives way to searches along the axes.
+        """
         start, misses = self.point, 0
         for _ in range(self.newton_steps):
             before, model = self.point, self.quadratic()
