@@ -1,7 +1,9 @@
 """Sums, products and powers of scalars, simplified as they are built.
 
-No rule changes a value where both sides are defined. Operands may be arrays, which are treated as
-scalars are: `elementwise` deals with their shapes.
+A sum is kept as a table from terms to rational weights, and a product as a table from bases to
+exponents, so collecting like terms is merging tables. `2*(x + y) - x` merges `{x: 2, y: 2}` with
+`{x: -1}`. No rule changes a value where both sides are defined. Operands may be arrays, which are
+treated as scalars are; the functions of `arrays` check their shapes.
 """
 
 from collections.abc import Collection, Iterable
@@ -26,8 +28,8 @@ from tangens.symbolic.nodes import (
 
 IMAGINARY = Const.opaque(np.complex128(1j))
 
-# A recurrence would copy all its earlier steps into each new one. So past these sizes, a sum or a
-# product is left whole beside an operand that is deeper, and may hold it.
+# In a recurrence such as `s = s + sin(s)`, flattening would copy all earlier terms into each step.
+# So a sum or product past these sizes stays one operand if another is deeper, and so may hold it.
 _LONG_SUM, _LONG_PRODUCT = 24, 10
 _LONGEST_PRODUCT = 32
 _LARGEST_FOLDED_POWER = 4096
@@ -83,7 +85,7 @@ def _stays_whole(total: Sum, pairs: Iterable[tuple[Rational, Expression]]) -> bo
 
 
 def multiply(factors: Iterable[Expression], powers: Table | None = None) -> Expression:
-    """The product of factors in this order, and of `powers`, which is used up."""
+    """The product of factors in this order, and of `powers`, which is changed in place."""
     powers = Table() if powers is None else powers
     coefficient: Rational = 1
     chain: list[Expression] = []
@@ -98,28 +100,28 @@ def multiply(factors: Iterable[Expression], powers: Table | None = None) -> Expr
         elif factor.traits & NONCOMMUTING:
             pending += _extend_chain(chain, factor)[::-1]
         else:
-            for base, order in _powers_in(factor, depth):
+            for base, exponent in _powers_in(factor, depth):
                 if base not in powers:
-                    powers[base] = order
+                    powers[base] = exponent
                     continue
-                order = _add_orders(powers.pop(base), order)
-                if type(order) is int and order and _is_irreducible(base):
-                    powers[base] = order
+                exponent = _add_exponents(powers.pop(base), exponent)
+                if type(exponent) is int and exponent and _is_irreducible(base):
+                    powers[base] = exponent
                 else:
-                    pending.append(power(base, order))
+                    pending.append(power(base, exponent))
         if not is_foldable(coefficient):
             coefficient, pending = 1, [*pending, Const.exact(coefficient)]
     if not coefficient:
         return ZERO
     if chain:
-        base, order = as_power(Chain.in_order(tuple(chain)))
-        powers[base] = order
+        base, exponent = as_power(Chain.in_order(tuple(chain)))
+        powers[base] = exponent
     rest = Product.of(powers)
     return scale(coefficient, rest) if type(rest) is Sum else Scaled.by(coefficient, rest)
 
 
 def as_power(factor: Expression) -> tuple[Expression, Exponent]:
-    return (factor.base, factor.order) if type(factor) is Power else (factor, 1)
+    return (factor.base, factor.raw_exponent) if type(factor) is Power else (factor, 1)
 
 
 def _powers_in(factor: Expression, depth: int) -> Iterable[tuple[Expression, Exponent]]:
@@ -130,27 +132,27 @@ def _powers_in(factor: Expression, depth: int) -> Iterable[tuple[Expression, Exp
 
 
 def _is_irreducible(base: Expression) -> bool:
-    """Whether its whole powers stay as they are."""
+    """Whether no rule simplifies its whole powers."""
     return not isinstance(base, Const | Product | Power)
 
 
-def _add_orders(a: Exponent, b: Exponent) -> Exponent:
+def _add_exponents(a: Exponent, b: Exponent) -> Exponent:
     if isinstance(a, Expression) or isinstance(b, Expression):
         return add([_as_expression(a), _as_expression(b)])
     return a + b
 
 
-def _as_expression(order: Exponent) -> Expression:
-    return order if isinstance(order, Expression) else Const.exact(order)
+def _as_expression(exponent: Exponent) -> Expression:
+    return exponent if isinstance(exponent, Expression) else Const.exact(exponent)
 
 
 def _extend_chain(chain: list[Expression], factor: Expression) -> tuple[Expression, ...]:
     """Append a factor that does not commute, or return the factors to take in its place."""
     if isinstance(factor, Product) and len(factor.operands) <= _LONGEST_PRODUCT:
         return factor.operands
-    base, order = as_power(factor)
+    base, exponent = as_power(factor)
     if chain and as_power(chain[-1])[0] is base:
-        return (power(base, _add_orders(as_power(chain.pop())[1], order)),)
+        return (power(base, _add_exponents(as_power(chain.pop())[1], exponent)),)
     chain.append(factor)
     return ()
 
@@ -159,40 +161,38 @@ def divide(a: Expression, b: Expression) -> Expression:
     return multiply([a, power(b, -1)])
 
 
-def power(base: Expression, order: Exponent) -> Expression:
-    """`base ** order`, on the principal branch. The exponent must commute."""
-    if isinstance(order, Expression):
-        if order.rational is None:
-            return ONE if base is ONE else Power.of(base, order)
-        order = order.rational
-    if order in (0, 1):
-        return base if order else ONE
+def power(base: Expression, exponent: Exponent) -> Expression:
+    """`base ** exponent`, on the principal branch. The exponent must commute."""
+    if isinstance(exponent, Expression):
+        if exponent.rational is None:
+            return ONE if base is ONE else Power.of(base, exponent)
+        exponent = exponent.rational
+    if exponent in (0, 1):
+        return base if exponent else ONE
     if base.rational is not None:
-        folded = _power_of_fraction(base.rational, order)
-        return Power.of(base, order) if folded is None else Const.exact(folded)
-    if order.denominator > 1:
-        return Power.of(base, order)
+        folded = _power_of_fraction(base.rational, exponent)
+        return Power.of(base, exponent) if folded is None else Const.exact(folded)
+    if exponent.denominator > 1:
+        return Power.of(base, exponent)
     if base is IMAGINARY:
-        return Scaled.by((-1) ** (order % 4 // 2), base if order % 2 else ONE)
+        return Scaled.by((-1) ** (exponent % 4 // 2), base if exponent % 2 else ONE)
     if type(base) is Power:
-        inner = base.order
-        return power(
-            base.base, scale(order, inner) if isinstance(inner, Expression) else inner * order
-        )
+        n = base.raw_exponent
+        return power(base.base, scale(exponent, n) if isinstance(n, Expression) else n * exponent)
     if type(base) is Scaled or (type(base) is Product and len(base.powers) <= _LONGEST_PRODUCT):
-        return multiply([power(factor, order) for factor in base.operands])
-    return Power.of(base, order)
+        return multiply([power(factor, exponent) for factor in base.operands])
+    return Power.of(base, exponent)
 
 
-def _power_of_fraction(base: Rational, order: Rational) -> Rational | None:
+def _power_of_fraction(base: Rational, exponent: Rational) -> Rational | None:
     """The power, if it is a fraction of moderate size."""
-    if base == 1 or (base == 0 and order > 0):
+    if base == 1 or (base == 0 and exponent > 0):
         return base
     bits = max(base.numerator.bit_length(), base.denominator.bit_length()) - 1
-    if base == 0 or bits * max(order, -order) > _LARGEST_FOLDED_POWER:
+    if base == 0 or bits * max(exponent, -exponent) > _LARGEST_FOLDED_POWER:
         return None
-    root = exact_root(base, order.denominator)
-    return None if root is None else root**order.numerator
+    root = exact_root(base, exponent.denominator)
+    return None if root is None else root**exponent.numerator
 
 
 def exact_root(number: Rational, degree: int) -> Fraction | None:

@@ -1,4 +1,8 @@
-"""Constants, arrays that are written out entry by entry, and arithmetic that knows of shapes."""
+"""Constants, explicit arrays, and arithmetic that checks shapes.
+
+An array is explicit if each of its entries is an expression of its own, as in `[x, 2*y]`.
+Operations on explicit arrays are done entry by entry, and those on others stay one node.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,11 +16,11 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.core.errors import TracerError, explain
 from tangens.core.primitive import Primitive
-from tangens.core.tracer import Tracer, operand
-from tangens.core.types import FLOAT64, Shape, Type, Value
+from tangens.core.tracer import Demand, Tracer, operand
+from tangens.core.types import FLOAT64, DType, Shape, Type, Value
 from tangens.primitives.linear import broadcast
 from tangens.symbolic.arithmetic import IMAGINARY, add, combine, multiply
-from tangens.symbolic.dimensions import common, with_own_names
+from tangens.symbolic.dimensions import same_shape, without_builtin_names
 from tangens.symbolic.expression import (
     COMPLEX128,
     NONCOMMUTING,
@@ -30,12 +34,12 @@ from tangens.symbolic.expression import (
 from tangens.symbolic.nodes import ZERO, Call, Const, is_call
 from tangens.symbolic.structures import Group
 
-FEW = 64
-"""Up to this many entries, an array may be written out."""
+MAX_EXPLICIT = 64
+"""Up to this many entries, a constant or filled array counts as explicit."""
 
 
 class Composite(Primitive):
-    """One of NumPy's functions, kept whole. Its values and derivatives are those of `function`."""
+    """A NumPy function that stays one node. Its values and derivatives are those of `function`."""
 
     def __init__(self, name: str, function: Callable[..., Value]) -> None:
         super().__init__(name)
@@ -53,13 +57,13 @@ def fill(scalar: Expression, shape: Shape) -> Expression:
     """The array with this in every entry. An operand that is already an array is left alone."""
     if not shape or scalar.traits & SHAPED:
         return scalar
-    shape = with_own_names(shape)
+    shape = without_builtin_names(shape)
     type = Type(shape, scalar.type.dtype)
     return Call.of(broadcast, [scalar], {"shape": shape}, type, inherited_traits([scalar]))
 
 
 def unfilled(node: Expression) -> Expression:
-    """The inverse of `fill`."""
+    """The scalar that an array is filled with. Any other expression is returned as it is."""
     return node.operands[0] if is_call(node, broadcast) and not node.operands[0].shape else node
 
 
@@ -71,20 +75,19 @@ def array_of(entries: Sequence[Expression], shape: Shape) -> Expression:
     """The array with these scalars for entries, row by row."""
     if all(entry is entries[0] for entry in entries):
         return fill(entries[0] if entries else ZERO, shape)
-    shape = with_own_names(shape)
+    shape = without_builtin_names(shape)
     type = Type(shape, np.result_type(*{entry.type.dtype for entry in entries}))
     return Call.of(ARRAY, entries, {"shape": shape}, type, inherited_traits(entries))
 
 
-def is_written_out(node: Expression) -> bool:
-    """Whether each of its entries is at hand as an expression."""
+def is_explicit(node: Expression) -> bool:
     if not node.shape or is_call(node, ARRAY):
         return True
-    return node.type.size <= FEW and (type(node) is Const or unfilled(node) is not node)
+    return node.type.size <= MAX_EXPLICIT and (type(node) is Const or unfilled(node) is not node)
 
 
 def entries_of(node: Expression) -> Sequence[Expression]:
-    """The entries of an array that is written out, row by row."""
+    """The entries of an explicit array, row by row."""
     if is_call(node, ARRAY):
         return node.operands
     if type(node) is Const and node.shape:
@@ -93,15 +96,15 @@ def entries_of(node: Expression) -> Sequence[Expression]:
 
 
 def as_objects(items: Sequence[Any], shape: Shape) -> Value:
-    """A NumPy array of Python objects, into which NumPy does not look."""
+    """A NumPy array of these Python objects, even if they are sequences themselves."""
     return np.fromiter(items, object, len(items)).reshape(shape)
 
 
-def is_boxed(value: object) -> bool:
+def is_object_array(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.hasobject
 
 
-def spread(
+def map_entries(
     build: Callable[[Sequence[Expression]], Expression], operands: Sequence[Expression]
 ) -> Expression:
     """An operation on scalars, applied to each entry of the operands that are arrays."""
@@ -109,22 +112,26 @@ def spread(
     if not shape:
         return build(operands)
     operands = list(map(unfilled, operands))
-    if all(map(is_written_out, operands)) and any(node.shape for node in operands):
+    if all(map(is_explicit, operands)) and any(node.shape for node in operands):
         columns = [entries_of(x) if x.shape else [x] * math.prod(shape) for x in operands]
         return array_of(list(map(build, zip(*columns))), shape)
     return fill(build(operands), shape)
 
 
 def plus(terms: Sequence[Expression]) -> Expression:
-    return spread(add, terms)
+    return map_entries(add, terms)
 
 
 def times(factors: Sequence[Expression]) -> Expression:
-    return spread(multiply, factors)
+    return map_entries(multiply, factors)
 
 
 def weighted(weights: Sequence[Rational], terms: Sequence[Expression]) -> Expression:
-    return spread(lambda terms: combine(list(zip(weights, terms))), terms)
+    return map_entries(lambda terms: combine(list(zip(weights, terms))), terms)
+
+
+def minus(a: Expression, b: Expression) -> Expression:
+    return weighted([1, -1], [a, b])
 
 
 def constant(value: Any) -> Expression:
@@ -136,17 +143,17 @@ def constant(value: Any) -> Expression:
     if isinstance(value, np.integer | np.bool_):
         return Const.exact(int(value))
     if isinstance(value, float | np.floating):
-        is_finite = np.isfinite(value)
-        return Const.exact(Fraction(*value.as_integer_ratio())) if is_finite else _infinite(value)
+        if np.isfinite(value):
+            return Const.exact(Fraction(*value.as_integer_ratio()))
+        return Const.opaque(np.float64(np.nan if np.isnan(value) else value))
     if isinstance(value, complex | np.complexfloating):
         return add([constant(value.real), multiply([constant(value.imag), IMAGINARY])])
     if isinstance(value, list | tuple):
         return _stacked(list(map(constant, value)))
     if isinstance(value, Tracer):
-        value = operand(value)
-        if isinstance(value, Tracer):
-            return value.expression if isinstance(value, Symbol) else Const.opaque(value)
-        return constant(value)
+        if not isinstance(value := operand(value), Tracer):
+            return constant(value)
+        return value.expression if isinstance(value, FormulaTracer) else Const.opaque(value)
     if isinstance(value, np.ndarray):
         return _constant_array(value)
     if not is_number(value):
@@ -159,15 +166,11 @@ def is_number(value: object) -> bool:
     return isinstance(value, Number | Decimal | Group)
 
 
-def _infinite(value: Any) -> Expression:
-    return Const.opaque(np.float64(np.nan if np.isnan(value) else value))
-
-
 def _constant_array(array: Value) -> Expression:
     if array.dtype == object:
         return constant(array.tolist())
     array = operand(array)
-    if array.size <= FEW:
+    if array.size <= MAX_EXPLICIT:
         return array_of(list(map(constant, np.ravel(array))), array.shape)
     first = array.flat[0]
     if (array == first).all():
@@ -175,7 +178,7 @@ def _constant_array(array: Value) -> Expression:
     return _frozen(array, COMPLEX128 if array.dtype.kind == "c" else FLOAT64)
 
 
-def _frozen(array: Value, dtype: Any) -> Const:
+def _frozen(array: Value, dtype: DType) -> Const:
     copy = np.array(array, dtype, order="C")
     copy.flags.writeable = False
     return Const.opaque(copy)
@@ -191,20 +194,20 @@ def literal(value: Value) -> Expression:
 def _stacked(rows: Sequence[Expression]) -> Expression:
     shape = rows[0].shape if rows else ()
     for row in rows:
-        shape = common("stack", shape, row.shape)
-    if all(map(is_written_out, rows)):
+        shape = same_shape("stack", shape, row.shape)
+    if all(map(is_explicit, rows)):
         return array_of([x for row in rows for x in entries_of(row)], (len(rows), *shape))
     stacked: Expression = tnp.stack(rows)
     return stacked
 
 
-class Symbol(Tracer):
-    """An expression, in the form that primitives and their rules take."""
+class FormulaTracer(Tracer):
+    """The tracer for an expression, which primitives and their rules take as an operand."""
 
     __slots__ = ("expression",)
     expression: Expression
 
-    def known(self, demand: Any) -> Value:
+    def known(self, demand: Demand) -> Value:
         if self.expression.variables:
             cause = f"{demand.use} needs the value of an expression"
             cure = "Use tnp.where to choose between expressions, or give the variables values."

@@ -12,19 +12,19 @@ from tangens.core.errors import explain
 from tangens.core.tracer import Tracer
 from tangens.core.types import Shape
 from tangens.numpy.dispatch import as_operand
-from tangens.symbolic.arrays import ARRAY, FEW, constant, is_number
-from tangens.symbolic.derivatives import along
-from tangens.symbolic.dimensions import ShapeError, describe, matched
+from tangens.symbolic.arrays import ARRAY, MAX_EXPLICIT, constant, is_number
+from tangens.symbolic.derivatives import directional_derivative
+from tangens.symbolic.dimensions import ShapeError, describe, unify
 from tangens.symbolic.entrywise import as_number
-from tangens.symbolic.expression import NONCOMMUTING, Expression, walk
+from tangens.symbolic.expression import NONCOMMUTING, Expression, postorder
 from tangens.symbolic.floats import over_floats, precision_of
 from tangens.symbolic.horner import Lowered, lower_once
 from tangens.symbolic.hypercomplex import Dual, Hypercomplex, Quaternion
 from tangens.symbolic.nodes import VARIABLES, Const, Var, is_call, placeholders
-from tangens.symbolic.objects import Numbers, Objects, as_array, each
+from tangens.symbolic.objects import NumberSystem, Objects, as_array, map_objects
 from tangens.symbolic.structures import commutes
 from tangens.symbolic.substitution import substitute
-from tangens.symbolic.systems import Fractions, numbers_for, plain
+from tangens.symbolic.systems import Fractions, number_system_for, to_python
 from tangens.tree.containers import tree_flatten, tree_leaves, tree_map
 
 Values = Mapping[Expression, Any]
@@ -48,27 +48,28 @@ def bind_names(root: Expression, /, **given: Any) -> Any:
             cure = f"Its variables are {', '.join(names)}." if names else "It is a constant."
             raise TypeError(explain(f"the expression has no variable {name!r}", cure))
         values[dropped] = given[name]
-    return _applied(root, values, is_complete)
+    return _bind(root, values, is_complete)
 
 
-def _applied(root: Expression, values: Values, is_complete: bool = True) -> Any:
+def _bind(root: Expression, values: Values, is_complete: bool = True) -> Any:
     values = {x: _checked(x, value) for x, value in values.items()}
     if is_complete and not any(map(_is_symbolic, values.values())):
         return evaluate(root, values)
     new = {x: _replacement(x, value) for x, value in values.items()}
-    demoted = [x for x in new if new[x].traits & ~x.traits & NONCOMMUTING]
-    if demoted:
-        # One value commutes with itself. Several must be numbers, which can be tried.
-        unordered = {x: new.get(x, x) for x in walk([root]) if not x.operands}
+    reordered = [x for x in new if new[x].traits & ~x.traits & NONCOMMUTING]
+    if reordered:
+        # Products of these variables have lost their order. That is harmless if only one value does
+        # not commute, or if all such values are numbers that do commute with one another.
+        unordered = {x: new.get(x, x) for x in postorder([root]) if not x.operands}
         unordered = {x: y for x, y in unordered.items() if y.traits & NONCOMMUTING}
         if len(unordered) > 1 and any(y.variables for y in unordered.values()):
-            raise _not_commuting(demoted[0])
+            raise _not_commuting(reordered[0])
         _check_order((x, values.get(x, getattr(x, "value", None))) for x in unordered)
     return substitute(root, new)
 
 
-def _checked(variable: Any, value: Any) -> Any:
-    """A single number, an array, a tracer or an expression."""
+def _checked(variable: Expression, value: Any) -> Any:
+    """The value as a single number, an array, a tracer or an expression. Anything else raises."""
     if isinstance(value, Expression | Tracer | float | int) or (
         is_number(value) and not hasattr(value, "__array__")
     ):
@@ -83,7 +84,7 @@ def _checked(variable: Any, value: Any) -> Any:
         array.dtype == object and all(is_number(x) for x in array.flat)
     ):
         return array[()]
-    cause = f"the value for {variable.name} is of type {type(value).__name__}"
+    cause = f"the value for {variable} is of type {type(value).__name__}"
     raise TypeError(explain(cause, "Give it a number, an array or an expression."))
 
 
@@ -91,7 +92,7 @@ def _holds(value: Any, kind: type) -> bool:
     return any(isinstance(leaf, kind) for leaf in tree_leaves(value))
 
 
-def _singles(value: Any) -> list[Any]:
+def _scalars_in(value: Any) -> list[Any]:
     """The numbers in a value that decide the type of the result."""
     if isinstance(value, np.ndarray):
         return list(value.flat) if value.dtype == object else [value.dtype.type(0)]
@@ -99,13 +100,13 @@ def _singles(value: Any) -> list[Any]:
 
 
 def _is_symbolic(value: Any) -> bool:
-    return any(isinstance(x, Expression) for x in _singles(value))
+    return any(isinstance(x, Expression) for x in _scalars_in(value))
 
 
-def _replacement(variable: Any, value: Any) -> Expression:
+def _replacement(variable: Expression, value: Any) -> Expression:
     new = as_number(constant(value))
-    if matched(new.shape, variable.shape) is None:
-        cause = f"{variable.name} is {describe(variable.shape)}, but is given {describe(new.shape)}"
+    if unify(new.shape, variable.shape) is None:
+        cause = f"{variable} is {describe(variable.shape)}, but is given {describe(new.shape)}"
         cure = "An array of points needs a value for every other variable too."
         raise ShapeError(explain(cause, cure))
     return new
@@ -137,54 +138,56 @@ def _points(values: Values) -> Shape:
 
 
 def evaluate(root: Expression, values: Values, may_compile: bool = True) -> Any:
-    """The value of an expression, in the type of numbers that those of its variables have."""
-    plan = lower_once(root)
-    constants: Values = {x: x.value for x in plan.leaves if type(x) is Const and x not in values}
-    # A constant array or infinity is exact, and leaves the type to the other values.
+    """The value of an expression, in the type of numbers that the given values have in common."""
+    lowered = lower_once(root)
+    constants: Values = {x: x.value for x in lowered.leaves if type(x) is Const and x not in values}
+    # A constant array or infinity is exact, so it has no say in the type of the result.
     deciding = [x for x in constants.values() if not isinstance(x, np.ndarray | np.generic)]
-    singles = [x for value in (*values.values(), *deciding) for x in _singles(value)]
+    scalars = [x for value in (*values.values(), *deciding) for x in _scalars_in(value)]
     values = {**values, **constants}
-    if any(isinstance(x, Dual) for x in singles):
-        return _with_slopes(root, values)
-    if unordered := [x for x in plan.leaves if getattr(x, "field", None) is Quaternion]:
-        values = {**values, **{x: each(Quaternion.of, values[x]) for x in unordered}}
-        singles.append(Quaternion(0))
-    points, numbers = _points(values), numbers_for(singles)
+    if any(isinstance(x, Dual) for x in scalars):
+        return _over_duals(root, values)
+    if unordered := [x for x in lowered.leaves if getattr(x, "field", None) is Quaternion]:
+        values = {**values, **{x: map_objects(Quaternion.of, values[x]) for x in unordered}}
+        scalars.append(Quaternion(0))
+    points, numbers = _points(values), number_system_for(scalars)
     if isinstance(numbers, Fractions) and any(x.type.dtype.kind == "c" for x in constants):
         numbers = None
     if numbers:
-        return _over_objects(plan, numbers, values, points, root.shape)
-    precision = precision_of(singles)
-    return over_floats(plan, precision, points, [values[x] for x in plan.leaves], may_compile)
+        return _over_objects(lowered, numbers, values, points, root.shape)
+    precision = precision_of(scalars)
+    return over_floats(lowered, precision, points, [values[x] for x in lowered.leaves], may_compile)
 
 
 def _over_objects(
-    plan: Lowered, numbers: Numbers, values: Values, points: Shape, shape: Shape
+    lowered: Lowered, numbers: NumberSystem, values: Values, points: Shape, shape: Shape
 ) -> Any:
-    system = Objects(numbers)
+    system, leaves = Objects(numbers), lowered.leaves
+
+    def at_point(*inputs: Any) -> Any:
+        if lowered.has_products:
+            _check_order(zip(leaves, inputs))
+        return system.run(lowered, *inputs)
+
     with numbers.working():
-        inputs = [
-            each(numbers.number, values[x]) if x.type.is_float else values[x] for x in plan.leaves
-        ]
+        inputs = [system.convert(values[x]) if x.type.is_float else values[x] for x in leaves]
         if not points:
-            result = _at_point(plan, system, inputs)
+            result = at_point(*inputs)
         else:
-            spread = [
-                np.broadcast_to(as_array(x), (*points, *leaf.shape))
-                for x, leaf in zip(inputs, plan.leaves)
-            ]
+            shapes = [(*points, *leaf.shape) for leaf in leaves]
+            columns = list(map(np.broadcast_to, map(as_array, inputs), shapes))
             result = np.empty((*points, *shape), object)
             for key in np.ndindex(points):
-                result[key] = _at_point(plan, system, [x[key] for x in spread])
-    return each(system.result, result)
+                result[key] = at_point(*(x[key] for x in columns))
+    return map_objects(system.result, result)
 
 
 def _check_order(values: Iterable[tuple[Expression, Any]]) -> None:
-    """Products lose the order of variables that commute, so their values had better commute."""
-    pairs = [(leaf, x) for leaf, value in values for x in _singles(value)]
+    """Products lose the order of variables that commute, so raise if their values do not."""
+    pairs = [(leaf, x) for leaf, value in values for x in _scalars_in(value)]
     rings = [(leaf, x) for leaf, x in pairs if hasattr(x, "one") and not commutes(type(x))]
     for leaf, a in sorted(rings, key=lambda pair: not pair[0].is_variable):  # Blame a variable.
-        others = () if leaf.traits & NONCOMMUTING else rings[:FEW]
+        others = () if leaf.traits & NONCOMMUTING else rings[:MAX_EXPLICIT]
         if not all(_commute(a, b) for _, b in others):
             raise _not_commuting(leaf)
 
@@ -192,27 +195,21 @@ def _check_order(values: Iterable[tuple[Expression, Any]]) -> None:
 def _commute(a: Any, b: Any) -> bool:
     if isinstance(a, Quaternion) and isinstance(b, Quaternion):
         return a.commutes_with(b)
-    return bool(a * b == b * a or a * a != a * a)  # A type with no `==` cannot be tried.
+    return bool(a * b == b * a or a * a != a * a)  # A type with no `==` cannot be tested.
 
 
-def _at_point(plan: Lowered, system: Objects, inputs: Sequence[Any]) -> Any:
-    if plan.has_products:
-        _check_order(zip(plan.leaves, inputs))
-    return system.run(plan, *inputs)
-
-
-def _with_slopes(root: Expression, values: Values) -> Any:
+def _over_duals(root: Expression, values: Values) -> Any:
     """Over dual numbers, an expression gives its value and its derivative along their slopes."""
     parts, seeds = dict(values), {}
     for leaf, value in values.items():
-        if any(isinstance(x, Dual) for x in _singles(value)):
+        if any(isinstance(x, Dual) for x in _scalars_in(value)):
             (seeds[leaf],) = placeholders(1, getattr(leaf, "field", Real), leaf.shape)
-            parts[leaf] = each(lambda x: x.value if isinstance(x, Dual) else x, value)
-            parts[seeds[leaf]] = each(lambda x: x.slope if isinstance(x, Dual) else 0, value)
-    results = [evaluate(x, parts) for x in (root, along(root, seeds))]
+            parts[leaf] = map_objects(lambda x: x.value if isinstance(x, Dual) else x, value)
+            parts[seeds[leaf]] = map_objects(lambda x: x.slope if isinstance(x, Dual) else 0, value)
+    results = [evaluate(x, parts) for x in (root, directional_derivative(root, seeds))]
     if any(isinstance(x, Dual) and np.shape(x.value) for x in values.values()):
         return Dual(*results)
-    return each(lambda value, slope: Dual(plain(value), plain(slope)), *results)
+    return map_objects(lambda value, slope: Dual(to_python(value), to_python(slope)), *results)
 
 
 def hypercomplex_ufunc(
@@ -225,7 +222,8 @@ def hypercomplex_ufunc(
         return getattr(number, _REFLECTED[ufunc])(args[0])
     values: dict[Expression, Any] = {}
     for value in args:
-        is_quaternion = any(isinstance(getattr(x, "value", x), Quaternion) for x in _singles(value))
+        kinds = {type(getattr(x, "value", x)) for x in _scalars_in(value)}
+        is_quaternion = any(issubclass(kind, Quaternion) for kind in kinds)
         values[placeholders(1, Quaternion if is_quaternion else Real)[0]] = value
     return evaluate(ufunc(*values), values)
 
@@ -256,7 +254,7 @@ def to_function(expression: Any, *variables: Expression) -> Callable[..., Any]:
             cause = f"this function of an expression takes ({', '.join(names)})"
             raise TypeError(explain(cause, "Give each of them once, by position or by name."))
         values: Values = {x: given[x.name] for x in inputs}
-        return tree_map(lambda root: _applied(root, values), tree)
+        return tree_map(lambda root: _bind(root, values), tree)
 
     if all(name.isidentifier() and not iskeyword(name) for name in names):
         parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in names]
@@ -271,9 +269,7 @@ def as_variables(items: Sequence[Any]) -> list[Var]:
         if isinstance(item, list | tuple | np.ndarray):
             found += item
         else:
-            found += (
-                item.operands if isinstance(item, Expression) and is_call(item, ARRAY) else [item]
-            )
+            found += item.operands if is_call(item, ARRAY) else [item]
     for item in found:
         if type(item) is not Var:
             raise TypeError(explain(f"{item!r} is not a variable", "Make one with var(name)."))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
 from tangens.core.errors import explain
-from tangens.symbolic.arrays import array_of, constant, plus, weighted
+from tangens.symbolic.arrays import array_of, constant, minus, plus
 from tangens.symbolic.binding import as_variables
 from tangens.symbolic.calls import all_entries, entry
-from tangens.symbolic.derivatives import Mode, along, by_entries, derivative
-from tangens.symbolic.dimensions import D2, D3, ShapeError, common, describe
+from tangens.symbolic.derivatives import Mode, by_entries, derivative, directional_derivative
+from tangens.symbolic.dimensions import D2, D3, ShapeError, describe, same_shape
 from tangens.symbolic.entrywise import as_number
 from tangens.symbolic.expression import NONCOMMUTING, Expression
 from tangens.symbolic.matrices import trace
@@ -38,11 +38,13 @@ def diff(y: Y, x: Expression, /, *, direction: Any) -> Y: ...
 @overload
 def diff(y: Any, x: Expression, /, *more: Expression | int, mode: Mode = None) -> Any: ...
 def diff(y: Any, x: Any, /, *more: Any, mode: Mode = None, direction: Any = None) -> Any:
-    """The derivative of `y` in `x`, then in each further variable. A number is an order.
+    """The derivative of `y` with respect to `x`, and then to each further variable.
 
-    It has the axes of `y`, then those of each variable. With `direction`, it is the derivative
-    along that, and has the shape of `y`. In a variable `q` that does not commute, the direction
-    defaults to the variable `dq`. `mode` is "forward" or "reverse", by default the cheaper.
+    An integer after a variable is the order of the derivative with respect to it.
+    The result has the axes of `y`, then those of each variable. With `direction`, it is the
+    directional derivative, and has the shape of `y`. For a variable `q` that does not commute, the
+    default direction is the variable `dq`. `mode` is "forward" or "reverse"; the default is the
+    cheaper one.
 
     >>> from tangens.symbolic import var
     >>> x, y = var("x"), var("y")
@@ -55,13 +57,13 @@ def diff(y: Any, x: Any, /, *more: Any, mode: Mode = None, direction: Any = None
             result = derivative(result, variable, mode)
         else:
             seed = constant(direction)
-            common("differentiate along the pair", variable.shape, seed.shape)
-            result = along(result, {variable: seed})
-    return _answering_for(result, y)
+            same_shape("differentiate along the pair", variable.shape, seed.shape)
+            result = directional_derivative(result, {variable: seed})
+    return _keep_variables(result, y)
 
 
-def _answering_for(result: Expression, y: Expression) -> Expression:
-    """A derivative keeps the variables of `y` in use, so that a call can still name them."""
+def _keep_variables(result: Expression, y: Expression) -> Expression:
+    """Keep the variables of `y` alive with its derivative, so that a call can still name them."""
     earlier = () if type(result) is Const else vars(result).get("_dropped", ())
     vars(result)["_dropped"] = {*earlier, *vars(y).get("_dropped", ()), *y.variables}
     return result
@@ -73,9 +75,8 @@ def _repeated(items: Sequence[Any]) -> list[Var]:
     for previous, item in zip([None, *items], items):
         if isinstance(previous, Expression) and hasattr(item, "__index__"):
             if item < 0:
-                raise ValueError(
-                    explain(f"there is no derivative of order {item}", "Give 0 or more.")
-                )
+                cause = f"there is no derivative of order {item}"
+                raise ValueError(explain(cause, "Give 0 or more."))
             found += [found.pop()] * item
         elif type(item) is Var:
             found.append(item)
@@ -130,16 +131,14 @@ def _coordinates(y: Expression, variables: Sequence[Any]) -> list[Var]:
 
 def _jacobian(y: Expression, coordinates: list[Var], mode: Mode) -> Expression:
     if coordinates[0].shape:
-        return _answering_for(derivative(y, coordinates[0], mode), y)
-    return _answering_for(by_entries(y, coordinates, mode, (len(coordinates),)), y)
+        return _keep_variables(derivative(y, coordinates[0], mode), y)
+    return _keep_variables(by_entries(y, coordinates, mode, (len(coordinates),)), y)
 
 
 def _with_axes(name: str, y: Any, ndim: int) -> Expression:
     expression = as_number(constant(y))
     if expression.ndim != ndim:
-        cause = (
-            f"{name} takes {'a vector' if ndim else 'a scalar'}, not {describe(expression.shape)}"
-        )
+        cause = f"{name} takes a {'vector' if ndim else 'scalar'}, not {describe(expression.shape)}"
         raise ShapeError(explain(cause, "For any shapes, use jacobian or diff."))
     return expression
 
@@ -196,7 +195,7 @@ def hessian(y: Any, /, *variables: Any, mode: Mode = None) -> Any:
 
 def _divergence(field: Expression, coordinates: list[Var], mode: Mode) -> Expression:
     first = coordinates[0]
-    common("take the divergence with", field.shape, first.shape or (len(coordinates),))
+    same_shape("take the divergence with", field.shape, first.shape or (len(coordinates),))
     if first.shape:
         return trace(derivative(field, first, mode))
     return plus([derivative(y, x, mode) for y, x in zip(all_entries(field), coordinates)])
@@ -245,6 +244,6 @@ def curl(field: Any, /, *variables: Any, mode: Mode = None) -> Any:
     if slopes.shape != (3, 3):
         cause = f"curl cannot be taken where the Jacobian is {describe(slopes.shape)}"
         raise ShapeError(explain(cause, "Give a field of three entries, in three coordinates."))
-    common("take the curl with", slopes.shape[:1], slopes.shape[1:])
+    same_shape("take the curl with", slopes.shape[:1], slopes.shape[1:])
     pairs = ([entry(slopes, (i, j)), entry(slopes, (j, i))] for i, j in ((2, 1), (0, 2), (1, 0)))
-    return array_of([weighted([1, -1], pair) for pair in pairs], slopes.shape[:1])
+    return array_of([minus(*pair) for pair in pairs], slopes.shape[:1])

@@ -14,12 +14,12 @@ from tangens.core.staging import result_type
 from tangens.core.types import Shape, Type, Value
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
-from tangens.primitives.indexing import concatenate, read, write
+from tangens.primitives.indexing import Window, concatenate, read, write
 from tangens.primitives.linear import Reduction, broadcast, reduce_sum, reshape, transpose
 from tangens.symbolic.arithmetic import multiply, scale
 from tangens.symbolic.arrays import (
     ARRAY,
-    FEW,
+    MAX_EXPLICIT,
     Composite,
     array_of,
     as_objects,
@@ -27,7 +27,7 @@ from tangens.symbolic.arrays import (
     entries_of,
     fill,
     inherited_traits,
-    is_written_out,
+    is_explicit,
     is_zero,
     literal,
     plus,
@@ -35,17 +35,9 @@ from tangens.symbolic.arrays import (
     unfilled,
     weighted,
 )
-from tangens.symbolic.entrywise import PARTS, entrywise, is_entrywise, raised
+from tangens.symbolic.entrywise import COMPLEX_PARTS, entrywise, is_entrywise, raised
 from tangens.symbolic.expression import NONCOMMUTING, PIECEWISE, Expression
-from tangens.symbolic.nodes import (
-    ONE,
-    Call,
-    Const,
-    Power,
-    Product,
-    Sum,
-    is_call,
-)
+from tangens.symbolic.nodes import ONE, Call, Const, Power, Product, Sum, is_call
 
 INDEX = Composite("index", lambda x, key: x[key])
 MATMUL = Composite("matmul", tnp.matmul)
@@ -55,23 +47,10 @@ DET = Composite("det", lambda a: tnp.linalg.det(a))
 INV = Composite("inv", lambda a: tnp.linalg.inv(a))
 SOLVE = Composite("solve", lambda a, b: tnp.linalg.solve(a, b))
 
-_RING_OPERATIONS = {
-    INDEX,
-    MATMUL,
-    OUTER,
-    TRACE,
-    broadcast,
-    concatenate,
-    matmul,
-    read,
-    reshape,
-    transpose,
-    write,
-}
-
-
+_MOVES = {ARRAY, INDEX, broadcast, concatenate, read, reshape, transpose, write}
+_RING_OPERATIONS = _MOVES | {MATMUL, OUTER, TRACE, matmul}
 _SHALLOW = 6
-"""Up to this depth, a transposition or an index is taken inside other operations."""
+"""Up to this depth, a transposition or an index is pushed down through other operations."""
 
 
 def is_ring_operation(function: Primitive) -> bool:
@@ -93,13 +72,13 @@ def on_objects(function: Primitive, arrays: Sequence[Value], params: Params) -> 
 
 def call(function: Primitive, *operands: Expression, **params: Any) -> Expression:
     """A primitive applied to expressions, and simplified."""
-    if isinstance(function, Elementwise) or function in PARTS:
+    if isinstance(function, Elementwise) or function in COMPLEX_PARTS:
         return entrywise(function, *operands, **params)
     rule = RULES.get(function)
-    return rule(*operands, **params) if rule else general(function, operands, params)
+    return rule(*operands, **params) if rule else plain_call(function, operands, params)
 
 
-def rebuilt(node: Expression, operands: Sequence[Expression]) -> Expression:
+def rebuild(node: Expression, operands: Sequence[Expression]) -> Expression:
     """The same operation on other operands."""
     if type(node) is Sum:
         return weighted([node.weights[term] for term in node.operands], operands)
@@ -111,16 +90,16 @@ def rebuilt(node: Expression, operands: Sequence[Expression]) -> Expression:
     return call(node.function, *operands, **node.params)
 
 
-def general(
+def plain_call(
     function: Primitive, operands: Sequence[Expression], params: Params, shape: Shape | None = None
 ) -> Expression:
-    """`shape` is the result's, with the names of its axes, if the caller knows it."""
+    """A call that no other rule simplifies. Pass its `shape` to keep the names of its axes."""
     types = [x.type for x in operands]
     dtypes = [type.dtype for type in types if type.is_float]
     if dtypes and not bodies_in(params):
         types = [x._replace(dtype=np.result_type(*dtypes)) if x.is_float else x for x in types]
     type = result_type(function, types, params) if shape is None else Type(shape, types[0].dtype)
-    if dtypes and is_ring_operation(function) and _can_write_out(operands, type):
+    if dtypes and is_ring_operation(function) and _can_be_explicit(operands, type):
         arrays = [
             as_objects(entries_of(x), x.shape) if x.type.is_float else vars(x)["value"]
             for x in operands
@@ -130,13 +109,13 @@ def general(
     return Call.of(function, operands, params, type, inherited_traits(operands))
 
 
-def _can_write_out(operands: Sequence[Expression], result: Type) -> bool:
-    is_known = all(is_written_out(x) if x.type.is_float else type(x) is Const for x in operands)
-    return is_known and result.size <= max(FEW, sum(x.type.size for x in operands))
+def _can_be_explicit(operands: Sequence[Expression], result: Type) -> bool:
+    is_known = all(is_explicit(x) if x.type.is_float else type(x) is Const for x in operands)
+    return is_known and result.size <= max(MAX_EXPLICIT, sum(x.type.size for x in operands))
 
 
 def scalar_and_rest(node: Expression) -> tuple[Expression, Expression]:
-    """The scalar factor of an array, which linear operations let through, and its other factors."""
+    """Split an array into its scalar factor, which linear operations pass on, and the rest."""
     if node.traits & NONCOMMUTING:
         return ONE, node
     if node.shape and unfilled(node) is not node:
@@ -147,13 +126,13 @@ def scalar_and_rest(node: Expression) -> tuple[Expression, Expression]:
     return multiply(scalars), multiply([x for x in node.factors if x.shape])
 
 
-def _moved(function: Primitive, x: Expression, params: Params, shape: Shape) -> Expression:
-    """An operation that takes each entry of its result from `x`."""
+def _rearranged(function: Primitive, x: Expression, params: Params, shape: Shape) -> Expression:
+    """An operation that only moves or picks entries of `x`, such as a transposition."""
     if unfilled(x) is not x or not x.shape:
         return fill(unfilled(x), shape)
     if type(x) is Const and isinstance(x.value, np.ndarray):
         return literal(function.evaluate(x.value, **params))
-    return general(function, [x], params, shape)
+    return plain_call(function, [x], params, shape)
 
 
 def reshaped(x: Expression, shape: Shape) -> Expression:
@@ -162,7 +141,8 @@ def reshaped(x: Expression, shape: Shape) -> Expression:
     long = [n for n in x.shape if n != 1]
     if long == [n for n in shape if n != 1]:  # The axes keep their names.
         shape = tuple(n if n == 1 else long.pop(0) for n in shape)
-    return times([scalar, x if x.shape == shape else _moved(reshape, x, {"shape": shape}, shape)])
+    moved = x if x.shape == shape else _rearranged(reshape, x, {"shape": shape}, shape)
+    return times([scalar, moved])
 
 
 def transposed(x: Expression, axes: Shape) -> Expression:
@@ -188,7 +168,7 @@ def transposed(x: Expression, axes: Shape) -> Expression:
     ):
         result = call(MATMUL, *(transposed(y, axes) for y in x.operands[::-1]))
     else:
-        result = _moved(transpose, x, {"axes": axes}, shape)
+        result = _rearranged(transpose, x, {"axes": axes}, shape)
     return times([scalar, result])
 
 
@@ -196,20 +176,19 @@ def _broadcast(x: Expression, shape: Shape) -> Expression:
     if unfilled(x) is not x or not x.shape:
         return fill(unfilled(x), shape)
     scalar, x = scalar_and_rest(x)
-    return times([scalar, general(broadcast, [x], {"shape": shape}, shape)])
+    return times([scalar, plain_call(broadcast, [x], {"shape": shape}, shape)])
 
 
 def summed(x: Expression, axes: Shape) -> Expression:
     shape = reduce_sum.result_type(x.type, axes).shape
     if not x.type.is_float:
-        return general(reduce_sum, [x], {"axes": axes})
+        return plain_call(reduce_sum, [x], {"axes": axes})
     count = math.prod(x.shape[axis] for axis in axes)
     if unfilled(x) is not x:
         return fill(scale(count, unfilled(x)), shape)
     scalar, x = scalar_and_rest(x)
-    return times(
-        [scalar, reshaped(x, shape) if count == 1 else general(reduce_sum, [x], {"axes": axes})]
-    )
+    total = reshaped(x, shape) if count == 1 else plain_call(reduce_sum, [x], {"axes": axes})
+    return times([scalar, total])
 
 
 def entry(x: Expression, key: Shape) -> Expression:
@@ -223,20 +202,20 @@ def entry(x: Expression, key: Shape) -> Expression:
         place = np.unravel_index(np.ravel_multi_index(key, x.shape), x.operands[0].shape)
         return entry(x.operands[0], tuple(map(int, place)))
     if x.depth <= _SHALLOW and is_entrywise(x):
-        return rebuilt(x, [entry(y, key) if y.shape else y for y in x.operands])
+        return rebuild(x, [entry(y, key) if y.shape else y for y in x.operands])
     scalar, x = scalar_and_rest(x)
-    return times([scalar, _moved(INDEX, x, {"key": key}, ())])
+    return times([scalar, _rearranged(INDEX, x, {"key": key}, ())])
 
 
 def all_entries(x: Expression) -> Sequence[Expression]:
-    return entries_of(x) if is_written_out(x) else [entry(x, key) for key in np.ndindex(x.shape)]
+    return entries_of(x) if is_explicit(x) else [entry(x, key) for key in np.ndindex(x.shape)]
 
 
-def _read(x: Expression, *indices: Expression, window: Any) -> Expression:
+def _read(x: Expression, *indices: Expression, window: Window) -> Expression:
     shape = read.result_type(x.type, *(index.type for index in indices), window=window).shape
     values = [index.value for index in indices if type(index) is Const]
-    if len(values) < len(indices) or math.prod(shape) > FEW:
-        return general(read, [x, *indices], {"window": window})
+    if len(values) < len(indices) or math.prod(shape) > MAX_EXPLICIT:
+        return plain_call(read, [x, *indices], {"window": window})
     grids = np.broadcast_arrays(*np.indices(x.shape, sparse=True))
     places = [np.ravel(read.evaluate(grid, *values, window=window)).tolist() for grid in grids]
     return array_of([entry(x, key) for key in zip(*places)], shape) if x.shape else x
@@ -248,7 +227,7 @@ def _write(x: Expression, part: Expression, *indices: Expression, **params: Any)
         pattern = write.evaluate(np.zeros(x.shape), np.ones(part.shape), *values, **params)
         if not unfilled(part).traits & PIECEWISE and params["mode"] != "set":
             return times([unfilled(part), constant(pattern)])
-    return general(write, [x, part, *indices], params)
+    return plain_call(write, [x, part, *indices], params)
 
 
 def item(results: Expression, position: int) -> Expression:

@@ -1,4 +1,10 @@
-"""Whole derivatives, made from as few sweeps as the shapes allow."""
+"""Jacobians, made from as few sweeps as the shapes allow.
+
+If a formula reads an array variable entry by entry, each entry is a source of its own, and the
+result is an explicit array. Otherwise one sweep, seeded with a placeholder, gives a formula that
+is linear in the seed, and the core maps that over the basis. For `a @ sin(v)`, the sweep gives
+`a @ (cos(v)*seed)`, whose size does not grow with the length of `v`.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,39 +19,24 @@ from tangens.core.types import Type, Value
 from tangens.primitives.arithmetic import divide
 from tangens.primitives.elementwise import absorbing_multiply, multiply
 from tangens.primitives.linear import broadcast
-from tangens.symbolic.arrays import (
-    FEW,
-    array_of,
-    constant,
-    entries_of,
-    fill,
-    is_written_out,
-)
+from tangens.symbolic.arrays import MAX_EXPLICIT, array_of, constant, entries_of, fill, is_explicit
 from tangens.symbolic.calls import INDEX, all_entries, reshaped, transposed
-from tangens.symbolic.entrywise import PARTS
+from tangens.symbolic.entrywise import COMPLEX_PARTS
 from tangens.symbolic.expression import (
     COMPLEX,
     NONCOMMUTING,
     Expression,
     Rational,
+    downstream,
     joint_traits,
-    reaching,
-    walk,
+    postorder,
 )
 from tangens.symbolic.floats import Floats
 from tangens.symbolic.horner import lower
-from tangens.symbolic.lifting import Lifting, lifted
-from tangens.symbolic.nodes import (
-    ONE,
-    ZERO,
-    Call,
-    Const,
-    Var,
-    is_call,
-    placeholders,
-)
+from tangens.symbolic.nodes import ONE, ZERO, Call, Const, Var, is_call, placeholders
 from tangens.symbolic.substitution import substitute
 from tangens.symbolic.sweeps import Sweep
+from tangens.symbolic.tracing import FormulaTracing, trace_formula
 
 Mode: TypeAlias = Literal["forward", "reverse"] | None
 
@@ -53,7 +44,7 @@ Mode: TypeAlias = Literal["forward", "reverse"] | None
 _FEW_COLUMNS = 9
 
 
-def along(y: Expression, seeds: Mapping[Any, Expression]) -> Expression:
+def directional_derivative(y: Expression, seeds: Mapping[Any, Expression]) -> Expression:
     """The derivative of `y` as each source moves along its seed."""
     return Sweep([y], list(seeds)).forward(y, seeds)
 
@@ -62,11 +53,11 @@ def _is_reverse(sweep: Sweep, mode: Mode, inputs: int, outputs: int) -> bool:
     if mode not in ("forward", "reverse", None):
         raise ValueError(explain(f"there is no mode {mode!r}", "Use 'forward' or 'reverse'."))
     traits = joint_traits([*sweep.sources, *sweep.order])
-    if any(type(x) is Call and x.function in PARTS for x in sweep.order):
+    if any(type(x) is Call and x.function in COMPLEX_PARTS for x in sweep.order):
         if any(x.traits & COMPLEX for x in sweep.sources):
             cause = "real, imag, conjugate and abs have no complex derivative"
             raise TypeError(explain(cause, "Give diff a direction=, such as 1 or 1j."))
-        traits |= NONCOMMUTING  # With conjugation, multiplying does not commute either.
+        traits |= NONCOMMUTING  # Conjugation does not commute with a complex factor.
     if mode == "reverse" and traits & NONCOMMUTING:
         cause = "reverse mode cannot pass through conjugates or products that do not commute"
         raise ValueError(explain(cause, "Leave out mode=, or use 'forward'."))
@@ -74,20 +65,20 @@ def _is_reverse(sweep: Sweep, mode: Mode, inputs: int, outputs: int) -> bool:
 
 
 def derivative(y: Expression, x: Var, mode: Mode = None) -> Expression:
-    """It has the axes of `y`, and then those of `x`."""
+    """The derivative of `y` with respect to `x`. It has the axes of `y`, then those of `x`."""
     if x.traits & NONCOMMUTING:
-        return along(y, {x: Var.of(f"d{x.name}", x.field, x.shape)})
+        return directional_derivative(y, {x: Var.of(f"d{x.name}", x.field, x.shape)})
     if not x.shape:
         return by_entries(y, [x], mode)
     if not _is_used_by_entries(y, x):
-        whole = _as_a_whole(y, x, mode)
+        whole = _by_arrays(y, x, mode)
         if max(x.type.size, y.type.size) > _FEW_COLUMNS or not _broadcasts(whole):
             return whole
     entries = all_entries(x)
     return by_entries(substitute(y, {x: array_of(entries, x.shape)}), entries, mode, x.shape)
 
 
-def _as_a_whole(y: Expression, x: Var, mode: Mode) -> Expression:
+def _by_arrays(y: Expression, x: Var, mode: Mode) -> Expression:
     """The derivative in operations on whole arrays, so that its size is not that of the arrays."""
     sweep = Sweep([y], [x])
     if not _is_reverse(sweep, mode, x.type.size, y.type.size):
@@ -101,19 +92,19 @@ def _as_a_whole(y: Expression, x: Var, mode: Mode) -> Expression:
 
 
 def _broadcasts(node: Expression) -> bool:
-    """A small formula that does reads better with its entries written out."""
-    return any(is_call(x, broadcast) and x.operands[0].shape for x in walk([node]))
+    """Whether it holds a broadcast, in which case a small result reads better explicit."""
+    return any(is_call(x, broadcast) and x.operands[0].shape for x in postorder([node]))
 
 
 def _is_used_by_entries(y: Expression, x: Var) -> bool:
-    reads = sum(is_call(node, INDEX) and node.operands[0] is x for node in walk([y]))
-    return math.prod(x.shape) <= FEW * reads
+    reads = sum(is_call(node, INDEX) and node.operands[0] is x for node in postorder([y]))
+    return math.prod(x.shape) <= MAX_EXPLICIT * reads
 
 
 def by_entries(
     y: Expression, sources: Sequence[Expression], mode: Mode, shape: tuple[int, ...] = ()
 ) -> Expression:
-    """The derivative in scalars, which stand for the entries of an array of this shape."""
+    """The derivative with respect to scalars, which are the entries of an array of this shape."""
     sweep = Sweep([y], sources)
     if _is_reverse(sweep, mode, len(sources), y.type.size):
         outputs = all_entries(y)
@@ -123,7 +114,7 @@ def by_entries(
     columns = [sweep.forward(y, {x: ONE}) for x in sources]
     if not shape:
         return columns[0]
-    if all(map(is_written_out, columns)):
+    if all(map(is_explicit, columns)):
         entries = [x for row in zip(*map(entries_of, columns)) for x in row]
         return array_of(entries, (*y.shape, *shape))
     return reshaped(tnp.stack(columns, axis=-1), (*y.shape, *shape))
@@ -131,35 +122,35 @@ def by_entries(
 
 def _on_basis(linear: Expression, seed: Var) -> Expression:
     """A function that is linear in `seed`, at every basis vector at once, by the core's `vmap`."""
-    order = walk([linear])
-    varying, shape = reaching(order, [seed]), (*seed.shape, *linear.shape)
+    order = postorder([linear])
+    varying, shape = downstream(order, [seed]), (*seed.shape, *linear.shape)
     if linear not in varying:
         return fill(ZERO, shape)
     lowered = lower(linear, {x for x in order if x not in varying and isinstance(x.type, Type)})
     size = seed.shape[0] if seed.ndim == 1 else seed.type.size
 
-    def work(lifting: Lifting) -> Value:
+    def work(tracing: FormulaTracing) -> Value:
         def row(unit: Value) -> Value:
-            leaves = [unit if x is seed else lifting.symbol(x) for x in lowered.leaves]
-            return _OnBasis(lifting).run(lowered, *leaves)
+            leaves = [unit if x is seed else tracing.symbol(x) for x in lowered.leaves]
+            return _OnBasis(tracing).run(lowered, *leaves)
 
-        basis = lifting.symbol(reshaped(constant(np.eye(size)), (size, *seed.shape)))
+        basis = tracing.symbol(reshaped(constant(np.eye(size)), (size, *seed.shape)))
         basis.type = seed.type.stacked(size)  # This names its axes.
         return vmap(row)(basis)
 
-    return reshaped(lifted(work), shape)
+    return reshaped(trace_formula(work), shape)
 
 
 class _OnBasis(Floats):
     """Runs a lowered expression on symbols. Its fractions are symbols too, so none is rounded."""
 
-    def __init__(self, lifting: Lifting) -> None:
+    def __init__(self, tracing: FormulaTracing) -> None:
         super().__init__()
-        self.lifting = lifting
+        self.tracing = tracing
         self.operators |= {multiply: _masked, divide: lambda a, b: _masked(a, b**-1)}
 
     def fraction(self, value: Rational) -> Value:
-        return self.lifting.symbol(Const.exact(value))
+        return self.tracing.symbol(Const.exact(value))
 
 
 def _masked(a: Value, b: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Dimensions as types, which static checkers compare, and as lengths that carry their name."""
+"""Named axes. A dimension is a class for type checkers, and at run time a tagged length."""
 
 from __future__ import annotations
 
@@ -56,8 +56,8 @@ def dimensions(shape: Shape) -> tuple[type[Dim] | int, ...]:
     return tuple(getattr(length, "dimension", length) for length in shape)
 
 
-def with_own_names(shape: Shape) -> Shape:
-    """The shape with only users' names, since an array that is written out shows its own size."""
+def without_builtin_names(shape: Shape) -> Shape:
+    """The shape without the names `D1` to `D9`, so that an explicit array fits any of its size."""
     return tuple(
         int(length) if getattr(axis, "__module__", "") == __name__ else length
         for length, axis in zip(shape, dimensions(shape))
@@ -70,8 +70,8 @@ def describe(shape: Shape) -> str:
     return kinds.get(len(shape), f"an array [{names}]")
 
 
-def matched(a: Shape, b: Shape) -> Shape | None:
-    """The shape that both are, with the names of either. None if they differ."""
+def unify(a: Shape, b: Shape) -> Shape | None:
+    """The one shape that both describe, with the names that either has. None if they differ."""
     if a != b or any(type(m) is type(n) is Length and m is not n for m, n in zip(a, b)):
         return None
     return tuple(m if type(m) is Length else n for m, n in zip(a, b))
@@ -81,9 +81,9 @@ def mismatch(action: str, a: Shape, b: Shape, cure: str) -> ShapeError:
     return ShapeError(explain(f"cannot {action} {describe(a)} and {describe(b)}", cure))
 
 
-def common(action: str, a: Shape, b: Shape) -> Shape:
+def same_shape(action: str, a: Shape, b: Shape) -> Shape:
     """The shape of two operands, which must be the same."""
-    shape = matched(a, b)
+    shape = unify(a, b)
     if shape is None:
         cure = "Expressions do not broadcast. Give both one shape, as in v + x * np.ones(3)."
         raise mismatch(action, a, b, cure)

@@ -4,7 +4,7 @@ from typing import Any
 
 from tangens.core.extras import import_extra
 from tangens.symbolic.arrays import constant
-from tangens.symbolic.expression import walk
+from tangens.symbolic.expression import postorder
 from tangens.symbolic.notation import label, shown_operands
 
 
@@ -13,7 +13,7 @@ def to_graphviz(expression: Any) -> Any:
     graphviz = import_extra("graphviz", "plot")
     graph = graphviz.Digraph(graph_attr={"ordering": "in"})
     names: dict[Any, str] = {}
-    for node in walk([constant(expression)], shown_operands):
+    for node in postorder([constant(expression)], shown_operands):
         names[node], operands = f"n{len(names)}", shown_operands(node)
         # Graphviz reads entities such as `&lt;` even in plain labels.
         text = graphviz.escape(label(node).replace("&", "&amp;"))

@@ -1,4 +1,4 @@
-"""Functions of single entries, applied to expressions. Arithmetic becomes sums and products."""
+"""Elementwise primitives applied to expressions. Arithmetic becomes sums and products."""
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
@@ -11,24 +11,32 @@ import tangens.numpy as tnp
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
-from tangens.core.types import BOOL, DType, Type
+from tangens.core.types import BOOL, FLOAT64, DType, Type
 from tangens.primitives import exponential, roots
 from tangens.primitives.arithmetic import absolute, times_pi
 from tangens.primitives.elementwise import Elementwise, absorbing_multiply, convert, one, select
 from tangens.primitives.logic import not_equal
 from tangens.special.gamma_family import digamma
 from tangens.symbolic.arithmetic import IMAGINARY, add, divide, multiply, power, scale, subtract
-from tangens.symbolic.arrays import Composite, constant, inherited_traits, literal, spread, times
-from tangens.symbolic.exact import ON_ORDERED, SPECIAL_VALUES
+from tangens.symbolic.arrays import (
+    Composite,
+    constant,
+    inherited_traits,
+    literal,
+    map_entries,
+    times,
+)
+from tangens.symbolic.exact import EXACT_FUNCTIONS, SPECIAL_VALUES
 from tangens.symbolic.expression import (
     COMPLEX,
     NONCOMMUTING,
     PIECEWISE,
     SCALAR,
     Expression,
+    Rational,
     joint_shape,
 )
-from tangens.symbolic.nodes import ONE, ZERO, Call, Const, conventional_place, factors_of, is_call
+from tangens.symbolic.nodes import ONE, ZERO, Call, Const, factors_of, is_call, sort_key
 
 HALF = Fraction(1, 2)
 PI = Call.of(times_pi, [ONE], {}, SCALAR, 0)
@@ -37,8 +45,8 @@ TRUE, FALSE = Const.opaque(np.True_), Const.opaque(np.False_)
 REAL = Composite("real", tnp.real)
 IMAG = Composite("imag", tnp.imag)
 CONJUGATE = Composite("conjugate", tnp.conjugate)
-PARTS = (REAL, IMAG, CONJUGATE)
-"""They work on each entry, and are linear over the reals alone."""
+COMPLEX_PARTS = (REAL, IMAG, CONJUGATE)
+"""These are elementwise, and linear over the reals but not over the complex numbers."""
 
 gap = Elementwise(
     "gap",
@@ -54,23 +62,28 @@ _SYMMETRIC = {roots.hypot, exponential.logaddexp, exponential.logaddexp2}
 
 
 def entrywise(function: Primitive, *operands: Expression, **params: Any) -> Expression:
-    """A function of single entries, applied to expressions and simplified."""
+    """An elementwise function, applied to expressions and simplified."""
     if isinstance(function, Elementwise):
-        return spread(partial(_elementwise, function, params), operands)
-    return spread(lambda args: _part(function, *args), operands)
+        return map_entries(partial(_elementwise, function, params), operands)
+    return map_entries(lambda args: _part(function, *args), operands)
 
 
 def is_entrywise(node: Expression) -> bool:
     """Whether each of its entries comes from the same entry of its operands."""
     if type(node) is Call:
-        return isinstance(node.function, Elementwise) or node.function in PARTS
+        return isinstance(node.function, Elementwise) or node.function in COMPLEX_PARTS
     return bool(node.operands)
 
 
 def raised(base: Expression, exponent: Expression) -> Expression:
     if exponent.traits & NONCOMMUTING:
-        return entrywise(exponential.exp, times([entrywise(exponential.log, base), exponent]))
-    return spread(lambda args: power(*args), [base, exponent])
+        logarithm = entrywise(exponential.log, base)
+        return entrywise(exponential.exp, times([logarithm, exponent]))
+    return map_entries(lambda args: power(*args), [base, exponent])
+
+
+def reciprocal(x: Expression) -> Expression:
+    return raised(x, Const.exact(-1))
 
 
 def where(condition: Expression, a: Expression, b: Expression) -> Expression:
@@ -79,32 +92,32 @@ def where(condition: Expression, a: Expression, b: Expression) -> Expression:
 
 def as_number(node: Expression) -> Expression:
     """A condition as 1 or 0, and an index as a real number."""
-    return node if node.type.dtype.kind in "fc" else entrywise(convert, node, dtype=SCALAR.dtype)
+    return node if node.type.is_float else entrywise(convert, node, dtype=FLOAT64)
 
 
 def _elementwise(function: Elementwise, params: Params, args: Sequence[Expression]) -> Expression:
     dtype = np.result_type(*{x.type.dtype for x in args[function.conditions :]})
     rule = _RULES.get(function.name) if function.is_builtin else None
-    if rule and (dtype.kind in "fc" or function.name in _FOR_ANY_TYPE):
-        simpler = rule(*args, **params)
-        if simpler is not None:
-            return simpler
-    if function.is_builtin and all(x.rational is not None for x in args):
-        folded = _folded(function.name, [x.rational for x in args], params)
-        if folded is not None:
-            return folded
+    applies = dtype.kind in "fc" or function.name in _FOR_ANY_TYPE
+    if rule and applies and (simpler := rule(*args, **params)) is not None:
+        return simpler
+    if (folded := _fold(function, [x.rational for x in args], params)) is not None:
+        return folded
     if function in _SYMMETRIC:
-        args = sorted(args, key=conventional_place)
+        args = sorted(args, key=sort_key)
     dtype = params.get("dtype", function.dtype or dtype)
     traits = inherited_traits(args) | (PIECEWISE if function is select else 0)
-    if dtype == BOOL:
-        traits = 0
-    return Call.of(function, args, params, Type(joint_shape(args), dtype), traits)
+    type = Type(joint_shape(args), dtype)
+    return Call.of(function, args, params, type, 0 if dtype == BOOL else traits)
 
 
-def _folded(name: str, values: list[Any], params: Params) -> Expression | None:
+def _fold(function: Primitive, values: list[Rational | None], params: Params) -> Expression | None:
+    """Constant folding, where the operands are fractions and the result is known exactly."""
+    if None in values or not function.is_builtin:
+        return None
+    name = function.name
     try:
-        exact = ON_ORDERED[name](*values) if name in ON_ORDERED else None
+        exact = EXACT_FUNCTIONS[name](*values) if name in EXACT_FUNCTIONS else None
     except ZeroDivisionError:
         return None
     if isinstance(exact, bool):
@@ -125,7 +138,7 @@ def _part(function: Primitive, z: Expression) -> Expression:
     if function is IMAG and z.traits & NONCOMMUTING:
         cause = "this function is not defined for values that do not commute"
         raise TypeError(explain(cause, "Write it with arithmetic, real, conjugate and abs."))
-    return Call.of(function, [z], {}, Type(z.shape, SCALAR.dtype), z.traits & PIECEWISE)
+    return Call.of(function, [z], {}, Type(z.shape, FLOAT64), z.traits & PIECEWISE)
 
 
 def _absolute(z: Expression) -> Expression | None:
@@ -147,11 +160,13 @@ def _converted(x: Expression, dtype: DType) -> Expression | None:
     return where(x, ONE, ZERO) if kinds[0] == "b" else None
 
 
-def _chosen(condition: Expression, a: Expression, b: Expression) -> Expression | None:
+def _select(condition: Expression, a: Expression, b: Expression) -> Expression | None:
     return a if condition is TRUE or a is b else b if condition is FALSE else None
 
 
 def _connective(deciding: Expression) -> Callable[..., Expression | None]:
+    """The rule for `and` or `or`, whose result is `deciding` if either operand is."""
+
     def rule(a: Expression, b: Expression) -> Expression | None:
         for known, other in ((a, b), (b, a)):
             if known is TRUE or known is FALSE:
@@ -162,7 +177,11 @@ def _connective(deciding: Expression) -> Callable[..., Expression | None]:
 
 
 def _absorbing(a: Expression, b: Expression) -> Expression | None:
-    """Only a zero that a `where` chose has to beat an undefined factor."""
+    """Simplify a product in which a masked zero cancels a factor that is infinite or NaN.
+
+    Such zeros come from a `where`, or from a constant array such as a basis. Without either, it is
+    an ordinary product.
+    """
     traits = a.traits | b.traits
     for gate, other in ((a, b), (b, a)):
         if is_call(gate, select) and all(x.rational is not None for x in gate.operands[1:]):
@@ -178,21 +197,21 @@ def _absorbing(a: Expression, b: Expression) -> Expression | None:
 
 def absorbing(a: Expression, b: Expression) -> Expression:
     """The product for the chain rule, in which the branch not taken contributes nothing."""
-    return (
-        entrywise(absorbing_multiply, a, b) if (a.traits | b.traits) & PIECEWISE else times([a, b])
-    )
+    is_masked = (a.traits | b.traits) & PIECEWISE
+    return entrywise(absorbing_multiply, a, b) if is_masked else times([a, b])
 
 
 def _gap(a: Expression, b: Expression) -> Expression | None:
     return subtract(a, b) if a is b or a.rational is not None or b.rational is not None else None
 
 
-def _bell(x: Expression, rate: Any, area_squared: Expression) -> Expression:
+def _gaussian(x: Expression, rate: Rational, area_squared: Expression) -> Expression:
     height = entrywise(exponential.exp, scale(-rate, power(x, 2)))
     return multiply([height, power(area_squared, -HALF)])
 
 
-# The operations that are arithmetic, and those that exist only to round well.
+# Rules by the primitive's name. Each gives a simpler expression, or None. Primitives that exist
+# only to round well, such as `one_minus_square`, become the formulas that they stand for.
 _RULES: dict[str, Callable[..., Expression | None]] = {
     "absolute": _absolute,
     "absorbing_multiply": _absorbing,
@@ -205,7 +224,7 @@ _RULES: dict[str, Callable[..., Expression | None]] = {
     "digamma_of_positive": lambda x: entrywise(digamma, x),
     "direction": lambda x, y: divide(x, entrywise(roots.hypot, x, y)),
     "divide": divide,
-    "erf_slope": lambda x: scale(2, _bell(x, 1, PI)),
+    "erf_slope": lambda x: scale(2, _gaussian(x, 1, PI)),
     "expit": lambda x: entrywise(exponential.logistic, x),
     "fma": lambda a, b, c: add([multiply([a, b]), c]),
     "gap": _gap,
@@ -215,13 +234,13 @@ _RULES: dict[str, Callable[..., Expression | None]] = {
     "multiply": lambda a, b: multiply([a, b]),
     "multiply_add": lambda a, b, c: add([multiply([a, b]), c]),
     "negative": lambda x: scale(-1, x),
-    "normal_density": lambda x: _bell(x, HALF, scale(2, PI)),
+    "normal_density": lambda x: _gaussian(x, HALF, scale(2, PI)),
     "one_minus_square": lambda x: subtract(ONE, power(x, 2)),
     "opaque": lambda x: x,
     "or": _connective(TRUE),
     "power": raised,
     "root": lambda x: power(x, HALF),
-    "select": _chosen,
+    "select": _select,
     "sqrt": lambda x: power(x, HALF),
     "subtract": subtract,
     "times_pi": lambda x: multiply([x, PI]),

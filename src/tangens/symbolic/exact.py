@@ -1,4 +1,4 @@
-"""The functions whose values are exact for any ordered numbers, or at special points."""
+"""Exact values: of functions such as `floor` on any ordered numbers, and of `sin(0)` and so on."""
 
 import operator
 from collections.abc import Callable
@@ -28,7 +28,7 @@ def quotient(x: Any, y: Any) -> Any:
     return Fraction(x, y) if isinstance(x, int) and isinstance(y, int) else x / y
 
 
-ON_ORDERED: dict[str, Callable[..., Any]] = {
+EXACT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "absolute": abs,
     "and": operator.and_,
     "ceil": lambda x: -_floor(-x),

@@ -1,4 +1,4 @@
-"""Expressions as SymPy's."""
+"""Converts expressions to SymPy."""
 
 from collections.abc import Sequence
 from functools import cache, partial, reduce
@@ -11,37 +11,32 @@ import numpy as np
 from tangens.core.errors import explain
 from tangens.core.extras import import_extra
 from tangens.symbolic.arithmetic import IMAGINARY
-from tangens.symbolic.arrays import ARRAY, as_objects, constant
+from tangens.symbolic.arrays import constant
 from tangens.symbolic.calls import DET, INV, SOLVE, is_ring_operation, on_objects
 from tangens.symbolic.entrywise import is_entrywise
-from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression, walk
-from tangens.symbolic.lifting import expansion
+from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression, postorder
 from tangens.symbolic.nodes import Call, Const, Power, Product, Sum, Var
 from tangens.symbolic.notation import parts_of
-from tangens.symbolic.objects import as_array, each
+from tangens.symbolic.objects import as_array, map_objects
 from tangens.symbolic.structures import Group
-from tangens.symbolic.systems import plain
+from tangens.symbolic.systems import to_python
+from tangens.symbolic.tracing import expansion
 
 # SymPy's name for each function that is the same in both, besides those that have a `meaning`.
-_NAMES = {
-    "abs": "Abs",
-    "and": "And",
+NAMES = {
+    **{name: name for name in ["conjugate", "floor", "sign"]},
+    **{name: name.title() for name in ["abs", "and", "or", "xor"]},
     "ceil": "ceiling",
-    "conjugate": "conjugate",
-    "equal": "Eq",
-    "floor": "floor",
+    "equal": "Equality",
     "imag": "im",
     "invert": "Not",
-    "less": "Lt",
-    "less_equal": "Le",
+    "less": "StrictLessThan",
+    "less_equal": "LessThan",
     "maximum": "Max",
     "minimum": "Min",
-    "not_equal": "Ne",
-    "or": "Or",
+    "not_equal": "Unequality",
     "real": "re",
     "remainder": "Mod",
-    "sign": "sign",
-    "xor": "Xor",
 }
 
 
@@ -78,7 +73,7 @@ def to_sympy(expression: Any) -> Any:
     """
     sp, root = _functions(), constant(expression)
     done: dict[Expression, Any] = {}
-    for node in walk([root], parts_of):
+    for node in postorder([root], parts_of):
         done[node] = _exported(sp, node, [done[x] for x in parts_of(node)])
     result = done[root]
     if root.ndim > 2:
@@ -87,7 +82,7 @@ def to_sympy(expression: Any) -> Any:
 
 
 def _exported(sp: Any, node: Expression, args: Sequence[Any]) -> Any:
-    """Arrays are NumPy's here, with SymPy's expressions for entries."""
+    """One node in SymPy. An array becomes a NumPy array of SymPy's expressions."""
     match node:
         case Var():
             return _exported_variable(sp, node)
@@ -95,13 +90,11 @@ def _exported(sp: Any, node: Expression, args: Sequence[Any]) -> Any:
             return _exported_constant(sp, node, value)
         case Sum() | Product():
             operation = sp.Add if type(node) is Sum else sp.Mul
-            return reduce(partial(each, operation), args) if node.shape else operation(*args)
+            return reduce(partial(map_objects, operation), args) if node.shape else operation(*args)
         case Power():
-            return each(sp.Pow, *args)
+            return map_objects(sp.Pow, *args)
     assert type(node) is Call
     function = node.function
-    if function is ARRAY:
-        return as_objects(args, node.shape)
     if is_ring_operation(function):
         return on_objects(function, list(map(as_array, args)), node.params)[()]
     if function is DET:
@@ -110,7 +103,7 @@ def _exported(sp: Any, node: Expression, args: Sequence[Any]) -> Any:
         return reduce(np.matmul, args[1:], np.array(sp.Matrix(args[0]).inv(), object))
     if not is_entrywise(node):
         raise lacking(node.name)
-    return each(partial(_exported_call, sp, node), *args)
+    return map_objects(partial(_exported_call, sp, node), *args)
 
 
 def _exported_variable(sp: Any, x: Var) -> Any:
@@ -128,10 +121,10 @@ def _exported_constant(sp: Any, node: Const, value: Any) -> Any:
     if node is IMAGINARY:
         return sp.I
     if node.shape or isinstance(value, np.integer):
-        return each(to_sympy, value) if node.type.is_float else value
+        return map_objects(to_sympy, value) if node.type.is_float else value
     if isinstance(value, Group) and not isinstance(value, Number):
         raise lacking(f"a {type(value).__name__}")
-    return sp.sympify(plain(value), strict=True)
+    return sp.sympify(to_python(value), strict=True)
 
 
 def _exported_call(sp: Any, node: Call, *args: Any) -> Any:
@@ -152,12 +145,11 @@ def _exported_call(sp: Any, node: Call, *args: Any) -> Any:
             return sp.floor(args[0] / args[1])
         case "stop_gradient":
             return args[0]
-        case name if name in _NAMES:
-            return getattr(sp, _NAMES[name])(*args)
+        case name if name in NAMES:
+            return getattr(sp, NAMES[name])(*args)
     raise lacking(node.name)
 
 
 def lacking(what: str, where: str = "SymPy") -> TypeError:
-    return TypeError(
-        explain(f"{what} has no counterpart in {where}", "Write it with other functions.")
-    )
+    cause = f"{what} has no counterpart in {where}"
+    return TypeError(explain(cause, "Write it with other functions."))

@@ -15,12 +15,13 @@ import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.types import FLOAT64, Shape, Type
-from tangens.symbolic.dimensions import Dim, common, dimensions
+from tangens.symbolic.dimensions import Dim, dimensions, same_shape
 
 Rational: TypeAlias = int | Fraction
 Node = TypeVar("Node", bound="Expression")
 
-# Traits, which an expression passes on to those made from it.
+# Bit flags that an expression passes on to those made from it: its values are complex, do not
+# commute, depend on a `where`, or have axes.
 COMPLEX, NONCOMMUTING, PIECEWISE, SHAPED = 1, 2, 4, 8
 
 COMPLEX128 = np.dtype(np.complex128)
@@ -35,15 +36,16 @@ class Expression:
     """A formula in variables. Nothing is computed until it is called with values for them."""
 
     type: Any
-    """As for a node of a traced graph. Its float64 and complex128 stand for any precision."""
+    """A `Type`, or a tuple of them for several results. Its dtype stands for any precision."""
     traits: int
     depth: int
+    """The length of the longest path down to a leaf."""
     digest: int
     """A hash of its structure that is the same in every process. It puts operands in order."""
     operands: tuple[Expression, ...] = ()
     is_variable = False
     rational: Rational | None = None
-    """Its value, if it is a constant that arithmetic folds."""
+    """Its value, if it is a fraction that constant folding may use."""
 
     @property
     def shape(self) -> Shape:
@@ -60,8 +62,8 @@ class Expression:
 
     @cached_property
     def variables(self) -> tuple[Any, ...]:
-        """Those that it depends on, in order of name."""
-        found = [node for node in walk([self]) if node.is_variable]
+        """The variables that it depends on, in order of name."""
+        found = [node for node in postorder([self]) if node.is_variable]
         return tuple(sorted(found, key=attrgetter("name")))
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
@@ -75,7 +77,10 @@ class Expression:
 
 
 def intern(kind: type[Node], key: object, fields: Callable[[], dict[str, Any]]) -> Node:
-    """The node with this key. A key may hold the ids of operands, which live as long as it does."""
+    """Hash-consing: the one node with this key, which is made from `fields` if it is new.
+
+    A key may hold the ids of operands, since the node keeps them alive for as long as the key.
+    """
     node: Node | None = _interned.get(key)
     if node is not None:
         return node
@@ -94,7 +99,7 @@ def traits_of(type: Type) -> int:
     return (COMPLEX if type.dtype.kind == "c" else 0) | (SHAPED if type.shape else 0)
 
 
-def inherited(operands: Collection[Expression], /, **own: Any) -> dict[str, Any]:
+def derived_fields(operands: Collection[Expression], /, **own: Any) -> dict[str, Any]:
     """The type, traits and depth of arithmetic on these operands, with a node's `own` fields."""
     traits = depth = 0
     for node in operands:
@@ -116,7 +121,7 @@ def joint_shape(operands: Iterable[Expression]) -> Shape:
     shape: Shape = ()
     for node in operands:
         if node.traits & SHAPED:
-            shape = common("combine", shape, node.shape) if shape else node.shape
+            shape = same_shape("combine", shape, node.shape) if shape else node.shape
     return shape
 
 
@@ -124,16 +129,16 @@ def leaf_fields(type: Type, traits: int, digest: int, **own: Any) -> dict[str, A
     return {"type": type, "traits": traits, "depth": 0, "digest": digest, **own}
 
 
-def walk(
-    roots: Iterable[Any], below: Callable[[Any], Iterable[Any]] = attrgetter("operands")
+def postorder(
+    roots: Iterable[Any], children: Callable[[Any], Iterable[Any]] = attrgetter("operands")
 ) -> list[Expression]:
-    """Each distinct part of the roots once, after its operands."""
+    """Each distinct part of the roots once, after its children. It does not recurse."""
     done: dict[Any, None] = {}
     path: list[tuple[Any, Iterator[Any]]] = [(None, iter(roots))]
     while path:
         for child in path[-1][1]:
             if child not in done:
-                path.append((child, iter(below(child))))
+                path.append((child, iter(children(child))))
                 break
         else:
             node = path.pop()[0]
@@ -142,8 +147,8 @@ def walk(
     return list(done)
 
 
-def reaching(order: Iterable[Expression], sources: Iterable[Expression]) -> set[Expression]:
-    """The sources, and the nodes of a walk that depend on them."""
+def downstream(order: Iterable[Expression], sources: Iterable[Expression]) -> set[Expression]:
+    """The sources, and those of the nodes that depend on them. Operands must come before users."""
     reached = set(sources)
     for node in order:
         if not reached.isdisjoint(node.operands):

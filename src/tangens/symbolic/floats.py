@@ -1,7 +1,7 @@
 """Evaluation in floating point: by NumPy, under a transformation, or compiled for many points."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any
@@ -30,13 +30,13 @@ from tangens.primitives.linear import broadcast, reshape
 from tangens.primitives.power import whole_power
 from tangens.primitives.roots import hypot
 from tangens.special.declaration import Special
-from tangens.symbolic.arrays import Composite, is_boxed
+from tangens.symbolic.arrays import Composite, is_object_array
 from tangens.symbolic.expression import COMPLEX, Expression, Rational
 from tangens.symbolic.horner import OPERATORS, Lowered
 from tangens.tree.containers import tree_map
 
-# Primitives that take only real numbers, and their continuations.
-_ON_COMPLEX: dict[Primitive, Any] = {
+# Primitives that take only real numbers, and what they mean for complex ones.
+_ON_COMPLEX: dict[Primitive, Callable[..., Value]] = {
     absolute: tnp.absolute,
     hypot: lambda x, y: tnp.sqrt(x * x + y * y),
     logistic: lambda x: 1 / (1 + tnp.exp(-x)),
@@ -68,9 +68,9 @@ class Floats:
         if function is whole_power:
             (x,), n = args, node.params["n"]
             return x ** (n if n < 2**53 else self.fraction(n))
-        return (
-            value_of(node, args) if function is ITEM else self.apply(function, node.params, *args)
-        )
+        if function is ITEM:
+            return value_of(node, args)
+        return self.apply(function, node.params, *args)
 
     def apply(self, function: Primitive, params: Params, *args: Value) -> Value:
         if "dtype" in params or bodies_in(params):  # These were traced in 64 bits.
@@ -103,7 +103,7 @@ def precision_of(values: Sequence[Any]) -> DType:
 
 
 def _without_fractions(value: Any) -> Any:
-    if is_boxed(value):
+    if is_object_array(value):
         return np.array([_without_fractions(x) for x in value.flat]).reshape(value.shape)
     return Floats().fraction(value).item() if isinstance(value, Fraction) else value
 
@@ -127,7 +127,7 @@ def _run(lowered: Lowered, precision: DType, points: Shape, *inputs: Value) -> V
 
     if not points:
         return at_point(*map(boxed, inputs))
-    if lowered.is_elementwise and not is_staging():
+    if lowered.is_scalar and not is_staging():
         return broadcast(at_point(*inputs), points)
     count = math.prod(points)
     axes = [0 if x.ndim > leaf.ndim else None for x, leaf in zip(inputs, lowered.leaves)]

@@ -23,7 +23,7 @@ from tangens.primitives.arithmetic import add, divide, sqrt, subtract
 from tangens.primitives.elementwise import multiply, negative
 from tangens.primitives.power import power, whole_power
 from tangens.symbolic.entrywise import HALF, is_entrywise
-from tangens.symbolic.expression import SCALAR, Expression, Rational, walk
+from tangens.symbolic.expression import SCALAR, Expression, Rational, postorder
 from tangens.symbolic.nodes import ONE, Call, Chain, Const, Power, Product, Scaled, Sum, weights_of
 
 OPERATORS: dict[Primitive, Callable[..., Any]] = {
@@ -52,8 +52,8 @@ class Lowered:
     leaves: list[Expression]
     """The variables, and the constants that are not fractions."""
     fractions: list[Rational]
-    is_elementwise: bool
-    """Whether it has only scalars, so that it can be run on arrays of points as it is."""
+    is_scalar: bool
+    """Whether all its parts are scalars, so that it can be run on arrays of points as it is."""
     has_products: bool
 
 
@@ -68,8 +68,8 @@ def lower(root: Expression, known: Collection[Expression] = ()) -> Lowered:
         polynomials[part] = terms = _terms(part)
         return part.operands if terms is None else (x for _, own in terms for x, _ in own)
 
-    order, horner, leaves = walk([root], inputs), _Horner(), []
-    is_elementwise = all(not x.shape and (is_entrywise(x) or not x.operands) for x in order)
+    order, horner, leaves = postorder([root], inputs), _Horner(), []
+    is_scalar = all(not x.shape and (is_entrywise(x) or not x.operands) for x in order)
     has_products = any(len(own) > 1 for terms in polynomials.values() for _, own in terms or ())
     for part in order:
         if part in known or part.is_variable or (type(part) is Const and not part.is_fraction):
@@ -80,7 +80,7 @@ def lower(root: Expression, known: Collection[Expression] = ()) -> Lowered:
             horner.lowered[part] = horner.other(part) if terms is None else horner.polynomial(terms)
     horner.parameters = [*(horner.lowered[x] for x in leaves), *horner.fractions.values()]
     graph = horner.graph([horner.lowered[root]])
-    return Lowered(graph, leaves, list(horner.fractions), is_elementwise, has_products)
+    return Lowered(graph, leaves, list(horner.fractions), is_scalar, has_products)
 
 
 def lower_once(root: Expression) -> Lowered:
@@ -91,7 +91,7 @@ def lower_once(root: Expression) -> Lowered:
 
 def _factor(part: Expression) -> Factor:
     """A half-integer power counts as a whole power of the square root, which is computed once."""
-    if type(part) is not Power or isinstance(n := part.order, Expression):
+    if type(part) is not Power or isinstance(n := part.raw_exponent, Expression):
         return part, 1
     if n.denominator <= 2:
         return Power.of(part.base, 1 if type(n) is int else HALF), n.numerator

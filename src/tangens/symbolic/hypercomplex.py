@@ -17,7 +17,7 @@ def _inverse(number: Any) -> Any:
 
 
 class Hypercomplex(Field):
-    """A number of several parts, which mixes with the plain numbers that its parts can be."""
+    """A number with several parts. Its operators also take plain numbers."""
 
     def __init__(self, *parts: Any) -> None:
         raise NotImplementedError
@@ -31,7 +31,7 @@ class Hypercomplex(Field):
 
     @classmethod
     def of(cls, number: Any) -> Self | None:
-        """The same number in this type, if it is one that mixes."""
+        """The same number in this type, or None if it cannot be converted."""
         raise NotImplementedError
 
     def one(self) -> Self:
@@ -55,7 +55,7 @@ class Hypercomplex(Field):
         return -self + other
 
     def __mul__(self, other: Any) -> Self:
-        if isinstance(other, Real | Decimal):  # Its zero parts would make NaN of infinite ones.
+        if isinstance(other, Real | Decimal):  # As a full product, 0 * inf would give NaN.
             return type(self)(*(part * other for part in self.parts))
         return NotImplemented if (other := self.of(other)) is None else self._times(other)
 

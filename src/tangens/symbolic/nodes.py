@@ -1,6 +1,7 @@
 """The kinds of expression.
 
-The constructors here take their parts as they are. `arithmetic` and `calls` simplify first.
+The static methods here make a node of exactly the parts given. To simplify, build with the
+functions of `arithmetic` and `calls`.
 """
 
 from __future__ import annotations
@@ -8,10 +9,10 @@ from __future__ import annotations
 import zlib
 from collections.abc import Hashable, Iterable, Sequence
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count, starmap
 from numbers import Real
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -29,7 +30,7 @@ from tangens.symbolic.expression import (
     Expression,
     Rational,
     by_digest,
-    inherited,
+    derived_fields,
     intern,
     leaf_fields,
     text_digest,
@@ -43,6 +44,7 @@ VARIABLES = WeakValueDictionary[str, "Var"]()
 """The variable last declared under each name, for as long as it is in use."""
 
 _MOST_BITS = 4096
+_SPELLINGS = {"absolute": "abs", "logistic": "expit", "select": "where", "times_pi": "pi"}
 _serial = count()
 
 
@@ -95,9 +97,8 @@ class Const(Expression):
         def fields() -> dict[str, Any]:
             number = parts[0] if parts[1] == 1 else value
             rational = number if is_foldable(number) else None
-            return leaf_fields(
-                SCALAR, 0, hash((2 * parts[0], parts[1])), value=number, rational=rational
-            )
+            digest = hash((2 * parts[0], parts[1]))
+            return leaf_fields(SCALAR, 0, digest, value=number, rational=rational)
 
         return intern(Const, parts, fields)
 
@@ -120,7 +121,10 @@ class Const(Expression):
 
 
 class Table(dict[Expression, Any]):
-    """The terms of a sum or the bases of a product. Once filled, it is the key of its node."""
+    """Maps a sum's terms to their weights, or a product's bases to their exponents.
+
+    Once it is sealed it must not change, since it is the key that its node is interned by.
+    """
 
     __slots__ = ("digest",)
     digest: int
@@ -129,7 +133,7 @@ class Table(dict[Expression, Any]):
         return self.digest
 
     def seal(self, entries: Iterable[Expression] | None = None, digest: int = 0) -> None:
-        """Find the digest, from all the entries or from those added to a table with `digest`."""
+        """Compute the digest. It is a sum over the entries, so that of a copy can be extended."""
         for node in self if entries is None else entries:
             number = self[node]
             if type(number) is not int:
@@ -148,17 +152,14 @@ class Sum(Expression):
 
     @staticmethod
     def of(weights: Table, base: Sum | None = None, added: Sequence[Expression] = ()) -> Sum:
-        """Where `weights` is those of `base` and the `added` terms, only these are looked at."""
+        """If the sum is `base` plus some `added` terms, passing those saves hashing the rest."""
         if base is None:
             weights.seal()
-            return intern(
-                Sum,
-                (Sum, weights),
-                lambda: inherited(weights, weights=weights, digest=weights.digest),
-            )
+            whole = partial(derived_fields, weights, weights=weights, digest=weights.digest)
+            return intern(Sum, (Sum, weights), whole)
         weights.seal(added, base.digest)
         depth = max(base.depth, 1 + max((term.depth for term in added), default=0))
-        fields = inherited([base, *added], weights=weights, digest=weights.digest, depth=depth)
+        fields = derived_fields([base, *added], weights=weights, digest=weights.digest, depth=depth)
         return intern(Sum, (Sum, weights), lambda: fields)
 
     @cached_property
@@ -186,8 +187,8 @@ class Product(Expression):
         powers.seal()
 
         def fields() -> dict[str, Any]:
-            exponents = [order for order in powers.values() if isinstance(order, Expression)]
-            return inherited([*powers, *exponents], powers=powers, digest=powers.digest ^ 1)
+            exponents = [n for n in powers.values() if isinstance(n, Expression)]
+            return derived_fields([*powers, *exponents], powers=powers, digest=powers.digest ^ 1)
 
         return intern(Product, (Product, powers), fields)
 
@@ -211,7 +212,7 @@ class Chain(Product):
         if len(factors) < 2:
             return factors[0] if factors else ONE
         digest = hash(tuple(map(by_digest, factors)))
-        fields = inherited(factors, operands=factors, digest=digest)
+        fields = derived_fields(factors, operands=factors, digest=digest)
         return intern(Chain, (Chain, *map(id, factors)), lambda: fields)
 
 
@@ -232,7 +233,7 @@ class Scaled(Product):
         def fields() -> dict[str, Any]:
             own = {"coefficient": number.value, "rest": rest, "operands": (number, rest)}
             digest = hash((number.digest, rest.digest, 0))
-            return inherited([rest], digest=digest, depth=rest.depth, **own)
+            return derived_fields([rest], digest=digest, depth=rest.depth, **own)
 
         return intern(Scaled, (Scaled, id(number), id(rest)), fields)
 
@@ -247,21 +248,20 @@ class Power(Expression):
     __match_args__ = ("base", "exponent")
     base: Any
     exponent: Any
-    order: Exponent
-    """The exponent, as a plain fraction if it is one."""
+    raw_exponent: Exponent
+    """The exponent again, but as a Python number if it is a fraction."""
 
     @staticmethod
-    def of(base: Expression, order: Exponent) -> Expression:
-        if type(order) is int and order == 1:
+    def of(base: Expression, raw: Exponent) -> Expression:
+        if type(raw) is int and raw == 1:
             return base
-        exponent = order if isinstance(order, Expression) else Const.exact(order)
+        exponent = raw if isinstance(raw, Expression) else Const.exact(raw)
 
         def fields() -> dict[str, Any]:
-            order = exponent if exponent.rational is None else exponent.rational
-            own = {"base": base, "exponent": exponent, "order": order, "operands": (base, exponent)}
-            return inherited(
-                [base, exponent], digest=hash((base.digest, exponent.digest, 1)), **own
-            )
+            raw = exponent if exponent.rational is None else exponent.rational
+            operands, digest = (base, exponent), hash((base.digest, exponent.digest, 1))
+            own = {"base": base, "exponent": exponent, "raw_exponent": raw, "operands": operands}
+            return derived_fields(operands, digest=digest, **own)
 
         return intern(Power, (Power, id(base), id(exponent)), fields)
 
@@ -272,17 +272,11 @@ class Call(Expression):
     __match_args__ = ("name", "arguments")
     function: Primitive
     params: Params
-    _SPELLINGS: ClassVar = {
-        "absolute": "abs",
-        "logistic": "expit",
-        "select": "where",
-        "times_pi": "pi",
-    }
 
     @property
     def name(self) -> str:
         """The function's name, which is NumPy's or SciPy's where they have it."""
-        return self._SPELLINGS.get(self.function.name, self.function.name)
+        return _SPELLINGS.get(self.function.name, self.function.name)
 
     @property
     def arguments(self) -> tuple[Any, ...]:
@@ -292,7 +286,7 @@ class Call(Expression):
     def of(
         function: Primitive, operands: Sequence[Expression], params: Params, type: Any, traits: int
     ) -> Call:
-        """`traits` are those that the type does not show."""
+        """`traits` need not include those that follow from the type."""
         operands, is_single = tuple(operands), isinstance(type, Type)
         names = dimensions(type.shape) if is_single and type.shape else ()
 
@@ -310,8 +304,8 @@ def _plain(params: Params) -> str:
     return str([x for x in params.values() if isinstance(x, int | tuple)]) if params else ""
 
 
-def conventional_place(node: Expression) -> Any:
-    """Orders operands that commute: variables by name, then others, then constants."""
+def sort_key(node: Expression) -> tuple[bool, bool, str, int]:
+    """The sort key for operands that commute: variables by name, then others, then constants."""
     return type(node) is Const, type(node) is not Var, getattr(node, "name", ""), node.digest
 
 

@@ -1,4 +1,8 @@
-"""Expressions as text. A large one names its shared parts, so its text grows only as it does."""
+"""What the text forms of an expression share, and the prefix form.
+
+Written as a tree, an expression with shared parts can be exponentially long. So in a large one,
+each shared or very long part gets a name and a line of its own: `t1 = sin(x)`.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,23 +14,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.symbolic.arrays import FEW, constant
-from tangens.symbolic.expression import Expression, Rational, walk
+from tangens.symbolic.arrays import MAX_EXPLICIT, constant
+from tangens.symbolic.expression import Expression, Rational, postorder
 from tangens.symbolic.nodes import Call, Const, Power, Product, Sum, Var
 
 _LARGE_TREE = 2000
 _WORTH_NAMING, _LONGEST_PART = 8, 400
 
 
-class Level(IntEnum):
-    """How tightly a piece of text holds together."""
+class Precedence(IntEnum):
+    """How tightly the outermost operator of a piece of text binds."""
 
     COMPARISON, SUM, PRODUCT, POWER, ATOM = range(5)
 
 
 class Text(NamedTuple):
     text: str
-    level: Level = Level.ATOM
+    level: Precedence = Precedence.ATOM
 
 
 def parts_of(node: Expression) -> Sequence[Expression]:
@@ -37,14 +41,10 @@ def parts_of(node: Expression) -> Sequence[Expression]:
 
 
 def shown_params(node: Call) -> list[str]:
-    return [
-        f"{name}={_shown(value)}"
-        for name, value in node.params.items()
-        if not isinstance(value, np.dtype)
-    ]
+    return [f"{name}={_shown(x)}" for name, x in node.params.items() if not isinstance(x, np.dtype)]
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     return repr(value) if len(repr(value)) < 80 and "\n" not in repr(value) else "..."
 
 
@@ -52,12 +52,8 @@ def number_text(value: Rational) -> str | None:
     """A fraction as a decimal, if it is long and so most likely came from floats."""
     if value.denominator == 1 and 2**80 < value < 1e308 and float(value) == value:
         return repr(float(value))
-    if value.denominator < 10**9 and value.numerator.bit_length() < 4096:
-        return None
-    if (
-        value.denominator % 2**20
-        and max(abs(value.numerator), value.denominator).bit_length() < 4096
-    ):
+    is_short = max(abs(value.numerator), value.denominator).bit_length() < 4096
+    if is_short and (value.denominator < 10**9 or value.denominator % 2**20):
         return None
     if 1e-300 < max(value, -value) < 1e300:
         return repr(float(value))
@@ -72,21 +68,16 @@ class Notation:
         self.texts: dict[Expression, Text] = {}
         self.definitions: list[tuple[str, str]] = []
         parts: dict[Expression, Sequence[Expression]] = {}
-        order = walk([self.root], lambda node: parts.setdefault(node, self.below(node)))
+        order = postorder([self.root], lambda node: parts.setdefault(node, self.below(node)))
         sizes: dict[Expression, int] = {}
         for node in order:
             sizes[node] = min(_LARGE_TREE, 1 + sum(map(sizes.__getitem__, parts[node])))
         uses = Counter(x for own in parts.values() for x in own)
-        names = self._fresh_names()
+        names, is_large = self._fresh_names(), sizes[self.root] == _LARGE_TREE
         for node in order:
             text = self.write(node)
             limit = _WORTH_NAMING if uses[node] > 1 else _LONGEST_PART
-            if (
-                sizes[self.root] == _LARGE_TREE
-                and len(text.text) > limit
-                and node is not self.root
-                and node.operands
-            ):
+            if is_large and len(text.text) > limit and node is not self.root and node.operands:
                 name = next(names)
                 self.definitions.append((name, text.text))
                 text = Text(name)
@@ -115,7 +106,8 @@ def constant_text(value: Any) -> str:
     if isinstance(value, int | Fraction):
         return number_text(value) or str(value)
     if isinstance(value, np.ndarray):
-        return " ".join(np.array2string(value, separator=", ", threshold=FEW, edgeitems=2).split())
+        text = np.array2string(value, separator=", ", threshold=MAX_EXPLICIT, edgeitems=2)
+        return " ".join(text.split())
     return str(value) if isinstance(value, np.generic) else repr(value)
 
 

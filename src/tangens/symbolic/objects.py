@@ -24,18 +24,21 @@ from tangens.primitives.elementwise import (
 )
 from tangens.primitives.linear import Reduction
 from tangens.primitives.power import whole_power
-from tangens.symbolic.arrays import ARRAY, as_objects
+from tangens.symbolic.arrays import as_objects
 from tangens.symbolic.calls import DET, INV, SOLVE, is_ring_operation, on_objects
-from tangens.symbolic.entrywise import CONJUGATE, PARTS
-from tangens.symbolic.exact import ON_ORDERED
+from tangens.symbolic.entrywise import COMPLEX_PARTS, CONJUGATE
+from tangens.symbolic.exact import EXACT_FUNCTIONS
 from tangens.symbolic.expression import Expression, Rational
 from tangens.symbolic.horner import OPERATORS, Lowered, lower
-from tangens.symbolic.lifting import expansion
 from tangens.symbolic.nodes import Const
+from tangens.symbolic.tracing import expansion
 
 
 class Undefined:
-    """Stands for a value that raised. That is an error only if no `where` leaves it out."""
+    """Stands for a value whose computation raised. It raises only if it reaches the result.
+
+    So the branch that a `where` does not take may divide by zero.
+    """
 
     def __init__(self, error: Exception) -> None:
         self.error = error
@@ -46,7 +49,7 @@ class Undefined:
     __add__ = __radd__ = __mul__ = __rmul__ = _itself
 
 
-def each(function: Callable[..., Any], *args: Any) -> Any:
+def map_objects(function: Callable[..., Any], *args: Any) -> Any:
     """A function of single objects, applied to each entry of the arguments that are arrays."""
     if not any(type(x) is np.ndarray for x in args):
         return function(*args)
@@ -67,7 +70,7 @@ def _defined(function: Callable[..., Any], *args: Any) -> Any:
         return Undefined(error)
 
 
-class Numbers:
+class NumberSystem:
     """A type of numbers with Python's operators. Subclasses say how its values are made."""
 
     name: str
@@ -77,7 +80,7 @@ class Numbers:
         raise NotImplementedError
 
     def function(self, function: Primitive, params: Params, *args: Any) -> Any:
-        """A function that is neither arithmetic nor a matter of order, such as `sin`."""
+        """A function that is neither arithmetic nor `exact`, such as `sin`."""
         raise NotImplementedError
 
     def on_complex(self, function: Primitive, params: Params, re: Any, im: Any, *rest: Any) -> Any:
@@ -85,6 +88,7 @@ class Numbers:
         raise self.lacks(function)
 
     def finished(self, value: Any) -> Any:
+        """A result as the user gets it, such as without its guard digits."""
         return value
 
     def working(self) -> AbstractContextManager[Any]:
@@ -98,8 +102,8 @@ class Numbers:
         return x**n
 
     def exact(self, function: Primitive, *args: Any) -> Any:
-        """One of the `ON_ORDERED` functions, such as `floor`."""
-        return ON_ORDERED[function.name](*args)
+        """One of the `EXACT_FUNCTIONS`, such as `floor`."""
+        return EXACT_FUNCTIONS[function.name](*args)
 
     def lacks(self, function: Primitive) -> TypeError:
         cure = "Give the variables floats, or Decimal or mpmath numbers for more digits."
@@ -109,70 +113,73 @@ class Numbers:
 class Objects:
     """Computes the nodes of a lowered expression on arrays of `numbers`."""
 
-    def __init__(self, numbers: Numbers) -> None:
+    def __init__(self, numbers: NumberSystem) -> None:
         self.numbers = numbers
 
     def fraction(self, value: Rational) -> Any:
         return _defined(self.numbers.number, value)
+
+    def convert(self, value: Any) -> Any:
+        return map_objects(self.numbers.number, value)
 
     def run(self, lowered: Lowered, *leaves: Any) -> Any:
         fractions = map(self.fraction, lowered.fractions)
         return lowered.graph(*leaves, *fractions, apply=self.evaluate)[0]
 
     def arithmetic(self, primitive: Primitive, *args: Any) -> Any:
-        return each(partial(_defined, self.numbers.arithmetic, primitive), *args)
+        return map_objects(partial(_defined, self.numbers.arithmetic, primitive), *args)
 
     def evaluate(self, node: Node, args: Sequence[Any]) -> Any:
         function, params = node.primitive, node.params
         if function in OPERATORS:
             return self.arithmetic(function, *args)
         if function is whole_power:
-            return each(partial(_defined, self.numbers.power), *args, params["n"])
+            return map_objects(partial(_defined, self.numbers.power), *args, params["n"])
         if function is select:
-            return each(lambda c, a, b: c if type(c) is Undefined else a if c else b, *args)
+            return map_objects(lambda c, a, b: c if type(c) is Undefined else a if c else b, *args)
         if function is absorbing_multiply:
             zero, product = self.fraction(0), partial(self.arithmetic, multiply)
-            return each(lambda a, b: zero if zero in (a, b) else product(a, b), *args)
-        if isinstance(function, Elementwise) or function in PARTS:
-            return each(partial(_defined, self._on_scalars, function, params), *args)
-        if function is ARRAY:
-            return as_objects(args, params["shape"])
+            return map_objects(lambda a, b: zero if zero in (a, b) else product(a, b), *args)
+        if isinstance(function, Elementwise) or function in COMPLEX_PARTS:
+            return map_objects(partial(_defined, self._on_scalars, function, params), *args)
         if function in (DET, INV, SOLVE):
-            return self._eliminated(function, *args)
+            return self._gauss_jordan(function, *args)
         if is_ring_operation(function) or isinstance(function, Reduction):
             result = on_objects(function, list(map(as_array, args)), params)[()]
-            return each(self._own, result)
+            return map_objects(self._from_int, result)
         raise self.numbers.lacks(function)
 
-    def _own(self, value: Any) -> Any:
-        """Counts and rounded values come as Python's integers."""
+    def _from_int(self, value: Any) -> Any:
+        """Counts and results of `floor` are Python integers. Convert them to these numbers."""
         return self.numbers.number(value) if type(value) is int else value
 
     def _on_scalars(self, function: Primitive, params: Params, *args: Any) -> Any:
         if function is convert and params["dtype"].kind == "f":
             return self.numbers.number(int(args[0]))
-        if function in PARTS:
+        if function in COMPLEX_PARTS:
             part = getattr(args[0], function.name)
-            return self._own(part() if function is CONJUGATE else part)
+            return self._from_int(part() if function is CONJUGATE else part)
         if not (function.is_builtin or function.meaning):
             return self._expansion(function, params, args)
-        if function.is_builtin and function.name in ON_ORDERED:
-            return self._own(self.numbers.exact(function, *args))
+        if function.is_builtin and function.name in EXACT_FUNCTIONS:
+            return self._from_int(self.numbers.exact(function, *args))
         return self.numbers.function(function, params, *args)
 
     def _expansion(self, function: Primitive, params: Params, args: Sequence[Any]) -> Any:
-        """A user's function is the formula that it expands to."""
+        """Compute a user's primitive by the formula of its `expand`."""
         inputs, formula = expansion(function, params, len(args))
         lowered, given = lower(formula), dict[Expression, Any](zip(inputs, args))
-        given |= {x: each(self.numbers.number, x.value) for x in lowered.leaves if type(x) is Const}
+        given |= {x: self.convert(x.value) for x in lowered.leaves if type(x) is Const}
         return self.run(lowered, *map(given.get, lowered.leaves))
 
-    def _eliminated(self, function: Primitive, a: Any, b: Any = None) -> Any:
-        """Gauss and Jordan's elimination, with the largest pivot where numbers have a size."""
-        size, zero, one = len(a), self.fraction(0), self.fraction(1)
-        apply = self.arithmetic
+    def _gauss_jordan(self, function: Primitive, a: Any, b: Any = None) -> Any:
+        """`det`, `inv` or `solve` by Gauss-Jordan elimination, with partial pivoting.
+
+        For numbers that have no `abs`, the pivot is any entry that is not zero.
+        """
+        size, zero, one, apply = len(a), self.fraction(0), self.fraction(1), self.arithmetic
         if b is None:
-            b = each(self.fraction, np.eye(size, size if function is INV else 0, dtype=object))
+            b = self.convert(np.eye(size, size if function is INV else 0, dtype=object))
         rows, determinant = np.hstack([a, b.reshape(size, -1)]), one
         for k in range(size):
             best = k + max(range(size - k), key=lambda at: _size(rows[k + at, k], zero))

@@ -20,15 +20,15 @@ from tangens.symbolic.arrays import constant, is_number, literal, plus, times, w
 from tangens.symbolic.binding import bind_names, hypercomplex_ufunc
 from tangens.symbolic.calculus import diff
 from tangens.symbolic.calls import call, entry
-from tangens.symbolic.dimensions import common, matched
-from tangens.symbolic.entrywise import CONJUGATE, IMAG, PI, REAL, as_number, raised
+from tangens.symbolic.dimensions import same_shape, unify
+from tangens.symbolic.entrywise import CONJUGATE, IMAG, PI, REAL, as_number, raised, reciprocal
 from tangens.symbolic.expression import Expression, joint_shape
 from tangens.symbolic.hypercomplex import Hypercomplex
-from tangens.symbolic.lifting import from_function
 from tangens.symbolic.nodes import Call, Const, Power, Product, Sum, Var, is_call
 from tangens.symbolic.pickling import reduce_expression
 from tangens.symbolic.printing import infix
 from tangens.symbolic.shaped import var
+from tangens.symbolic.tracing import from_function
 from tangens.symbolic.typesetting import latex
 
 Function = Callable[..., Any]
@@ -40,7 +40,7 @@ def _numeric(value: Any) -> Expression:
 
 def _add(a: Expression, b: Expression, sign: int = 1) -> Expression:
     if a.shape or b.shape:
-        common("add" if sign > 0 else "subtract", a.shape, b.shape)
+        same_shape("add" if sign > 0 else "subtract", a.shape, b.shape)
     return weighted([1, sign], [a, b])
 
 
@@ -53,16 +53,17 @@ def _times(factor: Expression) -> Function:
 
 
 _DEGREE = times([PI, constant(Fraction(1, 180))])
-_RADIAN = raised(_DEGREE, constant(-1))
+_RADIAN = reciprocal(_DEGREE)
 
-# These take expressions as they are, which keeps fractions exact and the names of dimensions.
+# These are built directly, which is quick and keeps the names of dimensions. Any other function is
+# traced by `from_function`.
 _DIRECT: dict[Any, Function] = {
     np.absolute: partial(call, absolute),
     np.add: _add,
     np.conjugate: partial(call, CONJUGATE),
     np.deg2rad: _times(_DEGREE),
     np.degrees: _times(_RADIAN),
-    np.divide: lambda a, b: times([a, raised(b, constant(-1))]),
+    np.divide: lambda a, b: times([a, reciprocal(b)]),
     np.dot: _dot,
     np.imag: partial(call, IMAG),
     np.linalg.det: matrices.determinant,
@@ -80,12 +81,12 @@ _DIRECT: dict[Any, Function] = {
     np.subtract: partial(_add, sign=-1),
     np.trace: matrices.trace,
 }
-_ENTRY_BY_ENTRY = {np.where, np.clip, np.cross, np.vdot}
+_SAME_SHAPES = {np.where, np.clip, np.cross, np.vdot}
 
 
-def _entered(value: Any) -> Any:
+def _as_operand(value: Any) -> Any:
     if value is None or (type(value) is int and abs(value) < 2**53):
-        return value  # It may be a count, as in `ldexp`.
+        return value  # It may have to stay an integer, as for `ldexp`.
     is_mask = isinstance(value, np.ndarray | np.bool_ | bool) and np.asarray(value).dtype == BOOL
     return literal(np.asarray(value)[()]) if is_mask else constant(value)
 
@@ -100,8 +101,8 @@ def _apply(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     if options.get("out") is not None:
         cause = "an expression cannot be written to an array, or changed"
         raise TypeError(explain(cause, "Write y = y + x for y += x, or use from_function."))
-    if isinstance(function, np.ufunc) or function in _ENTRY_BY_ENTRY:
-        args = list(map(_entered, args))
+    if isinstance(function, np.ufunc) or function in _SAME_SHAPES:
+        args = list(map(_as_operand, args))
         joint_shape(x for x in args if isinstance(x, Expression))
     module = getattr(function, "__module__", None) or "numpy"
     if module in ("numpy.fft", "numpy.linalg"):  # Importing these fills in `IMPLEMENTATIONS`.
@@ -121,9 +122,8 @@ def _array_function(_: Expression, function: Function, types: Any, args: Any, kw
 
 
 def _is_operand(value: Any) -> bool:
-    return isinstance(
-        value, Expression | int | float | np.ndarray | Tracer | list | tuple
-    ) or is_number(value)
+    kinds = Expression, int, float, np.ndarray, Tracer, list, tuple
+    return isinstance(value, kinds) or is_number(value)
 
 
 def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Function:
@@ -147,7 +147,7 @@ def _equality(function: Elementwise) -> Function:
         if other is self:
             return function is equal
         is_decided = type(self) is type(other) is Const or not isinstance(self.type, Type)
-        if is_decided or (self.shape and other.shape and not matched(self.shape, other.shape)):
+        if is_decided or (self.shape and other.shape and not unify(self.shape, other.shape)):
             return function is not equal
         operands = [as_number(self), as_number(other)]
         return Call.of(function, operands, {}, Type(joint_shape(operands), BOOL), 0)
@@ -273,7 +273,7 @@ _CONSTRUCTORS: dict[type, Function] = {
 
 def _total(terms: Sequence[Expression]) -> Expression:
     for term in terms:
-        common("add", terms[0].shape, term.shape)
+        same_shape("add", terms[0].shape, term.shape)
     return plus(terms)
 
 

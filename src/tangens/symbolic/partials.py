@@ -26,9 +26,9 @@ from tangens.symbolic.arrays import constant
 from tangens.symbolic.calls import call
 from tangens.symbolic.entrywise import FALSE, gap, where
 from tangens.symbolic.expression import COMPLEX, PIECEWISE, Expression
-from tangens.symbolic.lifting import Lifting, lifted
 from tangens.symbolic.nodes import ONE, ZERO, Call, Var, placeholders
 from tangens.symbolic.substitution import substitute
+from tangens.symbolic.tracing import FormulaTracing, trace_formula
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import record
 
@@ -37,8 +37,8 @@ Derivatives = Sequence[Expression | None]
 _INFINITY = constant(np.inf)
 
 
-class _Finite(Lifting):
-    """Leaves out the guards that rules keep for infinities, which are no real numbers."""
+class _Finite(FormulaTracing):
+    """Drops the special cases that rules have for infinite operands, since variables are finite."""
 
     def results(
         self, primitive: Primitive, args: Sequence[Expression], params: Params
@@ -60,13 +60,13 @@ def _template(
     if rule is None:
         return inputs, ZERO
 
-    def work(lifting: Lifting) -> Value:
-        args = list(map(lifting.symbol, inputs))
+    def work(tracing: FormulaTracing) -> Value:
+        args = list(map(tracing.symbol, inputs))
         found = rule(*args, function(*args, **params), **params)
         return found.passing(found.factor) if type(found) is Gate else 0 if found is None else found
 
-    formula = constant(lifted(work, _Finite))
-    if function in (logaddexp, logaddexp2):  # In log space, -inf is an ordinary number.
+    formula = constant(trace_formula(work, _Finite))
+    if function in (logaddexp, logaddexp2):  # Here -inf is a usual operand, the log of 0.
         pairs = permutations(inputs)
         formula = substitute(formula, {subtract(a, b): call(gap, a, b) for a, b in pairs})
     return inputs, formula
@@ -75,8 +75,8 @@ def _template(
 def partial_of(
     function: Elementwise, place: int, operands: Sequence[Expression], params: Params
 ) -> Expression:
-    """The derivative of a function of single entries in one of its operands."""
-    if function is select:  # Its condition is no number, so it has no placeholder.
+    """The partial derivative of an elementwise function with respect to one operand."""
+    if function is select:  # A placeholder is a number, and cannot stand for its condition.
         return where(operands[0], *((ONE, ZERO) if place == 1 else (ZERO, ONE)))
     is_complex = any(x.traits & COMPLEX for x in operands)
     template = _template if function.is_builtin else _template.__wrapped__
@@ -87,9 +87,9 @@ def partial_of(
 def jvp(node: Call, tangents: Derivatives) -> Derivatives:
     """The tangents of a call's results, from those of its operands."""
 
-    def work(lifting: Lifting) -> Slopes:
-        args = _operands(node, lifting)
-        return push_forward(partial(_apply, node), args, _slopes(lifting, tangents, args))[1]
+    def work(tracing: FormulaTracing) -> Slopes:
+        args = _operands(node, tracing)
+        return push_forward(partial(_apply, node), args, _slopes(tracing, tangents, args))[1]
 
     return _traced(work)
 
@@ -97,23 +97,23 @@ def jvp(node: Call, tangents: Derivatives) -> Derivatives:
 def vjp(node: Call, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
     """The cotangents of a call's active operands, from those of its results."""
 
-    def work(lifting: Lifting) -> Slopes:
-        results, pullback = record(partial(_apply, node), _operands(node, lifting), active)
-        return pullback(_slopes(lifting, cotangents, results))
+    def work(tracing: FormulaTracing) -> Slopes:
+        results, pullback = record(partial(_apply, node), _operands(node, tracing), active)
+        return pullback(_slopes(tracing, cotangents, results))
 
     return _traced(work)
 
 
-def _traced(work: Callable[[Lifting], Slopes]) -> Derivatives:
-    results: Derivatives = lifted(lambda lifting: [x and x.value for x in work(lifting)])
+def _traced(work: Callable[[FormulaTracing], Slopes]) -> Derivatives:
+    results: Derivatives = trace_formula(lambda tracing: [x and x.value for x in work(tracing)])
     return results
 
 
-def _operands(node: Call, lifting: Lifting) -> list[Value]:
+def _operands(node: Call, tracing: FormulaTracing) -> list[Value]:
     """If one is complex then all are, unless the call has a body that fixes their types."""
     floats = [x.type.dtype for x in node.operands if x.type.is_float]
     dtype = None if bodies_in(node.params) else np.result_type(*floats)
-    return [lifting.symbol(x, dtype if x.type.is_float else None) for x in node.operands]
+    return [tracing.symbol(x, dtype if x.type.is_float else None) for x in node.operands]
 
 
 def _apply(node: Call, *args: Value) -> list[Value]:
@@ -121,9 +121,9 @@ def _apply(node: Call, *args: Value) -> list[Value]:
     return result if node.function.has_many_results else [result]
 
 
-def _slopes(lifting: Lifting, derivatives: Derivatives, primals: Sequence[Value]) -> Slopes:
+def _slopes(tracing: FormulaTracing, derivatives: Derivatives, primals: Sequence[Value]) -> Slopes:
     def slope(x: Expression, primal: Value) -> Slope:
         zeros = Zeros.MASKED if x.traits & PIECEWISE else Zeros.ORDINARY
-        return Slope(lifting.symbol(x, primal.dtype), zeros)
+        return Slope(tracing.symbol(x, primal.dtype), zeros)
 
     return [None if x is None else slope(x, primal) for x, primal in zip(derivatives, primals)]

@@ -1,4 +1,4 @@
-"""Pickles an expression as a flat list of its distinct parts, so depth and sharing cost nothing."""
+"""Pickles an expression as a flat list of its distinct parts, so that pickle does not recurse."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -8,7 +8,7 @@ import numpy as np
 
 from tangens.symbolic.arithmetic import as_power
 from tangens.symbolic.arrays import literal
-from tangens.symbolic.expression import Expression, walk
+from tangens.symbolic.expression import Expression, postorder
 from tangens.symbolic.nodes import (
     Call,
     Chain,
@@ -27,15 +27,14 @@ Record = tuple[str, list[int], Any]
 """A node's kind, the places of its operands in the list, and whatever else it holds."""
 
 
-def reduce_expression(root: Expression) -> Any:
-    order = walk([root])
+def reduce_expression(root: Expression) -> tuple[object, ...]:
+    order = postorder([root])
     places = {node: place for place, node in enumerate(order)}
-    return _restore, (
-        [(type(x).__name__, [places[y] for y in x.operands], _own(x)) for x in order],
-    )
+    records = [(type(x).__name__, [places[y] for y in x.operands], _payload(x)) for x in order]
+    return _restore, (records,)
 
 
-def _own(node: Expression) -> Any:
+def _payload(node: Expression) -> Any:
     match node:
         case Var():
             return node.name, node.field, node.shape
@@ -52,21 +51,21 @@ def _own(node: Expression) -> Any:
 
 def _restore(records: Sequence[Record]) -> Expression:
     nodes: list[Expression] = []
-    for kind, places, own in records:
-        nodes.append(_node(kind, [nodes[place] for place in places], own))
+    for kind, places, payload in records:
+        nodes.append(_node(kind, [nodes[place] for place in places], payload))
     return nodes[-1]
 
 
-def _node(kind: str, operands: list[Any], own: Any) -> Expression:
+def _node(kind: str, operands: list[Any], payload: Any) -> Expression:
     match kind:
         case "Var":
-            return Var.of(*own)
-        case "Const" if isinstance(own, int | Fraction):
-            return Const.exact(own)
+            return Var.of(*payload)
+        case "Const" if isinstance(payload, int | Fraction):
+            return Const.exact(payload)
         case "Const":
-            return literal(own) if isinstance(own, np.ndarray) else Const.opaque(own)
+            return literal(payload) if isinstance(payload, np.ndarray) else Const.opaque(payload)
         case "Sum":
-            return Sum.of(Table(zip(operands, own)))
+            return Sum.of(Table(zip(operands, payload)))
         case "Product":
             return Product.of(Table(map(as_power, operands)))
         case "Scaled":
@@ -75,7 +74,7 @@ def _node(kind: str, operands: list[Any], own: Any) -> Expression:
             return Chain.in_order(tuple(operands))
         case "Power":
             return Power.of(*operands)
-    source, *rest = own
+    source, *rest = payload
     return Call.of(_primitive(*source), operands, *rest)
 
 

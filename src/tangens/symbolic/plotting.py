@@ -17,7 +17,7 @@ from tangens.symbolic.expression import Expression
 from tangens.symbolic.nodes import Var
 from tangens.symbolic.sampling import sample, usual_range, values_at
 
-Range = tuple[Any, Any, Any]
+Range = tuple[Expression, Any, Any]
 _LONGEST_LABEL = 48
 
 
@@ -50,7 +50,8 @@ def plot(
         handles = _curves(ax, formulas, variables[0], *limits[0], samples or 500)
     else:
         handles = _surfaces(ax, formulas, variables, limits, samples or 120)
-    # Labels are text, in which a dollar sign starts no formula and an underscore hides nothing.
+    # Matplotlib reads `$` as mathematics and hides labels that start with `_`. So the legend is
+    # made with dummy labels, which are then replaced by plain text.
     for handle, label in zip(handles, labels):
         handle.set_label(label)
     place = {"loc": "best" if len(ranges) == 1 else "upper left"}
@@ -67,9 +68,8 @@ def plot(
 def _checked(
     formulas: Sequence[Expression], ranges: Sequence[Range]
 ) -> tuple[list[Var], list[tuple[float, float]]]:
-    if len(ranges) not in (1, 2) or any(
-        not isinstance(x, tuple | list) or len(x) != 3 for x in ranges
-    ):
+    are_triples = all(isinstance(x, tuple | list) and len(x) == 3 for x in ranges)
+    if len(ranges) not in (1, 2) or not are_triples:
         cure = "Give (x, low, high) for curves, and (y, low, high) as well for surfaces."
         raise TypeError(explain("plot needs one or two ranges", cure))
     variables = as_variables([variable for variable, _, _ in ranges])
@@ -119,7 +119,11 @@ def _surfaces(
 
 
 def _without_poles(formula: Expression, variables: Sequence[Var], x: Value, y: Value) -> Value:
-    """The heights, with NaN around each pole. Only at a pole does zooming in keep finding more."""
+    """The heights, with NaN around each pole.
+
+    To tell a pole from a peak, it zooms in on the largest value. Only at a pole does that keep
+    growing.
+    """
 
     def height(x: Value, y: Value) -> Value:
         return values_at(formula, dict(zip(variables, (x, y))))

@@ -1,8 +1,14 @@
-"""Samples a curve for drawing: finely where it bends, and with gaps where it breaks."""
+"""Adaptive sampling of a curve for drawing.
+
+It starts from an even grid, and halves each interval whose midpoint is visibly off the chord. An
+interval that still has a large step after 16 halvings holds a jump or a pole, and gets a NaN, which
+breaks the line. Where moving a point by a few parts in 10**13 visibly changes the value, rounding
+has spoiled it, and it is computed again with mpmath.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +17,7 @@ from tangens.symbolic.binding import evaluate
 from tangens.symbolic.expression import Expression
 
 _TOLERANCE = 1e-3
-"""What cannot be seen, as a share of the picture's height."""
+"""The largest error that cannot be seen, as a fraction of the picture's height."""
 _HALVINGS, _MOST_SAMPLES, _MOST_PRECISE = 16, 20_000, 5000
 
 
@@ -22,8 +28,8 @@ class Curve(NamedTuple):
     """The range that is worth showing, if poles take the values far beyond it."""
 
 
-def values_at(formula: Expression, points: dict[Any, Value]) -> Value:
-    """Its real values, and NaN elsewhere. These are too few to be worth compiling for."""
+def values_at(formula: Expression, points: dict[Expression, Value]) -> Value:
+    """Its values, with NaN where they are not real. There are too few to be worth compiling."""
     values = evaluate(formula, points, may_compile=False)
     is_real = np.isfinite(values) & (abs(values.imag) <= 1e-9 * abs(values))
     return np.where(is_real, values.real, np.nan)
@@ -40,20 +46,22 @@ def usual_range(values: Value) -> tuple[float, float]:
 
 
 def _is_noisy(formula: Expression, variable: Expression, x: Value, tolerance: float) -> Value:
-    """Where rounding shows, as it does near a removable pole."""
+    """Where rounding errors are visible, as they are near a removable singularity."""
     nudges = 1 + np.array([[0], [3e-13], [-7e-13], [11e-13]])
     nearby = values_at(formula, {variable: x * nudges})
     noise = np.ptp(nearby, axis=0)
     return (noise > tolerance / 10) & (noise > 1e-6 * abs(nearby[0]))
 
 
-def _trusted(formula: Expression, variable: Expression, grid: Value) -> Callable[[Value], Value]:
-    """A function for the values within a grid, which takes more digits where floats fail."""
-    plain, spots = values_at(formula, {variable: grid}), slice(1, -1, 1 + grid.size // 4)
-    checked, tolerance = _precise(formula, variable, grid[spots]), _tolerance(plain)
+def _accurate_function(
+    formula: Expression, variable: Expression, grid: Value
+) -> Callable[[Value], Value]:
+    """A function that evaluates within the grid's range, and uses mpmath where floats fail."""
+    rough, spots = values_at(formula, {variable: grid}), slice(1, -1, 1 + grid.size // 4)
+    checked, tolerance = _precise(formula, variable, grid[spots]), _tolerance(rough)
     # Rounding can give the same wrong value all around a point, so its neighbours count too.
     suspects = np.convolve(_is_noisy(formula, variable, grid, tolerance), [True] * 7)[3:-3]
-    suspects |= np.nanmax(abs(checked - plain[spots]), initial=0) > _tolerance(checked)
+    suspects |= np.nanmax(abs(checked - rough[spots]), initial=0) > _tolerance(checked)
 
     def values(x: Value) -> Value:
         y = values_at(formula, {variable: x})
@@ -84,9 +92,9 @@ def _tolerance(values: Value) -> float:
 @np.errstate(all="ignore")
 def sample(formula: Expression, variable: Expression, low: float, high: float, count: int) -> Curve:
     x = np.linspace(low, high, count)
-    # Poles and removable singularities lie at round numbers, which inner samples keep clear of.
+    # Singularities tend to lie at round numbers, so shift the inner samples off those.
     x[1:-1] += (high - low) / count * 0.1371
-    values = _trusted(formula, variable, x)
+    values = _accurate_function(formula, variable, x)
     y = values(x)
     tolerance = _tolerance(y)
     view, is_rough = usual_range(y), np.ones(count - 1, bool)
@@ -96,35 +104,33 @@ def sample(formula: Expression, variable: Expression, low: float, high: float, c
             return Curve(x, y, None)
         middle = (x[rough] + x[rough + 1]) / 2
         left, value, right = y[rough], values(middle), y[rough + 1]
-        bends = abs(value - (left + right) / 2) > np.maximum(tolerance, 0.01 * _beyond(value, view))
+        allowed = np.maximum(tolerance, 0.01 * _distance_outside(value, view))
+        bends = abs(value - (left + right) / 2) > allowed
         is_edge = np.isnan(left) != np.isnan(right)
         is_rough[rough] = bends | is_edge
         is_rough = np.insert(is_rough, rough, is_rough[rough])
         x, y = np.insert(x, rough + 1, middle), np.insert(y, rough + 1, value)
         is_rough |= _beside_peaks(y, view, tolerance)
-    return _broken(x, y, is_rough, view, tolerance)
+    return _with_gaps(x, y, is_rough, view, tolerance)
 
 
 def _beside_peaks(y: Value, view: tuple[float, float], tolerance: float) -> Value:
     """The intervals that may hide a pole. Three points around one can lie on a line by chance."""
     steps = np.diff(y)
-    is_peak = np.pad((steps[:-1] * steps[1:] <= 0) & (_beyond(y[1:-1], view) > 0), 1)
+    is_peak = np.pad((steps[:-1] * steps[1:] <= 0) & (_distance_outside(y[1:-1], view) > 0), 1)
     is_steep = np.pad(np.maximum(abs(steps[:-1]), abs(steps[1:])) > tolerance, 1)
     return (is_peak & is_steep)[:-1] | (is_peak & is_steep)[1:]
 
 
-def _beyond(y: Value, view: tuple[float, float]) -> Value:
+def _distance_outside(y: Value, view: tuple[float, float]) -> Value:
     return np.maximum(view[0] - y, y - view[1])
 
 
-def _broken(
+def _with_gaps(
     x: Value, y: Value, is_rough: Value, view: tuple[float, float], tolerance: float
 ) -> Curve:
-    """What is still not straight after all the halvings is a jump or a pole."""
+    """The curve with a NaN in each interval that holds a jump or a pole."""
     (breaks,) = np.nonzero(is_rough & (abs(np.diff(y)) > 20 * tolerance))
-    has_pole = bool((_beyond(y[breaks], view) > 0.5 * (view[1] - view[0])).any())
-    x, y = (
-        np.insert(x, breaks + 1, (x[breaks] + x[breaks + 1]) / 2),
-        np.insert(y, breaks + 1, np.nan),
-    )
-    return Curve(x, y, view if has_pole else None)
+    has_pole = bool((_distance_outside(y[breaks], view) > 0.5 * (view[1] - view[0])).any())
+    x = np.insert(x, breaks + 1, (x[breaks] + x[breaks + 1]) / 2)
+    return Curve(x, np.insert(y, breaks + 1, np.nan), view if has_pole else None)

@@ -1,7 +1,7 @@
 """Scalars, vectors and matrices as type checkers see them, and the functions that make variables.
 
 At run time each expression is a `Sum`, a `Call` or another kind, with the methods that `operators`
-gives it. These classes only declare which operands fit, and `isinstance` counts axes.
+gives it. The classes here have no instances. They only declare which operands fit together.
 """
 
 from __future__ import annotations
@@ -10,13 +10,14 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 
 from tangens.core.errors import explain
 from tangens.symbolic.arrays import constant
 from tangens.symbolic.dimensions import D2, D3, D4, Dim, length_of
+from tangens.symbolic.entrywise import PI
 from tangens.symbolic.expression import Expression
 from tangens.symbolic.hypercomplex import Hypercomplex
 from tangens.symbolic.nodes import Var
@@ -31,10 +32,10 @@ Array: TypeAlias = "np.ndarray[Any, Any]"
 
 
 class _ByAxes(type):
+    """Makes `isinstance(v, Vector)` true of any expression that has one axis."""
+
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Expression) and instance.ndim == vars(cls).get(
-            "_axes", instance.ndim
-        )
+        return isinstance(instance, Expression) and vars(cls).get("_axes") in (instance.ndim, None)
 
 
 class Shaped(Expression, metaclass=_ByAxes):
@@ -88,6 +89,10 @@ class Scalar(Shaped):
         @overload
         def diff(self, x: Matrix[M, N], /, **options: Any) -> Matrix[M, N]: ...
         def diff(self, /, *args: Any, **options: Any) -> Any: ...
+
+
+pi = cast(Scalar, PI)
+"""The constant, exact at any precision."""
 
 
 class _Axes(Shaped):

@@ -1,4 +1,10 @@
-"""Rewrites a formula as an equal one that loses less to floating point."""
+"""Rewrites a formula as an equal one that loses less to floating point.
+
+Three passes of pattern rules go over it from the leaves up: for logarithms, for catastrophic
+cancellation, and for overflow. A cancellation rule names, for a factor `f`, each `g` that nearly
+equals it and a better formula for `f - g`. In `y*exp(x) - y`, the factor `exp(x)` offers `g = 1`
+and `expm1(x)`. The sum does hold the term `-y*1`, so the two terms become `y*expm1(x)`.
+"""
 
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -9,29 +15,20 @@ import tangens.numpy as tnp
 from tangens import special
 from tangens.primitives.exponential import sech_squared
 from tangens.symbolic.arithmetic import as_power
-from tangens.symbolic.arrays import constant, fill, plus, times, weighted
+from tangens.symbolic.arrays import constant, fill, minus, plus, times, weighted
 from tangens.symbolic.entrywise import HALF
-from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression
-from tangens.symbolic.nodes import ONE, Call, Const, Power, Product, Scaled, Sum, factors_of
+from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression, Rational
+from tangens.symbolic.nodes import ONE, Call, Const, Power, Product, Sum, factors_of, weights_of
 from tangens.symbolic.substitution import rewrite
 
 Y = TypeVar("Y", bound=Expression)
 Formula = Any
-"""An expression, with the operators that only run time gives it."""
+"""An expression. Type checkers do not see the operators that `operators` installs on it."""
 
 
-def _terms(node: Expression) -> dict[Formula, Any]:
-    """Each term with its constant factor."""
-    if type(node) is Sum:
-        return dict(node.weights)
-    if node.rational is not None:
-        return {ONE: node.rational}
-    return {node.rest: node.coefficient} if type(node) is Scaled else {node: 1}
-
-
-def _minus(a: Expression, b: Expression) -> Formula:
-    """Unlike `-`, this takes a scalar with an array, as the parts of a formula may be."""
-    return weighted([1, -1], [a, b])
+_terms: Callable[[Expression], dict[Formula, Rational]] = weights_of
+_minus: Callable[[Expression, Expression], Formula] = minus
+"""Unlike `-`, this takes a scalar with an array, as the parts of a formula may be."""
 
 
 def _plus(*terms: Any) -> Formula:
@@ -46,12 +43,12 @@ def _argument(node: Formula, name: str) -> Formula:
 
 def _exponents(total: Expression) -> list[Formula] | None:
     """The logarithm of each term, if all are positive multiples of exponentials, or constants."""
-    terms, found = _terms(total), []
-    for term in sorted(terms, key=lambda x: x.digest):
+    found = []
+    for term, weight in _terms(total).items():
         exponent = constant(0) if term is ONE else _argument(term, "exp")
-        if exponent is None or terms[term] < 0:
+        if exponent is None or weight < 0:
             return None
-        found.append(_plus(exponent, tnp.log(constant(terms[term]))))
+        found.append(_plus(exponent, tnp.log(constant(weight))))
     return found
 
 
@@ -69,7 +66,7 @@ def _logarithm(x: Formula) -> Formula:
         return tnp.where(abs(inner) < 1, near, _minus(far, tnp.log(constant(2))))
     if exponents := _exponents(x):
         return reduce(tnp.logaddexp, exponents)
-    if type(x) is Power and x.order == -1 and (inverse := _logarithm(x.base)) is not None:
+    if type(x) is Power and x.raw_exponent == -1 and (inverse := _logarithm(x.base)) is not None:
         return -inverse
     if type(x) is not Sum:
         return None
@@ -156,10 +153,8 @@ def _cancelling_pairs(factor: Formula, total: Sum) -> Pairs:
         case Power(Call(name, [x]), Const(2)) if name in _SQUARE_LESS_ONE:
             yield ONE, _SQUARE_LESS_ONE[name](x)
         case Power(x, Const(2)) if len(total.weights) == 2 and not _is_near_one(x):
-            for y in [
-                _plus(1),
-                *(y.base for y in _siblings(total) if type(y) is Power and y.order == 2),
-            ]:
+            roots = [y.base for y in _siblings(total) if type(y) is Power and y.raw_exponent == 2]
+            for y in [_plus(1), *roots]:
                 yield y**2, _minus(x, y) * _plus(x, y)
         case Power(x, n) if n.rational == HALF:
             yield from _root_pairs(factor, x, total)
@@ -178,7 +173,7 @@ def _root_pairs(root: Formula, x: Formula, total: Sum) -> Pairs:
     """`sqrt(x) - y` is `(x - y**2) / (sqrt(x) + y)`, where `y**2` may cancel a term of `x`."""
     weights = _terms(total)
     own = next(w for term, w in weights.items() if any(y is root for y in factors_of(term)))
-    terms = [term * weights[term] / own for term in total.operands[:_MOST_PAIRED]]
+    terms = [term * weight / own for term, weight in [*weights.items()][:_MOST_PAIRED]]
     for y in [*_siblings(total), *terms, *(-term for term in terms)]:
         gap = _minus(x, y**2)
         if gap.rational == 0 or len(_terms(gap)) >= len(_terms(x)):
@@ -195,9 +190,8 @@ def _paired(total: Sum, pairs: Callable[[Formula, Sum], Pairs]) -> Formula:
     for term in total.operands:
         for factor in factors_of(term):
             for other, difference in pairs(factor, total) if term in left else ():
-                cofactor: Formula = times(
-                    [constant(left[term]), *(x for x in factors_of(term) if x is not factor)]
-                )
+                others = [x for x in factors_of(term) if x is not factor]
+                cofactor: Formula = times([constant(left[term]), *others])
                 partner = _terms(-(cofactor * other))
                 if term not in partner and all(left.get(x) == w for x, w in partner.items()):
                     found.append(cofactor * difference)
@@ -211,7 +205,7 @@ def _differences(node: Formula) -> Formula:
     return _paired(node, _cancelling_pairs) if type(node) is Sum else node
 
 
-def _side(square: Formula, weight: Any) -> Formula:
+def _square_root(square: Formula, weight: Any) -> Formula:
     """What a term is the square of, or None."""
     powers: list[Any] = [as_power(x) for x in factors_of(square) if x is not ONE]
     if weight < 0 or not all(type(n) is int and n % 2 == 0 for _, n in powers):
@@ -222,7 +216,7 @@ def _side(square: Formula, weight: Any) -> Formula:
 def _overflows(node: Formula) -> Formula:
     match node:
         case Power(Sum() as total, Const(Fraction(denominator=2) as order)):
-            sides = [_side(term, total.weights[term]) for term in total.operands]
+            sides = [_square_root(term, total.weights[term]) for term in total.operands]
             if all(side is not None for side in sides):
                 return reduce(tnp.hypot, sides) ** order.numerator
         case Power(Sum() as total, Const(int(n))) if n < 0 and _is_near_one(total):
@@ -234,7 +228,7 @@ def _overflows(node: Formula) -> Formula:
 
 
 def _with_one_exponential(node: Formula, factors: tuple[Formula, ...]) -> Formula:
-    """Exponentials can overflow in a product that does not."""
+    """Merge the exponentials in a product, since each may overflow where the product does not."""
     powers: dict[Formula, Any] = dict(map(as_power, factors))
     exponentials = [
         x for x, n in powers.items() if _argument(x, "exp") is not None and type(n) is int
@@ -246,9 +240,8 @@ def _with_one_exponential(node: Formula, factors: tuple[Formula, ...]) -> Formul
     if len(exponentials) < 2:
         return node
     exponent = plus([x.operands[0] * powers[x] for x in exponentials])
-    return times(
-        [tnp.exp(exponent), *(x for x in factors if as_power(x)[0] not in set(exponentials))]
-    )
+    others = [x for x in factors if as_power(x)[0] not in set(exponentials)]
+    return times([tnp.exp(exponent), *others])
 
 
 def stabilize(expression: Y) -> Y:
@@ -261,7 +254,7 @@ def stabilize(expression: Y) -> Y:
     expm1(x) + log1p(x)
     """
     result: Any = constant(expression)
-    # Logarithms go first, since they want their arguments as they were written.
+    # Logarithms go first, since their rules match the arguments as the user wrote them.
     for rule in (_logarithms, _differences, _overflows):
         result = rewrite(result, partial(_on_reals, rule))
     return result  # type: ignore[no-any-return]

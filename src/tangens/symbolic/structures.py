@@ -2,7 +2,8 @@
 
 from abc import abstractmethod
 from decimal import Decimal
-from numbers import Complex, Real
+from numbers import Complex as Complex
+from numbers import Real as Real
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np

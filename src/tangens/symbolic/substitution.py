@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tangens.symbolic.calls import rebuilt
-from tangens.symbolic.expression import Expression, walk
+from tangens.symbolic.calls import rebuild
+from tangens.symbolic.expression import Expression, postorder
 
 
 def rewrite(
@@ -14,11 +14,11 @@ def rewrite(
 ) -> Expression:
     """Rebuild from the leaves up, with the `replacements`, and then `rule` applied to each part."""
     new = dict(replacements or {})
-    for node in walk([root], lambda node: () if node in new else node.operands):
+    for node in postorder([root], lambda node: () if node in new else node.operands):
         if node not in new:
             operands = [new[x] for x in node.operands]
             is_same = all(a is b for a, b in zip(operands, node.operands))
-            result = node if is_same else rebuilt(node, operands)
+            result = node if is_same else rebuild(node, operands)
             new[node] = rule(result) if rule else result
     return new[root]
 

@@ -16,21 +16,21 @@ from tangens.primitives.linear import broadcast, reduce_sum, reshape, transpose
 from tangens.primitives.power import power
 from tangens.symbolic.arithmetic import as_power, multiply
 from tangens.symbolic.arrays import ARRAY, fill, is_zero, plus, times, weighted
-from tangens.symbolic.calls import INDEX, TRACE, all_entries, rebuilt, summed
-from tangens.symbolic.entrywise import PARTS, absorbing
+from tangens.symbolic.calls import INDEX, TRACE, all_entries, rebuild, summed
+from tangens.symbolic.entrywise import COMPLEX_PARTS, absorbing
 from tangens.symbolic.expression import (
     NONCOMMUTING,
     PIECEWISE,
     SHAPED,
     Expression,
-    reaching,
-    walk,
+    downstream,
+    postorder,
 )
 from tangens.symbolic.nodes import ZERO, Call, Product, Sum, Table
 from tangens.symbolic.partials import jvp, partial_of, vjp
-from tangens.symbolic.quaternions import directional
+from tangens.symbolic.quaternions import noncommuting_tangent
 
-_LINEAR = {ARRAY, INDEX, TRACE, broadcast, reduce_sum, reshape, transpose, *PARTS}
+_LINEAR = {ARRAY, INDEX, TRACE, broadcast, reduce_sum, reshape, transpose, *COMPLEX_PARTS}
 
 
 class Sweep:
@@ -39,8 +39,10 @@ class Sweep:
     @without_collections()
     def __init__(self, outputs: Sequence[Expression], sources: Sequence[Expression]) -> None:
         self.sources = set(sources)
-        order = walk(outputs, lambda node: () if node in self.sources else _smooth_operands(node))
-        self.active = reaching((x for x in order if _smooth_operands(x)), sources)
+        order = postorder(
+            outputs, lambda node: () if node in self.sources else _smooth_operands(node)
+        )
+        self.active = downstream((x for x in order if _smooth_operands(x)), sources)
         self.order = [x for x in order if x in self.active and x not in self.sources]
         self._partial = cache(_partial)
 
@@ -64,7 +66,7 @@ class Sweep:
                 return given[0][node.params["position"]]
             if node.function in _LINEAR:
                 pairs = zip(given, node.operands)
-                return rebuilt(node, [fill(ZERO, y.shape) if x is None else x for x, y in pairs])
+                return rebuild(node, [fill(ZERO, y.shape) if x is None else x for x, y in pairs])
             results = jvp(node, given)
             return results if node.function.has_many_results else results[0]
         active = {place: x for place, x in enumerate(given) if x is not None}
@@ -114,7 +116,7 @@ class Sweep:
             return times([*operands[:place], x, *operands[place + 1 :]])
         partial = self._partial(node, place)
         if partial.traits & x.traits & NONCOMMUTING:
-            return directional(node, partial, x)
+            return noncommuting_tangent(node, partial, x)
         return absorbing(x, partial)
 
 

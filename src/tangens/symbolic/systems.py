@@ -24,7 +24,7 @@ from tangens.symbolic.calls import call
 from tangens.symbolic.floats import Floats, precision_of
 from tangens.symbolic.hypercomplex import Quaternion
 from tangens.symbolic.nodes import Const
-from tangens.symbolic.objects import Numbers
+from tangens.symbolic.objects import NumberSystem
 from tangens.symbolic.structures import Ring
 
 _GUARD_DIGITS = 15
@@ -34,7 +34,7 @@ def _as_fraction(value: Any) -> Fraction:
     return Fraction(value.item() if isinstance(value, np.generic) else value)
 
 
-class Fractions(Numbers):
+class Fractions(NumberSystem):
     name = "fractions"
 
     def number(self, value: Any) -> Any:
@@ -80,7 +80,7 @@ def _mpmath_functions() -> Any:
     return SimpleNamespace(**vars(mp) | own)
 
 
-class Multiprecision(Numbers):
+class Multiprecision(NumberSystem):
     name = "mpmath numbers"
 
     def __init__(self) -> None:
@@ -112,7 +112,7 @@ class Multiprecision(Numbers):
         return TypeError(explain(cause, "Give the variables floats."))
 
 
-class Decimals(Numbers):
+class Decimals(NumberSystem):
     name = "decimals"
 
     def number(self, value: Any) -> Any:
@@ -142,7 +142,7 @@ class Decimals(Numbers):
         return +value
 
 
-class FloatParts(Numbers):
+class FloatParts(NumberSystem):
     """Floats, as the parts of quaternions."""
 
     name = "floats"
@@ -164,20 +164,20 @@ class FloatParts(Numbers):
         return np.errstate(all="ignore")
 
     def finished(self, value: Any) -> Any:
-        return plain(value)
+        return to_python(value)
 
 
-def plain(value: Any) -> Any:
-    """Python's own number, where it holds the same."""
+def to_python(value: Any) -> Any:
+    """A NumPy scalar as Python's number, if that has the same precision."""
     return value.item() if isinstance(value, np.float64 | np.complex128 | np.bool_) else value
 
 
-class Quaternions(Numbers):
-    """Real values stay in the type of the `parts`."""
+class Quaternions(NumberSystem):
+    """Quaternions whose components are `parts`. Real values stay plain numbers of that type."""
 
     name = "quaternions"
 
-    def __init__(self, parts: Numbers) -> None:
+    def __init__(self, parts: NumberSystem) -> None:
         self.parts = parts
 
     def number(self, value: Any) -> Any:
@@ -188,7 +188,7 @@ class Quaternions(Numbers):
         return self.parts.number(value)
 
     def function(self, function: Primitive, params: Params, *args: Any) -> Any:
-        """A quaternion lies in a plane with the reals, where it is a complex number."""
+        """`w + radius*axis`, with a unit `axis`, acts as the complex number `w + radius*1j`."""
         q, *rest = args
         if any(isinstance(x, Quaternion) for x in rest):
             if function.name != "power":
@@ -217,7 +217,7 @@ class Quaternions(Numbers):
         return self.parts.finished(value)
 
 
-class Foreign(Numbers):
+class UserNumbers(NumberSystem):
     """A user's type whose operators take integers too. A function is its method of that name."""
 
     def __init__(self, example: Any) -> None:
@@ -244,10 +244,11 @@ class Foreign(Numbers):
         return Ring.__pow__(x, n)
 
 
-class Structured(Foreign):
+class UserRing(UserNumbers):
     """A user's ring or field, of which only the protocol's own operations are used."""
 
     def whole(self, n: int) -> Any:
+        """An integer as a sum of ones, by double-and-add."""
         one = self.example.one()
         total = one + -one
         for bit in bin(abs(n))[2:]:
@@ -268,19 +269,17 @@ class Structured(Foreign):
 _FLOATS = (float, complex, np.inexact, Tracer)
 
 
-def numbers_for(values: Sequence[Any]) -> Numbers | None:
+def number_system_for(values: Sequence[Any]) -> NumberSystem | None:
     """The type that these single values have in common. None stands for floats."""
     if any(isinstance(x, Quaternion) for x in values):
         parts = [y for x in values for y in (x.parts if isinstance(x, Quaternion) else [x])]
-        inner = numbers_for([x for x in parts if not isinstance(x, complex)])
-        return Quaternions(
-            inner or FloatParts(precision_of([x for x in parts if isinstance(x, _FLOATS)]))
-        )
+        inner = number_system_for([x for x in parts if not isinstance(x, complex)])
+        return Quaternions(inner or FloatParts(precision_of(parts)))
     mp = sys.modules.get("mpmath")
     precise = (mp.mpf, mp.mpc, type(mp.pi)) if mp else ()
     for x in values:
         if not isinstance(x, (int, np.integer, np.bool_, Fraction, Decimal, *_FLOATS, *precise)):
-            return Structured(x) if hasattr(x, "one") else Foreign(x)
+            return UserRing(x) if hasattr(x, "one") else UserNumbers(x)
     if any(isinstance(x, precise) for x in values):
         return Multiprecision()
     if any(isinstance(x, Decimal) for x in values):

@@ -6,7 +6,7 @@ from typing import Any
 
 from tangens.symbolic.expression import Expression
 from tangens.symbolic.nodes import Call
-from tangens.symbolic.notation import Level, Text, constant_text
+from tangens.symbolic.notation import Precedence, Text, constant_text
 from tangens.symbolic.printing import Infix
 
 _GREEK = """
@@ -26,7 +26,7 @@ _SYMBOLS = {
     "trace": r"\operatorname{tr}",
 }
 _FENCES = {"abs": ("|", "|"), "ceil": (r"\lceil ", r"\rceil "), "floor": (r"\lfloor ", r"\rfloor ")}
-# Outside `\text`, where LaTeX, MathJax and Matplotlib all read them the same way.
+# These are written outside `\text`, since only there do LaTeX, MathJax and Matplotlib agree.
 _SPECIAL = {
     **{char: f"\\{char}" for char in "#$%&_{}"},
     "\\": r"\backslash ",
@@ -57,21 +57,16 @@ class Latex(Infix):
         if not found:
             return f"{{{_escaped(name)}}}"
         stem, index = found[1], found[2] or found[3]
-        stem = (
-            f"\\{stem}"
-            if stem in _GREEK.split()
-            else stem
-            if len(stem) == 1
-            else f"\\mathrm{{{stem}}}"
-        )
+        if len(stem) > 1:
+            stem = f"\\{stem}" if stem in _GREEK.split() else f"\\mathrm{{{stem}}}"
         return f"{stem}_{{{index}}}" if index else stem
 
     def factors(self, factors: Sequence[Expression]) -> list[Text]:
-        """Arrays side by side would read as a matrix product."""
+        """Arrays get a sign between them, or they would read as a matrix product."""
         arrays = [self.texts[x] for x in factors if x.shape]
         if len(arrays) < 2:
             return super().factors(factors)
-        joined = Text(super().product(arrays, r" \odot ").text, Level.POWER)
+        joined = Text(super().product(arrays, r" \odot ").text, Precedence.POWER)
         return [*(self.texts[x] for x in factors if not x.shape), joined]
 
     def bracketed(self, text: str) -> str:
@@ -91,15 +86,15 @@ class Latex(Infix):
         return super().product(factors, r" \cdot " if has_digits else separator)
 
     def fraction(self, top: Text, bottom: Text) -> Text:
-        return Text(f"\\frac{{{top.text}}}{{{bottom.text}}}", Level.POWER)
+        return Text(f"\\frac{{{top.text}}}{{{bottom.text}}}", Precedence.POWER)
 
     def root_of(self, base: Expression) -> Text:
         return Text(f"\\sqrt{{{self.texts[base].text}}}")
 
     def power(self, base: Expression, exponent: Expression) -> Text:
         mark = r"\circ " if base.shape else ""  # Entry by entry, unlike the power of a matrix.
-        text = f"{self.within(base, Level.ATOM)}^{{{mark}{self.texts[exponent].text}}}"
-        return Text(text, Level.POWER)
+        text = f"{self.within(base, Precedence.ATOM)}^{{{mark}{self.texts[exponent].text}}}"
+        return Text(text, Precedence.POWER)
 
     def array(self, rows: Any) -> str:
         if not isinstance(rows, list):
@@ -111,38 +106,38 @@ class Latex(Infix):
 
     def call(self, node: Call) -> Text:
         name = node.name if node.function.is_builtin else ""
-        tight = [self.within(x, Level.ATOM) for x in node.operands]
+        tight = [self.within(x, Precedence.ATOM) for x in node.operands]
         match name, [self.texts[x].text for x in node.operands]:
             case "pi", _:
                 return Text(r"\pi")
             case "absorbing_multiply", _:
                 return super().call(node)
             case "exp", [x] if not node.shape:
-                return Text(f"e^{{{x}}}", Level.POWER)
+                return Text(f"e^{{{x}}}", Precedence.POWER)
             case "conjugate", [x]:
                 return Text(f"\\overline{{{x}}}")
             case "where", [condition, a, b]:
                 cases = f"{a} & \\text{{if }} {condition} \\\\ {b} & \\text{{otherwise}}"
-                return Text(f"\\begin{{cases}}{cases}\\end{{cases}}", Level.PRODUCT)
+                return Text(f"\\begin{{cases}}{cases}\\end{{cases}}", Precedence.PRODUCT)
             case "index", _:
                 return Text(f"{{{tight[0]}}}_{{{','.join(map(str, node.params['key']))}}}")
             case "matmul", _:
-                left, right = (self.within(x, Level.POWER) for x in node.operands)
+                left, right = (self.within(x, Precedence.POWER) for x in node.operands)
                 if node.operands[0].ndim == 1:  # A vector is a column.
                     is_dot = node.operands[1].ndim == 1
                     left, right = (tight[0], right) if is_dot else (tight[1], left)
                     left += r"^{\top}"
-                return Text(f"{left} {right}", Level.PRODUCT)
+                return Text(f"{left} {right}", Precedence.PRODUCT)
             case "transpose" | "inv", _ if node.ndim == 2:
                 mark = "-1" if name == "inv" else r"\top"
-                return Text(f"{tight[0]}^{{{mark}}}", Level.POWER)
+                return Text(f"{tight[0]}^{{{mark}}}", Precedence.POWER)
             case _, [x] if name in _FENCES:
                 return Text(f"\\left{_FENCES[name][0]}{x}\\right{_FENCES[name][1]}")
-        plain = re.fullmatch(r"[A-Za-z0-9]+", node.name)
+        is_word = re.fullmatch(r"[A-Za-z0-9]+", node.name)
         symbol = _SYMBOLS.get(name) or (
-            f"\\operatorname{{{node.name}}}" if plain else _escaped(node.name)
+            f"\\operatorname{{{node.name}}}" if is_word else _escaped(node.name)
         )
-        return Text(symbol + self.bracketed(self.arguments(node, _escaped)), Level.POWER)
+        return Text(symbol + self.bracketed(self.arguments(node, _escaped)), Precedence.POWER)
 
     def __str__(self) -> str:
         result = self.texts[self.root].text

@@ -19,7 +19,7 @@ from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, multiply
 from tangens.primitives.indexing import rolled
 from tangens.primitives.linear import Reduction
-from tangens.symbolic.arrays import Symbol, constant, is_boxed, literal
+from tangens.symbolic.arrays import FormulaTracer, constant, is_object_array, literal
 from tangens.symbolic.calls import call, item, reshaped, transposed
 from tangens.symbolic.expression import Expression
 from tangens.symbolic.matrices import as_outer, solution
@@ -29,22 +29,23 @@ from tangens.transforms.custom import custom
 from tangens.tree.containers import tree_map
 
 
-class Lifting(Interpreter):
+class FormulaTracing(Interpreter):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.scope = self  # As when staging, there are no values to check or to branch on.
+        self.scope = self  # Like staging, it computes nothing, so no value is known.
 
     def symbol(self, expression: Expression, dtype: DType | None = None) -> Value:
         """An expression as an operand. Booleans and indices that are known stay plain."""
         if type(expression) is Const and not expression.type.is_float:
             return expression.value
-        symbol = Symbol()
+        symbol = FormulaTracer()
         symbol.interpreter, symbol.expression = self, expression
         symbol.type = Type(expression.shape, dtype or expression.type.dtype)
         return symbol
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         type = result_type(primitive, list(map(type_of, args)), params)
+        # Work on plain values is done at once, unless rounding would spoil an exact constant.
         rounds = isinstance(primitive, Elementwise | Reduction) or primitive is matmul
         if not (any(isinstance(x, Tracer) for x in args) or (rounds and type.is_float)):
             return self.parent.run(self.parent.apply, primitive, args, params)
@@ -71,7 +72,7 @@ class Lifting(Interpreter):
 
 
 def _is_inlined(primitive: Primitive, params: Params) -> bool:
-    """Whether it is only a name for other operations, whose formula says more."""
+    """Whether to trace through a primitive that only wraps others, whose formula says more."""
     if primitive in (graph_call, map_):
         return is_batchable(params["body"])
     return primitive in (custom, rolled) or (
@@ -86,15 +87,17 @@ def _solved(a: Expression, b: Expression, **params: Any) -> Expression:
     return solution(a, b)
 
 
-def lifted(work: Callable[[Lifting], Any], kind: type[Lifting] = Lifting) -> Any:
-    """Do work on symbols, and return its tree of results as expressions.
+def trace_formula(
+    work: Callable[[FormulaTracing], Any], kind: type[FormulaTracing] = FormulaTracing
+) -> Any:
+    """Call `work` under this interpreter, and return its tree of results as expressions.
 
-    Expressions belong to no transformation, so this starts afresh even inside one.
+    Expressions belong to no transformation, so any that is current is set aside meanwhile.
     """
 
     def run() -> Any:
-        with kind("a formula") as lifting:
-            return tree_map(_as_expression, work(lifting))
+        with kind("a formula") as tracing:
+            return tree_map(_as_expression, work(tracing))
 
     return EVALUATION.run(run)
 
@@ -118,15 +121,15 @@ def from_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     x*exp(x) + exp(x)
     """
 
-    def work(lifting: Lifting) -> Any:
+    def work(tracing: FormulaTracing) -> Any:
         def entered(leaf: Any) -> Any:
-            is_symbolic = isinstance(leaf, Expression) or is_boxed(leaf)
-            return boxed(lifting.symbol(constant(leaf))) if is_symbolic else leaf
+            is_symbolic = isinstance(leaf, Expression) or is_object_array(leaf)
+            return boxed(tracing.symbol(constant(leaf))) if is_symbolic else leaf
 
         positional, named = tree_map(entered, (args, kwargs))
         return function(*positional, **named)
 
-    return lifted(work)
+    return trace_formula(work)
 
 
 def expansion(function: Primitive, params: Params, arity: int) -> tuple[list[Var], Expression]:
