@@ -20,15 +20,18 @@ def like_numpy(traced: Function) -> Function:
     return implements(getattr(np.linalg, traced.__name__))(traced)
 
 
-def like_scipy(traced: Function) -> Function:
-    """Declare the traced form of the function of this name in `scipy.linalg`."""
+def like_scipy(traced: Function, suits: Callable[..., bool] = lambda *_, **__: True) -> Function:
+    """Declare the traced form of the function of this name in `scipy.linalg`.
+
+    Plain arguments go to SciPy's, if it `suits` them.
+    """
 
     @wraps(traced)
     def function(*args: Any, **kwargs: Any) -> Any:
         if any(map(overrides_numpy, map(type, tree_leaves((args, kwargs))))):
             return deferring(traced)(*args, **kwargs)
-        chosen = from_scipy(traced.__name__) if current() is EVALUATION else traced
-        return chosen(*args, **kwargs)
+        is_scipys = current() is EVALUATION and suits(*args, **kwargs)
+        return (from_scipy(traced.__name__) if is_scipys else traced)(*args, **kwargs)
 
     function.__module__ = "tangens.numpy.linalg"
     function.__doc__ = f"`scipy.linalg.{traced.__name__}`, for traced values as well as plain ones."

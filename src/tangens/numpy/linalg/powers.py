@@ -2,7 +2,10 @@
 
 import math
 import operator
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 import tangens.numpy as tnp
 from tangens.control.scan import fori_loop
@@ -20,8 +23,9 @@ from tangens.numpy.linalg.matrices import (
     nan_unless,
 )
 from tangens.numpy.linalg.solving import inv
-from tangens.primitives.complex import magnitude
+from tangens.primitives.complex import magnitude, real_dtype
 from tangens.primitives.elementwise import convert, select
+from tangens.primitives.indexing import read_row
 from tangens.primitives.linear import broadcast, full
 from tangens.primitives.logic import stop_gradient
 
@@ -44,7 +48,15 @@ def matrix_power(a: Any, n: Any) -> Value:
     return release(operand(result))
 
 
-@like_scipy
+def _suits_scipy(A: Any) -> bool:
+    """SciPy's `expm` can lose every digit on a badly scaled matrix, which has a large element."""
+    a = np.asarray(A)
+    if a.ndim < 2 or a.dtype.char not in "fdFD":
+        return True
+    return not np.finfo(a.dtype).eps ** -0.5 < np.abs(a).max(initial=0) < math.inf
+
+
+@partial(like_scipy, suits=_suits_scipy)
 def expm(A: Any) -> Value:
     a = squares("expm", A)
     return each_matrix(_scale_and_square, a)[0] if a.size else release(a)
@@ -82,11 +94,14 @@ def _expm1(a: Value) -> Value:
     """The series by Paterson and Stockmeyer's method: Horner's rule in the fourth power."""
     second = a @ a
     powers, fourth = [identity_like(a), a, second, second @ a], second @ second
-    result = _TAYLOR[20] * fourth
-    for start in range(16, -1, -4):
-        result = sum(map(operator.mul, _TAYLOR[start:], powers), result)
-        result = fourth @ result if start else result
-    return result
+    blocks = np.reshape(_TAYLOR[:20], (5, 4))[::-1].astype(real_dtype(a.dtype))
+
+    def block(k: Value) -> Value:
+        coefficients = read_row(blocks, operand(k))
+        return sum(coefficients[at] * power for at, power in enumerate(powers))
+
+    start = _TAYLOR[20] * fourth + block(np.int64(0))
+    return fori_loop(1, 5, lambda k, result: fourth @ result + block(k), start)
 
 
 def _square(rest: Value, has_one: Value) -> tuple[Value, Value]:

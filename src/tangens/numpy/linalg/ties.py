@@ -20,6 +20,7 @@ from tangens.numpy.linalg.matrices import as_column, as_row, depth, flip
 from tangens.primitives.complex import magnitude
 from tangens.primitives.elementwise import select
 from tangens.primitives.linear import broadcast
+from tangens.primitives.logic import stop_gradient
 
 _NOISE = 100
 """An element is taken for zero within this many roundings of the largest in its column."""
@@ -55,13 +56,19 @@ def zero_by_chance(values: Value, is_zero: Value, meaning: Zeros, is_used: Any =
 
 def over(x: Value, divisors: Value, is_tied: Value) -> Value:
     """`x / divisors`. A tie does no harm where `x` is zero, as nothing then mixes the pair."""
-    return x / select(is_tied, np.inf, divisors) + undefined(x, is_tied)
+    return _quotient(x, divisors, is_tied) + undefined(x, is_tied)
 
 
 def over_gaps(coupling: Value, w: Value, is_tied: Value, ignores_ties: bool) -> Value:
     """How each vector turns towards each other one."""
-    turns = coupling / select(is_tied | (depth(coupling) == 0), np.inf, gaps(w))
+    turns = _quotient(coupling, gaps(w), is_tied | (depth(coupling) == 0))
     return turns if ignores_ties else turns + undefined(coupling, is_tied)
+
+
+def _quotient(x: Value, divisors: Value, is_skipped: Value) -> Value:
+    """Zero where it is skipped. The divisors are scaled to 1, as a derivative would square them."""
+    scales = select(is_skipped, 1, stop_gradient(divisors))
+    return x / scales / select(is_skipped, np.inf, divisors / scales)
 
 
 def undefined(x: Value, where: Value, raises: bool = False) -> Value:
