@@ -30,6 +30,7 @@ class Implicit(Primitive):
 
     has_many_results = True
     is_batchable = False
+    accumulates = True
 
     def expand(self, x: Value, *_: Value, residual: Graph) -> list[Value]:
         return [x]
@@ -55,7 +56,8 @@ class Implicit(Primitive):
     ) -> Slopes:
         (x,), residual = result, params["residual"]
         _, back = transpose_linear(_correction(residual, x, args[1:]), [type_of(x)], [True])
-        return record(residual, [x, *args[1:]], [False, *active[1:]])[1](back(cotangent))
+        _, pullback = record(residual, [x, *args[1:]], [False, *active[1:]])
+        return pullback(back(cotangent), running)
 
 
 _implicit = Implicit("implicit")

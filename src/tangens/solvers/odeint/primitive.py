@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from itertools import count
+from itertools import compress, count
 from typing import Any
 
 import numpy as np
 
 import tangens.numpy as tnp
 from tangens.control.call import call
+from tangens.control.cond import cond
 from tangens.control.execution import run_compiled, runs_in_python
 from tangens.core.graph import Graph, GraphBuilder
 from tangens.core.interpreter import EVALUATION, Params, current
@@ -124,9 +125,13 @@ def _solution_with_probe(system: System, active: Sequence[bool], *args: Value) -
 def _replayed(system: System, active: Sequence[bool], *args: Value) -> list[Value]:
     _, reached, _, _, _, steps, *tapes = _graph(_recording, system, args, active)(*args)
     rows = replay(_with_gaps(system, active), _problem(args), steps, tapes)
-    # Every derivative of a row that was not reached is NaN, as the row is.
-    total = sum(tnp.sum(tnp.real(x)) for x, flag in zip(args, active) if flag)
-    return [_spoiled(rows, reached, np.nan / total)]
+
+    def nan_in_every_derivative() -> Value:
+        return np.nan / sum(tnp.sum(tnp.real(x), dtype=float) for x in compress(args, active))
+
+    # Only a solve that failed pays for visiting all of a large parameter.
+    nan = cond(reached < len(rows), nan_in_every_derivative, lambda: np.float64(0))
+    return [_spoiled(rows, reached, nan)]
 
 
 def _with_gaps(system: System, active: Sequence[bool]) -> System:
