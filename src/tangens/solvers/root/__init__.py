@@ -1,0 +1,185 @@
+"""Roots of equations.
+
+`newton` or `bracket` finds one, `checks` says whether it is one, and `implicit` differentiates it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.call import enclosed
+from tangens.core.boundary import scalar_operand
+from tangens.core.errors import explain, name_of
+from tangens.core.interpreter import EVALUATION, current, is_staging
+from tangens.core.tracebacks import entry_point
+from tangens.core.tracer import Tracer, operand
+from tangens.core.types import FLOAT64, Type, Value
+from tangens.numpy.dispatch import as_dtype
+from tangens.primitives.logic import stop_gradient
+from tangens.solvers.root.bracket import bracketed
+from tangens.solvers.root.checks import FAILURES, FOUND, Residual, crosses_zero
+from tangens.solvers.root.implicit import implicit
+from tangens.solvers.root.newton import newton
+from tangens.solvers.vectors import Function, Layout, traced
+from tangens.tree.containers import tree_leaves
+
+
+class _Equations:
+    """A user's residual, as a graph from a vector of unknowns to one of residuals."""
+
+    def __init__(self, name: str, residual: Function, guess: Any, args: Sequence[Any]) -> None:
+        self.unknowns = unknowns = Layout("guess", guess)
+
+        def flat(bound: Function, x: Value) -> list[Value]:
+            self.residuals = _residuals(name, residual, bound(unknowns.tree(x)), unknowns)
+            return [self.residuals.vector]
+
+        types = [Type((unknowns.size,), FLOAT64)]
+        self.graph, self.parameters = traced(name, residual, args, flat, types)
+        self.fixed = [operand(stop_gradient(x)) for x in self.parameters]
+
+    def fixed_residual(self, x: Any) -> Any:
+        """The user's function, with no derivative in what it closes over."""
+        return self.residuals.tree(self.graph(self.unknowns.like(x, "x"), *self.fixed)[0])
+
+    def solution(self, x: Value, is_root: Value) -> Any:
+        operands = [operand(stop_gradient(x)), *self.parameters]
+        (x,) = current().apply(implicit, operands, {"residual": self.graph})
+        # As a factor, the NaN reaches the derivatives too.
+        return self.unknowns.tree(x * tnp.where(is_root, 1.0, np.nan), rounded=True)
+
+
+def _residuals(name: str, residual: Function, returned: Any, unknowns: Layout) -> Layout:
+    residuals = Layout(f"{name_of(residual)}(...)", returned)
+    if residuals.size != unknowns.size:
+        counts = f"{residuals.size} equations in {unknowns.size} unknowns"
+        cure = "Return one residual for each unknown, or use tg.least_squares."
+        raise ValueError(explain(f"{name} has {counts}", cure))
+    return residuals
+
+
+@entry_point
+def custom_root(residual: Function, guess: Any, solve: Function, *, rtol: Any = 1e-3) -> Any:
+    """`solve(residual, guess)`, differentiated as a root of `residual` rather than through `solve`.
+
+    Derivatives of any order, in what `residual` closes over, come from the implicit function
+    theorem, by a dense linear solve. `guess` is a tree, and `residual` returns as many numbers.
+
+    The answer is checked: each residual must be zero, or pass through zero when the unknowns move
+    by `rtol` of their own and their guesses' sizes. If not, it raises `RuntimeError`; compiled or
+    mapped, it gives NaN. `rtol=None` trusts the solver.
+
+    >>> import tangens as tg
+    >>> def by_iteration(residual, x):
+    ...     return tg.fori_loop(0, 60, lambda _, x: x - residual(x) / 5, x)
+    >>> tg.grad(lambda a: custom_root(lambda x: x * x - a, 1.0, by_iteration))(4.0)
+    np.float64(0.25)
+    """
+    solver = f"{name_of(solve)}(...)"
+
+    def check(unknowns: Layout, flat: Function, x: Value) -> Value:
+        if rtol is None:
+            return np.True_
+        tolerance, is_valid = _setting("custom_root", "rtol", rtol, least=0)
+        sizes = _sizes(x, operand(stop_gradient(unknowns.vector)))
+        with np.errstate(all="ignore"):
+            is_root = is_valid & crosses_zero(flat, x, tolerance * sizes)
+        if not (is_staging() or is_root):
+            cause = f"{solver} gave custom_root no zero of {name_of(residual)}"
+            cure = "Let the solver converge further, or start elsewhere. To accept it, raise rtol."
+            raise RuntimeError(explain(cause, f"It returned {unknowns.tree(x)}.", cure))
+        return is_root
+
+    if current() is EVALUATION:  # Nothing is traced, so `residual` may be any Python function too.
+        unknowns, found = Layout("guess", guess), solve(residual, guess)
+
+        def plain(x: Value) -> Value:
+            return _residuals("custom_root", residual, residual(unknowns.tree(x)), unknowns).vector
+
+        check(unknowns, plain, unknowns.like(found, solver))
+        return found
+    equations = _Equations("custom_root", residual, guess, ())
+    unknowns = equations.unknowns
+    start = unknowns.tree(operand(stop_gradient(unknowns.vector)), rounded=True)
+    # Where the values are at hand, `solve` gets plain ones, so it may be any Python function.
+    x = operand(stop_gradient(unknowns.like(solve(equations.fixed_residual, start), solver)))
+    silent = Residual(equations.graph.silent, equations.fixed, 0.0)
+    return equations.solution(x, check(unknowns, silent, x))
+
+
+def _sizes(x: Value, guess: Value) -> Value:
+    """A guess of 0 gives no scale, and solvers leave an unknown that should be 0 a little off it."""
+    fallback = tnp.where((guess == 0) & (x != 0), 1e-5 * tnp.maximum(tnp.max(abs(x)), 1), 0)
+    return abs(x) + abs(guess) + fallback
+
+
+@entry_point
+def root(
+    residual: Function,
+    guess: Any = None,
+    *,
+    args: Sequence[Any] = (),
+    bracket: tuple[Any, Any] | None = None,
+    rtol: Any = 0.0,
+    max_steps: Any = 200,
+) -> Any:
+    """The `x`, a tree like `guess`, at which `residual(x, *args)` is zero.
+
+    It uses Newton's method, and shortens a step until that brings it nearer. One unknown may have
+    a `bracket` over which the residual changes sign, and whose ends may be infinite: then it needs
+    no guess, and cannot go astray. Each unknown is found as exactly as rounding allows, or to
+    `rtol` of its size.
+
+    It compiles and maps, and is differentiated as `custom_root` is. If it finds no root it raises
+    `RuntimeError`; compiled or mapped, it gives NaN. A pole or a jump is no root.
+
+    >>> import tangens as tg
+    >>> tg.value_and_grad(lambda a: root(lambda x: x**3 - a, bracket=(0, 10)))(8.0)
+    (np.float64(2.0), np.float64(0.08333333333333333))
+    """
+    ends = [] if bracket is None else _ends(bracket, guess)
+    if guess is None and not ends:
+        raise TypeError(explain("root has nowhere to start", "Pass a guess, or bracket=(a, b)."))
+    if not isinstance(args, tuple | list):
+        raise TypeError(explain("root's args is not a tuple", "For one argument, write args=(a,)."))
+    rtol, has_rtol = _setting("root", "rtol", rtol, least=0)
+    max_steps, has_steps = _setting("root", "max_steps", max_steps, least=1)
+    equations = _Equations("root", residual, ends[0] if guess is None else guess, args)
+    settings = [equations.unknowns.vector, max_steps, *ends]
+    settings = [rtol, *(operand(stop_gradient(as_dtype(x, FLOAT64))) for x in settings)]
+    method = bracketed if ends else newton
+
+    def search(settings: list[Value], parameters: list[Value]) -> Sequence[Value]:
+        return method(Residual(equations.graph, parameters, settings[0]), *settings[1:])
+
+    x, outcome = enclosed(search, [settings, equations.fixed], equations.graph, method)
+    if not is_staging() and outcome != FOUND:
+        cause, cure = FAILURES[int(outcome)]
+        last = f"It stopped at {equations.unknowns.tree(x)}."
+        raise RuntimeError(
+            explain(f"root found no zero of {name_of(residual)}: {cause}", last, cure)
+        )
+    return equations.solution(x, (outcome == FOUND) & has_rtol & has_steps)
+
+
+def _setting(name: str, option: str, given: Any, least: int) -> tuple[Value, Value]:
+    """An option's number, and whether it is valid. It raises if that can be ruled out now."""
+    number = scalar_operand(given, "iuf", f"{name}'s {option}", "It must be one number.")
+    number = operand(stop_gradient(as_dtype(number, FLOAT64)))
+    is_valid = number >= least
+    if not (isinstance(is_valid, Tracer) or is_valid):
+        raise ValueError(explain(f"{name}'s {option} is {given}", f"It must be {least} or more."))
+    return number, is_valid
+
+
+def _ends(bracket: Any, guess: Any) -> list[Value]:
+    ends = list(bracket) if np.iterable(bracket) else []
+    leaves = [*ends, *tree_leaves(guess)]
+    if len(ends) != 2 or any(map(np.ndim, ends)) or sum(map(np.size, leaves)) > 3:
+        cure = "Pass bracket=(a, b) for one unknown. To solve many such equations, use tg.vmap."
+        raise ValueError(explain("root's bracket is not two numbers around one unknown", cure))
+    if any(map(np.iscomplexobj, leaves)):
+        raise TypeError(explain("root's bracket needs a real unknown", "Pass only a guess."))
+    return ends

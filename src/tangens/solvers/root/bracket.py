@@ -1,0 +1,118 @@
+"""Newton's method for one unknown, guarded by bisection. It is never differentiated."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.control.cond import cond
+from tangens.control.scan import while_loop
+from tangens.core.types import Value
+from tangens.solvers.root.checks import (
+    FOUND,
+    GOING,
+    NO_ZERO,
+    NOT_FINITE,
+    SAME_SIGN,
+    Residual,
+    outcome,
+)
+from tangens.solvers.vectors import Function
+from tangens.transforms.derivatives import jvp
+
+_LARGEST = np.finfo(float).max
+_PATIENCE = 64
+"""After this many steps it only bisects, by the count of floats, which ends in as many again."""
+
+
+class Search(NamedTuple):
+    x: Value
+    low: Value
+    high: Value
+    slope: Value
+    stride: Value
+    """The length of the step that led here."""
+    steps: Value
+    outcome: Value
+
+
+def bracketed(
+    residual: Residual, guess: Value, max_steps: Value, a: Value, b: Value
+) -> tuple[Value, Value]:
+    """The root and the outcome. It bisects where Newton's step would leave, or gain too little.
+
+    A bracket also closes on a pole or a jump, so one that closes is checked.
+    """
+
+    def scalar(x: Value) -> Value:
+        return residual(tnp.reshape(x, 1))[0]
+
+    lowest, highest = tnp.minimum(a, b), tnp.maximum(a, b)
+    low, at_low = _finite_end(scalar, lowest, tnp.minimum(highest, 0))
+    high, at_high = _finite_end(scalar, highest, tnp.maximum(lowest, 0))
+    is_bounded = tnp.isfinite(a) & tnp.isfinite(b)
+
+    def middle(low: Value, high: Value, steps: Value) -> Value:
+        is_plain = is_bounded & (steps < _PATIENCE)
+        return cond(is_plain, lambda: low / 2 + high / 2, lambda: _middle_float(low, high))
+
+    def improve(now: Search) -> Search:
+        value, slope = jvp(scalar, (now.x,), (1.0,))
+        is_low = (value < 0) == (at_low < 0)
+        low, high = tnp.where(is_low, now.x, now.low), tnp.where(is_low, now.high, now.x)
+        step = -value / slope
+        target = now.x + step
+        # Beside a pole, the slope is against the change of sign.
+        is_inside = (low <= target) & (target <= high) & ((slope > 0) == (at_low < 0))
+        is_inside &= tnp.isfinite(slope)
+        is_found = (value == 0) | (is_inside & (abs(step) <= residual.negligible(now.x, now.stride)))
+        is_quick = is_inside & (abs(step) < now.stride / 2) & (now.steps < _PATIENCE)
+        # A step of less than one float goes on to the next, which is likely to close the bracket.
+        beyond = now.x + tnp.sign(step) * abs(now.x) * 1.2e-16
+        x = tnp.where(target == now.x, beyond, target)
+        x = tnp.where(is_quick & (low < x) & (x < high), x, middle(low, high, now.steps))
+        is_closed, is_nan = (x <= low) | (x >= high), value != value
+        x = tnp.where(is_found & (value != 0), target, tnp.where(is_found | is_closed, now.x, x))
+        failure = tnp.where(is_nan, np.int64(NOT_FINITE), NO_ZERO)
+        ending = outcome(is_found, is_closed | is_nan, failure, now.steps + 1 >= max_steps)
+        return Search(x, low, high, slope, abs(x - now.x), now.steps + 1, ending)
+
+    x = tnp.where((low < guess[0]) & (guess[0] < high), guess[0], middle(low, high, np.int64(0)))
+    x = tnp.where(at_low == 0, low, tnp.where(at_high == 0, high, x))
+    signs = tnp.sign(at_low) * tnp.sign(at_high)
+    failure = tnp.where(signs > 0, np.int64(SAME_SIGN), NOT_FINITE)
+    first = outcome((at_low == 0) | (at_high == 0), ~(signs < 0), failure, False)
+    start = Search(x, low, high, np.float64(0), tnp.where(is_bounded, high - low, 0), np.int64(0), first)
+    final = while_loop(lambda now: now.outcome == GOING, improve, start)
+    x, jacobian = tnp.reshape(final.x, 1), tnp.reshape(final.slope, (1, 1))
+
+    def check() -> Value:
+        # The probes need room even if the ends are neighbouring floats.
+        bounds = low - 1e-12 * abs(low), high + 1e-12 * abs(high)
+        return residual.check(x, 1 / jacobian, residual.slack(jacobian, x), 0.0, bounds)[0]
+
+    is_root = cond(final.outcome == NO_ZERO, check, lambda: np.False_)
+    return x, tnp.where(is_root, FOUND, final.outcome)
+
+
+def _finite_end(residual: Function, end: Value, inner: Value) -> tuple[Value, Value]:
+    """An end and its residual. An infinite one moves towards `inner` until that has a sign."""
+
+    def lacks_sign(state: tuple[Value, ...]) -> Value:
+        x, value, following = state
+        return (x != x) & (end == end) | tnp.isinf(end) & ~(abs(value) > 0) & (abs(following) < abs(x))
+
+    def move(state: tuple[Value, ...]) -> tuple[Value, ...]:
+        x = state[2]
+        return x, residual(x), tnp.sign(end) * tnp.sqrt(abs(x)) * tnp.sqrt(abs(inner) + 1)
+
+    nan = np.float64(np.nan)
+    x, value, _ = while_loop(lacks_sign, move, (nan, nan, tnp.clip(end, -_LARGEST, _LARGEST)))
+    return x, value
+
+
+def _middle_float(low: Value, high: Value) -> Value:
+    """The number with about as many floats below it as above."""
+    mean = tnp.sqrt(abs(low) + 5e-324) * tnp.sqrt(abs(high) + 5e-324) * tnp.sign(low + high)
+    is_wide = tnp.maximum(abs(low), abs(high)) > 4 * tnp.minimum(abs(low), abs(high))
+    return tnp.where((low < 0) & (high > 0), 0.0, tnp.where(is_wide, mean, low / 2 + high / 2))

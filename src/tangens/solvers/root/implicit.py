@@ -1,0 +1,64 @@
+"""The derivatives of a root, by the implicit function theorem."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tangens.control.jacobian import jacfwd
+from tangens.core.graph import Graph
+from tangens.core.interpreter import Params, current
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.tracer import operand
+from tangens.core.types import Type, Value, type_of
+from tangens.numpy.linalg.solving import eliminate
+from tangens.primitives.logic import stop_gradient
+from tangens.solvers.root.newton import row_scales
+from tangens.solvers.vectors import Function
+from tangens.transforms.forward import apply_linear, push_forward
+from tangens.transforms.reverse import record, transpose_linear
+
+
+class Implicit(Primitive):
+    """`implicit(x, *parameters)` is `x`, a root of `residual(x, *parameters)` that follows them."""
+
+    has_many_results = True
+    is_batchable = False
+    accumulates = True
+
+    def expand(self, x: Value, *_: Value, residual: Graph) -> list[Value]:
+        return [x]
+
+    evaluate = expand
+
+    def result_type(self, x: Type, *_: Type, residual: Graph) -> Any:
+        return (x,)
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        (x,), residual = current().apply(self, args, params), params["residual"]
+        _, changes = push_forward(residual, [x, *args[1:]], [None, *slopes[1:]])
+        return [x], apply_linear(_correction(residual, x, args[1:]), [type_of(x)], changes)
+
+    def pull(
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
+        params: Params,
+    ) -> Slopes:
+        (x,), residual = result, params["residual"]
+        _, back = transpose_linear(_correction(residual, x, args[1:]), [type_of(x)], [True])
+        _, pullback = record(residual, [x, *args[1:]], [False, *active[1:]])
+        return pullback(back(cotangent), running)
+
+
+implicit = Implicit("implicit")
+
+
+def _correction(residual: Graph, x: Value, parameters: Sequence[Value]) -> Function:
+    """The move of the root that makes up for a small change of the residual."""
+    jacobian = operand(jacfwd(lambda x: residual(operand(x), *parameters)[0])(x))
+    if len(x) == 1:
+        return lambda change: [operand(-change / jacobian[0])]
+    scales = stop_gradient(row_scales(jacobian, abs(x)))[:, None]
+    return lambda change: [operand(-eliminate(scales * jacobian, scales * change[:, None])[:, 0])]

@@ -1,0 +1,110 @@
+"""How much of a function's result is rounding error, estimated by forward mode.
+
+Each operation adds an error of random sign to its result's tangent, as large as its rounding. The
+output's tangent is then a sample of its error. It shows cancellation anywhere in the function, has
+the result's units, and is blind to jumps, which no rounding explains.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import tangens.numpy as tnp
+from tangens.compiler.passes.rewrite import copy, rewrite
+from tangens.control.call import call
+from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
+from tangens.core.interpreter import Params
+from tangens.core.primitive import Primitive, Slopes
+from tangens.core.slope import Slope, Zeros
+from tangens.core.tracer import operand
+from tangens.core.types import FLOAT64, INT64, Type, Value
+from tangens.numpy.dispatch import as_dtype
+from tangens.primitives.contraction import matmul
+from tangens.primitives.elementwise import Elementwise, accumulate
+from tangens.primitives.linear import Sum
+from tangens.primitives.logic import bitcast
+from tangens.transforms.forward import push_forward
+
+EPS, TINY = np.finfo(float).eps, np.finfo(float).tiny
+SAMPLES, SAFETY = 4, 16.0
+"""This multiple of the largest of this many samples bounds the error, all but surely."""
+_MIXER = 0x2545F4914F6CDD1D
+
+
+def scatter(shape: tuple[int, ...], seed: Value) -> Value:
+    """Numbers from -1 to 1 in no pattern, which are the same for the same integer seed."""
+    bits = (tnp.arange(np.prod(shape, dtype=int)).reshape(shape) + 1) * 0x9E3779B9 if shape else 1
+    bits = (bits + seed) * _MIXER
+    return ((bits ^ (bits >> 32)) * _MIXER >> 32) * 2.0**-31
+
+
+def sample_error(
+    graph: Graph, args: Sequence[Value], errors: Sequence[Value], seed: Value
+) -> tuple[Value, Value]:
+    """A graph's first output, and the size of one sample of its error, or 0 if that is not finite.
+
+    The leading arguments vary. They are out by their own rounding and by their `errors`.
+    """
+    slopes: list[Slope | None] = [None] * len(args)
+    for at, (x, error) in enumerate(zip(args, errors)):
+        size = tnp.maximum(EPS * abs(x) + error, 1e-290)  # Never 0, as it seeds the later errors.
+        slopes[at] = Slope(size * scatter(x.shape, seed), Zeros.STRUCTURAL)
+    rounded = with_each_result(graph.silent, _with_rounding)
+    (value, *_), (slope, *_) = push_forward(rounded, list(map(operand, args)), slopes)
+    return value, finite(abs(slope.value)) if slope else tnp.zeros_like(value)
+
+
+def finite(x: Value) -> Value:
+    """The same, with 0 for each element that is infinite or NaN."""
+    return tnp.where(tnp.isfinite(x), x, 0)
+
+
+def is_opaque(node: Node) -> bool:
+    """Whether forward mode cannot see its arithmetic, as with a custom rule or an inner solver."""
+    primitive = node.primitive
+    return primitive.has_many_results and not (primitive.is_native or primitive is call)
+
+
+def with_each_result(graph: Graph, wrap: Callable[[GraphBuilder, Node, Node], Node]) -> Graph:
+    """A copy in which `wrap(builder, operation, result)` replaces each result, in bodies too."""
+
+    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+        if not node.primitive.has_many_results:
+            copied = copy(builder, node, inputs)
+            return wrap(builder, copied, copied)
+        if is_opaque(node):
+            return [wrap(builder, item.inputs[0], item) for item in copy(builder, node, inputs)]
+        params = with_bodies(node.params, lambda body: with_each_result(body, wrap))
+        return copy(builder, node, inputs, params)
+
+    return rewrite(graph, rule)
+
+
+class _Rounded(Primitive):
+    """The identity, which adds a rounding error to the tangent that passes through it."""
+
+    def expand(self, x: Value) -> Value:
+        return x
+
+    def result_type(self, x: Type) -> Type:
+        return x
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        (x,), (slope,) = args, slopes
+        assert slope
+        seed = bitcast(as_dtype(tnp.real(slope.value), FLOAT64), dtype=INT64)
+        error = as_dtype(np.finfo(x.dtype).eps * scatter(x.shape, seed), x.dtype) * finite(x)
+        return x, Slope(slope.value + error, slope.zeros)
+
+
+_rounded = _Rounded("rounded")
+
+
+def _with_rounding(builder: GraphBuilder, node: Node, result: Node) -> Node:
+    primitive = node.primitive
+    computes = isinstance(primitive, Elementwise | Sum) or primitive is matmul or is_opaque(node)
+    # A map's body may only add to its totals.
+    if computes and primitive is not accumulate and result.type.is_float:
+        return builder.node(_rounded, (result,), {}, result.type)
+    return result
