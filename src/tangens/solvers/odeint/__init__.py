@@ -19,8 +19,9 @@ from tangens.core.types import FLOAT64, INT64, Type, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.methods import METHODS
-from tangens.solvers.odeint.primitive import integrate
+from tangens.solvers.odeint.primitive import integrate, with_own_atols
 from tangens.solvers.odeint.problem import MARGIN, Problem, System
+from tangens.solvers.odeint.tolerances import given_sizes
 from tangens.solvers.vectors import Function, Layout, traced
 
 _NEVER = 1e300
@@ -48,7 +49,7 @@ def odeint(
     y0: any tree. The result is one like it, whose leaves have a first axis for the times.
     times: they increase or decrease, and may repeat.
     rtol, atol: a step's error is held to `atol + rtol * abs(y)`. `atol` may be a tree like `y0`.
-        By default it is `rtol / 100`, or less in proportion if `y0` and the doses are below 1.
+        By default it is `rtol / 100`, or less in proportion for each element that is small.
     method: "explicit" (Runge-Kutta) or "stiff" (Rosenbrock).
     max_steps: the most to try, apart from those that end on a time or a breakpoint.
     breakpoints: the times at which `slope` jumps or a dose is given. No step crosses one.
@@ -82,7 +83,10 @@ def odeint(
     times = operand(sign * times)
     edges, given = _schedule(sign, breakpoints, given)
     rtol = as_dtype(scalar_operand(rtol, "iuf", "rtol", "It must be one number."), FLOAT64)
-    atol = _default_atol(rtol, start, given) if atol is None else state.spread(atol, "atol", 0.0)
+    if is_default := atol is None:
+        atol = tnp.full(state.size, stop_gradient(rtol / 100 * given_sizes(start, given)[1]))
+    else:
+        atol = state.spread(atol, "atol", 0.0)
     max_steps = as_dtype(scalar_operand(max_steps, "iuf", "max_steps", "Give an integer."), FLOAT64)
     is_sound = _is_sound(times, edges, rtol, atol)
 
@@ -101,7 +105,8 @@ def odeint(
 
     budget = as_dtype(tnp.where(is_sound, tnp.minimum(max_steps, 1e17), -1), INT64)
     problem = Problem(start, times, edges, given, rtol, atol + 1e-300, budget, parameters)
-    rows, *ending = integrate(System(graph, METHODS[method]), problem)
+    system = System(graph, METHODS[method])
+    rows, *ending = integrate(system, with_own_atols(system, problem) if is_default else problem)
     if not is_staging() and ending[0] < len(times):
         _, t, spent = (known(x, TRUTH) for x in ending)
         _fail(slope, method, sign * t, spent > budget)
@@ -127,11 +132,6 @@ def _schedule(sign: Value, breakpoints: Value, doses: Value) -> tuple[Value, Val
         if len(doses):
             doses = np.pad(sign * tnp.take(doses, order, axis=0), ((1, 1), (0, 0)))
     return np.concatenate([[-_NEVER], edges, [_NEVER]]), doses
-
-
-def _default_atol(rtol: Value, start: Value, doses: Value) -> Value:
-    size = np.maximum(np.max(abs(start)), np.max(abs(doses), initial=0.0))
-    return stop_gradient(rtol / 100 * tnp.where((size > 0) & (size < 1), size, 1.0))
 
 
 def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value) -> Value:

@@ -10,8 +10,9 @@ from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, INT64, Value
 from tangens.primitives.logic import bitcast
-from tangens.solvers.odeint.problem import TINY, Problem, Step, System, blank, dosed, within
+from tangens.solvers.odeint.problem import Problem, Step, System, blank, dosed, within
 from tangens.solvers.odeint.switches import SHIFTS, Crossing
+from tangens.solvers.rounding import TINY
 from tangens.solvers.vectors import Function
 from tangens.transforms.forward import push_forward
 
@@ -20,7 +21,10 @@ _PROBES_SLACK, _FAR_OUT = 3.0, 10.0
 
 
 class Progress(NamedTuple):
-    t: Value
+    origin: Value
+    """The last time or breakpoint that was reached, or a later time that is nearer to 0."""
+    elapsed: Value
+    """Counted from there, so that a fast transient is resolved however late it starts."""
     h: Value
     y: Value
     row: Value
@@ -34,6 +38,14 @@ class Progress(NamedTuple):
     """Whether the probe has a say in the steps, as it does once it has been far out."""
     shifts: Value
     """How many steps of no length have led up to the crossing that is next."""
+
+    @property
+    def t(self) -> Value:
+        return self.origin + self.elapsed
+
+    @property
+    def lag(self) -> Value:
+        return self.elapsed - (self.t - self.origin)
 
 
 class Controller:
@@ -49,7 +61,7 @@ class Controller:
     def solve(self, count: Value) -> Progress:
         """Take steps until `count` times are reached, or they fail."""
         final: Progress = while_loop(
-            lambda now: self._goes_on(now, count), lambda now: self._attempt(now)[0], self._start()
+            lambda now: self.goes_on(now, count), lambda now: self.attempt(now)[0], self.start()
         )
         return final
 
@@ -58,43 +70,49 @@ class Controller:
         count = len(self.problem.times)
 
         def body(index: Value, state: tuple[Progress, Value], _: Any) -> tuple[Any, Function]:
-            after, step = self._attempt(state[0])
-            head = [self._goes_on(after, count), index + 1]
+            after, step = self.attempt(state[0])
+            head = [self.goes_on(after, count), index + 1]
             return (after, index + 1), lambda _: (head, step)
 
-        start, zero = self._start(), np.int64(0)
+        start, zero = self.start(), np.int64(0)
         (final, steps), tapes = Carry("odeint", body, (start, zero)).run(
             body,
             np.int64(np.iinfo(np.int64).max),
-            head=lambda: [operand(self._goes_on(start, count)), zero],
+            head=lambda: [operand(self.goes_on(start, count)), zero],
             length=None,
             conditional=True,
         )
         return final, steps, tapes
 
-    def _start(self) -> Progress:
+    def start(self) -> Progress:
         y0, times, edges = self.problem[:3]
-        t, one = times[0], np.int64(1)
-        h = tnp.maximum(1e-4 * (times[-1] - t), 1e-12 * abs(t) + TINY)
+        t, zero, one = times[0], np.int64(0), np.int64(1)
+        h = 1e-4 * (times[-1] - t) + TINY
         edge = tnp.sum(edges < t) if len(edges) > 2 else one
         probe = None
         if self.change:
             probe = tnp.zeros_like(y0) if self.change.y0 is None else self.change.y0
-        return Progress(
-            t, h, y0, one, edge, np.int64(0), blank(self.problem), probe, np.False_, np.int64(0)
-        )
+        rows = blank(self.problem)
+        return Progress(t, np.float64(0), h, y0, one, edge, zero, rows, probe, np.False_, zero)
 
-    def _goes_on(self, now: Progress, count: Value) -> Value:
-        return (now.row < count) & (now.spent <= self.problem.max_steps) & (now.t + now.h > now.t)
+    def goes_on(self, now: Progress, count: Value) -> Value:
+        clock = now.elapsed
+        if self.system.reads_time:
+            # Below the spacing of `t`, the slope's time stands still, and a pole in it would be
+            # crossed unseen. So only a transient near the origin may take such steps.
+            clock = tnp.maximum(clock, tnp.minimum(abs(now.t), 1e12 * clock))
+        return (now.row < count) & (now.spent <= self.problem.max_steps) & (clock + now.h > clock)
 
-    def _attempt(self, now: Progress) -> tuple[Progress, Step]:
+    def attempt(self, now: Progress) -> tuple[Progress, Step]:
         problem = self.problem
         target, is_edge = problem.times[now.row], np.False_
         if len(problem.edges) > 2:
             is_edge = problem.edges[now.edge] < target
             target = tnp.minimum(target, problem.edges[now.edge])
-        end = tnp.minimum(now.t + now.h, target)
-        y, probe, badness, probes_badness = self._trial(now, end)
+        goal = target - now.origin
+        end = tnp.minimum(now.elapsed + now.h, goal)
+        length, finish = end - now.elapsed, tnp.where(end == goal, target, now.origin + end)
+        y, probe, badness, probes_badness = self._trial(now, length)
         is_wary = now.is_wary | (probes_badness > _FAR_OUT**2)
         # No step would mend a NaN of the probe's own, so that is passed over.
         badness = tnp.where(is_wary & (probes_badness > badness), probes_badness, badness)
@@ -104,33 +122,38 @@ class Controller:
             gaps, slope = (
                 within(f, problem, now.edge) for f in (self.system.gaps, self.system.slope)
             )
-            crossing = Crossing.of(gaps, slope, (now.y, now.t), (y, end))
+            crossing = Crossing.of(gaps, slope, (now.y, now.t), (y, finish), length)
             crosses = accepted & (crossing.pace != 0)
             waits = crosses & (now.shifts < SHIFTS)
-        moves, arrives = accepted & ~waits, accepted & (end == target)
+        moves, arrives = accepted & ~waits, accepted & (end == goal)
         lands = arrives & ~crosses  # After a crossing, a step of no length does.
-        t = tnp.where(moves, end, now.t)
+        restarts = moves & (arrives | (abs(finish) < end / 2))
+        origin = tnp.where(restarts, finish, now.origin)
+        elapsed = tnp.where(restarts, 0, tnp.where(moves, end, now.elapsed))
         meetings = lands & ~is_edge, lands & is_edge
-        pace = tnp.where(waits, crossing.pace, 0.0)
-        step = Step(now.row, now.edge, now.t, now.y, t, *meetings, crosses, crossing.gap, pace)
+        taken, pace = tnp.where(moves, length, 0.0), tnp.where(waits, crossing.pace, 0.0)
+        step = Step(
+            now.row, now.edge, now.t, now.lag, now.y, taken, *meetings, crosses, crossing.gap, pace
+        )
         y = dosed(tnp.where(moves, y, now.y), problem.doses, step)
         if self.change:
             probe = dosed(tnp.where(moves, probe, now.probe), self.change.doses, step)
 
-        h = tnp.minimum(now.h, end - now.t) * _growth(badness)
+        h = tnp.minimum(now.h, length) * _growth(badness)
         h = tnp.where(waits | (arrives & (now.h > h)), now.h, h)
         now.rows[now.row] = y
         row, edge = now.row + step.meets_time, now.edge + step.meets_edge
         spent, shifts = now.spent + ~(arrives | waits), tnp.where(waits, now.shifts + 1, 0)
-        return Progress(t, h, y, row, edge, spent, now.rows, probe, is_wary, shifts), step
+        after = Progress(origin, elapsed, h, y, row, edge, spent, now.rows, probe, is_wary, shifts)
+        return after, step
 
-    def _trial(self, now: Progress, end: Value) -> tuple[Value, Value | None, Value, Value]:
-        """The state and the probe at `end`, and the mean square of their errors, in tolerances."""
+    def _trial(self, now: Progress, h: Value) -> tuple[Value, Value | None, Value, Value]:
+        """The state and the probe after `h`, and the mean square of their errors, in tolerances."""
         problem = self.problem
 
         def stepped(y: Value, *parameters: Value) -> tuple[Value, Value]:
             varied = problem._replace(parameters=parameters)
-            return self.system.step(varied, now.edge, y, now.t, end)
+            return self.system.step(varied, now.edge, y, now.t, now.lag, h)
 
         changes = [now.probe, *self.change.parameters] if self.change else []
         slopes = [None if x is None else Slope(operand(x), Zeros.STRUCTURAL) for x in changes]

@@ -9,14 +9,23 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.control.jacobian import jacfwd
 from tangens.control.scan import scan
+from tangens.core.graph import GraphBuilder, Node
+from tangens.core.interpreter import is_staging
 from tangens.core.slope import Slope
-from tangens.core.types import Value
-from tangens.primitives.arithmetic import fma
+from tangens.core.staging import stage as trace
+from tangens.core.tracer import operand
+from tangens.core.types import Value, type_of
+from tangens.primitives.arithmetic import fma, sqrt
+from tangens.primitives.elementwise import Elementwise, Gate
+from tangens.primitives.logic import stop_gradient
+from tangens.primitives.power import half_power, power
+from tangens.primitives.roots import cbrt
+from tangens.solvers.rounding import finite, with_each_result
 from tangens.transforms.forward import push_forward
 
 Slopes = Callable[[Value, Value], Value]
-Method = Callable[[Slopes, Value, Value, Value, bool], tuple[Value, Value]]
-"""`method(slope, y, t, h, rolled) -> (y at t + h, its error)`."""
+Method = Callable[[Slopes, Value, Value, Value, bool, Value], tuple[Value, Value]]
+"""`method(slope, y, t, h, rolled, lag) -> (y after h, its error)`. `lag` is what `t` lost to rounding."""
 
 # fmt: off
 # Tsitouras's pair of orders 5 and 4 (2011). The last row of weights gives the result.
@@ -69,7 +78,9 @@ _COUPLINGS = [
 # fmt: on
 
 
-def explicit(slope: Slopes, y: Value, t: Value, h: Value, rolled: bool) -> tuple[Value, Value]:
+def explicit(
+    slope: Slopes, y: Value, t: Value, h: Value, rolled: bool, lag: Value = 0.0
+) -> tuple[Value, Value]:
     """A Runge-Kutta step."""
 
     def stage(earlier: list[Value], time: Value, weights: list[Value]) -> tuple[Value, Value]:
@@ -80,11 +91,12 @@ def explicit(slope: Slopes, y: Value, t: Value, h: Value, rolled: bool) -> tuple
     return reached, h * _plus(_ERRORS[0] * stages[0], _ERRORS[1:], stages[1:])
 
 
-def stiff(slope: Slopes, y: Value, t: Value, h: Value, rolled: bool) -> tuple[Value, Value]:
+def stiff(
+    slope: Slopes, y: Value, t: Value, h: Value, rolled: bool, lag: Value = 0.0
+) -> tuple[Value, Value]:
     """A Rosenbrock step, which is L-stable and needs one matrix inverse but no iteration."""
-    inverse = tnp.linalg.inv(tnp.eye(len(y)) / _GAMMA - h * _finite(jacfwd(slope)(y, t)))
-    _, (in_time,) = push_forward(lambda t: [slope(y, t)], [t], [Slope(np.float64(1))])
-    change = in_time and h * _finite(in_time.value)
+    jacobian, *in_time = _partials(slope, y, t)
+    inverse = tnp.linalg.inv(tnp.eye(len(y)) / _GAMMA - h * jacobian)
 
     def stage(
         earlier: list[Value],
@@ -94,8 +106,10 @@ def stiff(slope: Slopes, y: Value, t: Value, h: Value, rolled: bool) -> tuple[Va
         drift: Value,
     ) -> tuple[Value, Value]:
         reached = _plus(y, [h * weight for weight in weights], earlier)
-        side = _plus(slope(reached, t + time * h), couplings, earlier)
-        return reached, inverse @ (side + drift * change if in_time else side)
+        side = _plus(slope(reached, moment := t + time * h), couplings, earlier)
+        # A stiff solution follows its forcing closely, so the rounding of a late time is made good.
+        lost = stop_gradient(time * h + lag - (moment - t))
+        return reached, inverse @ _plus(side, [drift * h + lost], in_time)
 
     reached, stages = _in_turn(
         stage, y, [_STIFF_TIMES, _STIFF_WEIGHTS, _COUPLINGS, _DRIFTS], rolled
@@ -134,9 +148,36 @@ def _plus(total: Value, weights: Sequence[Value], stages: Sequence[Value]) -> Va
     return total
 
 
-def _finite(partials: Value) -> Value:
-    """Without the poles, as of `sqrt(y)` at 0. Error control makes up for the lost order."""
-    return tnp.where(tnp.isfinite(partials), partials, 0)
+def _partials(slope: Slopes, y: Value, t: Value) -> list[Value]:
+    """The slope's Jacobian, and its derivative in time if it has one, without their poles.
+
+    `sqrt(y)` has one at 0. So does `t**n`, at any `n`, once it is differentiated often enough, and
+    so here a power of 0 has no derivative. Error control makes up for the lost order.
+    """
+
+    def partials(y: Value, t: Value) -> list[Value]:
+        _, in_time = push_forward(lambda t: [slope(y, t)], [t], [Slope(np.float64(1))])
+        return [finite(jacfwd(slope)(y, t)), *(finite(x.value) for x in in_time if x)]
+
+    def hold(builder: GraphBuilder, node: Node, result: Node) -> Node:
+        if node.primitive in (power, half_power, sqrt, cbrt):
+            return builder.node(_held_at_zero, (node.inputs[0], result), {}, result.type)
+        return result
+
+    if not is_staging():  # Derivatives of steps are taken only in graphs.
+        return partials(y, t)
+    graph, captured = trace(partials, [type_of(y), type_of(t)], "odeint")
+    return with_each_result(graph, hold)(operand(y), operand(t), *captured)
+
+
+def _second(base: Value, power: Value) -> Value:
+    return power
+
+
+# A power, whose derivative is masked where its base is 0.
+_held_at_zero = Elementwise(
+    "held_at_zero", _second, [None, lambda base, power, result: Gate(base != 0)], expand=_second
+)
 
 
 METHODS: dict[str, Method] = {"explicit": explicit, "stiff": stiff}

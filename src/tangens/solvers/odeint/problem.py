@@ -16,11 +16,11 @@ from tangens.core.types import Value
 from tangens.numpy.indexing import at
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.methods import Method
+from tangens.solvers.rounding import EPS, TINY
 from tangens.solvers.vectors import Function
 
-MARGIN = 4 * np.finfo(float).eps
+MARGIN = 4 * EPS
 """How far, in proportion, the slope is kept from a breakpoint, so that it sees only one side."""
-TINY = np.finfo(float).tiny
 _MOST_UNROLLED = 60
 """The most operations in a slope that is copied into each stage."""
 
@@ -48,13 +48,21 @@ class System(NamedTuple):
     method: Method
     gaps: Function | None = None
     """See `switches`. Only derivatives need them."""
+    is_rough: bool = False
+    """Whether it is solved so briefly that compiling it soon matters more than running it fast."""
+
+    @property
+    def reads_time(self) -> bool:
+        return not isinstance(self.slope, Graph) or self.slope.parameters[1] in self.slope.used
 
     def step(
-        self, problem: Problem, edge: Value, y: Value, t: Value, end: Value
+        self, problem: Problem, edge: Value, y: Value, t: Value, lag: Value, h: Value
     ) -> tuple[Value, Value]:
-        """The state at `end` and its error, in the stretch that ends at this edge."""
+        """The state at `t + h` and its error, in the stretch that ends at this edge."""
         is_large = isinstance(self.slope, Graph) and len(list(self.slope.walk())) > _MOST_UNROLLED
-        return self.method(within(self.slope, problem, edge), y, t, end - t, is_large)
+        return self.method(
+            within(self.slope, problem, edge), y, t, h, is_large or self.is_rough, lag
+        )
 
 
 class Step(NamedTuple):
@@ -65,8 +73,11 @@ class Step(NamedTuple):
     edge: Value
     """The next breakpoint, by its index."""
     t: Value
+    lag: Value
+    """What `t` lost to rounding."""
     y: Value
-    end: Value
+    h: Value
+    """It may be below the spacing of the floats at `t`."""
     meets_time: Value
     meets_edge: Value
     is_rigid: Value = np.False_

@@ -42,15 +42,15 @@ def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value
     def body(_: Value, state: tuple[Value, ...], recorded: Sequence[Value]) -> tuple[Any, Function]:
         (t, y, rows), step = state, Step(*recorded)
         t, y = _pinned(t, step.t), _pinned(y, step.y)
-        end = tnp.where(step.meets_time, problem.times[step.row], step.end)
+        end = tnp.where(step.meets_time, problem.times[step.row], step.t + step.h)
         if len(problem.edges) > 2:
             end = tnp.where(step.meets_edge, problem.edges[step.edge], end)
         if system.gaps:
             delay = Crossing(step.gap, step.pace).delay(
                 within(system.gaps, problem, step.edge)(y, t)
             )
-            end = tnp.where(step.is_rigid, step.end + (t - step.t) + delay, end)
-        y, _ = system.step(problem, step.edge, y, t, end)
+            end = tnp.where(step.is_rigid, t + step.h + delay, end)
+        y, _ = system.step(problem, step.edge, y, t, step.lag, _pinned(end - t, step.h))
         y = dosed(y, problem.doses, step)
         # Setting or selecting would mask the cotangents, whose products would then cost more.
         rows = at(rows)[step.row].add(step.meets_time * y)

@@ -59,11 +59,12 @@ class Crossing(NamedTuple):
         slope: Function,
         before: tuple[Value, Value],
         after: tuple[Value, Value],
+        h: Value,
     ) -> "Crossing":
-        """For the step between two pairs `(y, t)`."""
+        """For the step of length `h` between two pairs `(y, t)`."""
         first, rates = jvp(gaps, before, (slope(*before), 1.0))
         # A gap that is far from closing at this rate has jumped itself, or only grazes 0.
-        is_near = abs(first) < 10 * abs(rates) * (after[1] - before[1])
+        is_near = abs(first) < 10 * abs(rates) * h
         closes = (tnp.sign(first) != tnp.sign(gaps(*after))) & is_near & tnp.isfinite(rates)
         gap = tnp.argmax(closes)
         return cls(gap, tnp.where(closes[gap], 1 / rates[gap], 0.0))

@@ -151,10 +151,17 @@ def root(
     settings = [rtol, *(operand(stop_gradient(as_dtype(x, FLOAT64))) for x in settings)]
     method = bracketed if ends else newton
 
-    def search(settings: list[Value], parameters: list[Value]) -> Sequence[Value]:
-        return method(Residual(equations.graph, parameters, settings[0]), *settings[1:])
+    def solve(is_thorough: bool) -> list[Value]:
+        def search(settings: list[Value], parameters: list[Value]) -> Sequence[Value]:
+            rtol, *rest = settings
+            return method(Residual(equations.graph, parameters, rtol), is_thorough, *rest)
 
-    x, outcome = enclosed(search, [settings, equations.fixed], equations.graph, method)
+        return enclosed(search, [settings, equations.fixed], equations.graph, (method, is_thorough))
+
+    # Most equations never need the thorough search, so a plain call compiles it only on demand.
+    x, outcome = solve(is_thorough := is_staging() or equations.graph.has_effects)
+    if not is_thorough and outcome != FOUND:
+        x, outcome = solve(is_thorough=True)
     if not is_staging() and outcome != FOUND:
         cause, cure = FAILURES[int(outcome)]
         last = f"It stopped at {equations.unknowns.tree(x)}."

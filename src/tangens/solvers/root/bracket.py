@@ -37,11 +37,12 @@ class Search(NamedTuple):
 
 
 def bracketed(
-    residual: Residual, guess: Value, max_steps: Value, a: Value, b: Value
+    residual: Residual, is_thorough: bool, guess: Value, max_steps: Value, a: Value, b: Value
 ) -> tuple[Value, Value]:
     """The root and the outcome. It bisects where Newton's step would leave, or gain too little.
 
-    A bracket also closes on a pole or a jump, so one that closes is checked.
+    A bracket also closes on a pole or a jump, so one that closes is checked, or fails unless it
+    `is_thorough`.
     """
 
     def scalar(x: Value) -> Value:
@@ -65,7 +66,8 @@ def bracketed(
         # Beside a pole, the slope is against the change of sign.
         is_inside = (low <= target) & (target <= high) & ((slope > 0) == (at_low < 0))
         is_inside &= tnp.isfinite(slope)
-        is_found = (value == 0) | (is_inside & (abs(step) <= residual.negligible(now.x, now.stride)))
+        allowed = tnp.minimum(residual.precision(now.x), 1e-3 * now.stride)
+        is_found = (value == 0) | (is_inside & (abs(step) <= allowed))
         is_quick = is_inside & (abs(step) < now.stride / 2) & (now.steps < _PATIENCE)
         # A step of less than one float goes on to the next, which is likely to close the bracket.
         beyond = now.x + tnp.sign(step) * abs(now.x) * 1.2e-16
@@ -74,16 +76,18 @@ def bracketed(
         is_closed, is_nan = (x <= low) | (x >= high), value != value
         x = tnp.where(is_found & (value != 0), target, tnp.where(is_found | is_closed, now.x, x))
         failure = tnp.where(is_nan, np.int64(NOT_FINITE), NO_ZERO)
-        ending = outcome(is_found, is_closed | is_nan, failure, now.steps + 1 >= max_steps)
+        ending = outcome(is_found, is_closed | is_nan, failure)
         return Search(x, low, high, slope, abs(x - now.x), now.steps + 1, ending)
 
     x = tnp.where((low < guess[0]) & (guess[0] < high), guess[0], middle(low, high, np.int64(0)))
     x = tnp.where(at_low == 0, low, tnp.where(at_high == 0, high, x))
     signs = tnp.sign(at_low) * tnp.sign(at_high)
     failure = tnp.where(signs > 0, np.int64(SAME_SIGN), NOT_FINITE)
-    first = outcome((at_low == 0) | (at_high == 0), ~(signs < 0), failure, False)
-    start = Search(x, low, high, np.float64(0), tnp.where(is_bounded, high - low, 0), np.int64(0), first)
-    final = while_loop(lambda now: now.outcome == GOING, improve, start)
+    first = outcome((at_low == 0) | (at_high == 0), ~(signs < 0), failure)
+    start = Search(
+        x, low, high, np.float64(0), tnp.where(is_bounded, high - low, 0), np.int64(0), first
+    )
+    final = while_loop(lambda now: (now.outcome == GOING) & (now.steps < max_steps), improve, start)
     x, jacobian = tnp.reshape(final.x, 1), tnp.reshape(final.slope, (1, 1))
 
     def check() -> Value:
@@ -91,7 +95,7 @@ def bracketed(
         bounds = low - 1e-12 * abs(low), high + 1e-12 * abs(high)
         return residual.check(x, 1 / jacobian, residual.slack(jacobian, x), 0.0, bounds)[0]
 
-    is_root = cond(final.outcome == NO_ZERO, check, lambda: np.False_)
+    is_root = is_thorough and cond(final.outcome == NO_ZERO, check, lambda: np.False_)
     return x, tnp.where(is_root, FOUND, final.outcome)
 
 
@@ -100,7 +104,9 @@ def _finite_end(residual: Function, end: Value, inner: Value) -> tuple[Value, Va
 
     def lacks_sign(state: tuple[Value, ...]) -> Value:
         x, value, following = state
-        return (x != x) & (end == end) | tnp.isinf(end) & ~(abs(value) > 0) & (abs(following) < abs(x))
+        return (x != x) & (end == end) | tnp.isinf(end) & ~(abs(value) > 0) & (
+            abs(following) < abs(x)
+        )
 
     def move(state: tuple[Value, ...]) -> tuple[Value, ...]:
         x = state[2]

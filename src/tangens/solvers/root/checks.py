@@ -22,10 +22,10 @@ from tangens.solvers.rounding import (
     scatter,
 )
 
-GOING, FOUND, OUT_OF_STEPS, STUCK, SAME_SIGN, NO_ZERO, NOT_FINITE = range(-1, 6)
+FOUND, GOING, STUCK, SAME_SIGN, NO_ZERO, NOT_FINITE = range(6)
 _NOISY = "If the residual is noisy, raise rtol."
 FAILURES = {
-    OUT_OF_STEPS: ("it ran out of steps", "Start nearer, give a bracket, or raise max_steps."),
+    GOING: ("it ran out of steps", "Start nearer, give a bracket, or raise max_steps."),
     STUCK: (
         "the residual is not finite, or no step from there lowers it",
         f"There may be no root. Start elsewhere, or give a bracket. {_NOISY}",
@@ -42,9 +42,8 @@ _OPAQUE_RTOL = 1e-7
 """What is put down to the error of a custom rule or an inner solver, which cannot be estimated."""
 
 
-def outcome(is_found: Value, has_failed: Value, failure: Value, is_late: Value) -> Value:
-    going = tnp.where(is_late, np.int64(OUT_OF_STEPS), GOING)
-    return tnp.where(is_found, FOUND, tnp.where(has_failed, failure, going))
+def outcome(is_found: Value, has_failed: Value, failure: Value) -> Value:
+    return tnp.where(is_found, FOUND, tnp.where(has_failed, failure, np.int64(GOING)))
 
 
 class Residual(NamedTuple):
@@ -57,12 +56,13 @@ class Residual(NamedTuple):
     def __call__(self, x: Value) -> Value:
         return self.graph(operand(x), *self.parameters)[0]
 
-    def negligible(self, x: Value, earlier_step: Value) -> Value:
-        """The size of a Newton step that shows convergence: small for `x`, and shrinking fast.
+    def precision(self, x: Value) -> Value:
+        """The error that is allowed in `x`.
 
-        Without a root, steps may be small for `x`, if it has an offset, but they do not shrink so.
+        A step this short does not show a root, as `x` may have an offset. It must also be far
+        shorter than the steps before it, which does not happen without one.
         """
-        return tnp.minimum(tnp.maximum(self.rtol, 64 * EPS) * abs(x), abs(earlier_step) / 1000)
+        return tnp.maximum(self.rtol, 64 * EPS) * abs(x)
 
     def slack(self, jacobian: Value, x: Value) -> Value:
         """How far from zero the residuals may be, beyond rounding, once no step lowers them."""
@@ -112,20 +112,20 @@ def crosses_zero(residual: Callable[[Value], Value], x: Value, distance: Value) 
     """
     size = abs(residual(x))
 
-    def look(state: tuple[Value, Value]) -> tuple[Value, Value]:
-        k, has_crossed = state
-        pattern = scatter(x.shape, k)
-        offset = distance * (pattern + tnp.sign(pattern)) / 2 * 0.01 ** tnp.maximum(5 - k, 0)
+    def look(state: tuple[Value, ...]) -> tuple[Value, ...]:
+        k, share, has_crossed = state
+        pattern = scatter(x.shape, k) if len(x) > 1 else 1.0
+        offset = share * distance * (pattern + tnp.sign(pattern)) / 2
         a, b = residual(x - offset), residual(x + offset)
-        crosses = ~(tnp.sign(a) == tnp.sign(b)) & (tnp.fmin(abs(a), abs(b)) > 2 * size)
-        return k + 1, has_crossed | crosses
+        crosses = ~(a * tnp.sign(b) >= 0) & (tnp.fmin(abs(a), abs(b)) > 2 * size)
+        return k + 1, tnp.minimum(100 * share, 1), has_crossed | crosses
 
-    def goes_on(state: tuple[Value, Value]) -> Value:
-        return (state[0] < 9) & ~tnp.all(state[1])
+    def goes_on(state: tuple[Value, ...]) -> Value:
+        return (state[0] < 9) & ~tnp.all(state[2])
 
-    state = np.int64(0), size == 0
+    state: tuple[Value, ...] = np.int64(0), np.float64(1e-10), size == 0
     if is_staging():
         state = while_loop(goes_on, look, state)
     while not is_staging() and goes_on(state):
         state = look(state)
-    return tnp.all(state[1])
+    return tnp.all(state[2])
