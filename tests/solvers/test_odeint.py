@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
-from support import MODES, RUNNERS, assert_same, assert_same_bits, in_python, looped
+from support import MODES, RUNNERS, as_is, assert_same, assert_same_bits, in_python, looped
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -309,6 +309,8 @@ def test_a_failure_raises_or_spoils_only_what_was_not_reached():
         ({"y0": ()}, "holds no number"),
         ({"method": "RK"}, "'explicit' or 'stiff'"),
         ({"rtol": -1.0}, "tolerances"),
+        ({"max_steps": np.nan}, "max_steps is below 1"),
+        ({"doses": 5.0}, "doses but no breakpoints"),
         ({"breakpoints": [np.nan]}, "breakpoint is NaN"),
         ({"breakpoints": [1], "doses": [1, 2]}, r"doses has the shape \(2,\)"),
         ({"slope": lambda y, t: (y, y)}, r"has the shape \(2,\)"),
@@ -321,3 +323,69 @@ def test_bad_input(changes, message):
     with pytest.raises((ValueError, TypeError), match=message) as error:
         tg.odeint(**{"slope": lambda y, t: -y, "y0": 1.0, "times": TIMES, **changes})
     assert "test_odeint.py" in str(error.value)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_solution_and_its_derivative_follow_units_origin_and_order(method):
+    def slope(y, rate):  # Slow decay, fast growth from a seed, and an element that starts at 0.
+        return tnp.stack([-0.1 * y[0], 20 * rate * y[1] * (1 - y[1]), 30 * (y[0] - y[2])])
+
+    def exact(rate, t):
+        following = 30 / 29.9 * (np.exp(-0.1 * t) - np.exp(-30 * t))
+        return np.stack(
+            [np.exp(-0.1 * t), 1 / (1 + (1e12 - 1) * np.exp(-20 * rate * t)), following], 1
+        )
+
+    @tg.jit
+    def solved(units, clock, origin, order):
+        def rows(rate):
+            back = tnp.argsort(order)
+            scaled = lambda z, t: units / clock * slope((z / units)[back], rate)[order]
+            y0 = units * tnp.asarray([1, 1e-12, 0])[order]
+            return (tg.odeint(scaled, y0, origin + clock * times, method=method) / units)[:, back]
+
+        return tg.jvp(rows, (1.0,), (1.0,))
+
+    rng, times = np.random.default_rng(0), np.array([0, 0.0625, 0.5, 1.375])
+    for origin in [0.0, 1.7e9] * 15:
+        clock = 1.0 if origin else 10 ** rng.uniform(-20, 20)
+        y, change = solved(10 ** rng.uniform(-20, 20, 3), clock, origin, rng.permutation(3))
+        np.testing.assert_allclose(y, exact(1.0, times), rtol=2e-6)
+        np.testing.assert_allclose(change[:, 1], exact(1 + 1e-20j, times)[:, 1].imag * 1e20, 2e-6)
+
+
+@pytest.mark.parametrize("run", [as_is, in_python])
+def test_an_element_that_is_only_rounding_error_is_not_chased(run):
+    slope = lambda y, t: [-y[0], y[2], np.sin(y[0]) ** 2 + np.cos(y[0]) ** 2 - 1]
+    found = run(lambda: tg.odeint(slope, [1, 0, 0], [0, 1], max_steps=200))()
+    close(found[1], [np.exp(-1), 0, 0])
+
+
+def test_a_derivative_at_rest_holds_in_tiny_units():
+    final = lambda force: tg.odeint(lambda y, t: 1e-20 * force * tnp.cos(30 * t), 0.0, [0, 5])[1]
+    close(1e20 * tg.grad(final)(0.0), np.sin(150) / 30)
+
+
+def test_a_fast_transient_is_resolved_however_late_it_starts():
+    late = 1.7e9
+    slope = lambda y, t: 1e6 * (1 - y)
+    close(tg.odeint(slope, 0.0, [late, late + 1], method="stiff")[1], 1)
+    close(tg.odeint(slope, 0.0, [late, late + 2**-20])[1], -np.expm1(-1e6 * 2**-20))
+    forced = lambda y, t: 1e8 * (tnp.maximum(t - late, 0) - y)
+    found = tg.odeint(forced, 0.0, [0, late + 1], method="stiff", breakpoints=[late], doses=[5])
+    close(found[1], 1)
+
+
+def test_time_stays_exact_towards_zero_and_does_not_skip_a_pole():
+    close(tg.odeint(lambda y, t: 1 / t, 1.0, [1, 1e-30])[1], 1 + np.log(1e-30))
+    with pytest.raises(RuntimeError, match="no step beyond"):
+        tg.odeint(lambda y, t: tnp.tan(t - 1e9), 1.0, [1e9, 1e9 + 2])
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_stiff_step_differentiates_a_power_of_zero_at_an_exponent_of_one(mode):
+    def final(n):  # y = t, so the second element gains t**n twice.
+        slope = lambda y, t: [1, t**n + y[0] ** n]
+        return tg.odeint(slope, [0, 0], [0, 1], method="stiff", atol=1e-10)[1, 1]
+
+    close(mode(final)(1.0), -0.5)

@@ -5,6 +5,7 @@ output's tangent is then a sample of its error. It shows cancellation anywhere i
 the result's units, and is blind to jumps, which no rounding explains.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,8 +35,8 @@ _MIXER = 0x2545F4914F6CDD1D
 
 def scatter(shape: tuple[int, ...], seed: Value) -> Value:
     """Numbers from -1 to 1 in no pattern, which are the same for the same integer seed."""
-    bits = (tnp.arange(np.prod(shape, dtype=int)).reshape(shape) + 1) * 0x9E3779B9 if shape else 1
-    bits = (bits + seed) * _MIXER
+    places = tnp.arange(math.prod(shape)).reshape(shape) if shape else np.int64(0)
+    bits = ((places + 1) * 0x9E3779B9 + seed) * _MIXER
     return ((bits ^ (bits >> 32)) * _MIXER >> 32) * 2.0**-31
 
 

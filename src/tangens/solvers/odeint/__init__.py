@@ -1,7 +1,8 @@
 """Ordinary differential equations.
 
 This file turns the user's arguments into a `problem`, which the `controller` solves with one of the
-`methods`. To differentiate it, the `primitive` has the steps recorded, and then takes a `replay`.
+`methods`, to the default `tolerances` or the user's. To differentiate it, the `primitive` has the
+steps recorded, and then takes a `replay`.
 """
 
 from typing import Any, NoReturn
@@ -23,6 +24,7 @@ from tangens.solvers.odeint.primitive import integrate, with_own_atols
 from tangens.solvers.odeint.problem import MARGIN, Problem, System
 from tangens.solvers.odeint.tolerances import given_sizes
 from tangens.solvers.vectors import Function, Layout, traced
+from tangens.tree.containers import tree_leaves
 
 _NEVER = 1e300
 
@@ -72,6 +74,12 @@ def odeint(
     )
     if not len(times):
         raise ValueError(explain("odeint has no times", "Begin them with the time of y0."))
+    if (
+        doses is not None
+        and not len(breakpoints)
+        and any(not np.ndim(x) for x in tree_leaves(doses))
+    ):
+        raise ValueError(explain("odeint has doses but no breakpoints", "List their times there."))
     given = (
         np.zeros((0, state.size))
         if doses is None
@@ -88,7 +96,7 @@ def odeint(
     else:
         atol = state.spread(atol, "atol", 0.0)
     max_steps = as_dtype(scalar_operand(max_steps, "iuf", "max_steps", "Give an integer."), FLOAT64)
-    is_sound = _is_sound(times, edges, rtol, atol)
+    is_sound = _is_sound(times, edges, rtol, atol, max_steps)
 
     def flat(bound: Function, y: Value, t: Value) -> list[Value]:
         return [sign * state.like(bound(state.tree(y), sign * t), f"{name_of(slope)}(...)")]
@@ -134,7 +142,7 @@ def _schedule(sign: Value, breakpoints: Value, doses: Value) -> tuple[Value, Val
     return np.concatenate([[-_NEVER], edges, [_NEVER]]), doses
 
 
-def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value) -> Value:
+def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value, max_steps: Value) -> Value:
     """Whether the settings can be honoured. It raises if that can be ruled out now."""
     conditions = {
         ("the times are out of order, or not finite", "Sort them, and drop any NaN."): (
@@ -144,6 +152,7 @@ def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value) -> Value:
         ("the tolerances are negative, NaN or both 0", "Give a positive rtol or atol."): (
             (rtol >= 0) & np.all((atol >= 0) & (rtol + atol > 0))
         ),
+        ("max_steps is below 1", "Give a positive integer."): max_steps >= 1,
     }
     is_sound: Value = np.True_
     for (cause, cure), holds in conditions.items():

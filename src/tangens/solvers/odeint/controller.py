@@ -34,6 +34,8 @@ class Progress(NamedTuple):
     rows: Value
     probe: Value | None
     """How `y` responds to one arbitrary change of all that is differentiated."""
+    response: Value | None
+    """The most that the probe has been in any trial, which is the scale of an element at rest."""
     is_wary: Value
     """Whether the probe has a say in the steps, as it does once it has been far out."""
     shifts: Value
@@ -53,6 +55,7 @@ class Controller:
 
     A solution can be easy where its derivatives are not, as at an equilibrium, or when a
     parameter of 0 hides a term. Given a `change` of the problem, it controls their error too.
+    A step's badness is the mean square of its error, in tolerances.
     """
 
     def __init__(self, system: System, problem: Problem, change: Problem | None = None) -> None:
@@ -92,8 +95,10 @@ class Controller:
         probe = None
         if self.change:
             probe = tnp.zeros_like(y0) if self.change.y0 is None else self.change.y0
-        rows = blank(self.problem)
-        return Progress(t, np.float64(0), h, y0, one, edge, zero, rows, probe, np.False_, zero)
+        rows, response = blank(self.problem), None if probe is None else abs(probe)
+        return Progress(
+            t, np.float64(0), h, y0, one, edge, zero, rows, probe, response, np.False_, zero
+        )
 
     def goes_on(self, now: Progress, count: Value) -> Value:
         clock = now.elapsed
@@ -112,7 +117,13 @@ class Controller:
         goal = target - now.origin
         end = tnp.minimum(now.elapsed + now.h, goal)
         length, finish = end - now.elapsed, tnp.where(end == goal, target, now.origin + end)
-        y, probe, badness, probes_badness = self._trial(now, length)
+        y, probe, badness, probe_error = self._trial(now, length)
+        response, probes_badness = now.response, np.float64(0)
+        if probe_error is not None:
+            response = tnp.fmax(response, abs(probe))
+            probes_badness = _mean_square(
+                probe_error / self._probes_tolerance(now, y, probe, response)
+            )
         is_wary = now.is_wary | (probes_badness > _FAR_OUT**2)
         # No step would mend a NaN of the probe's own, so that is passed over.
         badness = tnp.where(is_wary & (probes_badness > badness), probes_badness, badness)
@@ -144,11 +155,13 @@ class Controller:
         now.rows[now.row] = y
         row, edge = now.row + step.meets_time, now.edge + step.meets_edge
         spent, shifts = now.spent + ~(arrives | waits), tnp.where(waits, now.shifts + 1, 0)
-        after = Progress(origin, elapsed, h, y, row, edge, spent, now.rows, probe, is_wary, shifts)
+        after = Progress(
+            origin, elapsed, h, y, row, edge, spent, now.rows, probe, response, is_wary, shifts
+        )
         return after, step
 
-    def _trial(self, now: Progress, h: Value) -> tuple[Value, Value | None, Value, Value]:
-        """The state and the probe after `h`, and the mean square of their errors, in tolerances."""
+    def _trial(self, now: Progress, h: Value) -> tuple[Value, Value, Value, Value]:
+        """The state and the probe after `h`, the state's badness, and the probe's error."""
         problem = self.problem
 
         def stepped(y: Value, *parameters: Value) -> tuple[Value, Value]:
@@ -161,12 +174,16 @@ class Controller:
         (y, error), (probe, probe_error) = (
             push_forward(stepped, inputs, slopes) if slopes else (stepped(*inputs), (None, None))
         )
-        allowed = problem.atol + problem.rtol * tnp.maximum(abs(now.y), abs(y))
-        badness = _mean_square(error / allowed)
-        if not (probe and probe_error):
-            return y, probe and probe.value, badness, np.float64(0)
-        allowed = _PROBES_SLACK * (allowed + problem.rtol * abs(probe.value))
-        return y, probe.value, badness, _mean_square(probe_error.value / allowed)
+        badness = _mean_square(error / self._tolerance(now, y))
+        return y, probe and probe.value, badness, probe_error and probe_error.value
+
+    def _tolerance(self, now: Progress, y: Value) -> Value:
+        return self.problem.atol + self.problem.rtol * tnp.maximum(abs(now.y), abs(y))
+
+    def _probes_tolerance(self, now: Progress, y: Value, probe: Value, response: Value) -> Value:
+        rtol, tolerance = self.problem.rtol, self._tolerance(now, y)
+        at_rest = tnp.minimum(tolerance, tnp.maximum(rtol, 1e-12) * response + TINY)
+        return _PROBES_SLACK * (tnp.where(y == 0, at_rest, tolerance) + rtol * abs(probe))
 
 
 def _growth(badness: Value) -> Value:

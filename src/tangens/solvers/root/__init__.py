@@ -79,13 +79,10 @@ def custom_root(residual: Function, guess: Any, solve: Function, *, rtol: Any = 
     """
     solver = f"{name_of(solve)}(...)"
 
-    def check(unknowns: Layout, flat: Function, x: Value) -> Value:
-        if rtol is None:
-            return np.True_
+    def check(unknowns: Layout, flat: Function, start: Value, x: Value) -> Value:
         tolerance, is_valid = _setting("custom_root", "rtol", rtol, least=0)
-        sizes = _sizes(x, operand(stop_gradient(unknowns.vector)))
         with np.errstate(all="ignore"):
-            is_root = is_valid & crosses_zero(flat, x, tolerance * sizes)
+            is_root = is_valid & crosses_zero(flat, x, tolerance * _sizes(x, start))
         if not (is_staging() or is_root):
             cause = f"{solver} gave custom_root no zero of {name_of(residual)}"
             cure = "Let the solver converge further, or start elsewhere. To accept it, raise rtol."
@@ -93,20 +90,24 @@ def custom_root(residual: Function, guess: Any, solve: Function, *, rtol: Any = 
         return is_root
 
     if current() is EVALUATION:  # Nothing is traced, so `residual` may be any Python function too.
-        unknowns, found = Layout("guess", guess), solve(residual, guess)
+        if rtol is None:
+            return solve(residual, guess)
+        unknowns = Layout("guess", guess)
+        start, found = np.array(unknowns.vector), solve(residual, guess)  # It may write to `guess`.
 
         def plain(x: Value) -> Value:
             return _residuals("custom_root", residual, residual(unknowns.tree(x)), unknowns).vector
 
-        check(unknowns, plain, unknowns.like(found, solver))
+        check(unknowns, plain, start, unknowns.like(found, solver))
         return found
     equations = _Equations("custom_root", residual, guess, ())
     unknowns = equations.unknowns
-    start = unknowns.tree(operand(stop_gradient(unknowns.vector)), rounded=True)
+    start = operand(stop_gradient(unknowns.vector))
     # Where the values are at hand, `solve` gets plain ones, so it may be any Python function.
-    x = operand(stop_gradient(unknowns.like(solve(equations.fixed_residual, start), solver)))
+    found = solve(equations.fixed_residual, unknowns.tree(start, rounded=True))
+    x = operand(stop_gradient(unknowns.like(found, solver)))
     silent = Residual(equations.graph.silent, equations.fixed, 0.0)
-    return equations.solution(x, check(unknowns, silent, x))
+    return equations.solution(x, np.True_ if rtol is None else check(unknowns, silent, start, x))
 
 
 def _sizes(x: Value, guess: Value) -> Value:
