@@ -2,11 +2,11 @@
 
 import math
 
-import hard_roots
 import numpy as np
 import pytest
 from scipy.optimize import brentq
 from scipy.special import lambertw
+from solvers import hard_roots
 from support import MODES, RUNNERS, as_is, assert_same, in_python
 
 import tangens as tg
@@ -220,7 +220,7 @@ def test_the_root_and_its_derivative_follow_units_offsets_and_order(name):
     def solve(units, weights, offsets, order):
         def moved(shift):
             residual = lambda z: weights * function((z / units - offsets)[order] - shift)[order]
-            start = units * (guess[tnp.argsort(order)] + offsets)
+            start = units * (tnp.take(guess, tnp.argsort(order)) + offsets)
             return (tg.root(residual, start) / units - offsets)[order]
 
         return tg.jvp(moved, (0.0,), (1.0,))

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.compiler.passes.rewrite import copy, rewrite
 from tangens.control.call import call
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive, Slopes
+from tangens.core.rewriting import copy, rewrite
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, INT64, Type, Value

@@ -25,7 +25,7 @@ from tangens.transforms.forward import push_forward
 
 Slopes = Callable[[Value, Value], Value]
 Method = Callable[[Slopes, Value, Value, Value, bool, Value], tuple[Value, Value]]
-"""`method(slope, y, t, h, rolled, lag) -> (y after h, its error)`. `lag` is what `t` lost to rounding."""
+"""`method(slope, y, t, h, rolled, lag) -> (y after h, its error)`. The time is `t + lag`."""
 
 # fmt: off
 # Tsitouras's pair of orders 5 and 4 (2011). The last row of weights gives the result.

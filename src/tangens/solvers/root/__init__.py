@@ -111,7 +111,7 @@ def custom_root(residual: Function, guess: Any, solve: Function, *, rtol: Any = 
 
 
 def _sizes(x: Value, guess: Value) -> Value:
-    """A guess of 0 gives no scale, and solvers leave an unknown that should be 0 a little off it."""
+    """A guess of 0 gives no scale, and solvers leave a true 0 a little off."""
     fallback = tnp.where((guess == 0) & (x != 0), 1e-5 * tnp.maximum(tnp.max(abs(x)), 1), 0)
     return abs(x) + abs(guess) + fallback
 

@@ -1,7 +1,8 @@
 """Whether a point is a root of the user's function, judged for each residual by itself."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,8 @@ def outcome(is_found: Value, has_failed: Value, failure: Value) -> Value:
     return tnp.where(is_found, FOUND, tnp.where(has_failed, failure, np.int64(GOING)))
 
 
-class Residual(NamedTuple):
+@dataclass(frozen=True)
+class Residual:
     """A function from a vector to one as long, with the relative error that its root may have."""
 
     graph: Graph

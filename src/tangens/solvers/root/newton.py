@@ -96,7 +96,7 @@ class _Step:
         return taken
 
     def _guarded(self, now: Iterate) -> Iterate:
-        """A damped step, or a nudge where there is no step. It checks for a root if that is slow."""
+        """A damped step, or else a nudge. It checks for a root when progress is slow."""
         is_singular = ~(tnp.all(tnp.isfinite(self.step)) & tnp.all(tnp.isfinite(self.jacobian)))
         direction = tnp.where(is_singular, _nudge(self.jacobian, now.x), self.step)
         trial = self._search(direction, is_singular)
@@ -128,7 +128,7 @@ class _Step:
     def _search(self, direction: Value, is_singular: Value) -> Trial:
         """How far to go. A step is halved until it brings the root nearer.
 
-        A nudge starts tiny, and is tried both ways and doubled until a residual changes by an eighth.
+        A nudge is tried both ways, and doubled until a residual changes by an eighth.
         """
         now = self.now
         # A tiny step that follows a full one is likely rounding error, so that is checked first.
