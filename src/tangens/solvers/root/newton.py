@@ -119,11 +119,15 @@ class _Step:
             outcome=outcome(is_root, is_stuck, STUCK),
         )
 
-    def _is_nearer(self, share: Value, following: Value) -> Value:
-        """Deuflhard's test: whether the following step, by the same Jacobian, is shorter."""
+    def _is_nearer(self, share: Value, following: Value, is_lenient: Value = False) -> Value:
+        """Deuflhard's test: whether the following step, by the same Jacobian, is shorter.
+
+        Each unknown counts by its own scale. If it `is_lenient`, one that does worse is excused.
+        """
         weights = finite(1 / (self.now.travel + abs(self.step) + 1e-12 * abs(self.now.x)))
-        before, after = (tnp.sum((weights * step) ** 2) for step in (self.step, following))
-        return after <= (1 - share / 2) * before
+        before, after = (weights * self.step) ** 2, (weights * following) ** 2
+        after = tnp.where(is_lenient, tnp.minimum(before, after), after)
+        return tnp.sum(after) <= (1 - share / 2) * tnp.sum(before)
 
     def _search(self, direction: Value, is_singular: Value) -> Trial:
         """How far to go. A step is halved until it brings the root nearer.
@@ -134,12 +138,14 @@ class _Step:
         # A tiny step that follows a full one is likely rounding error, so that is checked first.
         may_halve = tnp.any(abs(direction) > 1e-8 * (abs(now.x) + now.travel))
         may_halve |= (now.steps > 0) & tnp.all(now.last == 0)
+        # An unknown that has hardly moved has a tiny scale. It may not stall the others for good.
+        is_lenient = now.has_stalled & (now.steps < _SLOW)
 
         def attempt(trial: Trial) -> Trial:
             wider = tnp.where(trial.share > 0, -trial.share, -2 * trial.share)
             share = tnp.where(is_singular, wider, trial.share / 2)
             value = self.residual(now.x + share * direction)
-            is_nearer = self._is_nearer(share, self.inverse @ _above(value, now.noise))
+            is_nearer = self._is_nearer(share, self.inverse @ _above(value, now.noise), is_lenient)
             has_changed = tnp.any(~(abs(value - now.value) <= finite(abs(now.value)) / 8))
             is_better = tnp.where(is_singular, has_changed, is_nearer)
             return Trial(share, value, is_better & tnp.all(tnp.isfinite(value)))
