@@ -70,12 +70,11 @@ def is_opaque(node: Node) -> bool:
 def with_each_result(graph: Graph, wrap: Callable[[GraphBuilder, Node, Node], Node]) -> Graph:
     """A copy in which `wrap(builder, operation, result)` replaces each result, in bodies too."""
 
-    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
         if not node.primitive.has_many_results:
-            copied = copy(builder, node, inputs)
-            return wrap(builder, copied, copied)
+            return [wrap(builder, x, x) for x in copy(builder, node, inputs)]
         if is_opaque(node):
-            return [wrap(builder, item.inputs[0], item) for item in copy(builder, node, inputs)]
+            return [wrap(builder, x.inputs[0], x) for x in copy(builder, node, inputs)]
         params = with_bodies(node.params, lambda body: with_each_result(body, wrap))
         return copy(builder, node, inputs, params)
 
