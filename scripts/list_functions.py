@@ -33,11 +33,11 @@ TEMPLATE = """\
 
 <!-- Written by `python scripts/list_functions.py`. Edit that script, not this page. -->
 
-These functions of `tangens.numpy` work under `grad`, `vmap` and `jit`, and so do NumPy's own of the
-same names when an argument is traced. Any other function of NumPy takes plain arrays, and raises if
-it meets a value that depends on an input. Ufuncs have `reduce`, `accumulate`, `reduceat`, `outer` and
-`at`. NumPy's `sliding_window_view` takes traced values too, and so do those ufuncs of `scipy.special`
-that `tg.special` has.
+These functions of `tangens.numpy` work under `grad`, `vmap` and `jit`. NumPy's own functions of the same
+names accept traced arguments too. Any other NumPy function works on plain arrays, and raises an error if
+it gets a value that depends on an input of the transformed function. Ufuncs have the methods `reduce`,
+`accumulate`, `reduceat`, `outer` and `at`. NumPy's `sliding_window_view` also accepts traced values, and so
+does each ufunc of `scipy.special` that has a counterpart in `tg.special`.
 
 | group | functions |
 |---|---|
@@ -49,21 +49,22 @@ These apply under a transformation. Outside one, each function is NumPy's own.
 
 | function | difference |
 |---|---|
-| `sort`, `argsort` | They also take the array API's `descending`, outside a transformation too. Compiled, rows of up to 32 elements are sorted inline; longer ones call NumPy and hold the GIL to do so. `median`, `quantile` and `percentile` sort in the same way. |
-| `fft` and its kin | Compiled, a transform of up to 16 points, or of up to 90 if there is just one, is a matrix product. The rest call NumPy. Gradients follow JAX's convention. |
-| `bincount` | With traced integers, `minlength` is the result's length, and an integer beyond it raises `ValueError`. |
-| `repeat`, `tile`, `pad`, `split` | Counts, widths and places must be known while tracing. The shift of `roll` need not be. |
-| `nonzero`, `flatnonzero`, `argwhere`, `compress`, `extract`, `insert`, `delete`, `reduceat` | The mask or the places must be known while tracing, as they are under a plain `grad`. `delete` also takes one traced integer. |
-| `partition`, `argpartition` | The order on either side of `kth`, which NumPy leaves open, may differ from its own. |
+| `sort`, `argsort` | As in the array API standard, `tnp.sort` and `tnp.argsort` are stable unless `stable=False`, and take `descending`, outside a transformation too. NaN comes last in both directions. `np.sort`, `np.argsort` and the array methods keep NumPy's default, which is not stable. Compiled code sorts rows of up to 32 elements itself. For longer rows it calls NumPy, and holds the GIL during that call. `median`, `quantile` and `percentile` sort in the same way. |
+| the transforms of `tnp.fft` | Compiled code computes a transform of up to 16 points as a matrix product. For a single signal, that limit is 90 points. For longer transforms it calls NumPy. Gradients follow JAX's convention. |
+| `bincount` | If the integers are not known while tracing, `minlength` sets the result's length, and an integer that has no bin raises `ValueError`. |
+| `repeat`, `tile`, `pad`, `split` | Repeat counts, pad widths and split positions must be known while tracing. The shift of `roll` may be traced. |
+| `nonzero`, `flatnonzero`, `argwhere`, `compress`, `extract`, `insert`, `delete`, `reduceat` | The mask or the indices must be known while tracing, as they always are under `grad` without `jit` or `vmap`. `delete` also accepts a single traced integer. |
+| `partition`, `argpartition` | The order of the elements on either side of `kth`, which NumPy leaves unspecified, may differ from NumPy's. |
 | `quantile`, `percentile` | A traced `q` out of range gives NaN. |
-| `histogram` and its kin | The number of bins must be known while tracing. Counts have derivatives in the weights only. |
-| `vectorize`, `apply_along_axis` | Under `jit` and `vmap` the function is mapped, so it branches with `where` or `tg.cond`. |
-| `r_`, `c_` | No string directives among traced values. Only `tnp`'s take those, as with `vectorize` and `isscalar`. |
+| `histogram`, `histogram2d`, `histogramdd` | The number of bins must be known while tracing. The counts have derivatives only with respect to the weights. |
+| `vectorize`, `apply_along_axis` | Under `jit` and `vmap` your function is traced and mapped with `vmap`, so it must branch with `where` or `tg.cond`, not with `if`. |
+| `r_`, `c_` | A string directive, such as `"0,2"`, cannot be combined with traced values. |
+| `r_`, `c_`, `vectorize`, `isscalar` | Only the versions in `tnp` handle traced values. NumPy's own do not. |
 | `std`, `nanstd` | Where all the elements are equal, the derivative is zero. |
-| `einsum` | It always searches for a good order of contraction, unless `optimize` names a path or a strategy. |
+| `einsum` | `einsum` always searches for a good order of contraction, unless `optimize` names a path or a strategy. |
 | `average` | Weights that sum to zero give NaN or infinity instead of raising. |
-| `cross` | Both vectors have 3 components, or both 2. |
-| `reshape`, `ravel`, `flatten` | `order` is `"C"` or `"F"`. `"A"` and `"K"` depend on the layout in memory, which tracing does not see, so they raise if more than one axis is longer than 1. |
+| `cross` | Both vectors must have 3 components, or both must have 2. |
+| `reshape`, `ravel`, `flatten` | `order` should be `"C"` or `"F"`. `"A"` and `"K"` depend on the layout in memory, which tracing does not see, so they raise an error if more than one axis is longer than 1. |
 """  # noqa: E501
 
 
