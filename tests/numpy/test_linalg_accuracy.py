@@ -270,6 +270,13 @@ def test_the_derivatives_of_a_truncated_pseudo_inverse():
     assert_close([derivative(function)(0.0) for derivative in SECOND_DERIVATIVES], second, 1e-10)
 
 
+def test_a_cutoff_does_not_make_repeated_singular_values_matter():
+    direction = np.arange(9.0).reshape(3, 3)
+    function = lambda t: la.pinv(np.eye(3) + t * direction, 1e-8)[0, 1]
+    for derivative in SECOND_DERIVATIVES:
+        assert_close(derivative(function)(0.0), 2 * (direction @ direction)[0, 1])
+
+
 VALUES = {
     "eigvalsh": la.eigvalsh,
     "eigh": lambda a: la.eigh(a)[0],

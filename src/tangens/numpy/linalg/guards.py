@@ -10,7 +10,7 @@ from typing import Any
 import tangens.numpy as tnp
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import Slope
+from tangens.core.slope import Slope, Zeros
 from tangens.core.types import Type, Value
 from tangens.numpy.linalg.matrices import as_column, flip
 from tangens.numpy.linalg.ties import undefined, zero_by_chance
@@ -83,7 +83,10 @@ class TangentGuard(Primitive):
         (_, coupling, values, is_tied), g = args, cotangent.value
         if not active[0]:
             return [None] * 4
-        is_used = as_column(g != 0) | zero_by_chance(values, g == 0, cotangent.zeros)
+        is_zero, meaning = g == 0, cotangent.zeros
+        if cotangent.support:  # It tells which zeros are structural.
+            is_zero, meaning = is_zero & cotangent.support.get(), Zeros.ORDINARY
+        is_used = as_column(g != 0) | zero_by_chance(values, is_zero, meaning)
         change = undefined(flip(coupling), is_tied & is_used, raises=True)
         return [Slope(change, cotangent.zeros), None, None, None]
 

@@ -23,15 +23,18 @@ _PINV_RTOL = 1e-15
 
 
 def _factored(a: Value, rtol: Any) -> tuple[Factored, Value]:
-    """The matrix over its largest singular value, and that value.
+    """The matrix over a scale that lies amid its singular values, and that scale.
 
     The derivatives square the scale of the matrix, which this keeps from overflowing.
     """
     u, s, vh = thin_svd(stop_gradient(a))
-    scale = tnp.max(s, -1, keepdims=True, initial=np.finfo(s.dtype).smallest_normal)
-    reciprocals = select(s <= _cutoff(s, rtol), 0, scale / s)
+    is_cut = s <= _cutoff(s, rtol)
+    largest, smallest = s[..., :1], tnp.min(select(is_cut, np.inf, s), -1, initial=np.inf)
+    scale = tnp.sqrt(tnp.sum(largest, -1)) * tnp.sqrt(smallest)
+    scale = select(smallest < np.inf, scale, 1)[..., None]
+    reciprocals = select(is_cut, 0, scale / s)
     if not (isinstance(rtol, float) and rtol <= max(_rounding(a), _PINV_RTOL)):
-        a = a - _tail(a, (reciprocals == 0) & (s > _cutoff(s, _rounding(a))))
+        a = a - _tail(a, is_cut & (s > _cutoff(s, _rounding(a))))
     return Factored(a / scale[..., None], u, reciprocals, adjoint(vh)), scale[..., None]
 
 

@@ -120,13 +120,19 @@ class Spectral(MatrixPrimitive):
         exact tie a varying `g` may be zero by chance, as is that of a sum of squares at zero.
         """
         g, is_tied, is_masked = slope.value, self.ties(matrix, form), slope.zeros is Zeros.MASKED
-        is_unused = as_row(g == 0) & as_column(g == 0) & ((gaps(form.values) != 0) | is_masked)
+        is_zero = g == 0
+        is_structural = is_zero & (~slope.support.get() if slope.support else is_masked)
+        is_unused = _both(is_structural) | (_both(is_zero) & (gaps(form.values) != 0))
         fixed, varying = is_tied & (gaps(g) != 0), is_tied & ~is_unused
         at_ties = Slope(gradient_guard(form.coupling(matrix), g, fixed, varying))
         if is_masked or (corners := self.corners(form.values)) is None:
             return [at_ties, None]
         has_corner = broadcast(tnp.any(corners, -1)[..., None, None], a.shape)
         return [at_ties, Slope(gradient_guard(a, g, full(a.shape, False, BOOL), has_corner))]
+
+
+def _both(holds: Value) -> Value:
+    return as_row(holds) & as_column(holds)
 
 
 def _may_be_differentiated(a: Value) -> bool:

@@ -113,7 +113,9 @@ class Undefined(Primitive):
         args: Any,
         params: Params,
     ) -> Slopes:
-        return [Slope(self(cotangent.value, args[1], raises=True), cotangent.zeros), None]
+        # The transpose of a transpose runs forward again.
+        change = self(cotangent.value, args[1], raises=not params["raises"])
+        return [Slope(change, cotangent.zeros), None]
 
 
 _undefined = Undefined("undefined")
