@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from numbers import Number
-from typing import Any
 
 import numpy as np
 
@@ -95,7 +94,7 @@ def entries_of(node: Expression) -> Sequence[Expression]:
     return [unfilled(node)] * node.type.size
 
 
-def as_objects(items: Sequence[Any], shape: Shape) -> Value:
+def as_objects(items: Sequence[object], shape: Shape) -> Value:
     """A NumPy array of these Python objects, even if they are sequences themselves."""
     return np.fromiter(items, object, len(items)).reshape(shape)
 
@@ -134,7 +133,7 @@ def minus(a: Expression, b: Expression) -> Expression:
     return weighted([1, -1], [a, b])
 
 
-def constant(value: Any) -> Expression:
+def constant(value: object) -> Expression:
     """A number, an array, or nested lists of these and of expressions, as an expression."""
     if isinstance(value, Expression):
         return value

@@ -88,22 +88,22 @@ def _checked(variable: Expression, value: Any) -> Any:
     raise TypeError(explain(cause, "Give it a number, an array or an expression."))
 
 
-def _holds(value: Any, kind: type) -> bool:
+def _holds(value: object, kind: type) -> bool:
     return any(isinstance(leaf, kind) for leaf in tree_leaves(value))
 
 
-def _scalars_in(value: Any) -> list[Any]:
+def _scalars_in(value: object) -> list[Any]:
     """The numbers in a value that decide the type of the result."""
     if isinstance(value, np.ndarray):
         return list(value.flat) if value.dtype == object else [value.dtype.type(0)]
     return [value]
 
 
-def _is_symbolic(value: Any) -> bool:
+def _is_symbolic(value: object) -> bool:
     return any(isinstance(x, Expression) for x in _scalars_in(value))
 
 
-def _replacement(variable: Expression, value: Any) -> Expression:
+def _replacement(variable: Expression, value: object) -> Expression:
     new = as_number(constant(value))
     if unify(new.shape, variable.shape) is None:
         cause = f"{variable} is {describe(variable.shape)}, but is given {describe(new.shape)}"

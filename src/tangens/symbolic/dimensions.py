@@ -18,7 +18,7 @@ class Length(int):
 
     dimension: type[Dim]
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[object, ...]:
         return length_of, (self.dimension,)
 
 

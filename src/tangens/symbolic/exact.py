@@ -55,7 +55,7 @@ EXACT_FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 _VANISHING = "arcsin arcsinh arctan arctanh cbrt erf erfinv expm1 log1p sin sinh tan tanh"
 
-SPECIAL_VALUES: dict[tuple[Any, ...], Any] = {
+SPECIAL_VALUES: dict[tuple[object, ...], int | Fraction] = {
     **{(name, 0): 0 for name in _VANISHING.split()},
     **{(name, 0): 1 for name in ["cos", "cosh", "erfc", "exp", "exp2", "sech_squared", "sinc"]},
     **{(name, 1): 0 for name in ["arccos", "arccosh", "gammaln", "log", "log10", "log2"]},

@@ -41,7 +41,7 @@ NAMES = {
 
 
 @cache
-def _functions() -> Any:
+def _functions() -> SimpleNamespace:
     """SymPy, with what the primitives' meanings need beyond it."""
     sp = import_extra("sympy", "sympy")
 
@@ -64,7 +64,7 @@ def _functions() -> Any:
     return SimpleNamespace(**vars(sp) | own)
 
 
-def to_sympy(expression: Any) -> Any:
+def to_sympy(expression: object) -> Any:
     """The same formula in SymPy. A vector becomes a column, and a matrix a matrix.
 
     >>> from tangens.symbolic import var

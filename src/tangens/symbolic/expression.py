@@ -18,7 +18,9 @@ from tangens.core.types import FLOAT64, Shape, Type
 from tangens.symbolic.dimensions import Dim, dimensions, same_shape
 
 Rational: TypeAlias = int | Fraction
-Node = TypeVar("Node", bound="Expression")
+Fields: TypeAlias = dict[str, object]
+Kind = TypeVar("Kind", bound="Expression")
+Part = TypeVar("Part")
 
 # Bit flags that an expression passes on to those made from it: its values are complex, do not
 # commute, depend on a `where`, or have axes.
@@ -27,7 +29,7 @@ COMPLEX, NONCOMMUTING, PIECEWISE, SHAPED = 1, 2, 4, 8
 COMPLEX128 = np.dtype(np.complex128)
 SCALAR = Type((), FLOAT64)
 
-_interned = WeakValueDictionary[Any, Any]()
+_interned = WeakValueDictionary[object, Any]()
 _interning = threading.RLock()
 by_digest = attrgetter("digest")
 
@@ -76,18 +78,18 @@ class Expression:
         def __call__(self, /, **values: Any) -> Any: ...
 
 
-def intern(kind: type[Node], key: object, fields: Callable[[], dict[str, Any]]) -> Node:
+def intern(kind: type[Kind], key: object, fields: Callable[[], Fields]) -> Kind:
     """Hash-consing: the one node with this key, which is made from `fields` if it is new.
 
     A key may hold the ids of operands, since the node keeps them alive for as long as the key.
     """
-    node: Node | None = _interned.get(key)
+    node: Kind | None = _interned.get(key)
     if node is not None:
         return node
     node = object.__new__(kind)
     vars(node).update(fields())
     with _interning:
-        kept: Node = _interned.setdefault(key, node)
+        kept: Kind = _interned.setdefault(key, node)
     return kept
 
 
@@ -99,7 +101,7 @@ def traits_of(type: Type) -> int:
     return (COMPLEX if type.dtype.kind == "c" else 0) | (SHAPED if type.shape else 0)
 
 
-def derived_fields(operands: Collection[Expression], /, **own: Any) -> dict[str, Any]:
+def derived_fields(operands: Collection[Expression], /, **own: object) -> Fields:
     """The type, traits and depth of arithmetic on these operands, with a node's `own` fields."""
     traits = depth = 0
     for node in operands:
@@ -125,16 +127,16 @@ def joint_shape(operands: Iterable[Expression]) -> Shape:
     return shape
 
 
-def leaf_fields(type: Type, traits: int, digest: int, **own: Any) -> dict[str, Any]:
+def leaf_fields(type: Type, traits: int, digest: int, **own: object) -> Fields:
     return {"type": type, "traits": traits, "depth": 0, "digest": digest, **own}
 
 
 def postorder(
-    roots: Iterable[Any], children: Callable[[Any], Iterable[Any]] = attrgetter("operands")
-) -> list[Expression]:
+    roots: Iterable[Part], children: Callable[[Part], Iterable[Part]] = attrgetter("operands")
+) -> list[Part]:
     """Each distinct part of the roots once, after its children. It does not recurse."""
-    done: dict[Any, None] = {}
-    path: list[tuple[Any, Iterator[Any]]] = [(None, iter(roots))]
+    done: dict[Part, None] = {}
+    path: list[tuple[Any, Iterator[Part]]] = [(None, iter(roots))]
     while path:
         for child in path[-1][1]:
             if child not in done:

@@ -28,6 +28,7 @@ from tangens.symbolic.expression import (
     NONCOMMUTING,
     SCALAR,
     Expression,
+    Fields,
     Rational,
     by_digest,
     derived_fields,
@@ -94,7 +95,7 @@ class Const(Expression):
     def exact(value: Rational) -> Const:
         parts = value.numerator, value.denominator
 
-        def fields() -> dict[str, Any]:
+        def fields() -> Fields:
             number = parts[0] if parts[1] == 1 else value
             rational = number if is_foldable(number) else None
             digest = hash((2 * parts[0], parts[1]))
@@ -103,7 +104,7 @@ class Const(Expression):
         return intern(Const, parts, fields)
 
     @staticmethod
-    def opaque(value: Any) -> Const:
+    def opaque(value: object) -> Const:
         """A constant that takes no part in folding. An array must not change afterwards."""
         kind, digest = type(value), text_digest(type(value).__name__)
         identity: Hashable
@@ -186,7 +187,7 @@ class Product(Expression):
             return Power.of(*powers.popitem()) if powers else ONE
         powers.seal()
 
-        def fields() -> dict[str, Any]:
+        def fields() -> Fields:
             exponents = [n for n in powers.values() if isinstance(n, Expression)]
             return derived_fields([*powers, *exponents], powers=powers, digest=powers.digest ^ 1)
 
@@ -230,7 +231,7 @@ class Scaled(Product):
         if rest is ONE:
             return number
 
-        def fields() -> dict[str, Any]:
+        def fields() -> Fields:
             own = {"coefficient": number.value, "rest": rest, "operands": (number, rest)}
             digest = hash((number.digest, rest.digest, 0))
             return derived_fields([rest], digest=digest, depth=rest.depth, **own)
@@ -257,7 +258,7 @@ class Power(Expression):
             return base
         exponent = raw if isinstance(raw, Expression) else Const.exact(raw)
 
-        def fields() -> dict[str, Any]:
+        def fields() -> Fields:
             raw = exponent if exponent.rational is None else exponent.rational
             operands, digest = (base, exponent), hash((base.digest, exponent.digest, 1))
             own = {"base": base, "exponent": exponent, "raw_exponent": raw, "operands": operands}
@@ -290,7 +291,7 @@ class Call(Expression):
         operands, is_single = tuple(operands), isinstance(type, Type)
         names = dimensions(type.shape) if is_single and type.shape else ()
 
-        def fields() -> dict[str, Any]:
+        def fields() -> Fields:
             digest = hash((text_digest(function.name + _plain(params)), *map(by_digest, operands)))
             depth = 1 + max((x.depth for x in operands), default=0)
             own = {"function": function, "operands": operands, "params": params, "depth": depth}

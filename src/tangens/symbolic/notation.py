@@ -10,7 +10,7 @@ from decimal import Decimal
 from enum import IntEnum
 from fractions import Fraction
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def number_text(value: Rational) -> str | None:
 class Notation:
     """Writes one expression, from the leaves up. Subclasses say how each kind of node looks."""
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: object) -> None:
         self.root = constant(root)
         self.texts: dict[Expression, Text] = {}
         self.definitions: list[tuple[str, str]] = []
@@ -102,7 +102,7 @@ class Notation:
         return "\n".join([*lines, self.texts[self.root].text])
 
 
-def constant_text(value: Any) -> str:
+def constant_text(value: object) -> str:
     if isinstance(value, int | Fraction):
         return number_text(value) or str(value)
     if isinstance(value, np.ndarray):
@@ -138,7 +138,7 @@ class Prefix(Notation):
         return Text(f"({' '.join([label(node), *operands])})" if operands else label(node))
 
 
-def prefix(expression: Any) -> str:
+def prefix(expression: object) -> str:
     """The expression with each operator before its operands.
 
     >>> from tangens.symbolic import var

@@ -43,7 +43,7 @@ class Undefined:
     def __init__(self, error: Exception) -> None:
         self.error = error
 
-    def _itself(self, _: Any) -> Undefined:
+    def _itself(self, _: object) -> Undefined:
         return self
 
     __add__ = __radd__ = __mul__ = __rmul__ = _itself
@@ -91,7 +91,7 @@ class NumberSystem:
         """A result as the user gets it, such as without its guard digits."""
         return value
 
-    def working(self) -> AbstractContextManager[Any]:
+    def working(self) -> AbstractContextManager[object]:
         """The settings under which to compute, such as guard digits."""
         return nullcontext()
 

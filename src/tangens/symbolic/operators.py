@@ -34,7 +34,7 @@ from tangens.symbolic.typesetting import latex
 Function = Callable[..., Any]
 
 
-def _numeric(value: Any) -> Expression:
+def _numeric(value: object) -> Expression:
     return as_number(constant(value))
 
 
@@ -121,7 +121,7 @@ def _array_function(_: Expression, function: Function, types: Any, args: Any, kw
     return _apply(function, args, kwargs)
 
 
-def _is_operand(value: Any) -> bool:
+def _is_operand(value: object) -> bool:
     kinds = Expression, int, float, np.ndarray, Tracer, list, tuple
     return isinstance(value, kinds) or is_number(value)
 
@@ -140,7 +140,7 @@ def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Function:
 def _equality(function: Elementwise) -> Function:
     """`a == b` is true only for the same expression. Otherwise it can serve as a condition."""
 
-    def compare(self: Expression, other: Any) -> Any:
+    def compare(self: Expression, other: object) -> Any:
         if not _is_operand(other) or isinstance(other, list | tuple):
             return NotImplemented
         other = constant(other)
@@ -196,7 +196,7 @@ def _method(function: Function) -> Function:
     return lambda self, *args, **options: function(self, *args, **options)
 
 
-def _call(name: str, arguments: Sequence[Any]) -> Any:
+def _call(name: str, arguments: Sequence[object]) -> Any:
     if name == "pi":
         return PI
     for namespace in (np, np.linalg, special):
@@ -205,7 +205,7 @@ def _call(name: str, arguments: Sequence[Any]) -> Any:
     raise ValueError(explain(f"there is no function {name!r}", "Use NumPy's or SciPy's name."))
 
 
-_BINARY: dict[str, Any] = {
+_BINARY: dict[str, np.ufunc] = {
     "add": np.add,
     "and": np.logical_and,
     "floordiv": np.floor_divide,
@@ -218,7 +218,7 @@ _BINARY: dict[str, Any] = {
     "truediv": np.divide,
     "xor": np.logical_xor,
 }
-_OTHERS: dict[str, Any] = {
+_OTHERS: dict[str, np.ufunc] = {
     "abs": np.absolute,
     "ge": np.greater_equal,
     "gt": np.greater,
@@ -228,7 +228,7 @@ _OTHERS: dict[str, Any] = {
     "neg": np.negative,
     "pos": np.positive,
 }
-_METHODS: dict[str, Any] = {
+_METHODS: dict[str, object] = {
     "__array_function__": _array_function,
     "__array_ufunc__": _array_ufunc,
     "__bool__": _truth,

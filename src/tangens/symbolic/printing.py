@@ -141,7 +141,7 @@ class Infix(Notation):
     def decimal(self, text: str) -> str:
         return text
 
-    def constant(self, value: Any) -> Text:
+    def constant(self, value: object) -> Text:
         text = constant_text(value)
         is_plain = isinstance(value, np.ndarray) or not ("/" in text or text.startswith("-"))
         return Text(text, Precedence.ATOM if is_plain else Precedence.SUM)
@@ -194,6 +194,6 @@ class Infix(Notation):
         return ", ".join([*(self.texts[x].text for x in node.operands), *map(escape, params)])
 
 
-def infix(expression: Any) -> str:
+def infix(expression: object) -> str:
     """The expression in Python's notation, as `str` gives it."""
     return str(Infix(expression))

@@ -31,7 +31,7 @@ _minus: Callable[[Expression, Expression], Formula] = minus
 """Unlike `-`, this takes a scalar with an array, as the parts of a formula may be."""
 
 
-def _plus(*terms: Any) -> Formula:
+def _plus(*terms: object) -> Formula:
     return plus(list(map(constant, terms)))
 
 
@@ -205,7 +205,7 @@ def _differences(node: Formula) -> Formula:
     return _paired(node, _cancelling_pairs) if type(node) is Sum else node
 
 
-def _square_root(square: Formula, weight: Any) -> Formula:
+def _square_root(square: Formula, weight: Rational) -> Formula:
     """What a term is the square of, or None."""
     powers: list[Any] = [as_power(x) for x in factors_of(square) if x is not ONE]
     if weight < 0 or not all(type(n) is int and n % 2 == 0 for _, n in powers):

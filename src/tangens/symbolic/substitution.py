@@ -1,19 +1,18 @@
 """Putting expressions in the place of others."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from tangens.symbolic.calls import rebuild
-from tangens.symbolic.expression import Expression, postorder
+from tangens.symbolic.expression import Expression, Kind, postorder
 
 
 def rewrite(
     root: Expression,
     rule: Callable[[Expression], Expression] | None = None,
-    replacements: Mapping[Expression, Expression] | None = None,
+    replacements: Mapping[Kind, Expression] | None = None,
 ) -> Expression:
     """Rebuild from the leaves up, with the `replacements`, and then `rule` applied to each part."""
-    new = dict(replacements or {})
+    new = dict[Expression, Expression]((replacements or {}).items())
     for node in postorder([root], lambda node: () if node in new else node.operands):
         if node not in new:
             operands = [new[x] for x in node.operands]
@@ -23,6 +22,6 @@ def rewrite(
     return new[root]
 
 
-def substitute(root: Expression, replacements: Mapping[Any, Expression]) -> Expression:
+def substitute(root: Expression, replacements: Mapping[Kind, Expression]) -> Expression:
     """All the replacements are made at once, so none applies to the result of another."""
     return rewrite(root, replacements=replacements)

@@ -3,11 +3,12 @@
 import decimal
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,8 +31,8 @@ from tangens.symbolic.structures import Ring
 _GUARD_DIGITS = 15
 
 
-def _as_fraction(value: Any) -> Fraction:
-    return Fraction(value.item() if isinstance(value, np.generic) else value)
+def _without_numpy(value: object) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 class Fractions(NumberSystem):
@@ -39,7 +40,7 @@ class Fractions(NumberSystem):
 
     def number(self, value: Any) -> Any:
         is_finite = not isinstance(value, float) or np.isfinite(value)
-        return _as_fraction(value) if is_finite else value
+        return Fraction(_without_numpy(value)) if is_finite else value
 
     def function(self, function: Primitive, params: Params, *args: Any) -> Any:
         exact: Any
@@ -61,7 +62,7 @@ class Fractions(NumberSystem):
 
 
 @cache
-def _mpmath_functions() -> Any:
+def _mpmath_functions() -> SimpleNamespace:
     """mpmath, with what the primitives' meanings need beyond it."""
     import mpmath as mp
 
@@ -89,8 +90,8 @@ class Multiprecision(NumberSystem):
     def number(self, value: Any) -> Any:
         if isinstance(value, Fraction):
             return self.mp.mpf(value.numerator) / value.denominator
-        value = value.item() if isinstance(value, np.generic) else value
-        return self.mp.mpmathify(str(value) if isinstance(value, Decimal) else value)
+        is_decimal = isinstance(value, Decimal)
+        return self.mp.mpmathify(str(value) if is_decimal else _without_numpy(value))
 
     def function(self, function: Primitive, params: Params, *args: Any) -> Any:
         if not function.meaning:
@@ -101,8 +102,8 @@ class Multiprecision(NumberSystem):
         result = self.function(function, params, self.mp.mpc(re, im), *rest)
         return result.real, result.imag
 
-    def working(self) -> Any:
-        return self.mp.extradps(_GUARD_DIGITS)
+    def working(self) -> AbstractContextManager[object]:
+        return cast(AbstractContextManager[object], self.mp.extradps(_GUARD_DIGITS))
 
     def finished(self, value: Any) -> Any:
         return +value
@@ -118,7 +119,7 @@ class Decimals(NumberSystem):
     def number(self, value: Any) -> Any:
         if isinstance(value, Fraction):
             return Decimal(value.numerator) / value.denominator
-        return Decimal(value.item() if isinstance(value, np.generic) else value)
+        return Decimal(_without_numpy(value))
 
     def _through_mpmath(self, method: str, function: Primitive, params: Params, *args: Any) -> Any:
         other, digits = Multiprecision(), decimal.getcontext().prec
@@ -135,7 +136,7 @@ class Decimals(NumberSystem):
     def on_complex(self, function: Primitive, params: Params, *args: Any) -> Any:
         return self._through_mpmath("on_complex", function, params, *args)
 
-    def working(self) -> Any:
+    def working(self) -> AbstractContextManager[object]:
         return decimal.localcontext(prec=decimal.getcontext().prec + _GUARD_DIGITS)
 
     def finished(self, value: Any) -> Any:
@@ -160,7 +161,7 @@ class FloatParts(NumberSystem):
         result = self.function(function, params, re + im * 1j, *rest)
         return result.real, result.imag
 
-    def working(self) -> Any:
+    def working(self) -> AbstractContextManager[object]:
         return np.errstate(all="ignore")
 
     def finished(self, value: Any) -> Any:
@@ -208,7 +209,7 @@ class Quaternions(NumberSystem):
             raise self.lacks(function)  # Quaternions have no order.
         return super().exact(function, *map(Quaternion.of, args))
 
-    def working(self) -> Any:
+    def working(self) -> AbstractContextManager[object]:
         return self.parts.working()
 
     def finished(self, value: Any) -> Any:
@@ -226,7 +227,7 @@ class UserNumbers(NumberSystem):
     def number(self, value: Any) -> Any:
         if not isinstance(value, int | float | Fraction | np.number):
             return value
-        ratio = _as_fraction(value)
+        ratio = Fraction(_without_numpy(value))
         top, bottom = map(self.whole, ratio.as_integer_ratio())
         return top if ratio.denominator == 1 else self.arithmetic(divide, top, bottom)
 
@@ -269,7 +270,7 @@ class UserRing(UserNumbers):
 _FLOATS = (float, complex, np.inexact, Tracer)
 
 
-def number_system_for(values: Sequence[Any]) -> NumberSystem | None:
+def number_system_for(values: Sequence[object]) -> NumberSystem | None:
     """The type that these single values have in common. None stands for floats."""
     if any(isinstance(x, Quaternion) for x in values):
         parts = [y for x in values for y in (x.parts if isinstance(x, Quaternion) else [x])]

@@ -80,7 +80,7 @@ def _is_inlined(primitive: Primitive, params: Params) -> bool:
     )
 
 
-def _solved(a: Expression, b: Expression, **params: Any) -> Expression:
+def _solved(a: Expression, b: Expression, **params: bool) -> Expression:
     a = transposed(a, (1, 0)) if params["transposed"] else a
     if b.shape[1] == 1:
         return reshaped(solution(a, reshaped(b, b.shape[:1])), b.shape)
@@ -122,11 +122,11 @@ def from_function(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     """
 
     def work(tracing: FormulaTracing) -> Any:
-        def entered(leaf: Any) -> Any:
+        def as_tracer(leaf: Any) -> Any:
             is_symbolic = isinstance(leaf, Expression) or is_object_array(leaf)
             return boxed(tracing.symbol(constant(leaf))) if is_symbolic else leaf
 
-        positional, named = tree_map(entered, (args, kwargs))
+        positional, named = tree_map(as_tracer, (args, kwargs))
         return function(*positional, **named)
 
     return trace_formula(work)

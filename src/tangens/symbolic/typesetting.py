@@ -76,7 +76,7 @@ class Latex(Infix):
         digits, _, exponent = text.partition("e")
         return f"{{{digits} \\cdot 10^{{{int(exponent)}}}}}" if exponent else digits
 
-    def constant(self, value: Any) -> Text:
+    def constant(self, value: object) -> Text:
         text = constant_text(value)
         known = {"1j": "i", "inf": r"\infty", "-inf": r"-\infty"}
         return Text(known.get(text) or _escaped(text), super().constant(value).level)
@@ -147,7 +147,7 @@ class Latex(Infix):
         return "\\begin{aligned}" + " \\\\\n".join(lines) + "\\end{aligned}"
 
 
-def latex(expression: Any) -> str:
+def latex(expression: object) -> str:
     r"""The expression for LaTeX's math mode. Jupyter shows expressions this way.
 
     >>> from tangens.symbolic import var
