@@ -267,11 +267,16 @@ def test_custom_root_accepts_a_rough_answer_to_its_rtol():
         solve()
 
 
+square_of_element = tg.custom_jvp(lambda k, i: k[i] ** 2)
+square_of_element.defjvps(lambda dk, _, k, i: 2 * k[i] * dk[i], None)
+
+
 @pytest.mark.parametrize(
     ("solve", "slope"),
     [
         (lambda k, i: tg.root(lambda x: x * x - k[i], 1.0), lambda k: 0.5 / np.sqrt(k)),
         (lambda k, i: tg.odeint(lambda y, t: -k[i] * y, 1.0, [0, 1])[1], lambda k: -np.exp(-k)),
+        (square_of_element, lambda k: 2 * k),
     ],
 )
 def test_a_row_of_a_mapped_gradient_touches_only_the_element_that_it_read(solve, slope):

@@ -17,7 +17,7 @@ from tangens.core.staging import stage
 from tangens.core.tracer import SUCCESSORS, Box, Tracer, operand
 from tangens.core.transformed import importable_name
 from tangens.core.types import Type, Value, type_of
-from tangens.primitives.elementwise import convert, select
+from tangens.primitives.elementwise import add_slopes, convert, select
 from tangens.primitives.linear import zeros
 from tangens.primitives.logic import stop_gradient
 from tangens.primitives.reductions import reduce_min
@@ -26,7 +26,8 @@ from tangens.transforms.forward import Differentiated, apply_linear
 from tangens.transforms.reverse import transpose_linear
 from tangens.tree.containers import spread_prefix, tree_map
 
-Pull = Callable[[Slopes], Slopes]
+Pull = Callable[[Slopes, Slopes], Slopes]
+"""Takes the results' cotangents, and adds to the arguments' running ones."""
 
 
 class CustomCall:
@@ -96,6 +97,7 @@ class CustomCall:
 class Custom(Primitive):
     has_many_results = True
     is_batchable = False
+    accumulates = True
 
     def expand(self, *args: Value, body: Function, call: CustomCall) -> Any:
         return body(*args)
@@ -129,7 +131,7 @@ class Custom(Primitive):
     ) -> Slopes:
         pull: Pull = args[0]
         with params["call"].revived(args[1]):
-            return pull(cotangent)
+            return pull(cotangent, running)
 
 
 custom = Custom("custom")
@@ -319,13 +321,13 @@ class custom_vjp(Customized):
     ) -> tuple[list[Value], Pull]:
         results, backward = self._halves(call, args)
 
-        def pull(cotangents: Slopes) -> Slopes:
+        def pull(cotangents: Slopes, running: Slopes) -> Slopes:
             given = slope_values(cotangents, list(map(type_of, results)))
             meaning = max(slope.zeros for slope in cotangents if slope)
             found = backward(*given)
             if meaning is Zeros.MASKED:
                 found = [_unless_masked(value, given) for value in found]
-            return [Slope(value, meaning) for value in found]
+            return [add_slopes(total, Slope(x, meaning)) for total, x in zip(running, found)]
 
         return results, pull
 

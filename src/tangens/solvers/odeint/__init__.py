@@ -22,7 +22,7 @@ from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.methods import METHODS
 from tangens.solvers.odeint.primitive import integrate, with_own_atols
 from tangens.solvers.odeint.problem import MARGIN, Problem, System
-from tangens.solvers.odeint.tolerances import given_sizes
+from tangens.solvers.odeint.tolerances import given_sizes, has_small_elements
 from tangens.solvers.vectors import Function, Layout, traced
 from tangens.tree.containers import tree_leaves
 
@@ -114,7 +114,9 @@ def odeint(
     budget = as_dtype(tnp.where(is_sound, tnp.minimum(max_steps, 1e17), -1), INT64)
     problem = Problem(start, times, edges, given, rtol, atol + 1e-300, budget, parameters)
     system = System(graph, METHODS[method])
-    rows, *ending = integrate(system, with_own_atols(system, problem) if is_default else problem)
+    if is_default and _may_have_small_elements(state, doses is not None, problem):
+        problem = with_own_atols(system, problem)
+    rows, *ending = integrate(system, problem)
     if not is_staging() and ending[0] < len(times):
         _, t, spent = (known(x, TRUTH) for x in ending)
         _fail(slope, method, sign * t, spent > budget)
@@ -140,6 +142,15 @@ def _schedule(sign: Value, breakpoints: Value, doses: Value) -> tuple[Value, Val
         if len(doses):
             doses = np.pad(sign * tnp.take(doses, order, axis=0), ((1, 1), (0, 0)))
     return np.concatenate([[-_NEVER], edges, [_NEVER]]), doses
+
+
+def _may_have_small_elements(state: Layout, has_doses: bool, problem: Problem) -> bool:
+    """Where it can be ruled out now, the rough solves need not even be compiled."""
+    if not is_staging():
+        return bool(has_small_elements(*map(stop_gradient, (problem.y0, problem.doses))))
+    if has_doses or any(isinstance(x, Tracer) for x in state.leaves.values):
+        return True
+    return bool(EVALUATION.run(lambda: has_small_elements(state.vector, ())))
 
 
 def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value, max_steps: Value) -> Value:

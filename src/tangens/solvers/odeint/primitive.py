@@ -12,7 +12,7 @@ from tangens.control.call import call
 from tangens.control.cond import cond
 from tangens.control.execution import run_compiled, runs_in_python
 from tangens.core.graph import Graph, GraphBuilder
-from tangens.core.interpreter import EVALUATION, Params, current, is_staging
+from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.rewriting import splice
 from tangens.core.staging import stage
@@ -23,7 +23,7 @@ from tangens.solvers.odeint.controller import Controller, Progress
 from tangens.solvers.odeint.problem import Problem, System
 from tangens.solvers.odeint.replay import replay
 from tangens.solvers.odeint.switches import gaps_of
-from tangens.solvers.odeint.tolerances import has_small_elements, own_atols
+from tangens.solvers.odeint.tolerances import own_atols
 from tangens.solvers.vectors import Function
 
 _FIXED = len(Problem._fields) - 1
@@ -81,10 +81,8 @@ def integrate(system: System, problem: Problem) -> list[Value]:
 def with_own_atols(system: System, problem: Problem) -> Problem:
     """The problem, with a tolerance of its own for each small element of the state."""
     args = [operand(stop_gradient(x)) for x in (*problem[:_FIXED], *problem.parameters)]
-    if not (is_staging() or has_small_elements(args[0], _problem(args).doses)):
-        return problem
     if isinstance(system.slope, Graph):
-        body = _graph(_atols, System(system.slope.silent, system.method, is_rough=True), args, ())
+        body = _graph(_atols, System(system.slope.silent, system.method), args, ())
         (atol,) = current().apply(call, args, {"body": body, "checkpoint": False})
     else:
         (atol,) = _atols(system, (), *args)

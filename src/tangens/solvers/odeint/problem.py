@@ -48,8 +48,6 @@ class System(NamedTuple):
     method: Method
     gaps: Function | None = None
     """See `switches`. Only derivatives need them."""
-    is_rough: bool = False
-    """Whether it is solved so briefly that compiling it soon matters more than running it fast."""
 
     @property
     def reads_time(self) -> bool:
@@ -60,9 +58,7 @@ class System(NamedTuple):
     ) -> tuple[Value, Value]:
         """The state at `t + h` and its error, in the stretch that ends at this edge."""
         is_large = isinstance(self.slope, Graph) and len(list(self.slope.walk())) > _MOST_UNROLLED
-        return self.method(
-            within(self.slope, problem, edge), y, t, h, is_large or self.is_rough, lag
-        )
+        return self.method(within(self.slope, problem, edge), y, t, h, is_large, lag)
 
 
 class Step(NamedTuple):
