@@ -1,6 +1,7 @@
 """Exponentials and logarithms, and their expansions into arithmetic."""
 
 import math
+import operator
 
 import numpy as np
 
@@ -208,6 +209,7 @@ def _complex_tanh(z: Value) -> Pair:
 
 
 _EXPONENTIAL = [Limits(overflows=True, saturates=True)]
+_LARGER_WINS = [Limits(saturates=operator.lt), Limits(saturates=operator.gt)]
 
 exp = elementwise(
     "exp",
@@ -303,6 +305,7 @@ logaddexp = elementwise(
     np.logaddexp,
     [lambda x, y, result: logistic(_gap(x, y)), lambda x, y, result: logistic(-_gap(x, y))],
     expand=lambda x, y: maximum(x, y) + log1p(exp(-absolute(_gap(x, y)))),
+    limits=_LARGER_WINS,
     cost=45,
     meaning=lambda m, x, y: m.log(m.exp(x) + m.exp(y)),
 )
@@ -311,6 +314,7 @@ logaddexp2 = elementwise(
     np.logaddexp2,
     [_binary_share, lambda x, y, result: _binary_share(y, x, result)],
     expand=lambda x, y: maximum(x, y) + log1p(exp2(-absolute(_gap(x, y)))) * (1 / math.log(2)),
+    limits=_LARGER_WINS,
     cost=45,
     meaning=lambda m, x, y: m.log(2**x + 2**y) / m.log(2),
 )

@@ -9,7 +9,8 @@ from tangens.core.errors import Line, explain, user_line
 from tangens.core.interpreter import current
 from tangens.core.staging import Staging
 from tangens.core.types import BOOL, DType, Value
-from tangens.primitives.elementwise import Elementwise, is_literal, one, select
+from tangens.primitives.elementwise import Elementwise, Gate, Limits, is_literal, one, select
+from tangens.primitives.linear import broadcast
 
 
 def _complex_equal(z: Value, w: Value) -> Value:
@@ -105,6 +106,30 @@ def _same(x: Value, **_: Any) -> Value:
 stop_gradient = Elementwise("stop_gradient", _same, expand=_same, cost=0, partwise=True)
 # Equal to its operand, but a node of its own, so that work on it is done again and not shared.
 opaque = Elementwise("opaque", _same, [one], expand=_same, exact=False, cost=0, partwise=True)
+
+
+def _last(*args: Value) -> Value:
+    return broadcast(args[-1], max((x.shape for x in args), key=len))
+
+
+# `singular(holds, x, other, value)` is `value`. Where `holds`, that is a limit which a select has
+# supplied, and would pass for a constant. So there any derivative in `x` is NaN, also after
+# derivatives in `other`, which stands for the remaining operands.
+singular: Elementwise = Elementwise(
+    "singular",
+    lambda *args: np.broadcast_arrays(*args)[-1],
+    [
+        None,
+        lambda holds, x, other, *_: Gate(holds, factor=singular(holds, x + other, 0, np.nan)),
+        lambda holds, x, other, *_: Gate(holds, factor=singular(holds, x, other, 0)),
+        one,
+    ],
+    expand=_last,
+    conditions=1,
+    limits=[Limits(), Limits(has_pole=True), Limits(), Limits()],
+    exact=False,
+    cost=0,
+)
 
 
 def unsigned(dtype: DType) -> DType:

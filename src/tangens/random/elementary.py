@@ -79,12 +79,13 @@ class Triangular(Interval):
 
     def _cdf(self, z: Value) -> Value:
         peak = self._peak
-        return tnp.where(z < peak, z * z / peak, (z * (2 - z) - peak) / (1 - peak))
+        return tnp.where((z < peak) | (peak == 1), z * z / peak, (z * (2 - z) - peak) / (1 - peak))
 
     def _log_cdf(self, z: Value) -> Value:
         above = (1 - z) ** 2 / (1 - self._peak)
         falling = tnp.where(above < 0.5, tnp.log1p(-above), tnp.log(self._cdf(z)))
-        return tnp.where(z < self._peak, 2 * tnp.log(z) - tnp.log(self._peak), falling)
+        is_rising = (z < self._peak) | (self._peak == 1)
+        return tnp.where(is_rising, 2 * tnp.log(z) - tnp.log(self._peak), falling)
 
     def _quantile(self, q: Value) -> Value:
         peak = self._peak
@@ -98,6 +99,9 @@ class Exponential(Scale):
     def _log_pdf(self, z: Value) -> Value:
         return -z
 
+    def _cdf(self, z: Value) -> Value:
+        return -tnp.expm1(-z)
+
     def _log_cdf(self, z: Value) -> Value:
         return log_complement(-z)
 
@@ -110,6 +114,9 @@ class Rayleigh(Scale):
 
     def _log_pdf(self, z: Value) -> Value:
         return tnp.log(z) - z * z / 2
+
+    def _cdf(self, z: Value) -> Value:
+        return -tnp.expm1(-z * z / 2)
 
     def _log_cdf(self, z: Value) -> Value:
         return tnp.where(z < 1e-15, 2 * tnp.log(z) - math.log(2), log_complement(-z * z / 2))
@@ -161,6 +168,8 @@ class Gumbel(LocationScale):
 class Cauchy(LocationScale):
     """With density `1 / (pi * (1 + z**2))`."""
 
+    _has_power_tail = True
+
     def _log_pdf(self, z: Value) -> Value:
         return -log_one_plus_square(z) - math.log(math.pi)
 
@@ -178,6 +187,8 @@ class Cauchy(LocationScale):
 
 class HalfCauchy(Scale):
     """The absolute value of a Cauchy variate."""
+
+    _has_power_tail = True
 
     def _log_pdf(self, z: Value) -> Value:
         return math.log(2 / math.pi) - log_one_plus_square(z)
@@ -202,6 +213,9 @@ class Weibull(ShapeScale):
     def _log_pdf(self, z: Value) -> Value:
         return tnp.log(self.shape) + special.xlogy(self.shape - 1, z) - power(z, self.shape)
 
+    def _cdf(self, z: Value) -> Value:
+        return -tnp.expm1(-power(z, self.shape))
+
     def _log_cdf(self, z: Value) -> Value:
         hazard = power(z, self.shape)
         return tnp.where(hazard < 1e-30, self.shape * tnp.log(z), log_complement(-hazard))
@@ -212,6 +226,8 @@ class Weibull(ShapeScale):
 
 class Frechet(ShapeScale):
     """With cdf `exp(-z**-shape)`."""
+
+    _has_power_tail = True
 
     def _log_pdf(self, z: Value) -> Value:
         inside = tnp.log(self.shape) - (self.shape + 1) * tnp.log(z) + self._log_cdf(z)
@@ -227,10 +243,14 @@ class Frechet(ShapeScale):
 class Pareto(ShapeScale):
     """From `scale` upwards, with cdf `1 - z**-shape`."""
 
+    _has_power_tail = True
     _standard_support = (1, math.inf)
 
     def _log_pdf(self, z: Value) -> Value:
         return tnp.log(self.shape) - (self.shape + 1) * tnp.log(z)
+
+    def _cdf(self, z: Value) -> Value:
+        return -tnp.expm1(-self.shape * tnp.log(z))
 
     def _log_cdf(self, z: Value) -> Value:
         return log_complement(-self.shape * tnp.log(z))

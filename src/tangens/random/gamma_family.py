@@ -123,13 +123,15 @@ class ChiSquare(Gamma):
 class InverseGamma(FromGamma, ShapeScale):
     """`scale` over a `Gamma(shape)` variate."""
 
+    _has_power_tail = True
+
     def _log_pdf(self, z: Value) -> Value:
         return tnp.where(
             1 / z == np.inf, -np.inf, log_poisson(self.shape, 1 / z) + tnp.log(self.shape / z)
         )
 
     def _cdf(self, z: Value) -> Value:
-        return special.gammaincc(self.shape, 1 / z)
+        return tnp.where(z == 0, 0, special.gammaincc(self.shape, 1 / z))
 
     def _log_cdf(self, z: Value) -> Value:
         return log_gammaincc(self.shape, 1 / z)
@@ -187,6 +189,7 @@ def _over_argument(function: Any, x: Value, curvature: float) -> Value:
 class StudentT(FromGamma):
     """With `df` degrees of freedom, shifted by `loc` and scaled by `scale`."""
 
+    _has_power_tail = True
     df: Value
 
     def __init__(

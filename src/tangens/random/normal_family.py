@@ -9,7 +9,7 @@ import tangens.numpy as tnp
 from tangens import special
 from tangens.core.types import Value
 from tangens.random.distribution import Requirements, clamped, finite, positive
-from tangens.random.univariate import Bounded, LocationScale, Scale, log_complement
+from tangens.random.univariate import Bounded, LocationScale, Scale, log_complement, singular_at
 
 
 def log_normal_density(z: Value) -> Value:
@@ -46,7 +46,7 @@ class LogNormal(Normal):
         return tnp.where(x <= 0, -np.inf, super()._to_standard(tnp.log(x)))
 
     def _log_prob(self, x: Value) -> Value:
-        return tnp.where(x <= 0, -np.inf, super()._log_prob(x) - tnp.log(x))
+        return singular_at(x == 0, x, tnp.where(x <= 0, -np.inf, super()._log_prob(x) - tnp.log(x)))
 
 
 class HalfNormal(Scale):
@@ -101,7 +101,20 @@ class TruncatedNormal(Bounded):
     def _log_cdf(self, z: Value) -> Value:
         low, high = self._support
         below, above = (_log_mass(*ends) - _log_mass(low, high) for ends in ((low, z), (z, high)))
-        return tnp.where(below < above, below, log_complement(above))
+        inside = tnp.where(below < above, below, log_complement(above))
+        return tnp.where(z == high, tnp.log1p(self._beyond(z, high)), inside)
+
+    def _cdf(self, z: Value) -> Value:
+        low, high = self._support
+        inside = tnp.where(z == high, 1 + self._beyond(z, high), super()._cdf(z))
+        return tnp.where(z == low, self._beyond(z, low), inside)
+
+    def _beyond(self, z: Value, end: Value) -> Value:
+        """The probability from an end up to `z`, in a form that is smooth where they meet."""
+        side = tnp.where(end > 0, -1.0, 1.0)  # The lower tail is the one that keeps its precision.
+        log_tail = special.log_ndtr(side * end)
+        growth = tnp.expm1(special.log_ndtr(side * z) - log_tail)
+        return side * growth * tnp.exp(log_tail - _log_mass(*self._support)) + 0
 
     def _quantile(self, q: Value) -> Value:
         """Solve `ndtr(z) = (1 - q)*ndtr(low) + q*ndtr(high)`: by `erf` near 0, else in logs."""

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 import tangens.numpy as tnp
+from tangens.core.tracer import Tracer
 from tangens.core.types import Value
 from tangens.numpy.dispatch import as_dtype
-from tangens.primitives.logic import stop_gradient
+from tangens.primitives.logic import singular, stop_gradient
 from tangens.random.distribution import (
     Distribution,
     Requirements,
@@ -25,6 +26,8 @@ class Univariate(Distribution):
     """A subclass describes the standard variable `z = (x - loc) / scale`, within its support."""
 
     _standard_support: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    _has_power_tail: ClassVar[bool] = False
+    """Whether its tail falls so slowly that the cdf has derivatives other than 0 at scale 0."""
 
     @property
     def _support(self) -> tuple[Any, Any]:
@@ -35,7 +38,7 @@ class Univariate(Distribution):
         raise NotImplementedError
 
     def _cdf(self, z: Value) -> Value:
-        """The standard cdf. A subclass defines this or its log, or both."""
+        """The standard cdf. A subclass must define it if its support has a finite end."""
         log = self._log_cdf(z)  # Its derivative may overflow where the cdf is 0 or 1.
         return tnp.where(log < -800, 0, tnp.where(log == 0, 1, tnp.exp(log)))
 
@@ -82,22 +85,35 @@ class Univariate(Distribution):
         z = self._to_standard(x)
         inside = self._log_pdf(z) - tnp.log(self._loc_and_scale[1]) + 0 * z
         outside = self._is_outside(x) | tnp.isinf(z)
-        return tnp.where(self._is_atom(x), np.inf, tnp.where(outside, -np.inf, inside))
+        result = tnp.where(self._is_atom(x), np.inf, tnp.where(outside, -np.inf, inside))
+        is_end = tnp.isinf(z) | ((z == self._support[0]) & (inside == -np.inf))
+        return self._singular_at_no_scale(singular_at(is_end, x, result))
 
-    def _with_tails(self, x: Value, inside: Any, least: float, most: float) -> Value:
-        """`inside(z)` within the support, `least` below it and `most` above it."""
+    def _whole_cdf(self, x: Value) -> Value:
+        """At a finite end of the support, its derivatives are those from inside."""
         z, (low, high) = self._to_standard(x), self._support
-        return tnp.where(
-            (z >= high) | self._is_atom(x), most, tnp.where(z <= low, least, inside(z))
-        )
+        inside = tnp.where((z < low) | (z == -np.inf), 0, self._cdf(z))
+        result = tnp.where((z > high) | (z == np.inf) | self._is_atom(x), 1, inside)
+        return self._singular_at_no_scale(result) if self._has_power_tail else result
+
+    def _whole_log_cdf(self, x: Value) -> Value:
+        z, (low, high) = self._to_standard(x), self._support
+        inside = tnp.where(z <= low, -np.inf, self._log_cdf(z))
+        result = tnp.where((z > high) | (z == np.inf) | self._is_atom(x), 0, inside)
+        return self._singular_at_no_scale(singular_at(z == low, x, result))
+
+    def _singular_at_no_scale(self, result: Value) -> Value:
+        scale: Value = self._parameters.get("scale")
+        is_traced = isinstance(scale, Tracer)
+        return result + singular(scale == 0, scale, 0, 0) if is_traced else result
 
     def cdf(self, x: Any) -> Value:
         """The probability of a variate at or below `x`."""
-        return self._evaluate(lambda self, x: self._with_tails(x, self._cdf, 0, 1), x)
+        return self._evaluate(Univariate._whole_cdf, x)
 
     def log_cdf(self, x: Any) -> Value:
         """The log of `cdf`, which stays accurate in both tails."""
-        return self._evaluate(lambda self, x: self._with_tails(x, self._log_cdf, -np.inf, 0), x)
+        return self._evaluate(Univariate._whole_log_cdf, x)
 
     def icdf(self, q: Any) -> Value:
         """The inverse of `cdf`. It is NaN outside [0, 1]."""
@@ -106,10 +122,13 @@ class Univariate(Distribution):
     def _icdf(self, q: Value) -> Value:
         low, high = self._support
         end = tnp.where(q == 0, low, tnp.where(q == 1, high, q.dtype.type(np.nan)))
-        z = tnp.where((q > 0) & (q < 1), self._quantile(q), end)
+        inside = self._quantile(q)
+        is_inside = ((q > 0) & (q < 1)) | ((inside == end) & tnp.isfinite(end))
+        z = tnp.where(is_inside, inside, end)
         # Infinite ends are scaled separately, or they would make a shared parameter's gradient NaN.
         placed = self._from_standard(tnp.where(tnp.isinf(z), 1, z))
-        return tnp.where(tnp.isinf(z), stop_gradient(self._from_standard(z)), placed)
+        result = tnp.where(tnp.isinf(z), stop_gradient(self._from_standard(z)), placed)
+        return singular_at(~is_inside, q, result, sum(self._parameters.values()))
 
 
 class Bounded(Univariate):
@@ -140,6 +159,11 @@ class ShapeScale(Univariate):
 
     def __init__(self, shape: Any, scale: Any = 1.0, *, dtype: Any = np.float64) -> None:
         self._define(dtype, shape=shape, scale=scale)
+
+
+def singular_at(edge: Value, x: Value, result: Value, parameters: Value = 0) -> Value:
+    """At this edge the result is a limit, whose derivatives in `x` are NaN and not zero."""
+    return singular(edge, x, parameters, result) if isinstance(x, Tracer) else result
 
 
 def log_complement(log_p: Value) -> Value:

@@ -15,7 +15,7 @@ from tangens.core.staging import Staging
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, DType, Type, Value
 from tangens.numpy.dispatch import as_dtype, common_dtype
-from tangens.primitives.elementwise import Elementwise, convert
+from tangens.primitives.elementwise import Elementwise, Limits, convert
 from tangens.transforms.derivatives import jvp
 
 # Plain arrays go through in blocks of one of two lengths, so that a new shape compiles nothing.
@@ -37,12 +37,20 @@ class Special(Elementwise):
         meaning: OptionalRule = None,
         cost: int = 60,
         widen: bool = True,
+        limits: Sequence[Limits] = (),
         origin: tuple[Elementwise, Sequence[int]] | None = None,
     ) -> None:
         evaluate = partial(EVALUATION.run, _in_blocks, self)
         expand = partial(_in_float64, formula) if widen else formula
         super().__init__(
-            name, evaluate, partials, expand=expand, has_poles=True, exact=False, cost=cost
+            name,
+            evaluate,
+            partials,
+            expand=expand,
+            has_poles=True,
+            limits=limits,
+            exact=False,
+            cost=cost,
         )
         self.meaning, self.origin = meaning, origin
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tangens.core.types import Value
 from tangens.primitives.arithmetic import absolute, minimum
-from tangens.primitives.elementwise import select
+from tangens.primitives.elementwise import Limits, absorbing_multiply, is_nonzero, select
 from tangens.primitives.exponential import exp, log, log1p, logistic
 from tangens.special.declaration import Special
 
@@ -22,7 +22,7 @@ def _unless_zero(x: Value, y: Value, value: Value) -> Value:
 
 def _ratio(x: Value, y: Value) -> Value:
     """`x / y`, but 0 / 0 is 0. Elsewhere a zero `x` still has its derivative."""
-    return x / select((x == 0) & (y == 0), 1, y)
+    return select((x == 0) & (y == 0), absorbing_multiply(x, 1 / y), x / y)
 
 
 expit: Special = Special("expit", logistic, [lambda x, result: result * expit(-x)], cost=30)
@@ -38,10 +38,12 @@ logit = Special(
     "logit", _logit, [lambda p, result: 1 / (p * (1 - p))], meaning=lambda m, p: m.log(p / (1 - p))
 )
 """`log(p / (1 - p))`, the inverse of `expit`."""
+_LINEAR_IN_X = [Limits(overflows=True), Limits(has_pole=True, matters=is_nonzero)]
 xlogy = Special(
     "xlogy",
     lambda x, y: _unless_zero(x, y, x * log(y)),
     [lambda x, y, result: log(y), lambda x, y, result: _ratio(x, y)],
+    limits=_LINEAR_IN_X,
     cost=25,
     meaning=lambda m, x, y: x if x == 0 else x * m.log(y),
 )
@@ -50,6 +52,7 @@ xlog1py = Special(
     "xlog1py",
     lambda x, y: _unless_zero(x, y, x * log1p(y)),
     [lambda x, y, result: log1p(y), lambda x, y, result: _ratio(x, 1 + y)],
+    limits=_LINEAR_IN_X,
     cost=25,
     meaning=lambda m, x, y: x if x == 0 else x * m.log1p(y),
 )

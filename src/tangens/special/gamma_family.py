@@ -14,6 +14,7 @@ from tangens.primitives.arithmetic import absolute, ceil, floor, fma, minimum, r
 from tangens.primitives.elementwise import Elementwise, select
 from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import polynomial
+from tangens.primitives.logic import singular
 from tangens.primitives.power import power, raise_to
 from tangens.primitives.trigonometric import sin, tan
 from tangens.special.coefficients import BERNOULLI, DIGAMMA, DIGAMMA_ROOT, GAMMALN, STIRLING
@@ -207,7 +208,8 @@ def _betaln(a: Value, b: Value) -> Value:
         one_large = gammaln(small) + small * (1 - log(total))
         both_large = small * log(small / total) - 0.5 * log(small) + stirling_remainder(small)
         value = shared + select(small < LARGE, one_large, both_large + HALF_LOG_TWO_PI)
-        return select((large == np.inf) & (small > 0), -np.inf, value)
+        is_limit = (large == np.inf) & (small > 0)
+        return singular(is_limit, small, large, select(is_limit, -np.inf, value))
 
     is_asymptotic = (large >= LARGE) & (total >= LARGE)
     return cond(

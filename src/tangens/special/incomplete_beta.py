@@ -11,12 +11,14 @@ import numpy as np
 
 from tangens.control.cond import cond
 from tangens.control.scan import scan, while_loop
+from tangens.core.primitive import Rule
 from tangens.core.types import Value
 from tangens.primitives.arithmetic import ceil, fma, maximum, minimum, sqrt
 from tangens.primitives.elementwise import absorbing_multiply, select
 from tangens.primitives.exponential import exp, expm1, log, log1p
 from tangens.primitives.floats import Pair, exact_sum
-from tangens.primitives.logic import stop_gradient
+from tangens.primitives.logic import singular, stop_gradient
+from tangens.primitives.power import power
 from tangens.special.coefficients import LEGENDRE
 from tangens.special.declaration import Special, along, smooth
 from tangens.special.elementary import xlog1py, xlogy
@@ -153,8 +155,29 @@ def log_beta_probability(a: Value, b: Value, x: Value, upper: Value = False) -> 
 
 def log_beta_density(a: Value, b: Value, x: Value) -> Value:
     """The logarithm of `dI/dx`."""
-    at_ends = xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)
-    return select((x == 0) | (x == 1), at_ends, log_beta_kernel(a, b, x) - log(x) - log1p(-x))
+    direct = xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b)
+    is_direct = (x == 0) | (x == 1) | (a < LARGE) | (b < LARGE)  # The other cancels near the ends.
+    return select(is_direct, direct, log_beta_kernel(a, b, x) - log(x) - log1p(-x))
+
+
+def _density(a: Value, b: Value, x: Value, result: Value) -> Value:
+    """Near the ends the logarithm's derivatives cancel, and those of powers do not."""
+    as_powers = power(x, a - 1) * power(1 - x, b - 1) * exp(-betaln(a, b))
+    is_tame = (x == 0) | (x == 1) | ((a < LARGE) & (b < LARGE))
+    is_fit = is_tame & (as_powers == as_powers) & (result == result)
+    return select(is_fit, as_powers, exp(log_beta_density(a, b, x)))
+
+
+def _with_limits(slope: Rule) -> Rule:
+    """A partial in a shape, which at the edges of the domain is that of a constant limit."""
+
+    def partial(a: Value, b: Value, x: Value, result: Value) -> Value:
+        is_end = (x == 0) | (x == 1)
+        is_degenerate = ((a == 0) | (b == 0)) & ~is_end
+        value = select(is_degenerate, np.nan, slope(a, b, x, result))
+        return singular(is_degenerate, a + b + x, 0, singular(is_end, x, a + b, value))
+
+    return partial
 
 
 log_beta_kernel = smooth(
@@ -175,8 +198,8 @@ log_betainc = Special(
     "log_betainc",
     log_beta_probability,
     [
-        lambda a, b, x, result: log_betainc_by_a(a, b, x),
-        lambda a, b, x, result: log_betainc_by_b(a, b, x),
+        _with_limits(lambda a, b, x, result: log_betainc_by_a(a, b, x)),
+        _with_limits(lambda a, b, x, result: log_betainc_by_b(a, b, x)),
         lambda a, b, x, result: exp(log_beta_density(a, b, x) - result),
     ],
     cost=1000,
@@ -186,9 +209,9 @@ betainc = Special(
     "betainc",
     lambda a, b, x: exp(log_beta_probability(a, b, x)),
     [
-        lambda a, b, x, result: absorbing_multiply(result, log_betainc_by_a(a, b, x)),
-        lambda a, b, x, result: absorbing_multiply(result, log_betainc_by_b(a, b, x)),
-        lambda a, b, x, result: exp(log_beta_density(a, b, x)),
+        _with_limits(lambda a, b, x, result: absorbing_multiply(result, log_betainc_by_a(a, b, x))),
+        _with_limits(lambda a, b, x, result: absorbing_multiply(result, log_betainc_by_b(a, b, x))),
+        _density,
     ],
     cost=1000,
     meaning=lambda m, a, b, x: m.betainc(a, b, x),

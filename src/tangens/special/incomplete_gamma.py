@@ -17,7 +17,8 @@ from tangens.primitives.arithmetic import absolute, ceil, sqrt
 from tangens.primitives.elementwise import Elementwise, select
 from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import Pair
-from tangens.primitives.logic import stop_gradient
+from tangens.primitives.logic import singular, stop_gradient
+from tangens.primitives.power import power
 from tangens.special.coefficients import LARGE_SHAPE_REMAINDER, LARGE_SHAPE_SLOPE
 from tangens.special.declaration import Special, smooth, with_slope
 from tangens.special.elementary import xlogy
@@ -162,8 +163,9 @@ def log_gamma_probability(a: Value, x: Value, upper: Value) -> Value:
 
 def log_gamma_density(a: Value, x: Value) -> Value:
     """The logarithm of `dP/dx`."""
-    at_zero = xlogy(a - 1, x) - x - gammaln(a)
-    return select(x == 0, at_zero, log_gamma_kernel(a, x) - log(x))
+    direct = xlogy(a - 1, x) - x - gammaln(a)
+    is_direct = (x == 0) | ((a < LARGE) & (x < np.inf))  # The other's derivatives cancel near 0.
+    return select(is_direct, direct, log_gamma_kernel(a, x) - log(x))
 
 
 def _declare(name: str, *, upper: bool, logarithm: bool) -> Elementwise:
@@ -178,12 +180,18 @@ def _declare(name: str, *, upper: bool, logarithm: bool) -> Elementwise:
 
     def by_shape(a: Value, x: Value, result: Value) -> Value:
         slope = -log_gamma_quantile_slope(a, log(x)) * scaled(log_gamma_kernel(a, x), result)
-        return select((x == 0) | (x == np.inf), 0, slope)
+        return singular(x == 0, x, a, select((x == 0) | (x == np.inf), 0, slope))
+
+    def by_point(a: Value, x: Value, result: Value) -> Value:
+        """Near 0 the logarithm's derivatives cancel, and those of a power do not."""
+        is_near = x == 0 if logarithm else (x == 0) | ((x > 0) & (x < 1) & (a < LARGE))
+        as_power = power(x, a - 1) * scaled(-x - gammaln(a), result)
+        return select(is_near & (a > 0), as_power, scaled(log_gamma_density(a, x), result))
 
     def meaning(m: Any, a: Any, x: Any) -> Any:
         return (m.uppergamma if upper else m.lowergamma)(a, x) / m.gamma(a)
 
-    partials = [by_shape, lambda a, x, result: scaled(log_gamma_density(a, x), result)]
+    partials = [by_shape, by_point]
     return Special(name, formula, partials, meaning=False if logarithm else meaning, cost=400)
 
 

@@ -17,6 +17,7 @@ from tangens.primitives.arithmetic import absolute, maximum, minimum, sqrt
 from tangens.primitives.elementwise import absorbing_multiply, select
 from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import Pair
+from tangens.primitives.logic import singular
 from tangens.special.declaration import Special
 from tangens.special.gamma_family import betaln, gammaln1p, log_scaled_beta
 from tangens.special.incomplete_beta import (
@@ -113,13 +114,14 @@ def _betaincinv(a: Value, b: Value, p: Value) -> Value:
 
 
 def _gamma_by_shape(a: Value, p: Value, x: Value) -> Value:
-    return absorbing_multiply(x, log_gamma_quantile_slope(a, log(x)))
+    slope = absorbing_multiply(x, log_gamma_quantile_slope(a, log(x)))
+    return singular((p == 0) | (p == 1), p, a, slope)
 
 
 def _beta_by_shape(log_slope: Rule) -> Rule:
     def by_shape(a: Value, b: Value, p: Value, x: Value) -> Value:
         slope = -log_slope(a, b, x) * exp(log(p) - log_beta_density(a, b, x))
-        return select((x == 0) | (x == 1), 0, slope)
+        return singular((p == 0) | (p == 1), p, a + b, select((x == 0) | (x == 1), 0, slope))
 
     return by_shape
 

@@ -241,6 +241,7 @@ _RULES: dict[str, Callable[..., Expression | None]] = {
     "power": raised,
     "root": lambda x: power(x, HALF),
     "select": _select,
+    "singular": lambda holds, x, other, value: value,
     "sqrt": lambda x: power(x, HALF),
     "subtract": subtract,
     "times_pi": lambda x: multiply([x, PI]),

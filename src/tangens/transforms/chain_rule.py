@@ -100,9 +100,11 @@ def cotangent_of(
     primitive, args, result, params, has_constant = at
     limits, x, saturated = primitive.limits(params)[place], args[place], cotangent.saturated
     if saturated is not None and type(partial) not in (int, Gate):
-        is_flat = (
-            _is_infinite(partial) if saturated is np.True_ else saturated & _is_infinite(partial)
-        )
+        is_flat = _is_infinite(partial)
+        if saturated is not np.True_:
+            is_flat = is_flat & saturated
+        if primitive.has_poles:  # Its partial may be infinite while its result is not.
+            is_flat = is_flat & (cotangent.value == 0)
         if not limits.has_pole:
             partial = select(is_flat, 0, partial)
         elif limits.overflows:  # A power has its pole at 0, and overflows beyond 1.
@@ -225,7 +227,7 @@ def _where_it_matters(rule: Rule, other: Value) -> Mask | None:
 
 def _saturated(tangent: Slope, x: Value, result: Value) -> Slope:
     """An operand's tangent, with zeros where it has overflowed and the result is finite."""
-    is_flat = _is_infinite(x) & (abs(result) < np.inf)
+    is_flat = _is_infinite(x) & (abs(result) < np.inf) & ~(abs(tangent.value) < np.inf)
     if tangent.poles:
         is_flat = is_flat & ~tangent.poles.get()
     value, hazards = select(is_flat, 0, tangent.value), tangent.hazards & ~OVERFLOW
