@@ -20,6 +20,7 @@ LAYERS = [
     "control",
     "algorithms",
     "numpy",
+    "debugging",
     "compiler",
     "special",
     "random",

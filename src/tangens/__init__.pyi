@@ -14,8 +14,6 @@ from .control.call import trace as trace
 from .control.callback import callback as callback
 from .control.cond import cond as cond
 from .control.cond import switch as switch
-from .control.debug_nans import debug_nans as debug_nans
-from .control.debug_print import debug_print as debug_print
 from .control.execution import disable_jit as disable_jit
 from .control.jacobian import hessian as hessian
 from .control.jacobian import jacfwd as jacfwd
@@ -29,6 +27,8 @@ from .core.errors import EscapedTracerError as EscapedTracerError
 from .core.errors import TracerError as TracerError
 from .core.primitive import Primitive as Primitive
 from .core.primitive import bind as bind
+from .debugging.nans import debug_nans as debug_nans
+from .debugging.printing import debug_print as debug_print
 from .models.classes import TreeClass as TreeClass
 from .models.diagrams import tree_diagram as tree_diagram
 from .models.diagrams import tree_graph as tree_graph

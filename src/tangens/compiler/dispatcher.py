@@ -14,7 +14,7 @@ from tangens.compiler.specialization import Specialization
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import Arguments, Leaves, unshared, write_back
 from tangens.core.errors import Line
-from tangens.core.interpreter import EVALUATION, current, is_staging, nan_watch
+from tangens.core.interpreter import EVALUATION, current, is_staging
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer
 
@@ -46,7 +46,7 @@ class Dispatcher:
         if is_staging():
             return self._inlined(invocation)
         specialization = self.specialization(invocation)
-        if current() is EVALUATION and not nan_watch():
+        if current() is EVALUATION:
             path = specialization.fast_path(invocation)
             others = (x for x in self.fast_paths.cell_contents if x is not path)
             self.fast_paths.cell_contents = (path, *others)[:_MOST_FAST_PATHS]
@@ -73,7 +73,7 @@ class Dispatcher:
         return result.release(result.values)
 
     def specialization(self, invocation: Invocation) -> Specialization:
-        key = invocation.key, bool(nan_watch())  # Under debug_nans, tracing keeps more lines.
+        key = invocation.key, current().keeps_lines
         with self._locks.setdefault(os.getpid(), threading.RLock()):
             found = self._specializations.get(key)
             if found and found.guards.hold():

@@ -21,7 +21,7 @@ from tangens.compiler.pipeline import Program
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import positions_in, wraps
 from tangens.core.errors import Line, explain, is_users_file, name_of, user_line
-from tangens.core.interpreter import EVALUATION, current, nan_watch
+from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracebacks import entry_point
 from tangens.core.transformed import importable_name, rebuild
 from tangens.core.types import SCALAR
@@ -51,11 +51,7 @@ class Compiled(partial[Any], Generic[P]):
         dispatcher = _dispatcher_for(device)(function, *static)
         dispatcher.made_at = _line_of_direct_call()
         pool()  # LLVM and the runtime start here, once for the process, and not inside some call.
-        modes = (
-            returns(current, EVALUATION),
-            returns(is_jit_disabled, False),
-            returns(nan_watch, None),
-        )
+        modes = (returns(current, EVALUATION), returns(is_jit_disabled, False))
         native = builtin(Dispatch(modes, dispatcher.fast_paths, dispatcher))
         native.__module__ = getattr(function, "__module__", __name__)
         compiled = super().__new__(cls, native)

@@ -16,7 +16,6 @@ from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.layouts import lay_out_invariants
 from tangens.compiler.passes.merge import merge_loops
-from tangens.compiler.passes.nans import mark_nans
 from tangens.compiler.passes.nests import nest_arrays
 from tangens.compiler.passes.products import Multiply, by_blas, plan_products
 from tangens.compiler.passes.prune import prune
@@ -30,7 +29,7 @@ from tangens.core.collecting import without_collections
 from tangens.core.errors import explain
 from tangens.core.graph import Graph
 from tangens.core.inlining import Expand, as_declared, inline
-from tangens.core.interpreter import EVALUATION, nan_watch
+from tangens.core.interpreter import EVALUATION
 from tangens.core.machine import CPU, Machine
 from tangens.core.tracebacks import entry_point
 from tangens.core.types import Value
@@ -97,7 +96,7 @@ class Program:
 
 
 def improved(graph: Graph, passes: Sequence[Pass]) -> Graph:
-    for improve in [mark_nans, *passes] if nan_watch() else passes:
+    for improve in passes:
         graph = improve(graph)
     return graph
 

@@ -15,7 +15,7 @@ from tangens.control.call import Traced, call
 from tangens.core.boundary import Arguments, Leaves
 from tangens.core.caching import cached_property
 from tangens.core.effects import no_side_effects
-from tangens.core.interpreter import EVALUATION, current, nan_watch
+from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
 from tangens.tree.containers import noting_classes, static_parts
@@ -54,7 +54,7 @@ class Specialization:
     def run(self, invocation: Invocation) -> object:
         """Call it by the slow path. Its guards have just been checked."""
         traced = self.traced
-        if current() is not EVALUATION or nan_watch():
+        if current() is not EVALUATION:
             operands = [*map(operand, invocation.inputs), *traced.captured]
             outputs = current().apply(call, operands, {"body": traced.graph, "checkpoint": False})
             return traced.finish(outputs, invocation.inputs, self.roots)

@@ -8,7 +8,7 @@ from tangens.control import execution
 from tangens.control.packing import Item, Pattern, cut, pack, unpack
 from tangens.core.boundary import Arguments, Leaves, unshared, wraps, write_back
 from tangens.core.graph import Graph
-from tangens.core.interpreter import EVALUATION, Params, current, is_staging
+from tangens.core.interpreter import Params, current, is_staging, is_tracing
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.staging import Closure, Staging
 from tangens.core.tracer import Tracer, operand
@@ -179,7 +179,7 @@ def _checkpointed(
     function: Function, static: set[int], prevent_cse: bool, args: Any, kwargs: Any
 ) -> Any:
     """Outside the closure, which cloudpickle copies along with the globals that it names."""
-    if current() is EVALUATION or execution.runs_in_python():
+    if not is_tracing() or execution.runs_in_python():
         return unshared(function(*args, **kwargs))
 
     def of_dynamic(*dynamic: Any, **kwargs: Any) -> Any:

@@ -6,14 +6,14 @@ from contextvars import ContextVar
 
 from tangens.control.backend import backend
 from tangens.core.graph import Graph
-from tangens.core.interpreter import is_staging
+from tangens.core.interpreter import EVALUATION, current, is_staging
 from tangens.core.types import Value
 from tangens.transforms.batching import is_batchable
 
 
 def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
     """Compile a graph and run it on NumPy values."""
-    return backend().run_compiled(graph, args)
+    return EVALUATION.run(backend().run_compiled, current().instrumented(graph), args)
 
 
 _disabled = ContextVar("jit_disabled", default=False)

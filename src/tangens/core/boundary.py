@@ -9,7 +9,7 @@ import numpy as np
 
 from tangens.core.caching import cached_property
 from tangens.core.errors import TracerError, explain
-from tangens.core.interpreter import EVALUATION, current, nan_watch
+from tangens.core.interpreter import current, is_tracing
 from tangens.core.reach import Reach
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
@@ -35,7 +35,7 @@ def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
         return weakened(value)
     if isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
         locked = locked or "The caller's array is read-only. Write to a copy."
-    if locked and current() is EVALUATION:
+    if locked and not is_tracing():
         return np.broadcast_to(value, value.shape)[()]  # A read-only view.
     return Box(value, locked) if value.shape or is_array(leaf) else value
 
@@ -43,8 +43,7 @@ def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
 def release(value: Value) -> Value:
     """A value as a user's own: a scalar, or an array that shares nothing with any other."""
     value = operand(value)
-    if (watch := nan_watch()) and current() is EVALUATION:
-        watch.inspect(value)
+    current().deliver(value)
     if not value.shape:
         return value
     if isinstance(value, np.ndarray):
@@ -77,7 +76,7 @@ def _as_it_came(value: Any, leaf: Any) -> Any:
         return value
     if is_weak(leaf):
         return weakened(operand(value))
-    return np.array(value) if current() is EVALUATION else Box(value)
+    return np.array(value) if not is_tracing() else Box(value)
 
 
 class Leaves:
@@ -198,9 +197,8 @@ def write_back(leaves: Sequence[Any], written: Mapping[int, Value], roots: Seque
             leaves[place].write(value)
         else:
             leaves[place][...] = value
-    if (watch := nan_watch()) and current() is EVALUATION:
-        for value in written.values():
-            watch.inspect(value)
+    for value in written.values():
+        current().deliver(value)
 
 
 def overlap(a: Any, b: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tangens.core.caching import cached_property
 from tangens.core.errors import Line, attributed_to
-from tangens.core.interpreter import Params, current, nan_watch
+from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive
 from tangens.core.types import BOOL, ResultType, Type, Value, type_of
 
@@ -134,7 +134,7 @@ class Graph:
         another value for each node's.
         """
         values: dict[Node, Any] = dict(zip(self.parameters, args, strict=True))
-        apply = apply or (_value_at_its_line if nan_watch() else value_of)
+        apply = apply or (_value_at_its_line if current().keeps_lines else value_of)
         for node, spent in zip(self.nodes, self.spent):
             value = apply(node, [values[source] for source in node.inputs])
             values[node] = revise(node, value) if revise else value
@@ -186,7 +186,7 @@ class Graph:
     @property
     def is_cacheable(self) -> bool:
         """Whether what is derived from it may serve an equal graph, whose lines may differ."""
-        return self._is_all_builtin and not nan_watch()
+        return self._is_all_builtin and not current().keeps_lines
 
     @cached_property
     def _is_all_builtin(self) -> bool:

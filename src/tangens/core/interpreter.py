@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -12,23 +13,11 @@ from tangens.core.errors import user_line
 from tangens.core.types import Value
 
 if TYPE_CHECKING:
+    from tangens.core.graph import Graph
     from tangens.core.primitive import Primitive
 
 Params: TypeAlias = dict[str, Any]
 Result = TypeVar("Result")
-
-
-class NanWatch(Protocol):
-    """What follows NaNs from where they are made, while `debug_nans` is on."""
-
-    def evaluate(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any: ...
-
-    def inspect(self, result: Value) -> None:
-        """Raise if a result that reaches the user holds a NaN."""
-
-
-NAN_WATCH: ContextVar[NanWatch | None] = ContextVar("nan_watch", default=None)
-nan_watch: Callable[[], NanWatch | None] = NAN_WATCH.get
 
 
 class Interpreter:
@@ -38,6 +27,10 @@ class Interpreter:
     ancestor, that does not pass work on: a staging, or evaluation.
     """
 
+    has_tracers = True
+    """Whether functions see tracers and boxes under it, rather than NumPy's own values."""
+    keeps_lines = False
+    """Whether work that is done again later, such as a derivative's, keeps the user's line."""
     may_not_run = False
     """Whether this is inside a branch, or a loop that may take no step."""
     is_mapped = False
@@ -50,11 +43,19 @@ class Interpreter:
         self.line = user_line()
         self.parent: Interpreter = current()
         self.scope: Interpreter = self.parent.scope
+        self.keeps_lines = self.keeps_lines or self.parent.keeps_lines
         self.lineage: frozenset[Interpreter] = self.parent.lineage | {self}
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         """Return the primitive's result, or a list of them if it has several."""
         return self.parent.apply(primitive, args, params)
+
+    def instrumented(self, graph: Graph) -> Graph:
+        """The graph to compile and run in place of this one."""
+        return graph
+
+    def deliver(self, value: Value) -> None:
+        """See a value that is about to be handed to the user."""
 
     def run(self, function: Callable[..., Result], *args: Any, **options: Any) -> Result:
         """Call `function` with this interpreter current."""
@@ -79,20 +80,34 @@ class Interpreter:
 class Evaluation(Interpreter):
     """The root of every chain of interpreters: computes with NumPy."""
 
+    has_tracers = False
+
     def __init__(self) -> None:
         self.name = "evaluation"
         self.parent = self.scope = self
         self.lineage = frozenset([self])
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
-        if watch := nan_watch():
-            return watch.evaluate(primitive, args, params)
         return primitive.evaluate(*args, **params)
 
 
 EVALUATION = Evaluation()
 _current: ContextVar[Interpreter] = ContextVar("interpreter", default=EVALUATION)
 current: Callable[[], Interpreter] = _current.get
+
+
+@contextmanager
+def made_current(interpreter: Interpreter) -> Iterator[None]:
+    token = _current.set(interpreter)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def is_tracing() -> bool:
+    """Whether some transformation is running."""
+    return current().has_tracers
 
 
 def is_staging() -> bool:

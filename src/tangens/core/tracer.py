@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from tangens.core.errors import EscapedTracerError, explain
-from tangens.core.interpreter import EVALUATION, Interpreter, current
+from tangens.core.interpreter import Interpreter, current
 from tangens.core.types import DTYPES, DType, Shape, Type, Value, type_of
 
 
@@ -312,7 +312,7 @@ def _changes_meaning(value: object) -> bool:
 
 def boxed(value: Value) -> Value:
     """What a user receives for a primitive's result: under a transformation, arrays are boxes."""
-    return Box(value) if value.shape and current() is not EVALUATION else value
+    return Box(value) if value.shape and current().has_tracers else value
 
 
 def known(value: Value, demand: Demand) -> Value:

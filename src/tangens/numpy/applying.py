@@ -11,7 +11,7 @@ import numpy as np
 from tangens.control.vmap import vmap
 from tangens.core.boundary import release
 from tangens.core.errors import TracerError, explain
-from tangens.core.interpreter import EVALUATION, current, is_staging
+from tangens.core.interpreter import is_staging, is_tracing
 from tangens.core.types import Value
 from tangens.numpy.creation import array, asarray, zeros
 from tangens.numpy.dispatch import Function, implements
@@ -58,7 +58,7 @@ class vectorize(np.vectorize):
     __module__ = "tangens.numpy"  # type: ignore[assignment]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if current() is EVALUATION or not callable(self.pyfunc):
+        if not is_tracing() or not callable(self.pyfunc):
             return super().__call__(*args, **kwargs)
         given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         mapped = [key for key in given if key not in self.excluded]

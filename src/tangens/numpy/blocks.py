@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tangens.core.errors import explain
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.interpreter import is_tracing
 from tangens.core.tracer import Tracer
 from tangens.core.types import Value
 from tangens.numpy.creation import array
@@ -44,7 +44,7 @@ class _Joiner:
         self._original, self._join = original, join
 
     def __getitem__(self, key: Any) -> Value:
-        if current() is EVALUATION:
+        if not is_tracing():
             return self._original[key]
         if not any(isinstance(leaf, Tracer) for leaf in tree_leaves(key)):
             return array(self._original[key])

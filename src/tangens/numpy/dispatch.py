@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tangens.core.errors import TracerError, explain
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.interpreter import current
 from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand
 from tangens.core.types import DTYPES, INT64, DType, Value, type_of
 from tangens.primitives.elementwise import common_shape, convert, select
@@ -34,7 +34,7 @@ def implements(original: Function) -> Callable[[Function], Function]:
             traced.__qualname__ = original.__name__
 
         def function(*args: Any, **kwargs: Any) -> Any:
-            if current() is EVALUATION or any(map(overrides_numpy, map(type, args))):
+            if not current().has_tracers or any(map(overrides_numpy, map(type, args))):
                 return original(*args, **kwargs)
             return traced(*args, **kwargs)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tangens.algorithms import sorting
 from tangens.core.errors import explain
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.interpreter import is_tracing
 from tangens.core.types import DTYPES, Value
 from tangens.numpy.creation import as_shape, full_like
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, common_dtype, implements
@@ -65,7 +65,7 @@ def _as_in_array_api(original: Function, traced: Function) -> Function:
     ) -> Value:
         options["stable"] = True if kind is None and stable is None else stable
         is_numbers = type(a) is np.ndarray and a.dtype in DTYPES and not order and len(options) == 1
-        if is_numbers or (descending and current() is not EVALUATION):
+        if is_numbers or (descending and is_tracing()):
             return traced(a, axis, kind, *order, descending=descending, **options)
         if not descending:
             return either(a, axis, kind, *order, **options)

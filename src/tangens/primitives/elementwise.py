@@ -283,7 +283,8 @@ def add_slopes(a: Slope | None, b: Slope | None) -> Slope | None:
     if not (a and b):
         return a or b
     x, y = a.value, b.value
-    value = x + y if type(x) is type(y) is float64 else accumulate(x, y)
+    is_plain = type(x) is type(y) is float64 and -np.inf < x < np.inf
+    value = x + y if is_plain else accumulate(x, y)
     total = Slope(value, a.zeros if a.zeros > b.zeros else b.zeros, a.hazards | b.hazards)
     if a.support or b.support or bool(a.zeros) != bool(b.zeros):
         left, right = a.full_support(), b.full_support()

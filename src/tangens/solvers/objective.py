@@ -11,7 +11,7 @@ from tangens.compiler.meanwhile import importing_meanwhile
 from tangens.control.execution import run_compiled, runs_in_python
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.interpreter import is_tracing
 from tangens.core.staging import Closure, stage
 from tangens.core.tracer import is_numeric, operand
 from tangens.core.types import FLOAT64, Type, Value
@@ -37,7 +37,7 @@ class Objective:
     def __init__(
         self, name: str, function: Function, params: Any, args: Any, bounds: Any, finish: Function
     ) -> None:
-        if current() is not EVALUATION:
+        if is_tracing():
             cause = f"{name} runs SciPy, so it cannot be compiled, mapped or differentiated"
             raise TypeError(explain(cause, "Use tg.optim in a loop, or tg.root on the gradient."))
         self.name, self.function, self.layout = name, function, Layout("params", params)

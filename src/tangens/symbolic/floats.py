@@ -16,7 +16,7 @@ from tangens.core.boundary import release
 from tangens.core.collecting import without_collections
 from tangens.core.errors import explain
 from tangens.core.graph import ITEM, Node, bodies_in, value_of
-from tangens.core.interpreter import EVALUATION, Params, current, is_staging
+from tangens.core.interpreter import Params, is_staging, is_tracing
 from tangens.core.primitive import Primitive, bind
 from tangens.core.staging import Closure, stage
 from tangens.core.tracer import boxed
@@ -50,7 +50,7 @@ class Floats:
     def __init__(self, precision: DType = FLOAT64) -> None:
         self.precision = precision
         # Operators are the quickest way to NumPy, and primitives the quickest way to a tracer.
-        self.operators = OPERATORS if current() is EVALUATION else {x: x for x in OPERATORS}
+        self.operators = OPERATORS if not is_tracing() else {x: x for x in OPERATORS}
 
     def fraction(self, value: Rational) -> Value:
         try:
@@ -144,7 +144,7 @@ def over_floats(
 ) -> Value:
     """The value at each point. A leaf's value may have leading axes that broadcast to `points`."""
     inputs = [_as_input(x, leaf, precision) for x, leaf in zip(leaves, lowered.leaves)]
-    if not (points and may_compile) or current() is not EVALUATION or is_jit_disabled():
+    if not (points and may_compile) or is_tracing() or is_jit_disabled():
         return release(_run(lowered, precision, points, *inputs))
     staged = _staged if lowered.graph.is_cacheable else _staged.__wrapped__
     with without_collections():

@@ -9,7 +9,7 @@ from typing import Any, SupportsIndex
 from tangens.core.boundary import Leaves, unshared, wraps
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
-from tangens.core.interpreter import EVALUATION, Params, current, is_staging
+from tangens.core.interpreter import Params, current, is_staging, is_tracing
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.reach import Reach
 from tangens.core.slope import Slope, Zeros
@@ -168,7 +168,7 @@ class Customized:
         return self.rules[position]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if current() is EVALUATION:
+        if not is_tracing():
             return unshared(self.function(*args, **kwargs))
         call = CustomCall(self, self._by_position(args, kwargs))
         body: Function = call

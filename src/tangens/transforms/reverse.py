@@ -12,7 +12,7 @@ from numpy import float64
 from tangens.core.caching import cached_property
 from tangens.core.errors import Line, attributed_to, user_line
 from tangens.core.graph import Constant, Graph, Node, holds_effects, silenced
-from tangens.core.interpreter import EVALUATION, Interpreter, Params, current, nan_watch
+from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.slope import Slope
 from tangens.core.tracer import operand
@@ -100,7 +100,7 @@ class Reverse(Interpreter):
         sources: list[Slot],
         params: Params,
     ) -> Any:
-        line = user_line()._replace(is_backward=True) if nan_watch() else None
+        line = user_line()._replace(is_backward=True) if self.keeps_lines else None
         if isinstance(primitive, Elementwise):
             result = self.parent.apply(primitive, primals, params)
             tracer = self.track(result)
@@ -155,9 +155,10 @@ class Pullback:
     def __call__(self, cotangents: Slopes, running: Slopes = ()) -> list[Slope | None]:
         """What reaches each argument is added to its `running` cotangent."""
         table: Table = dict(zip(self.inputs, running))
-        # With nothing current, a user's rule would call NumPy itself, out of debug_nans's sight.
-        is_unwatched = nan_watch() and current() is EVALUATION
-        with Interpreter("the backward pass") if is_unwatched else np.errstate(all="ignore"):
+        # Outside a transformation, rules would call NumPy itself and bypass a debugger.
+        here = current()
+        is_direct = here is EVALUATION or here.has_tracers
+        with np.errstate(all="ignore") if is_direct else Interpreter("the backward pass"):
             _deposit(table, self.outputs, cotangents)
             for step in reversed(self.steps):
                 pull = self._by_rule if step.pull else self._by_partials

@@ -21,7 +21,7 @@ from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import OVERLAPPING, write_back
 from tangens.core.caching import cached_property
 from tangens.core.errors import explain, name_of
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.interpreter import current, is_tracing
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
 from tangens.core.types import Value
@@ -99,7 +99,7 @@ class GpuDispatcher(Dispatcher):
     def __call__(self, /, *args: object, **kwargs: object) -> object:
         if is_jit_disabled() or _is_tracing.get():
             return super().__call__(*args, **kwargs)
-        if current() is not EVALUATION:
+        if is_tracing():
             cause = (
                 f"{name_of(self.function)} is compiled for a GPU, but called under {current().name}"
             )

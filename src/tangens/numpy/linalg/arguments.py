@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tangens.core.errors import explain
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.interpreter import is_tracing
 from tangens.core.types import FLOAT64, Value
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, overrides_numpy
 from tangens.primitives.elementwise import deferring
@@ -30,7 +30,7 @@ def like_scipy(traced: Function, suits: Callable[..., bool] = lambda *_, **__: T
     def function(*args: Any, **kwargs: Any) -> Any:
         if any(map(overrides_numpy, map(type, tree_leaves((args, kwargs))))):
             return deferring(traced)(*args, **kwargs)
-        is_scipys = current() is EVALUATION and suits(*args, **kwargs)
+        is_scipys = not is_tracing() and suits(*args, **kwargs)
         return (from_scipy(traced.__name__) if is_scipys else traced)(*args, **kwargs)
 
     function.__module__ = "tangens.numpy.linalg"

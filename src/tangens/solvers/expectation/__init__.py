@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tangens.compiler.jit import jit
 from tangens.control.execution import run_compiled, runs_in_python
 from tangens.core.errors import explain
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.interpreter import is_tracing
 from tangens.core.staging import Closure, stage
 from tangens.core.tracebacks import entry_point
 from tangens.core.types import Type, type_of
@@ -73,7 +73,7 @@ def _estimate(
     payoff: Callable[..., Any], paths: int, device: str, rng: Generator, *args: Any
 ) -> Estimate:
     simulation, inputs, like_payoff = Job(payoff, paths, device, rng, args).traced()
-    if current() is not EVALUATION or runs_in_python():
+    if is_tracing() or runs_in_python():
         return Estimate(*like_payoff(simulation.run(*inputs)))
     whole = _whole if simulation.graph.is_cacheable else _whole.__wrapped__
     graph, constants = whole(simulation, *map(type_of, inputs))

@@ -12,7 +12,7 @@ from tangens.compiler.jit import jit
 from tangens.core.errors import explain, name_of
 from tangens.core.extras import import_extra
 from tangens.core.graph import Constant, Graph
-from tangens.core.interpreter import EVALUATION, current
+from tangens.core.interpreter import is_tracing
 from tangens.solvers.expectation.simulation import Job, Moments, Simulation
 from tangens.solvers.progress import progress_bar
 
@@ -37,7 +37,7 @@ def on_cluster(client: Any, job: Job, progress: bool | None) -> Any:
 
 
 def _check(client: Any) -> None:
-    if current() is not EVALUATION:
+    if is_tracing():
         cause = "an expectation on a cluster cannot be compiled, mapped or differentiated"
         cure = "Transform the payoff instead, as in expectation(tg.grad(payoff, 1), ...)."
         raise TypeError(explain(cause, cure))

@@ -13,7 +13,7 @@ import tangens.numpy as tnp
 from tangens.control.execution import runs_in_python
 from tangens.core.boundary import scalar_operand
 from tangens.core.errors import explain, name_of
-from tangens.core.interpreter import EVALUATION, current, is_staging
+from tangens.core.interpreter import EVALUATION, is_staging, is_tracing
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import TRUTH, Tracer, is_numeric, known, operand
 from tangens.core.types import FLOAT64, INT64, Type, Value
@@ -103,7 +103,7 @@ def odeint(
 
     graph: Any
     parameters: list[Value]
-    if current() is EVALUATION and runs_in_python():
+    if not is_tracing() and runs_in_python():
         graph, parameters = lambda y, t: flat(lambda y, t: slope(y, t, *args), y, t), []
     else:
         types = [Type((state.size,), FLOAT64), Type((), FLOAT64)]

@@ -12,7 +12,7 @@ from tangens.control.call import call
 from tangens.control.cond import cond
 from tangens.control.execution import run_compiled, runs_in_python
 from tangens.core.graph import Graph, GraphBuilder
-from tangens.core.interpreter import EVALUATION, Params, current
+from tangens.core.interpreter import EVALUATION, Params, current, is_tracing
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.rewriting import splice
 from tangens.core.staging import stage
@@ -72,7 +72,7 @@ _integration = Integration("odeint")
 def integrate(system: System, problem: Problem) -> list[Value]:
     """The results of `Integration`. The rows that were not reached are NaN."""
     args = [operand(x) for x in (*problem[:_FIXED], *problem.parameters)]
-    if current() is EVALUATION and runs_in_python():
+    if not is_tracing() and runs_in_python():
         return _solution(system, (), *args)
     params = {"body": _graph(_solution, system, args, ()), "system": system}
     return list(current().apply(_integration, args, params))

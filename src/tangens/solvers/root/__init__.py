@@ -12,7 +12,7 @@ import tangens.numpy as tnp
 from tangens.control.call import enclosed
 from tangens.core.boundary import scalar_operand
 from tangens.core.errors import explain, name_of
-from tangens.core.interpreter import EVALUATION, current, is_staging
+from tangens.core.interpreter import current, is_staging, is_tracing
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer, operand
 from tangens.core.types import FLOAT64, Type, Value
@@ -89,7 +89,7 @@ def custom_root(residual: Function, guess: Any, solve: Function, *, rtol: Any = 
             raise RuntimeError(explain(cause, f"It returned {unknowns.tree(x)}.", cure))
         return is_root
 
-    if current() is EVALUATION:  # Nothing is traced, so `residual` may be any Python function too.
+    if not is_tracing():  # Nothing is traced, so `residual` may be any Python function too.
         if rtol is None:
             return solve(residual, guess)
         unknowns = Layout("guess", guess)

@@ -1,21 +1,30 @@
 """Tracing a NaN in a result back to the line that made it.
 
-A NaN has spare bits. Each operation writes its own number there when it makes one, and passes on
-the number of one that it receives. So a NaN that reaches no result, as in the branch of a `where`
-that is not taken, is no error.
+A NaN has spare bits, its payload. An operation that makes a NaN writes its own number there, and
+one that receives a NaN passes the number on. When a result with a NaN reaches the user, the number
+names the line. So a NaN that reaches no result, as in the branch of a `where` that is not taken, is
+no error.
+
+`NanWatch` is the interpreter that does this. It sits just above evaluation, beneath every
+transformation. It numbers the NaNs that NumPy computes as they appear, and has a graph number its
+own before it is compiled:
+
+    y = log(x)     becomes     y = log(x); y = select(y != y, this line's NaN unless x is one, y)
 """
 
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from tangens.core.errors import Line, explain, user_line
-from tangens.core.graph import bodies_in
-from tangens.core.interpreter import NAN_WATCH, NanWatch, Params
+from tangens.core.graph import Graph, GraphBuilder, Node, bodies_in, with_bodies
+from tangens.core.interpreter import EVALUATION, Interpreter, Params, current, made_current
 from tangens.core.primitive import Primitive
+from tangens.core.rewriting import copy, rewrite, splice_traced
 from tangens.core.tracer import operand
 from tangens.core.types import DType, Value
 from tangens.primitives.complex import imaginary_part, on_parts, real_part
@@ -74,7 +83,7 @@ def _some_nan(x: Value) -> Value:
     return from_bits(reduce_max(bits, range(x.ndim)), x.dtype)
 
 
-def marked(
+def _marked(
     primitive: Primitive, line: Line | None, result: Value, operands: Sequence[Value]
 ) -> Value:
     """The result, with each NaN numbered."""
@@ -102,31 +111,42 @@ def _real_parts(x: Value) -> list[Value]:
     return [x] if x.dtype.kind == "f" else []
 
 
-@contextmanager
-def watched_by(watch: NanWatch | None) -> Iterator[None]:
-    token = NAN_WATCH.set(watch)
-    try:
-        yield
-    finally:
-        NAN_WATCH.reset(token)
+def _marking(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
+    """The rewriting rule that makes a node, and those in its bodies, number their NaNs."""
+    results = copy(builder, node, inputs, with_bodies(node.params, partial(rewrite, rule=_marking)))
+    if node.bodies or not inputs:
+        return results
+
+    def mark(result: Value, *operands: Value) -> list[Value]:
+        return [_marked(node.primitive, node.line, result, operands)]
+
+    return [
+        splice_traced(builder, mark, [x, *inputs])[0] if x.type.is_float and x.type.size else x
+        for x in results
+    ]
 
 
-class _Watch:
-    def evaluate(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+class NanWatch(Interpreter):
+    has_tracers = False
+    keeps_lines = True
+
+    def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         if bodies_in(params):  # What is inside does its own numbering.
-            return primitive.evaluate(*args, **params)
-        with watched_by(None), np.errstate(all="ignore"):
+            return self.run(primitive.evaluate, *args, **params)
+        with made_current(EVALUATION), np.errstate(all="ignore"):
             results = primitive.evaluate(*args, **params)
-            line = user_line()
             found = [
-                marked(primitive, line, x, args) if np.any(x != x) else x
+                _marked(primitive, user_line(), x, args) if np.any(x != x) else x
                 for x in (results if primitive.has_many_results else [results])
             ]
         return found if primitive.has_many_results else found[0]
 
-    def inspect(self, result: Value) -> None:
-        with watched_by(None):
-            for part in map(np.ravel, _real_parts(result)):
+    def instrumented(self, graph: Graph) -> Graph:
+        return EVALUATION.run(rewrite, graph, _marking)
+
+    def deliver(self, value: Value) -> None:
+        with made_current(EVALUATION):
+            for part in map(np.ravel, _real_parts(value)):
                 if len(nans := part[part != part]):
                     sites = {number: site for site, number in _numbers.copy().items()}
                     sites.get(int(_number_in(nans[0])), Site("the function", None, False)).blame()
@@ -159,5 +179,8 @@ def _debugging(enable: bool) -> Iterator[None]:
     plain = (
         np.errstate(invalid="call", call=_in_plain_numpy) if enable else np.errstate(invalid="warn")
     )
-    with watched_by(_Watch() if enable else None), plain:
+    here = current()
+    if not here.has_tracers:  # Inside a transformation, no result reaches the user.
+        here = EVALUATION.run(NanWatch, "debug_nans") if enable else EVALUATION
+    with made_current(here), plain:
         yield

@@ -1,0 +1,1 @@
+"""Finding mistakes in transformed code: `debug_nans` and `debug_print`."""
