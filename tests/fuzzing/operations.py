@@ -120,6 +120,7 @@ GROUPS = [
     group(0.6, FLOATS, calls("tnp.linalg.inv tnp.linalg.det tnp.linalg.pinv tnp.linalg.svdvals", "regular({matrix})") + """
         tnp.linalg.solve(regular({matrix}), {matrix}) ;; tnp.linalg.slogdet(regular({matrix}))[1]
         tnp.linalg.cholesky(definite({matrix})) ;; tnp.linalg.eigvalsh(definite({matrix}))
+        tg.jvp(tnp.linalg.eigvalsh, (definite({matrix}),), (definite({matrix}),))[1]
         abs(tnp.linalg.eigh(definite({matrix}))[1]) ** 2 ;; tnp.matmul(*tnp.linalg.svd(regular({matrix}))[::2])
         abs(tnp.linalg.qr(regular({matrix}))[1]) ** 2 ;; tnp.sum(tnp.linalg.eig(regular({matrix}))[0].real ** 2, -1)
         tnp.linalg.solve_triangular(regular({matrix}), {matrix}) ;; tnp.linalg.det({matrix})

@@ -240,6 +240,17 @@ def test_expm_follows_a_diagonal_similarity_and_a_permutation():
     assert_close(compiled(rates), np.array(hp.expm(hp.exact(rates)), float))
 
 
+def test_compiled_factorizations_follow_the_scale_of_the_whole_matrix():
+    def function(a):
+        values = la.eigvals(a).real, la.eigh(a)[0], la.svdvals(a)
+        return [tnp.sort(x) for x in values] + [la.qr(a)[1][0]]
+
+    a, scales = problem("plain", "similar", 7, float, 0)[0], np.array([1e200, 1e-200])
+    found = tg.jit(tg.vmap(function))(np.multiply.outer(scales, a))
+    for x, expected in zip(found, function(a)):
+        assert_close(x, np.outer(scales, expected))
+
+
 def test_small_eigenvalues_of_a_graded_matrix():
     d = np.array([1e-70, 1, 1e90])
     a = (np.eye(3) + 1) * np.outer(d, d)

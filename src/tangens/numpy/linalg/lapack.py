@@ -22,15 +22,17 @@ from tangens.numpy.linalg.matrices import (
     total,
     triangle,
 )
-from tangens.primitives.complex import make_complex, real_dtype, real_part
+from tangens.primitives.complex import magnitude, make_complex, real_dtype, real_part
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.foreign import Routine, routine
 from tangens.primitives.indexing import concatenate
 from tangens.primitives.linear import full, iota, made_by, reduce_sum, transpose
+from tangens.primitives.reductions import reduce_max
 
 _INT32: DType = np.dtype(np.int32)
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 _LARGEST_SERIAL = 64
+_GEEV_RANGE = 2.0**450
 
 
 class _Written(NamedTuple):
@@ -172,7 +174,10 @@ def eigh(a: Value, lower: bool, vectors: bool) -> list[Value]:
 
 def eig(a: Value, vectors: bool) -> list[Value]:
     n, (matrix, is_finite) = len(a), _for_iteration(a)
-    dtype, width = matrix.dtype, n if vectors else 1
+    # Beyond this range `geev` scales the matrix, and some builds do not scale the values back.
+    largest = reduce_max(magnitude(matrix), [0, 1])
+    scale = select(largest == 0, 1, np.clip(largest, 1 / _GEEV_RANGE, _GEEV_RANGE) / largest)
+    matrix, dtype, width = matrix * scale, matrix.dtype, n if vectors else 1
     values = [_blank(dtype, n)] * (1 if is_complex(a) else 2)
     bases = _blank(dtype, 1), 1, _blank(dtype, width, width), width
     extra = [_blank(FLOAT64, 2 * n)] if is_complex(a) else []
@@ -187,7 +192,10 @@ def eig(a: Value, vectors: bool) -> list[Value]:
         v = make_complex(
             select(side < 0, before, v), select(side > 0, after, select(side < 0, -v, 0))
         )
-    narrow = (convert(x, np.result_type(a.dtype, 1j)) for x in ([w, v] if vectors else [w]))
+    narrow = (
+        convert(x, np.result_type(a.dtype, 1j))
+        for x in ([w / scale, v] if vectors else [w / scale])
+    )
     return nan_unless(is_finite & (info == 0), *narrow)
 
 
