@@ -9,14 +9,14 @@ PAGE = Path(__file__).parent.parent / "docs/functions.md"
 
 # Each row of the table, and the modules of `tangens.numpy` whose names it lists.
 GROUPS = {
-    "elementwise": "ufuncs",
+    "elementwise": "ufuncs elementwise",
     "complex numbers": "complex",
-    "creation": "creation converting sequences",
+    "creation": "creation sequences",
     "shapes and views": "shapes",
-    "joining and splitting": "joining blocks",
+    "joining and splitting": "joining",
     "picking and repeating": "taking gathering editing",
     "writing in place": "writing",
-    "indices": "places",
+    "indices": "index_arrays",
     "applying a function": "applying",
     "diagonals and triangles": "matrices",
     "products": "products einstein",
@@ -68,9 +68,13 @@ These apply under a transformation. Outside one, each function is NumPy's own.
 """  # noqa: E501
 
 
+def exported(module):
+    return getattr(module, "__all__", [name for name in vars(module) if not name.startswith("_")])
+
+
 def names(modules):
-    found = (import_module(f"tangens.numpy.{module}").__all__ for module in modules.split())
-    return sorted(name for own in found for name in own)
+    found = (import_module(f"tangens.numpy.{module}") for module in modules.split())
+    return sorted(name for module in found for name in exported(module))
 
 
 def page():

@@ -11,18 +11,17 @@ import numpy as _numpy
 
 from tangens.numpy import methods as _methods
 from tangens.numpy.applying import *
-from tangens.numpy.blocks import *
 from tangens.numpy.calculus import *
 from tangens.numpy.complex import *
-from tangens.numpy.converting import *
 from tangens.numpy.creation import *
 from tangens.numpy.editing import *
 from tangens.numpy.einstein import *
+from tangens.numpy.elementwise import *
 from tangens.numpy.gathering import *
 from tangens.numpy.histograms import *
+from tangens.numpy.index_arrays import *
 from tangens.numpy.joining import *
 from tangens.numpy.matrices import *
-from tangens.numpy.places import *
 from tangens.numpy.polynomials import *
 from tangens.numpy.products import *
 from tangens.numpy.quantiles import *

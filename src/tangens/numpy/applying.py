@@ -22,8 +22,8 @@ from tangens.primitives.elementwise import common_shape
 __all__ = ["apply_along_axis", "piecewise", "vectorize"]
 
 
-def _each(function: Function, args: Sequence[Any], cores: Sequence[int]) -> list[Value]:
-    """The results of `function`, which takes so many last axes of each argument, over the rest."""
+def _map_leading(function: Function, args: Sequence[Any], cores: Sequence[int]) -> list[Value]:
+    """Map `function` over the leading axes. It gets the last `cores[i]` axes of argument `i`."""
     arrays = list(map(asarray, args))
     parts = [(x.shape[: x.ndim - n], x.shape[x.ndim - n :]) for x, n in zip(arrays, cores)]
     leading = common_shape("vectorize", [outer for outer, _ in parts])
@@ -36,7 +36,7 @@ def _each(function: Function, args: Sequence[Any], cores: Sequence[int]) -> list
 
 def _over_rows(function: Function, stacks: list[Value]) -> list[Value]:
     if is_staging() or not len(stacks[0]):
-        with suppress(TracerError):  # Python's `if` may yet work on rows that are known.
+        with suppress(TracerError):  # If it needs values, as `if` does, call it row by row.
             return list(vmap(function)(*stacks))
     return [stack(results) for results in zip(*map(function, *stacks))]
 
@@ -45,7 +45,7 @@ def _over_rows(function: Function, stacks: list[Value]) -> list[Value]:
 def apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Value:
     x = asarray(arr)
     (axis,) = checked_axes(axis, x.ndim)
-    (found,) = _each(
+    (found,) = _map_leading(
         lambda line: [array(func1d(line, *args, **kwargs))], [moveaxis(x, axis, -1)], [1]
     )
     own = range(x.ndim - 1, found.ndim)
@@ -67,14 +67,14 @@ class vectorize(np.vectorize):
 
         def results(*items: Value) -> list[Value]:
             own = given | dict(zip(mapped, items))
-            positional = [own.pop(place) for place in range(len(args))]
+            positional = [own.pop(index) for index in range(len(args))]
             found = self.pyfunc(*positional, **own)
             found = found if isinstance(found, tuple) else (found,)
             return list(map(array, found, self.otypes or [None] * len(found)))
 
         inputs = re.findall(r"\((.*?)\)", (self.signature or "()" * len(mapped)).split("->")[0])
         cores = [len(re.findall(r"\w+", names)) for names in inputs]
-        outputs = _each(results, [given[key] for key in mapped], cores)
+        outputs = _map_leading(results, [given[key] for key in mapped], cores)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

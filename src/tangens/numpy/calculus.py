@@ -10,11 +10,19 @@ from tangens.core.types import BOOL, FLOAT64, Value
 from tangens.numpy import reductions
 from tangens.numpy.creation import asarray
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements
+from tangens.numpy.elementwise import clip, where
 from tangens.numpy.joining import concatenate
 from tangens.numpy.running import cumulative_sum
-from tangens.numpy.shapes import checked_axes, moveaxis, ravel, sliced
+from tangens.numpy.shapes import (
+    checked_axes,
+    kept_shape,
+    moveaxis,
+    ravel,
+    reduced_axes,
+    sliced,
+)
 from tangens.numpy.sorting import argsort, searchsorted
-from tangens.numpy.ufuncs import clip, isnan, where
+from tangens.numpy.ufuncs import isnan
 from tangens.primitives.indexing import read_row
 from tangens.primitives.linear import broadcast, reshape
 
@@ -34,7 +42,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         return x
     (axis,) = checked_axes(axis, x.ndim)
     pieces = [as_operand(piece) for piece in (prepend, x, append) if piece is not None]
-    row = reductions.kept_shape(x.shape, (axis,))
+    row = kept_shape(x.shape, (axis,))
     x = concatenate([piece if piece.shape else broadcast(piece, row) for piece in pieces], axis)
     for _ in range(n):
         before, after = _neighbours(x, axis)
@@ -57,37 +65,35 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Value:
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     y = reductions.floating(f)
-    axes, spacings = reductions.reduced_axes(y, axis), varargs or (1.0,)
+    axes, spacings = reduced_axes(y, axis), varargs or (1.0,)
     if len(spacings) == 1 and not as_operand(spacings[0]).shape:
         spacings *= len(axes)
     if edge_order not in (1, 2) or any(y.shape[at] <= edge_order for at in axes):
         cause = f"an array of shape {y.shape} has no gradient with edge_order={edge_order}"
-        raise ValueError(
-            explain(cause, "Use order 1 or 2, and more points than that on each axis.")
-        )
+        cure = "Use order 1 or 2, and more points than that on each axis."
+        raise ValueError(explain(cause, cure))
     shapes = [as_operand(spacing).shape for spacing in spacings]
-    if len(shapes) != len(axes) or any(
-        s not in ((), (y.shape[at],)) for s, at in zip(shapes, axes)
-    ):
+    fits = all(shape in ((), (y.shape[at],)) for shape, at in zip(shapes, axes))
+    if len(shapes) != len(axes) or not fits:
         cause = f"spacings of shapes {shapes} do not fit the axes {axes} of {y.shape}"
         raise ValueError(explain(cause, "Give each axis a step, or a coordinate for each point."))
-    slopes = tuple(
-        asarray(moveaxis(_slopes(moveaxis(y, at, -1), spacing, edge_order), -1, at), y.dtype)
+    derivatives = tuple(
+        asarray(moveaxis(_derivative(moveaxis(y, at, -1), spacing, edge_order), -1, at), y.dtype)
         for at, spacing in zip(axes, spacings)
     )
-    return slopes[0] if len(slopes) == 1 else slopes
+    return derivatives[0] if len(derivatives) == 1 else derivatives
 
 
-def _slopes(y: Value, spacing: Any, edge_order: int) -> Value:
+def _derivative(y: Value, spacing: Any, edge_order: int) -> Value:
     """Along the last axis, the slope of the parabola through each point and its neighbours."""
     if as_operand(spacing).shape:
         steps = diff(reductions.floating(spacing))
-        chords, (left, right) = diff(y) / steps, _neighbours(steps, 0)
-        middle = (right * chords[..., :-1] + left * chords[..., 1:]) / (left + right)
+        secants, (left, right) = diff(y) / steps, _neighbours(steps, 0)
+        middle = (right * secants[..., :-1] + left * secants[..., 1:]) / (left + right)
     else:
-        chords, middle = diff(y) / spacing, (y[..., 2:] - y[..., :-2]) / (2.0 * spacing)
-    first, last = chords[..., :1], chords[..., -1:]
-    if edge_order == 2:  # A parabola's chord has the mean of the slopes at its ends.
+        secants, middle = diff(y) / spacing, (y[..., 2:] - y[..., :-2]) / (2.0 * spacing)
+    first, last = secants[..., :1], secants[..., -1:]
+    if edge_order == 2:  # A parabola's secant is the mean of the derivatives at its two ends.
         first, last = 2 * first - middle[..., :1], 2 * last - middle[..., -1:]
     return concatenate([first, middle, last], -1)
 
@@ -121,7 +127,7 @@ def _on_segments(x: Value, xp: Value, fp: Value) -> Value:
     slope = (f1 - f0) / (x1 - x0)
     forward, backward = slope * (x - x0) + f0, slope * (x - x1) + f1
     line = where(isnan(forward) | (x == x1), backward, forward)
-    # An infinite value makes the slope useless, but not the points themselves or a level segment.
+    # An infinite value makes the line NaN, but the result is known at the ends or if it is flat.
     exact = where(x == x1, f1, where((x == x0) | ((f0 == f1) & (x == x)), f0, np.nan))
     return where(isnan(line), exact, line)
 

@@ -7,7 +7,7 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.tracer import Box, Lens, View, operand
 from tangens.core.types import Value
-from tangens.numpy.dispatch import as_operand, implements, store
+from tangens.numpy.dispatch import Function, as_operand, implements, store
 from tangens.primitives.complex import imaginary_part, make_complex, real_part
 from tangens.primitives.linear import full
 
@@ -24,8 +24,10 @@ __all__ = [
 ]
 
 
-def _part(z: Any, lens: Lens) -> Value:
-    return View(z, lens) if isinstance(z, Box) else release(lens.get(as_operand(z)))
+def _part(z: Any, get: Function, put: Function) -> Value:
+    """The real or the imaginary part of a complex value. That of an array is a view."""
+    lens = Lens(get, put, layout=lambda layout: layout)
+    return View(z, lens) if isinstance(z, Box) else release(get(as_operand(z)))
 
 
 @implements(np.iscomplexobj)
@@ -42,28 +44,23 @@ def isrealobj(x: Any) -> bool:
 def real(val: Any) -> Value:
     if not iscomplexobj(val):
         return val
-    return _part(
-        val, Lens(real_part, lambda z, re: make_complex(re, imaginary_part(z)), lambda x: x)
-    )
+    return _part(val, real_part, lambda z, re: make_complex(re, imaginary_part(z)))
 
 
 @implements(np.imag)
 def imag(val: Any) -> Value:
     x = as_operand(val)
     if not iscomplexobj(x):
-        nothing = full(x.shape, 0, x.dtype)
-        return Box(nothing, "A real array has no imaginary part.") if x.shape else nothing
-    return _part(
-        val, Lens(imaginary_part, lambda z, im: make_complex(real_part(z), im), lambda x: x)
-    )
+        zeros = full(x.shape, 0, x.dtype)
+        return Box(zeros, "A real array has no imaginary part.") if x.shape else zeros
+    return _part(val, imaginary_part, lambda z, im: make_complex(real_part(z), im))
 
 
 @implements(np.conjugate)
 def conjugate(x: Any, out: Any = None) -> Value:
     z = as_operand(x)
-    return store(
-        make_complex(real_part(z), -imaginary_part(z)) if iscomplexobj(z) else release(z), out
-    )
+    result = make_complex(real_part(z), -imaginary_part(z)) if iscomplexobj(z) else release(z)
+    return store(result, out)
 
 
 conj = conjugate

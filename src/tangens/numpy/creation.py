@@ -1,6 +1,7 @@
-"""Making arrays. Under a transformation they are boxes, so traced values can be stored in them."""
+"""Making and converting arrays. Under a transformation each is a `Box`, so it can be written to."""
 
 import operator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,15 +31,21 @@ from tangens.primitives.linear import (
 __all__ = [
     "arange",
     "array",
+    "asanyarray",
     "asarray",
+    "ascontiguousarray",
+    "asfortranarray",
     "astype",
     "copy",
     "empty",
     "empty_like",
     "eye",
+    "from_dlpack",
+    "fromiter",
     "full",
     "full_like",
     "identity",
+    "isscalar",
     "ones",
     "ones_like",
     "tri",
@@ -46,7 +53,7 @@ __all__ = [
     "zeros_like",
 ]
 
-_PLAIN = "It shows a plain array, which traced writes cannot reach. Copy it with tnp.array."
+_READ_ONLY = "It shows a plain array, which traced writes cannot reach. Copy it with tnp.array."
 
 
 def as_shape(shape: Any) -> Shape:
@@ -55,13 +62,12 @@ def as_shape(shape: Any) -> Shape:
 
 def check_device(device: Any) -> None:
     if device not in (None, "cpu"):
-        raise ValueError(
-            explain(f"arrays have no device {device!r}", "Use 'cpu', or leave it out.")
-        )
+        cause = f"arrays have no device {device!r}"
+        raise ValueError(explain(cause, "Use 'cpu', or leave it out."))
 
 
 def is_fortran(order: str | None, like: Any = None) -> bool:
-    """Whether `order` puts the first axis fastest. "A" and "K" follow the array `like`."""
+    """Whether `order` means column-major. "A" and "K" take the order of the array `like`."""
     letter = "K" if order is None else str(order).upper()
     if letter not in ("C", "F", "A", "K"):
         raise ValueError(explain(f"there is no order {order!r}", "Use 'C', 'F', 'A' or 'K'."))
@@ -80,7 +86,7 @@ def transposed(base: Box, axes: Shape) -> View:
 
 
 def _new(value: Value, order: str | None = "C", like: Any = None) -> Value:
-    """An array, even if it has no axes. Its order decides only which reshapes are views."""
+    """A new mutable array, even of no axes. `order` only decides which reshapes will be views."""
     if is_fortran(order, like) and value.ndim > 1:
         axes = tuple(range(value.ndim))[::-1]
         return transposed(release(transpose(value, axes)), axes)
@@ -101,15 +107,15 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Value:
-    if not copy and _will_do(object, dtype, order) and object.ndim >= ndmin:
-        return object if isinstance(object, Box) else Box(operand(object), _PLAIN)
+    if not copy and _needs_no_copy(object, dtype, order) and object.ndim >= ndmin:
+        return object if isinstance(object, Box) else Box(operand(object), _READ_ONLY)
     if copy is False:
         raise ValueError(explain("this conversion needs a copy", "Pass copy=None to allow one."))
     value = _converted(object, dtype)
     return _new(reshape(value, (1,) * (ndmin - value.ndim) + value.shape), order, object)
 
 
-def _will_do(given: Any, dtype: Any, order: str | None) -> bool:
+def _needs_no_copy(given: Any, dtype: Any, order: str | None) -> bool:
     """Whether this is already an array of that dtype and order."""
     if not isinstance(given, Box | np.ndarray) or (dtype is not None and dtype != given.dtype):
         return False
@@ -130,6 +136,36 @@ def asarray(
 ) -> Value:
     check_device(device)
     return array(a, dtype, copy=copy, order=order)
+
+
+def _in_order(original: Function, order: str) -> Function:
+    return implements(original)(
+        lambda a, dtype=None: array(a, dtype, copy=None, order=order, ndmin=1)
+    )
+
+
+asanyarray = implements(np.asanyarray)(asarray)
+ascontiguousarray = _in_order(np.ascontiguousarray, "C")
+asfortranarray = _in_order(np.asfortranarray, "F")
+
+
+@implements(np.from_dlpack)
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Value:
+    return asarray(x if isinstance(x, Tracer) else np.from_dlpack(x), device=device, copy=copy)
+
+
+@implements(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Value:
+    items = list(islice(iter, None if count < 0 else count))
+    blanks = np.fromiter([0] * len(items), dtype, count)  # It raises if there are too few.
+    return array(items, blanks.dtype).reshape(blanks.shape)
+
+
+@implements(np.isscalar)
+def isscalar(element: Any) -> bool:
+    if isinstance(element, Tracer):
+        return not (element.shape or isinstance(element, Box))
+    return np.isscalar(element)
 
 
 @implements(np.copy)
@@ -187,7 +223,7 @@ ones, ones_like = _filled(np.ones, 1), _filled_like(np.ones_like, 1)
 empty, empty_like = _filled(np.empty, 0), _filled_like(np.empty_like, 0)
 
 
-def diagonal_numbers(rows: int, columns: int | None) -> Value:
+def diagonal_offsets(rows: int, columns: int | None) -> Value:
     """Which diagonal each element of a matrix is on. Without `columns` it is square."""
     shape = common_shape("a matrix", [as_shape([rows, rows if columns is None else columns])])
     return positions(shape, 1) - positions(shape, 0)
@@ -203,12 +239,12 @@ def eye(
     *,
     device: Any = None,
 ) -> Value:
-    return asarray(diagonal_numbers(N, M) == k, supported(dtype), order, device=device)
+    return asarray(diagonal_offsets(N, M) == k, supported(dtype), order, device=device)
 
 
 @implements(np.tri)
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Value:
-    return asarray(diagonal_numbers(N, M) <= k, supported(dtype))
+    return asarray(diagonal_offsets(N, M) <= k, supported(dtype))
 
 
 @implements(np.identity)

@@ -22,11 +22,11 @@ Function = Callable[..., Any]
 IMPLEMENTATIONS: dict[Function, Function] = {}
 """The traced form of each NumPy function that has one."""
 UFUNC_LIBRARIES: dict[str, Callable[[], ModuleType]] = {}
-"""For another library's module of ufuncs, what loads ours, whose functions have the same names."""
+"""For another library's module of ufuncs, a function that loads our module with the same names."""
 
 
 def implements(original: Function) -> Callable[[Function], Function]:
-    """Declare the traced form of a NumPy function, and get the function that serves both."""
+    """Register the traced form of a NumPy function. The result takes plain and traced values."""
 
     def declare(traced: Function) -> Function:
         IMPLEMENTATIONS[original] = traced
@@ -69,18 +69,16 @@ def array_ufunc(_: Tracer, ufunc: np.ufunc, method: str, *args: Any, **kwargs: A
         return IMPLEMENTATIONS[function](*args, **kwargs)
     name = "numpy." * (getattr(np, ufunc.__name__, None) is ufunc) + ufunc.__name__
     name += "" if method == "__call__" else f".{method}"
-    if method == "at":  # It writes even to a read-only array.
+    if method == "at":  # `ufunc.at` would write to a temporary copy, even a read-only one.
         raise _unsupported(name)
     return _on_constants(function, name, args, kwargs)
 
 
 def _on_constants(function: Function, name: str, args: Any, kwargs: Any) -> Any:
-    """Any of NumPy's functions can take tracers that depend on no input."""
+    """Call a NumPy function that has no traced form. That works if the tracers are constants."""
 
     def plain(leaf: Any) -> Any:
-        if not isinstance(leaf, Tracer):
-            return leaf
-        return np.asarray(leaf)[()]
+        return np.asarray(leaf)[()] if isinstance(leaf, Tracer) else leaf
 
     try:
         args, kwargs = tree_map(plain, (args, kwargs))
@@ -105,21 +103,21 @@ def supported(dtype: Any) -> DType:
     """The dtype that this names, provided that it can be traced."""
     found: DType = np.dtype(dtype)
     if found not in DTYPES:
-        raise TypeError(
-            explain(
-                f"the result would be of type {found}, which cannot be traced",
-                "Convert to float64 or float32 first, with astype.",
-            )
-        )
+        cause = f"the result would be of type {found}, which cannot be traced"
+        raise TypeError(explain(cause, "Convert to float64 or float32 first, with astype."))
     return found
 
 
 _SEQUENCES = list, tuple
 
 
+def holds_tracers(tree: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in tree_leaves(tree))
+
+
 def as_operand(value: Any) -> Value:
     """An array-like as an operand. Lists may hold tracers."""
-    if isinstance(value, _SEQUENCES) and any(isinstance(x, Tracer) for x in tree_leaves(value)):
+    if isinstance(value, _SEQUENCES) and holds_tracers(value):
         rows = list(map(as_operand, value))
         if len({row.shape for row in rows}) > 1:
             found = ", ".join(str(type_of(row)) for row in rows)

@@ -18,20 +18,20 @@ from tangens.primitives.linear import iota, reshape
 
 __all__ = ["compress", "delete", "extract", "insert", "resize"]
 
-_MOST_SLICES = 8
+_MAX_SLICES = 8
 
 
-def _in_order(x: Value, order: Value, axis: int) -> Value:
-    """Like `take`, but a few runs of neighbours are slices, which need no table of indices."""
+def _take_known(x: Value, order: Value, axis: int) -> Value:
+    """`take` with plain indices. A few consecutive runs become slices, which are quicker."""
     breaks = np.flatnonzero(np.diff(order) != 1) + 1
-    if not order.size or len(breaks) >= _MOST_SLICES:
+    if not order.size or len(breaks) >= _MAX_SLICES:
         return take(x, order, axis)
     runs = [sliced(x, axis, slice(run[0], run[-1] + 1)) for run in np.split(order, breaks)]
     return concatenate(runs, axis)
 
 
-def _plain_places(places: Any) -> Any:
-    return places if isinstance(places, slice) else known(as_operand(places), SHAPE).tolist()
+def _plain_indices(indices: Any) -> Any:
+    return indices if isinstance(indices, slice) else known(as_operand(indices), SHAPE).tolist()
 
 
 @implements(np.delete)
@@ -41,26 +41,26 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Value:
     if isinstance(obj, Tracer) and not obj.shape:  # Wherever it is, the result is one shorter.
         others = iota(length=max(length - 1, 0))
         return take(x, others + (others >= iota(length=length)[obj]), axis)
-    return _in_order(x, np.delete(np.arange(length), _plain_places(obj)), axis)
+    return _take_known(x, np.delete(np.arange(length), _plain_indices(obj)), axis)
 
 
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Value:
-    (x, axis), places = along(arr, axis), _plain_places(obj)
+    (x, axis), indices = along(arr, axis), _plain_indices(obj)
     length, new = x.shape[axis], array(values, x.dtype, ndmin=x.ndim)
-    if isinstance(places, int):  # Here the values are a stack of slices, as in NumPy.
+    if isinstance(indices, int):  # Here the values are a stack of slices, as in NumPy.
         new = moveaxis(new, 0, axis)
-    is_old = np.insert(np.ones(length, bool), places, np.zeros(new.shape[axis], bool))
+    is_old = np.insert(np.ones(length, bool), indices, np.zeros(new.shape[axis], bool))
     count = len(is_old) - length
     new = broadcast_to(new, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
-    order = np.insert(np.arange(length), places, length + np.arange(count))
-    return _in_order(concatenate([x, new], axis), order, axis)
+    order = np.insert(np.arange(length), indices, length + np.arange(count))
+    return _take_known(concatenate([x, new], axis), order, axis)
 
 
 @implements(np.compress)
 def compress(condition: Any, a: Any, axis: int | None = None, out: Any = None) -> Value:
-    (places,) = np.nonzero(known(as_dtype(condition, BOOL), SHAPE))
-    return take(a, places, axis, out)
+    (indices,) = np.nonzero(known(as_dtype(condition, BOOL), SHAPE))
+    return take(a, indices, axis, out)
 
 
 @implements(np.extract)

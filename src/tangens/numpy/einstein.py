@@ -22,7 +22,7 @@ from tangens.primitives.linear import reduce_sum, reshape
 __all__ = ["einsum"]
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
-_MOST_FACTORS_TO_SEARCH = 5
+_MAX_FACTORS_FOR_OPTIMAL = 5
 
 
 class Factor(NamedTuple):
@@ -35,20 +35,20 @@ class Factor(NamedTuple):
         return transpose(self.value, list(map(self.letters.index, letters)))
 
     def only(self, wanted: str) -> "Factor":
-        """Summed over all other letters."""
+        """The factor summed over every axis whose letter is not wanted."""
         axes = [axis for axis, letter in enumerate(self.letters) if letter not in wanted]
         return Factor(reduce_sum(self.value, axes), _among(self.letters, wanted))
 
     def without_repeats(self) -> "Factor":
-        """The diagonal, where a letter occurs twice."""
+        """The factor's diagonal, for each letter that occurs twice."""
         for first, letter in enumerate(self.letters):
             if (second := self.letters.find(letter, first + 1)) > 0:
                 value = diagonal_view(self.value, 0, first, second)
                 return Factor(value, self.letters.replace(letter, "", 2) + letter).without_repeats()
         return self
 
-    def without_stretched(self, lengths: dict[str, int]) -> "Factor":
-        """Less the axes of length 1 that broadcast."""
+    def without_broadcast(self, lengths: dict[str, int]) -> "Factor":
+        """The factor without those axes of length 1 that are longer in another factor."""
         pairs = zip(self.letters, self.value.shape)
         return self.only("".join(letter for letter, length in pairs if length == lengths[letter]))
 
@@ -69,9 +69,9 @@ def einsum(
         raise TypeError(explain(cause, "Convert the operands first, with astype."))
     factors, output = _parse(subscripts, [asarray(x, working) for x in arrays])
     lengths = _lengths(factors)
-    factors = [factor.without_repeats().without_stretched(lengths) for factor in factors]
+    factors = [factor.without_repeats().without_broadcast(lengths) for factor in factors]
     is_view = len(factors) == 1 and len(factors[0].letters) == len(output) > 0
-    for group in _order(factors, output, optimize):
+    for group in _contraction_path(factors, output, optimize):
         product, *rest = (factors.pop(at) for at in sorted(group, reverse=True))
         while rest:
             left = rest.pop(0)
@@ -97,19 +97,19 @@ def _contract(a: Factor, b: Factor, wanted: str, lengths: dict[str, int]) -> Fac
         return reshape(factor.arranged("".join(groups)), shape)
 
     letters = batch + rows + columns
-    if not inner:  # Flattening nothing keeps the index arithmetic simple.
+    if not inner:  # Nothing is summed, so a broadcast product will do and no axes are merged.
         own = ([_among(letter, x.letters) for letter in letters] for x in (a, b))
         return Factor(multiply(*(grouped(x, *axes) for x, axes in zip((a, b), own))), letters)
     product = matmul(grouped(a, *batch, rows, inner), grouped(b, *batch, inner, columns))
     return Factor(reshape(product, [lengths[letter] for letter in letters]), letters)
 
 
-def _order(factors: Sequence[Factor], output: str, optimize: Any) -> Any:
-    """Groups of places in the list of factors. Each group's product goes to the end of it."""
+def _contraction_path(factors: Sequence[Factor], output: str, optimize: Any) -> Any:
+    """Which factors to contract at each step, in the format of `numpy.einsum_path`."""
     if len(factors) < 3:
         return [range(len(factors))]
     if isinstance(optimize, bool):
-        search = "optimal" if len(factors) <= _MOST_FACTORS_TO_SEARCH else "greedy"
+        search = "optimal" if len(factors) <= _MAX_FACTORS_FOR_OPTIMAL else "greedy"
         optimize = (search, sys.maxsize)
     subscripts = ",".join(factor.letters for factor in factors) + "->" + output
     shapes = (np.broadcast_to(0.0, factor.value.shape) for factor in factors)
@@ -133,19 +133,19 @@ def _parse(subscripts: str, arrays: Sequence[Value]) -> tuple[list[Factor], str]
     inputs, arrow, output = subscripts.partition("->")
     terms, spare = inputs.split(","), _among(_LETTERS, subscripts, False)
     counts = [max(x.ndim - len(t) + 3, 0) if "..." in t else 0 for t, x in zip(terms, arrays)]
-    hidden = spare[: max(counts, default=0)]
+    ellipsis = spare[: max(counts, default=0)]
     factors = [
-        Factor(x, term.replace("...", hidden[len(hidden) - count :], 1))
+        Factor(x, term.replace("...", ellipsis[len(ellipsis) - count :], 1))
         for term, x, count in zip(terms, arrays, counts)
     ]
     if not arrow:
         output = "..." + "".join(x for x in _LETTERS if inputs.count(x) == 1)
-    output = output.replace("...", hidden, 1)
+    output = output.replace("...", ellipsis, 1)
     letters = "".join(factor.letters for factor in factors)
     if not (
         len(terms) == len(arrays)
         and all(len(factor.letters) == factor.value.ndim for factor in factors)
-        and set(hidden) <= set(output) <= set(letters) <= set(_LETTERS)
+        and set(ellipsis) <= set(output) <= set(letters) <= set(_LETTERS)
         and len(set(output)) == len(output)
     ):
         shapes = ", ".join(str(x.shape) for x in arrays)

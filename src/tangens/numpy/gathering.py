@@ -72,8 +72,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Value:
     return release(x)
 
 
-Margin = Callable[[Value, int, Any], Value]
-"""The rows to put before an array's first, from their number and the mode's setting."""
+Padding = Callable[[Value, int, Any], Value]
+"""`(x, width, setting)` gives the `width` rows to put before the first row of `x`."""
 
 
 def _constant(x: Value, width: int, value: Any) -> Value:
@@ -93,11 +93,13 @@ def _copies(mode: Any, x: Value, width: int, reflect_type: str | None) -> Value:
     copies = read_row(x, np.pad(np.arange(len(x)), (width, 0), mode)[:width])
     if reflect_type != "odd" or len(x) == 1:
         return copies
-    # Each reflection turns the array over, and two of them shift it by twice its rise.
+    # An odd reflection flips the values about the edge. Two shift them by 2 * (x[0] - x[-1]).
     period = len(x) - (mode == "reflect")
-    turns = reshape(np.arange(width)[::-1] // period + 1, (width, *(1,) * (x.ndim - 1)))
-    turned = select(turns % 2 == 1, 2 * x[0] - copies, copies)
-    return select(turns > 1, turned + as_dtype(turns // 2, x.dtype) * 2 * (x[0] - x[-1]), turned)
+    reflections = reshape(np.arange(width)[::-1] // period + 1, (width, *(1,) * (x.ndim - 1)))
+    flipped = select(reflections % 2 == 1, 2 * x[0] - copies, copies)
+    return select(
+        reflections > 1, flipped + as_dtype(reflections // 2, x.dtype) * 2 * (x[0] - x[-1]), flipped
+    )
 
 
 _STATISTICS = {
@@ -107,9 +109,9 @@ _STATISTICS = {
     "median": median,
 }
 _LOCAL_MODES = "constant", "empty", "linear_ramp", "edge", "reflect", "symmetric"
-"""Those that look no further into the array than one row more than the margin is wide."""
-# Each mode's margin, its keyword and that keyword's default.
-_MODES: dict[str, tuple[Margin, str | None, Any]] = {
+"""The modes that read only the `width + 1` rows nearest to the edge."""
+# Each mode's padding, its keyword and that keyword's default.
+_MODES: dict[str, tuple[Padding, str | None, Any]] = {
     "constant": (_constant, "constant_values", 0),
     "empty": (_constant, None, 0),
     "linear_ramp": (_ramp, "end_values", 0),
@@ -127,15 +129,14 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
         return _padded_by(mode, pad(x, widths), widths, options)
     if mode not in _MODES:
         raise ValueError(explain(f"pad has no mode {mode!r}", f"Use one of {', '.join(_MODES)}."))
-    margin, keyword, default = _MODES[mode]
+    padding, keyword, default = _MODES[mode]
     if unknown := options.keys() - {keyword}:
         cause = f"pad's mode {mode!r} does not take {', '.join(sorted(unknown))}"
-        raise ValueError(
-            explain(cause, f"Its keyword is {keyword}." if keyword else "It has none.")
-        )
+        cure = f"Its keyword is {keyword}." if keyword else "It has none."
+        raise ValueError(explain(cause, cure))
     setting = options.get(keyword or "", default)
     is_one_number = not isinstance(setting, list | tuple) and not np.ndim(setting)
-    if margin is _constant and is_one_number and x.size > SMALL:  # This fuses into a stencil.
+    if padding is _constant and is_one_number and x.size > SMALL:  # This fuses into a stencil.
         window = tuple(range(before, before + n) for (before, _), n in zip(widths, x.shape))
         shape = [span.stop + after for span, (_, after) in zip(window, widths)]
         filled = broadcast(as_dtype(setting, x.dtype), shape)
@@ -143,11 +144,11 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
     settings = _settings(setting, x.ndim)
     for axis, ((before, after), (first, last)) in enumerate(zip(widths, settings)):
         pieces, whole = [x], range(x.shape[axis])
-        for place, width, setting, way in ((0, before, first, 1), (2, after, last, -1)):
+        for position, width, setting, direction in ((0, before, first, 1), (2, after, last, -1)):
             if width:
-                span = whole[::way][: width + 1 if mode in _LOCAL_MODES else None]
-                rows = margin(moveaxis(read_span(x, axis, span), axis, 0), width, setting)
-                pieces.insert(place, moveaxis(rows[::way], 0, axis))
+                span = whole[::direction][: width + 1 if mode in _LOCAL_MODES else None]
+                rows = padding(moveaxis(read_span(x, axis, span), axis, 0), width, setting)
+                pieces.insert(position, moveaxis(rows[::direction], 0, axis))
         x = concatenate(pieces, axis)
     return release(x)
 
@@ -160,16 +161,16 @@ def _widths(given: Any, ndim: int) -> list[tuple[int, int]]:
 
 
 def _settings(given: Any, ndim: int) -> Any:
-    """A pair for each axis."""
+    """A mode's setting as a `(before, after)` pair for each axis."""
     if given is None or isinstance(given, str | int | float):
         return [(given, given)] * ndim
     return broadcast_to(given, (ndim, 2))
 
 
 def _padded_by(function: Function, x: Value, widths: list[tuple[int, int]], options: Any) -> Value:
-    """The user's function writes the margins of each line in turn."""
+    """The user's function writes the padding of each 1-D slice in turn."""
     for axis, pair in enumerate(widths):
         lines = moveaxis(x, axis, -1)
-        for place in np.ndindex(lines.shape[:-1]):
-            function(lines[(*place, ...)], pair, axis, options)
+        for position in np.ndindex(lines.shape[:-1]):
+            function(lines[(*position, ...)], pair, axis, options)
     return x

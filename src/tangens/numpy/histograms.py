@@ -13,18 +13,18 @@ from tangens.numpy import reductions
 from tangens.numpy.calculus import diff
 from tangens.numpy.creation import array
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements
+from tangens.numpy.elementwise import clip, where
 from tangens.numpy.indexing import at
 from tangens.numpy.sequences import linspace
 from tangens.numpy.shapes import flip, meshgrid, ndim, ravel
 from tangens.numpy.sorting import searchsorted
-from tangens.numpy.ufuncs import clip, where
 from tangens.primitives.linear import zeros
 from tangens.primitives.logic import require
 
 __all__ = ["digitize", "histogram", "histogram2d", "histogram_bin_edges", "histogramdd"]
 
 
-def _places(edges: Value, x: Any, side: str) -> Value:
+def _bin_indices(edges: Value, x: Any, side: str) -> Value:
     cause, cure = "the edges of the bins are out of order or NaN", "Give finite edges in order."
     is_sorted = reductions.all(edges[1:] >= edges[:-1])
     return require(is_sorted, searchsorted(edges, x, side), ValueError, cause, cure)
@@ -33,9 +33,10 @@ def _places(edges: Value, x: Any, side: str) -> Value:
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Value:
     edges = as_operand(bins)
-    falls = reductions.any(edges[:1] > edges[-1:])
-    places = _places(where(falls, flip(edges), edges), x, "left" if right else "right")
-    return where(falls, len(edges) - places, places)
+    is_decreasing = reductions.any(edges[:1] > edges[-1:])
+    ascending = where(is_decreasing, flip(edges), edges)
+    indices = _bin_indices(ascending, x, "left" if right else "right")
+    return where(is_decreasing, len(edges) - indices, indices)
 
 
 @implements(np.histogram_bin_edges)
@@ -55,14 +56,14 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     return linspace(low - slack, high + slack, count + 1)
 
 
-def _counted(columns: list[Value], edges: list[Value], weights: Any, density: Any) -> Value:
+def _bin_totals(columns: list[Value], edges: list[Value], weights: Any, density: Any) -> Value:
     """The weight in each cell of a grid. Only the last bin of an axis includes its upper edge."""
-    terms, places = as_dtype(1, INT64) if weights is None else ravel(weights), []
+    terms, indices = as_dtype(1, INT64) if weights is None else ravel(weights), []
     for x, own in zip(columns, edges):
         terms = where((x >= own[0]) & (x <= own[-1]), terms, 0)
-        places.append(clip(_places(own, x, "right") - 1, 0, len(own) - 2))
+        indices.append(clip(_bin_indices(own, x, "right") - 1, 0, len(own) - 2))
     grid = zeros(Type(tuple(len(own) - 1 for own in edges), terms.dtype))
-    counts = at(grid)[tuple(places)].add(terms)
+    counts = at(grid)[tuple(indices)].add(terms)
     if not density:
         return counts
     widths = meshgrid(*(as_dtype(diff(own), FLOAT64) for own in edges), indexing="ij", sparse=True)
@@ -74,7 +75,7 @@ def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Value, Value]:
     edges = histogram_bin_edges(a, bins, range, weights)
-    return _counted([ravel(a)], [edges], weights, density), edges
+    return _bin_totals([ravel(a)], [edges], weights, density), edges
 
 
 @implements(np.histogramdd)
@@ -86,7 +87,7 @@ def histogramdd(
     each = bins if np.iterable(bins) else [bins] * len(columns)
     axes = zip(columns, each, [None] * len(columns) if range is None else range, strict=True)
     edges = [histogram_bin_edges(*axis) for axis in axes]
-    return as_dtype(_counted(columns, edges, weights, density), FLOAT64), edges
+    return as_dtype(_bin_totals(columns, edges, weights, density), FLOAT64), edges
 
 
 @implements(np.histogram2d)

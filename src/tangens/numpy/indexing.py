@@ -11,12 +11,12 @@ from tangens.core.tracer import Box, Lens, Tracer, View, operand
 from tangens.core.types import BOOL, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
 from tangens.numpy.picked import Picked
-from tangens.numpy.selection import Masked, Selection, selection_of
+from tangens.numpy.selection import MaskedKey, Selection, selection_of
 from tangens.primitives.linear import reshape
 
 
-def _is_flag(key: Any) -> bool:
-    """Whether this is a mask without axes, which selects from a new one of length 1."""
+def _is_scalar_mask(key: Any) -> bool:
+    """Whether a key is one boolean. NumPy then adds an axis of length 1, and masks that."""
     return isinstance(key, bool) or (getattr(key, "dtype", None) == BOOL and not key.shape)
 
 
@@ -24,24 +24,17 @@ def get_item(x: Tracer, key: Any) -> Value:
     if isinstance(key, str):
         cure = "A table arrives as an array. Pass its columns, or dict(table)."
         raise IndexError(explain(f"a traced {x.type} has no column {key!r}", cure))
-    if _is_flag(key):
+    if _is_scalar_mask(key):
         return get_item(get_item(x, None), as_operand(key)[None])
     try:
         selection = selection_of(x.shape, key)
     except TracerError:
-        if (masked := Masked.by(x.shape, key, 0)) and not masked.is_moved:
+        if (masked := MaskedKey.parse(x.shape, key, 0)) and not masked.is_moved:
             return Picked(release(masked.selection.read(operand(x))), masked, user_line())
         raise
     if selection.is_view and isinstance(x, Box):
-        return View(
-            x,
-            Lens(
-                selection.read,
-                selection.write,
-                lambda y: y[selection.static_key],
-                selection.has_static_indices,
-            ),
-        )
+        get, put, static_key = selection.read, selection.write, selection.static_key
+        return View(x, Lens(get, put, lambda y: y[static_key], selection.has_static_indices))
     return selection.read(operand(x))
 
 
@@ -50,10 +43,10 @@ def set_item(x: Box, key: Any, value: Any) -> None:
 
 
 def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
-    if _is_flag(key):
+    if _is_scalar_mask(key):
         return reshape(_updated(x[None], as_operand(key)[None], value, mode), x.shape)
     is_picked = isinstance(value, Picked)
-    if masked := Masked.by(x.shape, key, 0 if is_picked else np.ndim(value)):
+    if masked := MaskedKey.parse(x.shape, key, 0 if is_picked else np.ndim(value)):
         new = as_dtype(value.whole_for(masked) if is_picked else value, x.dtype)
         return masked.update(x, lambda old: new if mode == "set" else old + new)
     return selection_of(x.shape, key).write(x, value, mode)
@@ -69,11 +62,11 @@ class at:
     def __init__(self, array: Any) -> None:
         self._array = array
 
-    def __getitem__(self, key: Any) -> "Part":
-        return Part(self._array, key)
+    def __getitem__(self, key: Any) -> "ArrayPart":
+        return ArrayPart(self._array, key)
 
 
-class Part:
+class ArrayPart:
     """`at(array)[key]`. An update applies once for each time that an index occurs."""
 
     def __init__(self, array: Any, key: Any) -> None:
@@ -92,11 +85,11 @@ class Part:
         return self.combine(np.multiply, value)
 
     def min(self, value: Any) -> Value:
-        """A new array that here is at most `value`."""
+        """A new array with the minimum of the old element and `value` here."""
         return self.combine(np.minimum, value)
 
     def max(self, value: Any) -> Value:
-        """A new array that here is at least `value`."""
+        """A new array with the maximum of the old element and `value` here."""
         return self.combine(np.maximum, value)
 
     def apply(self, function: Callable[[Value], Value]) -> Value:
@@ -106,7 +99,7 @@ class Part:
     def combine(self, function: Callable[[Value, Value], Value], value: Any) -> Value:
         """A new array with `function(old, value)` here."""
         x = self._accepting(value)
-        if masked := Masked.by(x.shape, self._key, np.ndim(value)):
+        if masked := MaskedKey.parse(x.shape, self._key, np.ndim(value)):
             return masked.update(x, lambda old: function(old, value))
         return Selection(x.shape, self._key).update(x, function, value)
 

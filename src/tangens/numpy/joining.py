@@ -1,4 +1,4 @@
-"""Joining arrays, and splitting them into views."""
+"""Joining arrays, assembling them from blocks, and splitting them into views."""
 
 import operator
 from collections.abc import Sequence
@@ -8,15 +8,27 @@ import numpy as np
 
 from tangens.core.boundary import release
 from tangens.core.errors import explain
+from tangens.core.interpreter import is_tracing
 from tangens.core.types import Value
-from tangens.numpy.creation import asarray
-from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store, supported
+from tangens.numpy.creation import array, asarray
+from tangens.numpy.dispatch import (
+    Function,
+    as_dtype,
+    as_operand,
+    common_dtype,
+    holds_tracers,
+    implements,
+    store,
+    supported,
+)
 from tangens.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, checked_axes, ndim, sliced
 from tangens.primitives import indexing, linear
 
 __all__ = [
     "append",
     "array_split",
+    "block",
+    "c_",
     "column_stack",
     "concat",
     "concatenate",
@@ -24,6 +36,7 @@ __all__ = [
     "dstack",
     "hsplit",
     "hstack",
+    "r_",
     "split",
     "stack",
     "unstack",
@@ -79,9 +92,8 @@ def stack(
     lengths = list(pieces[0].shape)
     (axis,) = checked_axes(axis, len(lengths) + 1)
     lengths.insert(axis, 1)
-    return store(
-        release(indexing.concatenate([linear.reshape(x, lengths) for x in pieces], axis)), out
-    )
+    joined = indexing.concatenate([linear.reshape(x, lengths) for x in pieces], axis)
+    return store(release(joined), out)
 
 
 concat = concatenate
@@ -95,9 +107,8 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Value:
 @implements(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: str = "same_kind") -> Value:
     pieces = list(map(atleast_1d, tup))
-    return concatenate(
-        pieces, int(any(piece.ndim > 1 for piece in pieces)), dtype=dtype, casting=casting
-    )
+    axis = int(any(piece.ndim > 1 for piece in pieces))
+    return concatenate(pieces, axis, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
@@ -158,3 +169,50 @@ def vsplit(ary: Any, indices_or_sections: Any) -> Any:
 @implements(np.dsplit)
 def dsplit(ary: Any, indices_or_sections: Any) -> Any:
     return split(ary, indices_or_sections, 2)
+
+
+@implements(np.block)
+def block(arrays: Any) -> Value:
+    return array(_assembled(arrays)[0])
+
+
+def _assembled(arrays: Any) -> tuple[Value, int]:
+    """The array, and how deeply its lists were nested."""
+    if not isinstance(arrays, list):
+        return array(arrays), 0
+    parts = list(map(_assembled, arrays))
+    if len(depths := {depth + 1 for _, depth in parts}) != 1:
+        cause = "block's lists are empty or nested to different depths"
+        raise ValueError(explain(cause, "Write each row as a list, as in [[a, b], [c]]."))
+    (depth,) = depths
+    ndim = max(depth, *(x.ndim for x, _ in parts))
+    return concatenate([array(x, ndmin=ndim) for x, _ in parts], -depth), depth
+
+
+class _Joiner:
+    """`numpy.r_` or `numpy.c_`, for traced values as well as plain ones."""
+
+    __module__ = "tangens.numpy"
+
+    def __init__(self, original: Any, join: Function) -> None:
+        self._original, self._join = original, join
+
+    def __getitem__(self, key: Any) -> Value:
+        if not is_tracing():
+            return self._original[key]
+        if not holds_tracers(key):
+            return array(self._original[key])
+        items = key if isinstance(key, tuple) else (key,)
+        if isinstance(items[0], str):
+            cause = f"the directive {items[0]!r} is not supported on traced values"
+            raise ValueError(explain(cause, "Use tnp.concatenate, tnp.stack or tnp.block."))
+        pieces = [np.r_[item] if isinstance(item, slice) else item for item in items]
+        dtype = common_dtype(*pieces)
+        return self._join([atleast_1d(as_dtype(piece, dtype)) for piece in pieces])
+
+
+def _side_by_side(pieces: list[Value]) -> Value:
+    return concatenate([x if x.ndim > 1 else column_stack([x]) for x in pieces], -1)
+
+
+r_, c_ = _Joiner(np.r_, concatenate), _Joiner(np.c_, _side_by_side)

@@ -9,7 +9,7 @@ from tangens.core.errors import explain
 from tangens.core.tracer import Lens, View
 from tangens.core.types import Type, Value
 from tangens.numpy import reductions
-from tangens.numpy.creation import asarray, diagonal_numbers
+from tangens.numpy.creation import asarray, diagonal_offsets
 from tangens.numpy.dispatch import as_operand, implements
 from tangens.numpy.shapes import moveaxis, ravel
 from tangens.primitives.elementwise import select
@@ -70,7 +70,7 @@ def _offsets(x: Value) -> Value:
     """Which diagonal each element is on. A vector stands for each row of a square matrix."""
     if not x.shape:
         raise ValueError(explain("a scalar has no triangle", "Pass a matrix or a stack of them."))
-    return diagonal_numbers(*(x.shape * 2)[-2:])
+    return diagonal_offsets(*(x.shape * 2)[-2:])
 
 
 @implements(np.tril)

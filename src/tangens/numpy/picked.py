@@ -1,6 +1,6 @@
-"""`x[mask]` where the mask has no value yet, and so the result no shape.
+"""`x[mask]` with a traced mask, whose result has no known shape.
 
-What is done to it is done to every element, and the mask is applied at the end, by an assignment
+Operations on it run on every element of `x`, and the mask is applied at the end, by an assignment
 or a reduction. So `y[m] = log(x[m])` is `y[...] = where(m, log(x), y)`. Any other use raises.
 """
 
@@ -13,7 +13,7 @@ from tangens.core.errors import Line, TracerError, explain
 from tangens.core.tracer import SHAPE
 from tangens.core.types import Value
 from tangens.numpy.dispatch import IMPLEMENTATIONS, Function, as_operand, store
-from tangens.numpy.selection import Masked
+from tangens.numpy.selection import MaskedKey
 from tangens.primitives.elementwise import select
 from tangens.primitives.logic import require
 
@@ -28,7 +28,7 @@ _METHODS: dict[str, Any] = {
 class Picked(NDArrayOperatorsMixin):
     """The elements of `whole` where a mask holds."""
 
-    def __init__(self, whole: Value, masked: Masked, line: Line) -> None:
+    def __init__(self, whole: Value, masked: MaskedKey, line: Line) -> None:
         self._whole, self._masked, self._line = whole, masked, line
 
     @property
@@ -36,44 +36,44 @@ class Picked(NDArrayOperatorsMixin):
         return self._whole.dtype
 
     def astype(self, dtype: Any) -> "Picked":
-        return self._holding(self._whole.astype(dtype))
+        return self._with_same_mask(self._whole.astype(dtype))
 
-    def _holding(self, whole: Value) -> "Picked":
+    def _with_same_mask(self, whole: Value) -> "Picked":
         return Picked(whole, self._masked, self._line)
 
-    def whole_for(self, masked: Masked) -> Value:
-        """All the elements, for a use that must leave out the same ones."""
+    def whole_for(self, masked: MaskedKey) -> Value:
+        """The unmasked array, for a use that applies the mask `masked`. The two must agree."""
         own, other = self._masked.mask, masked.mask
         if masked.is_moved or own.shape != other.shape:
-            raise self._refusal()
+            raise self._error()
         if own is other:
             return self._whole
         cause, cure = "selections by different masks cannot be paired here", SHAPE.cure
         agree = require((own == other).all(), np.int64(1), ValueError, cause, cure)
         return select(agree == 1, self._whole, self.dtype.type(0))
 
-    def _spread(self, arg: Any) -> Any:
-        """An operand for every element. One that is not picked must be the same along the mask."""
+    def _unmasked(self, arg: Any) -> Any:
+        """An operand for the unmasked array. A plain one must not vary along the masked axes."""
         if isinstance(arg, Picked):
             return arg.whole_for(self._masked)
         if np.ndim(arg) > self._masked.axes_after:
-            raise self._refusal()
+            raise self._error()
         return arg
 
-    def _each(self, function: Function, args: Any, options: dict[str, Any]) -> Any:
-        wholes = list(map(self._spread, args))
+    def _elementwise(self, function: Function, args: Any, options: dict[str, Any]) -> Any:
+        wholes = list(map(self._unmasked, args))
         if function is np.power and as_operand(wholes[1]).dtype.kind == "i" and np.ndim(wholes[1]):
             wholes[1] = select(self._masked.mask, wholes[1], 0)  # A negative one would raise.
-        result = function(*wholes, **{name: self._spread(x) for name, x in options.items()})
+        result = function(*wholes, **{name: self._unmasked(x) for name, x in options.items()})
         if isinstance(result, tuple):
-            return tuple(map(self._holding, result))
-        return self._holding(result)
+            return tuple(map(self._with_same_mask, result))
+        return self._with_same_mask(result)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         (out, *_) = options.pop("out", [None])
         if method != "__call__" or ufunc.signature or not isinstance(out, Picked | None):
-            raise self._refusal()
-        result = self._each(ufunc, args, options)
+            raise self._error()
+        result = self._elementwise(ufunc, args, options)
         if out is None:
             return result
         store(result.whole_for(out._masked), out._whole)
@@ -81,23 +81,23 @@ class Picked(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Function, types: Any, args: Any, options: Any) -> Any:
         if function in _ELEMENTWISE and not (function is np.where and len(args) == 1):
-            return self._each(function, args, options)
+            return self._elementwise(function, args, options)
         if function in _SUMS | _EXTREMA and args[0] is self and len(args) <= 2:
             return self._reduce(function, *args[1:], **options)
-        raise self._refusal()
+        raise self._error()
 
     def _reduce(self, function: Function, axis: int | None = None, **options: Any) -> Value:
         whole, mask = self._whole, self._masked.mask
         if axis not in (None, 0) or options.keys() - {"dtype", "ddof", "initial"}:
-            raise self._refusal()
+            raise self._error()
         if axis == 0 and mask.ndim != whole.ndim:
-            raise self._refusal()
+            raise self._error()
         axes = None if axis is None else tuple(range(whole.ndim - self._masked.axes_after))
         reduction = IMPLEMENTATIONS[function]
         if function in _SUMS or "initial" in options:
             return reduction(whole, axes, where=mask, **options)
         is_max = function in (np.max, np.amax)
-        if whole.dtype.kind == "f":  # Of nothing there is no extremum, and a float says so by NaN.
+        if whole.dtype.kind == "f":  # If the mask selects nothing, the extremum of floats is NaN.
             found = reduction(select(mask, whole, -np.inf if is_max else np.inf), axes)
             return select(mask.any(), found, np.nan)
         found = reduction(whole, axes, where=mask, initial=whole.min() if is_max else whole.max())
@@ -108,18 +108,18 @@ class Picked(NDArrayOperatorsMixin):
             return lambda *args, **options: _METHODS[name](self, *args, **options)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
-        raise self._refusal()
+        raise self._error()
 
-    def _refusal(self) -> TracerError:
+    def _error(self) -> TracerError:
         cause = f"{SHAPE.use} needs the value of a traced {self._masked.mask.type}"
         limits = "Such a selection serves only for elementwise work that is reduced or stored back."
         return TracerError(explain(cause, limits, SHAPE.cure, line=self._line))
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise self._refusal()
+    def _raise(self, *_: Any, **__: Any) -> NoReturn:
+        raise self._error()
 
-    __array__ = __bool__ = __float__ = __getitem__ = __index__ = __iter__ = __len__ = _refuse
-    __setitem__ = _refuse
+    __array__ = __bool__ = __float__ = __getitem__ = __index__ = __iter__ = __len__ = _raise
+    __setitem__ = _raise
 
     def __repr__(self) -> str:
         return f"Traced<{self._whole.type} under a mask>"

@@ -12,11 +12,12 @@ from tangens.core.tracer import Tracer, operand
 from tangens.core.types import Type, Value
 from tangens.numpy.creation import array, asarray
 from tangens.numpy.dispatch import Function, as_operand, common_dtype, implements
+from tangens.numpy.elementwise import clip
 from tangens.numpy.joining import append
 from tangens.numpy.products import conjugated
 from tangens.numpy.running import cumulative_prod
 from tangens.numpy.shapes import atleast_1d, flip
-from tangens.numpy.ufuncs import add, clip, subtract
+from tangens.numpy.ufuncs import add, subtract
 from tangens.primitives.elementwise import common_shape, select
 from tangens.primitives.indexing import concatenate, read_row, read_span
 from tangens.primitives.linear import broadcast, iota, zeros

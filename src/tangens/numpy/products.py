@@ -11,11 +11,11 @@ from tangens.core.tracer import boxed, operand
 from tangens.core.types import Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store, supported
 from tangens.numpy.joining import stack
-from tangens.numpy.shapes import checked_axes, expand_dims, moveaxis
+from tangens.numpy.shapes import checked_axes, expand_dims, merge_axes, moveaxis
 from tangens.numpy.ufuncs import multiply
 from tangens.primitives import contraction
 from tangens.primitives.elementwise import common_shape
-from tangens.primitives.linear import broadcast, move_axis, reshape, transpose
+from tangens.primitives.linear import broadcast, move_axis, reshape
 
 __all__ = [
     "cross",
@@ -35,12 +35,9 @@ __all__ = [
 def _factors(name: str, x1: Any, x2: Any, dtype: Any = None) -> tuple[Value, Value]:
     a, b = as_operand(x1), as_operand(x2)
     if not (a.shape and b.shape and a.shape[-1] == b.shape[-min(b.ndim, 2)]):
-        raise ValueError(
-            explain(
-                f"{name} cannot multiply the shapes {a.shape} and {b.shape}",
-                "The first's last axis must be as long as the second's rows. To scale, use *.",
-            )
-        )
+        cause = f"{name} cannot multiply the shapes {a.shape} and {b.shape}"
+        cure = "The first's last axis must be as long as the second's rows. To scale, use *."
+        raise ValueError(explain(cause, cure))
     dtype = supported(dtype or common_dtype(a, b))
     return as_dtype(a, dtype), as_dtype(b, dtype)
 
@@ -82,17 +79,12 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
     a, b = as_operand(a), as_operand(b)
     left, right = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, right = checked_axes(left, a.ndim), checked_axes(right, b.ndim)
-    if (summed := [a.shape[at] for at in left]) != [b.shape[at] for at in right]:
+    if [a.shape[at] for at in left] != [b.shape[at] for at in right]:
         cause = f"tensordot cannot sum axes {left} of {a.shape} with axes {right} of {b.shape}"
         raise ValueError(explain(cause, "Pair axes of equal length."))
-
-    def summed_first(x: Value, own: tuple[int, ...]) -> Value:
-        x = transpose(x, [*own, *(at for at in range(x.ndim) if at not in own)])
-        return reshape(x, (math.prod(summed), *x.shape[len(own) :]))
-
-    a, b = summed_first(a, left), summed_first(b, right)
+    a, b = merge_axes(a, left, last=True), merge_axes(b, right)
     dtype = common_dtype(a, b)
-    return _contract(as_dtype(move_axis(a, 0, a.ndim - 1), dtype), as_dtype(b, dtype))
+    return _contract(as_dtype(a, dtype), as_dtype(b, dtype))
 
 
 @implements(np.inner)

@@ -1,4 +1,4 @@
-"""Sums, extrema and their kin."""
+"""Sums, products, means, variances and extrema, with and without NaN."""
 
 import builtins
 import math
@@ -11,18 +11,24 @@ from tangens.control.cond import cond
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_staging
-from tangens.core.tracer import Tracer
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Shape, Value
 from tangens.numpy import ufuncs
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, store, supported
-from tangens.numpy.shapes import broadcast_to, checked_axes
+from tangens.numpy.dispatch import (
+    Function,
+    as_dtype,
+    as_operand,
+    holds_tracers,
+    implements,
+    store,
+    supported,
+)
+from tangens.numpy.shapes import broadcast_to, kept_shape, reduced_axes
 from tangens.primitives.arithmetic import add, maximum, minimum, sqrt
 from tangens.primitives.elementwise import elementwise, multiply, select
 from tangens.primitives.indexing import concatenate, read_row, read_span
 from tangens.primitives.linear import iota, positions, reduce_sum, reshape, spread, transpose
 from tangens.primitives.logic import require
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
-from tangens.tree.containers import tree_leaves
 
 __all__ = [
     "all",
@@ -69,22 +75,11 @@ root = elementwise(
     cost=4,
     expand_complex=False,
 )
-"""The square root of a sum of squares. At zero that has a corner, where its derivative is zero."""
-
-
-def reduced_axes(x: Value, axis: Any) -> Shape:
-    if axis is None or (not x.shape and axis in (0, -1)):
-        return tuple(range(x.ndim))
-    return checked_axes(axis, x.ndim)
-
-
-def kept_shape(shape: Shape, axes: Shape) -> Shape:
-    """The shape of a reduction with `keepdims`."""
-    return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+"""`sqrt` for a sum of squares. A norm has a corner at zero, so its derivative there is set to 0."""
 
 
 def weights_like(x: Value, axes: Shape, weights: Any) -> Value:
-    """A weight for each element, from those for each or for the axes to be reduced."""
+    """Weights of the shape of `x`, from ones of that shape or of the shape of its `axes`."""
     w = as_operand(weights)
     if w.shape == x.shape:
         return w
@@ -116,7 +111,7 @@ def _reduce(
         raise ValueError(explain(cause, "Pass initial=, the result where none is left to compare."))
     if where is not True:
         x = select(_mask(where, x), x, as_dtype(neutral, x.dtype))
-    if is_empty:  # Any value will do that `initial` does not change.
+    if is_empty:  # The sum of no elements gives zeros of the right shape.
         result = add(reduce_sum(x, axes), as_dtype(neutral, x.dtype))
     else:
         result = primitive(x, axes)
@@ -128,14 +123,14 @@ def _reduce(
 
 
 def widened(a: Any, dtype: Any = None) -> Value:
-    """The operand in the dtype that NumPy adds and multiplies it up in."""
+    """The operand in the dtype of NumPy's `sum` and `prod`, which widen integers to 64 bits."""
     x = as_operand(a)
     wide: DType = {"b": INT64, "i": INT64, "u": np.dtype("u8")}.get(x.dtype.kind, x.dtype)
     return as_dtype(x, supported(dtype or wide))
 
 
 def floating(a: Any, dtype: Any = None) -> Value:
-    """The operand in the dtype that NumPy averages it in."""
+    """The operand in the dtype of NumPy's `mean`, which turns integers into float64."""
     x = as_operand(a)
     return as_dtype(x, supported(dtype or (x.dtype if x.dtype.kind in "fc" else FLOAT64)))
 
@@ -156,28 +151,17 @@ def prod(a: Any, axis: Any = None, dtype: Any = None, *rest: Any, **options: Any
     return _reduce(reduce_prod, widened(a, dtype), axis, *rest, **options)
 
 
-@implements(np.max)
-def max(a: Any, *rest: Any, **options: Any) -> Value:
-    return _reduce(reduce_max, as_operand(a), *rest, **options)
+def _reduction(original: Function, primitive: Function, dtype: DType | None = None) -> Function:
+    def traced(a: Any, *rest: Any, **options: Any) -> Value:
+        x = as_operand(a) if dtype is None else as_dtype(a, dtype)
+        return _reduce(primitive, x, *rest, **options)
+
+    return implements(original)(traced)
 
 
-@implements(np.min)
-def min(a: Any, *rest: Any, **options: Any) -> Value:
-    return _reduce(reduce_min, as_operand(a), *rest, **options)
-
-
-amax = implements(np.amax)(max)
-amin = implements(np.amin)(min)
-
-
-@implements(np.any)
-def any(a: Any, *rest: Any, **options: Any) -> Value:
-    return _reduce(reduce_sum, as_dtype(a, BOOL), *rest, **options)
-
-
-@implements(np.all)
-def all(a: Any, *rest: Any, **options: Any) -> Value:
-    return _reduce(reduce_prod, as_dtype(a, BOOL), *rest, **options)
+max, amax = _reduction(np.max, reduce_max), _reduction(np.amax, reduce_max)
+min, amin = _reduction(np.min, reduce_min), _reduction(np.amin, reduce_min)
+any, all = _reduction(np.any, reduce_sum, BOOL), _reduction(np.all, reduce_prod, BOOL)
 
 
 @implements(np.count_nonzero)
@@ -222,11 +206,15 @@ def var(
         cause = "var and std take ddof or correction, not both, and no unknown keyword"
         raise ValueError(explain(cause, "Leave out the one that is not needed."))
     x = floating(a, dtype)
-    gaps = x - (given["mean"] if given else mean(x, axis, keepdims=True, where=where))
-    squares = np.real(gaps) ** 2 + np.imag(gaps) ** 2 if x.dtype.kind == "c" else gaps**2
+    deviations = x - (given["mean"] if given else mean(x, axis, keepdims=True, where=where))
+    squares = (
+        np.real(deviations) ** 2 + np.imag(deviations) ** 2
+        if x.dtype.kind == "c"
+        else deviations**2
+    )
     total = sum(squares, axis, keepdims=keepdims, where=where)
-    freedom = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
-    return ufuncs.divide(total, as_dtype(ufuncs.maximum(freedom, 0), total.dtype), out=out)
+    dof = _count(x, axis, keepdims, where) - (ddof if correction is None else correction)
+    return ufuncs.divide(total, as_dtype(ufuncs.maximum(dof, 0), total.dtype), out=out)
 
 
 @implements(np.std)
@@ -249,12 +237,12 @@ nanmean = _skipping_nan(np.nanmean, mean)
 nanvar, nanstd = _skipping_nan(np.nanvar, var), _skipping_nan(np.nanstd, std)
 
 
-def _has_numbers(x: Value, axis: Any, keepdims: bool, surely: Value) -> Value:
-    """Whether each slice holds more than NaN. A long array is read again only in doubt."""
+def _has_numbers(x: Value, axis: Any, keepdims: bool, certain: Value) -> Value:
+    """Whether each slice has a number. A long array is not searched if all are `certain` to."""
     search = partial(any, axis=axis, keepdims=keepdims)
     if x.size <= 16 * _BLOCK or not is_staging():
         return search(x == x)
-    return cond(all(surely), lambda: surely, lambda: search(x == x))
+    return cond(all(certain), lambda: certain, lambda: search(x == x))
 
 
 def _extremum_skipping_nan(original: Function, extremum: Function, worst: float) -> Function:
@@ -290,12 +278,12 @@ def _first_extremum(primitive: Function, a: Any, axis: int | None, keepdims: boo
     if x.ndim == 1 and x.size > 16 * _BLOCK:
         return reshape(_first_by_blocks(primitive, x), [1] * keepdims)
     chosen = (x == spread(_reduce(primitive, x, axis), x.shape, axes)) | (x != x)
-    places = select(chosen, positions(x.shape, axis), x.size)
-    return _reduce(reduce_min, places, axis, keepdims=keepdims)
+    indices = select(chosen, positions(x.shape, axis), x.size)
+    return _reduce(reduce_min, indices, axis, keepdims=keepdims)
 
 
 def _first_by_blocks(primitive: Function, x: Value) -> Value:
-    """Finds the right block and then searches that, so that a long vector is read only once."""
+    """Finds the block with the extremum and searches that, so a long vector is read only once."""
     count = x.size // _BLOCK
     blocks = reshape(read_span(x, 0, range(count * _BLOCK)), (count, _BLOCK))
     last = reshape(read_span(x, 0, range(x.size - _BLOCK, x.size)), (1, _BLOCK))
@@ -305,39 +293,32 @@ def _first_by_blocks(primitive: Function, x: Value) -> Value:
     return start + _first_extremum(primitive, block, 0, False)
 
 
-@implements(np.argmax)
-def argmax(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Value:
-    return store(_first_extremum(reduce_max, a, axis, keepdims), out)
+def _arg_extremum(original: Function, primitive: Function, nan: float | None = None) -> Function:
+    """With `nan`, a NaN counts as that value, which loses every comparison."""
 
-
-@implements(np.argmin)
-def argmin(a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Value:
-    return store(_first_extremum(reduce_min, a, axis, keepdims), out)
-
-
-def _place_skipping_nan(original: Function, find: Function, worst: float) -> Function:
     def traced(
         a: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False
     ) -> Value:
         x = as_operand(a)
-        filled = select(x == x, x, worst) if x.dtype.kind == "f" else x
-        places, has_number = (
-            find(filled, axis, keepdims=keepdims),
-            any(x == x, axis, None, keepdims),
-        )
+        if nan is None:
+            return store(_first_extremum(primitive, x, axis, keepdims), out)
+        filled = select(x == x, x, nan) if x.dtype.kind == "f" else x
+        index = _first_extremum(primitive, filled, axis, keepdims)
         cause, cure = f"{original.__name__} meets a slice that is all NaN", "Leave that slice out."
-        return store(require(has_number, places, ValueError, cause, cure), out)
+        has_number = any(x == x, axis, keepdims=keepdims)
+        return store(require(has_number, index, ValueError, cause, cure), out)
 
     return implements(original)(traced)
 
 
-nanargmax = _place_skipping_nan(np.nanargmax, argmax, -np.inf)
-nanargmin = _place_skipping_nan(np.nanargmin, argmin, np.inf)
+argmax, argmin = _arg_extremum(np.argmax, reduce_max), _arg_extremum(np.argmin, reduce_min)
+nanargmax = _arg_extremum(np.nanargmax, reduce_max, -np.inf)
+nanargmin = _arg_extremum(np.nanargmin, reduce_min, np.inf)
 
 
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Value:
-    if not builtins.any(isinstance(leaf, Tracer) for leaf in tree_leaves([a1, a2])):
+    if not holds_tracers([a1, a2]):
         return np.array_equal(a1, a2, equal_nan)
     x, y = as_operand(a1), as_operand(a2)
     return x.shape == y.shape and all((x == y) | ((x != x) & (y != y) & equal_nan))

@@ -1,4 +1,4 @@
-"""Running sums and products."""
+"""Cumulative sums and products."""
 
 from typing import Any
 
@@ -17,23 +17,17 @@ from tangens.primitives.linear import full
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "nancumprod", "nancumsum"]
 
 
-def _classic(original: Function, primitive: Cumulative) -> Function:
+def _classic(original: Function, primitive: Cumulative, skips_nan: bool = False) -> Function:
     def traced(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Value:
-        x, axis = along(widened(a, dtype), axis)
+        x = as_operand(a)
+        x = select(x == x, x, primitive.ufunc.identity) if skips_nan else x
+        x, axis = along(widened(x, dtype), axis)
         return store(primitive(x, axis=axis, reverse=False), out)
 
     return implements(original)(traced)
 
 
-def _skipping_nan(original: Function, running: Function, identity: int) -> Function:
-    def traced(a: Any, *rest: Any, **options: Any) -> Value:
-        x = as_operand(a)
-        return running(select(x == x, x, identity), *rest, **options)
-
-    return implements(original)(traced)
-
-
-def _standard(original: Function, primitive: Cumulative) -> Function:
+def _array_api(original: Function, primitive: Cumulative) -> Function:
     def traced(
         x: Any,
         *,
@@ -57,7 +51,7 @@ def _standard(original: Function, primitive: Cumulative) -> Function:
 
 
 cumsum, cumprod = _classic(np.cumsum, running_sum), _classic(np.cumprod, running_product)
-nancumsum = _skipping_nan(np.nancumsum, cumsum, 0)
-nancumprod = _skipping_nan(np.nancumprod, cumprod, 1)
-cumulative_sum = _standard(np.cumulative_sum, running_sum)
-cumulative_prod = _standard(np.cumulative_prod, running_product)
+nancumsum = _classic(np.nancumsum, running_sum, skips_nan=True)
+nancumprod = _classic(np.nancumprod, running_product, skips_nan=True)
+cumulative_sum = _array_api(np.cumulative_sum, running_sum)
+cumulative_prod = _array_api(np.cumulative_prod, running_product)

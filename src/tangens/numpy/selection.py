@@ -30,7 +30,7 @@ _SLICE = Demand(
 class Selection:
     """What `x[key]` picks from an array of this shape.
 
-    With `clip`, an index out of range takes the nearest element, and `inside` says where none was.
+    With `clip`, an index out of range takes the nearest element, and `inside` is false there.
     """
 
     def __init__(self, shape: Shape, key: Any, clip: bool = False) -> None:
@@ -51,9 +51,9 @@ class Selection:
         leading = _common_index_shape(indices)
         self.window = tuple(window)
         self.indices = [operand(broadcast(index, leading)) for index in indices]
-        # Index arrays that stand together leave their axes in place; others put them first.
-        places, together = _index_places(entries), _stand_together(entries)
-        before = sum(x is not Ellipsis for x in entries[: places[0]]) if together else 0
+        # Index arrays that are adjacent leave their axes in place. Otherwise NumPy puts them first.
+        positions, adjacent = _index_positions(entries), _are_adjacent(entries)
+        before = sum(x is not Ellipsis for x in entries[: positions[0]]) if adjacent else 0
         self.shape: Shape = (*lengths[:before], *leading, *lengths[before:])
         self._unordered = (*leading, *lengths)
         axes = range(len(self.shape))
@@ -61,7 +61,7 @@ class Selection:
         self._order = [*axes[moved : moved + before], *axes[:moved], *axes[moved + before :]]
         self.is_view = not leading and (bool(self.shape) or any(x is Ellipsis for x in _tuple(key)))
         self.has_static_indices = not any(isinstance(index, Tracer) for index in indices)
-        fixed = dict(zip(places, (0 if isinstance(x, Tracer) else x for x in indices)))
+        fixed = dict(zip(positions, (0 if isinstance(x, Tracer) else x for x in indices)))
         self.static_key = tuple(fixed.get(at, x) for at, x in enumerate(entries))
 
     def _in_range(self, index: Value, axis: int, length: int, clip: bool) -> Value:
@@ -72,13 +72,13 @@ class Selection:
             return np.int64(int(index) % length)
         if type(index) is np.ndarray and index.size and 0 <= index.min() <= index.max() < length:
             return index.astype(INT64)
-        # A plain index is checked now, by NumPy, unless it is bad in code that may never run.
-        waits = isinstance(index, Tracer) or (
+        # A plain index is checked now, but a bad one in a branch must raise only if that runs.
+        is_deferred = isinstance(index, Tracer) or (
             current().scope.may_not_run and not np.all((index >= -length) & (index < length))
         )
-        if waits and not isinstance(index, Tracer):
+        if is_deferred and not isinstance(index, Tracer):
             index = operand(opaque(index))
-        interpreter = current() if waits else EVALUATION
+        interpreter = current() if is_deferred else EVALUATION
         index, inside = interpreter.run(_wrapped, index, axis, length, clip and length > 0)
         self.inside = self.inside & inside
         return operand(index)
@@ -92,38 +92,32 @@ class Selection:
     def read_or(self, x: Value, fill: Value) -> Value:
         """Like `read`, with `fill` where an index was out of range."""
         leading = self.indices[0].shape if self.indices else ()
-        inside = reshape(
-            broadcast(self.inside, leading), (*leading, *(1,) * (len(self.shape) - len(leading)))
-        )
+        trailing = (1,) * (len(self.shape) - len(leading))
+        inside = reshape(broadcast(self.inside, leading), (*leading, *trailing))
         return select(self._arranged(inside), self.read(x), fill)
 
     def write(self, x: Value, value: Any, mode: str = "set") -> Value:
         return write(x, self._part(value, x.dtype), *self.indices, window=self.window, mode=mode)
 
-    @disable_jit(False)  # Steps in Python would each copy the array.
+    @disable_jit(False)  # Each step of a loop in Python would copy the whole array.
     def update(self, x: Value, combine: Callable[[Value, Value], Value], value: Any) -> Value:
-        """Replace the part by `combine(part, value)`. Indices may repeat, so they take turns."""
+        """Replace the part by `combine(part, value)`. Indices may repeat, so this is a loop."""
 
         def step(x: Value, row: Sequence[Value]) -> tuple[Value, None]:
             new, *indices = row
             new = as_dtype(combine(read(x, *indices, window=self.window), new), x.dtype)
             return write(x, new, *indices, window=self.window, mode="set"), None
 
-        rows, leading = (
-            [self._part(value, x.dtype), *self.indices],
-            self.indices[0].ndim if self.indices else 0,
-        )
-        if not leading:
+        rows = [self._part(value, x.dtype), *self.indices]
+        if not (self.indices and (index := self.indices[0]).shape):
             return step(x, rows)[0]
-        return scan(
-            step, x, [reshape(row, (self.indices[0].size, *row.shape[leading:])) for row in rows]
-        )[0]
+        return scan(step, x, [reshape(y, (index.size, *y.shape[index.ndim :])) for y in rows])[0]
 
     def _part(self, value: Any, dtype: DType) -> Value:
-        part = transpose(self._fitted(value, dtype), inverse_permutation(self._order))
+        part = transpose(self._broadcast_to_part(value, dtype), inverse_permutation(self._order))
         return reshape(part, part_shape(self.window, self.indices))
 
-    def _fitted(self, value: Any, dtype: DType) -> Value:
+    def _broadcast_to_part(self, value: Any, dtype: DType) -> Value:
         part = as_dtype(value, dtype)
         extra = max(part.ndim - len(self.shape), 0)
         tail = zip(part.shape[::-1], self.shape[::-1])
@@ -148,33 +142,32 @@ def selection_of(shape: Shape, key: Any) -> Selection:
 
 @lru_cache(maxsize=4096)
 def _plain_selection(shape: Shape, parts: tuple[Any, ...]) -> Selection | None:
-    """None if an index is out of range, since what that leads to depends on where it is."""
+    """None if an index is out of range. That is not cached, as in a branch it may not raise."""
     try:
-        return EVALUATION.run(
-            Selection, shape, tuple(slice(*x) if type(x) is tuple else x for x in parts)
-        )
+        key = tuple(slice(*x) if type(x) is tuple else x for x in parts)
+        return EVALUATION.run(Selection, shape, key)
     except IndexError:
         return None
 
 
-class Masked(NamedTuple):
+class MaskedKey(NamedTuple):
     """A key with one traced mask: the part that it would select if the mask were all true."""
 
     selection: Selection
     mask: Value
-    """With an axis of length 1 for each of the part's `axes_after` those that it selects from."""
+    """The mask, with trailing axes of length 1 so that it broadcasts against the part."""
     axes_after: int
+    """How many axes of the part follow those that the mask covers."""
     is_moved: bool
     """Whether NumPy would put the mask's axis first, as it does for `x[0, :, mask]`."""
 
     @classmethod
-    def by(cls, shape: Shape, key: Any, value_axes: int) -> "Masked | None":
-        """None unless the value to be stored is the same all along the mask."""
+    def parse(cls, shape: Shape, key: Any, value_axes: int) -> "MaskedKey | None":
+        """None unless the key has one traced mask, along which the stored value is constant."""
         entries = list(map(_entry, _tuple(key)))
         arrays = [at for at, x in enumerate(entries) if getattr(x, "shape", ())]
-        if len(arrays) != 1 or not (
-            _is_mask(mask := entries[arrays[0]]) and isinstance(mask, Tracer)
-        ):
+        mask: Any = entries[arrays[0]] if len(arrays) == 1 else None
+        if not (_is_mask(mask) and isinstance(mask, Tracer)):
             return None
         before, after = entries[: arrays[0]], entries[arrays[0] + 1 :]
         _entries(shape, (*before, np.zeros(mask.shape, BOOL), *after))  # Raises if it does not fit.
@@ -186,7 +179,7 @@ class Masked(NamedTuple):
             last = len(selection.shape) - first - mask.ndim
         if value_axes > last:
             return None
-        is_moved = len(selection.shape) > last + mask.ndim and not _stand_together(entries)
+        is_moved = len(selection.shape) > last + mask.ndim and not _are_adjacent(entries)
         return cls(selection, operand(reshape(mask, (*mask.shape, *[1] * last))), last, is_moved)
 
     def update(self, x: Value, change: Callable[[Value], Value]) -> Value:
@@ -195,7 +188,7 @@ class Masked(NamedTuple):
 
 
 def _wrapped(index: Value, axis: int, length: int, clip: bool) -> tuple[Value, Value]:
-    """An index counted from the front, and where it was in range."""
+    """An index made non-negative, and a mask of where it was in range."""
     if index.dtype == np.uint64:
         index = minimum(index, 2**63 - 1)
     index = as_dtype(index, INT64)
@@ -208,13 +201,13 @@ def _wrapped(index: Value, axis: int, length: int, clip: bool) -> tuple[Value, V
     return select(index < 0, index + length, index), np.True_
 
 
-def _index_places(entries: list[Any]) -> list[int]:
+def _index_positions(entries: list[Any]) -> list[int]:
     return [at for at, x in enumerate(entries) if isinstance(x, Tracer | np.ndarray | np.generic)]
 
 
-def _stand_together(entries: list[Any]) -> bool:
-    places = _index_places(entries)
-    return bool(places) and places[-1] - places[0] + 1 == len(places)
+def _are_adjacent(entries: list[Any]) -> bool:
+    positions = _index_positions(entries)
+    return bool(positions) and positions[-1] - positions[0] + 1 == len(positions)
 
 
 def _tuple(key: Any) -> tuple[Any, ...]:
@@ -226,9 +219,8 @@ def _entry(given: Any) -> Any:
         return given
     if isinstance(given, slice):
         bounds = (given.start, given.stop, given.step)
-        return slice(
-            *(x if x is None else operator.index(known(operand(x), _SLICE)) for x in bounds)
-        )
+        plain = (x if x is None else operator.index(known(operand(x), _SLICE)) for x in bounds)
+        return slice(*plain)
     if isinstance(given, list | tuple) and not given:
         return np.zeros(0, INT64)
     return as_operand(given)
@@ -256,9 +248,8 @@ def _entries(shape: Shape, key: Any) -> list[Any]:
                 cause = (
                     f"a mask of shape {entry.shape} does not fit axis {axis} of the shape {shape}"
                 )
-                raise IndexError(
-                    explain(cause, "Give it the shape of the axes that it selects from.")
-                )
+                cure = "Give it the shape of the axes that it selects from."
+                raise IndexError(explain(cause, cure))
             entries += np.nonzero(known(entry, SHAPE))
         else:
             entries.append(entry)

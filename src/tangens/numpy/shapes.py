@@ -46,7 +46,7 @@ __all__ = [
 
 
 def checked_axes(axes: Any, ndim: int) -> Shape:
-    """One axis or several, counted from the front."""
+    """One axis or several, as a tuple of distinct axes that are not negative."""
     try:
         return normalize_axis_tuple(axes, ndim)
     except ValueError as error:
@@ -59,8 +59,29 @@ def checked_axes(axes: Any, ndim: int) -> Shape:
         raise TypeError(explain(f"{axes!r} is given as an axis", cure)) from None
 
 
+def reduced_axes(x: Value, axis: Any) -> Shape:
+    """The axes that a reduction's `axis` names. None names them all."""
+    if axis is None or (not x.shape and axis in (0, -1)):
+        return tuple(range(x.ndim))
+    return checked_axes(axis, x.ndim)
+
+
+def kept_shape(shape: Shape, axes: Shape) -> Shape:
+    """The shape of a reduction with `keepdims`."""
+    return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+
+
+def merge_axes(x: Value, axes: Shape, last: bool = False) -> Value:
+    """An operand with these axes flattened into one, which comes first or `last`."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    length, rest = math.prod(x.shape[axis] for axis in axes), [x.shape[axis] for axis in others]
+    if last:
+        return linear.reshape(linear.transpose(x, [*others, *axes]), [*rest, length])
+    return linear.reshape(linear.transpose(x, [*axes, *others]), [length, *rest])
+
+
 def along(a: Any, axis: int | None) -> tuple[Value, int]:
-    """An operand and an axis of it, counted from the front. None flattens the operand."""
+    """An operand and its axis, made non-negative. With `axis=None` the operand is flattened."""
     x = as_operand(a)
     if axis is None or not x.shape:
         x = linear.reshape(x, [x.size])
@@ -97,9 +118,9 @@ def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
 @implements(np.reshape)
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Value:
     base = asarray(a, copy=copy or None)
-    if _reads_by_columns(order, base):
+    if _is_column_major(order, base):
         return transpose(reshape(transpose(base), as_shape(shape)[::-1], copy=copy))
-    old, new = base.shape, _completed(base.shape, as_shape(shape))
+    old, new = base.shape, _resolved_shape(base.shape, as_shape(shape))
     lens = Lens(
         get=lambda value: linear.reshape(value, new),
         put=lambda _, part: linear.reshape(part, old),
@@ -116,20 +137,18 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
     return View(base, lens)
 
 
-def _reads_by_columns(order: str, base: Box) -> bool:
+def _is_column_major(order: str, base: Box) -> bool:
     if str(order).upper() in ("A", "K") and sum(length > 1 for length in base.shape) > 1:
         cause = f"order={order!r} depends on how the caller's arrays lie in memory"
         raise ValueError(explain(cause, "Name the order, 'C' or 'F'."))
     return is_fortran(order)
 
 
-def _completed(old: Shape, new: Shape) -> Shape:
+def _resolved_shape(old: Shape, new: Shape) -> Shape:
     """The new shape, with the length that -1 stands for."""
     size, rest = math.prod(old), math.prod(length for length in new if length != -1)
-    if new.count(-1) == 1 and rest > 0:
-        found = tuple(size // rest if length == -1 else length for length in new)
-    else:
-        found = new
+    missing = size // rest if new.count(-1) == 1 and rest > 0 else -1
+    found = tuple(missing if length == -1 else length for length in new)
     if math.prod(found) != size or any(length < 0 for length in found):
         cause = f"an array of shape {old} cannot be reshaped to {new}"
         raise ValueError(explain(cause, f"The new shape must hold {size} elements too."))
@@ -139,17 +158,17 @@ def _completed(old: Shape, new: Shape) -> Shape:
 @implements(np.ravel)
 def ravel(a: Any, order: str = "C") -> Value:
     base = asarray(a)
-    if _reads_by_columns(order, base):
+    if _is_column_major(order, base):
         base = transpose(base)
-    packed = not isinstance(base, View) or base.layout().flags.c_contiguous
-    return reshape(base if packed else release(base), base.size)
+    is_contiguous = not isinstance(base, View) or base.layout().flags.c_contiguous
+    return reshape(base if is_contiguous else release(base), base.size)
 
 
 @implements(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Value:
     lengths = list(shape(a))
-    for place in sorted(checked_axes(axis, len(lengths) + np.size(axis))):
-        lengths.insert(place, 1)
+    for position in sorted(checked_axes(axis, len(lengths) + np.size(axis))):
+        lengths.insert(position, 1)
     return reshape(a, lengths)
 
 
@@ -175,8 +194,8 @@ permute_dims = transpose
 def moveaxis(a: Any, source: Any, destination: Any) -> Value:
     sources, destinations = (checked_axes(axes, ndim(a)) for axes in (source, destination))
     order = [axis for axis in range(ndim(a)) if axis not in sources]
-    for place, axis in sorted(zip(destinations, sources, strict=True)):
-        order.insert(place, axis)
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(position, axis)
     return transpose(a, order)
 
 
@@ -194,7 +213,7 @@ def matrix_transpose(x: Any) -> Value:
 
 
 def sliced(a: Any, axis: int, entry: Any) -> Value:
-    """`a[:, ..., :, entry]`, with `entry` at an axis that is counted from the front."""
+    """`a[:, ..., :, entry]`, with `entry` at `axis`, which is not negative."""
     return get_item(asarray(a), (*[slice(None)] * axis, entry))
 
 
@@ -243,9 +262,8 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Value:
     base, new = asarray(array), as_shape(shape)
     if common_shape("broadcast_to", [base.shape, new]) != new:
         cause = f"an array of shape {base.shape} cannot be broadcast to {new}"
-        raise ValueError(
-            explain(cause, "Broadcasting only adds axes and stretches those of length 1.")
-        )
+        cure = "Broadcasting only adds axes and stretches those of length 1."
+        raise ValueError(explain(cause, cure))
     lens = Lens(
         get=lambda value: linear.broadcast(value, new),
         put=lambda value, _: value,

@@ -29,31 +29,25 @@ def _reversed_if(descending: bool | None, a: Any) -> Value:
     return x if not descending else -x if x.dtype.kind in "fc" else ~x
 
 
-def _is_stable(kind: Any, stable: bool | None) -> bool:
-    np.sort([], kind=kind, stable=stable)  # Raises if they are not valid.
-    return bool(stable) or kind in ("stable", "mergesort")
-
-
-def _sort(
-    a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
-) -> Value:
-    x = _reversed_if(descending, a)
-    result = _along_last(sorting.sort, x, axis, stable=_is_stable(kind, stable))
-    return _reversed_if(descending, result) if descending else result
-
-
-def _argsort(
-    a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: Any = None
-) -> Value:
-    x = _reversed_if(descending, a)
-    return _along_last(sorting.argsort, x, axis, stable=_is_stable(kind, stable))
-
-
-def _as_in_array_api(original: Function, traced: Function) -> Function:
+def _sorting(original: Function, primitive: Function) -> Function:
     """A sort that is stable by default, and takes `descending` under any version of NumPy."""
-    either = implements(original)(traced)
 
-    @wraps(either)
+    def traced(
+        a: Any,
+        axis: int | None = -1,
+        kind: Any = None,
+        *,
+        stable: Any = None,
+        descending: Any = None,
+    ) -> Value:
+        np.sort([], kind=kind, stable=stable)  # Raises if they are not valid.
+        is_stable = bool(stable) or kind in ("stable", "mergesort")
+        result = _along_last(primitive, _reversed_if(descending, a), axis, stable=is_stable)
+        return _reversed_if(descending, result) if descending and original is np.sort else result
+
+    dispatched = implements(original)(traced)
+
+    @wraps(dispatched)
     def function(
         a: Any,
         axis: int | None = -1,
@@ -68,17 +62,17 @@ def _as_in_array_api(original: Function, traced: Function) -> Function:
         if is_numbers or (descending and is_tracing()):
             return traced(a, axis, kind, *order, descending=descending, **options)
         if not descending:
-            return either(a, axis, kind, *order, **options)
+            return dispatched(a, axis, kind, *order, **options)
         # Strings, dates and the like cannot be negated, but their ranks can.
         x = np.asarray(a)
         ranks = np.unique(x, return_inverse=True)[1]
-        places = np.argsort(np.where(x == x, -ranks, 1), axis, stable=True)
-        return places if original is np.argsort else np.take_along_axis(x, places, axis)
+        indices = np.argsort(np.where(x == x, -ranks, 1), axis, stable=True)
+        return indices if original is np.argsort else np.take_along_axis(x, indices, axis)
 
     return function
 
 
-sort, argsort = _as_in_array_api(np.sort, _sort), _as_in_array_api(np.argsort, _argsort)
+sort, argsort = _sorting(np.sort, sorting.sort), _sorting(np.argsort, sorting.argsort)
 
 
 @implements(np.searchsorted)
@@ -100,7 +94,10 @@ def isin(
     *,
     kind: Any = None,
 ) -> Value:
-    values, table = as_operand(element), _sort(test_elements, None)
+    values, table = (
+        as_operand(element),
+        _along_last(sorting.sort, test_elements, None, stable=False),
+    )
     if not table.size:
         return full_like(values, invert, bool)
     nearest = take(table, searchsorted(table, values), mode="clip")
@@ -112,9 +109,9 @@ def argpartition(
     a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: Any = None
 ) -> Value:
     x, axis = along(_reversed_if(descending, a), axis)
-    places = as_shape(kth)
-    np.partition(np.zeros(x.shape[axis], bool), places)  # Raises if one is out of range.
-    return _along_last(sorting.argsort, x, axis, stable=False, kth=places)
+    indices = as_shape(kth)
+    np.partition(np.zeros(x.shape[axis], bool), indices)  # Raises if one is out of range.
+    return _along_last(sorting.argsort, x, axis, stable=False, kth=indices)
 
 
 @implements(np.partition)

@@ -10,10 +10,11 @@ from tangens.core.types import FLOAT64, INT64, Type, Value
 from tangens.numpy import reductions, ufuncs
 from tangens.numpy.creation import full_like
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, supported
+from tangens.numpy.elementwise import clip
 from tangens.numpy.joining import concatenate
 from tangens.numpy.matrices import diagonal
 from tangens.numpy.products import conjugated
-from tangens.numpy.shapes import atleast_2d, squeeze
+from tangens.numpy.shapes import atleast_2d, reduced_axes, squeeze
 from tangens.primitives.indexing import write
 from tangens.primitives.linear import full, transpose, zeros
 from tangens.primitives.logic import require, stop_gradient
@@ -26,7 +27,7 @@ def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
     x = as_operand(a)
-    axes = reductions.reduced_axes(x, axis)
+    axes = reduced_axes(x, axis)
     if weights is None:
         result = reductions.mean(x, axis, keepdims=keepdims)
         total = reductions.sum(full_like(x, 1, result.dtype), axis, keepdims=keepdims)
@@ -38,7 +39,7 @@ def average(
 
 
 def _variables(a: Any, rowvar: bool) -> Value:
-    """A row for each variable."""
+    """The observations as a matrix with one row for each variable."""
     x = as_operand(a)
     if x.ndim > 2:
         cause = f"an array of shape {x.shape} has no covariance"
@@ -60,13 +61,15 @@ def cov(
 ) -> Value:
     x = concatenate([_variables(given, rowvar) for given in (m, y) if given is not None])
     x = as_dtype(x, supported(dtype or np.result_type(x.dtype, FLOAT64)))
-    frequency, trust = (1 if w is None else as_dtype(w, FLOAT64) for w in (fweights, aweights))
-    weights = full(x.shape[1:], 1, FLOAT64) * as_operand(frequency) * trust
-    total, lost = reductions.sum(weights), int(not bias) if ddof is None else ddof
-    freedom = total - lost * (reductions.sum(weights * trust) / total)
-    gaps = x - as_dtype(average(x, 1, weights, keepdims=True), x.dtype)
-    products = gaps @ conjugated(as_dtype(gaps * weights, x.dtype)).T
-    return squeeze(products / as_dtype(ufuncs.maximum(freedom, 0), x.dtype))
+    frequency, reliability = (
+        1 if w is None else as_dtype(w, FLOAT64) for w in (fweights, aweights)
+    )
+    weights = full(x.shape[1:], 1, FLOAT64) * as_operand(frequency) * reliability
+    total, correction = reductions.sum(weights), int(not bias) if ddof is None else ddof
+    dof = total - correction * (reductions.sum(weights * reliability) / total)
+    deviations = x - as_dtype(average(x, 1, weights, keepdims=True), x.dtype)
+    products = deviations @ conjugated(as_dtype(deviations * weights, x.dtype)).T
+    return squeeze(products / as_dtype(ufuncs.maximum(dof, 0), x.dtype))
 
 
 @implements(np.corrcoef)
@@ -78,8 +81,8 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     result = covariance / deviations[:, None] / deviations
     if result.dtype.kind == "c":
         return result
-    # Only rounding leads past 1, so the derivative is that of the unclipped value.
-    return result - stop_gradient(result - ufuncs.clip(result, -1, 1))
+    # Only rounding takes it past 1, so the derivative is that of the unclipped value.
+    return result - stop_gradient(result - clip(result, -1, 1))
 
 
 @implements(np.bincount)
@@ -87,9 +90,8 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Value:
     bins = as_operand(x)
     terms = full(bins.shape, 1, INT64) if weights is None else as_dtype(weights, FLOAT64)
     if bins.ndim != 1 or terms.shape != bins.shape or (bins.size and bins.dtype.kind not in "biu"):
-        cause = (
-            f"bincount cannot count {bins.dtype} of shape {bins.shape}, weighted by {terms.shape}"
-        )
+        given = f"{bins.dtype} of shape {bins.shape}"
+        cause = f"bincount cannot count {given}, weighted by {terms.shape}"
         raise ValueError(explain(cause, "Pass a vector of integers, and a weight for each."))
     bins = as_dtype(bins, INT64)
     length = _bin_count(bins, minlength)

@@ -9,9 +9,9 @@ from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Lens, View
 from tangens.core.types import BOOL, INT64, Value
-from tangens.numpy import ufuncs
 from tangens.numpy.creation import as_shape, asarray
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store
+from tangens.numpy.elementwise import clip, where
 from tangens.numpy.indexing import get_item
 from tangens.numpy.shapes import along, broadcast_arrays, sliced
 from tangens.primitives.indexing import stack_rows
@@ -21,18 +21,18 @@ from tangens.primitives.logic import require
 __all__ = ["choose", "select", "take", "take_along_axis"]
 
 
-def places_among(length: int, indices: Any, mode: str) -> Value:
-    """Indices, which the modes "wrap" and "clip" bring into range."""
-    places = as_operand(indices)
-    if places.dtype == BOOL or not places.size:  # Booleans are no mask here.
-        places = as_dtype(places, INT64)
+def apply_index_mode(length: int, indices: Any, mode: str) -> Value:
+    """Indices into an axis of this length, brought into range if `mode` is "wrap" or "clip"."""
+    index = as_operand(indices)
+    if index.dtype == BOOL or not index.size:  # Booleans count as 0 and 1 here, not as a mask.
+        index = as_dtype(index, INT64)
     if mode == "wrap":
-        return as_dtype(places, INT64) % length
+        return as_dtype(index, INT64) % length
     if mode == "clip":
-        return ufuncs.clip(as_dtype(places, INT64), 0, length - 1)
+        return clip(as_dtype(index, INT64), 0, length - 1)
     if mode != "raise":
         raise ValueError(explain(f"there is no mode {mode!r}", "Use 'raise', 'wrap' or 'clip'."))
-    return places
+    return index
 
 
 @implements(np.take)
@@ -40,19 +40,19 @@ def take(
     a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
 ) -> Value:
     x, axis = along(a, axis)
-    if mode != "raise" and x.shape.count(0) > 1:  # The result is empty, so any place will do.
+    if mode != "raise" and x.shape.count(0) > 1:  # The result is empty, so any index will do.
         x = reshape(x, (*x.shape[:axis], max(x.shape[axis], 1), *x.shape[axis + 1 :]))
-    return store(release(sliced(x, axis, places_among(x.shape[axis], indices, mode))), out)
+    return store(release(sliced(x, axis, apply_index_mode(x.shape[axis], indices, mode))), out)
 
 
 def key_along(x: Value, indices: Any, axis: int) -> tuple[Value, ...]:
-    """The key that takes `indices` along one axis, and each place in turn along the others."""
-    places = as_operand(indices)
-    if places.ndim != x.ndim or places.dtype == BOOL:
-        cause = f"indices of {places.dtype} and shape {places.shape} do not fit {x.shape}"
+    """The key that takes `indices` along one axis, and every position along the others."""
+    index = as_operand(indices)
+    if index.ndim != x.ndim or index.dtype == BOOL:
+        cause = f"indices of {index.dtype} and shape {index.shape} do not fit {x.shape}"
         raise ValueError(explain(cause, "Give integers, with as many axes as the array has."))
     return tuple(
-        places if at == axis else reshape(iota(length=n), (n, *(1,) * (x.ndim - at - 1)))
+        index if at == axis else reshape(iota(length=n), (n, *(1,) * (x.ndim - at - 1)))
         for at, n in enumerate(x.shape)
     )
 
@@ -66,11 +66,11 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Value:
 @implements(np.choose)
 def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Value:
     choices = list(choices)
-    places, dtype = places_among(len(choices), a, mode), common_dtype(*choices)
+    index, dtype = apply_index_mode(len(choices), a, mode), common_dtype(*choices)
     cause, cure = f"choose has no choice {{}} among its {len(choices)}", "Count them from 0."
-    places = require((places >= 0) & (places < len(choices)), places, ValueError, cause, cure)
-    places, *options = broadcast_arrays(places, *(as_dtype(x, dtype) for x in choices))
-    return store(release(take_along_axis(stack_rows(options), places[None], 0)[0]), out)
+    index = require((index >= 0) & (index < len(choices)), index, ValueError, cause, cure)
+    index, *options = broadcast_arrays(index, *(as_dtype(x, dtype) for x in choices))
+    return store(release(take_along_axis(stack_rows(options), index[None], 0)[0]), out)
 
 
 @implements(np.select)
@@ -84,7 +84,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Value:
     dtype = common_dtype(*choices, default)
     result = as_dtype(default, dtype)
     for condition, choice in zip(conditions[::-1], choices[::-1]):
-        result = ufuncs.where(condition, as_dtype(choice, dtype), result)
+        result = where(condition, as_dtype(choice, dtype), result)
     return result
 
 

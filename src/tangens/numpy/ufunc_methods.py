@@ -1,11 +1,9 @@
 """`reduce`, `accumulate`, `reduceat`, `outer` and `at`, for any ufunc."""
 
-import math
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
@@ -24,9 +22,10 @@ from tangens.numpy.dispatch import (
     store,
     supported,
 )
+from tangens.numpy.shapes import along, kept_shape, merge_axes, reduced_axes
 from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import concatenate
-from tangens.primitives.linear import broadcast, inverse_permutation, positions, reshape, transpose
+from tangens.primitives.linear import broadcast, move_axis, positions, reshape
 
 # These have functions of their own, which are quicker than a loop.
 _REDUCTIONS: dict[np.ufunc, Function] = {
@@ -52,13 +51,9 @@ def methods_of(ufunc: np.ufunc) -> dict[str, Function]:
 
 
 def _result_dtype(method: Function, x: Value, *args: Any, **options: Any) -> DType:
-    """NumPy's answer for at most one element, which raises whatever it would for them all."""
+    """The dtype of NumPy's result, from a run on one element. That also checks the arguments."""
     sample = np.ones([min(length, 1) for length in x.shape], x.dtype)
     return supported(method(sample, *args, **options).dtype)
-
-
-def _leading(axes: Shape, ndim: int) -> list[int]:
-    return [*axes, *(axis for axis in range(ndim) if axis not in axes)]
 
 
 def _reduce(
@@ -75,24 +70,18 @@ def _reduce(
     trial = {} if initial is None else {"initial": 1}
     dtype = _result_dtype(ufunc.reduce, x, axis, dtype, where=where is True, **trial)
     x = as_dtype(x, dtype)
-    is_total = axis is None or not x.shape
-    axes = tuple(range(x.ndim)) if is_total else normalize_axis_tuple(axis, x.ndim)
+    axes = reduced_axes(x, axis)
     if ufunc in _REDUCTIONS:
         found = IMPLEMENTATIONS[_REDUCTIONS[ufunc]](x, axes, initial=initial, where=where)
     else:
         found = _fold(ufunc, x, axes, initial, where)
     if keepdims:
-        found = reshape(found, [1 if at in axes else n for at, n in enumerate(x.shape)])
+        found = reshape(found, kept_shape(x.shape, axes))
     return store(release(as_dtype(found, dtype)), out)
 
 
 def _fold(ufunc: np.ufunc, x: Value, axes: Shape, initial: Any, where: Any) -> Value:
-    kept = tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
-    stacked = (math.prod(x.shape[axis] for axis in axes), *kept)
-    rows, masks = (
-        reshape(transpose(broadcast(whole, x.shape), _leading(axes, x.ndim)), stacked)
-        for whole in (x, as_dtype(where, BOOL))
-    )
+    rows, masks = merge_axes(x, axes), merge_axes(broadcast(as_dtype(where, BOOL), x.shape), axes)
     if initial is None and ufunc.identity is None:
         initial, rows, masks = rows[0], rows[1:], masks[1:]
     elif initial is None:
@@ -103,14 +92,14 @@ def _fold(ufunc: np.ufunc, x: Value, axes: Shape, initial: Any, where: Any) -> V
         following = IMPLEMENTATIONS[ufunc](total, row)
         return following if where is True else select(mask, following, total), None
 
-    return scan(step, broadcast(as_dtype(initial, x.dtype), kept), (rows, masks))[0]
+    return scan(step, broadcast(as_dtype(initial, x.dtype), rows.shape[1:]), (rows, masks))[0]
 
 
 def _accumulate(
     ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None, out: Any = None
 ) -> Value:
     x = as_operand(array)
-    x = as_dtype(x, _result_dtype(ufunc.accumulate, x, axis, dtype))
+    x, axis = along(as_dtype(x, _result_dtype(ufunc.accumulate, x, axis, dtype)), axis)
     if ufunc in _ACCUMULATIONS:
         return IMPLEMENTATIONS[_ACCUMULATIONS[ufunc]](x, axis, x.dtype, out)
 
@@ -118,28 +107,26 @@ def _accumulate(
         following = IMPLEMENTATIONS[ufunc](total, row)
         return following, following
 
-    order = _leading(normalize_axis_tuple(axis, x.ndim), x.ndim)
-    rows = transpose(x, order)
+    rows = move_axis(x, axis, 0)
     if len(rows) > 1:
         rows = concatenate([operand(rows[:1]), operand(scan(step, rows[0], rows[1:])[1])], 0)
-    return store(release(transpose(rows, inverse_permutation(order))), out)
+    return store(release(move_axis(rows, 0, axis)), out)
 
 
 def _reduceat(
     ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None
 ) -> Value:
     x, starts = as_operand(array), known(as_dtype(indices, INT64), _SEGMENTS)
-    x = as_dtype(x, _result_dtype(ufunc.accumulate, x, axis, dtype))
-    order = _leading(normalize_axis_tuple(axis, x.ndim), x.ndim)
-    rows = transpose(x, order)
+    x, axis = along(as_dtype(x, _result_dtype(ufunc.accumulate, x, axis, dtype)), axis)
+    rows = move_axis(x, axis, 0)
     np.add.reduceat(np.zeros(len(rows), bool), starts)  # Raises if one is out of range.
-    # Each result starts as its segment's first row, and takes in the others.
+    # Each result starts as its segment's first row, and the other rows are combined into it.
     lengths = np.maximum(np.diff(starts, append=len(rows)) - 1, 0)
-    owners = np.repeat(np.arange(len(starts)), lengths)
-    others = np.arange(len(owners)) + (starts + 1 + lengths - lengths.cumsum())[owners]
-    part, rest = indexing.at(rows[starts])[owners], rows[others]
+    segments = np.repeat(np.arange(len(starts)), lengths)
+    others = np.arange(len(segments)) + (starts + 1 + lengths - lengths.cumsum())[segments]
+    part, rest = indexing.at(rows[starts])[segments], rows[others]
     found = part.add(rest) if ufunc is np.add else part.combine(IMPLEMENTATIONS[ufunc], rest)
-    return store(release(transpose(found, inverse_permutation(order))), out)
+    return store(release(move_axis(found, 0, axis)), out)
 
 
 def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
@@ -147,7 +134,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
     return IMPLEMENTATIONS[ufunc](reshape(x, (*x.shape, *(1,) * y.ndim)), y, **options)
 
 
-@disable_jit(False)  # Steps in Python would each copy the array.
+@disable_jit(False)  # Each step of a loop in Python would copy the whole array.
 def _at(ufunc: np.ufunc, a: Any, key: Any, *others: Any) -> None:
     if len(others) != ufunc.nin - 1:
         cause = f"{ufunc.__name__}.at takes {ufunc.nin + 1} arguments"
@@ -158,11 +145,11 @@ def _at(ufunc: np.ufunc, a: Any, key: Any, *others: Any) -> None:
         return
 
     def step(flat: Value, row: list[Value]) -> tuple[Value, None]:
-        place, *values = row
-        element = indexing.at(flat)[place]
+        index, *values = row
+        element = indexing.at(flat)[index]
         return element.set(IMPLEMENTATIONS[ufunc](element.get(), *values)), None
 
-    places = indexing.at(reshape(positions((x.size,), 0), x.shape))[key].get()
-    columns = [operand(places), *map(as_operand, others)]
-    rows = [reshape(broadcast(column, places.shape), [places.size]) for column in columns]
+    indices = indexing.at(reshape(positions((x.size,), 0), x.shape))[key].get()
+    columns = [operand(indices), *map(as_operand, others)]
+    rows = [reshape(broadcast(column, indices.shape), [indices.size]) for column in columns]
     store(reshape(scan(step, reshape(x, [x.size]), rows)[0], x.shape), a)

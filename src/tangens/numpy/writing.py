@@ -13,14 +13,14 @@ from tangens.numpy.editing import resize
 from tangens.numpy.indexing import at
 from tangens.numpy.selection import Selection
 from tangens.numpy.shapes import along, ravel
-from tangens.numpy.taking import key_along, places_among
+from tangens.numpy.taking import apply_index_mode, key_along
 from tangens.primitives.linear import reshape
 
 __all__ = ["copyto", "fill_diagonal", "put", "put_along_axis", "putmask"]
 
 
 class Flat:
-    """`x.flat`: an array's elements in C order. Values that are too few for a write repeat."""
+    """`x.flat`: an array's elements in C order. A write repeats its values if they are too few."""
 
     def __init__(self, array: Any) -> None:
         self._array = array
@@ -29,7 +29,7 @@ class Flat:
         return int(self._array.size)
 
     def __iter__(self) -> Iterator[Value]:
-        return (self[place] for place in range(len(self)))
+        return (self[index] for index in range(len(self)))
 
     def __getitem__(self, key: Any) -> Value:
         return at(ravel(self._array))[key].get()
@@ -58,7 +58,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 @implements(np.put)
 def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
-    Flat(a)[places_among(a.size, ind, mode)] = v
+    Flat(a)[apply_index_mode(a.size, ind, mode)] = v
 
 
 @implements(np.putmask)

@@ -1,18 +1,75 @@
-"""Rounding to decimals, comparing within a tolerance, and replacing what is not finite."""
+"""The elementwise functions that are not ufuncs: choosing, clipping, rounding and comparing."""
 
+import builtins
 import operator
 from typing import Any
 
 import numpy as np
 
 from tangens.core.boundary import release
-from tangens.core.tracer import Box
-from tangens.core.types import FLOAT64, Value
+from tangens.core.tracer import SHAPE, Box, known
+from tangens.core.types import BOOL, FLOAT64, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store
-from tangens.primitives.arithmetic import trunc
+from tangens.numpy.ufuncs import maximum, minimum, trunc
 from tangens.primitives.complex import on_parts
 from tangens.primitives.elementwise import select
 from tangens.primitives.reductions import reduce_prod
+from tangens.primitives.sinc import sinc as cardinal_sine
+
+__all__ = [
+    "allclose",
+    "around",
+    "clip",
+    "fix",
+    "isclose",
+    "isneginf",
+    "isposinf",
+    "nan_to_num",
+    "round",
+    "sinc",
+    "where",
+]
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Value:
+    return cardinal_sine(as_dtype(x, common_dtype(x, 1.0)))
+
+
+@implements(np.where)
+def where(condition: Any, *choices: Any) -> Any:
+    holds = as_dtype(condition, BOOL)
+    if not choices:
+        return np.nonzero(known(holds, SHAPE))
+    x, y = choices
+    dtype = common_dtype(x, y)
+    # NumPy has rules of its own here for a Python integer that the dtype cannot hold.
+    x, y = (np.where(True, v, dtype.type(0))[()] if type(v) is int else v for v in (x, y))
+    return select(holds, as_dtype(x, dtype), as_dtype(y, dtype))
+
+
+@implements(np.clip)
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Value:
+    bounds = (a_min, maximum), (min, maximum), (a_max, minimum), (max, minimum)
+    x = as_operand(a)
+    result = release(as_dtype(x, common_dtype(x, *(y for y, _ in bounds if y is not None))))
+    for bound, limit in bounds:
+        if type(bound) is int and result.dtype.kind in "iu":  # It may lie beyond the dtype.
+            info = np.iinfo(result.dtype)
+            bound = (
+                builtins.max(bound, info.min) if limit is maximum else builtins.min(bound, info.max)
+            )
+        if bound is not None:
+            result = limit(result, bound)
+    return store(result, out)
 
 
 @implements(np.round)
@@ -31,8 +88,7 @@ around = implements(np.around)(round)
 
 @implements(np.fix)
 def fix(x: Any, out: Any = None) -> Value:
-    x = as_operand(x)
-    return store(trunc(x) if x.dtype.kind == "f" else release(x), out)
+    return trunc(x, out=out)
 
 
 @implements(np.isposinf)

@@ -10,7 +10,7 @@ from tangens.core.types import BOOL, INT64, Value
 from tangens.numpy.creation import as_shape, is_fortran
 from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements
 from tangens.numpy.shapes import shape
-from tangens.numpy.taking import places_among
+from tangens.numpy.taking import apply_index_mode
 from tangens.primitives.logic import require
 
 __all__ = [
@@ -26,7 +26,7 @@ __all__ = [
 
 
 def _of_mask(original: Function) -> Function:
-    """The result's shape depends on the data, so that must be known."""
+    """The result's shape depends on the mask's values, so they must be known while tracing."""
     return implements(original)(lambda a: original(known(as_dtype(a, BOOL), SHAPE)))
 
 
@@ -43,23 +43,23 @@ tril_indices_from = _of_shape(np.tril_indices_from)
 triu_indices_from = _of_shape(np.triu_indices_from)
 
 
-def _checked(indices: Any, length: int) -> Value:
-    places = as_operand(indices)
-    if places.size and places.dtype.kind not in "biu":
-        cause = f"an index must be an integer, not {places.dtype}"
+def _checked(given: Any, length: int) -> Value:
+    index = as_operand(given)
+    if index.size and index.dtype.kind not in "biu":
+        cause = f"an index must be an integer, not {index.dtype}"
         raise TypeError(explain(cause, "Convert it with .astype(int)."))
-    places, cause = as_dtype(places, INT64), f"index {{}} is out of bounds for size {length}"
-    return require((places >= 0) & (places < length), places, ValueError, cause, "Count from 0.")
+    index, cause = as_dtype(index, INT64), f"index {{}} is out of bounds for size {length}"
+    return require((index >= 0) & (index < length), index, ValueError, cause, "Count from 0.")
 
 
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Value, ...]:
-    lengths, way = as_shape(shape), 1 if is_fortran(order) else -1
+    lengths, direction = as_shape(shape), 1 if is_fortran(order) else -1
     rest, found = _checked(indices, int(np.prod(lengths))), []
-    for length in lengths[::way]:
-        rest, place = divmod(rest, length)
-        found.append(place)
-    return tuple(found[::way])
+    for length in lengths[::direction]:
+        rest, index = divmod(rest, length)
+        found.append(index)
+    return tuple(found[::direction])
 
 
 @implements(np.ravel_multi_index)
@@ -68,5 +68,5 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
     modes = [mode] * len(lengths) if isinstance(mode, str) else mode
     axes, total = list(zip(lengths, multi_index, modes, strict=True)), 0
     for length, indices, own in axes[:: -1 if is_fortran(order) else 1]:
-        total = total * length + _checked(places_among(length, indices, own), length)
+        total = total * length + _checked(apply_index_mode(length, indices, own), length)
     return total
