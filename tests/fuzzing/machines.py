@@ -16,7 +16,7 @@ from tangens.compiler.cuda.program import compile_for_gpu
 from tangens.compiler.emit.statements import emit
 from tangens.compiler.lowering.program import lower
 from tangens.compiler.native.target import Target, current_target, optimized
-from tangens.control.call import Traced
+from tangens.control.call import TracedFunction
 from tangens.core.boundary import Arguments
 from tangens.core.machine import CPU
 from tangens.numpy.linalg import primitive
@@ -84,7 +84,7 @@ def threads(count):
 
 
 def traced(function, args):
-    return Traced("jit", function, Arguments((args, {})))
+    return TracedFunction("jit", function, Arguments((args, {})))
 
 
 def on_gpu(function, args):

@@ -11,7 +11,7 @@ from tangens.compiler.guards import Guards
 from tangens.compiler.invocation import Function, Invocation
 from tangens.compiler.native.calling import Guard
 from tangens.compiler.pipeline import compile_graph
-from tangens.control.call import Traced, call
+from tangens.control.call import TracedFunction, call
 from tangens.core.boundary import Arguments, Leaves
 from tangens.core.caching import cached_property
 from tangens.core.effects import no_side_effects
@@ -35,7 +35,7 @@ class Specialization:
         self.statics = invocation.statics
         self.roots = [function, *self.statics.values(), *static_parts(invocation.structure)]
         with no_side_effects("jit", *self.roots), noting_classes() as self._flattened:
-            self.traced = Traced(
+            self.traced = TracedFunction(
                 "jit", invocation.applied(function), Arguments((invocation.inputs, {}))
             )
         self.watch()

@@ -1,4 +1,4 @@
-"""`call` runs a graph as one unit, and runs it again on the way back instead of saving values."""
+"""`call` runs a graph as one unit. The backward pass runs it again instead of saving values."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
@@ -13,17 +13,15 @@ from tangens.core.primitive import Primitive, Slopes
 from tangens.core.staging import Closure, Staging
 from tangens.core.tracer import Tracer, operand
 from tangens.core.transformed import transformation
-from tangens.core.types import Type, Value, type_of
+from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.logic import opaque
 from tangens.transforms.derivatives import P
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import record
 
-Function = Callable[..., Any]
-
 
 class GraphCall(Primitive):
-    """With `checkpoint`, the compiler may not share the two runs, and plain runs use NumPy."""
+    """With `checkpoint`, the compiler may not merge the two runs, and plain runs use NumPy."""
 
     has_many_results = True
     is_batchable = False
@@ -47,7 +45,7 @@ class GraphCall(Primitive):
             results, tangents = push_forward(body, args, slopes)
             return [*results, *tangents]
 
-        items = enclosed(pushed, [args, slopes], body, "forward", params["checkpoint"])
+        items = as_call(pushed, [args, slopes], body, "forward", params["checkpoint"])
         results, tangents = cut(items, len(body.outputs))
         return results, tangents
 
@@ -67,16 +65,16 @@ class GraphCall(Primitive):
                 args = [operand(opaque(x)) if x.shape else x for x in args]
             return record(body, args, active)[1](cotangents, running)
 
-        return enclosed(pulled, [args, cotangent, running], body, ("pull", *active), checkpoint)
+        return as_call(pulled, [args, cotangent, running], body, ("pull", *active), checkpoint)
 
 
 call = GraphCall("call")
 
 _DERIVED: OrderedDict[Hashable, tuple[Closure, Pattern]] = OrderedDict()
-_DERIVED_LIMIT = 128
+_MAX_DERIVED = 128
 
 
-def enclosed(
+def as_call(
     function: Callable[..., Sequence[Item]],
     groups: Sequence[Sequence[Item]],
     source: Graph,
@@ -96,13 +94,13 @@ def enclosed(
     (body, captured), out_pattern = derived
     if source.is_cacheable and not any(isinstance(value, Tracer) for value in captured):
         _DERIVED[key] = derived
-        if len(_DERIVED) > _DERIVED_LIMIT:
+        if len(_DERIVED) > _MAX_DERIVED:
             _DERIVED.popitem(last=False)
     params = {"body": body, "checkpoint": checkpoint}
     return unpack(current().apply(call, [*values, *captured], params), out_pattern)
 
 
-class Traced:
+class TracedFunction:
     """A user's function, traced on arguments like these.
 
     The graph's outputs are the result's operands, then the arguments that the function wrote to.
@@ -125,7 +123,7 @@ class Traced:
         roots: Sequence[Any],
         weak: bool = False,
     ) -> Any:
-        """Write back to the arguments' numeric `leaves`, and return the result."""
+        """Store the writes in the arguments' numeric `leaves`, and return the result as a tree."""
         results, written = cut(outputs, len(self.result.values))
         result = (self.result.pass_on if weak else self.result.release)(results)
         write_back(leaves, dict(zip(self.written, written)), roots)
@@ -145,7 +143,7 @@ def trace(function: Function) -> Callable[..., Graph]:
 
     @wraps(function)
     def graph_of(*args: Any, **kwargs: Any) -> Graph:
-        return Traced("trace", function, Arguments((args, kwargs))).graph
+        return TracedFunction("trace", function, Arguments((args, kwargs))).graph
 
     return graph_of
 
@@ -178,17 +176,16 @@ def checkpoint(
 def _checkpointed(
     function: Function, static: set[int], prevent_cse: bool, args: Any, kwargs: Any
 ) -> Any:
-    """Outside the closure, which cloudpickle copies along with the globals that it names."""
+    """This is no closure, since cloudpickle would copy one along with the globals that it uses."""
     if not is_tracing() or execution.runs_in_python():
         return unshared(function(*args, **kwargs))
 
     def of_dynamic(*dynamic: Any, **kwargs: Any) -> Any:
-        return function(
-            *(args[at] if at in static else x for at, x in enumerate(dynamic)), **kwargs
-        )
+        merged = (args[at] if at in static else x for at, x in enumerate(dynamic))
+        return function(*merged, **kwargs)
 
     arguments = Arguments(([None if at in static else x for at, x in enumerate(args)], kwargs))
-    traced = Traced("checkpoint", of_dynamic, arguments, lifts_floats=True)
+    traced = TracedFunction("checkpoint", of_dynamic, arguments, lifts_floats=True)
     params = {"body": traced.graph, "checkpoint": prevent_cse or not is_staging()}
     outputs = current().apply(call, [*arguments.values, *traced.captured], params)
     return traced.finish(outputs, arguments.originals, [function], weak=True)

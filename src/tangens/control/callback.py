@@ -25,7 +25,7 @@ class PythonFunction(InPython):
 
     function: Exact
     skeleton: Exact
-    """The arguments' structure, and their leaves that are not operands."""
+    """The arguments' structure and static leaves. It is here only to take part in `==`."""
     arguments: Leaves = field(compare=False)
     inputs: tuple[Type, ...]
     structure: Structure
@@ -43,9 +43,8 @@ class PythonFunction(InPython):
         except (TypeError, ValueError):
             results = None
         if results is None or not all(map(_fits, results, self.outputs)):
-            found = (
-                repr(returned) if results is None else ", ".join(map(str, map(type_of, results)))
-            )
+            types = ", ".join(str(type_of(x)) for x in results or ())
+            found = repr(returned) if results is None else types
             cure = f"Return what result_like describes: {', '.join(map(str, self.outputs))}."
             raise TypeError(explain(f"the callback {self} returns {found}", cure, line=self.line))
         return [x.astype(type.dtype, copy=False) for x, type in zip(results, self.outputs)]
@@ -86,9 +85,8 @@ class Callback(Primitive):
 
 def _no_derivative(function: PythonFunction) -> TypeError:
     cure = "Wrap the call in tg.custom_jvp or tg.custom_vjp, or pass it tg.stop_gradient(x)."
-    return TypeError(
-        explain(f"the callback {function} has no derivative", cure, line=function.line)
-    )
+    cause = f"the callback {function} has no derivative"
+    return TypeError(explain(cause, cure, line=function.line))
 
 
 _callback, _effect = Callback("callback"), Callback("effect")
@@ -108,8 +106,8 @@ def callback(f: Callable[..., Any], result_like: Any, *args: Any) -> Any:
 
     `result_like` is a tree of numbers or arrays with the result's shapes and dtypes. `f` is taken
     to be pure: a call may be dropped if its result is not used, or made once for equal arguments.
-    But with `result_like=None` it is called for its effect: every time, in order, and not again on
-    reverse mode's way back.
+    But with `result_like=None` it is called for its effect: every time, in order, and not again in
+    the backward pass.
 
     >>> import math, tangens as tg
     >>> tg.jit(lambda x: callback(math.gamma, x, x) + 1)(5.0)
@@ -125,9 +123,8 @@ def callback(f: Callable[..., Any], result_like: Any, *args: Any) -> Any:
         tuple(map(_described_type, examples)),
         user_line(),
     )
-    results = current().apply(
-        _callback if examples else _effect, arguments.values, {"function": function}
-    )
+    primitive = _callback if examples else _effect
+    results = current().apply(primitive, arguments.values, {"function": function})
     return structure.unflatten(map(release, results))
 
 

@@ -20,7 +20,7 @@ from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import Closure, Staging
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer, is_weak, operand, weakened
-from tangens.core.types import BOOL, INDEX, INT64, DType, Type, Value, type_of
+from tangens.core.types import BOOL, INDEX, INT64, DType, Function, Type, Value, type_of
 from tangens.primitives.arithmetic import maximum, minimum
 from tangens.primitives.elementwise import convert
 from tangens.primitives.linear import filled_in
@@ -29,7 +29,6 @@ from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import record
 from tangens.tree.containers import leaf_names
 
-Function = Callable[..., Any]
 _USAGE = "A branch is a function of the operands that follow. To choose values, use tnp.where."
 
 
@@ -78,8 +77,8 @@ class Branch(Primitive):
 branch = Branch("branch")
 
 
-class _Alternatives:
-    """Functions of no arguments, traced but left open until their results have been reconciled."""
+class _Branches:
+    """The traced branches. Their graphs are closed only once their result types are unified."""
 
     def __init__(self, name: str, functions: Sequence[Callable[[], Any]]) -> None:
         self.stagings, self.results = [], []
@@ -97,9 +96,7 @@ class _Alternatives:
         if not isinstance(index, Tracer) and (is_staging() or is_batchable(closures[index].graph)):
             return closures[index].graph(*closures[index].captured)
         # Every branch takes all that any of them captured. A tracer is passed only once.
-        operands = {
-            _key(node, value): value for closure in closures for node, value in closure.pairs
-        }
+        operands = {_key(node, x): x for closure in closures for node, x in closure.pairs}
         branches = []
         for closure in closures:
             own = {_key(node, value): node for node, value in closure.pairs}
@@ -117,11 +114,11 @@ def _key(parameter: Node, captured: Value) -> int:
 
 
 def choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]) -> list[Item]:
-    """Choose among functions that return items. A slope that one lacks is a masked zero there."""
-    alternatives = _Alternatives("cond", functions)
+    """`switch` for functions that return items. A branch's missing slope is a masked zero."""
+    traced = _Branches("cond", functions)
     pattern: list[Any] = []
     padded: dict[int, Type] = {}
-    for place, items in enumerate(zip(*alternatives.results)):
+    for place, items in enumerate(zip(*traced.results)):
         if slopes := [item for item in items if isinstance(item, Slope)]:
             padded[place] = type_of(slopes[0].value)
             zeros = max(item.zeros if item else Zeros.MASKED for item in items)
@@ -133,7 +130,7 @@ def choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]
         filled = (filled_in(x, padded[at]) if at in padded else x for at, x in enumerate(items))
         return pack(filled)[0]
 
-    return unpack(alternatives.choose(index, outputs), tuple(pattern))
+    return unpack(traced.choose(index, outputs), tuple(pattern))
 
 
 def _choose(name: str, index: Value, functions: Sequence[Function], operands: Sequence[Any]) -> Any:
@@ -146,17 +143,17 @@ def _choose(name: str, index: Value, functions: Sequence[Function], operands: Se
         return Leaves(result), arguments.written()
 
     with no_side_effects(name, *functions):
-        alternatives = _Alternatives(name, [partial(run, function) for function in functions])
-    results = [result for result, _ in alternatives.results]
+        traced = _Branches(name, [partial(run, function) for function in functions])
+    results = [result for result, _ in traced.results]
     dtypes = _common_dtypes(name, functions, results)
-    written = sorted({place for _, writes in alternatives.results for place in writes})
+    written = sorted({place for _, writes in traced.results for place in writes})
 
     def outputs(returned: tuple[Leaves, dict[int, Value]]) -> list[Value]:
         result, writes = returned
         finals = (writes.get(place, arguments.values[place]) for place in written)
         return [*map(convert, result.values, dtypes), *finals]
 
-    values, finals = cut(alternatives.choose(index, outputs), len(dtypes))
+    values, finals = cut(traced.choose(index, outputs), len(dtypes))
     weak = (all(map(is_weak, leaves)) for leaves in zip(*(result.originals for result in results)))
     tree = results[0].rebuild(weakened(x) if flag else release(x) for x, flag in zip(values, weak))
     write_back(arguments.originals, dict(zip(written, finals)), functions)
@@ -169,22 +166,18 @@ def _common_dtypes(name: str, functions: Sequence[Function], results: list[Leave
         return TypeError(explain(f"the branches of {name} differ in {what}", *details, cure))
 
     first = results[0]
-    if any(
-        (x.structure, x.places, x.others) != (first.structure, first.places, first.others)
-        for x in results
-    ):
-        found = [x.outline() for x in results]
+    layouts = [(x.structure, x.places, x.others) for x in results]
+    if any(layout != layouts[0] for layout in layouts):
+        found = [x.with_types() for x in results]
         raise mismatch("structure", found, "Return the same containers from each.")
     dtypes = []
     for at, place in enumerate(first.places):
         types = [type_of(result.values[at]) for result in results]
         weak = [is_weak(result.originals[at]) for result in results]
-        dtype = np.result_type(
-            *(t.dtype.type(0).item() if w else t.dtype for t, w in zip(types, weak))
-        )
-        if any(
-            t.shape != types[0].shape or not (w or t.dtype == dtype) for t, w in zip(types, weak)
-        ):
+        examples = (t.dtype.type(0).item() if w else t.dtype for t, w in zip(types, weak))
+        dtype = np.result_type(*examples)
+        is_widened = any(t.dtype != dtype and not w for t, w in zip(types, weak))
+        if is_widened or len({t.shape for t in types}) > 1:
             what = leaf_names("result", first.structure)[place]
             raise mismatch(what, types, "Return the same shape and dtype from each.")
         dtypes.append(dtype)

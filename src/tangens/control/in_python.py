@@ -18,19 +18,19 @@ from tangens.primitives.linear import zeros
 RAISED_IN_PYTHON = -3
 """The status of a call whose callback raised. The context's next word is a key of `EXCEPTIONS`."""
 EXCEPTIONS: dict[int, BaseException] = {}
-_tickets = itertools.count()
+_keys = itertools.count()
 
 
 def _fail(error: BaseException, context: int) -> None:
     """End the call. The error is raised again once the compiled code has returned."""
     words = (ctypes.c_int64 * 2).from_address(context)
     if not words[0]:
-        EXCEPTIONS[ticket := next(_tickets)] = error
-        words[1], words[0] = ticket, RAISED_IN_PYTHON
+        EXCEPTIONS[key := next(_keys)] = error
+        words[1], words[0] = key, RAISED_IN_PYTHON
 
 
 class InPython:
-    """A foreign function of operands and then results, whose memory Python sees as arrays."""
+    """A Python function that compiled code calls, with pointers to its operands and results."""
 
     inputs: tuple[Type, ...]
     outputs: tuple[Type, ...]
@@ -43,10 +43,7 @@ class InPython:
     def bind(self, *args: Value) -> list[Value]:
         """Call it from a primitive's expansion."""
         written = tuple(range(len(args), len(args) + len(self.outputs)))
-        results: list[Value] = foreign(
-            *args, *map(zeros, self.outputs), function=self, written=written
-        )
-        return results
+        return list(foreign(*args, *map(zeros, self.outputs), function=self, written=written))
 
     def _from_native(self, *addresses: int) -> None:
         try:
@@ -80,13 +77,13 @@ class _NumPyRoutine(InPython):
 
 
 def by_numpy(function: Callable[..., Any], result: Type, *args: Value, **options: Any) -> Value:
-    """In an expansion, `function(*args, out=, **options)` on compiled code's own memory."""
+    """Have compiled code call `function(*args, out=, **options)`, without copying any array."""
     types = tuple(map(type_of, args))
     return _NumPyRoutine(function, tuple(options.items()), types, (result,)).bind(*args)[0]
 
 
 def _array_at(address: int, type: Type) -> Value:
-    memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address or 0)
-    return (
-        np.ndarray(type.shape, type.dtype, memoryview(memory)) if type.size else np.empty(*type[:2])
-    )
+    if not type.size:
+        return np.empty(type.shape, type.dtype)
+    memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address)
+    return np.ndarray(type.shape, type.dtype, memoryview(memory))

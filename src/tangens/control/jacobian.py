@@ -13,27 +13,28 @@ from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
 from tangens.core.transformed import transformation
-from tangens.core.types import Type, Value, type_of
+from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import iota, move_axis, offsets, reshape
-from tangens.transforms.derivatives import Argnums, Function, P, Problem, is_generator, slope_values
+from tangens.transforms.derivatives import Argnums, P, Problem, is_generator, slope_values
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback
 from tangens.tree.containers import tree_map
 
 
 def _basis(index: Value, types: Sequence[Type]) -> Slopes:
-    """The slopes that are 1 at element `index` of the values laid end to end, and 0 elsewhere."""
+    """A basis vector, split among the values: 1 at `index` of their concatenation, else 0."""
     slopes: list[Slope | None] = []
-    for start, type in zip(offsets(type.size for type in types), types):
-        places = reshape(iota(length=type.size), type.shape) if type.shape else 0
-        unit = convert(operand(index - start == places), type.dtype)
+    for span, type in zip(_spans(types), types):
+        positions = reshape(iota(length=type.size), type.shape) if type.shape else 0
+        unit = convert(operand(index - span.start == positions), type.dtype)
         slopes.append(Slope(unit, Zeros.STRUCTURAL) if type.is_float else None)
     return slopes
 
 
 def _spans(types: Sequence[Type]) -> list[range]:
+    """Where each value lies when all are flattened and concatenated."""
     starts = offsets(type.size for type in types)
     return list(map(range, starts, starts[1:]))
 
@@ -62,10 +63,8 @@ def _by_columns(problem: Problem) -> tuple[Any, Any]:
         tangents = slope_values(slopes, list(map(type_of, problem.output.values)))
         return tangents, results[len(tangents) :]
 
-    # Even with no column to compute, one run gives the shapes.
-    columns, extras, _ = map_rows(
-        problem.name, column, max(_total_size(problem.types), 1), are_alike=True
-    )
+    count = max(_total_size(problem.types), 1)  # Even with no column, one run gives the shapes.
+    columns, extras, _ = map_rows(problem.name, column, count, effects_once=True)
     _, aux = problem.finish([*columns, *extras])
 
     def block(stacked: Value, span: range, type: Type) -> Value:

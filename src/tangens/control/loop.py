@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tangens.control.call import enclosed
+from tangens.control.call import as_call
 from tangens.control.logged_reads import with_logged_reads
 from tangens.control.packing import Item, cut
 from tangens.control.repetition import LoopSpec, Repetition
@@ -58,7 +58,7 @@ class Loop(Repetition):
             )
             return [found[at] for at in own]
 
-        return enclosed(sweeps, [args, cotangent, running], spec.body, (spec, *active))
+        return as_call(sweeps, [args, cotangent, running], spec.body, (spec, *active))
 
     def _sweeps(
         self,

@@ -83,15 +83,15 @@ def map_rows(
     function: Callable[..., tuple[Sequence[Value], Sequence[Value]]],
     length: int,
     sliced: Sequence[Value] = (),
-    are_alike: bool = False,
+    effects_once: bool = False,
 ) -> tuple[list[Value], list[Value], bool]:
     """Run `function(index, *rows) -> (own, shared)` for each row.
 
     Returns the own values stacked, the shared ones, and whether those are provably the same for
-    every row. If not, they are the first row's. Rows that `are_alike` have their effects only once.
+    every row. If not, they are the first row's. With `effects_once`, only one row prints.
     """
     if runs_in_python() and length:
-        with Interpreter(name):  # It passes everything on, but makes arrays boxes that note writes.
+        with Interpreter(name):  # Under any interpreter arrays are boxes, which record writes.
             outputs = [
                 function(index, *(operand(read_row(x, index)) for x in sliced))
                 for index in np.arange(length)
@@ -102,7 +102,7 @@ def map_rows(
         inputs = staging.parameters([INDEX, *(type_of(x).row() for x in sliced)])
         own, shared = function(*inputs)
         graph, captured = staging.close([*own, *shared])
-    if are_alike and graph.has_effects:
+    if effects_once and graph.has_effects:
         graph(np.int64(0), *captured)
         graph = graph.silent
     varying = graph.downstream(graph.parameters[: len(inputs)])
@@ -111,11 +111,8 @@ def map_rows(
         stacked, shared = cut(_apply(graph, length, sliced, captured), len(own))
         return stacked, [operand(read_row(x, np.int64(0))) for x in shared], False
     body, rest = (Graph(graph.parameters, graph.nodes, part) for part in (own_nodes, shared_nodes))
-    return (
-        _apply(body, length, sliced, captured),
-        rest.silent(*[None] * len(inputs), *captured),
-        True,
-    )
+    stacked = _apply(body, length, sliced, captured)
+    return stacked, rest.silent(*[None] * len(inputs), *captured), True
 
 
 def map_elements(function: Callable[..., Value], *arrays: Value) -> Value:

@@ -10,12 +10,12 @@ from tangens.core.types import Value
 Item: TypeAlias = Any
 """A value, a `Slope` or None."""
 Kind: TypeAlias = tuple[Zeros, int] | Literal["value"] | None
-"""For a slope, its `zeros` and `hazards`. Its masks stay behind."""
+"""For a slope, its `zeros` and `hazards`. Its masks are dropped."""
 Pattern: TypeAlias = tuple[Kind, ...]
 
 
 def pack(items: Iterable[Item]) -> tuple[list[Value], Pattern]:
-    """The values in the items, and how to get the items back."""
+    """The values in the items, and the pattern from which `unpack` rebuilds the items."""
     values: list[Value] = []
     pattern: list[Kind] = []
     for item in items:

@@ -21,8 +21,8 @@ from tangens.core.types import SMALL, Value
 from tangens.primitives.indexing import read_row
 from tangens.primitives.linear import move_axis
 
-_FEWEST_PATHS = 256
-_LARGEST_SHARE = 4 * SMALL
+_MIN_PATHS = 256
+_MAX_PATH_SIZE = 4 * SMALL
 """How many elements of an array one path may have."""
 
 
@@ -32,7 +32,7 @@ def by_paths(spec: LoopSpec, operands: Sequence[Value]) -> list[Value] | None:
     paths = max((length for node in carries for length in node.type.shape), default=0)
     stacks = len(body.outputs) > len(carries)  # Trajectories are quicker written a step at a time.
     is_plain = not (stacks or spec.conditional or body.has_effects)
-    if paths < _FEWEST_PATHS or not is_plain or spec.length in (0, 1):
+    if paths < _MIN_PATHS or not is_plain or spec.length in (0, 1):
         return None
     axes = [x.type.shape.index(paths) if paths in x.type.shape else None for x in carries]
     state, following = list(zip(carries, axes)), list(zip(body.outputs, axes))
@@ -54,8 +54,8 @@ def by_paths(spec: LoopSpec, operands: Sequence[Value]) -> list[Value] | None:
         initial, series = ([known[need] for need in needs] for needs in (state, rows))
         return loop.repeat(step, operands[0], initial, series, spec)[0], []
 
-    fronts = [operand(move_axis(given[node], axis + (node in sliced), 0)) for node, axis in own]
-    results, _, _ = map_rows("loop", one_path, paths, fronts)
+    mapped = [operand(move_axis(given[node], axis + (node in sliced), 0)) for node, axis in own]
+    results, _, _ = map_rows("loop", one_path, paths, mapped)
     return [
         operand(read_row(x, np.int64(0)) if axis is None else move_axis(x, 0, axis))
         for x, axis in zip(results, axes)
@@ -66,5 +66,5 @@ def _are_independent(sections: Sections, carries: Sequence[Node], paths: int) ->
     if not sections.is_possible or len(sections.needs(carries)) > len(carries):
         return False
     arrays = (x for x in (*carries, *sections.nodes) if not x.primitive.has_many_results)
-    shares = (x.type.size // (1 if axis is None else paths) for x, axis in sections.needs(arrays))
-    return bool(max(shares) <= _LARGEST_SHARE)
+    sizes = (x.type.size // (1 if axis is None else paths) for x, axis in sections.needs(arrays))
+    return bool(max(sizes) <= _MAX_PATH_SIZE)

@@ -40,10 +40,10 @@ class LoopSpec(NamedTuple):
 
     @property
     def padding(self) -> Zeros:
-        """What the zeros mean that fill in for a carry's missing slope, at the first step.
+        """The kind of the zeros that stand for a carry's missing slope at the first step.
 
-        That step's result may be discarded because it left a function's domain. Only a body that
-        has such a function pays for masking.
+        They must be masked if that step can leave a function's domain, as with `sqrt(-1)`, and
+        have its result discarded. Masking takes time, so other bodies get structural zeros.
         """
         has_domain = any(getattr(node.primitive, "has_poles", False) for node in self.body.walk())
         return Zeros.MASKED if has_domain and self.carries else Zeros.STRUCTURAL
@@ -95,21 +95,22 @@ class Repetition(Primitive):
                 [index, *state, *rows, *captured],
                 [None, *state_slopes, *row_slopes, *captured_slopes],
             )
-            (state, rows), (state_slopes, row_slopes) = (
-                cut(items, len(carries)) for items in (outputs, tangents)
-            )
+            state, rows = cut(outputs, len(carries))
+            state_slopes, row_slopes = cut(tangents, len(carries))
             return [*state, *state_slopes], [*rows, *row_slopes]
 
-        state, rows = self.repeat(
-            step, count, [*carries, *carry_slopes], [*sliced, *sliced_slopes], spec
-        )
+        initial, series = [*carries, *carry_slopes], [*sliced, *sliced_slopes]
+        state, rows = self.repeat(step, count, initial, series, spec)
         (state, state_slopes), (rows, row_slopes) = (cut(x, len(x) // 2) for x in (state, rows))
         return [*state, *rows], [*state_slopes, *row_slopes]
 
     def repeat(
         self, step: Step, count: Value, carries: list[Item], sliced: list[Item], like: LoopSpec
     ) -> tuple[list[Item], list[Item]]:
-        """Apply this primitive to a step on items, with the settings of `like`."""
+        """Trace `step` and apply this primitive to it, with the settings of `like`.
+
+        If a step gives a carry a slope that it came in without, it is traced again with one.
+        """
         rows, row_pattern = pack(sliced)
         while True:
             state, pattern = pack(carries)
@@ -136,7 +137,7 @@ def _filled_like(item: Item, like: Item) -> Item:
 
 
 def _widened(initial: Item, following: Item, padding: Zeros) -> Item:
-    """An initial carry that can also stand for the one that follows it."""
+    """The initial carry, with a kind of slope general enough for the next step's carry too."""
     if isinstance(following, Slope):
         initial = initial or Slope(zeros(type_of(following.value)), padding)
         hazards = initial.hazards | following.hazards

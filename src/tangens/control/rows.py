@@ -16,12 +16,12 @@ from tangens.tree.exact import exact_key
 
 
 class Row(Leaves):
-    """Made while the row's function is still being run or traced."""
+    """One row's result. It must be made while the row's function is being run or traced."""
 
     def __init__(self, tree: Any) -> None:
         super().__init__(tree)
         self.unvarying: list[int] = []
-        """The frozen operands that tracing shows to need no stacking."""
+        """The frozen operands that do not depend on the row, and so are not stacked."""
         staging = current().scope
         self._is_traced = isinstance(staging, Staging)
         if self.frozen and isinstance(staging, Staging):
@@ -36,9 +36,10 @@ class Row(Leaves):
 
 
 def shared_by(rows: Sequence[Row], given: Sequence[Value]) -> dict[int, Value]:
-    """The frozen operands that all rows have in common. Of traced rows, the last counts.
+    """The frozen operands that all rows have in common.
 
-    Rows that ran in Python share what is one object in all, or equals a frozen value `given`.
+    If the function was traced, the last trace tells which. If it ran in Python, they are those that
+    are one object in every row, or that equal one of the frozen inputs, `given`.
     """
     last = rows[-1]
     if last._is_traced:

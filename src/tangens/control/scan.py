@@ -19,13 +19,12 @@ from tangens.core.interpreter import current, is_staging
 from tangens.core.staging import Staging
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer, is_weak, operand, weakened
-from tangens.core.types import INDEX, INT64, DType, Type, Value, type_of
+from tangens.core.types import INDEX, INT64, DType, Function, Type, Value, type_of
 from tangens.primitives.arithmetic import add, maximum, subtract
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_row, stack_rows
 from tangens.tree.containers import leaf_names, tree_map
 
-Function = Callable[..., Any]
 _ROWS_ARE_READ_ONLY = "It is a row of scan's xs. Write to a copy, and return it as an output."
 _SCAN = "Write scan(f, init, xs), where f(carry, x) returns (carry, y)."
 _FORI = "Write fori_loop(lower, upper, body, init), where body(i, carry) returns the carry."
@@ -56,7 +55,7 @@ class Carry:
         if (found.structure, found.places) != (self.leaves.structure, self.leaves.places):
             raise self._error(
                 "structure",
-                f"It goes in as {self.leaves.outline()} and comes out as {found.outline()}.",
+                f"It goes in as {self.leaves.with_types()} and comes out as {found.with_types()}.",
                 "Return the carry. Is a `return` missing?"
                 if returned is None
                 else "Return the same containers, with a number or an array wherever one came in. "
@@ -96,19 +95,20 @@ class Carry:
         step: Function,
         count: Value,
         sliced: Sequence[Value] = (),
-        head: Callable[[], list[Value]] = list,
+        condition: Callable[[Sequence[Value]], Value] | None = None,
         **settings: Any,
     ) -> tuple[Any, list[Value]]:
         """Trace and apply a loop; return the final state and the stacked rows.
 
-        `step(index, state, rows)` returns the next state, and a function from its operands to the
-        body's outputs before and after the user's carries. `head` gives the carries before those.
+        `step(index, state, rows)` returns the next state and the operands to stack. A `condition`
+        on the state's operands adds two carries in front: whether to go on, and the step count.
+        The body is traced again if it promotes a Python number or changes a frozen leaf.
         """
         fixed = set(self.leaves.frozen)
         while True:
             carried = [at for at in range(len(self.values)) if at not in fixed]
             initial = [self.values[at] for at in carried]
-            first = head()
+            first = [condition(self.values), np.int64(0)] if condition else []
             with (
                 no_side_effects(self.name, self.function),
                 Staging(self.name, True, not settings["length"]) as staging,
@@ -116,14 +116,13 @@ class Carry:
                 index, *_ = staging.parameters([INDEX, *map(type_of, first)])
                 state = self.enter(self._merged(carried, staging.parameters(map(type_of, initial))))
                 rows = staging.parameters(type_of(x).row() for x in sliced)
-                returned, other_outputs = step(index, state, rows)
+                returned, stacked = step(index, state, rows)
                 values, promoted = self.leave(returned)
                 changed = {at for at in fixed if not is_same(values[at], self.values[at])}
                 if not (promoted or changed):
-                    before, after = other_outputs(values)
-                    body, captured = staging.close(
-                        [*before, *(values[at] for at in carried), *after]
-                    )
+                    status = [condition(values), add(index, 1)] if condition else []
+                    outputs = [*status, *(values[at] for at in carried), *stacked]
+                    body, captured = staging.close(outputs)
                     break
             fixed -= changed
             for place, dtype in promoted.items():
@@ -171,17 +170,16 @@ def scan(
     length = _common_length(inputs, sliced, length)
     outputs: list[Row] = []
 
-    def step(index: Value, state: Any, rows: Sequence[Value]) -> tuple[Any, Function]:
+    def step(index: Value, state: Any, rows: Sequence[Value]) -> tuple[Any, list[Value]]:
         own = dict(zip(sliced, rows))
         values = (own.get(at, x) for at, x in enumerate(inputs.values))
-        returned = call_as(
-            _SCAN, f, state, inputs.rebuild(stand_in(x, None, _ROWS_ARE_READ_ONLY) for x in values)
-        )
+        x = inputs.rebuild(stand_in(value, None, _ROWS_ARE_READ_ONLY) for value in values)
+        returned = call_as(_SCAN, f, state, x)
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
             cause = f"{name_of(f)} does not return a pair to scan"
             raise TypeError(explain(cause, "Return (carry, y), or (carry, None)."))
         outputs.append(row := Row(returned[1]))
-        return returned[0], lambda _: ([], [row.values[at] for at in row.varying])
+        return returned[0], [row.values[at] for at in row.varying]
 
     if runs_in_python() and length:
         order = slice(None, None, -1 if reverse else 1)
@@ -225,20 +223,16 @@ def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any) -> Any:
     >>> fori_loop(1, 5, lambda i, product: product * i, 1)
     np.int64(24)
     """
-    start, stop = (
-        convert(
-            scalar_operand(bound, "iu", "a bound of fori_loop", "It must be an integer."), INT64
-        )
-        for bound in (lower, upper)
-    )
+    what, cure = "a bound of fori_loop", "It must be an integer."
+    start, stop = (convert(scalar_operand(x, "iu", what, cure), INT64) for x in (lower, upper))
     carry = Carry("fori_loop", body_fun, init_val)
     if runs_in_python():
         for index in range(start, stop):
             carry.advance(call_as(_FORI, body_fun, index, carry.enter(carry.values)))
         return carry.result()
 
-    def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
-        return call_as(_FORI, body_fun, weakened(add(index, start)), state), lambda _: ([], [])
+    def step(index: Value, state: Any, _: Any) -> tuple[Any, list[Value]]:
+        return call_as(_FORI, body_fun, weakened(add(index, start)), state), []
 
     count = subtract(maximum(stop, start), start)
     # Outside `jit` the count stays an input, so that another one reuses the code.
@@ -265,9 +259,8 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
             carry.advance(call_as(_WHILE, body_fun, carry.enter(carry.values)))
         return carry.result()
 
-    def step(index: Value, state: Any, _: Any) -> tuple[Any, Function]:
-        return call_as(_WHILE, body_fun, state), lambda values: ([holds(values), add(index, 1)], [])
+    def step(index: Value, state: Any, _: Any) -> tuple[Any, list[Value]]:
+        return call_as(_WHILE, body_fun, state), []
 
     unlimited = np.int64(np.iinfo(np.int64).max)
-    head = lambda: [holds(carry.values), np.int64(0)]  # noqa: E731
-    return carry.run(step, unlimited, head=head, length=None, conditional=True)[0]
+    return carry.run(step, unlimited, condition=holds, length=None, conditional=True)[0]

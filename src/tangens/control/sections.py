@@ -1,4 +1,4 @@
-"""Computing part of a graph at one index along an axis of its arrays, by `section` rules."""
+"""Slicing a graph: computing only `y[:, i]`, say, by each primitive's `section` rule."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
@@ -10,11 +10,11 @@ from tangens.core.tracer import operand
 from tangens.core.types import Value
 
 Need = tuple[Node, int | None]
-"""A node at the one index along an axis, or all of it."""
+"""A node and the axis along which only one index is needed. None asks for the whole value."""
 
 
 class Sections:
-    """Works back through `nodes` from what is wanted, to what that needs of each node before it."""
+    """A backward analysis of `nodes`, which finds the slices that the `wanted` ones depend on."""
 
     def __init__(
         self, nodes: Sequence[Node], wanted: Iterable[Need], given: Container[Need] = ()
@@ -43,13 +43,12 @@ class Sections:
         return [(node, axis) for node in nodes for axis in self.axes[node]]
 
     def compute(self, index: Value, given: dict[Need, Any]) -> dict[Need, Any]:
-        """Every need's value, from those of the nodes that come before ours."""
+        """The value of every slice at `index`, from the `given` values of the graph's inputs."""
         values = dict(given)
         for node, axis in self.needs(self.nodes):
             if axis is None:
-                values[node, None] = value_of(
-                    node, [values[source, None] for source in node.inputs]
-                )
+                operands = [values[source, None] for source in node.inputs]
+                values[node, None] = value_of(node, operands)
             else:
                 axes, compute = self._rules[node, axis]
                 result = compute(index, *(values[need] for need in zip(node.inputs, axes)))

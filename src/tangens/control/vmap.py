@@ -1,6 +1,6 @@
 """`vmap`: a `map` over trees of arguments, along any axes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -15,7 +15,7 @@ from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.tracer import Box, is_numeric, operand
 from tangens.core.transformed import transformation
-from tangens.core.types import Value, type_of
+from tangens.core.types import Function, Value, type_of
 from tangens.primitives.linear import move_axis
 from tangens.tree.containers import (
     flatten_open,
@@ -25,8 +25,11 @@ from tangens.tree.containers import (
     tree_structure,
 )
 
-Function = Callable[..., Any]
 _SHARED = "Under vmap, all rows share an argument that is not mapped. Write to a copy."
+_ONE_LENGTH = (
+    "Map at least one array, along axes of one length. in_axes=None shares a value. "
+    "Turn a list of numbers into an array with np.array."
+)
 
 
 @transformation
@@ -69,7 +72,7 @@ class _Mapping:
     ) -> None:
         self.function, self.out_axes = function, out_axes
         self.leaves, self.structure = flatten_open((args, kwargs))
-        axes = _spread_axes("in_axes", in_axes, args) + spread_prefix(0, kwargs)
+        axes = _axis_per_leaf("in_axes", in_axes, args) + spread_prefix(0, kwargs)
         self.leaves = [x if axis is None else as_data(x) for x, axis in zip(self.leaves, axes)]
         frozen = frozen_places(self.structure)
         self.frozen = [operand(self.leaves[place]) for place in frozen]
@@ -85,14 +88,13 @@ class _Mapping:
         with nullcontext() if runs_in_python() else no_side_effects("vmap", self.function):
             stacked, shared, is_invariant = map_rows("vmap", self._row, length, sliced)
         if not is_invariant:
-            cause = (
-                f"out_axes is None for a result of {name_of(self.function)} that may vary by row"
-            )
+            name = name_of(self.function)
+            cause = f"out_axes is None for a result of {name} that may vary by row"
             raise ValueError(explain(cause, "Give it an axis."))
         written, own = cut(stacked, len(self.written))
         values = {
             at: shared.pop(0) if axis is None else _from_front(own.pop(0), axis)
-            for at, axis in self.placement.items()
+            for at, axis in self.result_axes.items()
         } | shared_by(self.rows, self.frozen)
         result = self.rows[-1].release(values[at] for at in range(len(values)))
         updates = {at: _from_front(x, self.axes[at]) for at, x in zip(self.written, written)}
@@ -108,53 +110,42 @@ class _Mapping:
             return length, [operand(move_axis(x, axis % x.ndim, 0)) for x, axis in pairs]
         args, kwargs = self.structure.children()
         names = leaf_names("args", args) + leaf_names("kwargs", kwargs)
-        raise ValueError(
-            explain(
-                f"vmap cannot tell how many rows to run {name_of(self.function)} on",
-                *(
-                    f"{names[place]} is {type_of(x)}, mapped along axis {axis}"
-                    for place, (x, axis) in zip(self.axes, pairs)
-                ),
-                "Map at least one array, along axes of one length. in_axes=None shares a value. "
-                "Turn a list of numbers into an array with np.array.",
-            )
+        cause = f"vmap cannot tell how many rows to run {name_of(self.function)} on"
+        details = (
+            f"{names[place]} is {type_of(x)}, mapped along axis {axis}"
+            for place, (x, axis) in zip(self.axes, pairs)
         )
+        raise ValueError(explain(cause, *details, _ONE_LENGTH))
 
     def _row(self, _: Value, *values: Value) -> tuple[list[Value], list[Value]]:
         rows = dict(zip(self.axes, values))
-        leaves = [
-            (stand_in(rows[place], leaf) if rows[place].shape else rows[place])
-            if place in rows
-            else stand_in(operand(leaf), leaf, _SHARED)
-            if is_array(leaf) and is_numeric(leaf)
-            else leaf
-            for place, leaf in enumerate(self.leaves)
-        ]
+        leaves = list(self.leaves)
+        for place, leaf in enumerate(self.leaves):
+            if place in rows:
+                leaves[place] = stand_in(rows[place], leaf) if rows[place].shape else rows[place]
+            elif is_array(leaf) and is_numeric(leaf):
+                leaves[place] = stand_in(operand(leaf), leaf, _SHARED)
         args, kwargs = self.structure.unflatten(leaves)
         tree = self.function(*args, **kwargs)
         boxes = {place: leaves[place] for place in rows if isinstance(leaves[place], Box)}
         self.written = [place for place, box in boxes.items() if box.value is not rows[place]]
-        row, axes = Row(tree), _spread_axes("out_axes", self.out_axes, tree)
+        row, axes = Row(tree), _axis_per_leaf("out_axes", self.out_axes, tree)
         self.rows.append(row)
-        self.placement = {at: axes[row.places[at]] for at in row.varying}
-        pairs = [(row.values[at], axis) for at, axis in self.placement.items()]
+        self.result_axes = {at: axes[row.places[at]] for at in row.varying}
+        pairs = [(row.values[at], axis) for at, axis in self.result_axes.items()]
         own = [x for x, axis in pairs if axis is not None]
         shared = [x for x, axis in pairs if axis is None]
         return [*(boxes[place].value for place in self.written), *own], shared
 
 
-def _spread_axes(name: str, axes: Any, tree: Any) -> list[Any]:
+def _axis_per_leaf(name: str, axes: Any, tree: Any) -> list[Any]:
     try:
         spread = spread_prefix(axes, tree)
     except ValueError:
         spread = [...]
     if not all(axis is None or hasattr(axis, "__index__") for axis in spread):
-        raise ValueError(
-            explain(
-                f"vmap's {name}={axes!r} does not fit {tree_structure(tree)}",
-                "Give one integer, or an integer or None for each part.",
-            )
-        )
+        cause = f"vmap's {name}={axes!r} does not fit {tree_structure(tree)}"
+        raise ValueError(explain(cause, "Give one integer, or an integer or None for each part."))
     return spread
 
 

@@ -17,7 +17,7 @@ from tangens.core.types import Value, type_of
 from tangens.tree.containers import IsLeaf, flatten_open, frozen_places, tree_map
 from tangens.tree.frozen import is_frozen
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
 OVERLAPPING = (
     "the function writes to an argument that overlaps another of its arrays",
     "Pass a copy of one of them.",
@@ -30,7 +30,10 @@ def is_array(leaf: object) -> bool:
 
 
 def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
-    """What a function receives for `leaf`: `value`, as a Python number or an array if that is."""
+    """What a function receives in place of `leaf`: `value`, as the same kind of object.
+
+    A Python number stays one, and an array becomes a box. `locked` says why it is read-only.
+    """
     if is_weak(leaf):
         return weakened(value)
     if isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
@@ -41,7 +44,7 @@ def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
 
 
 def release(value: Value) -> Value:
-    """A value as a user's own: a scalar, or an array that shares nothing with any other."""
+    """A value to hand to the user: a scalar, or a mutable array that aliases no other."""
     value = operand(value)
     current().deliver(value)
     if not value.shape:
@@ -52,12 +55,12 @@ def release(value: Value) -> Value:
 
 
 def unshared(tree: Any) -> Any:
-    """The result of a function that simply ran, with arrays of its own as a traced one has."""
+    """Copy a result's arrays, so that a plain run returns no alias, just as a traced one."""
     return tree_map(lambda x: x.copy() if is_array(x) else x, tree)
 
 
 def as_data(leaf: Any) -> Any:
-    """A leaf where an array is meant. Elsewhere a range stays one, for Python to loop over."""
+    """A range as an array, for arguments that must be data. Any other leaf is unchanged."""
     return np.arange(leaf.start, leaf.stop, leaf.step) if type(leaf) is range else leaf
 
 
@@ -70,8 +73,8 @@ def scalar_operand(given: Any, kinds: str, what: str, cure: str) -> Value:
     return value
 
 
-def _as_it_came(value: Any, leaf: Any) -> Any:
-    """A frozen Python number stays one, and so does a frozen array without axes."""
+def _like_original(value: Any, leaf: Any) -> Any:
+    """A frozen leaf's new value, as a Python number or a 0-d array if `leaf` was one."""
     if not isinstance(value, np.generic | Tracer) or value.shape or is_array(value):
         return value
     if is_weak(leaf):
@@ -80,7 +83,7 @@ def _as_it_came(value: Any, leaf: Any) -> Any:
 
 
 class Leaves:
-    """A tree taken apart into operands, and the strings and other objects that ride along.
+    """A tree split into its numeric leaves, as operands, and its others, such as strings.
 
     Frozen floats and arrays are operands, unless `is_leaf` keeps what holds them whole.
     """
@@ -113,7 +116,7 @@ class Leaves:
         return [self.places[at] for at in self.frozen if odd[at]] if any(odd) else []
 
     def matching(self, tree: Any) -> list[Any]:
-        """The parts of another tree that stand where this one has its leaves; None for frozen."""
+        """For each leaf, the part of `tree` at the same path, or None if the leaf is frozen."""
         is_leaf = self._is_leaf or (lambda _: False)
         own = self.structure.unflatten(self._leaves)
         leaves, structure = flatten_open(own, lambda x: is_frozen(x) or is_leaf(x))
@@ -123,15 +126,15 @@ class Leaves:
         return parts
 
     def rebuild(self, values: Iterable[Any]) -> Any:
-        """The same tree around other values."""
+        """The same tree, with these values as its operands."""
         leaves = list(self._leaves)
         for place, value in zip(self.places, values, strict=True):
             leaves[place] = value
         for place in self._frozen_numbers:
-            leaves[place] = _as_it_came(leaves[place], self._leaves[place])
+            leaves[place] = _like_original(leaves[place], self._leaves[place])
         return self.structure.unflatten(leaves)
 
-    def outline(self) -> Any:
+    def with_types(self) -> Any:
         """The tree with types for its operands, to show in a message."""
         return self.rebuild(map(str, map(type_of, self.values)))
 
@@ -148,7 +151,7 @@ class Leaves:
         return not (self.others or self._frozen_numbers)
 
     def lend(self, values: Iterable[Value], reason: str) -> Any:
-        """The tree for a function that, for this reason, may not write to its arrays."""
+        """The tree with read-only arrays. A write to one raises an error that gives `reason`."""
         return self.rebuild(stand_in(x, leaf, reason) for x, leaf in zip(values, self.originals))
 
     def release(self, values: Iterable[Value]) -> Any:
@@ -176,7 +179,8 @@ class Arguments(Leaves):
 def write_back(leaves: Sequence[Any], written: Mapping[int, Value], roots: Sequence[Any]) -> None:
     """Store what a function wrote in its caller's arrays.
 
-    They may not overlap another, nor any that it can reach from `roots`, which start with itself.
+    It raises if one overlaps another argument, or an array reachable from `roots`, of which the
+    first is the function itself.
     """
     if not written:
         return
@@ -186,12 +190,8 @@ def write_back(leaves: Sequence[Any], written: Mapping[int, Value], roots: Seque
         if any(overlap(leaves[place], other) for other in rest):
             raise ValueError(explain(*OVERLAPPING))
         if isinstance(leaves[place], np.ndarray) and isinstance(value, Tracer):
-            raise TracerError(
-                explain(
-                    "the function writes a traced value to an argument that is a plain array",
-                    "Make that array with tnp.array or tnp.zeros.",
-                )
-            )
+            cause = "the function writes a traced value to an argument that is a plain array"
+            raise TracerError(explain(cause, "Make that array with tnp.array or tnp.zeros."))
     for place, value in written.items():
         if isinstance(leaves[place], Box):
             leaves[place].write(value)
@@ -220,10 +220,10 @@ def positions_in(option: str, given: Any) -> list[int]:
     return positions
 
 
-def wraps(function: Callable[..., Any]) -> Callable[[Function], Function]:
+def wraps(function: Callable[..., Any]) -> Callable[[Wrapper], Wrapper]:
     """Give a transformed function the name, docstring and signature of the original."""
 
-    def decorate(transformed: Function) -> Function:
+    def decorate(transformed: Wrapper) -> Wrapper:
         if isinstance(transformed, FunctionType):
             transformed = entry_point(transformed)
         for name in ("__module__", "__name__", "__qualname__", "__doc__"):
@@ -233,10 +233,7 @@ def wraps(function: Callable[..., Any]) -> Callable[[Function], Function]:
         return transformed
 
     if not callable(function):
-        raise TypeError(
-            explain(
-                f"a transformation takes a function, not {type(function).__name__}",
-                "Pass the function itself, as in grad(f)(x), rather than its result.",
-            )
-        )
+        cause = f"a transformation takes a function, not {type(function).__name__}"
+        cure = "Pass the function itself, as in grad(f)(x), rather than its result."
+        raise TypeError(explain(cause, cure))
     return decorate

@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector from scanning a growing graph again and again for nothing."""
+"""Pauses Python's garbage collector, which would otherwise rescan a growing graph many times."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""Side effects that a traced function must not have, as it runs once and its graph often."""
+"""Detects side effects in a traced function. They would happen once, not at each call."""
 
 import os
 import pickle
@@ -16,8 +16,8 @@ import numpy as np
 from tangens.core.errors import explain, name_of
 from tangens.core.reach import Reach
 
-_MAKERS = {"default_rng", "RandomState", "SeedSequence", "SystemRandom", "PCG64", "Philox"}
-_MAKERS |= {"MT19937", "SFC64", "PCG64DXSM"}
+_GENERATOR_NAMES = {"default_rng", "RandomState", "SeedSequence", "SystemRandom", "PCG64", "Philox"}
+_GENERATOR_NAMES |= {"MT19937", "SFC64", "PCG64DXSM"}
 
 
 @contextmanager
@@ -27,23 +27,16 @@ def no_side_effects(name: str, function: Any, *others: Any) -> Iterator[None]:
     arrays = [x for x in reach.instances(np.ndarray) if x.flags.writeable and not x.dtype.hasobject]
     generators = _generators(reach)
     contents, states = list(map(_checksum, arrays)), list(map(_state, generators))
-    with _noting_entropy() if reach.names & _MAKERS else nullcontext(()) as entropy:
+    with _noting_entropy() if reach.names & _GENERATOR_NAMES else nullcontext(()) as entropy:
         yield
     if entropy or states != list(map(_state, generators)):
-        raise RuntimeError(
-            explain(
-                f"{name_of(function)} draws from a NumPy or Python generator under {name}",
-                "That draw would be made once, and then repeat. Pass in a tg.random generator.",
-            )
-        )
+        cause = f"{name_of(function)} draws from a NumPy or Python generator under {name}"
+        cure = "That draw would be made once, and then repeat. Pass in a tg.random generator."
+        raise RuntimeError(explain(cause, cure))
     if contents != list(map(_checksum, arrays)):
-        raise ValueError(
-            explain(
-                f"{name_of(function)} writes to a plain array from outside {name}",
-                "That write would happen only once. Pass the array as an argument, "
-                "or in a loop make it part of the carry.",
-            )
-        )
+        cause = f"{name_of(function)} writes to a plain array from outside {name}"
+        cure = "Pass the array as an argument, or in a loop make it part of the carry."
+        raise ValueError(explain(cause, f"That write would happen only once. {cure}"))
 
 
 @contextmanager
@@ -55,7 +48,7 @@ def _noting_entropy() -> Iterator[list[Any]]:
         if event == "c_call" and called is os.urandom and frame.f_globals is vars(random):
             requests.extend([called] if _import_depth(frame) == depth else [])
 
-    if sys.getprofile():  # An outer block's, or a profiler's, which could not be put back.
+    if sys.getprofile():  # An outer block or a profiler has the hook, and we could not restore it.
         yield requests
         return
     depth = _import_depth(sys._getframe())
@@ -67,7 +60,7 @@ def _noting_entropy() -> Iterator[list[Any]]:
 
 
 def _import_depth(frame: FrameType) -> int:
-    """A module that is imported on the way may seed a generator of its own."""
+    """How many imports are under way. A module may seed a generator of its own as it loads."""
     return sum("importlib._bootstrap" in x.f_code.co_filename for x, _ in walk_stack(frame))
 
 

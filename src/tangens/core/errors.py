@@ -28,7 +28,7 @@ class EscapedTracerError(TracerError):
 
 
 class Explanation(str):
-    """An error's text that names the user's line, so that Tangens's frames would add nothing."""
+    """An error message that names the user's line. Such errors hide Tangens's frames."""
 
     def __repr__(self) -> str:
         return str(self)  # A KeyError shows this.
@@ -40,7 +40,7 @@ class Line(NamedTuple):
     file: str
     number: int
     is_backward: bool = False
-    """Whether it is the line's derivative that is meant, on reverse mode's way back."""
+    """Whether this is the line's derivative, in the backward pass."""
 
     def __str__(self) -> str:
         place = f"{os.path.basename(self.file)}:{self.number}"
@@ -52,7 +52,7 @@ _origin: ContextVar[tuple[Line, FrameType] | None] = ContextVar("origin", defaul
 
 @contextlib.contextmanager
 def attributed_to(line: Line | None) -> Iterator[None]:
-    """Let `line` stand for the user's line that is running now, as when it is replayed."""
+    """Attribute the block's errors and nodes to `line`, as when a graph is run again."""
     token = _origin.set(line and (line, _user_frame()))
     try:
         yield
@@ -85,7 +85,7 @@ def explain(cause: str, *details: str, line: Line | None = None) -> str:
 
 
 def call_as(usage: str, function: Any, *args: Any) -> Any:
-    """Call a user's function. If it is none, or takes other arguments, `usage` is the cure."""
+    """Call a user's function. If it does not take these arguments, the error shows `usage`."""
     try:
         return function(*args)
     except TypeError as error:

@@ -18,7 +18,7 @@ from tangens.tree.containers import tree_leaves
 
 Rule: TypeAlias = Callable[..., Any]
 OptionalRule: TypeAlias = Rule | Literal[False] | None
-"""False says that a primitive has no such rule on purpose. None says nothing."""
+"""False means that a primitive needs no such rule. None means that nobody has written one."""
 Slopes: TypeAlias = Sequence[Slope | None]
 
 
@@ -88,7 +88,7 @@ class Primitive:
             return defer(self, args, params, error)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        """One that an importable module declares goes by name, and so keeps its identity."""
+        """Pickle by name if an importable module declares it, so that it keeps its identity."""
         from pkgutil import resolve_name
 
         if self.is_builtin:
@@ -112,29 +112,22 @@ class Primitive:
 
     @cached_property
     def is_builtin(self) -> bool:
-        """Whether its rules are Tangens's own. A user's may read globals, so none is cached."""
+        """Whether its rules are Tangens's own. Others may read globals, which forbids caching."""
         return all(package_of(rule) == "tangens" for rule in self._definitions)
 
     @property
     def _definitions(self) -> list[Any]:
-        rules = [
-            type(self),
-            vars(self).get("expand"),
-            self.expand_complex,
-            *getattr(self, "partials", ()),
-        ]
+        partials = getattr(self, "partials", ())
+        rules = [type(self), vars(self).get("expand"), self.expand_complex, *partials]
         return [rule for rule in rules if rule]
 
     # The rules that users write.
 
     def expand(self, *args: Any, **params: Any) -> Any:
         """The operation, written in other primitives."""
-        raise NotImplementedError(
-            explain(
-                f"the primitive {self.name} has no expansion, which is needed here",
-                "Give it an `expand` that computes it with tangens.numpy's functions.",
-            )
-        )
+        cause = f"the primitive {self.name} has no expansion, which is needed here"
+        cure = "Give it an `expand` that computes it with tangens.numpy's functions."
+        raise NotImplementedError(explain(cause, cure))
 
     def evaluate(self, *args: Any, **params: Any) -> Any:
         """The result on NumPy values, which must be left as they are."""
@@ -165,7 +158,7 @@ class Primitive:
     def record(
         self, args: Sequence[Value], active: Sequence[bool], params: Params
     ) -> tuple[Any, Any]:
-        """Reverse mode, on the way forward: the result, and what `pull` needs in place of `args`.
+        """Reverse mode's forward pass: the result, and what `pull` needs in place of `args`.
 
         Without this rule, `pull` receives the operands themselves.
         """
@@ -180,7 +173,7 @@ class Primitive:
         args: Any,
         params: Params,
     ) -> Slopes:
-        """Reverse mode, on the way back: the cotangent of each active operand."""
+        """Reverse mode's backward pass: the cotangent of each active operand."""
         raise NotImplementedError
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
@@ -203,13 +196,13 @@ def bind(primitive: Primitive, *args: Any, **params: Any) -> Value:
 
 
 def defer(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Params, refusal: TypeError
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Params, error: TypeError
 ) -> Any:
-    """Hand a call to an argument that is no array but has NumPy's protocol, as an expression does.
+    """Hand a failed call to an argument with its own `__array_function__`, such as an expression.
 
-    Without one, the `refusal` stands. Asking only after a refusal costs other calls nothing.
+    If there is none, raise `error` again. Looking only after a failure keeps other calls quick.
     """
     for leaf in tree_leaves((args, kwargs)):
         if hasattr(type(leaf), "__array_function__") and not is_numeric(leaf):
             return leaf.__array_function__(function, (type(leaf),), args, kwargs)
-    raise refusal
+    raise error

@@ -1,4 +1,4 @@
-"""The interpreter that writes operations down as a graph instead of computing them."""
+"""The interpreter that records operations as a graph instead of computing them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tangens.core.tracer import Demand, Tracer, known, operand
 from tangens.core.types import Type, Value, type_of
 
 MOST_OPERATIONS = 500_000
-"""In one graph. A loop's body counts once, however often it runs."""
+"""The limit for one graph. A loop's body counts once, however often it runs."""
 
 
 class Staged(Tracer):
@@ -40,7 +40,7 @@ class Closure(NamedTuple):
 
     @property
     def pairs(self) -> list[tuple[Node, Value]]:
-        """Each captured value, after its parameter."""
+        """A `(parameter, value)` pair for each captured value."""
         declared = len(self.graph.parameters) - len(self.captured)
         return list(zip(self.graph.parameters[declared:], self.captured))
 
@@ -191,7 +191,6 @@ def result_type(primitive: Primitive, types: Sequence[Type], params: Params) -> 
     type = primitive.result_type(*types, **params)
     if type is not None:
         return type
-    outputs = stage_expansion(
-        primitive, types, partial(primitive.expand, **params)
-    ).graph.output_types
+    expansion = stage_expansion(primitive, types, partial(primitive.expand, **params))
+    outputs = expansion.graph.output_types
     return tuple(outputs) if primitive.has_many_results else outputs[0]

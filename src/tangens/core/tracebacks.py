@@ -1,4 +1,4 @@
-"""Errors on their way out of a transformation: without Tangens's frames, and with a cure."""
+"""Removes Tangens's frames from an error that leaves a transformation, and adds advice."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 from tangens.core.errors import Explanation, Line, TracerError, explain, is_users_file, user_line
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Public = TypeVar("Public", bound=Callable[..., Any])
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TRACER = re.compile(r"'(?:Weak|Box|View|Staged|Recorded|Dual)'(?: object)?")
@@ -32,10 +32,10 @@ _CURES = {
         "An array keeps its shape. Collect values in a list and tnp.stack them, or use tg.scan."
     ),
 }
-"""For what Python or NumPy refuses before Tangens has a say, by a pattern of the message."""
+"""Advice to add to errors that Python or NumPy raises itself, keyed by a pattern of the text."""
 
 
-def entry_point(function: Function) -> Function:
+def entry_point(function: Public) -> Public:
     """Mark a function that users call, whose errors then show only the users' own frames."""
 
     @wraps(function)
@@ -43,14 +43,14 @@ def entry_point(function: Function) -> Function:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            if (shown := presented(error)) is error:
+            if (shown := _for_user(error)) is error:
                 raise  # Unlike `raise error`, this does not add the frame back.
             raise shown from None
 
-    return cast(Function, entered)
+    return cast(Public, entered)
 
 
-def presented(error: Exception) -> BaseException:
+def _for_user(error: Exception) -> BaseException:
     """The error as the user should see it. With `TANGENS_FULL_TRACEBACK=1` it keeps every frame."""
     entries = []
     traceback = error.__traceback__
@@ -61,7 +61,7 @@ def presented(error: Exception) -> BaseException:
     if isinstance(error, ValueError | SystemError) and isinstance(error.__cause__, TracerError):
         shown = error.__cause__  # NumPy hides it, as for `plain[0] = traced`.
     if type(shown) is TracerError:
-        _blame_pandas(shown, entries)
+        _explain_pandas(shown, entries)
     if not _is_explained(shown):
         _add_cure(shown, entries)
     if os.environ.get("TANGENS_FULL_TRACEBACK", "0") == "0":
@@ -86,11 +86,11 @@ def _without_our_frames(entries: list[TracebackType], keeps_last: bool) -> list[
     return [x for x in entries if x is last or not _file_of(x).startswith(_PACKAGE)]
 
 
-def _blame_pandas(error: TracerError, entries: list[TracebackType]) -> None:
-    """Its `@`, its methods and an Index's ufuncs convert a traced value rather than defer to it."""
-    theirs = [x for x in entries if is_users_file(_file_of(x))]
-    users = [x for x in theirs if not _is_pandas(x)]
-    if users and _is_pandas(theirs[-1]):
+def _explain_pandas(error: TracerError, entries: list[TracebackType]) -> None:
+    """Reword an error from inside pandas, whose `@` and methods convert tracers to arrays."""
+    outside = [x for x in entries if is_users_file(_file_of(x))]
+    users = [x for x in outside if not _is_pandas(x)]
+    if users and _is_pandas(outside[-1]):
         cause = "pandas cannot compute with a traced value here"
         cure = "Take its numbers first, as in table.to_numpy() @ x, or call tnp.matmul(table, x)."
         error.args = (explain(cause, cure, line=Line(_file_of(users[-1]), users[-1].tb_lineno)),)

@@ -5,13 +5,14 @@ function is an object that remembers the call which made it, and the receiver re
 """
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce, wraps
 from traceback import walk_stack
 from types import MethodType
 from typing import Any, Self, TypeVar, cast
 
-Function = Callable[..., Any]
+from tangens.core.types import Function
+
 Transformation = TypeVar("Transformation", bound=Function)
 
 _PICKLERS_OF_CODE = {"cloudpickle", "dill"}

@@ -1,6 +1,7 @@
 """What is known of a value before it is computed."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy import float64
 
 Shape: TypeAlias = tuple[int, ...]
 DType: TypeAlias = np.dtype[Any]
+Function: TypeAlias = Callable[..., Any]
 Value: TypeAlias = Any
 """A NumPy array or scalar, or a tracer that stands for one."""
 
@@ -18,14 +20,14 @@ FLOAT64: DType = np.dtype(np.float64)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIqQfdFD"))
 
 _PLAIN = np.ndarray, np.generic
-_new = tuple.__new__  # A named tuple's own is written in Python.
+_new = tuple.__new__  # Quicker than a named tuple's constructor, which is written in Python.
 
 SMALL = 16
 """Compiled code keeps an array of up to this many elements in registers."""
 
 
 class Type(NamedTuple):
-    """A shape and a dtype. A tape holds rows of them, whose number is known only at run time."""
+    """A shape and a dtype. A tape is a stack of such values, with a length known at run time."""
 
     shape: Shape
     dtype: DType

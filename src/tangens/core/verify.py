@@ -12,10 +12,8 @@ def verify(graph: Graph) -> None:
     _require(all(x.primitive is PARAMETER for x in defined), "a parameter is computed", graph)
     for node in graph.nodes:
         _require(defined.issuperset(node.inputs), f"{node.primitive} uses an undefined node", None)
-        expected = _expected_type(node)
-        _require(
-            node.result_type == expected, f"{node.primitive} should be of type {expected}", graph
-        )
+        type = _expected_type(node)
+        _require(node.result_type == type, f"{node.primitive} should be of type {type}", graph)
         for body in node.bodies:
             verify(body)
         defined.add(node)

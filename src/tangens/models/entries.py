@@ -17,11 +17,10 @@ Entry: TypeAlias = dict[str, Any]
 Tensors: TypeAlias = Mapping[str, Any]
 
 _WORD = re.compile(r"(?!__metadata__$)[A-Za-z_][A-Za-z0-9_]*")
-_IN_HEADER: dict[type, str] = {bool: "bool", int: "int", str: "str"}
 _NUMBERS = {"array", "scalar", "float", "complex", "int", "bool"}
 
 
-class Unfit(ValueError):
+class EntryError(ValueError):
     """A leaf cannot be saved, or a saved entry cannot be loaded. The message says why."""
 
 
@@ -41,22 +40,18 @@ def _plain_key(key: Any) -> Any:
         return key.name
     if isinstance(key, np.generic):
         return key.item()
-    raise Unfit(f"has the key {key!r}, which is no string, number or tuple of them")
+    raise EntryError(f"has the key {key!r}, which is no string, number or tuple of them")
 
 
 def encode(name: str, leaf: Any) -> tuple[Entry, Tensors]:
     """A leaf's entry in the header, and its tensors."""
-    if type(leaf) in _IN_HEADER:
-        return {
-            "kind": _IN_HEADER[type(leaf)],
-            "value": hex(leaf) if type(leaf) is int else leaf,
-        }, {}
+    if type(leaf) in (bool, int, str):
+        value = hex(leaf) if type(leaf) is int else leaf
+        return {"kind": type(leaf).__name__, "value": value}, {}
     if isinstance(leaf, Generator):
         entry = {"kind": "generator", "class": type(leaf).__name__, "rounds": leaf.rounds}
-        return entry, {
-            f"{name}/key": _as_tensor(leaf.key),
-            f"{name}/position": _as_tensor(leaf.position),
-        }
+        key, position = _as_tensor(leaf.key), _as_tensor(leaf.position)
+        return entry, {f"{name}/key": key, f"{name}/position": position}
     if kind := _tensor_kind(leaf):
         array = _as_tensor(leaf)
         if array.dtype.kind != "c":
@@ -64,7 +59,7 @@ def encode(name: str, leaf: Any) -> tuple[Entry, Tensors]:
         return {"kind": kind, "complex": True}, {name: np.stack([array.real, array.imag], -1)}
     if text := _reference(leaf):
         return {"kind": "reference", "value": text}, {}
-    raise Unfit(f"is a {type(leaf).__name__}, which is no array, number, string or function")
+    raise EntryError(f"is a {type(leaf).__name__}, which is no array, number, string or function")
 
 
 def _tensor_kind(leaf: Any) -> str | None:
@@ -78,7 +73,7 @@ def _tensor_kind(leaf: Any) -> str | None:
 def _as_tensor(leaf: Any) -> Any:
     array = np.asarray(leaf)
     if array.dtype.kind not in "biufc" or array.real.itemsize > 8:
-        raise Unfit(f"has the dtype {array.dtype}, which safetensors cannot hold")
+        raise EntryError(f"has the dtype {array.dtype}, which safetensors cannot hold")
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
 
 
@@ -109,19 +104,19 @@ def decode(name: str, entry: Entry, tensor: Callable[[str], Any]) -> Any:
             if entry.get("complex"):
                 array = array.view(np.result_type(array, 1j)).squeeze(-1)
             if kind != "array" and array.shape:
-                raise Unfit(f"is a {kind} of shape {array.shape}")
+                raise EntryError(f"is a {kind} of shape {array.shape}")
             return array if kind == "array" else array[()] if kind == "scalar" else array.item()
-    raise Unfit("is of no known kind")
+    raise EntryError("is of no known kind")
 
 
 def _generator(kind: str, rounds: int, key: Any, position: Any) -> Generator:
     classes = {cls.__name__: cls for cls in reversed(_descendants(Generator))}
     if kind not in classes:
-        raise Unfit(f"is a generator of the unknown class {kind!r}")
+        raise EntryError(f"is a generator of the unknown class {kind!r}")
     cipher = classes[kind]._default
     is_whole = (key.dtype, key.shape) == (cipher.word, (*position.shape, cipher.key_words))
     if not (is_whole and position.dtype == np.int64):
-        raise Unfit(f"has a key or a position that does not fit {kind}")
+        raise EntryError(f"has a key or a position that does not fit {kind}")
     return restore(classes[kind], rounds, key, position[..., None])
 
 
@@ -129,13 +124,12 @@ def _descendants(cls: type[Generator]) -> list[type[Generator]]:
     return [x for child in cls.__subclasses__() for x in (child, *_descendants(child))]
 
 
-def fitted(entry: Entry, saved: Any, like: Any) -> Any:
+def checked_against(entry: Entry, saved: Any, like: Any) -> Any:
     """The loaded leaf to put in place of `like`. It raises if their shapes or types differ."""
     if entry["kind"] == "reference":
         if saved != _reference(like):
-            raise Unfit(
-                f"is {saved} in the file, but {_reference(like) or type_name(like)} in like"
-            )
+            found = _reference(like) or type_name(like)
+            raise EntryError(f"is {saved} in the file, but {found} in like")
         return like
     if isinstance(saved, Generator):
         fits = type(like) is type(saved) and np.shape(like.position) == np.shape(saved.position)
@@ -146,7 +140,7 @@ def fitted(entry: Entry, saved: Any, like: Any) -> Any:
     else:
         fits = isinstance(like, str)
     if not fits:
-        raise Unfit(f"is {_described(saved)} in the file, but {_described(like)} in like")
+        raise EntryError(f"is {_described(saved)} in the file, but {_described(like)} in like")
     return saved
 
 

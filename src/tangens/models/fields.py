@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import inspect
 import re
@@ -12,10 +11,8 @@ from functools import reduce
 from inspect import Parameter
 from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
-import numpy as np
-
 from tangens.core.errors import explain, name_of
-from tangens.tree.containers import flatten_in_order
+from tangens.models.parts import copied
 
 Class = TypeVar("Class", bound=type)
 Converter = Callable[[Any], Any]
@@ -74,11 +71,7 @@ class Field(NamedTuple):
 
     def initial(self) -> Any:
         """The default for a new instance, with copies of its containers and arrays."""
-        if self.default_factory:
-            return self.default_factory()
-        leaves, structure = flatten_in_order(self.default)
-        mutable = (np.ndarray, set, bytearray)
-        return structure.unflatten(copy.copy(x) if isinstance(x, mutable) else x for x in leaves)
+        return self.default_factory() if self.default_factory else copied(self.default)
 
 
 def field(

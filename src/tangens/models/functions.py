@@ -5,18 +5,18 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from tangens.core.boundary import wraps
 from tangens.core.errors import explain, name_of
 from tangens.core.transformed import transformation
+from tangens.core.types import Function
 from tangens.models.parts import level_of
 from tangens.tree.containers import IsLeaf, flatten_whole, register_tree, tree_map
 from tangens.tree.frozen import freeze, unfreeze
 
 Class = TypeVar("Class", bound=type)
-Function = Callable[..., Any]
 
 _UNARY = {
     **{name: getattr(operator, name) for name in ("abs", "invert", "neg", "pos")},

@@ -56,10 +56,8 @@ def outline(tree: Any, depth: float, is_leaf: IsLeaf, shows_all: bool = False) -
 
 def _rows(container: Any, level: Level, shows_all: bool) -> list[tuple[Any, str, Any]]:
     rows = list(zip(level.keys, level.names, level.children))
-    if isinstance(container, dict) and level.structure.type.__module__ in (
-        "builtins",
-        "collections",
-    ):
+    is_sorted = level.structure.type.__module__ in ("builtins", "collections")
+    if isinstance(container, dict) and is_sorted:  # Show the keys in the dict's own order.
         order = {key: place for place, key in enumerate(container)}
         return sorted(rows, key=lambda row: order[row[0]])
     declared: Any = fields(container)

@@ -1,9 +1,20 @@
 """Looking into a tree one level at a time. Frozen leaves and generators stay whole."""
 
-from collections.abc import Iterable, Mapping
+import copy
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from tangens.tree.containers import IsLeaf, Structure, flatten_whole, leaf_names, leaf_paths
+import numpy as np
+
+from tangens.core.tracer import Box
+from tangens.tree.containers import (
+    IsLeaf,
+    Structure,
+    flatten_in_order,
+    flatten_whole,
+    leaf_names,
+    leaf_paths,
+)
 
 Position: TypeAlias = tuple[int, ...]
 """Which child to take at each level."""
@@ -23,9 +34,6 @@ class Level(NamedTuple):
     def names(self) -> list[str]:
         """Such as `.bias`, `[0]` and `['rate']`."""
         return leaf_names("", self.structure)
-
-    def rebuild(self, children: Iterable[Any]) -> Any:
-        return self.structure.unflatten(children)
 
 
 def level_of(part: Any, is_leaf: IsLeaf = None) -> Level | None:
@@ -55,7 +63,14 @@ def replaced(tree: Any, parts: Mapping[Position, Any]) -> Any:
         below.setdefault(position[0], {})[position[1:]] = part
     level = level_of(tree)
     assert level
-    return level.rebuild(
+    return level.structure.unflatten(
         replaced(child, below[place]) if place in below else child
         for place, child in enumerate(level.children)
     )
+
+
+def copied(tree: Any) -> Any:
+    """A tree with its own containers and mutable leaves, which a method may then change."""
+    leaves, structure = flatten_in_order(tree)
+    mutable = np.ndarray, Box, set, bytearray
+    return structure.unflatten(copy.copy(x) if isinstance(x, mutable) else x for x in leaves)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar, cast, overload
@@ -10,12 +9,12 @@ from typing import Any, Generic, TypeVar, cast, overload
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.core.boundary import as_data, is_array, release
+from tangens.core.boundary import as_data, is_array
 from tangens.core.errors import explain
-from tangens.core.tracer import Tracer, is_numeric
+from tangens.core.tracer import is_numeric
 from tangens.models.mutation import changing
-from tangens.models.parts import level_of, part_at, replaced
-from tangens.models.selection import Branch, missing, select
+from tangens.models.parts import copied, level_of, part_at, replaced
+from tangens.models.selection import Subtree, missing, select
 from tangens.numpy import indexing
 from tangens.tree.containers import IsLeaf, flatten_in_order, flatten_whole, tree_map
 from tangens.tree.frozen import NotDifferentiated, is_frozen, unfreeze
@@ -67,13 +66,10 @@ class TreePart(Generic[Tree]):
 
     def get(self, *, is_leaf: IsLeaf = None) -> Tree:
         """The tree with None for the leaves that are not selected."""
-
-        def kept(branch: Branch) -> Any:
-            return branch.map(_elements, is_leaf, otherwise=_blank)
-
         branches = select(self._tree, self._keys, is_leaf)
         blank = tree_map(lambda _: None, self._tree, is_leaf=is_leaf)
-        return cast(Tree, replaced(blank, {x.position: kept(x) for x in branches}))
+        kept = {x.position: x.map(_elements, is_leaf, otherwise=_blank) for x in branches}
+        return cast(Tree, replaced(blank, kept))
 
     def pluck(self, *, is_leaf: IsLeaf = None) -> list[Any]:
         """A list of the selected branches, or of the selected leaves if a key is a mask."""
@@ -92,7 +88,7 @@ class TreePart(Generic[Tree]):
         structure = flatten_whole(value, is_leaf)[1]
         is_parallel = not structure.is_leaf() and structure == flatten_whole(self._tree, is_leaf)[1]
 
-        def changed(branch: Branch) -> Any:
+        def changed(branch: Subtree) -> Any:
             if is_parallel:
                 counterpart = part_at(value, branch.position)
                 return branch.map(_replace_selected, is_leaf, counterpart)
@@ -145,8 +141,7 @@ class TreePart(Generic[Tree]):
         Returns its result and that copy.
         """
         *path, name = self._keys or [None]
-        leaves, structure = flatten_in_order(self._tree)
-        tree: Any = structure.unflatten(map(_copy_leaf, leaves))
+        tree = copied(self._tree)
         branches = select(tree, path, None)
         if not isinstance(name, str) or len(branches) != 1:
             cure = "Select one object, and then name its method, as in at['layer']['update']()."
@@ -157,7 +152,7 @@ class TreePart(Generic[Tree]):
         with changing(_all_parts(tree)):
             return getattr(owner.part, name)(*args, **kwargs), tree
 
-    def _updated(self, changed: Callable[[Branch], Any], is_leaf: IsLeaf) -> Tree:
+    def _updated(self, changed: Callable[[Subtree], Any], is_leaf: IsLeaf) -> Tree:
         branches = select(self._tree, self._keys, is_leaf)
         return cast(Tree, replaced(self._tree, {x.position: changed(x) for x in branches}))
 
@@ -173,12 +168,6 @@ def _all_parts(tree: Any) -> list[Any]:
     return parts
 
 
-def _copy_leaf(leaf: Any) -> Any:
-    if isinstance(leaf, Tracer):
-        return release(leaf) if is_array(leaf) else leaf
-    return copy.copy(leaf) if isinstance(leaf, np.ndarray | set | bytearray) else leaf
-
-
 def _blank(leaf: Any) -> Any:
     return leaf if isinstance(leaf, NotDifferentiated) else None
 
@@ -187,7 +176,7 @@ def _elements(leaf: Any, pick: Any) -> Any:
     return leaf if pick is True else tnp.asarray(leaf)[pick]
 
 
-def _selected(branch: Branch, is_leaf: IsLeaf) -> Iterator[Any]:
+def _selected(branch: Subtree, is_leaf: IsLeaf) -> Iterator[Any]:
     leaves, picks, _ = branch.picks(is_leaf)
     return (_elements(leaf, pick) for leaf, pick in zip(leaves, picks) if pick is not False)
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, overload
 
 from tangens.core.errors import explain
 from tangens.core.extras import import_extra
-from tangens.models.entries import Entry, Unfit, decode, encode, entry_name, fitted
+from tangens.models.entries import Entry, EntryError, checked_against, decode, encode, entry_name
 from tangens.tree.containers import flatten_open, flatten_whole, leaf_paths
 from tangens.tree.frozen import freeze, is_frozen, unfreeze
 
@@ -19,7 +19,7 @@ Tree = TypeVar("Tree")
 File = str | os.PathLike[str]
 VERSION = 1
 _HEADER_KEY = "tangens"
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def save(file: File, tree: Any) -> None:
@@ -34,7 +34,7 @@ def save(file: File, tree: Any) -> None:
 
     def store(name: str, leaf: Any, is_inside_frozen: bool) -> None:
         if name in entries:
-            raise Unfit("is the path of two leaves")
+            raise EntryError("is the path of two leaves")
         entry, own = encode(name, leaf)
         entries[name] = entry | ({"frozen": True} if is_inside_frozen else {})
         tensors.update(own)
@@ -45,8 +45,8 @@ def save(file: File, tree: Any) -> None:
         )
         raise TypeError(explain("this tree cannot be saved", *_listed(problems), cure))
     header = json.dumps({"version": VERSION, "leaves": entries}, separators=(",", ":"))
-    with _atomic_write(Path(file)) as draft:
-        safetensors.save_file(tensors, str(draft), metadata={_HEADER_KEY: header})
+    with _atomic_write(Path(file)) as temporary:
+        safetensors.save_file(tensors, str(temporary), metadata={_HEADER_KEY: header})
 
 
 @overload
@@ -65,8 +65,8 @@ def load(file: File, like: Any = ...) -> Any:
 
     def fetch(name: str, leaf: Any, is_inside_frozen: bool) -> Any:
         if name not in leaves:
-            raise Unfit("is missing from the file")
-        found = fitted(entries[name], leaves.pop(name), leaf)
+            raise EntryError("is missing from the file")
+        found = checked_against(entries[name], leaves.pop(name), leaf)
         return freeze(found) if entries[name].get("frozen") and not is_inside_frozen else found
 
     tree, problems = _map_named(fetch, like)
@@ -78,7 +78,7 @@ def load(file: File, like: Any = ...) -> Any:
 
 
 def _map_named(function: Callable[[str, Any, bool], Any], tree: Any) -> tuple[Any, list[str]]:
-    """The tree of `function(name, leaf, is_inside_frozen)`, and each `Unfit` that it raised."""
+    """The tree of `function(name, leaf, is_inside_frozen)`, and the text of each `EntryError`."""
     flatten_open(tree)  # This raises if the tree contains itself.
     problems = []
 
@@ -92,7 +92,7 @@ def _map_named(function: Callable[[str, Any, bool], Any], tree: Any) -> tuple[An
             try:
                 name = entry_name(name)
                 leaves[place] = function(name, leaf, is_inside_frozen)
-            except Unfit as reason:
+            except EntryError as reason:
                 problems.append(f"{name!r} {reason}")
         return structure.unflatten(leaves)
 
@@ -100,8 +100,8 @@ def _map_named(function: Callable[[str, Any, bool], Any], tree: Any) -> tuple[An
 
 
 def _listed(problems: list[str]) -> list[str]:
-    more = len(problems) - _MOST_LISTED
-    return problems[:_MOST_LISTED] + ([f"and {more} more"] if more > 0 else [])
+    more = len(problems) - _MAX_LISTED
+    return problems[:_MAX_LISTED] + ([f"and {more} more"] if more > 0 else [])
 
 
 def _read(file: File) -> tuple[dict[str, Entry], dict[str, Any]]:
@@ -115,13 +115,13 @@ def _read(file: File) -> tuple[dict[str, Entry], dict[str, Any]]:
 
             def tensor(name: str) -> Any:
                 if name not in unread:
-                    raise Unfit(f"lacks its tensor {name!r}")
+                    raise EntryError(f"lacks its tensor {name!r}")
                 unread.remove(name)
                 return opened.get_tensor(name)
 
             leaves = {name: _leaf(name, entry, tensor) for name, entry in entries.items()}
             if unread:
-                raise Unfit(f"the tensor {min(unread)!r} belongs to no leaf")
+                raise EntryError(f"the tensor {min(unread)!r} belongs to no leaf")
             return entries, leaves
     except safetensors.SafetensorError as error:
         reason = f"it is truncated, or is no safetensors file: {error}"
@@ -134,34 +134,36 @@ def _leaf(name: str, entry: Entry, tensor: Callable[[str], Any]) -> Any:
     try:
         return decode(name, entry, tensor)
     except (ValueError, TypeError) as reason:
-        raise Unfit(f"its entry {name!r} is damaged: {reason}") from None
+        raise EntryError(f"its entry {name!r} is damaged: {reason}") from None
 
 
 def _entries(header: str | None) -> dict[str, Entry]:
     match header and json.loads(header):
         case {"version": int(version)} if version > VERSION:
-            raise Unfit(f"its format has version {version}. Upgrade Tangens, which reads {VERSION}")
+            raise EntryError(
+                f"its format has version {version}. Upgrade Tangens, which reads {VERSION}"
+            )
         case {"version": 1, "leaves": dict(entries)}:
             return entries
-    raise Unfit("tg.save did not write it")
+    raise EntryError("tg.save did not write it")
 
 
 @contextmanager
 def _atomic_write(file: Path) -> Iterator[Path]:
     """A temporary file beside this one, which is renamed over it once it is flushed to disk."""
     file = file.resolve()  # Replace the target of a symbolic link, not the link.
-    draft = file.with_name(f".tangens-{secrets.token_hex(8)}.tmp")
+    temporary = file.with_name(f".tangens-{secrets.token_hex(8)}.tmp")
     if not file.parent.is_dir():
         raise FileNotFoundError(explain(f"there is no folder {file.parent}", "Make it first."))
     try:
-        draft.touch(exist_ok=False)
-        mode = stat.S_IMODE((file if file.exists() else draft).stat().st_mode)
-        yield draft
-        _flush(draft)
-        draft.chmod(mode)
-        os.replace(draft, file)
+        temporary.touch(exist_ok=False)
+        mode = stat.S_IMODE((file if file.exists() else temporary).stat().st_mode)
+        yield temporary
+        _flush(temporary)
+        temporary.chmod(mode)
+        os.replace(temporary, file)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
     with suppress(OSError):  # Some file systems cannot flush a folder.
         _flush(file.parent)
 

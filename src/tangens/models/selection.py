@@ -16,17 +16,14 @@ from tangens.models.parts import Position, children_of, level_of, part_at
 from tangens.tree.containers import IsLeaf, Structure, flatten_whole
 from tangens.tree.frozen import NotDifferentiated, is_frozen
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 class PathError(KeyError):
     """A path matches nothing."""
 
-    def __str__(self) -> str:
-        return str(self.args[0])
 
-
-class Branch(NamedTuple):
+class Subtree(NamedTuple):
     """A selected part of a tree."""
 
     part: Any
@@ -66,10 +63,10 @@ class Branch(NamedTuple):
         )
 
 
-def select(tree: Any, keys: Sequence[Any], is_leaf: IsLeaf) -> list[Branch]:
+def select(tree: Any, keys: Sequence[Any], is_leaf: IsLeaf) -> list[Subtree]:
     """The branches that the keys select, in the order of the tree's leaves."""
     structure = flatten_whole(tree, is_leaf)[1]
-    branches = [Branch(tree)]
+    branches = [Subtree(tree)]
     for key in keys:
         if not _is_mask(key):
             branches = _descend(branches, key, is_leaf)
@@ -98,11 +95,11 @@ def _mask_per_leaf(mask: Any, tree: Any, is_leaf: IsLeaf) -> Any:
     return flatten_whole(tree, is_leaf)[1].unflatten(spread_mask(mask, tree, is_leaf))
 
 
-def _masked(branch: Branch, mask: Any) -> Branch:
+def _masked(branch: Subtree, mask: Any) -> Subtree:
     return branch._replace(masks=(*branch.masks, mask))
 
 
-def _descend(branches: Sequence[Branch], key: Any, is_leaf: IsLeaf) -> list[Branch]:
+def _descend(branches: Sequence[Subtree], key: Any, is_leaf: IsLeaf) -> list[Subtree]:
     levels = [(x, level) for x in branches if (level := level_of(x.part, is_leaf))]
     known = [x for _, level in levels for x in level.keys]
     is_several = isinstance(key, list) or (isinstance(key, tuple) and key not in known)
@@ -116,7 +113,7 @@ def _descend(branches: Sequence[Branch], key: Any, is_leaf: IsLeaf) -> list[Bran
                 named[place] = named.get(place) or not _is_pattern(alternative)
         masks = list(map(children_of, branch.masks))
         found += [
-            Branch(
+            Subtree(
                 level.children[place],
                 (*branch.position, place),
                 branch.name + names[place],
@@ -152,15 +149,15 @@ def _matching_children(key: Any, part: Any, keys: Sequence[Any]) -> Iterable[int
     return [at for at, x in enumerate(keys) if x == key]
 
 
-def missing(key: Any, branches: Sequence[Branch], known: Sequence[Any]) -> PathError:
+def missing(key: Any, branches: Sequence[Subtree], known: Sequence[Any]) -> PathError:
     """The error for a key that is none of those `known`."""
     first, names = branches[0], list(dict.fromkeys(known))
     texts = [name for name in names if isinstance(name, str)]
     nearest = difflib.get_close_matches(key, texts, 1, 0.1) if isinstance(key, str) else []
     details = [f"Did you mean {name!r}?" for name in nearest]
     if names:
-        more = ", ..." if len(names) > _MOST_LISTED else ""
-        details.append(f"The keys there are {', '.join(map(repr, names[:_MOST_LISTED]))}{more}.")
+        more = ", ..." if len(names) > _MAX_LISTED else ""
+        details.append(f"The keys there are {', '.join(map(repr, names[:_MAX_LISTED]))}{more}.")
     elif is_frozen(first.part):
         details.append("It is frozen. Unfreeze it to look inside.")
     else:

@@ -42,11 +42,8 @@ def tree_ravel(tree: Any) -> tuple[Value, Callable[[Value], Any]]:
             raise ValueError(explain(cause, f"Pass one of shape ({starts[-1]},)."))
         parts = []
         for start, type in zip(starts, types):
-            part = (
-                vector[start : start + type.size].reshape(type.shape)
-                if type.shape
-                else vector[start]
-            )
+            stop = start + type.size
+            part = vector[start:stop].reshape(type.shape) if type.shape else vector[start]
             if is_mixed:
                 part = (part if type.dtype.kind == "c" else part.real).astype(type.dtype)
             parts.append(part)

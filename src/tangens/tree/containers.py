@@ -19,9 +19,9 @@ from typing import Any, TypeAlias, cast
 
 import optree
 
-from tangens.tree.cycles import watching
+from tangens.tree.cycles import cycle_checking
 from tangens.tree.exact import Exact, attributes_of, is_plain_value
-from tangens.tree.frozen import Frozen, is_run_time
+from tangens.tree.frozen import Frozen, is_dynamic
 from tangens.tree.frozen import NotDifferentiated as NotDifferentiated
 
 Structure: TypeAlias = optree.PyTreeSpec
@@ -29,12 +29,8 @@ IsLeaf: TypeAlias = Callable[[Any], bool] | None
 Flatten: TypeAlias = Callable[[Any], tuple[Any, ...]]
 Unflatten: TypeAlias = Callable[[Any, Iterable[Any]], Any]
 
-_PUBLIC, _WHOLE, _OPEN, _ORDERED = _NAMESPACES = [
-    "tangens",
-    "tangens.whole",
-    "tangens.open",
-    "tangens.ordered",
-]
+_NAMESPACES = ["tangens", "tangens.whole", "tangens.open", "tangens.ordered"]
+_PUBLIC, _WHOLE, _OPEN, _ORDERED = _NAMESPACES
 _keep_order = optree.dict_insertion_ordered(True, namespace=_ORDERED)
 _keep_order.__enter__()
 
@@ -133,7 +129,7 @@ def is_registered(cls: type) -> bool:
 
 @contextmanager
 def noting_classes() -> Iterator[set[type]]:
-    """Gives a set, which afterwards holds the classes of all that the block has flattened."""
+    """Yields a set, which after the block holds the class of every container that it flattened."""
     classes: set[type] = set()
     structures: list[Structure] = []
     token = _noted.set(structures)
@@ -150,7 +146,7 @@ def _opener(namespace: str) -> Flatten:
         held = frozen.__wrapped__
         if is_plain_value(held):
             return (), (type(held), held)
-        if isinstance(held, Frozen) or is_run_time(held):
+        if isinstance(held, Frozen) or is_dynamic(held):
             return (held,), None
         # One level at a time, so that optree counts the whole depth and refuses a cycle.
         children, level = _flatten(held, lambda part: part is not held, namespace)
@@ -204,8 +200,8 @@ def frozen_places(structure: Structure) -> set[int]:
 def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Structure]:
     while True:
         try:
-            watchful = watching(tree, is_leaf, namespace)
-            leaves, structure = optree.tree_flatten(tree, watchful, namespace=namespace)
+            predicate = cycle_checking(tree, is_leaf, namespace)
+            leaves, structure = optree.tree_flatten(tree, predicate, namespace=namespace)
         except RecursionError:
             raise ValueError(
                 f"this tree is cyclic, or nested more than {optree.MAX_RECURSION_DEPTH} deep\n"

@@ -20,7 +20,7 @@ _USUAL_LEAVES = frozenset([np.ndarray, np.float64, float])
 Predicate = Callable[[Any], Any]
 
 
-def watching(tree: Any, is_leaf: Predicate | None, namespace: str) -> Predicate:
+def cycle_checking(tree: Any, is_leaf: Predicate | None, namespace: str) -> Predicate:
     """An `is_leaf` that also raises RecursionError for a large, cyclic tree."""
     answers = chain(
         repeat(False, _UNCHECKED_NODES), _check(tree, is_leaf, namespace), repeat(False)
@@ -34,14 +34,14 @@ def _check(tree: Any, is_leaf: Predicate | None, namespace: str) -> Iterator[boo
     """Yields nothing. It is a generator so that it runs only once it is reached."""
     leaf_types: set[type] = set()
     seen: dict[tuple[int, type], Any] = {}
-    above: set[tuple[int, type]] = set()
+    ancestors: set[tuple[int, type]] = set()
     pending = [(tree, False)]
     while pending:
         part, is_finished = pending.pop()
         key = id(unfreeze(part)), type(part)  # Opening makes new wrappers each time.
         if is_finished:
-            above.remove(key)
-        elif key in above:
+            ancestors.remove(key)
+        elif key in ancestors:
             raise RecursionError
         elif not (type(part) in leaf_types or key in seen or (is_leaf and is_leaf(part))):
             all_but_first: Predicate = partial(next, chain([False], repeat(True)))
@@ -50,7 +50,7 @@ def _check(tree: Any, is_leaf: Predicate | None, namespace: str) -> Iterator[boo
                 leaf_types.add(type(part))
                 continue
             seen[key] = part
-            above.add(key)
+            ancestors.add(key)
             pending.append((part, True))
             pending += [(x, False) for x in children if type(x) not in leaf_types]
     yield from ()

@@ -1,4 +1,4 @@
-"""Values that derivatives and `tree_map` pass by."""
+"""Frozen leaves: values that derivatives and `tree_map` leave as they are."""
 
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -16,7 +16,7 @@ class NotDifferentiated:
 
 
 class Frozen(NotDifferentiated, Generic[Held]):
-    """A value that is no leaf of the tree that holds it. `freeze` makes one.
+    """A value that is not among the leaves of the tree that holds it. `freeze` makes one.
 
     Two are equal if their values have the same types and bits.
     """
@@ -94,7 +94,7 @@ def is_frozen(value: object) -> bool:
     return isinstance(value, Frozen)
 
 
-def is_run_time(leaf: Any) -> bool:
+def is_dynamic(leaf: Any) -> bool:
     """Whether a frozen leaf is an input of compiled code: a float, an array or a traced value."""
     if isinstance(leaf, np.generic):
         return leaf.dtype.kind in "fc"

@@ -12,7 +12,7 @@ import optree
 
 from tangens.tree.containers import flatten_in_order, is_plain_record
 from tangens.tree.exact import same_as
-from tangens.tree.frozen import Frozen, is_run_time
+from tangens.tree.frozen import Frozen, is_dynamic
 
 Opener = Callable[[Any], Iterable[object] | None]
 """Gives the parts of a container of the right class, or None if it is unlike its example."""
@@ -77,7 +77,7 @@ def _opener(example: Any) -> tuple[Opener, bool] | None:
     if is_plain_record(kind):
         names = list(vars(example))
         return lambda x: own.values() if [*(own := x.__dict__)] == names else None, False
-    if kind is Frozen and is_run_time(example.__wrapped__):
+    if kind is Frozen and is_dynamic(example.__wrapped__):
         return lambda x: (x.__wrapped__,), True
     if kind is Frozen and flatten_in_order(example.__wrapped__)[1].is_leaf():
         held, is_same = type(example.__wrapped__), same_as(example.__wrapped__)

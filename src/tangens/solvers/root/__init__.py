@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.control.call import enclosed
+from tangens.control.call import as_call
 from tangens.core.boundary import scalar_operand
 from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import current, is_staging, is_tracing
@@ -157,7 +157,7 @@ def root(
             rtol, *rest = settings
             return method(Residual(equations.graph, parameters, rtol), is_thorough, *rest)
 
-        return enclosed(search, [settings, equations.fixed], equations.graph, (method, is_thorough))
+        return as_call(search, [settings, equations.fixed], equations.graph, (method, is_thorough))
 
     # Most equations never need the thorough search, so a plain call compiles it only on demand.
     x, outcome = solve(is_thorough := is_staging() or equations.graph.has_effects)
