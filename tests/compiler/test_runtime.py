@@ -156,3 +156,14 @@ def test_vectors_survive_the_calls_on_rare_paths():
 
     x = np.array([1e15, *range(15)])
     assert_same(tg.jit(tg.vmap(function))(x)[1:], (x + 300_000 + np.sin(x) * x)[1:])
+
+
+def test_a_long_list_of_arguments_takes_no_stack():
+    code = (
+        "import threading, tangens as tg\n"
+        "function, items = tg.jit(lambda xs: xs[0] + xs[-1]), [1.0] * 8000\n"
+        "function(items)\n"
+        "threading.stack_size(2**17)\n"
+        "threading.Thread(target=lambda: print(function(items))).start()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "2.0\n"

@@ -21,12 +21,11 @@ from tangens.compiler.cuda.plan import (
 )
 from tangens.compiler.cuda.program import GpuProgram
 from tangens.compiler.kernel.ir import Buffer, ForeignCall, Scalar
+from tangens.compiler.native.runtime import INTERRUPTED
 from tangens.compiler.schedule.cost import block_work
 from tangens.core.errors import explain
 from tangens.core.machine import GRID
 from tangens.core.types import Type, Value
-
-_INTERRUPTED = -2
 
 Memory = tuple[Any, int]
 """An array on the device, or None for the context, and an offset into it in bytes."""
@@ -148,7 +147,7 @@ class _Run:
                 can_fail = True
             status, payload = self._words()[:CONTEXT_HEADER] if can_fail else (0, 0)
         except KeyboardInterrupt:
-            self.gpu.overwrite(self.context, [_INTERRUPTED])
+            self.gpu.overwrite(self.context, [INTERRUPTED])
             raise
         return int(status), int(payload)
 

@@ -1,8 +1,8 @@
 """The native code between a Python call and a kernel, and the records that tell it what to do.
 
-`tangens_dispatch` tries a compiled function's fast paths in turn. `tangens_entry` checks arguments
-and guards, allocates the results and runs a kernel. Both are built-in functions of Python, whose
-`self` is a tuple that begins with the address of their record.
+`@dispatch` tries a compiled function's fast paths in turn. `@entry` checks arguments and guards,
+allocates the results and runs a kernel. Both are built-in functions of Python, whose `self` is a
+tuple that begins with the address of their record.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,7 @@ import numpy as np
 from tangens.compiler.native import layout
 from tangens.compiler.native.records import (
     Address,
+    end,
     for_each,
     load_fields,
     load_item,
@@ -23,6 +24,8 @@ from tangens.compiler.native.records import (
 )
 
 _PY_EQ = 2
+_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x02
+_MOST_SLOTS_ON_STACK = 512
 
 
 class Guard(NamedTuple):
@@ -121,20 +124,14 @@ class Catch(NamedTuple):
 _GUARDS = f"""
 ; How many guards hold before the first that does not.
 define i64 @tangens_count_holding(ptr %guards, i64 %guards.count) {{
-{
-    for_each(
-        "guard",
-        "guards",
-        Guard,
-        f'''
-  %found = call ptr %guard.function(ptr %guard.first, ptr %guard.second)
-  {require("is_owned", "ne i64 %guard.is_owned, 0", "compare")}
-  call void @Py_DecRef(ptr %found)
-  br label %compare
-compare:
-  {require("holds", "eq ptr %found, %guard.expected", "guard.end")}''',
-    )
-}
+  {for_each("guard", "guards", Guard)}
+    %found = call ptr %guard.function(ptr %guard.first, ptr %guard.second)
+    {require("is_owned", "ne i64 %guard.is_owned, 0", "compare")}
+    call void @Py_DecRef(ptr %found)
+    br label %compare
+  compare:
+    {require("holds", "eq ptr %found, %guard.expected", "guard.end")}
+  {end("guard")}
   ret i64 %guard.index
 }}
 
@@ -178,17 +175,12 @@ define ptr @tangens_same_entries(ptr %dict, ptr %copy) {{
   %wanted = call i64 @PyList_Size(ptr %copy)
   {require("is_as_long", "eq i64 %twice, %wanted", "differs")}
   {load_word("pairs", "copy", layout.LIST_ITEMS)}
-  {
-    loop(
-        "item",
-        "length",
-        f'''
-  call i32 @PyDict_Next(ptr %dict, ptr %position, ptr %pair, ptr %value)
-  %before = getelementptr [2 x ptr], ptr %pairs, i64 %item.index
-  %same = call ptr @if_equal(ptr %pair, ptr %before, i64 16, ptr %copy)
-  {require("is_same", "ne ptr %same, null", "differs")}''',
-    )
-}
+  {loop("item", "length")}
+    call i32 @PyDict_Next(ptr %dict, ptr %position, ptr %pair, ptr %value)
+    %before = getelementptr [2 x ptr], ptr %pairs, i64 %item.index
+    %same = call ptr @if_equal(ptr %pair, ptr %before, i64 16, ptr %copy)
+    {require("is_same", "ne ptr %same, null", "differs")}
+  {end("item")}
   ret ptr %copy
 differs:
   ret ptr null
@@ -197,7 +189,7 @@ differs:
 
 _ARGUMENT = f"""
 ; Whether an argument fits its parameter. If so, its slot points to its value, which may be `%cell`.
-define internal i1 @accept(ptr %parameter, ptr %given, ptr %slots, ptr %cell) alwaysinline {{
+define internal i1 @accept(ptr %parameter, ptr %given, ptr %slots, ptr %cell) {{
   %overflow.at = alloca i32
   {load_fields("parameter", Parameter)}{load_word("type", "given", layout.TYPE)}
   %slot = getelementptr ptr, ptr %slots, i64 %parameter.slot
@@ -216,16 +208,11 @@ array:
   %packing = and i32 %flags, {layout.C_CONTIGUOUS_AND_ALIGNED}
   {require("is_packed", f"eq i32 %packing, {layout.C_CONTIGUOUS_AND_ALIGNED}", "no")}
   {require("has_rank", "eq i64 %rank, %parameter.shape.count", "no")}
-  {
-    loop(
-        "axis",
-        "rank",
-        f'''
-  {load_item("length", "shape", "axis.index", "i64")}
-  {load_item("wanted", "parameter.shape", "axis.index", "i64")}
-  {require("has_length", "eq i64 %length, %wanted", "no")}''',
-    )
-}
+  {loop("axis", "rank")}
+    {load_item("length", "shape", "axis.index", "i64")}
+    {load_item("wanted", "parameter.shape", "axis.index", "i64")}
+    {require("has_length", "eq i64 %length, %wanted", "no")}
+  {end("axis")}
   ; An unpickled array's dtype is equal to NumPy's own, but another object.
   {require("is_other_dtype", "ne ptr %dtype, %parameter.value", "yes")}
   %equal = call i32 @PyObject_RichCompareBool(ptr %dtype, ptr %parameter.value, i32 {_PY_EQ})
@@ -255,38 +242,94 @@ no:
 }}
 """
 
-_WRITABLE = f"""
-define internal i1 @can_write(ptr %entry, ptr %arguments, ptr %slots) alwaysinline {{
+_FITS = f"""
+; Whether the arguments fit, the guards hold and the writes are safe. It fills the arguments' slots.
+define internal i1 @fits(ptr %entry, ptr %arguments, i64 %count, ptr %slots, ptr %cells) {{
   {load_fields("entry", Entry)}
-  {
-    for_each(
-        "write",
-        "entry.writes",
-        Write,
-        f'''
-  {load_item("array", "arguments", "write.position")}
-  {load_word("flags", "array", layout.ARRAY_FLAGS, "i32")}
-  %writable = and i32 %flags, {layout.WRITEABLE}
-  {require("is_writable", "ne i32 %writable, 0", "no")}
-  {load_item("start", "slots", "write.slot", "i64")}
-  %end = add i64 %start, %write.size'''
-        + for_each(
-            "span",
-            "entry.spans",
-            Span,
-            f'''
-  {require("is_other", "ne i64 %span.slot, %write.slot", "span.next")}
-  {load_item("low", "slots", "span.slot", "i64")}
-  %high = add i64 %low, %span.size
-  %from = call i64 @llvm.umax.i64(i64 %start, i64 %low)
-  %to = call i64 @llvm.umin.i64(i64 %end, i64 %high)
-  {require("is_apart", "uge i64 %from, %to", "no")}''',
-        ),
-    )
-}
+  {require("has_count", "eq i64 %count, %entry.parameters.count", "no")}
+  {for_each("parameter", "entry.parameters", Parameter)}
+    {load_item("given", "arguments", "parameter.index")}
+    %cell = getelementptr [2 x i64], ptr %cells, i64 %parameter.slot
+    %accepted = call i1 @accept(ptr %parameter, ptr %given, ptr %slots, ptr %cell)
+    {require("is_accepted", "eq i1 %accepted, true", "no")}
+  {end("parameter")}
+  %holding = call i64 @tangens_count_holding(ptr %entry.guards, i64 %entry.guards.count)
+  {require("all_hold", "eq i64 %holding, %entry.guards.count", "no")}
+  {for_each("write", "entry.writes", Write)}
+    {load_item("array", "arguments", "write.position")}
+    {load_word("flags", "array", layout.ARRAY_FLAGS, "i32")}
+    %writable = and i32 %flags, {layout.WRITEABLE}
+    {require("is_writable", "ne i32 %writable, 0", "no")}
+    {load_item("start", "slots", "write.slot", "i64")}
+    %end = add i64 %start, %write.size
+    {for_each("span", "entry.spans", Span)}
+      {require("is_other", "ne i64 %span.slot, %write.slot", "span.next")}
+      {load_item("low", "slots", "span.slot", "i64")}
+      %high = add i64 %low, %span.size
+      %from = call i64 @llvm.umax.i64(i64 %start, i64 %low)
+      %to = call i64 @llvm.umin.i64(i64 %end, i64 %high)
+      {require("is_apart", "uge i64 %from, %to", "no")}
+    {end("span")}
+  {end("write")}
   ret i1 true
 no:
   ret i1 false
+}}
+"""
+
+_RUN = f"""
+; Makes the results and runs the kernel. Returns a new reference, or null with an error set.
+; Either way, the caller releases whatever has been put in `%objects`.
+define internal ptr @run(ptr %entry, ptr %slots, ptr %cells, ptr %objects) {{
+  {load_fields("entry", Entry)}
+  {for_each("array", "entry.results", Result)}
+    %slot = getelementptr ptr, ptr %slots, i64 %array.slot
+    %cell = getelementptr [2 x i64], ptr %cells, i64 %array.slot
+    store ptr %cell, ptr %slot
+    {require("has_axes", "ne i64 %array.shape.count, 0", "array.next")}
+    %ndim = trunc i64 %array.shape.count to i32
+    call void @Py_IncRef(ptr %array.dtype)
+    %new = call ptr @PyArray_NewFromDescr(ptr @ndarray, ptr %array.dtype,
+      i32 %ndim, ptr %array.shape, ptr null, ptr null, i32 0, ptr null)
+    {require("has_array", "ne ptr %new, null", "failed")}
+    {load_word("data", "new", layout.ARRAY_DATA)}
+    store ptr %data, ptr %slot
+    %new.at = getelementptr ptr, ptr %objects, i64 %array.index
+    store ptr %new, ptr %new.at
+  {end("array")}
+
+  %ran = call ptr @tangens_run(ptr %entry.kernel, ptr %slots, ptr %entry.report, i64 %entry.is_long)
+  {require("has_run", "ne ptr %ran, null", "failed")}
+  {for_each("write", "entry.writes", Write)}
+    {load_item("target", "slots", "write.slot")}{load_item("source", "slots", "write.source")}
+    call ptr @memcpy(ptr %target, ptr %source, i64 %write.size)
+  {end("write")}
+  {for_each("scalar", "entry.results", Result)}
+    {require("has_no_axes", "eq i64 %scalar.shape.count, 0", "scalar.next")}
+    {load_item("bits", "slots", "scalar.slot")}
+    %boxed = call ptr @PyArray_Scalar(ptr %bits, ptr %scalar.dtype, ptr null)
+    {require("has_scalar", "ne ptr %boxed, null", "failed")}
+    %boxed.at = getelementptr ptr, ptr %objects, i64 %scalar.index
+    store ptr %boxed, ptr %boxed.at
+  {end("scalar")}
+
+  {require("is_single", "eq ptr %entry.finish, null", "several")}
+  %only = load ptr, ptr %objects
+  call void @Py_IncRef(ptr %only)
+  ret ptr %only
+several:
+  %tuple = call ptr @PyTuple_New(i64 %entry.results.count)
+  {require("has_tuple", "ne ptr %tuple, null", "failed")}
+  {loop("item", "entry.results.count")}
+    {load_item("item", "objects", "item.index")}
+    call void @Py_IncRef(ptr %item)
+    call i32 @PyTuple_SetItem(ptr %tuple, i64 %item.index, ptr %item)
+  {end("item")}
+  %finished = call ptr @PyObject_CallOneArg(ptr %entry.finish, ptr %tuple)
+  call void @Py_DecRef(ptr %tuple)
+  ret ptr %finished
+failed:
+  ret ptr null
 }}
 """
 
@@ -298,119 +341,38 @@ def _record(name: str, record: type) -> str:
   %{name} = call ptr @PyLong_AsVoidPtr(ptr %address){load_fields(name, record)}"""
 
 
-def _result(name: str, body: str) -> str:
-    """A loop over the results, with the slot, the cell and the place of the object of each."""
-    places = f"""
-  %{name}.slot_at = getelementptr ptr, ptr %slots, i64 %{name}.slot
-  %{name}.cell = getelementptr [2 x i64], ptr %cells, i64 %{name}.slot
-  %{name}.object_at = getelementptr ptr, ptr %objects, i64 %{name}.index"""
-    return for_each(name, "entry.results", Result, places + body)
-
-
-# Returns NotImplemented, with nothing done, unless the arguments fit and the guards hold. A cell is
-# room for a number that no object holds. `%objects` owns the results until they are returned.
+# Returns NotImplemented, with nothing done, unless the call fits. It takes four words for each of
+# the kernel's arguments: a cell of two for a number that no object holds, the slot, and at most one
+# result's object. Those of a long list of arguments would overflow the stack, and go on the heap.
 _ENTRY = f"""
-define ptr @tangens_entry(ptr %self, ptr %arguments, i64 %count) {{
+define internal ptr @entry(ptr %self, ptr %arguments, i64 %count) {{
+start:
+  %stack = alloca [{_MOST_SLOTS_ON_STACK} x [4 x i64]]
   {_record("entry", Entry)}
-  %slots = alloca ptr, i64 %entry.slots.count
-  %cells = alloca [2 x i64], i64 %entry.slots.count
-  %objects = alloca ptr, i64 %entry.results.count
-  {require("has_count", "eq i64 %count, %entry.parameters.count", "refuse")}
+  {require("is_many", f"sgt i64 %entry.slots.count, {_MOST_SLOTS_ON_STACK}", "enter")}
+  %taken = call ptr @PyMem_Calloc(i64 %entry.slots.count, i64 32)
+  {require("has_failed", "eq ptr %taken, null", "enter")}
+  call ptr @PyErr_NoMemory()
+  ret ptr null
+enter:
+  %heap = phi ptr [null, %start], [%taken, %is_many.holds]
+  %cells = select i1 %is_many, ptr %heap, ptr %stack
+  %slots = getelementptr [2 x i64], ptr %cells, i64 %entry.slots.count
+  %objects = getelementptr ptr, ptr %slots, i64 %entry.slots.count
   %size = mul i64 %entry.slots.count, 8
   call ptr @memcpy(ptr %slots, ptr %entry.slots, i64 %size)
-  {
-    for_each(
-        "parameter",
-        "entry.parameters",
-        Parameter,
-        f'''
-  {load_item("given", "arguments", "parameter.index")}
-  %cell = getelementptr [2 x i64], ptr %cells, i64 %parameter.slot
-  %accepted = call i1 @accept(ptr %parameter, ptr %given, ptr %slots, ptr %cell)
-  {require("fits", "eq i1 %accepted, true", "refuse")}''',
-    )
-}
-  %holding = call i64 @tangens_count_holding(ptr %entry.guards, i64 %entry.guards.count)
-  {require("all_hold", "eq i64 %holding, %entry.guards.count", "refuse")}
-  %can_write = call i1 @can_write(ptr %entry, ptr %arguments, ptr %slots)
-  {require("may_write", "eq i1 %can_write, true", "refuse")}
-
-  {
-    _result(
-        "blank",
-        '''
-  store ptr null, ptr %blank.object_at
-  store ptr %blank.cell, ptr %blank.slot_at''',
-    )
-}
-  {
-    _result(
-        "array",
-        f'''
-  {require("has_axes", "ne i64 %array.shape.count, 0", "array.next")}
-  %ndim = trunc i64 %array.shape.count to i32
-  call void @Py_IncRef(ptr %array.dtype)
-  %new = call ptr @PyArray_NewFromDescr(ptr @ndarray, ptr %array.dtype,
-    i32 %ndim, ptr %array.shape, ptr null, ptr null, i32 0, ptr null)
-  {require("has_array", "ne ptr %new, null", "release")}
-  {load_word("data", "new", layout.ARRAY_DATA)}
-  store ptr %new, ptr %array.object_at
-  store ptr %data, ptr %array.slot_at''',
-    )
-}
-
-  %ran = call ptr @tangens_run(ptr %entry.kernel, ptr %slots, ptr %entry.report, i64 %entry.is_long)
-  {require("has_run", "ne ptr %ran, null", "release")}
-  {
-    for_each(
-        "write",
-        "entry.writes",
-        Write,
-        f'''
-  {load_item("target", "slots", "write.slot")}{load_item("source", "slots", "write.source")}
-  call ptr @memcpy(ptr %target, ptr %source, i64 %write.size)''',
-    )
-}
-
-  {
-    _result(
-        "scalar",
-        f'''
-  {require("has_no_axes", "eq i64 %scalar.shape.count, 0", "scalar.next")}
-  %boxed = call ptr @PyArray_Scalar(ptr %scalar.cell, ptr %scalar.dtype, ptr null)
-  {require("has_scalar", "ne ptr %boxed, null", "release")}
-  store ptr %boxed, ptr %scalar.object_at''',
-    )
-}
-  {require("is_single", "eq ptr %entry.finish, null", "several")}
-  %only = load ptr, ptr %objects
-  ret ptr %only
-several:
-  %tuple = call ptr @PyTuple_New(i64 %entry.results.count)
-  {require("has_tuple", "ne ptr %tuple, null", "release")}
-  {
-    _result(
-        "item",
-        '''
-  %moved = load ptr, ptr %item.object_at
-  call i32 @PyTuple_SetItem(ptr %tuple, i64 %item.index, ptr %moved)''',
-    )
-}
-  %finished = call ptr @PyObject_CallOneArg(ptr %entry.finish, ptr %tuple)
-  call void @Py_DecRef(ptr %tuple)
-  ret ptr %finished
-
-release:
-  {
-    _result(
-        "unused",
-        '''
-  %dropped = load ptr, ptr %unused.object_at
-  call void @Py_DecRef(ptr %dropped)''',
-    )
-}
-  ret ptr null
+  call ptr @memset(ptr %objects, i32 0, i64 %size)
+  %fits = call i1 @fits(ptr %entry, ptr %arguments, i64 %count, ptr %slots, ptr %cells)
+  {require("may_run", "eq i1 %fits, true", "refuse")}
+  %result = call ptr @run(ptr %entry, ptr %slots, ptr %cells, ptr %objects)
+  {loop("made", "entry.results.count")}
+    {load_item("object", "objects", "made.index")}
+    call void @Py_DecRef(ptr %object)
+  {end("made")}
+  call void @PyMem_Free(ptr %heap)
+  ret ptr %result
 refuse:
+  call void @PyMem_Free(ptr %heap)
   %error = call ptr @PyErr_Occurred()
   %raised = icmp ne ptr %error, null
   %verdict = select i1 %raised, ptr null, ptr @not_implemented
@@ -421,7 +383,7 @@ refuse:
 
 # A fast path gets the values of the keyword arguments after the others, all by position.
 _DISPATCH = f"""
-define ptr @tangens_dispatch(ptr %self, ptr %arguments, i64 %positional, ptr %keywords) {{
+define internal ptr @dispatch(ptr %self, ptr %arguments, i64 %positional, ptr %keywords) {{
   {_record("dispatch", Dispatch)}
   %holding = call i64 @tangens_count_holding(ptr %dispatch.guards, i64 %dispatch.guards.count)
   {require("all_hold", "eq i64 %holding, %dispatch.guards.count", "slow")}
@@ -431,21 +393,16 @@ define ptr @tangens_dispatch(ptr %self, ptr %arguments, i64 %positional, ptr %ke
   %count = add i64 %positional, %named
   %paths = call ptr @PyCell_Get(ptr %dispatch.fast_paths)
   %length = call i64 @PyTuple_Size(ptr %paths)
-  {
-    loop(
-        "path",
-        "length",
-        f'''
-  %pair = call ptr @PyTuple_GetItem(ptr %paths, i64 %path.index)
-  %wanted = call ptr @PyTuple_GetItem(ptr %pair, i64 0)
-  %equal = call i32 @PyObject_RichCompareBool(ptr %names, ptr %wanted, i32 {_PY_EQ})
-  {require("has_names", "eq i32 %equal, 1", "path.next")}
-  %function = call ptr @PyTuple_GetItem(ptr %pair, i64 1)
-  %result = call ptr @PyObject_Vectorcall(ptr %function, ptr %arguments, i64 %count, ptr null)
-  {require("has_refused", "eq ptr %result, @not_implemented", "done")}
-  call void @Py_DecRef(ptr %result)''',
-    )
-}
+  {loop("path", "length")}
+    %pair = call ptr @PyTuple_GetItem(ptr %paths, i64 %path.index)
+    %wanted = call ptr @PyTuple_GetItem(ptr %pair, i64 0)
+    %equal = call i32 @PyObject_RichCompareBool(ptr %names, ptr %wanted, i32 {_PY_EQ})
+    {require("has_names", "eq i32 %equal, 1", "path.next")}
+    %function = call ptr @PyTuple_GetItem(ptr %pair, i64 1)
+    %result = call ptr @PyObject_Vectorcall(ptr %function, ptr %arguments, i64 %count, ptr null)
+    {require("has_refused", "eq ptr %result, @not_implemented", "done")}
+    call void @Py_DecRef(ptr %result)
+  {end("path")}
   call void @Py_DecRef(ptr %paths)
   br label %slow
 done:
@@ -459,7 +416,7 @@ slow:
 """
 
 _CATCH = f"""
-define ptr @tangens_catch(ptr %self, ptr %arguments, i64 %count) noinline optnone {{
+define internal ptr @catch(ptr %self, ptr %arguments, i64 %count) noinline optnone {{
   %raised = alloca [3 x ptr]
   {_record("catch", Catch)}
   %result = call ptr @PyObject_Vectorcall(ptr %catch.function, ptr %arguments, i64 %count, ptr null)
@@ -485,6 +442,16 @@ fine:
 }}
 """
 
+_METHODS = f"""
+; CPython's `PyMethodDef` for each built-in function, under the name of its record.
+%Method = type {{ptr, ptr, i32, ptr}}
+@name = private constant [9 x i8] c"compiled\\00"
+@tangens_Entry = global %Method {{ptr @name, ptr @entry, i32 {_METH_FASTCALL}, ptr null}}
+@tangens_Catch = global %Method {{ptr @name, ptr @catch, i32 {_METH_FASTCALL}, ptr null}}
+@tangens_Dispatch = global %Method {{
+  ptr @name, ptr @dispatch, i32 {_METH_FASTCALL | _METH_KEYWORDS}, ptr null}}
+"""
+
 OBJECTS = {
     "empty_tuple": (),
     "ndarray": np.ndarray,
@@ -493,5 +460,5 @@ OBJECTS = {
 }
 """The Python objects that the text names. Their addresses differ from one process to the next."""
 
-TEXT = _GUARDS + _ARGUMENT + _WRITABLE + _ENTRY + _DISPATCH + _CATCH
+TEXT = _GUARDS + _ARGUMENT + _FITS + _RUN + _ENTRY + _DISPATCH + _CATCH + _METHODS
 TEXT += "".join(f"@{name} = external global i8\n" for name in OBJECTS)

@@ -16,28 +16,11 @@ from tangens.compiler.native.target import once
 
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 """Their places in the table of NumPy's C interface."""
-_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x02
-_BUILTINS = {
-    Entry: ("tangens_entry", _METH_FASTCALL),
-    Dispatch: ("tangens_dispatch", _METH_FASTCALL | _METH_KEYWORDS),
-    Catch: ("tangens_catch", _METH_FASTCALL),
-}
 _POINTER, _OBJECT, _WORD = ctypes.c_void_p, ctypes.py_object, ctypes.c_int64
 _new_builtin = ctypes.PYFUNCTYPE(_OBJECT, _POINTER, _OBJECT, _POINTER)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 _CountHolding = ctypes.PYFUNCTYPE(_WORD, _POINTER, _WORD)
-
-
-class _MethodDefinition(ctypes.Structure):
-    """CPython's `PyMethodDef`."""
-
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", _POINTER),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
 
 
 @once
@@ -60,18 +43,9 @@ def address_of(function: str) -> Address:
 
 def builtin(record: Entry | Dispatch | Catch) -> BuiltinFunctionType:
     """The built-in function that does what this record describes."""
-    packed = Packed([record])
-    made: BuiltinFunctionType = _new_builtin(
-        _definition(*_BUILTINS[type(record)]), (packed.address, packed), None
-    )
+    packed, method = Packed([record]), address_of(f"tangens_{type(record).__name__}")
+    made: BuiltinFunctionType = _new_builtin(method, (packed.address, packed), None)
     return made
-
-
-@cache
-def _definition(function: str, flags: int) -> int:
-    definition = _MethodDefinition(b"compiled", address_of(function), flags, None)
-    ctypes.pythonapi.Py_IncRef(_OBJECT(definition))  # Its functions may outlive this module.
-    return ctypes.addressof(definition)
 
 
 def guard_counter(guards: Sequence[Guard]) -> Callable[[], int]:

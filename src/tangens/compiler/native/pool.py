@@ -11,6 +11,7 @@ import operator
 import os
 from collections.abc import Iterable
 
+from tangens.compiler.native.records import end, load_word, loop, require
 from tangens.compiler.native.runtime import load_for_good, runtime
 from tangens.compiler.native.system import blas_thread_controls, usable_cores
 from tangens.compiler.native.target import once
@@ -19,6 +20,9 @@ from tangens.primitives.foreign import ForeignFunction
 
 MOST_THREADS = 256
 _YIELDS_BEFORE_SLEEP = 300
+_HELPERS, _WORKING, _WANTED = (
+    f"getelementptr (i64, ptr @tangens_state, i64 {n})" for n in (1, 2, 3)
+)
 
 _POOL = f"""
 @tangens_threads = global i64 1
@@ -44,54 +48,41 @@ define void @tangens_parallel_blas(ptr %task, ptr %slots, ptr %context, i64 %chu
 }}
 
 define internal void @share(ptr %task, ptr %slots, ptr %context, i64 %chunks, i1 %calls_blas) {{
-start:
   %job = alloca [3 x ptr]
   %threads = load i64, ptr @tangens_threads
-  %few = icmp slt i64 %chunks, %threads
-  %useful = select i1 %few, i64 %chunks, i64 %threads
+  %useful = call i64 @llvm.smin.i64(i64 %chunks, i64 %threads)
   %wanted = sub i64 %useful, 1
-  %single = icmp sle i64 %wanted, 0
-  br i1 %single, label %alone, label %take
-take:
+  {require("wants_help", "sgt i64 %wanted, 0", "alone")}
   %was_taken = atomicrmw xchg ptr @tangens_state, i64 1 seq_cst
-  %is_ours = icmp eq i64 %was_taken, 0
-  br i1 %is_ours, label %taken, label %alone
+  {require("is_ours", "eq i64 %was_taken, 0", "alone")}
+  br i1 %calls_blas, label %limit, label %publish
 alone:
   call void %task(ptr %slots, ptr %context)
   call void @tangens_poll(ptr %context)
   ret void
-taken:
-  br i1 %calls_blas, label %limit, label %publish
 limit:
   %get = load ptr, ptr @tangens_get_blas_threads
   %before = call i32 %get()
   store i32 %before, ptr @blas_threads
-  call void @limit_blas()
+  call void @set_blas_threads(i32 1)
   br label %publish
 publish:
   %with_task = insertvalue [3 x ptr] poison, ptr %task, 0
   %with_slots = insertvalue [3 x ptr] %with_task, ptr %slots, 1
   %whole = insertvalue [3 x ptr] %with_slots, ptr %context, 2
   store [3 x ptr] %whole, ptr %job
-  store atomic i64 %wanted, ptr getelementptr (i64, ptr @tangens_state, i64 3) seq_cst, align 8
+  store atomic i64 %wanted, ptr {_WANTED} seq_cst, align 8
   store atomic ptr %job, ptr @job seq_cst, align 8
   atomicrmw add ptr @round, i64 1 seq_cst
-  br label %wake_all
-wake_all:
-  %helper = phi i64 [0, %publish], [%next, %wake_all]
-  call void @wake(i64 %helper)
-  %next = add i64 %helper, 1
-  %more = icmp slt i64 %next, %wanted
-  br i1 %more, label %wake_all, label %work
-work:
+  {loop("helper", "wanted")}
+    call void @wake(i64 %helper.index)
+  {end("helper")}
   call void %task(ptr %slots, ptr %context)
   store atomic ptr null, ptr @job seq_cst, align 8
   br label %wait
 wait:
-  %working = load atomic i64, ptr getelementptr (i64, ptr @tangens_state, i64 2) seq_cst, align 8
-  %all_done = icmp eq i64 %working, 0
-  br i1 %all_done, label %done, label %yield
-yield:
+  %working = load atomic i64, ptr {_WORKING} seq_cst, align 8
+  {require("is_busy", "ne i64 %working, 0", "done")}
   call i32 @sched_yield()
   call void @tangens_poll(ptr %context)
   br label %wait
@@ -103,14 +94,12 @@ done:
   ret void
 }}
 
-; Helpers call this too, since a BLAS on OpenMP keeps a number for each calling thread.
-define internal void @limit_blas() {{
+; Does nothing unless BLAS had several threads when a loop that calls it was shared.
+define internal void @set_blas_threads(i32 %count) {{
   %before = load i32, ptr @blas_threads
-  %is_many = icmp sgt i32 %before, 1
-  br i1 %is_many, label %limit, label %done
-limit:
+  {require("had_many", "sgt i32 %before, 1", "done")}
   %set = load ptr, ptr @tangens_set_blas_threads
-  call void %set(i32 1)
+  call void %set(i32 %count)
   br label %done
 done:
   ret void
@@ -118,14 +107,8 @@ done:
 
 define void @tangens_restore_blas() {{
   %before = load i32, ptr @blas_threads
-  %was_many = icmp sgt i32 %before, 1
-  br i1 %was_many, label %restore, label %done
-restore:
-  %set = load ptr, ptr @tangens_set_blas_threads
-  call void %set(i32 %before)
+  call void @set_blas_threads(i32 %before)
   store i32 0, ptr @blas_threads
-  br label %done
-done:
   ret void
 }}
 
@@ -133,25 +116,17 @@ done:
 define internal void @wake(i64 %helper) {{
   %lock.at = getelementptr ptr, ptr @locks, i64 %helper
   %asleep.at = getelementptr i64, ptr @asleep, i64 %helper
-  %existing = load i64, ptr getelementptr (i64, ptr @tangens_state, i64 1)
-  %exists = icmp slt i64 %helper, %existing
-  br i1 %exists, label %old, label %missing
-old:
+  %existing = load i64, ptr {_HELPERS}
+  {require("exists", "slt i64 %helper, %existing", "missing")}
   %slept = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
-  %sleeps = icmp ne i64 %slept, 0
-  br i1 %sleeps, label %release, label %done
-release:
+  {require("sleeps", "ne i64 %slept, 0", "done")}
   %held = load ptr, ptr %lock.at
   call void @PyThread_release_lock(ptr %held)
   br label %done
 missing:
-  %is_next = icmp eq i64 %helper, %existing
-  br i1 %is_next, label %allocate, label %done
-allocate:
+  {require("is_next", "eq i64 %helper, %existing", "done")}
   %lock = call ptr @PyThread_allocate_lock()
-  %no_lock = icmp eq ptr %lock, null
-  br i1 %no_lock, label %done, label %new
-new:
+  {require("has_lock", "ne ptr %lock, null", "done")}
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
   store ptr %lock, ptr %lock.at
   store i64 0, ptr %asleep.at
@@ -159,54 +134,42 @@ new:
   %started = icmp ne i64 %thread, -1
   %added = zext i1 %started to i64
   %total = add i64 %existing, %added
-  store i64 %total, ptr getelementptr (i64, ptr @tangens_state, i64 1)
+  store i64 %total, ptr {_HELPERS}
   br label %done
 done:
   ret void
 }}
 
 define internal void @help(i64 %helper) {{
-start:
   %lock.at = getelementptr ptr, ptr @locks, i64 %helper
   %asleep.at = getelementptr i64, ptr @asleep, i64 %helper
   %lock = load ptr, ptr %lock.at
   br label %join
 join:
   %seen = load atomic i64, ptr @round seq_cst, align 8
-  atomicrmw add ptr getelementptr (i64, ptr @tangens_state, i64 2), i64 1 seq_cst
+  atomicrmw add ptr {_WORKING}, i64 1 seq_cst
   %job = load atomic ptr, ptr @job seq_cst, align 8
-  %wanted = load atomic i64, ptr getelementptr (i64, ptr @tangens_state, i64 3) seq_cst, align 8
-  %is_open = icmp ne ptr %job, null
+  %wanted = load atomic i64, ptr {_WANTED} seq_cst, align 8
   %is_wanted = icmp slt i64 %helper, %wanted
-  %joins = and i1 %is_open, %is_wanted
-  br i1 %joins, label %work, label %leave
-work:
-  call void @limit_blas()
-  %whole = load [3 x ptr], ptr %job
-  %task = extractvalue [3 x ptr] %whole, 0
-  %slots = extractvalue [3 x ptr] %whole, 1
-  %context = extractvalue [3 x ptr] %whole, 2
+  {require("joins", "eq i1 %is_wanted, true", "leave")}
+  {require("is_open", "ne ptr %job, null", "leave")}
+  call void @set_blas_threads(i32 1)  ; A BLAS on OpenMP keeps a number for each calling thread.
+  {load_word("task", "job", 0)}
+  {load_word("slots", "job", 8)}
+  {load_word("context", "job", 16)}
   call void %task(ptr %slots, ptr %context)
   br label %leave
 leave:
-  atomicrmw sub ptr getelementptr (i64, ptr @tangens_state, i64 2), i64 1 seq_cst
-  br i1 %is_wanted, label %watch, label %park
-watch:
-  %yields = phi i64 [0, %leave], [%more, %yield]
-  %round = load atomic i64, ptr @round seq_cst, align 8
-  %is_new = icmp ne i64 %round, %seen
-  br i1 %is_new, label %join, label %yield
-yield:
-  call i32 @sched_yield()
-  %more = add i64 %yields, 1
-  %is_patient = icmp slt i64 %more, {_YIELDS_BEFORE_SLEEP}
-  br i1 %is_patient, label %watch, label %park
-park:
+  atomicrmw sub ptr {_WORKING}, i64 1 seq_cst
+  %patience = select i1 %is_wanted, i64 {_YIELDS_BEFORE_SLEEP}, i64 0
+  {loop("watch", "patience")}
+    %round = load atomic i64, ptr @round seq_cst, align 8
+    {require("is_old", "eq i64 %round, %seen", "join")}
+    call i32 @sched_yield()
+  {end("watch")}
   store atomic i64 1, ptr %asleep.at seq_cst, align 8
   %latest = load atomic i64, ptr @round seq_cst, align 8
-  %missed = icmp ne i64 %latest, %seen
-  br i1 %missed, label %retract, label %sleep
-retract:
+  {require("missed", "ne i64 %latest, %seen", "sleep")}
   ; If the caller has cleared the flag first, it releases the lock, which must be taken again.
   %unnoticed = atomicrmw xchg ptr %asleep.at, i64 0 seq_cst
   %is_unnoticed = icmp ne i64 %unnoticed, 0

@@ -1,4 +1,4 @@
-"""Named tuples that native code reads as C structures.
+"""Named tuples that native code reads as C structures, and macros for the runtime's LLVM text.
 
 A field's annotation decides how it is packed, and how LLVM text loads it:
 
@@ -76,8 +76,8 @@ def load_fields(name: str, record: type) -> str:
     return "".join(load_word(f"{name}.{field}", name, 8 * at, type) for at, (field, type) in words)
 
 
-def loop(name: str, count: str, body: str) -> str:
-    """LLVM text that runs `body` for each `%name.index` below `%count`.
+def loop(name: str, count: str) -> str:
+    """LLVM text that runs all up to `end(name)` for each `%name.index` below `%count`.
 
     The body may skip ahead to the label `%name.next`, or leave for `%name.end`.
     """
@@ -87,9 +87,11 @@ def loop(name: str, count: str, body: str) -> str:
   br label %{name}.head
 {name}.head:
   %{name}.index = phi i64 [0, %{name}.start], [%{name}.following, %{name}.next]
-  %{name}.remains = icmp slt i64 %{name}.index, %{count}
-  br i1 %{name}.remains, label %{name}.body, label %{name}.end
-{name}.body:{body}
+  {require(f"{name}.remains", f"slt i64 %{name}.index, %{count}", f"{name}.end")}"""
+
+
+def end(name: str) -> str:
+    return f"""
   br label %{name}.next
 {name}.next:
   %{name}.following = add i64 %{name}.index, 1
@@ -97,11 +99,11 @@ def loop(name: str, count: str, body: str) -> str:
 {name}.end:"""
 
 
-def for_each(name: str, sequence: str, record: type, body: str) -> str:
+def for_each(name: str, sequence: str, record: type) -> str:
     """A `loop` over the records of a sequence, with the fields of each loaded."""
     type = f"[{len(_words(record))} x i64]"
     item = f"\n  %{name} = getelementptr {type}, ptr %{sequence}, i64 %{name}.index"
-    return loop(name, f"{sequence}.count", item + load_fields(name, record) + body)
+    return loop(name, f"{sequence}.count") + item + load_fields(name, record)
 
 
 def require(name: str, comparison: str, otherwise: str) -> str:

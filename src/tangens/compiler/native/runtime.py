@@ -12,10 +12,11 @@ import re
 import time
 
 from tangens.compiler.native.layout import require_known_layout
+from tangens.compiler.native.records import end, load_word, loop, require
 from tangens.compiler.native.target import current_target, load, once
 
 OUT_OF_MEMORY = -1
-_INTERRUPTED = -2
+INTERRUPTED = -2
 KEEPS_REGISTERS = '"no_caller_saved_registers"'
 """Marks the functions that loops call on rare paths. Where a call may overwrite the registers,
 LLVM takes several times as long to allocate them. Only x86 heeds it."""
@@ -39,12 +40,9 @@ define i32 @tangens_note_main_thread(ptr %unused) {{
 }}
 
 define ptr @tangens_run(ptr %kernel, ptr %buffers, ptr %report, i64 %is_long) {{
-start:
   %context = alloca [4 x i64], align 64
   store [4 x i64] zeroinitializer, ptr %context
-  %short = icmp eq i64 %is_long, 0
-  br i1 %short, label %quick, label %long
-quick:
+  {require("short", "eq i64 %is_long, 0", "long")}
   call void %kernel(ptr %buffers, ptr %context)
   br label %finished
 long:
@@ -57,12 +55,11 @@ long:
   br label %finished
 finished:
   %status = load i64, ptr %context
-  switch i64 %status, label %fault [i64 0, label %fine  i64 {_INTERRUPTED}, label %raised]
+  switch i64 %status, label %fault [i64 0, label %fine  i64 {INTERRUPTED}, label %raised]
 fine:
   ret ptr %kernel
 fault:
-  %payload.at = getelementptr i64, ptr %context, i64 1
-  %payload = load i64, ptr %payload.at
+  {load_word("payload", "context", 8, "i64")}
   call ptr (ptr, ptr, ...) @PyObject_CallFunction(
     ptr %report, ptr @two_integers, i64 %status, i64 %payload)
   br label %raised
@@ -86,8 +83,7 @@ define internal i64 @nanoseconds() {{
   %clock = alloca [2 x i64]
   call i32 @clock_gettime(i32 {time.CLOCK_MONOTONIC}, ptr %clock)
   %seconds = load i64, ptr %clock
-  %fraction.at = getelementptr i64, ptr %clock, i64 1
-  %fraction = load i64, ptr %fraction.at
+  {load_word("fraction", "clock", 8, "i64")}
   %whole = mul i64 %seconds, 1000000000
   %now = add i64 %whole, %fraction
   ret i64 %now
@@ -96,25 +92,15 @@ define internal i64 @nanoseconds() {{
 ; On the main thread, runs Python's signal handlers now and then. That takes the GIL, so after a
 ; wait for it the next poll is put off by ten times as long, and waiting stays a small share.
 define void @tangens_poll(ptr %context) #0 {{
-start:
   %thread = call i64 @PyThread_get_thread_ident()
-  %main.at = getelementptr i64, ptr %context, i64 2
-  %main = load i64, ptr %main.at
+  {load_word("main", "context", 16, "i64")}
+  {require("is_main", "eq i64 %thread, %main", "done")}
   %status = load atomic i64, ptr %context monotonic, align 8
-  %is_main = icmp eq i64 %thread, %main
-  %is_fine = icmp eq i64 %status, 0
-  %may = and i1 %is_main, %is_fine
-  br i1 %may, label %time, label %done
-time:
+  {require("is_fine", "eq i64 %status, 0", "done")}
   %now = call i64 @nanoseconds()
-  %due.at = getelementptr i64, ptr %context, i64 3
-  %due = load i64, ptr %due.at
-  %is_due = icmp sge i64 %now, %due
-  br i1 %is_due, label %first, label %done
-first:
-  %just_began = icmp eq i64 %due, 0
-  br i1 %just_began, label %postpone, label %look
-look:
+  {load_word("due", "context", 24, "i64")}
+  {require("is_due", "sge i64 %now, %due", "done")}
+  {require("has_polled_before", "ne i64 %due, 0", "postpone")}
   %gil = call i32 @PyGILState_Ensure()
   %signalled = call i32 @PyErr_CheckSignals()
   call void @PyGILState_Release(i32 %gil)
@@ -130,7 +116,7 @@ postpone:
   store i64 %later, ptr %due.at
   br label %done
 stop:
-  store atomic i64 {_INTERRUPTED}, ptr %context seq_cst, align 8
+  store atomic i64 {INTERRUPTED}, ptr %context seq_cst, align 8
   br label %done
 done:
   ret void
@@ -148,13 +134,9 @@ define ptr @tangens_grow(ptr %tape, i64 %rows, i64 %row_bytes) {{
 
 ; Faulting small pages in takes longer than most programs spend on them.
 define ptr @tangens_allocate(i64 %size) {{
-start:
   %fresh = call ptr @aligned_alloc(i64 64, i64 %size)
-  %exists = icmp ne ptr %fresh, null
-  %is_large = icmp uge i64 %size, {_WORTH_HUGE_PAGES}
-  %gains = and i1 %exists, %is_large
-  br i1 %gains, label %advise, label %done
-advise:
+  {require("exists", "ne ptr %fresh, null", "done")}
+  {require("is_large", f"uge i64 %size, {_WORTH_HUGE_PAGES}", "done")}
   %address = ptrtoint ptr %fresh to i64
   %page = and i64 %address, -{mmap.PAGESIZE}
   call i32 @madvise(i64 %page, i64 %size, i32 {_HUGE_PAGES})
@@ -168,46 +150,33 @@ done:
 @spare = internal global ptr null
 
 define ptr @tangens_borrow(i64 %size) {{
-start:
   %kept = atomicrmw xchg ptr @spare, ptr null acq_rel
-  %is_kept = icmp ne ptr %kept, null
-  br i1 %is_kept, label %measure, label %allocate
-measure:
+  {require("is_kept", "ne ptr %kept, null", "allocate")}
   %room = load i64, ptr %kept
-  %fits = icmp uge i64 %room, %size
-  br i1 %fits, label %found, label %allocate
+  {require("fits", "uge i64 %room, %size", "allocate")}
+  %old = getelementptr i8, ptr %kept, i64 64
+  ret ptr %old
 allocate:
   call void @free(ptr %kept)
   %total = add i64 %size, 64
   %fresh = call ptr @tangens_allocate(i64 %total)
-  %failed = icmp eq ptr %fresh, null
-  br i1 %failed, label %none, label %label
+  {require("exists", "ne ptr %fresh, null", "none")}
+  store i64 %size, ptr %fresh
+  %new = getelementptr i8, ptr %fresh, i64 64
+  ret ptr %new
 none:
   ret ptr null
-label:
-  store i64 %size, ptr %fresh
-  br label %found
-found:
-  %block = phi ptr [%kept, %measure], [%fresh, %label]
-  %arena = getelementptr i8, ptr %block, i64 64
-  ret ptr %arena
 }}
 
 define void @tangens_hand_back(ptr %arena) {{
-start:
-  %is_none = icmp eq ptr %arena, null
-  br i1 %is_none, label %done, label %measure
-measure:
-  %block = getelementptr i8, ptr %arena, i64 -64
-  %size = load i64, ptr %block
-  %is_modest = icmp ule i64 %size, {_LARGEST_SPARE}
-  br i1 %is_modest, label %keep, label %release
-keep:
-  %other = atomicrmw xchg ptr @spare, ptr %block acq_rel
-  br label %release
+  {require("exists", "ne ptr %arena, null", "done")}
+  {load_word("size", "arena", -64, "i64")}
+  {require("is_modest", f"ule i64 %size, {_LARGEST_SPARE}", "release")}
+  %other = atomicrmw xchg ptr @spare, ptr %size.at acq_rel
+  call void @free(ptr %other)
+  ret void
 release:
-  %unwanted = phi ptr [%block, %measure], [%other, %keep]
-  call void @free(ptr %unwanted)
+  call void @free(ptr %size.at)
   br label %done
 done:
   ret void
@@ -219,18 +188,12 @@ def _each(name: str, type: str) -> str:
     """Applies a function of the C library to each of some floats, in place."""
     return f"""
 define void @tangens_each_{name}(ptr %function, ptr %values, i64 %count) #0 {{
-start:
-  br label %step
-step:
-  %index = phi i64 [0, %start], [%next, %step]
-  %at = getelementptr {type}, ptr %values, i64 %index
-  %value = load {type}, ptr %at
-  %result = call {type} %function({type} %value)
-  store {type} %result, ptr %at
-  %next = add i64 %index, 1
-  %more = icmp slt i64 %next, %count
-  br i1 %more, label %step, label %done
-done:
+  {loop("each", "count")}
+    %at = getelementptr {type}, ptr %values, i64 %each.index
+    %value = load {type}, ptr %at
+    %result = call {type} %function({type} %value)
+    store {type} %result, ptr %at
+  {end("each")}
   ret void
 }}
 """
