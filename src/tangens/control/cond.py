@@ -110,6 +110,7 @@ class _Branches:
 
 
 def _key(parameter: Node, captured: Value) -> int:
+    """Equal for one tracer in every branch. Each captured constant is an operand by itself."""
     return id(captured if isinstance(captured, Tracer) else parameter)
 
 

@@ -1,4 +1,4 @@
-"""Whether loops are compiled, and by what."""
+"""Decides whether a graph is compiled or run by NumPy, and whether loops are left to Python."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -87,8 +87,8 @@ def map_rows(
 ) -> tuple[list[Value], list[Value], bool]:
     """Run `function(index, *rows) -> (own, shared)` for each row.
 
-    Returns the own values stacked, the shared ones, and whether those are provably the same for
-    every row. If not, they are the first row's. With `effects_once`, only one row prints.
+    Returns the `own` values stacked, the `shared` ones, and whether those are provably the same in
+    every row. If not, they are the first row's. With `effects_once`, only row 0 has effects.
     """
     if runs_in_python() and length:
         with Interpreter(name):  # Under any interpreter arrays are boxes, which record writes.
@@ -116,7 +116,7 @@ def map_rows(
 
 
 def map_elements(function: Callable[..., Value], *arrays: Value) -> Value:
-    """A function of scalars, on each element of the shape that the arrays broadcast to."""
+    """Broadcast the arrays together, and map a function of scalars over their elements."""
     shape = common_shape("a map", [x.shape for x in arrays])
     if not shape:
         return function(*map(operand, arrays))

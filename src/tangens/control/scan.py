@@ -34,7 +34,7 @@ _WHILE = "Write while_loop(condition, body, init), where both functions take the
 class Carry:
     """A loop's state, whose Python numbers take on the dtypes that the body gives them.
 
-    Frozen leaves are carried only if the body changes them. Until then it closes over them.
+    A frozen leaf is carried only if the body changes it. Otherwise the body captures it.
     """
 
     def __init__(self, name: str, function: Function, initial: Any) -> None:
@@ -43,14 +43,14 @@ class Carry:
         self.weak = list(map(is_weak, self.leaves.originals))
 
     def enter(self, values: Sequence[Value], locked: str = "") -> Any:
-        """The tree that the body receives. It owns these arrays, unless they are `locked`."""
+        """The tree that the body receives. It may write to the arrays, unless they are `locked`."""
         return self.leaves.rebuild(
             weakened(x) if weak else stand_in(x, None, locked) if locked else release(x)
             for x, weak in zip(values, self.weak)
         )
 
     def leave(self, returned: Any) -> tuple[list[Value], dict[int, DType]]:
-        """The next state's operands, and the dtypes of the Python numbers that became others."""
+        """The next state's operands, and the new dtype of each Python number that was promoted."""
         found = Leaves(returned)
         if (found.structure, found.places) != (self.leaves.structure, self.leaves.places):
             raise self._error(

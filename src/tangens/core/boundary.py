@@ -85,13 +85,14 @@ def _like_original(value: Any, leaf: Any) -> Any:
 class Leaves:
     """A tree split into its numeric leaves, as operands, and its others, such as strings.
 
-    Frozen floats and arrays are operands, unless `is_leaf` keeps what holds them whole.
+    Frozen floats and arrays are operands too, unless `is_leaf` picks their container.
     """
 
     def __init__(self, tree: Any, is_leaf: IsLeaf = None) -> None:
         self._leaves, self.structure = flatten_open(tree, is_leaf)
         self._is_leaf = is_leaf
         self.places = [place for place, leaf in enumerate(self._leaves) if is_numeric(leaf)]
+        """For each operand, its position among all the leaves."""
         self.originals = [self._leaves[place] for place in self.places]
         self.values = [operand(leaf) for leaf in self.originals]
 
@@ -111,7 +112,7 @@ class Leaves:
 
     @cached_property
     def _frozen_numbers(self) -> list[int]:
-        """The frozen places that would otherwise be rebuilt as NumPy's scalars."""
+        """The positions of frozen Python numbers and 0-d arrays, which must keep their kind."""
         odd = [is_weak(x) or (is_array(x) and not x.shape) for x in self.originals]
         return [self.places[at] for at in self.frozen if odd[at]] if any(odd) else []
 
@@ -139,7 +140,7 @@ class Leaves:
         return self.rebuild(map(str, map(type_of, self.values)))
 
     def pass_on(self, values: Iterable[Value]) -> Any:
-        """Like `release`, but Python numbers stay so, as if the function had simply been called."""
+        """Like `release`, but a leaf that was a Python number is one again, as in a plain call."""
         pairs = zip(values, self.originals)
         return self.rebuild(
             weakened(operand(x)) if is_weak(leaf) else release(x) for x, leaf in pairs

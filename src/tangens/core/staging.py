@@ -48,7 +48,7 @@ class Closure(NamedTuple):
 class Staging(Interpreter):
     """Writes a graph. Each outer tracer or array that it meets becomes one more parameter.
 
-    With `lifts_floats`, so does each float, and new values then give the same graph.
+    With `lifts_floats`, each float does too, so that other values give an equal graph.
     """
 
     def __init__(

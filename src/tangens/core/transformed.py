@@ -21,8 +21,8 @@ _PICKLERS_OF_CODE = {"cloudpickle", "dill"}
 def importable_name(function: object) -> str | None:
     """The name to pickle a decorated function by, if its module has it under its own name.
 
-    A script's function has none while a pickler that sends code is at work, as its receiver need
-    not have the script. `multiprocessing` uses plain pickle, and its workers do have the script.
+    Under cloudpickle or dill, a function of `__main__` has no such name, since the receiver may not
+    have the script. `multiprocessing` uses plain pickle, and its workers do have the script.
     """
     module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
     found = reduce(lambda x, part: getattr(x, part, None), name.split("."), sys.modules.get(module))

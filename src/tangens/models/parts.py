@@ -70,7 +70,7 @@ def replaced(tree: Any, parts: Mapping[Position, Any]) -> Any:
 
 
 def copied(tree: Any) -> Any:
-    """A tree with its own containers and mutable leaves, which a method may then change."""
+    """A copy of a tree that shares no container or mutable leaf with it."""
     leaves, structure = flatten_in_order(tree)
     mutable = np.ndarray, Box, set, bytearray
     return structure.unflatten(copy.copy(x) if isinstance(x, mutable) else x for x in leaves)

@@ -51,7 +51,7 @@ def implements(original: Function) -> Callable[[Function], Function]:
 
 @cache
 def overrides_numpy(kind: type) -> bool:
-    """Whether NumPy leaves its functions to this class, which is neither an array nor a tracer."""
+    """Whether a class other than an array or a tracer defines `__array_function__`."""
     return hasattr(kind, "__array_function__") and not issubclass(kind, np.ndarray | Tracer)
 
 
@@ -90,13 +90,11 @@ def _on_constants(function: Function, name: str, args: Any, kwargs: Any) -> Any:
 
 
 def _unsupported(name: str) -> TracerError:
-    return TracerError(
-        explain(
-            f"{name} is not supported on traced values",
-            "Write it with the functions of tangens.numpy and tg.special, declare it with "
-            "tg.Primitive, or call it through tg.callback.",
-        )
+    cure = (
+        "Write it with the functions of tangens.numpy and tg.special, declare it with "
+        "tg.Primitive, or call it through tg.callback."
     )
+    return TracerError(explain(f"{name} is not supported on traced values", cure))
 
 
 def supported(dtype: Any) -> DType:
@@ -141,7 +139,7 @@ def as_dtype(value: Any, dtype: DType) -> Value:
 
 
 def common_dtype(*values: Any) -> DType:
-    """NumPy's promotion, in which Python numbers give way to arrays."""
+    """NumPy's type promotion, in which a Python number takes the precision of an array."""
     return supported(np.result_type(*map(_promotion_example, values)))
 
 
@@ -152,7 +150,7 @@ def _promotion_example(value: Any) -> Any:
 
 
 def store(result: Value, out: Any, casting: Any = "same_kind", where: Any = True) -> Value:
-    """Deliver a result into `out=`, if there is one, which keeps its values outside `where`."""
+    """Write a result into `out`, if that is given, at the elements where `where` is true."""
     (out,) = out if isinstance(out, tuple) else (out,)
     if out is None:
         return result

@@ -38,7 +38,7 @@ def _plain_indices(indices: Any) -> Any:
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Value:
     x, axis = along(arr, axis)
     length = x.shape[axis]
-    if isinstance(obj, Tracer) and not obj.shape:  # Wherever it is, the result is one shorter.
+    if isinstance(obj, Tracer) and not obj.shape:  # Its value does not affect the result's shape.
         others = iota(length=max(length - 1, 0))
         return take(x, others + (others >= iota(length=length)[obj]), axis)
     return _take_known(x, np.delete(np.arange(length), _plain_indices(obj)), axis)

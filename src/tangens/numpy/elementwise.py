@@ -62,7 +62,9 @@ def clip(
     x = as_operand(a)
     result = release(as_dtype(x, common_dtype(x, *(y for y, _ in bounds if y is not None))))
     for bound, limit in bounds:
-        if type(bound) is int and result.dtype.kind in "iu":  # It may lie beyond the dtype.
+        if (
+            type(bound) is int and result.dtype.kind in "iu"
+        ):  # The dtype may not be able to hold it.
             info = np.iinfo(result.dtype)
             bound = (
                 builtins.max(bound, info.min) if limit is maximum else builtins.min(bound, info.max)

@@ -1,5 +1,6 @@
 """Diagonals and triangles."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tangens.core.tracer import Lens, View
 from tangens.core.types import Type, Value
 from tangens.numpy import reductions
 from tangens.numpy.creation import asarray, diagonal_offsets
-from tangens.numpy.dispatch import as_operand, implements
+from tangens.numpy.dispatch import Function, as_operand, implements
 from tangens.numpy.shapes import moveaxis, ravel
 from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import read_span, span_window, write
@@ -66,23 +67,19 @@ def trace(
     return reductions.sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)
 
 
-def _offsets(x: Value) -> Value:
-    """Which diagonal each element is on. A vector stands for each row of a square matrix."""
-    if not x.shape:
-        raise ValueError(explain("a scalar has no triangle", "Pass a matrix or a stack of them."))
-    return diagonal_offsets(*(x.shape * 2)[-2:])
+def _triangle(original: Function, is_kept: Function) -> Function:
+    def traced(m: Any, k: int = 0) -> Value:
+        x = as_operand(m)
+        if not x.shape:
+            cure = "Pass a matrix or a stack of them."
+            raise ValueError(explain("a scalar has no triangle", cure))
+        rows, columns = (x.shape * 2)[-2:]  # A vector is repeated as each row of a square matrix.
+        return select(is_kept(diagonal_offsets(rows, columns), k), x, x.dtype.type(0))
+
+    return implements(original)(traced)
 
 
-@implements(np.tril)
-def tril(m: Any, k: int = 0) -> Value:
-    x = as_operand(m)
-    return select(_offsets(x) <= k, x, x.dtype.type(0))
-
-
-@implements(np.triu)
-def triu(m: Any, k: int = 0) -> Value:
-    x = as_operand(m)
-    return select(_offsets(x) >= k, x, x.dtype.type(0))
+tril, triu = _triangle(np.tril, operator.le), _triangle(np.triu, operator.ge)
 
 
 @implements(np.diagflat)

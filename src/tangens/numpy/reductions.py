@@ -67,10 +67,10 @@ _FOLDS: dict[Function, tuple[Function, int | None]] = {
     reduce_min: (minimum, None),
 }
 
-root = elementwise(
-    "root",
+norm_sqrt = elementwise(
+    "norm_sqrt",
     np.sqrt,
-    [lambda x, root: select(root == 0, 0, 0.5 / root)],
+    [lambda x, result: select(result == 0, 0, 0.5 / result)],
     expand=sqrt,
     cost=4,
     expand_complex=False,
@@ -221,7 +221,7 @@ def var(
 def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *rest: Any, **options: Any
 ) -> Value:
-    return store(root(var(a, axis, dtype, None, *rest, **options)), out)
+    return store(norm_sqrt(var(a, axis, dtype, None, *rest, **options)), out)
 
 
 def _skipping_nan(original: Function, reduction: Function) -> Function:

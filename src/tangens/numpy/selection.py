@@ -83,18 +83,16 @@ class Selection:
         self.inside = self.inside & inside
         return operand(index)
 
-    def _arranged(self, part: Value) -> Value:
-        return transpose(part, self._order)
-
     def read(self, x: Value) -> Value:
-        return self._arranged(reshape(read(x, *self.indices, window=self.window), self._unordered))
+        part = read(x, *self.indices, window=self.window)
+        return transpose(reshape(part, self._unordered), self._order)
 
     def read_or(self, x: Value, fill: Value) -> Value:
         """Like `read`, with `fill` where an index was out of range."""
         leading = self.indices[0].shape if self.indices else ()
         trailing = (1,) * (len(self.shape) - len(leading))
         inside = reshape(broadcast(self.inside, leading), (*leading, *trailing))
-        return select(self._arranged(inside), self.read(x), fill)
+        return select(transpose(inside, self._order), self.read(x), fill)
 
     def write(self, x: Value, value: Any, mode: str = "set") -> Value:
         return write(x, self._part(value, x.dtype), *self.indices, window=self.window, mode=mode)
@@ -114,10 +112,7 @@ class Selection:
         return scan(step, x, [reshape(y, (index.size, *y.shape[index.ndim :])) for y in rows])[0]
 
     def _part(self, value: Any, dtype: DType) -> Value:
-        part = transpose(self._broadcast_to_part(value, dtype), inverse_permutation(self._order))
-        return reshape(part, part_shape(self.window, self.indices))
-
-    def _broadcast_to_part(self, value: Any, dtype: DType) -> Value:
+        """A value to store, broadcast and laid out as the `write` primitive takes it."""
         part = as_dtype(value, dtype)
         extra = max(part.ndim - len(self.shape), 0)
         tail = zip(part.shape[::-1], self.shape[::-1])
@@ -126,7 +121,9 @@ class Selection:
                 f"a value of shape {part.shape} cannot be stored in a part of shape {self.shape}"
             )
             raise ValueError(explain(cause, "Give it that shape, or one that broadcasts to it."))
-        return broadcast(reshape(part, part.shape[extra:]), self.shape)
+        part = broadcast(reshape(part, part.shape[extra:]), self.shape)
+        part = transpose(part, inverse_permutation(self._order))
+        return reshape(part, part_shape(self.window, self.indices))
 
 
 def selection_of(shape: Shape, key: Any) -> Selection:

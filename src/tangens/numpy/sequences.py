@@ -54,7 +54,7 @@ def logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Value:
-    if shape := as_operand(base).shape:  # The points' axis must come before the bases' too.
+    if shape := as_operand(base).shape:  # Broadcast `start`, so that the new axis comes first.
         start, base = start + zeros(shape, common_dtype(start)), as_operand(base)
     return array(np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis), dtype)
 

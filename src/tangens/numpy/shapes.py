@@ -129,7 +129,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
     if isinstance(base, View):
         try:
             lens.layout(base.layout())
-        except ValueError:  # No strides describe it, so NumPy would copy.
+        except ValueError:  # No strides give the new shape, so NumPy would copy.
             if copy is False:
                 cure = "Pass copy=None to allow one."
                 raise ValueError(explain("this reshape needs a copy", cure)) from None

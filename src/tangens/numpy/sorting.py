@@ -24,7 +24,7 @@ def _along_last(primitive: Function, a: Any, axis: int | None, **params: Any) ->
 
 
 def _reversed_if(descending: bool | None, a: Any) -> Value:
-    """Values that sort the other way round, with NaN still last. Doing it twice undoes it."""
+    """Values that sort in the opposite order, with NaN still last. This is its own inverse."""
     x = as_operand(a)
     return x if not descending else -x if x.dtype.kind in "fc" else ~x
 

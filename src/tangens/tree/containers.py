@@ -118,12 +118,12 @@ def _keeps_all_in_dict(cls: type) -> bool:
 
 
 def is_plain_record(cls: type) -> bool:
-    """Whether it is a container of exactly what an instance's `__dict__` holds."""
+    """Whether the children of this class's instances are exactly their `__dict__`."""
     return _records.get(cls, False)
 
 
 def is_registered(cls: type) -> bool:
-    """Whether it was declared a container, rather than found to be one as a dataclass is."""
+    """Whether this class was registered as a container. A dataclass does not count."""
     return cls in _registered and not hasattr(cls, "__dataclass_fields__")
 
 

@@ -14,7 +14,7 @@ _CONTAINERS = tuple, list, set, frozenset, dict
 
 
 def is_plain_value(value: Any) -> bool:
-    """Whether equal values of its type are alike in every way, which 0.0 and -0.0 are not."""
+    """Whether `==` is exact for its type. It is not for floats, since 0.0 == -0.0."""
     return type(value) in (str, int, bool, bytes, type(None))
 
 

@@ -13,7 +13,7 @@ from tangens.numpy.linalg.log_determinants import slogdet
 from tangens.numpy.linalg.matrices import conjugate, identity_like
 from tangens.numpy.linalg.solving import inverse
 from tangens.numpy.linalg.spectra import svdvals
-from tangens.numpy.reductions import root
+from tangens.numpy.reductions import norm_sqrt
 from tangens.numpy.shapes import checked_axes
 from tangens.primitives.complex import magnitude, real_dtype, real_part
 from tangens.primitives.elementwise import select
@@ -30,7 +30,7 @@ def _along(x: Value, ord: Any, axes: Shape) -> Value:
     if isinstance(ord, str):
         raise ValueError(explain(f"a vector has no norm of order {ord!r}", "Give a number."))
     if ord is None or ord == 2:
-        return root(tnp.sum(squared(x), axes))
+        return norm_sqrt(tnp.sum(squared(x), axes))
     if ord == 0:
         return tnp.sum(x != 0, axes, real_dtype(x.dtype))
     if ord == 1 or (ord == math.inf and x.size == 0):
