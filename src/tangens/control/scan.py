@@ -92,11 +92,12 @@ class Carry:
 
     def run(
         self,
-        step: Function,
+        step: Callable[..., tuple[Any, Sequence[Value]]],
         count: Value,
         sliced: Sequence[Value] = (),
         condition: Callable[[Sequence[Value]], Value] | None = None,
-        **settings: Any,
+        length: int | None = None,
+        reverse: bool = False,
     ) -> tuple[Any, list[Value]]:
         """Trace and apply a loop; return the final state and the stacked rows.
 
@@ -111,7 +112,7 @@ class Carry:
             first = [condition(self.values), np.int64(0)] if condition else []
             with (
                 no_side_effects(self.name, self.function),
-                Staging(self.name, True, not settings["length"]) as staging,
+                Staging(self.name, True, not length) as staging,
             ):
                 index, *_ = staging.parameters([INDEX, *map(type_of, first)])
                 state = self.enter(self._merged(carried, staging.parameters(map(type_of, initial))))
@@ -127,7 +128,8 @@ class Carry:
             fixed -= changed
             for place, dtype in promoted.items():
                 self.values[place] = operand(convert(self.values[place], dtype))
-        spec = LoopSpec(body, len(first) + len(carried), len(sliced), **settings)
+        carries = len(first) + len(carried)
+        spec = LoopSpec(body, carries, len(sliced), length, reverse, bool(condition))
         operands = [count, *first, *initial, *sliced, *captured]
         results = by_paths(spec, operands) or current().apply(loop, operands, spec._asdict())
         _, final, stacked = cut(results, len(first), len(carried))
@@ -263,4 +265,4 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
         return call_as(_WHILE, body_fun, state), []
 
     unlimited = np.int64(np.iinfo(np.int64).max)
-    return carry.run(step, unlimited, condition=holds, length=None, conditional=True)[0]
+    return carry.run(step, unlimited, condition=holds)[0]

@@ -1,5 +1,6 @@
 """The loop that chooses the steps."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from tangens.primitives.logic import bitcast
 from tangens.solvers.odeint.problem import Problem, Step, System, blank, dosed, within
 from tangens.solvers.odeint.switches import SHIFTS, Crossing
 from tangens.solvers.rounding import TINY
-from tangens.solvers.vectors import Function
 from tangens.transforms.forward import push_forward
 
 _PROBES_SLACK, _FAR_OUT = 3.0, 10.0
@@ -72,19 +72,16 @@ class Controller:
         """Solve for all times. Also returns the number of steps, and a tape for each field."""
         count = len(self.problem.times)
 
-        def body(index: Value, state: tuple[Progress, Value], _: Any) -> tuple[Any, Function]:
+        def body(index: Value, state: tuple[Progress, Value], _: Any) -> tuple[Any, Any]:
             after, step = self.attempt(state[0])
-            head = [self.goes_on(after, count), index + 1]
-            return (after, index + 1), lambda _: (head, step)
+            return (after, index + 1), step
 
-        start, zero = self.start(), np.int64(0)
-        (final, steps), tapes = Carry("odeint", body, (start, zero)).run(
-            body,
-            np.int64(np.iinfo(np.int64).max),
-            head=lambda: [operand(self.goes_on(start, count)), zero],
-            length=None,
-            conditional=True,
-        )
+        def goes_on(values: Sequence[Value]) -> Value:
+            return operand(self.goes_on(carry.leaves.rebuild(values)[0], count))
+
+        carry = Carry("odeint", body, (self.start(), np.int64(0)))
+        unlimited = np.int64(np.iinfo(np.int64).max)
+        (final, steps), tapes = carry.run(body, unlimited, condition=goes_on, length=None)
         return final, steps, tapes
 
     def start(self) -> Progress:

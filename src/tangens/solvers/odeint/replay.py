@@ -11,7 +11,6 @@ from tangens.core.types import Type, Value
 from tangens.numpy.indexing import at
 from tangens.solvers.odeint.problem import Problem, Step, System, blank, dosed, within
 from tangens.solvers.odeint.switches import Crossing
-from tangens.solvers.vectors import Function
 
 
 class _Pinned(Primitive):
@@ -39,7 +38,9 @@ def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value
     As the states come from the tape, the compiler drops the sweep forwards from a derivative.
     """
 
-    def body(_: Value, state: tuple[Value, ...], recorded: Sequence[Value]) -> tuple[Any, Function]:
+    def body(
+        _: Value, state: tuple[Value, ...], recorded: Sequence[Value]
+    ) -> tuple[Any, list[Value]]:
         (t, y, rows), step = state, Step(*recorded)
         t, y = _pinned(t, step.t), _pinned(y, step.y)
         end = tnp.where(step.meets_time, problem.times[step.row], step.t + step.h)
@@ -54,7 +55,7 @@ def replay(system: System, problem: Problem, steps: Value, tapes: Sequence[Value
         y = dosed(y, problem.doses, step)
         # Setting or selecting would mask the cotangents, whose products would then cost more.
         rows = at(rows)[step.row].add(step.meets_time * y)
-        return (end, y, rows), lambda _: ([], [])
+        return (end, y, rows), []
 
     start = problem.times[0], problem.y0, blank(problem)
     return Carry("odeint", body, start).run(body, steps, tapes, length=None)[0][2]
