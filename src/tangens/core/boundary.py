@@ -107,7 +107,8 @@ class Leaves:
     @cached_property
     def frozen(self) -> list[int]:
         """Which of the operands are inside frozen leaves."""
-        inside = frozen_places(self.structure) if self.values else ()
+        is_flat = self.structure.type is list and self.structure.is_one_level()
+        inside = frozen_places(self.structure) if self.values and not is_flat else ()
         return [at for at, place in enumerate(self.places) if place in inside] if inside else []
 
     @cached_property

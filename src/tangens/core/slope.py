@@ -93,11 +93,6 @@ class Slope:
         self.zeros, self.hazards, self.support = zeros, hazards, support
         self.poles, self.saturated = poles, saturated
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether its zeros are numbers like any other."""
-        return not (self.zeros or self.support) and self.saturated is None
-
     def full_support(self) -> Mask:
         """Its `support`, spelled out."""
         if self.support or not self.zeros:

@@ -62,6 +62,8 @@ class Tracer:
     __slots__ = ("interpreter", "type")
     interpreter: Interpreter
     type: Type
+    is_wrapper = False
+    """Whether it holds an operand, which `unwrap` gives, rather than being one."""
 
     @property
     def shape(self) -> Shape:
@@ -131,12 +133,13 @@ class Weak(Tracer):
     """A traced Python number, which takes the precision of the array that it meets (NEP 50)."""
 
     __slots__ = ("value",)
+    is_wrapper = True
 
     def __init__(self, value: Tracer) -> None:
         self.interpreter, self.type, self.value = value.interpreter, value.type, value
 
     def unwrap(self) -> Value:
-        return self.value.unwrap()
+        return self.value if self.interpreter is current() else self.value.unwrap()
 
 
 _NOWHERE = np.empty(1, np.int8)
@@ -146,6 +149,7 @@ class Box(Tracer):
     """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
 
     __slots__ = ("_shown", "locked", "value")
+    is_wrapper = True
     has_static_indices = True
     """Whether its place in its root is known while tracing."""
 

@@ -23,7 +23,6 @@ from tangens.numpy.indexing import at, get_item, set_item
 from tangens.numpy.picked import Picked
 from tangens.numpy.ufunc_calls import PRIMITIVES
 from tangens.numpy.writing import Flat
-from tangens.primitives.elementwise import WEAK
 from tangens.primitives.logic import require
 
 _ARITHMETIC: dict[str, Any] = {
@@ -52,13 +51,14 @@ _OTHERS: dict[str, Any] = {
 _ARRAY_LIKE = (Tracer, np.ndarray, np.generic, int, float, complex, list, tuple, range)
 
 
-def _operator(ufunc: Any, counts_booleans: bool) -> Function:
+def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> Function:
     """An operator, which between Python numbers gives a Python number."""
     function, primitive = IMPLEMENTATIONS[ufunc], PRIMITIVES.get(ufunc)
 
-    def operator(*args: Any) -> Any:
+    def operator(*given: Any) -> Any:
+        args = (given[1], given[0]) if is_reflected else given
         if primitive and (result := primitive.on_float64(args, {})) is not None:
-            return weakened(result) if WEAK.issuperset(map(type, args)) else result
+            return weakened(result) if type(given[0]) is Weak and is_weak(given[-1]) else result
         for arg in args:
             if not isinstance(arg, _ARRAY_LIKE) and (
                 isinstance(arg, Picked) or not hasattr(arg, "__array__")
@@ -105,10 +105,6 @@ def _as_number(weak: Any) -> Any:
     if isinstance(weak, Weak) and weak.dtype == BOOL:
         return weakened(operand(creation.astype(weak, int)))
     return int(weak) if isinstance(weak, bool) else weak
-
-
-def _reflected(operator: Function) -> Function:
-    return lambda self, other: operator(other, self)
 
 
 def _in_place(ufunc: Any) -> Function:
@@ -263,9 +259,8 @@ _WRITING = {
 
 def install() -> None:
     for name, ufunc in (_ARITHMETIC | _BITWISE).items():
-        operator = _operator(ufunc, counts_booleans=name in _ARITHMETIC)
-        setattr(Tracer, f"__{name}__", operator)
-        setattr(Tracer, f"__r{name}__", _reflected(operator))
+        setattr(Tracer, f"__{name}__", _operator(ufunc, counts_booleans=name in _ARITHMETIC))
+        setattr(Tracer, f"__r{name}__", _operator(ufunc, name in _ARITHMETIC, is_reflected=True))
         setattr(Box, f"__i{name}__", _in_place(ufunc))
     for name, ufunc in (_SIGNS | _OTHERS).items():
         setattr(Tracer, f"__{name}__", _operator(ufunc, counts_booleans=name in _SIGNS))

@@ -7,9 +7,18 @@ from typing import Any, Protocol, TypeVar, overload
 import numpy as np
 
 from tangens.core.errors import explain
+from tangens.core.interpreter import current
 from tangens.core.tracer import Weak
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Value
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, store, supported
+from tangens.numpy.dispatch import (
+    IMPLEMENTATIONS,
+    Function,
+    as_dtype,
+    as_operand,
+    implements,
+    store,
+    supported,
+)
 from tangens.numpy.ufunc_methods import methods_of
 from tangens.primitives.elementwise import Elementwise, select
 
@@ -67,16 +76,23 @@ def ufunc(original: np.ufunc, compute: Function) -> Ufunc:
         targets = (*(out or ()), *[None] * original.nout)
         return tuple(_deliver(part, to, casting, where) for part, to in zip(result, targets))
 
-    def quick(*args: Any, **options: Any) -> Any:
-        is_bare = len(args) == original.nin and not options
-        result = PRIMITIVES[original].on_float64(args, options) if is_bare else None
-        return traced(*args, **options) if result is None else result
-
+    function = implements(original)(traced)
     if isinstance(compute, Elementwise) and "d" * original.nin + "->d" in original.types:
         PRIMITIVES[original] = compute
-    function = implements(original)(wraps(traced)(quick) if original in PRIMITIVES else traced)
+        function = _with_quick_path(compute, original.nin, function)
+        IMPLEMENTATIONS[original] = _with_quick_path(compute, original.nin, traced)
     vars(function).update(methods_of(original))
     vars(function).update({x: getattr(original, x) for x in ("nin", "nout", "identity")})
+    return function
+
+
+def _with_quick_path(primitive: Elementwise, arity: int, usual: Function) -> Function:
+    @wraps(usual)
+    def function(*args: Any, **options: Any) -> Any:
+        is_bare = len(args) == arity and not options and current().has_tracers
+        result = primitive.on_float64(args, options) if is_bare else None
+        return usual(*args, **options) if result is None else result
+
     return function
 
 

@@ -1,6 +1,7 @@
 """Operations on single elements. `transforms/chain_rule.py` differentiates them."""
 
 import cmath
+import math
 import operator
 from collections.abc import Sequence
 from functools import wraps
@@ -10,11 +11,11 @@ import numpy as np
 from numpy import float64
 
 from tangens.core.errors import explain
-from tangens.core.interpreter import Params, current
+from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.primitive import OptionalRule, Primitive, Rule, Section, defer
 from tangens.core.slope import EVERYWHERE, Slope, Zeros, derived
 from tangens.core.tracer import Tracer, Weak, boxed, operand
-from tangens.core.types import BOOL, FLOAT64, DType, Shape, Type, Value
+from tangens.core.types import BOOL, FLOAT64, SCALAR, DType, Shape, Type, Value
 from tangens.primitives.linear import (
     batch_length,
     broadcast,
@@ -26,7 +27,7 @@ Function = TypeVar("Function", bound=Rule)
 
 
 _NUMBERS = frozenset([int, float, complex])
-WEAK = _NUMBERS | {Weak}
+_WEAK = _NUMBERS | {Weak}
 
 
 class Gate(NamedTuple):
@@ -107,10 +108,12 @@ class Elementwise(Primitive):
         self.is_native = self.is_builtin
 
     def __call__(self, *args: Any, **params: Any) -> Value:
+        if len(args) == 1 and type(args[0]) is float64 and current() is EVALUATION:
+            return self.evaluate(*args, **params)
         if not self.conditions and (result := self.on_float64(args, params)) is not None:
             return result
         try:
-            operands = [arg if type(arg) in WEAK else operand(arg) for arg in args]
+            operands = [arg if type(arg) in _WEAK else operand(arg) for arg in args]
         except TypeError as error:
             return defer(self, args, params, error)
         dtype = self._common_dtype(operands[self.conditions :])
@@ -132,29 +135,34 @@ class Elementwise(Primitive):
 
     def on_float64(self, args: Sequence[Any], params: Params) -> Value | None:
         """The quick path: the result, or None unless there is nothing to promote or broadcast."""
+        here, operands, integers = current(), [], 0
         shape: Shape = ()
-        operands, is_typed, here = [], False, current()
+        own: Any
         for x in args:
-            kind = type(x)
-            if kind is float or kind is int:
-                operands.append(float64(x))
-                is_typed = is_typed or kind is float
-                continue
             if isinstance(x, Tracer):
-                own, dtype, _ = x.type
-            elif kind is float64 or (kind is np.ndarray and x.ndim):
-                own, dtype = x.shape, x.dtype
+                own = x.type
+                if x.is_wrapper or x.interpreter is not here:
+                    x = x.unwrap()
+            elif (kind := type(x)) is np.ndarray and x.ndim:
+                own = x
+            elif kind is float64:
+                own = SCALAR
+            elif kind is float or kind is int:
+                own, x, integers = SCALAR, float64(x), integers + (kind is int)
             else:
                 return None
-            if dtype is not FLOAT64 or (own and shape and own != shape):
-                return None
-            operands.append(x if kind is float64 or kind is np.ndarray else x.unwrap())
-            shape, is_typed = shape or own, True
-        result = here.apply(self, operands, params) if is_typed else None
+            if own is not SCALAR:
+                if own.dtype is not FLOAT64 or (shape and own.shape not in (shape, ())):
+                    return None
+                shape = shape or own.shape
+            operands.append(x)
+        if integers and integers == len(args):  # Integers alone stay integers.
+            return None
+        result = here.apply(self, operands, params)
         return boxed(result) if shape else result
 
     def _common_dtype(self, args: Sequence[Any]) -> DType:
-        dtypes = {arg.dtype for arg in args if type(arg) not in WEAK}
+        dtypes = {arg.dtype for arg in args if type(arg) not in _WEAK}
         dtype: DType
         if len(dtypes) == 1:
             (dtype,) = dtypes
@@ -283,9 +291,10 @@ def add_slopes(a: Slope | None, b: Slope | None) -> Slope | None:
     if not (a and b):
         return a or b
     x, y = a.value, b.value
-    is_plain = type(x) is type(y) is float64 and -np.inf < x < np.inf
-    value = x + y if is_plain else accumulate(x, y)
-    total = Slope(value, a.zeros if a.zeros > b.zeros else b.zeros, a.hazards | b.hazards)
+    is_finite = type(x) is type(y) is float64 and math.isfinite(x)
+    total = Slope(
+        x + y if is_finite else accumulate(x, y), max(a.zeros, b.zeros), a.hazards | b.hazards
+    )
     if a.support or b.support or bool(a.zeros) != bool(b.zeros):
         left, right = a.full_support(), b.full_support()
         if left is EVERYWHERE or right is EVERYWHERE:

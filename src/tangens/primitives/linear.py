@@ -66,13 +66,13 @@ def moved(function: Callable[..., Value], *slopes: Slope, in_place: bool = False
     """
     first = slopes[0]
     result = Slope(function(*[x.value for x in slopes]), first.zeros, first.hazards)
+    result.saturated = np.True_ if first.saturated is np.True_ else None
     for other in slopes[1:]:
-        result.zeros, result.hazards = (
-            max(result.zeros, other.zeros),
-            result.hazards | other.hazards,
-        )
-    if all(x.saturated is np.True_ for x in slopes):
-        result.saturated = np.True_
+        result.zeros = max(result.zeros, other.zeros)
+        result.hazards |= other.hazards
+        result.saturated = result.saturated if other.saturated is np.True_ else None
+    if len(slopes) == 1 and not (first.support or first.poles):
+        return result
     has_support = any(x.support or (result.zeros and not x.zeros) for x in slopes)
     if has_support and (first.support or not in_place):
         result.support = _moved_mask(function, slopes, [x.full_support() for x in slopes])

@@ -1,5 +1,7 @@
 """Powers, and their expansions into arithmetic."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from tangens.core.types import FLOAT64, Value
@@ -141,6 +143,7 @@ def raise_to(x: Value, n: int) -> Value:
     return x if n == 1 else whole_power(x, n=n)
 
 
+@lru_cache
 def _fixed_power_limits(exponent: float) -> list[Limits]:
     has_pole = exponent < 0 or exponent % 1 != 0
     return [Limits(has_pole, overflows=exponent > 2, saturates=exponent < 0)]

@@ -21,7 +21,7 @@ Each rule costs a select, so it is applied only to a slope whose `hazards` say t
 
 import operator
 from collections.abc import Sequence
-from math import inf
+from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,17 +64,14 @@ class Application(NamedTuple):
 def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
     """Forward mode: the result's tangent."""
     primitive, args, result, params, _ = at
-    total = None
+    total: Slope | None = None
     for place, (rule, limits) in enumerate(zip(primitive.partials, primitive.limits(params))):
         if not (rule and (tangent := tangents[place])):
             continue
         partial, matters = rule(*args, result, **params), None
-        if (
-            type(result) is float64
-            and -inf < result < inf
-            and (term := regular_term(tangent, partial, result))
-        ):
-            total = add_slopes(total, term)
+        is_number = type(result) is float64 and isfinite(result) and is_regular(partial)
+        if is_number and is_only_a_number(tangent) and isfinite(number := tangent.value * partial):
+            total = add_slopes(total, Slope(number))
             continue
         if limits.matters and at.has_constant:
             matters = _where_it_matters(limits.matters, args[1 - place])
@@ -84,7 +81,7 @@ def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
         if limits.saturates and tangent.hazards & OVERFLOW:
             tangent = _saturated(tangent, args[place], result)
         term = _term(at, limits, tangent, partial, matters)
-        if may_overflow(at, limits):
+        if limits.overflows or (limits.is_numerator and at.has_constant and may_be_zero(args[1])):
             term.hazards |= OVERFLOW
         term.poles = tangent.poles
         if limits.has_pole and (isinstance(result, Tracer) or np.isinf(result).any()):
@@ -96,22 +93,15 @@ def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
 def cotangent_of(
     at: Application, place: int, cotangent: Slope, partial: Any, overflows: bool
 ) -> Slope:
-    """Reverse mode: the cotangent of one operand, which an overflow may reach if it `overflows`."""
-    primitive, args, result, params, has_constant = at
+    """Reverse mode: one operand's cotangent. `overflows` says if an overflow may reach it."""
+    primitive, args, _, params, has_constant = at
     limits, x, saturated = primitive.limits(params)[place], args[place], cotangent.saturated
     if saturated is not None and type(partial) not in (int, Gate):
-        is_flat = _is_infinite(partial)
-        if saturated is not np.True_:
-            is_flat = is_flat & saturated
-        if primitive.has_poles:  # Its partial may be infinite while its result is not.
-            is_flat = is_flat & (cotangent.value == 0)
-        if not limits.has_pole:
-            partial = select(is_flat, 0, partial)
-        elif limits.overflows:  # A power has its pole at 0, and overflows beyond 1.
-            partial = select(is_flat & (abs(x) > 1), 0, partial)
+        partial = _without_overflow(at, limits, x, cotangent, partial)
     if overflows and cotangent.zeros is Zeros.MASKED and limits.has_pole and not limits.saturates:
         # The logarithm of an overflow has a partial of zero, which must not pass for a mask.
-        partial = select((partial == 0) & (_is_infinite(x) | _is_infinite(result)), np.nan, partial)
+        is_lost = (partial == 0) & (_is_infinite(x) | _is_infinite(at.result))
+        partial = select(is_lost, np.nan, partial)
     matters = None
     if has_constant and limits.matters:
         matters = _where_it_matters(limits.matters, args[1 - place])
@@ -128,21 +118,17 @@ def cotangent_of(
     return _conformed(term, x)
 
 
-def regular_term(slope: Slope, partial: Any, like: Value) -> Slope | None:
-    """A term of plain numbers that none of the rules can bear on, or else None. It is quick."""
+def is_only_a_number(slope: Slope) -> bool:
+    """Whether this is a float64 that no rule bears on, as most are in a Python loop."""
     value = slope.value
-    if type(value) is float64 and type(like) is float64 and type(partial) in (float64, int):
-        product = value * partial
-        if -inf < product < inf and (product or (partial and slope.is_plain)):
-            return Slope(product)
-    return None
+    if type(value) is not float64 or not isfinite(value):
+        return False
+    return bool(value) or not (slope.zeros or slope.support or slope.saturated is not None)
 
 
-def may_overflow(at: Application, limits: Limits) -> bool:
-    """Whether this operand can take the result to an infinity that lasts in a neighbourhood."""
-    if limits.is_numerator:  # It can if the divisor is a constant zero.
-        return at.has_constant and (isinstance(at.args[1], Tracer) or not at.args[1].all())
-    return limits.overflows
+def may_be_zero(divisor: Value) -> bool:
+    """A quotient by a constant zero is infinite at every nearby point, as an overflow is."""
+    return isinstance(divisor, Tracer) or not divisor.all()
 
 
 def _term(
@@ -155,7 +141,10 @@ def _term(
 ) -> Slope:
     """A slope times a partial, in which the zeros that should cancel an infinity do.
 
-    Only a pole asks for the slope's support. Elsewhere it is cheaper to test its own zeros.
+    It picks the cheapest of three products: `multiply`, in which no zero cancels;
+    `absorbing_multiply`, in which every zero does; and `guarded_multiply`, in which only the
+    slope's structural zeros do. Only a pole asks for the slope's support. Elsewhere an infinite
+    partial means that the result is not finite either, so the slope's own zeros will serve.
     """
     value, zeros, hazards = slope.value, slope.zeros, slope.hazards
     if type(partial) is Gate:
@@ -173,12 +162,11 @@ def _term(
         product = partial
     elif limits.has_pole:
         support = slope.support.get() if slope.support and uses_support else np.bool_(not zeros)
-        product = (
-            multiply(value, partial)
-            if is_literal(support, True)
-            else guarded_multiply(support, value, partial)
-        )
-        if matters and after_pole:
+        if is_literal(support, True):
+            product = multiply(value, partial)
+        else:
+            product = guarded_multiply(support, value, partial)
+        if matters and after_pole:  # A constant's zero must cancel an infinite slope too.
             product = select(matters.get(), product, absorbing_multiply(value, partial))
     elif matters and after_pole:
         product = absorbing_multiply(value, partial)
@@ -193,6 +181,7 @@ def _term(
 
 
 def _gated(slope: Slope, gate: Gate) -> Slope:
+    """A slope with masked zeros for the branch not taken."""
     condition = unchanging(gate.condition)
     support = None
     if slope.support or not slope.zeros:
@@ -203,18 +192,13 @@ def _gated(slope: Slope, gate: Gate) -> Slope:
 
 def _through_guard(at: Application, slope: Slope, factor: Value) -> Slope:
     """The derivative of a product in which zeros cancel. They go on cancelling."""
-    is_guarded, support, hazards = (
-        at.primitive is guarded_multiply,
-        slope.full_support(),
-        slope.hazards,
-    )
-    if is_guarded and factor is at.args[2]:
+    is_guarded, support = at.primitive is guarded_multiply, slope.full_support()
+    if is_guarded and factor is at.args[2]:  # Only the zeros of its first factor cancel.
         product = guarded_multiply(np.False_, slope.value, factor)
-        return Slope(product, Zeros.MASKED, hazards | POLE, support)
-    live = Mask(lambda: at.args[0] | (factor != 0) if is_guarded else factor != 0)
-    return Slope(
-        absorbing_multiply(slope.value, factor), Zeros.MASKED, hazards, _both(support, live)
-    )
+        return Slope(product, Zeros.MASKED, slope.hazards | POLE, support)
+    is_live = Mask(lambda: at.args[0] | (factor != 0) if is_guarded else factor != 0)
+    product = absorbing_multiply(slope.value, factor)
+    return Slope(product, Zeros.MASKED, slope.hazards, _both(support, is_live))
 
 
 def _where_it_matters(rule: Rule, other: Value) -> Mask | None:
@@ -223,6 +207,22 @@ def _where_it_matters(rule: Rule, other: Value) -> Mask | None:
         return Mask(lambda: rule(other))
     mask = rule(other)  # Now, since the user may write to a plain array.
     return None if mask.all() else Mask(lambda: mask)
+
+
+def _without_overflow(
+    at: Application, limits: Limits, x: Value, cotangent: Slope, partial: Value
+) -> Value:
+    """A partial, with zeros where it has overflowed and a later operation saturates."""
+    if limits.has_pole and not limits.overflows:
+        return partial
+    is_flat = _is_infinite(partial)
+    if cotangent.saturated is not np.True_:
+        is_flat = is_flat & cotangent.saturated
+    if at.primitive.has_poles:  # Its partial may be infinite while its result is not.
+        is_flat = is_flat & (cotangent.value == 0)
+    if limits.has_pole:  # A power has its pole at 0, and overflows beyond 1.
+        is_flat = is_flat & (abs(x) > 1)
+    return select(is_flat, 0, partial)
 
 
 def _saturated(tangent: Slope, x: Value, result: Value) -> Slope:
@@ -255,6 +255,8 @@ def _is_infinite(x: Value) -> Value:
 
 def _conformed(slope: Slope, like: Value) -> Slope:
     """Undo or repeat the broadcast of a scalar operand, and a conversion."""
+    if type(slope.value) is type(like) is float64:
+        return slope
     shape = slope.value.shape
     if like.shape and not shape:
         slope = moved(lambda x: broadcast(x, like.shape), slope)

@@ -39,6 +39,8 @@ Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 P = ParamSpec("P")
 
+_NO_AUX = Leaves(())
+
 
 class Problem:
     """A user's function of trees, seen as a function of the operands that are differentiated.
@@ -64,9 +66,12 @@ class Problem:
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
         self.fixed: Any = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
-        self.fixed_leaves, structure = flatten_open(self.fixed)
-        if any(map(self._overlaps, self.fixed_leaves)):
-            self.fixed = structure.unflatten(map(self._locked_if_overlapping, self.fixed_leaves))
+        self.fixed_leaves: list[Any] = []
+        if kwargs or len(args) > len(self.positions):
+            self.fixed_leaves, structure = flatten_open(self.fixed)
+            if any(map(self._overlaps, self.fixed_leaves)):
+                locked = map(self._locked_if_overlapping, self.fixed_leaves)
+                self.fixed = structure.unflatten(locked)
 
     def _overlaps(self, leaf: Any) -> bool:
         return any(overlap(leaf, array) for array in self.inputs.originals)
@@ -111,7 +116,8 @@ class Problem:
             )
         output, aux = result if self.has_aux else (result, None)
         self.output = Leaves(output, is_frozen)
-        self.aux = Leaves((aux, *self.output.others))
+        is_bare = aux is None and len(self.output.values) == self.output.structure.num_leaves
+        self.aux = _NO_AUX if is_bare else Leaves((aux, *self.output.others))
         self.written = self.inputs.written()
         return [*self.output.values, *self.aux.values, *self.written.values()]
 
@@ -119,8 +125,10 @@ class Problem:
         """Write back to the arguments, and return the output and the auxiliary data."""
         middle = len(self.output.values)
         end = middle + len(self.aux.values)
-        aux, *others = self.aux.release(results[middle:end])
-        self.output.replace_others(others)
+        aux = None
+        if self.aux is not _NO_AUX:
+            aux, *others = self.aux.release(results[middle:end])
+            self.output.replace_others(others)
         trees = self.output.release(results[:middle]), aux
         write_back(
             self.inputs.originals,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from math import isfinite
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float64
@@ -18,52 +19,61 @@ from tangens.core.slope import Slope
 from tangens.core.tracer import operand
 from tangens.core.types import SCALAR, Type, Value, type_of
 from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import Elementwise, add_slopes
+from tangens.primitives.elementwise import Elementwise, add_slopes, one
 from tangens.primitives.linear import Linear, zeros
-from tangens.transforms.chain_rule import Application, cotangent_of, may_overflow, regular_term
+from tangens.transforms.chain_rule import (
+    Application,
+    cotangent_of,
+    is_only_a_number,
+    may_be_zero,
+)
 from tangens.transforms.forward import Differentiated, Flat
 from tangens.transforms.keeping import kept, unchanging
 
 Slot = int | None
-"""Where a value's cotangent is kept during the sweep back; None if it has none."""
-Table = dict[Slot, Slope | None]
+"""Where a value's cotangent is kept during the backward pass: from 1 up, or None for nowhere."""
+Table = dict[Slot, Any]
+"""The cotangents so far. A plain one that is a float64 may stand there as the bare number."""
+
+_NUMBERS = frozenset([float64, float, int])
+_new = object.__new__
 
 
 class Recorded(Differentiated):
     __slots__ = ("slot",)
-
-    def __init__(self, interpreter: Interpreter, primal: Value, slot: int) -> None:
-        self.interpreter, self.primal, self.slot = interpreter, primal, slot
-        self.type = SCALAR if type(primal) is float64 else type_of(primal)
+    slot: int
 
 
-@dataclass(slots=True)
-class Step:
+class Step(NamedTuple):
     """One primitive as it was applied. It holds only the values that its rule may need."""
 
-    primitive: Primitive
+    primitive: Any
     sources: list[Slot]
-    targets: list[Slot]
+    target: Any
+    """The result's slot if the primitive is elementwise, and otherwise a list of the results'."""
     result: Any
     args: Any
     params: Params
-    pull: Callable[..., Slopes] | None = None
+    line: Line | None
+    pull: Callable[..., Slopes] | None
     """None for an elementwise primitive, which has partials instead."""
-    line: Line | None = None
 
 
 class Reverse(Interpreter):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.steps: list[Step] = []
+        self.steps: list[tuple[Any, ...]] = []
+        """Each has the fields of a `Step`. A bare tuple is quicker to make and to take apart."""
         self.slot_count = 0
         self._shared: dict[Hashable, tuple[Any, Sequence[Value]]] = {}
 
     def track(self, value: Value) -> Value:
-        if type(value) is not float64 and value.dtype.kind not in "fc":
+        """A tracer with a new slot, if the value can have a derivative."""
+        if value.dtype.kind not in "fc":
             return value
-        self.slot_count += 1
-        return Recorded(self, value, self.slot_count)
+        tracer = Recorded(self, value)
+        tracer.slot = self.slot_count = self.slot_count + 1
+        return tracer
 
     def slots(self, values: Sequence[Value]) -> list[Slot]:
         return [v.slot if type(v) is Recorded and v.interpreter is self else None for v in values]
@@ -71,74 +81,93 @@ class Reverse(Interpreter):
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         primals: list[Value] = []
         sources: list[Slot] = []
-        is_active = has_arrays = False
+        is_active = False
         for x in args:
             if type(x) is Recorded and x.interpreter is self:
+                is_active = True
                 primals.append(x.primal)
                 sources.append(x.slot)
-                is_active = True
             else:
                 primals.append(x)
                 sources.append(None)
-                has_arrays = has_arrays or type(x) is np.ndarray
         if not (is_active and primitive.is_differentiable):
             return self.parent.apply(primitive, primals, params)
-        if self.scope is EVALUATION or has_arrays or holds_effects(params):
-            return self._record(primitive, args, primals, sources, params)
-        # Equal steps share one cotangent, or each order of derivative would repeat the last's.
-        identities = (Constant(x) if isinstance(x, np.generic) else id(x) for x in args)
-        key = (primitive, *identities, *params.items())
-        if key not in self._shared:
-            self._shared[key] = self._record(primitive, args, primals, sources, params), args
-        return self._shared[key][0]
-
-    def _record(
-        self,
-        primitive: Primitive,
-        args: Sequence[Value],
-        primals: list[Value],
-        sources: list[Slot],
-        params: Params,
-    ) -> Any:
+        key = None if self.scope is EVALUATION else _identity(primitive, args, params)
+        if key and key in self._shared:
+            return self._shared[key][0]
+        traced: Any
         line = user_line()._replace(is_backward=True) if self.keeps_lines else None
         if isinstance(primitive, Elementwise):
-            result = self.parent.apply(primitive, primals, params)
-            tracer = self.track(result)
-            if tracer is not result:
-                if tracer.type.shape:
-                    *primals, result = kept(primitive, primals, result, sources, params)
-                self.steps.append(
-                    Step(primitive, sources, [tracer.slot], result, primals, params, None, line)
-                )
-            return tracer
-        primals = list(map(unchanging, primals, sources))
+            is_direct = self.parent is EVALUATION and type(primals[0]) is float64
+            if is_direct and primitive.on_scalars:
+                result = primitive.on_scalars(*primals)
+            else:
+                result = self.parent.apply(primitive, primals, params)
+            if type(result) is float64:  # This is `track`, without the cost of calling it.
+                traced = _new(Recorded)
+                traced.interpreter, traced.type, traced.primal = self, SCALAR, result
+                traced.slot = self.slot_count = self.slot_count + 1
+            elif (traced := self.track(result)) is result:
+                return result
+            elif result.shape:
+                *primals, result = kept(primitive, primals, result, sources, params)
+            self.steps.append(
+                (primitive, sources, traced.slot, result, primals, params, line, None)
+            )
+        elif primitive.rules.isdisjoint(["record", "pull", "jvp"]):
+            traced = operand(self.run(primitive.expand, *args, **params))
+        else:
+            traced = self._by_rule(primitive, sources, primals, params, line)
+        if key:
+            self._shared[key] = traced, args
+        return traced
+
+    def _by_rule(
+        self,
+        primitive: Primitive,
+        sources: list[Slot],
+        args: Any,
+        params: Params,
+        line: Line | None,
+    ) -> Any:
+        """Apply a primitive that has a reverse rule, and keep what that will need."""
+        args, needed = list(map(unchanging, args, sources)), None
         pull: Callable[..., Slopes] = primitive.pull
-        needed = None
         if "record" in primitive.rules:
             active = [source is not None for source in sources]
-            result, primals = self.parent.run(primitive.record, primals, active, params)
-        elif "pull" in primitive.rules or "jvp" in primitive.rules:
-            result = needed = self.parent.apply(primitive, primals, params)
-            pull = pull if "pull" in primitive.rules else _transposed_jvp(primitive)
+            result, args = self.parent.run(primitive.record, args, active, params)
         else:
-            return operand(self.run(primitive.expand, *args, **params))
-        tracers = list(map(self.track, result if primitive.has_many_results else [result]))
-        if primitive.has_many_results:
-            params = silenced(params)
+            result = needed = self.parent.apply(primitive, args, params)
+            pull = pull if "pull" in primitive.rules else partial(_transposed_jvp, primitive)
+        is_many = primitive.has_many_results
+        tracers = list(map(self.track, result if is_many else [result]))
+        params = silenced(params) if is_many else params
         self.steps.append(
-            Step(primitive, sources, self.slots(tracers), needed, primals, params, pull, line)
+            Step(primitive, sources, self.slots(tracers), needed, args, params, line, pull)
         )
-        return tracers if primitive.has_many_results else tracers[0]
+        return tracers if is_many else tracers[0]
 
     def substitute(self, value: Value, equal: Value) -> Value:
         """Use `equal` in place of a value just computed, keeping its derivative."""
         if self.slots([value]) == [None]:
             return equal
-        last = self.steps[-1] if self.steps else None
+        last = Step(*self.steps[-1]) if self.steps else None
         if last and last.result is value.primal:
-            last.result = equal
+            self.steps[-1] = last._replace(result=equal)
         value.primal = equal
         return value
+
+
+def _identity(primitive: Primitive, args: Sequence[Value], params: Params) -> Hashable:
+    """What equal steps of a graph have in common, or None for a step that is like no other.
+
+    Equal steps share one cotangent. Otherwise each order of derivative would repeat the work of
+    the last. A plain array may be written to between two steps, so it makes its step unique.
+    """
+    if holds_effects(params) or any(type(x) is np.ndarray for x in args):
+        return None
+    identities = (Constant(x) if isinstance(x, np.generic) else id(x) for x in args)
+    return primitive, *identities, *params.items()
 
 
 def _primals(args: Sequence[Value], sources: Sequence[Slot]) -> list[Value]:
@@ -150,7 +179,7 @@ class Pullback:
 
     def __init__(self, reverse: Reverse, inputs: list[Slot], outputs: list[Slot]) -> None:
         self.steps, self.is_linear = reverse.steps, reverse.is_linear
-        self.inputs, self.outputs = inputs, outputs
+        self.inputs, self.outputs, self.keeps_lines = inputs, outputs, reverse.keeps_lines
 
     def __call__(self, cotangents: Slopes, running: Slopes = ()) -> list[Slope | None]:
         """What reaches each argument is added to its `running` cotangent."""
@@ -160,65 +189,86 @@ class Pullback:
         is_direct = here is EVALUATION or here.has_tracers
         with np.errstate(all="ignore") if is_direct else Interpreter("the backward pass"):
             _deposit(table, self.outputs, cotangents)
-            for step in reversed(self.steps):
-                pull = self._by_rule if step.pull else self._by_partials
-                (attributed_to(step.line)(pull) if step.line else pull)(step, table)
-        return [None if slot is None else table.get(slot) for slot in self.inputs]
+            if self.keeps_lines:
+                for step in reversed(self.steps):
+                    with attributed_to(Step(*step).line):
+                        self._sweep([step], table)
+            else:
+                self._sweep(reversed(self.steps), table)
+        return [_take(table, slot) for slot in self.inputs]
+
+    def _sweep(self, steps: Iterable[tuple[Any, ...]], table: Table) -> None:
+        """Move the cotangents of each step's results to its operands."""
+        for step in steps:
+            primitive, sources, target, result, args, params, _, pull = step
+            if pull:
+                self._by_rule(Step(*step), table)
+                continue
+            if (cotangent := table.pop(target, None)) is None:
+                continue
+            if type(cotangent) is Slope and is_only_a_number(cotangent):
+                cotangent = cotangent.value
+            place = -1
+            for rule in primitive.partials:
+                place += 1
+                if not (rule and (source := sources[place])):
+                    continue
+                factor = 1 if rule is one else rule(*args, result, **params)
+                # Between finite numbers, with a partial that is not zero, it is a plain product.
+                if type(cotangent) is type(args[place]) is float64 and type(factor) in _NUMBERS:
+                    term = cotangent if rule is one else cotangent * factor
+                    if factor and isfinite(term) and type(total := table.get(source)) is not Slope:
+                        table[source] = term if total is None else total + term
+                        continue
+                slope = cotangent if type(cotangent) is Slope else Slope(cotangent)
+                at = Application(primitive, args, result, params, self._has_constant(sources))
+                term = cotangent_of(at, place, slope, factor, source in self._overflowing)
+                table[source] = add_slopes(_take(table, source), term)
 
     def _by_rule(self, step: Step, table: Table) -> None:
-        table[None] = None
-        arriving = [table.pop(target, None) for target in step.targets]
-        if not any(arriving):
-            return
-        primitive, sources = step.primitive, step.sources
-        running = [table.pop(source, None) for source in sources] if primitive.accumulates else ()
-        # In a user's linear rule, a matrix is a partial, so it must not pass for a constant.
-        active = [x is not None or (self.is_linear and primitive is matmul) for x in sources]
-        cotangent = arriving if primitive.has_many_results else arriving[0]
-        assert step.pull
-        leaving = step.pull(cotangent, running, active, step.result, step.args, step.params)
-        _deposit(table, sources, leaving)
+        primitive, sources, targets, result, args, params, _, pull = step
+        arriving = [_take(table, slot) for slot in targets]
+        if pull and any(arriving):
+            running = [_take(table, slot) for slot in sources] if primitive.accumulates else ()
+            # In a user's linear rule, a matrix is a partial, so it must not pass for a constant.
+            active = [x is not None or (self.is_linear and primitive is matmul) for x in sources]
+            cotangent = arriving if primitive.has_many_results else arriving[0]
+            _deposit(table, sources, pull(cotangent, running, active, result, args, params))
 
-    def _by_partials(self, step: Any, table: Table) -> None:
-        cotangent = table.pop(step.targets[0], None)
-        if cotangent is None:
-            return
-        primitive, args, params = step.primitive, step.args, step.params
-        for place, source in enumerate(step.sources):
-            if source is None or (rule := primitive.partials[place]) is None:
-                continue
-            partial, total = rule(*args, step.result, **params), table.get(source)
-            term = regular_term(cotangent, partial, args[place]) or cotangent_of(
-                self._application(step), place, cotangent, partial, source in self._overflowing
-            )
-            table[source] = add_slopes(total, term) if total else term
-
-    def _application(self, step: Any) -> Application:
-        has_constant = None in step.sources and not self.is_linear
-        return Application(step.primitive, step.args, step.result, step.params, has_constant)
+    def _has_constant(self, sources: Sequence[Slot]) -> bool:
+        return None in sources and not self.is_linear
 
     @cached_property
     def _overflowing(self) -> set[Slot]:
         """The values that an overflow may reach, having met nothing that saturates."""
         reached: set[Slot] = set()
-        for step in self.steps:
-            if isinstance(step.primitive, Linear) and not reached.isdisjoint(step.sources):
-                reached.update(step.targets)
-            elif isinstance(step.primitive, Elementwise):
-                for limits, source in zip(step.primitive.limits(step.params), step.sources):
-                    if source is not None and (
-                        (source in reached and not limits.saturates)
-                        or may_overflow(self._application(step), limits)
+        for primitive, sources, target, _, args, params, _, pull in self.steps:
+            if not pull:
+                for limits, source in zip(primitive.limits(params), sources):
+                    if source and (
+                        limits.overflows
+                        or (source in reached and not limits.saturates)
+                        or (
+                            limits.is_numerator
+                            and self._has_constant(sources)
+                            and may_be_zero(args[1])
+                        )
                     ):
-                        reached.update(step.targets)
-            reached.discard(None)
+                        reached.add(target)
+            elif isinstance(primitive, Linear) and not reached.isdisjoint(sources):
+                reached.update(filter(None, target))
         return reached
+
+
+def _take(table: Table, slot: Slot) -> Slope | None:
+    found = table.pop(slot, None) if slot else None
+    return Slope(found) if type(found) is float64 else found
 
 
 def _deposit(table: Table, slots: Sequence[Slot], slopes: Slopes) -> None:
     for slot, slope in zip(slots, slopes):
-        if slot is not None:
-            table[slot] = add_slopes(table.get(slot), slope)
+        if slot and slope:
+            table[slot] = add_slopes(_take(table, slot), slope)
 
 
 def record(
@@ -257,18 +307,16 @@ def transpose_linear(
     return record(function, list(map(zeros, types)), active, is_linear=True)
 
 
-def _transposed_jvp(primitive: Primitive) -> Callable[..., Slopes]:
-    def pull(
-        cotangent: Slope,
-        _: Slopes,
-        active: Sequence[bool],
-        result: Value,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        def tangent(*tangents: Value) -> list[Value]:
-            return [primitive.jvp(tangents, result, *args, **params)]
+def _transposed_jvp(
+    primitive: Primitive,
+    cotangent: Slope,
+    _: Slopes,
+    active: Sequence[bool],
+    result: Value,
+    args: Any,
+    params: Params,
+) -> Slopes:
+    def tangent(*tangents: Value) -> list[Value]:
+        return [primitive.jvp(tangents, result, *args, **params)]
 
-        return transpose_linear(tangent, list(map(type_of, args)), active)[1]([cotangent])
-
-    return pull
+    return transpose_linear(tangent, list(map(type_of, args)), active)[1]([cotangent])
