@@ -82,7 +82,7 @@ def as_call(
     checkpoint: bool = False,
 ) -> list[Item]:
     """`function(*groups)` as one `call`. It is traced once for each `source` and `key`."""
-    values, pattern = pack(item for group in groups for item in group)
+    values, pattern = pack((x for group in groups for x in group), source.has_poles)
     types = tuple(map(type_of, values))
     key = (source, key, checkpoint, pattern, types, current().scope.is_mapped)
     derived = _DERIVED.pop(key, None) if source.is_cacheable else None

@@ -45,8 +45,7 @@ class LoopSpec(NamedTuple):
         They must be masked if that step can leave a function's domain, as with `sqrt(-1)`, and
         have its result discarded. Masking takes time, so other bodies get structural zeros.
         """
-        has_domain = any(getattr(node.primitive, "has_poles", False) for node in self.body.walk())
-        return Zeros.MASKED if has_domain and self.carries else Zeros.STRUCTURAL
+        return Zeros.MASKED if self.carries and self.body.has_poles else Zeros.STRUCTURAL
 
     def depending_on(self, flags: Sequence[Any]) -> list[bool]:
         """Which of the body's floats depend, at some step, on the flagged operands."""
@@ -111,7 +110,7 @@ class Repetition(Primitive):
 
         If a step gives a carry a slope that it came in without, it is traced again with one.
         """
-        rows, row_pattern = pack(sliced)
+        rows, row_pattern = pack(sliced, with_support=like.body.has_poles)
         while True:
             state, pattern = pack(carries)
             with Staging(self.name, lifts_floats=True, is_mapped=not self.is_sequential) as staging:
@@ -121,14 +120,15 @@ class Repetition(Primitive):
                     unpack(staging.parameters(map(type_of, state)), pattern),
                     unpack(staging.parameters(type_of(x).row() for x in rows), row_pattern),
                 )
-                outputs, out_pattern = pack([*map(_filled_like, carried, carries), *stacked])
-                body, captured = staging.close(outputs)
+                following, _ = pack(map(_filled_like, carried, carries))
+                outputs, out_pattern = pack(stacked, with_support=not self.is_sequential)
+                body, captured = staging.close([*following, *outputs])
             carries = [_widened(*pair, like.padding) for pair in zip(carries, carried)]
             if pack(carries)[1] == pattern:
                 break
         spec = like._replace(body=body, carries=len(state), sliced=len(rows))
         results = current().apply(self, [count, *state, *rows, *captured], spec._asdict())
-        carried, stacked = cut(unpack(results, pattern + out_pattern[len(pattern) :]), len(pattern))
+        carried, stacked = cut(unpack(results, pattern + out_pattern), len(pattern))
         return carried, stacked
 
 

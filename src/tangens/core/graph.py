@@ -189,6 +189,11 @@ class Graph:
         return self._is_all_builtin and not current().keeps_lines
 
     @cached_property
+    def has_poles(self) -> bool:
+        """Whether one of its partials may be infinite where its results are not."""
+        return any(getattr(node.primitive, "has_poles", False) for node in self.walk())
+
+    @cached_property
     def _is_all_builtin(self) -> bool:
         return all(node.primitive.is_builtin for node in self.walk())
 
