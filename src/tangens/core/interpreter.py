@@ -21,7 +21,10 @@ Result = TypeVar("Result")
 
 
 class Interpreter:
-    """Does its part of each primitive and leaves the rest to its parent.
+    """One transformation's way of applying primitives, in a chain that ends at `Evaluation`.
+
+    It takes its own tracers apart, and has its parent apply the primitive to what they hold. In
+    `jit(grad(f))`, `Reverse` writes a step on its tape, and its parent `Staging` writes a node.
 
     It is current inside its `with` block. Its `scope` is the nearest interpreter, itself or an
     ancestor, that does not pass work on: a staging, or evaluation.
@@ -36,7 +39,7 @@ class Interpreter:
     is_mapped = False
     """Whether this is inside a `map`, whose rows run side by side."""
     is_linear = False
-    """Whether its tracers are the tangents that a user's rule is being applied to."""
+    """Whether it is differentiating a user's rule, which is linear in the tangents it is given."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -67,7 +70,7 @@ class Interpreter:
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
-        # Rules compute on the branch not taken too; its NaNs are no concern of the user's.
+        # Rules also compute the branch not taken, and NumPy should not warn about its NaNs.
         self._quiet = np.errstate(all="ignore")
         self._quiet.__enter__()
         return self

@@ -53,11 +53,14 @@ ARRAY = Demand(
 
 
 SUCCESSORS: ContextVar[Mapping[int, Value]] = ContextVar("successors", default=MappingProxyType({}))
-"""What tracers stand for now, by id. A custom rule can run after those that it closes over end."""
+"""The values that replace some tracers, by id.
+
+A custom rule may run after the transformation that made the tracers in its closure has ended.
+"""
 
 
 class Tracer:
-    """A value that belongs to an interpreter. All but `Box` are immutable."""
+    """A value that belongs to an interpreter. Every kind but `Box` is immutable."""
 
     __slots__ = ("interpreter", "type")
     interpreter: Interpreter
@@ -142,21 +145,21 @@ class Weak(Tracer):
         return self.value if self.interpreter is current() else self.value.unwrap()
 
 
-_NOWHERE = np.empty(1, np.int8)
+_NO_DATA = np.empty(1, np.int8)
 
 
 class Box(Tracer):
     """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
 
-    __slots__ = ("_shown", "locked", "value")
+    __slots__ = ("_plain_views", "locked", "value")
     is_wrapper = True
     has_static_indices = True
-    """Whether its place in its root is known while tracing."""
+    """Whether it is known while tracing which of its root's elements it holds."""
 
     def __init__(self, value: Value, locked: str = "") -> None:
         self.interpreter, self.type, self.value = current(), type_of(value), value
         self.locked = locked  # Why it is read-only, if it is.
-        self._shown: weakref.WeakValueDictionary[int, Any] | None = None
+        self._plain_views: weakref.WeakValueDictionary[int, Any] | None = None
 
     @property
     def root(self) -> Box:
@@ -169,10 +172,10 @@ class Box(Tracer):
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Value:
         array, root = super().__array__(dtype), self.root
-        if not copy:  # The caller takes it for a view, so neither may change while it lives.
+        if not copy:  # The caller expects a view, so both are read-only while this copy lives.
             array.flags.writeable = False
-            root._shown = root._shown or weakref.WeakValueDictionary()
-            root._shown[id(array)] = array
+            root._plain_views = root._plain_views or weakref.WeakValueDictionary()
+            root._plain_views[id(array)] = array
         return array
 
     def __repr__(self) -> str:
@@ -182,7 +185,7 @@ class Box(Tracer):
     def layout(self) -> Any:
         """An array without data whose strides are those that NumPy would give this one."""
         strides = [int(np.prod(self.shape[axis + 1 :])) for axis in range(self.ndim)]
-        return np.lib.stride_tricks.as_strided(_NOWHERE, self.shape, strides)
+        return np.lib.stride_tricks.as_strided(_NO_DATA, self.shape, strides)
 
     def write(self, value: Value) -> None:
         """Replace all the elements."""
@@ -191,8 +194,9 @@ class Box(Tracer):
         self.value = value
 
     def _obstacle(self, value: Value) -> str:
+        """Why this value cannot be written here, or an empty string if it can."""
         here = current()
-        if self._shown:
+        if self._plain_views:
             return "A plain view of it, which could not follow the write, is in use. Copy that."
         if self.interpreter.scope is not here.scope:
             return (
@@ -217,17 +221,14 @@ class Lens(NamedTuple):
 
 
 class View(Box):
-    """Part or a rearrangement of another box: it sees the base's writes, and the base its."""
+    """A slice or rearrangement of another box, its base. A write to either shows in both."""
 
     __slots__ = ("_root", "_root_value", "base", "has_static_indices", "lens")
 
     def __init__(self, base: Box, lens: Lens, locked: str = "") -> None:
         super().__init__(operand(lens.get(base.unwrap())), locked)
-        self.base, self.lens, self.has_static_indices = (
-            base,
-            lens,
-            base.has_static_indices and lens.has_static_indices,
-        )
+        self.base, self.lens = base, lens
+        self.has_static_indices = base.has_static_indices and lens.has_static_indices
         self._root, self._root_value = base.root, base.root.value
 
     @property
@@ -242,6 +243,7 @@ class View(Box):
         return views[::-1]
 
     def unwrap(self) -> Value:
+        """Its elements, which are taken from the root again if that has been written to."""
         value = self._root.unwrap()
         if self._root.value is self._root_value and self.interpreter in current().lineage:
             return self.value
@@ -257,6 +259,7 @@ class View(Box):
         )
 
     def write(self, value: Value) -> None:
+        """Put the elements into the base, that into its base, and so on up to the root."""
         for view in reversed(self._path()):
             if view.locked:
                 Box.write(view, value)
@@ -282,7 +285,7 @@ _ARRAY, _SCALAR_TYPES = np.ndarray, frozenset(dtype.type for dtype in DTYPES)
 
 
 def operand(value: Any) -> Value:
-    """Turn what a user passes into what a primitive takes: NumPy's or an interpreter's value."""
+    """Turn what a user passes into what a primitive takes: a NumPy value or a bare tracer."""
     kind = type(value)
     if kind is _ARRAY and value.dtype in DTYPES:
         return value if value.ndim else value[()]

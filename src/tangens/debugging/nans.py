@@ -34,7 +34,7 @@ from tangens.primitives.linear import Linear, Reduction
 from tangens.primitives.logic import bitwise_and, not_equal, right_shift, unsigned
 from tangens.primitives.reductions import reduce_max
 
-_NUMBER_BITS = 22  # All that float32 has to spare.
+_NUMBER_BITS = 22  # The size of a float32's payload.
 _HINT = "Guard the operation with tnp.where, or keep its operands inside its domain."
 
 
@@ -58,7 +58,7 @@ _numbering = threading.Lock()
 
 
 def _shift(dtype: DType) -> int:
-    """A number stands in the highest of the spare bits, which survive a change of precision."""
+    """Where the number starts. It has the payload's top bits, which survive a conversion."""
     return int(np.finfo(dtype).nmant) - 1 - _NUMBER_BITS
 
 

@@ -80,15 +80,15 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
 
 
 def _is_pythons_own(left: Any, right: Any = None) -> bool:
-    """Whether Python's complex would do this itself, taking NumPy's float64 for its own float."""
+    """Whether this is `complex op float64`, which Python computes, as float64 is a `float`."""
     is_complex = type(left) is complex or (type(left) is Weak and left.dtype.kind == "c")
     return is_complex and not is_array(right) and getattr(right, "dtype", None) == FLOAT64
 
 
 def _fits(ufunc: Any, x: Any, y: Any) -> Value:
-    """Whether a product or power of Python integers is an int64, which wraps where they do not."""
+    """Whether a product or power of Python integers fits in an int64, which would wrap around."""
     traced, plain = (x, y) if isinstance(x, Tracer) else (y, x)
-    if ufunc is np.multiply and type(plain) is int:  # A loop's bounds often settle this form.
+    if ufunc is np.multiply and type(plain) is int:  # The compiler can often prove this test.
         limit = (2**63 - 1) // max(abs(plain), 1)
         return (operand(traced) >= -limit) & (operand(traced) <= limit)
     return abs(IMPLEMENTATIONS[ufunc](x, y, dtype=float)) < 2.0**63

@@ -72,7 +72,7 @@ class Elementwise(Primitive):
     floating: whether integer operands become floats.
     has_poles: whether a partial can be infinite where the result is not.
     limits: the `Limits` of each operand, or a function from the static parameters to them.
-    exact: whether it is correctly rounded, so that NumPy may fold it for the compiler.
+    exact: whether it is correctly rounded, so that NumPy may compute it for constant operands.
     """
 
     def __init__(
@@ -253,7 +253,7 @@ def elementwise(
 
 
 def deferring(function: Function) -> Function:
-    """Let a function of arrays take expressions too."""
+    """Let a function of arrays take symbolic expressions too."""
 
     @wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -288,6 +288,7 @@ def is_regular(value: Any) -> bool:
 
 
 def add_slopes(a: Slope | None, b: Slope | None) -> Slope | None:
+    """Their sum, in which a zero is structural only if it is so in both."""
     if not (a and b):
         return a or b
     x, y = a.value, b.value
@@ -310,7 +311,7 @@ def add_slopes(a: Slope | None, b: Slope | None) -> Slope | None:
 
 
 def _both_saturated(*slopes: Slope) -> Value | None:
-    """A use in a branch not taken is as good as one that saturates."""
+    """Where each of two uses of a value either saturates or is in a branch not taken."""
     if any(x.saturated is None and x.zeros is not Zeros.MASKED for x in slopes):
         return None
     a, b = (~x.full_support().get() if x.saturated is None else x.saturated for x in slopes)
@@ -427,5 +428,6 @@ select = Elementwise(
     simplify=_chosen,
     partwise=True,
 )
-# The library's own addition: the compiler may fuse a product into it, and drop a zero.
+# The addition that the library itself writes. Unlike in the user's `add`, the compiler may fuse a
+# product into it, or leave out a term that is zero.
 accumulate = Elementwise("accumulate", np.add, [one, one], on_scalars=operator.add, partwise=True)

@@ -34,7 +34,8 @@ class Linear(Primitive):
     def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
         # The floats come first, and any indices after them.
         filled = [filled_in(s, type_of(x)) for x, s in zip(args, slopes) if _is_float(x)]
-        indices = args[len(filled) :]
+        # A mask may use them later, after the user has written to a plain one.
+        indices = [x.copy() if type(x) is np.ndarray else x for x in args[len(filled) :]]
 
         def apply(*floats: Value) -> Value:
             return current().apply(self, [*floats, *indices], params)
@@ -62,7 +63,8 @@ class Linear(Primitive):
 def moved(function: Callable[..., Value], *slopes: Slope, in_place: bool = False) -> Slope:
     """Move or add up the elements of slopes, and those of their masks with them.
 
-    An update `in_place` starts no mask for its first operand, whose size it must not depend on.
+    An update `in_place` must not take time in proportion to the size of its first operand. So it
+    keeps a mask only if that operand has one already.
     """
     first = slopes[0]
     result = Slope(function(*[x.value for x in slopes]), first.zeros, first.hazards)

@@ -12,7 +12,7 @@ from tangens.primitives.linear import broadcast_rows
 
 
 class Batched(Tracer):
-    """Stands for any one of `rows`."""
+    """One row of a batch, as the mapped function sees it. `rows` holds them all."""
 
     __slots__ = ("rows",)
 

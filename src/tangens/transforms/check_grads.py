@@ -61,7 +61,7 @@ class _Checker:
         self.rng = np.random.default_rng(0)
 
     def random_like(self, values: Sequence[Value]) -> list[Value]:
-        """No element is near zero, where it would hide an error."""
+        """Random directions. No element is near zero, since that would hide an error there."""
         return [
             self._random(x) + (1j * self._random(x) if x.dtype.kind == "c" else 0) for x in values
         ]
@@ -80,7 +80,7 @@ class _Checker:
         )
         difference = [(a - b) / (2 * self.step) for a, b in zip(ahead, behind)]
         weights = self.random_like(difference)
-        # A difference cannot resolve a slope that is small beside the value's rounding error.
+        # Rounding in the function's value limits how small a derivative a difference can see.
         noise = [np.finfo(a.dtype).eps * abs(a) / self.step for a in ahead]
 
         def forward(*values: Value) -> Any:

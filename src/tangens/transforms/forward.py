@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 from tangens.core.errors import TracerError, explain
@@ -43,11 +43,15 @@ class Differentiated(Tracer):
 
 
 class Dual(Differentiated):
+    """A value together with its tangent."""
+
     __slots__ = ("slope",)
     slope: Slope
 
 
 class Forward(Interpreter):
+    """Applies each primitive to the values, and its forward rule to their tangents."""
+
     def join(self, primal: Value, slope: Slope | None) -> Value:
         if slope is None:
             return primal
@@ -85,10 +89,8 @@ class Forward(Interpreter):
         result = self.parent.apply(primitive, args, params)
         if result.dtype.kind not in "fc":
             return result, None
-        has_constant = None in slopes and not self.is_linear
-        return result, tangent_of(
-            Application(primitive, args, result, params, has_constant), slopes
-        )
+        at = Application(primitive, args, result, params, None in slopes and not self.is_linear)
+        return result, tangent_of(at, slopes)
 
     def _by_jvp(
         self, primitive: Primitive, args: Sequence[Value], slopes: Slopes, params: Params
@@ -114,18 +116,20 @@ def push_forward(
 def apply_linear(function: Flat, types: Sequence[Type], slopes: Slopes) -> list[Slope | None]:
     """Apply a user's linear function to slopes."""
     filled = list(map(filled_in, slopes, types))
-    meaning = max(slope.zeros for slope in filled)
-    if meaning is Zeros.MASKED:
-        # It is its own derivative, and forward mode knows how to let masked zeros win.
+    if any(slope.zeros is Zeros.MASKED for slope in filled):
+        # A linear function is its own derivative, and in forward mode masked zeros cancel NaNs.
         return push_forward(function, list(map(zeros, types)), slopes, is_linear=True)[1]
-    hazards = reduce(operator.or_, (slope.hazards for slope in filled))
-    results = [Slope(x, meaning, hazards) for x in function(*(slope.value for slope in filled))]
-    for result in results if meaning else ():
-        alike = [x.full_support() for x in slopes if x and x.value.shape == result.value.shape]
-        if alike:  # If it acts on each element, a zero that it makes there is not structural.
-            result.support = derived(partial(_any_of, result.value), *alike)
-    return list(results)
+    return [made_by_rule(x, filled) for x in function(*(slope.value for slope in filled))]
 
 
-def _any_of(value: Value, *masks: Value) -> Value:
-    return reduce(operator.or_, masks, value != 0)
+def made_by_rule(value: Value, sources: Sequence[Slope]) -> Slope:
+    """The slope that a user's rule has computed from these, by arithmetic that was not followed."""
+    hazards = reduce(operator.or_, (slope.hazards for slope in sources))
+    result = Slope(value, max(slope.zeros for slope in sources), hazards)
+    alike = [x.full_support() for x in sources if x.value.shape == result.value.shape]
+    if (
+        result.zeros and alike
+    ):  # If it acts on each element, a zero that it makes is not structural.
+        own = result.value
+        result.support = derived(lambda *masks: reduce(operator.or_, masks, own != 0), *alike)
+    return result

@@ -1,4 +1,8 @@
-"""What reverse mode keeps of NumPy's arrays until the sweep back. Fresh memory is slow to get."""
+"""Which of NumPy's arrays reverse mode keeps for the backward pass, outside `jit`.
+
+Dropping a large array that no partial needs lets NumPy reuse its memory, which is much quicker than
+getting new pages from the system.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -57,6 +61,6 @@ def _used_by_partials(
     types.append(primitive.result_type(*types, **dict(items)))
     graph, _ = stage(partials, types, primitive.name)
     used = [x in graph.used for x in graph.parameters[: len(types)]]
-    if any(limits.matters for limits in primitive.limits(dict(items))):  # It reads a constant.
+    if any(limits.matters for limits in primitive.limits(dict(items))):  # They read the constant.
         used[: len(active)] = [is_used or not flag for is_used, flag in zip(used, active)]
     return used

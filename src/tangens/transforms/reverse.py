@@ -1,4 +1,13 @@
-"""Reverse mode: run forward and write down each step, then pull cotangents back through them."""
+"""Reverse mode: a forward pass writes a tape, and a backward pass carries cotangents along it.
+
+Each value that depends on an input gets a slot, and each primitive applied to one becomes a step
+from the slots of its operands to those of its results. For `y = sin(x) * x`, with `x` in slot 1,
+the steps are `sin: 1 -> 2` and `multiply: 2, 1 -> 3`. The backward pass keeps a table from slots
+to cotangents, which starts as `{3: 1}`. It visits the steps last first, takes the result's
+cotangent out of the table, and adds each operand's share: `{2: x, 1: sin(x)}` after `multiply`, and
+`{1: sin(x) + x cos(x)}` after `sin`. That arithmetic is done with primitives under whichever
+interpreter is current, so it can be compiled or differentiated in turn.
+"""
 
 from __future__ import annotations
 
@@ -33,13 +42,15 @@ from tangens.transforms.keeping import kept, unchanging
 Slot = int | None
 """Where a value's cotangent is kept during the backward pass: from 1 up, or None for nowhere."""
 Table = dict[Slot, Any]
-"""The cotangents so far. A plain one that is a float64 may stand there as the bare number."""
+"""The cotangents so far. Each is a `Slope`, or a bare float64 if that says all there is to say."""
 
 _NUMBERS = frozenset([float64, float, int])
 _new = object.__new__
 
 
 class Recorded(Differentiated):
+    """A value with a slot on the tape."""
+
     __slots__ = ("slot",)
     slot: int
 
@@ -60,6 +71,8 @@ class Step(NamedTuple):
 
 
 class Reverse(Interpreter):
+    """The forward pass, which writes the tape."""
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.steps: list[tuple[Any, ...]] = []
@@ -303,7 +316,7 @@ def record_graph(
 def transpose_linear(
     function: Flat, types: Sequence[Type], active: Sequence[bool]
 ) -> tuple[list[Value], Pullback]:
-    """A linear function's results at zero, and its transpose, which is its pullback anywhere."""
+    """A linear function's results at zero, and its transpose: the pullback at any point."""
     return record(function, list(map(zeros, types)), active, is_linear=True)
 
 
