@@ -50,6 +50,44 @@ def test_what_expands_past_the_limit_is_refused_before_it_is_expanded(monkeypatc
         tg.jit(repeated)(x)
 
 
+def indexed(x):
+    for i in range(600):
+        x[i + 1] += x[i] * 0.5
+    return x
+
+
+@pytest.mark.parametrize("function", [indexed, lambda x: grown(x, 1000)])
+def test_a_long_array_does_not_make_an_operation_count_as_large(monkeypatch, function):
+    monkeypatch.setattr("tangens.compiler.passes.size_limit.MOST_INSTRUCTIONS", 10_000)
+    np.testing.assert_allclose(tg.jit(function)(np.ones(999)), function(np.ones(999)))
+
+
+def test_a_long_program_may_compute_with_complex_numbers():
+    def function(z):
+        return np.exp(grown(z, 600)) * np.sin(z) + np.log(z) ** z / np.sqrt(z) + abs(z)
+
+    assert tg.jit(function)(1 + 2j) == pytest.approx(function(1 + 2j))
+
+
+def test_a_few_calls_of_a_primitive_with_a_long_expansion_are_refused(monkeypatch):
+    class Long(tg.Primitive):
+        def expand(self, x):
+            return grown(x, 1000)
+
+        def result_type(self, x):
+            return x
+
+    def repeated(x):
+        for _ in range(200):
+            x = long(x)
+        return x
+
+    long = Long("long")
+    monkeypatch.setattr("tangens.compiler.passes.size_limit.MOST_INSTRUCTIONS", 100_000)
+    with pytest.raises(RuntimeError, match="instructions"):
+        tg.jit(repeated)(1.0)
+
+
 def test_a_huge_function_is_right_without_optimizing(monkeypatch):
     def function(x):
         return tg.fori_loop(0, 300_000, lambda _, y: y + 1, x) + np.sin(x).sum()

@@ -5,15 +5,16 @@
 Differentiation is over by now, so custom rules and users' own primitives go the same way.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import Any
 
 from tangens.core.errors import explain
 from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node, with_bodies
+from tangens.core.primitive import Primitive
 from tangens.core.rewriting import copy, rewrite, splice
 from tangens.core.staging import stage_expansion
-from tangens.core.types import Value
+from tangens.core.types import DType, Type, Value
 
 Expand = Callable[..., Any]
 """`expand(node, *operands)` computes a node in other primitives."""
@@ -40,11 +41,11 @@ def _inlined(
         return copy(builder, node, inputs, with_bodies(node.params, partial(inline, expand=expand)))
     if node.bodies:
         return splice(builder, node.bodies[0], inputs, partial(_inlined, expand))
-    return splice_expansion(builder, node, inputs, expand)
+    return _expanded(expand, builder, node, inputs)
 
 
-def splice_expansion(
-    builder: GraphBuilder, node: Node, inputs: tuple[Node, ...], expand: Expand = as_declared
+def _expanded(
+    expand: Expand, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]
 ) -> list[Node]:
     graph, tables = stage_expansion(node.primitive, [x.type for x in inputs], partial(expand, node))
     declared = list(node.types)
@@ -55,3 +56,15 @@ def splice_expansion(
     return splice(
         builder, graph, [*inputs, *map(builder.literal, tables)], partial(_inlined, expand)
     )
+
+
+@lru_cache(maxsize=1024)
+def scalar_expansion(
+    primitive: Primitive, dtypes: tuple[DType, ...], params: tuple[tuple[str, Hashable], ...]
+) -> Graph:
+    """The graph that computes an elementwise primitive on single elements."""
+    builder = GraphBuilder()
+    inputs = tuple(builder.parameter(Type((), dtype)) for dtype in dtypes)
+    type = primitive.result_type(*(x.type for x in inputs), **dict(params))
+    node = Node(primitive, inputs, dict(params), type)
+    return builder.graph(_expanded(as_declared, builder, node, inputs))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 from typing import TypeVar
 
@@ -26,11 +25,11 @@ from tangens.compiler.lowering.scalars import folded, operation
 from tangens.compiler.schedule import placement
 from tangens.compiler.schedule.fusion import nodes_to_store
 from tangens.compiler.schedule.plans import Placement
-from tangens.core.graph import ITEM, LITERAL, Graph, GraphBuilder, Node
-from tangens.core.inlining import splice_expansion
+from tangens.core.graph import ITEM, LITERAL, Graph, Node
+from tangens.core.inlining import scalar_expansion
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Primitive
-from tangens.core.types import SMALL, DType, Type, Value
+from tangens.core.types import SMALL, Type, Value
 from tangens.primitives.complex import reinterpret
 from tangens.primitives.elementwise import Elementwise, absorbing_multiply
 from tangens.primitives.far_angles import far_angle
@@ -127,9 +126,7 @@ class Frame:
     def _lower(self, node: Node, operands: list[Array]) -> Array | list[Array]:
         if isinstance(node.primitive, Elementwise):
             return self.elementwise(node.primitive, operands, node.type, node.params)
-        return (
-            operands[0] if node.primitive is ITEM else RULES[node.primitive](self, node, *operands)
-        )
+        return RULES[node.primitive](self, node, *operands)
 
     def _nothing(self, type: Type) -> Array:
         """An empty array. Code that reads it comes after a failed check, and never runs."""
@@ -167,7 +164,7 @@ class Frame:
         if "expand" not in primitive.rules:
             dtype = params.get("dtype", primitive.dtype or args[-1].dtype)
             return operation(builder, primitive.name, args, dtype, params)
-        graph = _expansion(primitive, tuple(arg.dtype for arg in args), tuple(params.items()))
+        graph = scalar_expansion(primitive, tuple(arg.dtype for arg in args), tuple(params.items()))
         return self.call(graph, [single(builder, arg) for arg in args])[0].at(())
 
     def room_for(
@@ -230,16 +227,9 @@ def _loaded_if_small(array: Array) -> Array:
     return array if isinstance(array, Tape) or not 0 < array.size <= SMALL else array.in_registers()
 
 
-@lru_cache(maxsize=1024)
-def _expansion(
-    primitive: Elementwise, dtypes: tuple[DType, ...], params: tuple[tuple[str, Hashable], ...]
-) -> Graph:
-    builder = GraphBuilder()
-    inputs = tuple(builder.parameter(Type((), dtype)) for dtype in dtypes)
-    type = primitive.result_type(*(x.type for x in inputs), **dict(params))
-    return builder.graph(
-        splice_expansion(builder, Node(primitive, inputs, dict(params), type), inputs)
-    )
+@lowers(ITEM, reinterpret)
+def _unchanged(frame: Frame, node: Node, x: Array) -> Array:
+    return x
 
 
 @lowers(LITERAL)

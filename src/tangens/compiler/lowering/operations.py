@@ -33,7 +33,6 @@ from tangens.compiler.schedule.rows import scatter_rows
 from tangens.core.graph import Node
 from tangens.core.types import BOOL, INT64, SMALL, DType, Type
 from tangens.primitives.arithmetic import add, maximum, minimum
-from tangens.primitives.complex import reinterpret
 from tangens.primitives.elementwise import Elementwise, accumulate, multiply
 from tangens.primitives.indexing import Window, concatenate, read, span_window, write
 from tangens.primitives.linear import (
@@ -59,11 +58,6 @@ def _iota(frame: Frame, node: Node) -> Array:
 @lowers(reshape)
 def _reshape(frame: Frame, node: Node, x: Array) -> Array:
     return x.reshaped(node.type.shape)
-
-
-@lowers(reinterpret)
-def _reinterpret(frame: Frame, node: Node, x: Array) -> Array:
-    return x
 
 
 @lowers(broadcast)
