@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tangens.compiler.native.records import require
 from tangens.compiler.native.target import load
 from tangens.compiler.pipeline import Program
 from tangens.core.types import Value
@@ -35,12 +36,11 @@ def c_function(program: Program, count: int, constants: Sequence[Value]) -> "Low
 
 def _wrapper(count: int, buffers: Sequence[str]) -> str:
     if count == 1:
-        parameters, start = (
-            "double %x",
-            "%arguments = alloca double\n  store double %x, ptr %arguments",
-        )
+        parameters = "double %x"
+        start = "%arguments = alloca double\n  store double %x, ptr %arguments"
     else:
-        parameters, start = "i32 %count, ptr %arguments", ""
+        parameters = "i32 %count, ptr %arguments"
+        start = require("has_count", f"eq i32 %count, {count}", "failed")
     places = (
         f"%argument{at} = getelementptr double, ptr %arguments, i64 {at}" for at in range(count)
     )
@@ -53,20 +53,15 @@ def _wrapper(count: int, buffers: Sequence[str]) -> str:
 declare void @kernel(ptr, ptr)
 
 define double @call({parameters}) {{
-  {start}
   %slots = alloca [{len(buffers)} x ptr]
   %result = alloca double
   %context = alloca [4 x i64]
   store [4 x i64] zeroinitializer, ptr %context
-  %fits = icmp eq i32 {1 if count == 1 else "%count"}, {count}
-  br i1 %fits, label %run, label %failed
-run:
+  {start}
   {lines}
   call void @kernel(ptr %slots, ptr %context)
   %status = load i64, ptr %context
-  %is_fine = icmp eq i64 %status, 0
-  br i1 %is_fine, label %done, label %failed
-done:
+  {require("is_fine", "eq i64 %status, 0", "failed")}
   %value = load double, ptr %result
   ret double %value
 failed:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from tangens.core.boundary import is_array
@@ -53,15 +53,13 @@ class Invocation:
         pairs = zip(self.leaves, self.is_input)
         return self.structure, *(_input_key(x) if flag else _static_key(x) for x, flag in pairs)
 
-    def with_inputs(self, inputs: Iterable[Value]) -> list[object]:
-        rest = iter(inputs)
-        return [next(rest) if flag else leaf for leaf, flag in zip(self.leaves, self.is_input)]
-
     def applied(self, function: Function) -> Function:
         """`function`, as a function of the inputs."""
 
         def of_inputs(*inputs: Value) -> object:
-            args, kwargs = tree_unflatten(self.structure, self.with_inputs(inputs))
+            rest = iter(inputs)
+            leaves = [next(rest) if flag else x for x, flag in zip(self.leaves, self.is_input)]
+            args, kwargs = tree_unflatten(self.structure, leaves)
             return function(*args, **kwargs)
 
         return of_inputs

@@ -29,6 +29,7 @@ class Grid:
     """The most running totals that all the threads of a loop keep between them."""
     shortest_share: int = 16
     """A thread that keeps totals adds at least this many terms to each."""
+    fewest_partial_totals: int = 4
     registers_for_small_state: int = 80
     """The driver would spend more on constants, and leave too few threads to hide latency."""
     block: int = 128
@@ -79,6 +80,8 @@ class Machine:
     """Of combining the lanes of a packet into one number."""
     piecewise_work: int = 4
     """Of finding which piece of a padded or concatenated array holds an element."""
+    most_element_work: int = 200
+    """A fused element counts as at most this. A sum over operands counts shared work twice."""
     assumed_steps: int = 100
     """The count of a loop whose count is known only at run time."""
 
@@ -159,7 +162,7 @@ class Machine:
     """A side of this length or more is cut into blocks of `product_block`."""
     product_block: int = 256
     worth_two_tries: int = 50_000
-    """In multiplications. From here on, a product in which zero beats NaN is first tried plain."""
+    """In multiplications. From here on, an absorbing product is first tried as a plain one."""
     worth_library: int = 2**29
     """In multiplications. Larger products go to BLAS or cuBLAS."""
     narrowest_for_library: int = 32

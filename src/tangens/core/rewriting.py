@@ -57,6 +57,21 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     )
 
 
+def rewrite_where(graph: Graph, applies: Callable[[Node], bool], rule: Rule) -> Graph:
+    """Rewrite the nodes that the rule `applies` to, in bodies too. Their own are left to the rule.
+
+    A graph that has no such node is returned as it is, without the time that a copy takes.
+    """
+
+    def at_any_depth(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Sequence[Node]:
+        if applies(node):
+            return rule(builder, node, inputs)
+        params = with_bodies(node.params, lambda body: rewrite_where(body, applies, rule))
+        return copy(builder, node, inputs, params)
+
+    return rewrite(graph, at_any_depth) if any(map(applies, graph.walk())) else graph
+
+
 def rewrite_bodies(graph: Graph, change: Callable[[Graph], Graph]) -> Graph:
     """The graph with the bodies of its own nodes changed, which is how a pass reaches them."""
     if not has_bodies(graph):

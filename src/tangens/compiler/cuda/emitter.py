@@ -72,8 +72,7 @@ class _ThreadValues(Access):
         position = self.get(index)
         if is_interleaved(buffer):
             position = self.text.let(f"mul i64 {position}, {GRID.warp}")
-        start = f"{memory_type(buffer.dtype)}, ptr {self._pointer(buffer)}"
-        return self.text.let(f"getelementptr {start}, i64 {position}"), True
+        return self.element(buffer, position), True
 
 
 class Stage(Emitter):
@@ -106,17 +105,9 @@ class Stage(Emitter):
             f"add i64 {text.let_first(f'mul i64 {block}, {size}')}, {place}"
         )
         threads = text.let_first(f"mul i64 {blocks}, {size}")
-        head, body = text.labels("head", "step")
-        before = text.jump(head)
-        text.start(head)
-        index = text.postponed()
-        self.values.names[loop.index] = index[0]
-        text.fork(text.let(f"icmp ult i64 {index[0]}, {loop.count.low}"), body, "exit")
-        text.start(body)
-        self.block(loop.body, None)
-        following = text.let(f"add i64 {index[0]}, {threads}")
-        text.fill(index, f"phi i64 [{self._thread}, %{before}], [{following}, %{text.jump(head)}]")
-        text.start("unreached")
+        with text.stepping(self._thread, str(loop.count.low), threads, "ult") as index:
+            self.values.names[loop.index] = index
+            self.block(loop.body, None)
         states = [
             len(x.carries) for x in loop.body.walk() if isinstance(x, Loop) and x.count.high > SMALL
         ]
@@ -191,9 +182,7 @@ class Stage(Emitter):
         text = self.text
         swap = text.let(f"cmpxchg ptr %context, i64 0, i64 {status} monotonic monotonic")
         with self.rarely(text.let(f"extractvalue {{i64, i1}} {swap}, 1")):
-            text.do(
-                f"store i64 {payload}, ptr {text.let('getelementptr i64, ptr %context, i64 1')}"
-            )
+            text.do(f"store i64 {payload}, ptr {text.offset('i64', '%context', 1)}")
 
     def _poll(self) -> None:
         """The host writes to the status itself."""

@@ -35,6 +35,10 @@ class Access(Values):
             yield
         self._records, self._loaded_early = {}, {}
 
+    def element(self, buffer: Buffer, position: str | int) -> str:
+        """The address of one element."""
+        return self.text.offset(memory_type(buffer.dtype), self._pointer(buffer), position)
+
     def load(self, scalar: Scalar, run: Run | None = None) -> None:
         buffer, (index,), width = scalar.buffer, scalar.args, self.width_of(scalar)
         if run and self._lies_apart(index):
@@ -55,20 +59,17 @@ class Access(Values):
         else:
             kind = "load" if is_contiguous else "gather"
             value = self._masked(kind, buffer, address, self.mask, width)
-        self.names[scalar] = (
-            self.text.let(f"icmp ne {type} {value}, zeroinitializer")
-            if buffer.dtype == BOOL
-            else value
-        )
+        if buffer.dtype == BOOL:
+            value = self.text.let(f"icmp ne {type} {value}, zeroinitializer")
+        self.names[scalar] = value
 
     def _rows(self, buffer: Buffer, index: Scalar, field: Field) -> tuple[str, str | None, int]:
         """The address, the mask and the length of the stretch that holds the lanes' rows."""
         first = self.text.let(f"sub i64 {self.linear[index].first}, {field.place}")
-        start = f"{memory_type(buffer.dtype)}, ptr {self._pointer(buffer)}"
         count = self.width * field.length
         picks = [at // field.length for at in range(count)]
         mask = self.mask and self.text.shuffle(wide("i1", self.width), self.mask, picks)
-        return self.text.let(f"getelementptr {start}, i64 {first}"), mask, count
+        return self.element(buffer, first), mask, count
 
     def _load_field(self, buffer: Buffer, index: Scalar, field: Field) -> str:
         if field.record not in self._records:
@@ -86,13 +87,12 @@ class Access(Values):
     def _starts(self, buffer: Buffer, run: Run, member: Scalar | Store) -> list[str]:
         """For each lane, the address of a run, from that of any member. Idle lanes get scratch."""
         text, index, element = self.text, member.args[0], memory_type(buffer.dtype)
-        place = run.members.index(member)
-        base = text.let(f"getelementptr {element}, ptr {self._pointer(buffer)}, i64 {-place}")
+        base = self.element(buffer, -run.members.index(member))
         line, vector = self.linear.get(index), wide("ptr", self.width)
         if line and not self.mask:
-            base = text.let(f"getelementptr {element}, ptr {base}, i64 {line.first}")
+            base = text.offset(element, base, line.first)
             steps = (wrapped(lane * line.stride) for lane in range(self.width))
-            return [text.let(f"getelementptr {element}, ptr {base}, i64 {x}") for x in steps]
+            return [text.offset(element, base, x) for x in steps]
         positions = f"{wide('i64', self.width)} {self.get(index, self.width)}"
         starts = text.let(f"getelementptr {element}, ptr {base}, {positions}")
         if self.mask:
@@ -106,7 +106,7 @@ class Access(Values):
         element, starts = memory_type(buffer.dtype), self._starts(buffer, run, member)
         size, offsets = pieces_of(len(run.members))
         for offset in offsets:
-            places = (text.let(f"getelementptr {element}, ptr {x}, i64 {offset}") for x in starts)
+            places = (text.offset(element, x, offset) for x in starts)
             load = f"load {wide(element, size)}, ptr {{}}, align {buffer.dtype.itemsize}"
             rows = text.joined(element, size, [text.let(load.format(x)) for x in places])
             for at, scalar in enumerate(run.members[offset : offset + size]):
@@ -124,7 +124,7 @@ class Access(Values):
             rows, type = self._interleaved(element, columns), wide(element, size * width)
             for lane, start in enumerate(starts):
                 row = text.shuffle(type, rows, range(lane * size, (lane + 1) * size))
-                place = text.let(f"getelementptr {element}, ptr {start}, i64 {offset}")
+                place = text.offset(element, start, offset)
                 text.do(
                     f"store {wide(element, size)} {row}, ptr {place}, align {buffer.dtype.itemsize}"
                 )
@@ -145,12 +145,6 @@ class Access(Values):
         rows = self._interleaved(element, [self.get(store.args[1], width) for store in stores])
         self._masked("store", buffer, *self._rows(buffer, index, field), rows)
 
-    def _as_stored(self, scalar: Scalar, width: int | None) -> str:
-        value = self.get(scalar, width)
-        if scalar.dtype == BOOL:
-            return self.text.let(f"zext {wide('i1', width)} {value} to {wide('i8', width)}")
-        return value
-
     def store(self, store: Store, run: Run | None = None) -> None:
         buffer, (index, scalar) = store.buffer, store.args
         self._records = {key: x for key, x in self._records.items() if key[0] is not buffer}
@@ -162,13 +156,12 @@ class Access(Values):
             elif store is run.last:
                 self._store_run(run, store)
             return
-        width = (
-            self.width
-            if buffer.block.in_lanes or not self.varying.isdisjoint((index, scalar))
-            else None
-        )
+        differs = buffer.block.in_lanes or not self.varying.isdisjoint(store.args)
+        width = self.width if differs else None
         type, align = wide(memory_type(buffer.dtype), width), self._alignment(buffer, index)
-        value = self._as_stored(scalar, width)
+        value = self.get(scalar, width)
+        if buffer.dtype == BOOL:
+            value = self.text.let(f"zext {wide('i1', width)} {value} to {type}")
         address, is_contiguous = self._address(buffer, index, width)
         if stride := self._short_stride(buffer, index):
             self._access_strided(buffer, address, stride, value)
@@ -192,31 +185,22 @@ class Access(Values):
 
     def _address(self, buffer: Buffer, index: Scalar, width: int | None) -> tuple[str, bool]:
         """One pointer, if the lanes' elements lie side by side, or else one for each lane."""
-        let, base = (
-            self.text.let,
-            f"getelementptr {memory_type(buffer.dtype)}, ptr {self._pointer(buffer)}",
-        )
+        let, line = self.text.let, self.linear.get(index)
         is_private = width and buffer.block.in_lanes  # Its lanes are interleaved.
-        if index not in self.varying and (is_private or not width):
-            position = self.get(index)
-            if is_private:
-                position = (
-                    str(index.low * self.width)
-                    if index.op == "constant"
-                    else let(f"mul i64 {position}, {width}")
-                )
-            return let(f"{base}, i64 {position}"), True
-        if (
-            not is_private
-            and index in self.linear
-            and (self.linear[index].stride == 1 or self._short_stride(buffer, index))
-        ):
-            return let(f"{base}, i64 {self.linear[index].first}"), True
+        if not (is_private or width or index in self.varying):
+            return self.element(buffer, self.get(index)), True
+        if is_private and index.op == "constant":
+            return self.element(buffer, index.low * self.width), True
+        if is_private and index not in self.varying:
+            return self.element(buffer, let(f"mul i64 {self.get(index)}, {width}")), True
+        if not is_private and line and (line.stride == 1 or self._short_stride(buffer, index)):
+            return self.element(buffer, line.first), True
+        start = f"{memory_type(buffer.dtype)}, ptr {self._pointer(buffer)}"
         vector, positions = wide("i64", width), self.get(index, width)
         if is_private:
             rows = let(f"mul {vector} {positions}, splat (i64 {width})")
             positions = let(f"add {vector} {rows}, {ramp(self.width)}")
-        return let(f"{base}, {vector} {positions}"), False
+        return let(f"getelementptr {start}, {vector} {positions}"), False
 
     def _short_stride(self, buffer: Buffer, index: Scalar) -> int:
         """The stride, if shuffling the lanes of a plain access beats a gather or a scatter."""
@@ -238,7 +222,7 @@ class Access(Values):
         """Load, or with a `value` store, lanes that lie `stride` apart from `address` on."""
         element, count = memory_type(buffer.dtype), self.width * abs(stride)
         if first := self._places(stride)[0]:
-            address = self.text.let(f"getelementptr {element}, ptr {address}, i64 {-first}")
+            address = self.text.offset(element, address, -first)
         mask = (
             self._spread_out("i1", self.mask or _ALL, stride) if self.mask or stride > 0 else None
         )
@@ -252,14 +236,9 @@ class Access(Values):
         self, kind: str, buffer: Buffer, address: str, mask: str | None, count: int, value: str = ""
     ) -> str:
         """Call LLVM's masked load or gather, or with a `value`, its store or scatter."""
-        element, pointers = (
-            memory_type(buffer.dtype),
-            count if kind in ("gather", "scatter") else None,
-        )
-        type, name = (
-            wide(element, count),
-            f"llvm.masked.{kind}.{suffix(element, count)}.{suffix('p0', pointers)}",
-        )
+        element = memory_type(buffer.dtype)
+        type, pointers = wide(element, count), count if kind in ("gather", "scatter") else None
+        name = f"llvm.masked.{kind}.{suffix(element, count)}.{suffix('p0', pointers)}"
         where = (
             (wide("ptr", pointers), address),
             ("i32", str(buffer.dtype.itemsize)),

@@ -8,15 +8,7 @@ from dataclasses import dataclass, field
 
 from tangens.compiler.emit.access import Access
 from tangens.compiler.emit.memory import lay_out
-from tangens.compiler.emit.text import (
-    METADATA,
-    RARELY,
-    Text,
-    memory_type,
-    scalar_type,
-    suffix,
-    wide,
-)
+from tangens.compiler.emit.text import METADATA, RARELY, Text, scalar_type, suffix, wide
 from tangens.compiler.kernel.ir import (
     Block,
     Buffer,
@@ -246,21 +238,19 @@ class Function:
         args = ((type, x) for x in (*factors, "0.0"))  # Adding it turns -0.0 into 0.0.
         product, before = text.call(type, f"llvm.fma.{suffix(type, None)}", *args), text.label
         with self.rarely(text.let(f"fcmp uno {type} {product}, 0.0")):
-            mended, during = product, text.label
+            absorbed, during = product, text.label
             for factor in factors:
                 is_zero = text.let(f"fcmp oeq {type} {factor}, 0.0")
-                mended = text.select(is_zero, type, "0.0", mended, None)
+                absorbed = text.select(is_zero, type, "0.0", absorbed, None)
         self.values.names[scalar] = text.let(
-            f"phi {type} [{product}, %{before}], [{mended}, %{during}]"
+            f"phi {type} [{product}, %{before}], [{absorbed}, %{during}]"
         )
 
     def call(self, call: ForeignCall) -> None:
-        text, args = self.text, []
-        for buffer, offset in zip(call.buffers, call.args):
-            start = f"{memory_type(buffer.dtype)}, ptr {self.pointer(buffer)}"
-            args.append(("ptr", text.let(f"getelementptr {start}, i64 {self.values.get(offset)}")))
+        offsets = map(self.values.get, call.args)
+        args = [("ptr", address) for address in map(self.values.element, call.buffers, offsets)]
         name = f"foreign{self.module.kernel.functions.index(call.function)}"
-        text.call("void", name, *args, *[("ptr", "%context")] * call.function.is_python)
+        self.text.call("void", name, *args, *[("ptr", "%context")] * call.function.is_python)
         self.exit_if_failed()
 
     def swap(self, swap: Swap) -> None:
@@ -273,13 +263,9 @@ class Function:
         rows = self.values.get(statement.args[0])
         with self.rarely(text.let(f"icmp sgt i64 {rows}, {text.let(f'load i64, ptr {capacity}')}")):
             doubled = text.let(f"add i64 {text.let(f'shl i64 {rows}, 1')}, 14")
-            row = str(self.module.bytes_of(statement.buffer))
+            sizes = ("i64", doubled), ("i64", str(self.module.bytes_of(statement.buffer)))
             grown = text.call(
-                "ptr",
-                "tangens_grow",
-                ("ptr", self.pointer(statement.buffer)),
-                ("i64", doubled),
-                ("i64", row),
+                "ptr", "tangens_grow", ("ptr", self.pointer(statement.buffer)), *sizes
             )
             self._require_memory(grown)
             text.do(f"store ptr {grown}, ptr {pointer}")

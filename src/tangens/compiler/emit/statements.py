@@ -19,12 +19,11 @@ from tangens.compiler.kernel.ir import (
     Mode,
     Reserve,
     Scalar,
-    Statement,
     Store,
     Swap,
     buffers_of,
 )
-from tangens.compiler.schedule.cost import block_work, most_steps, statement_work
+from tangens.compiler.schedule.cost import polls, unpolled_work
 from tangens.core.machine import Machine
 
 _PARAMETERS = "ptr %slots, ptr %context"
@@ -57,8 +56,14 @@ class Emitter(Function):
                 match statement:
                     case Scalar(op="load"):
                         values.load(statement, runs.get(statement))
+                    case Scalar(op="check"):
+                        self.check(statement)
+                    case Scalar(op="absorbing_multiply"):
+                        self.absorbing_multiply(statement)
+                    case Scalar(op="library_call"):
+                        self.library_call(statement)
                     case Scalar():
-                        self._scalar(statement)
+                        values.compute(statement)
                     case Store():
                         values.store(statement, runs.get(statement))
                     case Reserve():
@@ -74,7 +79,7 @@ class Emitter(Function):
                     case Loop():
                         self._loop(statement)
                 if not isinstance(statement, Scalar):
-                    uncounted += self._uncounted(statement)
+                    uncounted += unpolled_work(statement, machine)
                     if uncounted > machine.long_run:  # Many short loops make a long run too.
                         self.count_towards_poll(machine.long_run)
                         uncounted = 0
@@ -85,46 +90,19 @@ class Emitter(Function):
 
     def _stands_alone(self, loop: Loop) -> bool:
         """Whether this is a short loop whose only results are in memory that stays where it is."""
-        if loop.carries or loop.mode is Mode.THREADS or self._polls(loop):
+        if loop.carries or loop.mode is Mode.THREADS or polls(loop, self.machine):
             return False
         return not any(
             isinstance(x, Swap) or any(y.is_tape for y in buffers_of(x)) for x in loop.body.walk()
         )
 
-    def _scalar(self, scalar: Scalar) -> None:
-        match scalar.op:
-            case "check":
-                self.check(scalar)
-            case "absorbing_multiply":
-                self.absorbing_multiply(scalar)
-            case "library_call":
-                self.library_call(scalar)
-            case "result" | "after":
-                self.values.names[scalar] = self.values.get(
-                    scalar.args[0], self.values.width_of(scalar)
-                )
-            case _:
-                self.values.compute(scalar)
-
     def _operands(self, joined: Sequence[Scalar], position: int) -> list[str]:
         """One operand of each carry or merge, as wide as that is."""
         return [self.values.get(x.args[position], self.values.width_of(x)) for x in joined]
 
-    def _polls(self, loop: Loop) -> bool:
-        """Whether a loop may run for so long that it must look for Ctrl-C."""
-        return most_steps(loop) * (1 + block_work(loop.body)) > self.machine.long_run
-
-    def _uncounted(self, statement: Statement) -> float:
-        """The work that a statement does without counting it towards the next poll."""
-        if isinstance(statement, Loop) and self._polls(statement):
-            return 1
-        if isinstance(statement, Branch):
-            return 1 + sum(self._uncounted(x) for side in statement.blocks for x in side.statements)
-        return statement_work(statement)
-
     def _count_step(self, loop: Loop) -> None:
-        if self._polls(loop):
-            work = 1 + sum(map(self._uncounted, loop.body.statements))
+        if polls(loop, self.machine):
+            work = 1 + sum(unpolled_work(x, self.machine) for x in loop.body.statements)
             self.count_towards_poll(int(min(work, self.machine.long_run)))
 
     def _serial(self, loop: Loop) -> None:
@@ -250,18 +228,9 @@ class Emitter(Function):
         values.width, values.lane, values.varying, values.linear = 0, None, set(), {}
 
     def _packets(self, loop: Loop, start: str, stop: str, limit: str | None) -> None:
-        text = self.text
-        head, body, done = text.labels("head", "packet", "done")
-        before = text.jump(head)
-        text.start(head)
-        first = text.postponed()
-        text.fork(text.let(f"icmp slt i64 {first[0]}, {stop}"), body, done)
-        text.start(body)
-        self._packet(loop, first[0], limit)
-        following = text.let(f"add i64 {first[0]}, {self.values.width}")
-        self._count_step(loop)
-        text.fill(first, f"phi i64 [{start}, %{before}], [{following}, %{text.jump(head)}]")
-        text.start(done)
+        with self.text.stepping(start, stop, str(loop.width)) as first:
+            self._packet(loop, first, limit)
+            self._count_step(loop)
 
     def _packet(self, loop: Loop, first: str, limit: str | None) -> None:
         """The steps from `first` on, but none at or past the `limit`."""
@@ -314,10 +283,9 @@ class Emitter(Function):
         slots = self._slots[size]
         text.do(f"store i64 0, ptr {slots}")
         for slot, item in enumerate(task.captures, start=1):
-            value = (
-                f"ptr {self.fresh_pointer(item)}"
-                if isinstance(item, Buffer)
-                else f"{scalar_type(item.dtype)} {self.values.get(item)}"
-            )
-            text.do(f"store {value}, ptr {text.let(f'getelementptr i64, ptr {slots}, i64 {slot}')}")
+            if isinstance(item, Buffer):
+                value = f"ptr {self.fresh_pointer(item)}"
+            else:
+                value = f"{scalar_type(item.dtype)} {self.values.get(item)}"
+            text.do(f"store {value}, ptr {text.offset('i64', slots, slot)}")
         return name, slots

@@ -1,7 +1,8 @@
 """The text of one LLVM function: its names, labels and lines."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 
 import numpy as np
@@ -71,6 +72,10 @@ class Text:
         self.prologue.append(f"{name} = {instruction}")
         return name
 
+    def offset(self, type: str, pointer: str, position: str | int) -> str:
+        """The address of an element, among those of this type that start at `pointer`."""
+        return self.let(f"getelementptr {type}, ptr {pointer}, i64 {position}")
+
     def start(self, label: str) -> None:
         self.lines.append(f"{label}:")
         self.label = label
@@ -92,6 +97,20 @@ class Text:
     def fill(self, postponed: tuple[str, int], instruction: str) -> None:
         name, line = postponed
         self.lines[line] = f"{name} = {instruction}"
+
+    @contextmanager
+    def stepping(self, start: str, stop: str, step: str, less: str = "slt") -> Iterator[str]:
+        """A loop over `range(start, stop, step)`. It gives the index."""
+        head, body, done = self.labels("head", "step", "done")
+        before = self.jump(head)
+        self.start(head)
+        index = self.postponed()
+        self.fork(self.let(f"icmp {less} i64 {index[0]}, {stop}"), body, done)
+        self.start(body)
+        yield index[0]
+        following = self.let(f"add i64 {index[0]}, {step}")
+        self.fill(index, f"phi i64 [{start}, %{before}], [{following}, %{self.jump(head)}]")
+        self.start(done)
 
     def call(self, result: str, function: str, *args: tuple[str, str], attributes: str = "") -> str:
         """Call, and declare, an outside function. Each argument is a type and a value."""
@@ -124,10 +143,8 @@ class Text:
         """Vectors of one length, end to end. Their number is a power of two."""
         while len(vectors) > 1:
             type, pairs = wide(element, length), zip(vectors[::2], vectors[1::2])
-            vectors, length = (
-                [self.shuffle(type, a, range(2 * length), b) for a, b in pairs],
-                2 * length,
-            )
+            length *= 2
+            vectors = [self.shuffle(type, a, range(length), b) for a, b in pairs]
         return vectors[0]
 
     def select(self, mask: str | None, type: str, yes: str, no: str, width: int | None) -> str:

@@ -49,12 +49,10 @@ class Values:
 
     def get(self, value: Scalar, width: int | None = None) -> str:
         """A uniform value as a scalar, or with a `width`, any value as a vector."""
+        if not width and value.op == "constant":
+            return literal(value.value)
         if not width or (value in self.varying and value not in self.linear):
-            return (
-                literal(value.value)
-                if value.op == "constant"
-                else self.names.get(value) or self._outer(value)
-            )
+            return self.names.get(value) or self._outer(value)
         if value not in self._vectors:
             first, stride = self.linear.get(value) or (self.get(value), 0)
             vector = self.text.splat(scalar_type(value.dtype), first, width)
@@ -71,6 +69,9 @@ class Values:
 
     def compute(self, scalar: Scalar) -> None:
         width = self.width_of(scalar)
+        if scalar.op in ("result", "after"):
+            self.names[scalar] = self.get(scalar.args[0], width)
+            return
         if width and (linear := self._as_linear(scalar)):
             self.linear[scalar] = linear
             return
@@ -97,11 +98,7 @@ class Values:
         if scalar.args[0].op != "index" or scalar.divisor % self.width:
             return None
         # A packet starts at a multiple of its width, so it does not wrap around.
-        if scalar.op == "quotient":
-            return Linear(self.text.let(f"udiv i64 {lines[0].first}, {scalar.divisor}"), 0)
-        return Linear(
-            "0"
-            if scalar.divisor == self.width
-            else self.text.let(f"urem i64 {lines[0].first}, {scalar.divisor}"),
-            1,
-        )
+        if scalar.op == "modulo" and scalar.divisor == self.width:
+            return Linear("0", 1)
+        first = compute(self.text, scalar, [lines[0].first], None)
+        return Linear(first, 1 if scalar.op == "modulo" else 0)

@@ -14,6 +14,7 @@ from tangens.compiler.kernel.ir import (
     Branch,
     Buffer,
     Detail,
+    Effect,
     ForeignCall,
     Loop,
     Mode,
@@ -163,8 +164,7 @@ class KernelBuilder:
 
     def store(self, buffer: Buffer, index: Index, value: Scalar) -> None:
         place = self.scalar(index)
-        self.block.statements.append(Store(buffer, (place, value), self.block))
-        self.will_change(buffer)
+        self._change(Store([buffer], [buffer], (place, value), self.block))
         self._made["load", buffer.dtype, (place,), buffer, buffer.version] = value, self.block
 
     def will_change(self, buffer: Buffer) -> None:
@@ -172,14 +172,17 @@ class KernelBuilder:
         buffer.changed_in = self.block
         buffer.version += 1
 
+    def _change(self, effect: Effect) -> None:
+        self.block.statements.append(effect)
+        for buffer in effect.written:
+            self.will_change(buffer)
+
     def reserve(self, tape: Buffer, rows: Index) -> None:
-        self.block.statements.append(Reserve(tape, (self.scalar(rows),), self.block))
+        self.block.statements.append(Reserve([tape], [tape], (self.scalar(rows),), self.block))
 
     def swap(self, one: Buffer, other: Buffer) -> None:
-        self.block.statements.append(Swap((one, other), self.block))
-        for buffer in (one, other):
-            buffer.is_swapped = True
-            self.will_change(buffer)
+        one.is_swapped = other.is_swapped = True
+        self._change(Swap([one, other], [one, other], (), self.block))
 
     def call(
         self,
@@ -189,9 +192,7 @@ class KernelBuilder:
     ) -> None:
         buffers, offsets = [x for x, _ in arguments], tuple(self.scalar(x) for _, x in arguments)
         changed = [buffers[position] for position in written]
-        self.block.statements.append(ForeignCall(function, buffers, changed, offsets, self.block))
-        for buffer in changed:
-            self.will_change(buffer)
+        self._change(ForeignCall(buffers, changed, offsets, self.block, function))
 
     # Control
 

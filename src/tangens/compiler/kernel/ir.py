@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import count
@@ -125,44 +125,37 @@ class Scalar:
 
 
 @dataclass(eq=False, slots=True, repr=False)
-class Store:
-    """Sets element `args[0]` to `args[1]`."""
+class Effect:
+    """A statement that uses some `buffers`, and changes those that are `written`."""
 
-    buffer: Buffer
-    args: tuple[Scalar, Scalar]
-    block: Block
-    blocks = ()
-
-
-@dataclass(eq=False, slots=True, repr=False)
-class Reserve:
-    """Grows a tape to at least `args[0]` rows."""
-
-    buffer: Buffer
-    args: tuple[Scalar]
-    block: Block
-    blocks = ()
-
-
-@dataclass(eq=False, slots=True, repr=False)
-class Swap:
-    """Exchanges the contents of two buffers of one size, by exchanging their addresses."""
-
-    buffers: tuple[Buffer, Buffer]
-    block: Block
-    args = blocks = ()
-
-
-@dataclass(eq=False, slots=True, repr=False)
-class ForeignCall:
-    """Passes a foreign function the address of element `args[k]` of each of the `buffers`."""
-
-    function: ForeignFunction
-    buffers: list[Buffer]
-    written: list[Buffer]
+    buffers: Sequence[Buffer]
+    written: Sequence[Buffer]
     args: tuple[Scalar, ...]
     block: Block
     blocks = ()
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.buffers[0]
+
+
+class Store(Effect):
+    """Sets element `args[0]` of its buffer to `args[1]`."""
+
+
+class Reserve(Effect):
+    """Grows a tape to at least `args[0]` rows."""
+
+
+class Swap(Effect):
+    """Exchanges the contents of two buffers of one size, by exchanging their addresses."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class ForeignCall(Effect):
+    """Passes a foreign function the address of element `args[k]` of each of the `buffers`."""
+
+    function: ForeignFunction
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -203,7 +196,7 @@ class Branch:
     merges: list[Scalar] = field(default_factory=list)
 
 
-Statement: TypeAlias = Scalar | Store | Reserve | Swap | ForeignCall | Loop | Branch
+Statement: TypeAlias = Scalar | Effect | Loop | Branch
 Detail: TypeAlias = np.generic | Affine | int | Buffer | Branch | Fault | str | None
 """A check has its `Fault`, and a call of the math library the function's name."""
 
@@ -222,9 +215,7 @@ def buffers_of(statement: Statement) -> list[Buffer]:
     """The buffers that a statement touches."""
     if isinstance(statement, Scalar):
         return [statement.buffer] if statement.op == "load" else []
-    if isinstance(statement, ForeignCall | Swap):
-        return list(statement.buffers)
-    return [statement.buffer] if isinstance(statement, Store | Reserve) else []
+    return list(statement.buffers) if isinstance(statement, Effect) else []
 
 
 def wrapped(number: int) -> int:

@@ -3,31 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tangens.compiler.kernel.ir import (
-    Block,
-    Branch,
-    Buffer,
-    ForeignCall,
-    Loop,
-    Reserve,
-    Scalar,
-    Statement,
-    Store,
-    Swap,
-)
+from tangens.compiler.kernel.ir import Block, Branch, Buffer, Effect, Loop, Scalar, Statement
 
 
 def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
     pending: list[Statement | Buffer | None] = list(outputs)
-    writers = defaultdict[Buffer, list[Store | Reserve | Swap | ForeignCall]](list)
+    writers = defaultdict[Buffer, list[Effect]](list)
     for statement in body.walk():
-        if isinstance(statement, Store | Reserve):
-            writers[statement.buffer].append(statement)
-        elif isinstance(statement, Swap):
-            for buffer in statement.buffers:
-                writers[buffer].append(statement)
-        elif isinstance(statement, ForeignCall):
-            pending += [] if statement.written else [statement]  # It is made for its effect.
+        if isinstance(statement, Effect):
+            pending += [] if statement.written else [statement]  # Such as a call that prints.
             for buffer in statement.written:
                 writers[buffer].append(statement)
 
@@ -42,7 +26,7 @@ def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
             continue
         pending += item.args
         pending.append(item.block.owner)
-        pending += item.buffers if isinstance(item, ForeignCall | Swap) else ()
+        pending += item.buffers if isinstance(item, Effect) else ()
         if isinstance(item, Scalar) and isinstance(item.detail, Buffer | Branch):
             pending.append(item.detail)
     _sweep(body, live)

@@ -16,7 +16,7 @@ Place = Sequence[Index]
 
 
 class Array:
-    """It is also the scheduler's `Operand`."""
+    """It is also the scheduler's `Operand`, which explains `is_dense`, `cost` and `depth`."""
 
     reads: frozenset[Buffer] = frozenset()
     """The buffers that its elements are computed from."""
@@ -24,11 +24,9 @@ class Array:
     """Those of `reads` that it may read at another position than the element's own."""
     is_stored = False
     is_dense = True
-    """Whether it can be walked as one long row at no cost."""
     is_scattered = False
     """Whether it draws on elements that are held one to a register."""
     cost = 0
-    """The arithmetic that one element takes."""
     depth = 0
     group = 1
     """How many neighbouring elements share their work, and so are best computed together."""
@@ -178,7 +176,7 @@ class Formula(Array):
         self.reads_elsewhere = frozenset().union(*(source.reads_elsewhere for source in sources))
         self.is_dense = all(source.is_dense for source in sources)
         self.is_scattered = any(source.is_scattered for source in sources)
-        self.cost = min(cost + sum(source.cost for source in set(sources)), _COST_CAP)
+        self.cost = min(cost + sum(x.cost for x in set(sources)), builder.machine.most_element_work)
         self.group = max((source.group for source in sources), default=1)
         self.depth = 1 + max((source.depth for source in sources), default=0)
 
@@ -193,10 +191,6 @@ class Formula(Array):
         if value is None or not value.block.is_open:
             value = self._known[key] = self._element(key)
         return value
-
-
-# Shared work is counted once for each use, so sums of costs soon overstate it.
-_COST_CAP = 200
 
 
 def places(shape: Shape) -> Iterable[Place]:

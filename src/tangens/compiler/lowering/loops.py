@@ -224,7 +224,7 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
         return reduce(_partial_totals(rows, parts, fold), [parts.axis], fold)
     if x.is_dense and len(kept) > 1 and list(axes) == list(range(len(axes))):
         return reduce(x.reshaped((count, math.prod(shape))), [0], fold).reshaped(shape)
-    order = builder.plan(loops.reduction, x, axes, builder.strides(x.shape, x.at))
+    plan = builder.plan(loops.reduction, x, axes, builder.strides(x.shape, x.at), fold.is_sum)
 
     def total(place: dict[int, Index], rest: Sequence[tuple[int, Split | Unrolled]]) -> Scalar:
         if not rest:
@@ -237,18 +237,13 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
         return spread(builder, loop, step, [fold._replace(shape=())])[0].at(())
 
     def element(place: Place) -> Scalar:
-        return total(
-            dict(zip(kept, place)),
-            builder.plan(loops.over_terms, x, axes, order, fold.is_sum).loops,
-        )
+        return total(dict(zip(kept, place)), plan.terms.loops)
 
-    if order.is_short or not shape:
-        cost = count * (x.cost + builder.machine.access_work)
-        formula = Formula(builder, shape, x.dtype, element, [x], cost).rearranging()
+    if not plan.results:
+        formula = Formula(builder, shape, x.dtype, element, [x], plan.work).rearranging()
         return formula.in_registers() if formula.size <= SMALL else stored_copy(formula)
     result = allocate(builder, Type(shape, x.dtype))
-    plan = builder.plan(loops.over_results, x, axes, order)
-    run_nest(builder, plan, lambda place: result.set(place, element(place)))
+    run_nest(builder, plan.results, lambda place: result.set(place, element(place)))
     return result
 
 

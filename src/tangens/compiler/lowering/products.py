@@ -133,7 +133,7 @@ def _multiply_tile(
 ) -> None:
     """Sets one tile of `result` to the product of `count` columns of `a` and rows of `b`.
 
-    Where zeros must beat NaN, the tile is done again with care only if it comes out with a NaN.
+    An absorbing product, where zero times NaN is zero, is used only if the plain one gives a NaN.
     """
     builder, (down, across) = frame.builder, tile
 
@@ -146,7 +146,7 @@ def _multiply_tile(
             result.set(place, total)
         return totals
 
-    def with_care() -> list[Scalar]:
+    def absorbing() -> list[Scalar]:
         with builder.loop(down.length * across.length) as loop:
             compute([builder.divmod(loop.index, across.length)], absorbing_multiply)
         return []
@@ -154,4 +154,4 @@ def _multiply_tile(
     totals = compute(places((down.length, across.length)), multiply)
     if is_absorbing:
         total = functools.reduce(lambda x, y: frame.apply(accumulate, [x, y], {}), totals)
-        builder.branch(frame.apply(not_equal, [total, total], {}), with_care, list)
+        builder.branch(frame.apply(not_equal, [total, total], {}), absorbing, list)

@@ -9,7 +9,7 @@ from tangens.compiler.lowering.arrays import Array, Place, allocate
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import run_nest
 from tangens.compiler.lowering.tiles import Tile, sums_of_products
-from tangens.compiler.schedule import loops, tiling
+from tangens.compiler.schedule import tiling
 from tangens.core.graph import Node
 from tangens.core.types import Type
 from tangens.numpy.linalg.generated import forward_substitution, upper_cholesky
@@ -50,7 +50,7 @@ def _forward_substitution(frame: Frame, node: Node, a: Array, b: Array) -> Array
         with builder.loop(rows) as loop:
             result.set([loop.index, *place], packed.at([loop.index]))
 
-    run_nest(builder, builder.plan(loops.nest, (columns,), rows * rows / 4, lanes=0), one_column)
+    run_nest(builder, builder.plan(tiling.solved_columns, rows, columns), one_column)
     return result
 
 

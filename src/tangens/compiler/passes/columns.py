@@ -1,4 +1,4 @@
-"""Turns a Jacobian inside out, if it has few columns and its rows do not depend on one another.
+"""Interchanges a Jacobian's loops, if it has few columns and its rows are independent.
 
     map(6, body=(k -> f(k, xs)))     becomes     map(xs, body=(x -> map(6, body=(k -> f(k, x))))).T
 
@@ -14,9 +14,9 @@ from tangens.compiler.schedule.cost import node_work
 from tangens.control.map import map_, map_rows
 from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections
-from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
+from tangens.core.graph import Graph, GraphBuilder, Node
 from tangens.core.machine import Machine
-from tangens.core.rewriting import copy, has_bodies, rewrite, splice_traced
+from tangens.core.rewriting import rewrite_where, splice_traced
 from tangens.core.staging import stage
 from tangens.core.tracer import operand
 from tangens.core.types import INDEX, SMALL, Value
@@ -24,8 +24,7 @@ from tangens.primitives.linear import move_axis, reshape
 
 
 def rows_outermost(graph: Graph, machine: Machine) -> Graph:
-    may_gain = has_bodies(graph) and any(_suits(node, machine) for node in graph.walk())
-    return rewrite(graph, partial(_turned, machine)) if may_gain else graph
+    return rewrite_where(graph, partial(_suits, machine=machine), partial(_interchanged, machine))
 
 
 def _suits(node: Node, machine: Machine) -> bool:
@@ -58,14 +57,10 @@ def _by_rows(body: Graph, machine: Machine) -> Sections | None:
     return sections if repeated * min(lengths) <= shared_out else None
 
 
-def _turned(
+def _interchanged(
     machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]
 ) -> list[Node]:
-    if not _suits(node, machine):
-        inner = with_bodies(node.params, partial(rows_outermost, machine=machine))
-        return copy(builder, node, inputs, inner)
-
-    def turned(*captured: Value) -> list[Value]:
+    def interchanged(*captured: Value) -> list[Value]:
         found = _columns_last(
             _unflattened(node.bodies[0]), node.params["length"], captured, machine
         )
@@ -74,7 +69,7 @@ def _turned(
         )
         return [move_axis(x, x.ndim - 1, 0) for x in shaped]
 
-    return splice_traced(builder, turned, inputs[1:])
+    return splice_traced(builder, interchanged, inputs[1:])
 
 
 def _columns_last(

@@ -6,15 +6,15 @@ What could raise or run for ever stays inside a loop that may take no step, and 
 """
 
 from tangens.control.repetition import LoopSpec, Repetition
-from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node, with_bodies
-from tangens.core.rewriting import copy, has_bodies, rewrite, splice
+from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node
+from tangens.core.rewriting import copy, rewrite, rewrite_where, splice
 from tangens.primitives.foreign import foreign
 from tangens.primitives.linear import broadcast
 from tangens.primitives.logic import check
 
 
 def hoist(graph: Graph) -> Graph:
-    return rewrite(graph, _hoisted) if has_bodies(graph) else graph
+    return rewrite_where(graph, lambda node: isinstance(node.primitive, Repetition), _hoisted)
 
 
 def _is_constant(node: Node) -> bool:
@@ -23,11 +23,8 @@ def _is_constant(node: Node) -> bool:
 
 
 def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
-    params = with_bodies(node.params, hoist)
-    if params is None or not isinstance(node.primitive, Repetition):
-        return copy(builder, node, inputs, params)
-    spec = LoopSpec(**params)
-    body, varying = spec.body, 1 + spec.carries + spec.sliced
+    spec = LoopSpec(**node.params)
+    body, varying = hoist(spec.body), 1 + spec.carries + spec.sliced
     pinned = [
         x
         for x in body.nodes
@@ -42,4 +39,4 @@ def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> lis
     prologue = Graph(body.parameters[varying:], [x for x in body.nodes if x not in staying], handed)
     captured = splice(builder, prologue, inputs[varying:])
     rest = rewrite(Graph([*body.parameters[:varying], *handed], kept, body.outputs), copy)
-    return copy(builder, node, [*inputs[:varying], *captured], {**params, "body": rest})
+    return copy(builder, node, [*inputs[:varying], *captured], {**node.params, "body": rest})

@@ -14,9 +14,9 @@ from tangens.compiler.schedule.layouts import PANEL, in_order, in_panels
 from tangens.compiler.schedule.tiling import suits_column_tiles
 from tangens.control.loop import loop
 from tangens.control.repetition import LoopSpec
-from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
+from tangens.core.graph import Graph, GraphBuilder, Node
 from tangens.core.machine import Machine
-from tangens.core.rewriting import copy, has_bodies, rewrite
+from tangens.core.rewriting import copy, rewrite, rewrite_where
 from tangens.core.types import SMALL
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
@@ -24,18 +24,23 @@ from tangens.primitives.linear import transpose
 
 
 def lay_out_invariants(graph: Graph, machine: Machine) -> Graph:
-    users = (x for x in graph.walk() if x.primitive in (matmul, transpose))
-    may_gain = has_bodies(graph) and any(max(x.type.shape) > SMALL for x in users)
-    return rewrite(graph, partial(_in_loops, machine)) if may_gain else graph
+    def may_gain(node: Node) -> bool:
+        if node.primitive is not loop:
+            return False
+        users = (x for x in node.bodies[0].walk() if x.primitive in (matmul, transpose))
+        is_long = expected_steps(node, machine) >= machine.fewest_steps_for_layout
+        return is_long and any(max(x.type.shape) > SMALL for x in users)
+
+    return rewrite_where(graph, may_gain, partial(_in_loop, machine))
 
 
-def _is_turned(node: Node) -> bool:
+def _is_strided(node: Node) -> bool:
     """Whether neighbours along its last axis lie far apart."""
     is_view = node.primitive is transpose and node.params["axes"][-1] != node.type.ndim - 1
     return is_view and bool(node.type.shape[-1] > SMALL)
 
 
-def _flipped(builder: GraphBuilder, node: Node) -> Node:
+def _transposed(builder: GraphBuilder, node: Node) -> Node:
     type = node.type._replace(shape=node.type.shape[::-1])
     return builder.node(transpose, (node,), {"axes": (1, 0)}, type)
 
@@ -43,7 +48,7 @@ def _flipped(builder: GraphBuilder, node: Node) -> Node:
 def _laid_out(
     builder: GraphBuilder, user: Node, position: int, operand: Node, machine: Machine
 ) -> Node:
-    if isinstance(user.primitive, Elementwise) and _is_turned(operand):
+    if isinstance(user.primitive, Elementwise) and _is_strided(operand):
         return builder.node(in_order, (operand,), {}, operand.type)
     if user.primitive is not matmul or user.type.ndim != 2:
         return operand
@@ -54,21 +59,17 @@ def _laid_out(
     is_short = operand.type.shape[1] <= machine.longest_short_row
     is_by_vector = position == 0 and columns == 1 and rows > SMALL
     if is_by_vector and is_short and operand.primitive is not transpose:
-        turned = _flipped(builder, operand)
-        return _flipped(builder, builder.node(in_order, (turned,), {}, turned.type))
+        transposed = _transposed(builder, operand)
+        return _transposed(builder, builder.node(in_order, (transposed,), {}, transposed.type))
     return operand
 
 
-def _in_loops(
+def _in_loop(
     machine: Machine, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]
 ) -> list[Node]:
-    params = with_bodies(node.params, partial(lay_out_invariants, machine=machine))
-    if params is None or node.primitive is not loop:
-        return copy(builder, node, inputs, params)
-    if expected_steps(node, machine) < machine.fewest_steps_for_layout:
-        return copy(builder, node, inputs, params)
-    spec = LoopSpec(**params)
-    varying = spec.body.downstream(spec.body.parameters[: 1 + spec.carries + spec.sliced])
+    spec = LoopSpec(**node.params)
+    body = lay_out_invariants(spec.body, machine)
+    varying = body.downstream(body.parameters[: 1 + spec.carries + spec.sliced])
 
     def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
         operands = [
@@ -79,4 +80,4 @@ def _in_loops(
         ]
         return copy(builder, node, operands)
 
-    return copy(builder, node, inputs, {**params, "body": rewrite(spec.body, rule)})
+    return copy(builder, node, inputs, {**node.params, "body": rewrite(body, rule)})

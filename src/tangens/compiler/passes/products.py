@@ -1,7 +1,9 @@
 """Chooses how to compute large matrix products.
 
-A product in which zeros must beat NaN is first tried as a plain one, as it nearly always is.
-A very large one goes to BLAS. Below that, the generated loops are as fast, and need no SciPy.
+In an absorbing product, zero times NaN or infinity is zero. It is first computed as a plain one,
+and again only if that gives a NaN.
+
+A very large product goes to BLAS. Below that, the generated loops are as fast, and need no SciPy.
 """
 
 import math
@@ -14,9 +16,9 @@ import numpy as np
 from tangens.compiler.schedule.tiling import suits_column_tiles, suits_library
 from tangens.control.cond import cond
 from tangens.control.map import map_rows
-from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
+from tangens.core.graph import Graph, GraphBuilder, Node
 from tangens.core.machine import Machine
-from tangens.core.rewriting import copy, rewrite, splice_traced
+from tangens.core.rewriting import rewrite_where, splice_traced
 from tangens.core.tracer import operand
 from tangens.core.types import Type, Value
 from tangens.primitives.contraction import matmul
@@ -43,17 +45,10 @@ def by_blas(machine: Machine, a: Value, b: Value) -> Value:
         )
     # BLAS sees every matrix transposed, so it is asked for the transpose of the product.
     as_is, (m32, n32, k32) = np.uint8(ord("N")), np.array([m, n, k], np.int32)
+    sides = as_is, as_is, n32, m32, k32
     factors = number(1), b, n32, a, k32, number(0), zeros(Type((m, n), a.dtype)), n32
-    return routine(
-        "dgemm" if a.dtype.itemsize == 8 else "sgemm",
-        as_is,
-        as_is,
-        n32,
-        m32,
-        k32,
-        *factors,
-        written=[11],
-    )[0]
+    gemm = "dgemm" if a.dtype.itemsize == 8 else "sgemm"
+    return routine(gemm, *sides, *factors, written=[11])[0]
 
 
 def plan_products(graph: Graph, machine: Machine, by_library: Multiply) -> Graph:
@@ -62,10 +57,8 @@ def plan_products(graph: Graph, machine: Machine, by_library: Multiply) -> Graph
             return False
         a, b = (source.type for source in node.inputs)
         tries_twice = node.params["absorbing"] and a.size * b.shape[-1] >= machine.worth_two_tries
-        # A tile makes its own second try.
-        return bool(tries_twice and not suits_column_tiles(node, machine)) or suits_library(
-            a, b, machine
-        )
+        is_tiled = suits_column_tiles(node, machine)  # A tile makes its own second try.
+        return suits_library(a, b, machine) or bool(tries_twice and not is_tiled)
 
     def product(a: Value, b: Value, absorbing: bool) -> list[Value]:
         plain = by_library(a, b) if suits_library(a.type, b.type, machine) else matmul(a, b)
@@ -75,9 +68,6 @@ def plan_products(graph: Graph, machine: Machine, by_library: Multiply) -> Graph
         return [cond(total != total, lambda: matmul(a, b, absorbing=True), lambda: plain)]
 
     def planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
-        if is_special(node):
-            return splice_traced(builder, partial(product, **node.params), inputs)
-        inner = with_bodies(node.params, lambda body: plan_products(body, machine, by_library))
-        return copy(builder, node, inputs, inner)
+        return splice_traced(builder, partial(product, **node.params), inputs)
 
-    return rewrite(graph, planned) if any(map(is_special, graph.walk())) else graph
+    return rewrite_where(graph, is_special, planned)

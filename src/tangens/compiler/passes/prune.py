@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tangens.control.repetition import LoopSpec
-from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
+from tangens.core.graph import ITEM, PARAMETER, Graph, GraphBuilder, Node
 from tangens.core.interpreter import Params
-from tangens.core.rewriting import copy, has_bodies
+from tangens.core.rewriting import copy, has_bodies, rewrite
 
 
 class Slimmed(NamedTuple):
@@ -35,28 +35,21 @@ def prune(graph: Graph) -> Graph:
         if node.primitive is ITEM:
             wanted[node.inputs[0]].add(node.params["position"])
         if node.bodies:
-            slimmed[node] = (_slim_branch if "branches" in node.params else _slim_loop)(
-                node, wanted[node]
-            )
+            slim = _slim_branch if "branches" in node.params else _slim_loop
+            slimmed[node] = slim(node, wanted[node])
             needed.update(node.inputs[position] for position in slimmed[node].operands)
         else:
             needed.update(node.inputs)
 
-    builder = GraphBuilder()
-    copies = {node: builder.parameter(node.type) for node in graph.parameters}
-    results: dict[Node, dict[int, Node]] = {}
-    for node in filter(needed.__contains__, graph.nodes):
-        if node.primitive is ITEM:
-            copies[node] = results[node.inputs[0]][node.params["position"]]
-        elif node in slimmed:
-            operands, kept, params = slimmed[node]
-            inputs = [copies[node.inputs[position]] for position in operands]
-            results[node] = dict(zip(kept, copy(builder, node, inputs, params)))
-        elif node.primitive.has_many_results:
-            results[node] = dict(enumerate(copy(builder, node, [copies[x] for x in node.inputs])))
-        else:
-            (copies[node],) = copy(builder, node, [copies[x] for x in node.inputs])
-    return builder.graph(copies[output] for output in graph.outputs)
+    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
+        if node not in slimmed:
+            return copy(builder, node, inputs)
+        operands, kept, params = slimmed[node]
+        results = dict(zip(kept, copy(builder, node, [inputs[at] for at in operands], params)))
+        # Only nodes that are dropped use the other results, so any node can stand for those.
+        return [results.get(at) or Node(PARAMETER, (), {}, x) for at, x in enumerate(node.types)]
+
+    return rewrite(graph, rule)
 
 
 def _keeping_outputs(body: Graph, positions: Sequence[int]) -> tuple[Graph, set[int]]:

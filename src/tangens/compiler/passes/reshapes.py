@@ -2,7 +2,8 @@
 
     y = sum(reshape(x) ** 2)     becomes     y = sum(x ** 2)
 
-Its rows then run on through a `ravel` of residuals, and that and its reverse cancel.
+Later passes then still see the rows of residuals that were raveled, and a `ravel` cancels against
+the reshape that its VJP makes.
 """
 
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies

@@ -61,10 +61,8 @@ class Parts(Tracer):
     def __init__(
         self, interpreter: Interpreter, re: Value, im: Value, packed: Value = None
     ) -> None:
-        self.interpreter, self.type = (
-            interpreter,
-            type_of(re)._replace(dtype=complex_dtype(re.dtype)),
-        )
+        self.interpreter = interpreter
+        self.type = type_of(re)._replace(dtype=complex_dtype(re.dtype))
         self.re, self.im, self.packed = operand(re), operand(im), packed
 
 
@@ -122,9 +120,8 @@ class Splitting(Interpreter):
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         if primitive is foreign:
-            return list(
-                map(self.unpacked, self.parent.apply(foreign, list(map(self.packed, args)), params))
-            )
+            results = self.parent.apply(foreign, list(map(self.packed, args)), params)
+            return list(map(self.unpacked, results))
         if primitive.has_many_results:
             return self._with_bodies(primitive, args, params)
         if primitive is join:

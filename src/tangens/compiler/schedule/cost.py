@@ -78,24 +78,53 @@ def graph_work(graph: Graph, machine: Machine) -> float:
     return len(graph.parameters) + sum(node_work(node, machine) for node in graph.nodes)
 
 
-def block_work(block: Block, unknown: float = math.inf) -> float:
-    """At most how many statements one run of a kernel's block executes.
-
-    A loop whose count has no known bound is taken to make `unknown` steps.
-    """
-    return sum(statement_work(statement, unknown) for statement in block.statements)
+def block_work(block: Block) -> float:
+    """At most how many statements one run of a kernel's block executes."""
+    return sum(map(_statement_work, block.statements))
 
 
-def statement_work(statement: Statement, unknown: float = math.inf) -> float:
+def _statement_work(statement: Statement) -> float:
     if isinstance(statement, Loop):
-        count = most_steps(statement, unknown)
-        return 1 + (count and count * (1 + block_work(statement.body, unknown)))
-    if isinstance(statement, Branch):
-        return 1 + sum(block_work(side, unknown) for side in statement.blocks)
+        count = most_steps(statement)
+        return 1 + (count and count * (1 + block_work(statement.body)))
     if isinstance(statement, ForeignCall):
         return 1 + math.pow(sum(buffer.size for buffer in statement.buffers), _MATRIX_EXPONENT)
-    return 1
+    return 1 + sum(map(block_work, statement.blocks))
+
+
+def loop_shares(body: Block, machine: Machine) -> dict[Loop, float]:
+    """For each loop of a kernel, the share of all the statements that are expected to run in it."""
+    work: dict[Loop, float] = {}
+
+    def measure(block: Block, runs: float) -> float:
+        total = runs * len(block.statements)
+        for statement in block.statements:
+            if isinstance(statement, Loop):
+                steps = most_steps(statement, machine.assumed_steps)
+                total += work.setdefault(statement, measure(statement.body, runs * steps))
+            else:
+                total += sum(measure(side, runs) for side in statement.blocks)
+        return total
+
+    whole = measure(body, 1)
+    return {loop: own / whole for loop, own in work.items()}
 
 
 def most_steps(loop: Loop, unknown: float = math.inf) -> float:
+    """A loop whose count has no known bound is taken to make `unknown` steps."""
     return unknown if loop.count.high >= 2**62 else max(loop.count.high, 0)
+
+
+def polls(loop: Loop, machine: Machine) -> bool:
+    """Whether a loop may run for so long that it must look for Ctrl-C."""
+    return most_steps(loop) * (1 + block_work(loop.body)) > machine.long_run
+
+
+def unpolled_work(statement: Statement, machine: Machine) -> float:
+    """The work that a statement does without counting it towards the next poll."""
+    if isinstance(statement, Loop) and polls(statement, machine):
+        return 1
+    if isinstance(statement, Branch):
+        inner = (x for side in statement.blocks for x in side.statements)
+        return 1 + sum(unpolled_work(x, machine) for x in inner)
+    return _statement_work(statement)

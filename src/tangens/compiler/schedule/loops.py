@@ -19,7 +19,7 @@ from tangens.compiler.schedule.plans import (
     Nest,
     Operand,
     PartialTotals,
-    ReductionOrder,
+    ReductionNests,
     Site,
     Split,
     Strides,
@@ -144,15 +144,19 @@ def _nest_over(
         if count == 1 or (lanes not in order[at:] and count * inner <= unrolled):
             loops.append((axis, Unrolled(count)))
         else:
-            loop = split(site, count, work * inner, axis == lanes, totals, are_sums)
-            loops.append((axis, loop))
-            site = _inside(site, loop)
+            here = _inside(site, Nest(tuple(loops)))
+            loops.append((axis, split(here, count, work * inner, axis == lanes, totals, are_sums)))
     return Nest(tuple(loops))
 
 
-def _inside(site: Site, loop: Split) -> Site:
-    in_lanes = site.in_lanes or loop.lanes or loop.mode is Mode.GRID
-    return Site(site.machine, in_lanes, site.in_threads or loop.mode is not Mode.SERIAL, False)
+def _inside(site: Site, plan: Nest | FlatGrid) -> Site:
+    """The site of the steps of a plan that is carried out here."""
+    if isinstance(plan, FlatGrid):
+        return Site(site.machine, in_lanes=True, in_threads=True, is_outermost=False)
+    loops = [loop for _, loop in plan.loops if isinstance(loop, Split)]
+    in_lanes = site.in_lanes or any(x.lanes or x.mode is Mode.GRID for x in loops)
+    in_threads = site.in_threads or any(x.mode is not Mode.SERIAL for x in loops)
+    return Site(site.machine, in_lanes, in_threads, is_outermost=False)
 
 
 def elementwise(
@@ -169,34 +173,24 @@ def elementwise(
     return nest(site, shape, work, lanes, site.machine.most_unrolled_steps)
 
 
-# Reductions. One is a nest over its results, and inside that a nest over the terms of each.
-
-
-def reduction(site: Site, x: Operand, axes: Sequence[int], strides: Strides) -> ReductionOrder:
+def reduction(
+    site: Site, x: Operand, axes: Sequence[int], strides: Strides, is_sum: bool
+) -> ReductionNests:
     machine, count = site.machine, math.prod(x.shape[axis] for axis in axes)
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     work = x.cost + machine.access_work
     # Writing out the terms of every element of a result in registers can take long to compile.
     is_bulky = SMALL < x.size <= SMALL**2 and x.size * work > machine.most_unrolled_reduction
     is_short = count <= SMALL and not is_bulky
     lanes = None if is_short else lane_axis(site, x.shape, work, strides, axes)
     unrolled = SMALL if is_short or count > SMALL else machine.short_axis
-    return ReductionOrder(lanes, unrolled, is_short)
-
-
-def over_results(
-    site: Site, x: Operand, axes: Sequence[int], order: ReductionOrder
-) -> Nest | FlatGrid:
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    work = math.prod(x.shape[axis] for axis in axes) * (x.cost + site.machine.access_work)
-    lanes = kept.index(order.lanes) if order.lanes in kept else None
-    return nest(site, tuple(x.shape[axis] for axis in kept), work, lanes)
-
-
-def over_terms(
-    site: Site, x: Operand, axes: Sequence[int], order: ReductionOrder, is_sum: bool
-) -> Nest:
-    work, total = x.cost + site.machine.access_work, Type((), x.dtype)
-    return _nest_over(site, x.shape, axes, work, order.lanes, order.unrolled, [total], is_sum)
+    results = None
+    if kept and not is_short:
+        shape = tuple(x.shape[axis] for axis in kept)
+        results = nest(site, shape, count * work, kept.index(lanes) if lanes in kept else None)
+        site = _inside(site, results)
+    terms = _nest_over(site, x.shape, axes, work, lanes, unrolled, [Type((), x.dtype)], is_sum)
+    return ReductionNests(results, terms, count * work)
 
 
 def partial_totals(
@@ -212,7 +206,9 @@ def partial_totals(
     is_last = all(length == 1 for length in x.shape[max(axes) + 1 :])
     wanted = max(grid.threads_to_fill // (x.size // count), grid.warp if is_last else 1)
     parts = min(wanted, count // grid.shortest_share)
-    if parts < 4 or not _fills_grid(site, parts, x.size / parts * (1 + x.cost)):
+    if parts < grid.fewest_partial_totals:
+        return None
+    if not _fills_grid(site, parts, x.size / parts * (1 + x.cost)):
         return None
     terms = Split(count, Mode.GRID, parts, -(-count // parts))
     terms = _cascaded(site, terms, x.cost + site.machine.access_work, [Type((), x.dtype)] * is_sum)

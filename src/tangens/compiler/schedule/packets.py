@@ -12,37 +12,20 @@ from tangens.compiler.kernel.ir import (
     Scalar,
     buffers_of,
 )
-from tangens.compiler.schedule.cost import block_work, most_steps
+from tangens.compiler.schedule.cost import block_work, loop_shares, most_steps
 from tangens.compiler.schedule.plans import Packets
 from tangens.core.machine import Machine
 
 
 def packets(body: Block, machine: Machine) -> dict[Loop, Packets]:
-    """A loop is hot if it does a fair share of the work, or if one packet does it whole.
-
-    The second kind clear and combine totals, which stay in registers only if all agree in width.
-    """
-    work: dict[Loop, float] = {}
-
-    def measure(block: Block, runs: float) -> float:
-        total = runs * len(block.statements)
-        for statement in block.statements:
-            if isinstance(statement, Loop):
-                steps = most_steps(statement, machine.assumed_steps)
-                total += work.setdefault(statement, measure(statement.body, runs * steps))
-            else:
-                total += sum(measure(side, runs) for side in statement.blocks)
-        return total
-
-    least = machine.hot_share * measure(body, 1)
-    return {
-        loop: _packets(loop, machine, share >= least or most_steps(loop) <= ACCUMULATORS)
-        for loop, share in work.items()
-        if loop.mode is Mode.LANES
-    }
+    shares = loop_shares(body, machine).items()
+    return {loop: _packets(loop, machine, x) for loop, x in shares if loop.mode is Mode.LANES}
 
 
-def _packets(loop: Loop, machine: Machine, is_hot: bool) -> Packets:
+def _packets(loop: Loop, machine: Machine, share: float) -> Packets:
+    # Loops of one packet count as hot too. They clear and combine running totals, which stay in
+    # registers only if every loop that touches them has the same width.
+    is_hot = share >= machine.hot_share or most_steps(loop) <= ACCUMULATORS
     has_tail = is_hot and block_work(loop.body) <= machine.largest_body_with_tail
     return Packets(machine.forced_width or _width(loop, machine, is_hot), has_tail)
 

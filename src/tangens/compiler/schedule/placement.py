@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
 
 from tangens.compiler.schedule.loops import lane_axis
-from tangens.compiler.schedule.plans import Layout, Operand, Placement, Site, Strides
+from tangens.compiler.schedule.plans import AxisOrder, Operand, Placement, Site, Strides
 from tangens.core.graph import Node
 from tangens.core.types import SMALL
 from tangens.primitives.elementwise import Elementwise
@@ -44,7 +44,7 @@ def fits_registers(site: Site, array: Operand) -> bool:
     return array.size <= SMALL and not (site.is_outermost and array.is_row_in_memory)
 
 
-def layout(site: Site, array: Operand, strides: Strides) -> Layout | None:
+def layout(site: Site, array: Operand, strides: Strides) -> AxisOrder | None:
     """Puts last the axis along which an array is quickest to compute. None means C's order."""
     if array.is_dense:
         return None
@@ -52,7 +52,7 @@ def layout(site: Site, array: Operand, strides: Strides) -> Layout | None:
     lanes = lane_axis(site, array.shape, array.cost + site.machine.access_work, strides)
     if lanes is None or lanes == axes[-1]:
         return None
-    return Layout((*(axis for axis in axes if axis != lanes), lanes))
+    return AxisOrder((*(axis for axis in axes if axis != lanes), lanes))
 
 
 def place_rows(site: Site, sliced: Operand) -> Placement | None:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum
+from enum import StrEnum
 from typing import NamedTuple, Protocol, TypeAlias
 
 from tangens.compiler.kernel.ir import Mode
@@ -47,7 +47,7 @@ Strides: TypeAlias = Callable[[], list[list[int | None]]]
 axis, or None where that is irregular. It takes a trial lowering, so it is called only if needed."""
 
 
-class Placement(Enum):
+class Placement(StrEnum):
     """Where an array's elements are kept."""
 
     REGISTERS = "in registers"
@@ -59,9 +59,6 @@ class Placement(Enum):
     IN_MEMORY = "in memory"
     """Where the operation itself has left it."""
     STORED_IN_PASSING = "stored by the reduction that follows"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +125,7 @@ class FlatGrid:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class AxisOrder:
     """The order of a stored array's axes in memory."""
 
     order: tuple[int, ...]
@@ -138,17 +135,16 @@ class Layout:
 
 
 @dataclass(frozen=True, slots=True)
-class ReductionOrder:
-    """Which axis of a reduction's operand runs across the lanes, and what is written out."""
+class ReductionNests:
+    """A nest over the results of a reduction, and inside it a nest over the terms of each."""
 
-    lanes: int | None
-    unrolled: int
-    """The most terms of one result that are written out."""
-    is_short: bool
-    """Whether each result is one expression, with no loop."""
+    results: Nest | FlatGrid | None
+    """None if each result is a formula, which takes this much `work`."""
+    terms: Nest
+    work: int
 
     def __str__(self) -> str:
-        return ""  # The nests that follow from it say it all.
+        return "; ".join(filter(None, [str(self.results or ""), str(self.terms)]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,14 +159,11 @@ class PartialTotals:
         return f"{self.terms.parts} partial totals"
 
 
-class Rows(Enum):
+class Rows(StrEnum):
     """The ways to run the rows of a map or a scatter, besides `Split` and `Unrolled`."""
 
     IN_ORDER = "rows in order, in place"
     ON_DEMAND = "rows computed where they are used"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @dataclass(frozen=True, slots=True)

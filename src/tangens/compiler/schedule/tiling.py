@@ -4,7 +4,7 @@ import math
 
 from tangens.compiler.kernel.ir import LONGEST_RECORD
 from tangens.compiler.schedule.loops import nest
-from tangens.compiler.schedule.plans import ColumnTiles, Site, Tiles
+from tangens.compiler.schedule.plans import ColumnTiles, FlatGrid, Nest, Site, Tiles
 from tangens.core.graph import Node
 from tangens.core.machine import Machine
 from tangens.core.types import FLOAT32, SMALL, Type
@@ -54,6 +54,11 @@ def product(site: Site, node: Node) -> ColumnTiles | Tiles | None:
 def triangle(site: Site, rows: int) -> Tiles:
     """For forward substitution and Cholesky's factorization."""
     return Tiles(_tile_side(rows, site.machine.tile_rows))
+
+
+def solved_columns(site: Site, rows: int, columns: int) -> Nest | FlatGrid:
+    """Forward substitution gives each lane one column of the right-hand side."""
+    return nest(site, (columns,), rows * rows / 4, lanes=0)
 
 
 def _tile_side(length: int, most: int) -> int:
