@@ -72,3 +72,21 @@ def test_gradient_in_a_shared_table():
 def test_axis_size_and_views_of_rows(run):
     assert_same(run(lambda x: tg.vmap(lambda: x, axis_size=3)())(2.0), np.full(3, 2.0))
     assert_same(run(tg.vmap(lambda row: row.reshape(4, 3).T))(X), X.reshape(2, 4, 3).mT)
+
+
+@pytest.mark.parametrize(
+    "pick", [lambda k, i: k[:, 1][i], lambda k, i: k.T[1, i], lambda k, i: k.ravel()[1::2][i]]
+)
+@pytest.mark.parametrize("solve", [lambda f: f(), lambda f: tg.root(lambda x: x - f(), 1.0)])
+def test_a_view_of_a_shared_table_is_taken_once_and_not_in_every_row(pick, solve):
+    def total(k):
+        return tg.vmap(lambda i: solve(lambda: pick(k, i) ** 2))(np.arange(101)).sum()
+
+    k, gradient = np.linspace(1, 2, 202).reshape(101, 2), tg.jit(tg.grad(total))
+    np.testing.assert_allclose(gradient(k), 2 * k * [0, 1], rtol=1e-12)
+    rows = [
+        x for node in gradient.inspect(k).graph.nodes for body in node.bodies for x in body.walk()
+    ]
+    writes = [x for x in rows if x.primitive.name == "write"]
+    assert writes
+    assert all(x.inputs[1].type.size == 1 for x in writes)

@@ -18,7 +18,7 @@ from tangens.numpy.linalg.primitive import MatrixPrimitive
 from tangens.primitives.elementwise import Elementwise
 from tangens.symbolic import var
 from tangens.symbolic.entrywise import _RULES as REWRITTEN
-from tangens.symbolic.exact import ON_ORDERED
+from tangens.symbolic.exact import EXACT_FUNCTIONS
 from tangens.symbolic.systems import Multiprecision
 
 for module in pkgutil.walk_packages(tg.__path__, "tangens."):
@@ -79,7 +79,7 @@ def test_what_calls_a_library_has_a_gpu_routine_with_the_same_parameters():
 
 
 def test_what_an_expression_can_call_has_a_meaning():
-    handled = {*REWRITTEN, *ON_ORDERED}
+    handled = {*REWRITTEN, *EXACT_FUNCTIONS}
     needing = [x for x in ELEMENTWISE if x.partials and x.name not in handled]
     assert len(needing) > 40
     assert not [x for x in needing if x.meaning is None]

@@ -52,6 +52,7 @@ def minimum(**settings):
         (squares, {"method": "lm", "bounds": (0, None)}, "that takes bounds"),
         (squares, {"method": "lm", "loss": "huber"}, "only 'linear'"),
         (squares, {"loss": "tukey"}, "no loss 'tukey'"),
+        (squares, {"f_scale": 0.1}, "no use for f_scale"),
         (squares, {"loss": "huber", "f_scale": 0}, "must be positive"),
         (squares, {"max_nfev": 0}, "must be positive"),
         (squares, {"callback": lambda intermediate_result: None}, "receives the parameters"),

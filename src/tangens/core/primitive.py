@@ -59,6 +59,8 @@ class Primitive:
     """If not, a `map` that holds it stays a `map`."""
     accumulates = False
     """Whether `pull` takes over the operands' running cotangents, to add to them in place."""
+    is_view = False
+    """Whether it only picks or reorders elements of its first operand, and so costs nothing."""
     cost = 1
     """Roughly how many additions one element of the result is worth."""
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tangens.core.errors import Line, TracerError, explain, user_line
-from tangens.core.graph import PARAMETER, Graph, GraphBuilder, Node
+from tangens.core.graph import LITERAL, PARAMETER, Graph, GraphBuilder, Node, value_of
 from tangens.core.interpreter import EVALUATION, Interpreter, Params
 from tangens.core.primitive import Primitive
 from tangens.core.tracer import Demand, Tracer, known, operand
-from tangens.core.types import Type, Value, type_of
+from tangens.core.types import SMALL, Type, Value, type_of
 
 MOST_OPERATIONS = 500_000
 """The limit for one graph. A loop's body counts once, however often it runs."""
@@ -89,11 +89,30 @@ class Staging(Interpreter):
             value = operand(simpler)
             return self.tracer(self.node_of(value)) if isinstance(value, np.ndarray) else value
         inputs = tuple(map(self.node_of, args))
+        if primitive.accumulates and len(inputs) > 1:
+            inputs = tuple(map(self._hoisted, inputs))
         type = result_type(primitive, [node.type for node in inputs], params)
         node = self.builder.node(primitive, inputs, params, type, user_line())
         if primitive.has_many_results:
             return [self.tracer(item) for item in self.builder.items(node)]
         return self.tracer(node)
+
+    def _hoisted(self, node: Node) -> Node:
+        """A large view of a captured array, as a captured array of its own. Any other node stays.
+
+        The reverse of `k[:, 0][i]` adds to one element of the column's cotangent. If each step of
+        a loop took the column itself, each would also add all of that cotangent to `k`'s.
+        """
+        views, source = [], node
+        while _is_large_static_view(source):
+            views.append(source)
+            source = source.inputs[0]
+        if not (views and isinstance(value := self.captured.get(source), Tracer)):
+            return node
+        for view in reversed(views):
+            indices = (value_of(index, ()) for index in view.inputs[1:])
+            value = self.parent.run(value_of, view, [value, *indices])
+        return self.node_of(value)
 
     def tracer(self, node: Node) -> Staged:
         tracer = self._tracers.get(node)
@@ -156,6 +175,11 @@ class Staging(Interpreter):
                 demand.cure,
             )
         )
+
+
+def _is_large_static_view(node: Node) -> bool:
+    is_large = node.primitive.is_view and node.type.size > SMALL
+    return is_large and all(index.primitive is LITERAL for index in node.inputs[1:])
 
 
 def _snapshot(array: Value) -> Value:

@@ -86,7 +86,7 @@ def _batch_window(
 class Read(Linear):
     """`read(x, *indices, window)` is the part of `x` that the window selects."""
 
-    accumulates = True
+    accumulates = is_view = True
 
     def evaluate(self, x: Value, *indices: Value, window: Window) -> Value:
         view = _sliced(x, window)

@@ -146,6 +146,8 @@ class Broadcast(Linear):
 class Reshape(Linear):
     """Reads the same elements, in C order, as another shape."""
 
+    is_view = True
+
     def __call__(self, x: Value, shape: Sequence[int]) -> Value:
         return x if x.shape == tuple(shape) else bind(self, x, shape=tuple(shape))
 
@@ -176,6 +178,8 @@ class Reshape(Linear):
 
 class Transpose(Linear):
     """Puts axis `axes[k]` in place `k`."""
+
+    is_view = True
 
     def __call__(self, x: Value, axes: Iterable[int]) -> Value:
         axes = tuple(axes)

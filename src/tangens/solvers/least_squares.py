@@ -64,6 +64,9 @@ def least_squares(
     if not 0 < f_scale < np.inf:
         cure = "Give the size of a residual beyond which it counts as an outlier."
         raise ValueError(explain(f"f_scale is {f_scale}, but must be positive", cure))
+    if loss == "linear" and f_scale != 1:
+        cause = "least_squares has no use for f_scale without a robust loss"
+        raise TypeError(explain(cause, f"Add loss=, which may be {', '.join(robust.LOSSES)}."))
     objective = Objective("least_squares", residuals, params, args, bounds, flattened)
     options = least_squares_options(method, options, objective)
     derivation = _by_columns if objective.layout.size <= outputs.size else _by_rows
