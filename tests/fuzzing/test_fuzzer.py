@@ -23,9 +23,9 @@ from fuzzing.operations import GROUPS
 from fuzzing.programs import generate, mapped, operation
 from fuzzing.scope import NAME_OF, Setting
 from tangens.compiler.cuda.program import compile_for_gpu
-from tangens.compiler.lowering import frame
 from tangens.control import execution
 from tangens.core.graph import Node
+from tangens.core.inlining import scalar_expansion
 from tangens.core.primitive import Primitive
 from tangens.core.tracer import operand
 from tangens.core.types import DTYPES
@@ -73,7 +73,7 @@ def program_of(group, line, size):
 def test_every_primitive_is_generated():
     """In a line, its gradient, or what the compiler makes of those."""
     seen, expanded = set(), set()
-    frame._expansion.cache_clear()  # Or what earlier tests expanded would go unseen.
+    scalar_expansion.cache_clear()  # Or what earlier tests expanded would go unseen.
 
     def expand(graph):
         for node in graph.walk():

@@ -187,10 +187,8 @@ class _Group:
             sums = [operand(add(total, term)) for total, term in zip(totals, terms)]
             return sums, [found[_need_of(x)] for x in self.stacked]
 
-        blank, like = (
-            [zeros(x.type) for x in self.totals],
-            LoopSpec(Graph((), (), ()), 0, 0, self.length),
-        )
+        blank = [zeros(x.type) for x in self.totals]
+        like = LoopSpec(Graph((), (), ()), 0, 0, self.length)
         totals, stacks = map_.repeat(step, np.int64(self.length), blank, [*sliced.values()], like)
         return [*totals, *(move_axis(x, 0, _outer_axis(y)) for x, y in zip(stacks, self.stacked))]
 
