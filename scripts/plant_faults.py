@@ -40,14 +40,14 @@ FAULTS = [
     Fault(
         "An overwritten element keeps its cotangent",
         "primitives/indexing.py",
-        "self(cotangent.value, zeros(part), *indices, **params)",
-        "cotangent.value",
+        "self(x, zeros(part), *indices, **params)",
+        "x",
     ),
     Fault(
         "A NaN in the branch not taken reaches the derivative",
-        "primitives/elementwise.py",
-        "(absorbing_multiply if wins else multiply)",
-        "multiply",
+        "transforms/chain_rule.py",
+        "is_masked, after_pole = zeros is Zeros.MASKED,",
+        "is_masked, after_pole = False,",
     ),
     Fault(
         "Compiled `maximum` drops a NaN on its right",

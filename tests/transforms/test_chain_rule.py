@@ -1,5 +1,8 @@
 """Zero times infinity in the chain rule: right where the zero is structural, and else loud."""
 
+from contextlib import suppress
+
+import mpmath as mp
 import numpy as np
 import pytest
 
@@ -52,6 +55,11 @@ RIGHT = {
     "unit base": (lambda n, t: tnp.sqrt(1 - t**n).sum(), 1.0, A([1, 0.75]), -0.75 * np.log(0.75)),
     "zero base": (lambda n, t: tnp.sqrt(t**n).sum(), 1.0, W, np.log(4)),
     "norm with zero weights": (lambda x, w: tnp.sqrt((w[:, None] * x**2).sum(1)).sum(), A([3.0, 4]), W, 4.2),
+    "zero in a product of three": (lambda x, w: tnp.sqrt((w[:, None] * x * x).sum(1)).sum(), A([3.0, 4]), W, 4.2),
+    "zero in a power": (lambda p, t: tnp.sqrt(p[0] * t ** p[1]).sum(), np.ones(2), W, 1.5 + np.log(4)),
+    "zero in a quotient": (lambda p, t: tnp.sqrt(p[0] * (t / p[1]) ** 2).sum(), np.ones(2), W, -2.5),
+    "clamped factor": (lambda p, w: tnp.sqrt(p[0] * tnp.maximum(p[1] * w - 2, 0)).sum(), np.ones(2), W, 1.5 * 2**0.5),
+    "masked factor": (lambda x, w: tnp.sqrt(x * tnp.where(w > 0, x, 0)).sum(), 1.0, W, 2),
     "row of zeros": (lambda x, m: tnp.sqrt(m @ x).sum(), np.ones(3), M, 2.5),
     "column of zeros": (lambda x, m: (m @ tnp.sqrt(x)).sum(), W, M, 4.5),
     "zeros on the right": (lambda x, m: tnp.sqrt(x @ m.T).sum() + (tnp.sqrt(x - A([1, 0, 0])) @ m.T).sum(), np.ones(3), M, 9),
@@ -79,6 +87,7 @@ RIGHT_OR_LOUD = {
     "root of a custom cube": (lambda x: tnp.cbrt(cube(x)), 0.0, 1),
     "custom cube of a root": (lambda x: cube(tnp.cbrt(x)), 0.0, 1),
     "product of roots": (lambda x: tnp.sqrt(x) * tnp.sqrt(x), 0.0, 1),
+    "product of masked roots": (lambda x: (lambda r: r * r)(tnp.where(x < 1, tnp.sqrt(x), 0)), 0.0, 1),
     "cancelling terms": (lambda x: tnp.exp(tnp.sqrt(x)) - tnp.sqrt(x), 0.0, 0.5),
     "in the branch taken": (lambda x: tnp.where(x < 1, tnp.sqrt(x) ** 2, 0), 0.0, 1),
     "of the branch taken": (lambda x: tnp.where(x < 1, tnp.sqrt(x), 0) ** 2, 0.0, 1),
@@ -142,3 +151,52 @@ def test_a_later_write_to_a_constant_changes_no_derivative():
         return tnp.cbrt(y).sum()
 
     assert np.isnan(along_ones(function)(np.zeros(3)))
+
+
+# fmt: off
+FORMS = [
+    "m.sqrt({})", "m.sqrt({})", "m.log({})", "m.exp({})", "m.sin({})", "({}) ** 2", "({}) ** 3",
+    "({}) ** 1.5", "({}) ** -1", "1 / (1 + {})", "1 + {}", "zero * ({})", "pick({}, m.log(-1 - x))",
+    "({}) * ({})", "({}) + ({})", "({}) / ({})", "total({})",
+]
+# fmt: on
+
+
+def random_formula(rng, depth):
+    if depth == 0 or rng.random() < 0.1:
+        return "x"
+    return rng.choice(FORMS).format(*(random_formula(rng, depth - 1) for _ in range(2)))
+
+
+def slope_from_the_right(formula):
+    """The value just right of 0 and the derivative there, or None unless both settle."""
+    names = {"m": mp, "zero": 0, "pick": lambda a, b: a, "total": lambda a: 2 * a}
+    exact = eval(f"lambda x: {formula}", names)
+    with mp.workdps(400), suppress(ZeroDivisionError, OverflowError, MemoryError):
+        steps = mp.mpf("1e-60"), mp.mpf("1e-120")
+        slopes = [(exact(2 * h) - exact(h)) / h for h in steps]
+        if not any(map(mp.im, slopes)) and not mp.im(value := exact(steps[1])):
+            settles = abs(slopes[0] - slopes[1]) < 1e-3
+            return float(value.real), float(slopes[1].real) if settles else np.nan
+    return None
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_formulas_at_a_pole_give_no_wrong_number(seed):
+    rng, checked = np.random.default_rng(seed), 0
+    names = {
+        "m": tnp,
+        "zero": np.float64(0),
+        "pick": lambda a, b: tnp.where(tnp.ones_like(a) > 0, a, b),
+        "total": lambda a: tnp.stack([a, a]).sum(0),
+    }
+    while checked < 20:
+        formula = random_formula(rng, 4)
+        function = eval(f"lambda x: ({formula}).sum()", names)
+        x = np.zeros(1) if seed % 2 else np.float64(0)
+        if formula.count("exp") > 1 or not np.isfinite(value := function(x)):
+            continue
+        if (limits := slope_from_the_right(formula)) and abs(limits[0] - value) < 1e-9:
+            found = A([mode(function)(x) for mode in MODES])
+            assert np.all(~np.isfinite(found) | np.isclose(found, limits[1], atol=1e-3)), formula
+            checked += 1

@@ -58,7 +58,7 @@ class Mask:
         return self._value
 
 
-EVERYWHERE = Mask(lambda: np.True_)
+EVERYWHERE, NOWHERE = Mask(lambda: np.True_), Mask(lambda: np.False_)
 
 
 def derived(compute: Callable[..., Value], *sources: Mask) -> Mask | None:

@@ -61,7 +61,10 @@ divide = Elementwise(
     simplify=lambda x, y: x if is_literal(y, 1) and y.dtype.kind != "c" else None,
     on_scalars=operator.truediv,
     has_poles=True,
-    limits=[Limits(is_numerator=True), Limits(has_pole=True, saturates=True, matters=is_nonzero)],
+    limits=[
+        Limits(keeps_zero=True, is_numerator=True),
+        Limits(has_pole=True, saturates=True, matters=is_nonzero),
+    ],
     cost=8,
     expand_complex=_complex_divide,
 )
@@ -70,6 +73,7 @@ sqrt: Elementwise = Elementwise(
     np.sqrt,
     [lambda x, result: 0.5 / result],
     has_poles=True,
+    limits=[Limits(has_pole=True, keeps_zero=True)],
     cost=12,
     expand_complex=_complex_sqrt,
     meaning=lambda m, x: m.sqrt(x),

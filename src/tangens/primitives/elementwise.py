@@ -50,6 +50,8 @@ class Limits(NamedTuple):
     """Whether a large operand makes the result and the partial overflow, as in `exp`."""
     saturates: bool | Rule = False
     """Whether an infinite operand can give a finite result, or a rule of the operands for where."""
+    keeps_zero: bool = False
+    """Whether the result is zero wherever this operand is, if it is a number at all."""
     is_numerator: bool = False
     """Whether the result is infinite wherever the other operand is zero."""
     matters: Rule | None = None
@@ -391,7 +393,7 @@ multiply: Elementwise = Elementwise(
     _PRODUCT_RULE,
     simplify=_without_unit,
     on_scalars=operator.mul,
-    limits=[Limits(matters=is_nonzero)] * 2,
+    limits=[Limits(keeps_zero=True, matters=is_nonzero)] * 2,
     expand_complex=lambda z, w: complex_product(multiply, z, w),
 )
 absorbing_multiply: Elementwise = AbsorbingMultiply(
@@ -418,6 +420,7 @@ negative: Elementwise = Elementwise(
     [lambda x, result: -1],
     simplify=lambda x: made_by(negative, x),
     on_scalars=operator.neg,
+    limits=[Limits(keeps_zero=True)],
     partwise=True,
 )
 select = Elementwise(

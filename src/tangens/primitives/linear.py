@@ -9,14 +9,12 @@ import numpy as np
 
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Section, Slopes, bind
-from tangens.core.slope import Mask, Slope, Zeros, derived
+from tangens.core.slope import NOWHERE, Mask, Slope, Zeros, derived
 from tangens.core.staging import Staged
 from tangens.core.tracer import operand
 from tangens.core.types import INT64, SMALL, DType, Shape, Type, Value, type_of
 
 Item = TypeVar("Item")
-
-_NOWHERE = Mask(lambda: np.False_)
 
 
 class Linear(Primitive):
@@ -79,7 +77,7 @@ def moved(function: Callable[..., Value], *slopes: Slope, in_place: bool = False
     if has_support and (first.support or not in_place):
         result.support = _moved_mask(function, slopes, [x.full_support() for x in slopes])
     if any(x.poles for x in slopes) and (first.poles or not in_place):
-        result.poles = _moved_mask(function, slopes, [x.poles or _NOWHERE for x in slopes])
+        result.poles = _moved_mask(function, slopes, [x.poles or NOWHERE for x in slopes])
     return result
 
 

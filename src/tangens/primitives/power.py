@@ -146,7 +146,9 @@ def raise_to(x: Value, n: int) -> Value:
 @lru_cache
 def _fixed_power_limits(exponent: float) -> list[Limits]:
     has_pole = exponent < 0 or exponent % 1 != 0
-    return [Limits(has_pole, overflows=exponent > 2, saturates=exponent < 0)]
+    return [
+        Limits(has_pole, overflows=exponent > 2, saturates=exponent < 0, keeps_zero=exponent > 0)
+    ]
 
 
 power: Elementwise = Elementwise(

@@ -9,7 +9,8 @@ A term is a slope times a partial. The hard case is zero times infinity, and thr
 
 2. Where a constant operand makes the result independent of the other, the zero is structural. In
    `sqrt(d * [0, 1, 4])`, the first element does not depend on `d`: the factor's zero cancels the
-   infinite cotangent in reverse mode, and leaves the support in forward mode.
+   infinite cotangent in reverse mode, and leaves the support in forward mode. The same goes for a
+   factor that is not constant but has such zeros, as `w * x` has in `w * x * x`.
 
 3. A value that has overflowed is infinite at every nearby point, so an operation that saturates
    makes a constant of it. In `1 / (1 + exp(-x))` at -800, the division saturates, and the
@@ -28,10 +29,11 @@ import numpy as np
 from numpy import float64
 
 from tangens.core.interpreter import Params
-from tangens.core.primitive import Rule, Slopes
-from tangens.core.slope import OVERFLOW, POLE, Mask, Slope, Zeros, derived
+from tangens.core.primitive import Slopes
+from tangens.core.slope import NOWHERE, OVERFLOW, POLE, Mask, Slope, Zeros, derived
 from tangens.core.tracer import Tracer, is_weak, operand
 from tangens.core.types import Value
+from tangens.primitives.arithmetic import maximum
 from tangens.primitives.elementwise import (
     Elementwise,
     Gate,
@@ -47,6 +49,7 @@ from tangens.primitives.elementwise import (
     select,
 )
 from tangens.primitives.linear import broadcast, moved, reduce_sum
+from tangens.primitives.power import power
 from tangens.transforms.keeping import unchanging
 
 
@@ -74,13 +77,14 @@ def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
             total = add_slopes(total, Slope(number))
             continue
         if limits.matters and at.has_constant:
-            matters = _where_it_matters(limits.matters, args[1 - place])
-        elif limits.matters and (other := tangents[1 - place]) and other.zeros is Zeros.MASKED:
-            matters = _where_it_matters(limits.matters, args[1 - place])
-            matters = matters and derived(operator.or_, matters, other.full_support())
+            matters = _where_it_matters(limits, args[1 - place], None)
         if limits.saturates and tangent.hazards & OVERFLOW:
             tangent = _saturated(tangent, args[place], result)
         term = _term(at, limits, tangent, partial, matters)
+        other = tangents[1 - place] if limits.matters else None
+        if other and (other.support or other.zeros is Zeros.MASKED):  # It is constant in places.
+            matters = _where_it_matters(limits, args[1 - place], other.full_support())
+            term.support = _both(term.full_support(), matters) if matters else term.support
         if limits.overflows or (limits.is_numerator and at.has_constant and may_be_zero(args[1])):
             term.hazards |= OVERFLOW
         term.poles = tangent.poles
@@ -91,9 +95,18 @@ def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
 
 
 def cotangent_of(
-    at: Application, place: int, cotangent: Slope, partial: Any, overflows: bool
+    at: Application,
+    place: int,
+    cotangent: Slope,
+    partial: Any,
+    overflows: bool,
+    is_zero: Mask | None,
 ) -> Slope:
-    """Reverse mode: one operand's cotangent. `overflows` says if an overflow may reach it."""
+    """Reverse mode: one operand's cotangent.
+
+    `overflows` says whether an overflow may reach this operand, and `is_zero` where the other one
+    is zero whatever the inputs.
+    """
     primitive, args, _, params, has_constant = at
     limits, x, saturated = primitive.limits(params)[place], args[place], cotangent.saturated
     if saturated is not None and type(partial) not in (int, Gate):
@@ -103,8 +116,10 @@ def cotangent_of(
         is_lost = (partial == 0) & (_is_infinite(x) | _is_infinite(at.result))
         partial = select(is_lost, np.nan, partial)
     matters = None
-    if has_constant and limits.matters:
-        matters = _where_it_matters(limits.matters, args[1 - place])
+    if limits.matters and has_constant:
+        matters = _where_it_matters(limits, args[1 - place], None)
+    elif limits.matters and is_zero:
+        matters = derived(operator.invert, is_zero)
     # At a quotient's pole a constant's zeros make NaN of the value too, so they need not be found.
     is_moot = not cotangent.zeros and limits.has_pole and limits.saturates is True
     term = _term(at, limits, cotangent, partial, matters, uses_support=not is_moot)
@@ -166,16 +181,16 @@ def _term(
             product = multiply(value, partial)
         else:
             product = guarded_multiply(support, value, partial)
-        if matters and after_pole:  # A constant's zero must cancel an infinite slope too.
-            product = select(matters.get(), product, absorbing_multiply(value, partial))
-    elif matters and after_pole:
-        product = absorbing_multiply(value, partial)
+    elif matters and after_pole and at.has_constant:
+        product, after_pole = absorbing_multiply(value, partial), False
     elif is_masked and after_pole:
         product = guarded_multiply(np.False_, value, partial)
     elif is_masked or (zeros and at.primitive.has_poles):
         product = absorbing_multiply(value, partial)
     else:
         product = multiply(value, partial)
+    if matters and after_pole:  # Where this operand does not matter, the partial's zero cancels.
+        product = select(matters.get(), product, absorbing_multiply(value, partial))
     support = _both(own, matters) if own and matters else own or matters
     return Slope(product, zeros, hazards | POLE if limits.has_pole else hazards, support)
 
@@ -201,12 +216,42 @@ def _through_guard(at: Application, slope: Slope, factor: Value) -> Slope:
     return Slope(product, Zeros.MASKED, slope.hazards, _both(support, is_live))
 
 
-def _where_it_matters(rule: Rule, other: Value) -> Mask | None:
-    """Where the other operand lets this one change the result. None if that is everywhere."""
+def _where_it_matters(limits: Limits, other: Value, varies: Mask | None) -> Mask | None:
+    """Where the other operand lets this one change the result. None if that is everywhere.
+
+    The other must be constant to decide the result, so it never does where it `varies`.
+    """
+    rule = limits.matters
+    assert rule
     if isinstance(other, Tracer):
-        return Mask(lambda: rule(other))
-    mask = rule(other)  # Now, since the user may write to a plain array.
-    return None if mask.all() else Mask(lambda: mask)
+        mask = Mask(lambda: rule(other))
+    elif (known := rule(other)).all():  # Now, since the user may write to a plain array.
+        return None
+    else:
+        mask = Mask(lambda: known)
+    return derived(operator.or_, mask, varies) if varies else mask
+
+
+def where_zero(at: Application, operands: Sequence[Mask | None]) -> Mask | None:
+    """Where a result is zero whatever the inputs, from the same of each operand. None is nowhere.
+
+    This finds the zeros of `w` in the factor `w * x` of `w * x * x`.
+    """
+    primitive, args, _, params, _ = at
+    if primitive is select and (operands[1] or operands[2]):
+        left, right = (x or NOWHERE for x in operands[1:])
+        return derived(lambda a, b: select(args[0], a, b), left, right)
+    if primitive is maximum and any(is_literal(x, 0) for x in args):
+        return Mask(lambda: (args[0] < 0) | (args[1] < 0))
+    if primitive is power and args[1].dtype.kind == "f" and (base := operands[0]):
+        return derived(lambda is_zero: is_zero & (args[1] > 0), base)
+    masks = [x for x, limits in zip(operands, primitive.limits(params)) if x and limits.keeps_zero]
+    return derived(operator.or_, *masks) if len(masks) == 2 else next(iter(masks), None)
+
+
+def zeros_of(constant: Value) -> Mask | None:
+    may_have_some = isinstance(constant, Tracer) or not constant.all()
+    return Mask(lambda: constant == 0) if may_have_some else None
 
 
 def _without_overflow(

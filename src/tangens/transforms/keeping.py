@@ -42,7 +42,7 @@ def kept(
     dtypes, active = tuple(x.dtype for x in args), tuple(slot is not None for slot in slots)
     used = EVALUATION.run(_used_by_partials, primitive, dtypes, active, *params.items())
     return [
-        unchanging(x, slot) if flag or not x.shape else np.broadcast_to(x.dtype.type(0), x.shape)
+        unchanging(x, slot) if flag or not x.shape else np.broadcast_to(x.dtype.type(1), x.shape)
         for x, slot, flag in zip([*args, result], [*slots, 0], used)
     ]
 

@@ -24,17 +24,19 @@ from tangens.core.errors import Line, attributed_to, user_line
 from tangens.core.graph import Constant, Graph, Node, holds_effects, silenced
 from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
 from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import Slope
+from tangens.core.slope import Mask, Slope
 from tangens.core.tracer import operand
 from tangens.core.types import SCALAR, Type, Value, type_of
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, add_slopes, one
-from tangens.primitives.linear import Linear, zeros
+from tangens.primitives.linear import Linear, broadcast, zeros
 from tangens.transforms.chain_rule import (
     Application,
     cotangent_of,
     is_only_a_number,
     may_be_zero,
+    where_zero,
+    zeros_of,
 )
 from tangens.transforms.forward import Differentiated, Flat
 from tangens.transforms.keeping import kept, unchanging
@@ -44,6 +46,7 @@ Slot = int | None
 Table = dict[Slot, Any]
 """The cotangents so far. Each is a `Slope`, or a bare float64 if that says all there is to say."""
 
+_DEEPEST_ZERO = 4
 _NUMBERS = frozenset([float64, float, int])
 _new = object.__new__
 
@@ -235,7 +238,10 @@ class Pullback:
                         continue
                 slope = cotangent if type(cotangent) is Slope else Slope(cotangent)
                 at = Application(primitive, args, result, params, self._has_constant(sources))
-                term = cotangent_of(at, place, slope, factor, source in self._overflowing)
+                is_zero = None
+                if primitive.limits(params)[place].matters and not self.is_linear:
+                    is_zero = self._where_zero(sources[1 - place])
+                term = cotangent_of(at, place, slope, factor, source in self._overflowing, is_zero)
                 table[source] = add_slopes(_take(table, source), term)
 
     def _by_rule(self, step: Step, table: Table) -> None:
@@ -250,6 +256,25 @@ class Pullback:
 
     def _has_constant(self, sources: Sequence[Slot]) -> bool:
         return None in sources and not self.is_linear
+
+    def _where_zero(self, slot: Slot, depth: int = _DEEPEST_ZERO) -> Mask | None:
+        """Where the value in a slot is zero whatever the inputs, as far as its last steps show."""
+        if not (slot and depth and (step := self._makers.get(slot))):
+            return None
+        primitive, sources, _, result, args, params, _, pull = step
+        if pull:
+            return self._where_zero(sources[0], depth - 1) if primitive is broadcast else None
+        operands = [
+            self._where_zero(source, depth - 1) if source else zeros_of(x)
+            for source, x in zip(sources, args)
+        ]
+        return where_zero(Application(primitive, args, result, params, False), operands)
+
+    @cached_property
+    def _makers(self) -> dict[Slot, tuple[Any, ...]]:
+        """The step that made each value, for those whose step has one result."""
+        steps = (step for step in self.steps if not step[0].has_many_results)
+        return {step[2] if step[-1] is None else step[2][0]: step for step in steps}
 
     @cached_property
     def _overflowing(self) -> set[Slot]:
