@@ -19,7 +19,6 @@ from tangens.compiler.native.target import Target, current_target, optimized
 from tangens.control.call import TracedFunction
 from tangens.core.boundary import Arguments
 from tangens.core.machine import CPU
-from tangens.numpy.linalg import primitive
 
 WIDTHS = [2, 4, 8, 16]
 
@@ -56,19 +55,17 @@ def tuned(**constants):
 @contextmanager
 def as_if_large():
     """Small programs get what large ones do: chunks for threads, blocks, swaps and loops."""
-    with (
-        tuned(
-            worth_threads=200,
-            chunk_work=100,
-            long_side=8,
-            product_block=14,
-            crowded_scatter=1,
-            worth_sharing_scatter=2,
-            worth_swapping=1,
-            longest_single_sum=3,
-            shortest_fused_concatenation=2,
-        ),
-        patched(primitive, _LARGEST_INLINED=2),
+    with tuned(
+        worth_threads=200,
+        chunk_work=100,
+        long_side=8,
+        product_block=14,
+        crowded_scatter=1,
+        worth_sharing_scatter=2,
+        worth_swapping=1,
+        largest_inlined_matrix=2,
+        longest_single_sum=3,
+        shortest_fused_concatenation=2,
     ):
         yield
 

@@ -9,17 +9,13 @@ from tangens.control.packing import Item, cut
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph, Node
 from tangens.core.interpreter import Params, current
+from tangens.core.machine import CPU
 from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import SMALL, Value
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, add_slopes
 from tangens.transforms.reverse import record_graph
-
-_COSTLY = 20
-_SHORT_STATE = 4
-_MOST_IN_CACHE = 2**22
-"""Of the numbers that a whole loop computes. Its gradient needs only a few of them."""
 
 
 class Loop(Repetition):
@@ -109,20 +105,20 @@ def _worth_saving(spec: LoopSpec) -> list[Node]:
     # One short step waits for the last, so its stores cost nothing, and the way back is shorter.
     chain = {x for x in carried if isinstance(x.primitive, Elementwise) and x.type.is_float}
     sizes = [x.type.size for x in chain]
-    is_idle = not current().scope.is_mapped and max(sizes, default=0) <= _SHORT_STATE
-    if not (is_idle and spec.length and spec.length * sum(sizes) <= _MOST_IN_CACHE):
+    is_idle = not current().scope.is_mapped and max(sizes, default=0) <= CPU.short_state
+    if not (is_idle and spec.length and spec.length * sum(sizes) <= CPU.most_taped_in_cache):
         chain = set()
 
     def is_worth_it(node: Node) -> bool:
         if node not in varying or node.primitive.has_many_results:
             return False
         if not node.primitive.is_native:  # Places found by a search, say.
-            return not node.primitive.is_differentiable and node.primitive.cost >= _COSTLY
+            return not node.primitive.is_differentiable and node.primitive.cost >= CPU.worth_taping
         if node in chain:
             return True
-        if node.primitive is matmul and node.inputs[0].type.shape[-1] >= _COSTLY:
+        if node.primitive is matmul and node.inputs[0].type.shape[-1] >= CPU.worth_taping:
             return True
-        if node.primitive.cost >= _COSTLY:
+        if node.primitive.cost >= CPU.worth_taping:
             return bool(node.type.size <= SMALL)
         # Taping what was read from a large carry may spare taping the carry itself.
         source = max((x.type.size for x in node.inputs if x in carried), default=0)

@@ -11,6 +11,7 @@ from tangens.control.packing import Item, cut
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph
 from tangens.core.interpreter import Interpreter, Params, current, is_staging
+from tangens.core.machine import CPU
 from tangens.core.primitive import Section, Slopes
 from tangens.core.staging import Staging
 from tangens.core.tracer import operand
@@ -21,8 +22,6 @@ from tangens.primitives.indexing import read_row, stack_rows
 from tangens.primitives.linear import broadcast, iota, reduce_sum, reshape, zeros
 from tangens.transforms.batching import is_batchable, run_batched
 from tangens.transforms.reverse import record
-
-_LARGE_MATRIX = 256
 
 
 class Map(Repetition):
@@ -141,4 +140,4 @@ def _apply(body: Graph, length: int, sliced: Sequence[Value], captured: list[Val
 
 def _has_large_product(body: Graph) -> bool:
     factors = (x for node in body.walk() if node.primitive is matmul for x in node.inputs)
-    return any(factor.type.size > _LARGE_MATRIX for factor in factors)
+    return any(factor.type.size > CPU.large_matrix for factor in factors)

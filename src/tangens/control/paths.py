@@ -16,14 +16,11 @@ from tangens.control.map import map_rows
 from tangens.control.repetition import LoopSpec
 from tangens.control.sections import Need, Sections
 from tangens.core.graph import Node
+from tangens.core.machine import CPU
 from tangens.core.tracer import operand
-from tangens.core.types import SMALL, Value
+from tangens.core.types import Value
 from tangens.primitives.indexing import read_row
 from tangens.primitives.linear import move_axis
-
-_MIN_PATHS = 256
-_MAX_PATH_SIZE = 4 * SMALL
-"""How many elements of an array one path may have."""
 
 
 def by_paths(spec: LoopSpec, operands: Sequence[Value]) -> list[Value] | None:
@@ -32,7 +29,7 @@ def by_paths(spec: LoopSpec, operands: Sequence[Value]) -> list[Value] | None:
     paths = max((length for node in carries for length in node.type.shape), default=0)
     stacks = len(body.outputs) > len(carries)  # Trajectories are quicker written a step at a time.
     is_plain = not (stacks or spec.conditional or body.has_effects)
-    if paths < _MIN_PATHS or not is_plain or spec.length in (0, 1):
+    if paths < CPU.fewest_paths or not is_plain or spec.length in (0, 1):
         return None
     axes = [x.type.shape.index(paths) if paths in x.type.shape else None for x in carries]
     state, following = list(zip(carries, axes)), list(zip(body.outputs, axes))
@@ -67,4 +64,4 @@ def _are_independent(sections: Sections, carries: Sequence[Node], paths: int) ->
         return False
     arrays = (x for x in (*carries, *sections.nodes) if not x.primitive.has_many_results)
     sizes = (x.type.size // (1 if axis is None else paths) for x, axis in sections.needs(arrays))
-    return bool(max(sizes) <= _MAX_PATH_SIZE)
+    return bool(max(sizes) <= CPU.largest_path)

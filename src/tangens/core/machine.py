@@ -85,6 +85,22 @@ class Machine:
     assumed_steps: int = 100
     """The count of a loop whose count is known only at run time."""
 
+    # Choices that are made while tracing, before the device is known. The CPU's serve for all.
+    worth_taping: int = 20
+    """A loop tapes a value of this cost for its gradient, rather than computing it again."""
+    short_state: int = 4
+    """A loop whose values are no larger waits on its arithmetic, so taping them all is free."""
+    most_taped_in_cache: int = 2**22
+    fewest_paths: int = 256
+    """A loop over vectors of this many independent paths becomes a map of loops."""
+    largest_path: int = 4 * SMALL
+    large_matrix: int = 256
+    """A map of products with a larger matrix becomes one product."""
+    largest_inlined_matrix: int = 6
+    """In rows. Larger ones would still run faster written out, but take too long to compile."""
+    largest_generated_matrix: int = 768
+    """In rows. Larger Cholesky factorizations and triangular solves go to LAPACK."""
+
     # Fusion and placement.
     worth_storing: int = 12
     """Arithmetic that costs more than writing an element out and reading it back."""

@@ -23,7 +23,7 @@ from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
 from tangens.compiler.schedule.cost import graph_work
-from tangens.compiler.schedule.placement import place_rows
+from tangens.compiler.schedule.placement import is_variable, place_rows
 from tangens.compiler.schedule.plans import Rows
 from tangens.compiler.schedule.rows import map_rows
 from tangens.control.cond import branch
@@ -31,7 +31,6 @@ from tangens.control.loop import loop
 from tangens.control.map import map_
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
-from tangens.core.types import SMALL
 from tangens.primitives.elementwise import accumulate
 from tangens.primitives.indexing import write
 from tangens.primitives.logic import less_equal, not_equal
@@ -40,7 +39,7 @@ from tangens.primitives.logic import less_equal, not_equal
 @lowers(loop)
 def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     builder, spec, body = frame.builder, LoopSpec(**node.params), node.bodies[0]
-    large = [at for at in range(spec.carries) if operands[1 + at].size > SMALL]
+    large = [at for at in range(spec.carries) if not is_variable(operands[1 + at])]
     changing = [at for at in range(spec.carries) if body.outputs[at] is not body.parameters[1 + at]]
     (count,), initial, sliced, captured = spec.split(
         frame.take_all(operands, [1 + at for at in large])
@@ -119,7 +118,7 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         frame.elementwise(accumulate, pair, type, {})
         for *pair, type in zip(initial, sums, node.types)
     ]
-    return [*(x if x.size <= SMALL else stored_copy(x) for x in totals), *stacked]
+    return [*(x if is_variable(x) else stored_copy(x) for x in totals), *stacked]
 
 
 def _on_demand(frame: Frame, node: Node, captured: list[Array]) -> list[Array]:
@@ -147,7 +146,7 @@ def _on_demand(frame: Frame, node: Node, captured: list[Array]) -> list[Array]:
 @lowers(branch)
 def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Array]:
     builder = frame.builder
-    large = [at for at, type in enumerate(node.types) if type.size > SMALL]
+    large = [at for at, type in enumerate(node.types) if not is_variable(type)]
     reused: dict[int, int] = {}
     for at in large:
         sources = (_updated_parameter(body, at) for body in node.bodies)

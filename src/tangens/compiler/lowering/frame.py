@@ -76,7 +76,7 @@ class Frame:
         frame._destinations = {
             (output.inputs[0], output.params["position"]): destination
             for output, destination in zip(graph.outputs, destinations)
-            if destination and destination.size > SMALL and output.primitive is ITEM
+            if destination and not placement.is_variable(destination) and output.primitive is ITEM
         }
         frame.values = {
             x: frame._settled(arg) for x, arg in zip(graph.parameters, args) if x in graph.used
@@ -224,7 +224,8 @@ def _is_scalar_step(builder: Builder, args: Sequence[Scalar]) -> bool:
 
 
 def _loaded_if_small(array: Array) -> Array:
-    return array if isinstance(array, Tape) or not 0 < array.size <= SMALL else array.in_registers()
+    is_variable = array.size and placement.is_variable(array) and not isinstance(array, Tape)
+    return array.in_registers() if is_variable else array
 
 
 @lowers(ITEM, reinterpret)

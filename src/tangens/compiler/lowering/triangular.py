@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import Mode, Scalar
+from tangens.compiler.kernel.ir import Scalar
 from tangens.compiler.lowering.arrays import Array, Place, allocate
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import run_nest
@@ -63,11 +63,11 @@ def _upper_cholesky(frame: Frame, node: Node, a: Array) -> Array:
     are subtracted from the whole tile at once. Those within the tile follow, row by row.
     """
     builder, size, factor = frame.builder, a.shape[0], allocate(frame.builder, node.type)
-    height = builder.plan(tiling.triangle, size).height
+    plan = builder.plan(tiling.triangle, size)
+    height = plan.height
 
     def along_row(first: Index, visit: Callable[[Index], None]) -> None:
-        mode = Mode.SERIAL if builder.block.in_lanes else Mode.LANES
-        with builder.loop(builder.affine([(first, -1)], size), mode) as loop:
+        with builder.loop(builder.affine([(first, -1)], size), plan.mode) as loop:
             builder.will_change(factor.buffer)
             visit(builder.affine([(first, 1), (loop.index, 1)]))
 

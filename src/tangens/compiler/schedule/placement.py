@@ -7,7 +7,7 @@ from collections.abc import Container, Hashable, Sequence
 from tangens.compiler.schedule.loops import lane_axis
 from tangens.compiler.schedule.plans import AxisOrder, Operand, Placement, Site, Strides
 from tangens.core.graph import Node
-from tangens.core.types import SMALL
+from tangens.core.types import SMALL, Type
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.linear import Reduction
 
@@ -42,6 +42,11 @@ def fits_registers(site: Site, array: Operand) -> bool:
     if array.size <= site.machine.few_elements:
         return True
     return array.size <= SMALL and not (site.is_outermost and array.is_row_in_memory)
+
+
+def is_variable(array: Operand | Type) -> bool:
+    """Whether an array passes into and out of a loop or a branch in registers, not in memory."""
+    return array.size <= SMALL
 
 
 def layout(site: Site, array: Operand, strides: Strides) -> AxisOrder | None:

@@ -189,6 +189,8 @@ class Tiles:
 
     height: int
     width: int = 1
+    mode: Mode = Mode.SERIAL
+    """How the loop over a row of tiles runs."""
 
     def __str__(self) -> str:
         return f"tiles of {self.height} by {self.width}"

@@ -2,7 +2,7 @@
 
 import math
 
-from tangens.compiler.kernel.ir import LONGEST_RECORD
+from tangens.compiler.kernel.ir import LONGEST_RECORD, Mode
 from tangens.compiler.schedule.loops import nest
 from tangens.compiler.schedule.plans import ColumnTiles, FlatGrid, Nest, Site, Tiles
 from tangens.core.graph import Node
@@ -53,7 +53,8 @@ def product(site: Site, node: Node) -> ColumnTiles | Tiles | None:
 
 def triangle(site: Site, rows: int) -> Tiles:
     """For forward substitution and Cholesky's factorization."""
-    return Tiles(_tile_side(rows, site.machine.tile_rows))
+    mode = Mode.SERIAL if site.in_lanes else Mode.LANES
+    return Tiles(_tile_side(rows, site.machine.tile_rows), 1, mode)
 
 
 def solved_columns(site: Site, rows: int, columns: int) -> Nest | FlatGrid:

@@ -17,8 +17,6 @@ from tangens.numpy.linalg.matrices import (
     triangle,
 )
 
-LARGEST = 768
-
 
 class Generated(Primitive):
     """Its result is like its last operand."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
+from tangens.core.machine import CPU
 from tangens.core.primitive import Primitive, Slopes
 from tangens.core.types import Type, Value, type_of
 from tangens.numpy.linalg import generated, inlined, lapack
@@ -16,9 +17,6 @@ from tangens.numpy.linalg.matrices import each_matrix, is_complex
 from tangens.primitives.complex import real_dtype
 from tangens.transforms.forward import apply_linear
 from tangens.transforms.reverse import transpose_linear
-
-_LARGEST_INLINED = 6
-"""Beyond this, the code still runs faster than LAPACK but takes too long to compile."""
 
 
 class MatrixPrimitive(Primitive):
@@ -88,10 +86,10 @@ def reals(a: Type, *shape: int) -> Type:
 
 def algorithms(a: Value) -> ModuleType:
     """Those that suit a matrix of this size."""
-    return inlined if max(a.shape[-2:]) <= _LARGEST_INLINED else lapack
+    return inlined if max(a.shape[-2:]) <= CPU.largest_inlined_matrix else lapack
 
 
 def triangular_algorithms(a: Value) -> ModuleType:
     """The same for `cholesky` and `solve_triangular`, which need no pivots and so suit loops."""
-    is_moderate = _LARGEST_INLINED < len(a) <= generated.LARGEST
+    is_moderate = CPU.largest_inlined_matrix < len(a) <= CPU.largest_generated_matrix
     return generated if is_moderate and not is_complex(a) else algorithms(a)
