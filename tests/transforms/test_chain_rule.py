@@ -44,6 +44,10 @@ def cube(x):
 
 
 cube.defjvps(lambda tangent, _, x: tangent * (3 * x * x))
+root = tg.custom_vjp(tnp.sqrt)
+root.defvjp(lambda x: (tnp.sqrt(x), x), lambda x, cotangent: (cotangent * 0.5 / tnp.sqrt(x),))
+square = tg.custom_vjp(tnp.square)
+square.defvjp(lambda x: (x * x, x), lambda x, cotangent: (2 * x * cotangent,))
 
 # fmt: off
 RIGHT = {
@@ -86,6 +90,8 @@ RIGHT_OR_LOUD = {
     "root of a cube": (lambda x: tnp.cbrt(x**3), 0.0, 1),
     "root of a custom cube": (lambda x: tnp.cbrt(cube(x)), 0.0, 1),
     "custom cube of a root": (lambda x: cube(tnp.cbrt(x)), 0.0, 1),
+    "square of a custom root": (lambda x: tnp.where(x < 1, root(x) ** 2, 0), 0.0, 1),
+    "custom square of a root": (lambda x: tnp.where(x < 1, square(tnp.sqrt(x)), 0), 0.0, 1),
     "product of roots": (lambda x: tnp.sqrt(x) * tnp.sqrt(x), 0.0, 1),
     "product of masked roots": (lambda x: (lambda r: r * r)(tnp.where(x < 1, tnp.sqrt(x), 0)), 0.0, 1),
     "cancelling terms": (lambda x: tnp.exp(tnp.sqrt(x)) - tnp.sqrt(x), 0.0, 0.5),

@@ -22,7 +22,7 @@ from tangens.primitives.linear import zeros
 from tangens.primitives.logic import stop_gradient
 from tangens.primitives.reductions import reduce_min
 from tangens.transforms.derivatives import Function, matching_slopes, slope_values
-from tangens.transforms.forward import Differentiated, apply_linear
+from tangens.transforms.forward import Differentiated, apply_linear, made_by_rule
 from tangens.transforms.reverse import transpose_linear
 from tangens.tree.containers import spread_prefix, tree_map
 
@@ -83,7 +83,7 @@ class CustomCall:
             SUCCESSORS.reset(token)
 
     def own(self, flags: Sequence[Any]) -> Sequence[Any]:
-        """The flags of the function's own arguments, once no other is set."""
+        """The flags of the function's arguments. A flag on a value in its closure is an error."""
         if any(flags[len(self.types) :]):
             raise TypeError(
                 explain(
@@ -188,7 +188,7 @@ class Customized:
         return call.output.pass_on(results)
 
     def _is_bypassed(self, operands: Sequence[Value]) -> bool:
-        """Whether the rule has no part in this call."""
+        """Whether this call needs no rule, and can simply run the function."""
         return not any(isinstance(value, Tracer) for value in operands)
 
     def _by_position(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
@@ -322,28 +322,27 @@ class custom_vjp(Customized):
         results, backward = self._halves(call, args)
 
         def pull(cotangents: Slopes, running: Slopes) -> Slopes:
-            given = slope_values(cotangents, list(map(type_of, results)))
-            meaning = max(slope.zeros for slope in cotangents if slope)
-            found = backward(*given)
-            if meaning is Zeros.MASKED:
+            found = backward(*slope_values(cotangents, list(map(type_of, results))))
+            given = [slope for slope in cotangents if slope]
+            if any(slope.zeros is Zeros.MASKED for slope in given):
                 found = [_unless_masked(value, given) for value in found]
-            return [add_slopes(total, Slope(x, meaning)) for total, x in zip(running, found)]
+            return [add_slopes(total, made_by_rule(x, given)) for total, x in zip(running, found)]
 
         return results, pull
 
 
-def _unless_masked(value: Value, cotangents: Sequence[Value]) -> Value:
-    """Zero for each NaN that a backward rule made where every cotangent is zero.
+def _unless_masked(value: Value, cotangents: Sequence[Slope]) -> Value:
+    """A backward rule's result, with zero for each NaN where every cotangent is masked.
 
-    The rule need not be linear, so it cannot be rewritten to let masked zeros win.
+    The rule need not be linear, so it cannot be rewritten with products in which zeros cancel.
     """
     dropped = value != value
     for cotangent in cotangents:
-        zero = cotangent == 0
-        if cotangent.size:
-            dropped = dropped & (
-                zero if zero.shape == value.shape else reduce_min(zero, range(zero.ndim))
-            )
+        is_masked = (cotangent.value == 0) & ~cotangent.full_support().get()
+        if is_masked.shape == value.shape:
+            dropped = dropped & is_masked
+        elif is_masked.size:
+            dropped = dropped & reduce_min(is_masked, range(is_masked.ndim))
     return select(dropped, 0, value)
 
 
