@@ -389,3 +389,53 @@ def test_a_stiff_step_differentiates_a_power_of_zero_at_an_exponent_of_one(mode)
         return tg.odeint(slope, [0, 0], [0, 1], method="stiff", atol=1e-10)[1, 1]
 
     close(mode(final)(1.0), -0.5)
+
+
+def _ringing(t):  # The solution of x'' = 400 (1 - x) from rest, and its speed.
+    return [1 + 0 * t, 1 - np.cos(20 * t), 20 * np.sin(20 * t)]
+
+
+def _sown(t):  # The solution of y' = 1e-12 + 20 y from 0.
+    return [np.exp(-t), 5e-14 * np.expm1(20 * t)]
+
+
+def _switched_on(t):
+    return [np.exp(-t), (t > 0.4) * (np.sin(20 * t) - np.sin(8)) / 20]
+
+
+@pytest.mark.parametrize(
+    ("slope", "exact"),
+    [
+        (lambda y, t: [0, y[2], 400 * (y[0] - y[1])], _ringing),
+        (lambda y, t: [-y[0], 1e-12 + 20 * y[1]], _sown),
+        (lambda y, t: [-y[0], (t > 0.4) * tnp.cos(20 * t)], _switched_on),
+        (lambda y, t: [-y[0], 10 * t**9], lambda t: [np.exp(-t), t**10]),
+    ],
+)
+def test_an_element_that_sets_off_from_zero_keeps_its_digits_in_small_units(slope, exact):
+    times = np.array([0, 0.5, 1.25])
+    expected = np.transpose(exact(times))
+
+    @tg.jit
+    def solved(units):
+        scaled = lambda z, t: units * tnp.asarray(slope(z / units, t))
+        return tg.odeint(scaled, units * expected[0], times) / units
+
+    peaks = abs(expected).max(axis=0)
+    for units in 10 ** np.random.default_rng(0).uniform(-20, 0, (50, len(peaks) - 1)):
+        close(solved(np.r_[1, units]) / peaks, expected / peaks, 2e-6)
+
+
+@pytest.mark.parametrize("bump", [lambda x: np.exp(-100 * x * x), lambda x: 1.0 * (abs(x) < 0.1)])
+def test_the_tails_of_a_field_take_no_more_steps_and_hide_no_small_element(bump):
+    start = bump(np.linspace(-1, 1, 100))
+    second = np.eye(100, k=1) + np.eye(100, k=-1) - 2 * np.eye(100)
+
+    def solved(size, max_steps):
+        slope = lambda y, t: (y[1], 400 * second @ y[0], size * tnp.cos(300 * t))
+        return tg.odeint(slope, (start, 0 * start, 0.0), [0, 0.5], max_steps=max_steps)
+
+    squares, modes = np.linalg.eigh(-400 * second)
+    exact = modes @ (np.cos(0.5 * np.sqrt(squares)) * (start @ modes))
+    close(solved(0.0, 250)[0][1], exact)
+    close(solved(1e-20, 10_000)[2][1] * 300e20, np.sin(150), 1e-5)

@@ -20,9 +20,9 @@ from tangens.core.types import FLOAT64, INT64, Type, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.methods import METHODS
-from tangens.solvers.odeint.primitive import integrate, with_own_atols
+from tangens.solvers.odeint.primitive import integrate
 from tangens.solvers.odeint.problem import MARGIN, Problem, System
-from tangens.solvers.odeint.tolerances import given_sizes, has_small_elements
+from tangens.solvers.odeint.tolerances import has_small_elements, shared_atol
 from tangens.solvers.vectors import Function, Layout, traced
 from tangens.tree.containers import tree_leaves
 
@@ -51,7 +51,7 @@ def odeint(
     y0: any tree. The result is one like it, whose leaves have a first axis for the times.
     times: they increase or decrease, and may repeat.
     rtol, atol: a step's error is held to `atol + rtol * abs(y)`. `atol` may be a tree like `y0`.
-        By default it is `rtol / 100`, or less in proportion for each element that is small.
+        By default it is `rtol / 100`, or less for each element that is small.
     method: "explicit" (Runge-Kutta) or "stiff" (Rosenbrock).
     max_steps: the most to try, apart from those that end on a time or a breakpoint.
     breakpoints: the times at which `slope` jumps or a dose is given. No step crosses one.
@@ -92,7 +92,7 @@ def odeint(
     edges, given = _schedule(sign, breakpoints, given)
     rtol = as_dtype(scalar_operand(rtol, "iuf", "rtol", "It must be one number."), FLOAT64)
     if is_default := atol is None:
-        atol = tnp.full(state.size, stop_gradient(rtol / 100 * given_sizes(start, given)[1]))
+        atol = tnp.full(state.size, stop_gradient(shared_atol(start, given, rtol)))
     else:
         atol = state.spread(atol, "atol", 0.0)
     max_steps = as_dtype(scalar_operand(max_steps, "iuf", "max_steps", "Give an integer."), FLOAT64)
@@ -113,10 +113,8 @@ def odeint(
 
     budget = as_dtype(tnp.where(is_sound, tnp.minimum(max_steps, 1e17), -1), INT64)
     problem = Problem(start, times, edges, given, rtol, atol + 1e-300, budget, parameters)
-    system = System(graph, METHODS[method])
-    if is_default and _may_have_small_elements(state, doses is not None, problem):
-        problem = with_own_atols(system, problem)
-    rows, *ending = integrate(system, problem)
+    has_own_atols = is_default and _may_have_small_elements(state, doses is not None, problem)
+    rows, *ending = integrate(System(graph, METHODS[method], has_own_atols), problem)
     if not is_staging() and ending[0] < len(times):
         _, t, spent = (known(x, TRUTH) for x in ending)
         _fail(slope, method, sign * t, spent > budget)
@@ -145,7 +143,7 @@ def _schedule(sign: Value, breakpoints: Value, doses: Value) -> tuple[Value, Val
 
 
 def _may_have_small_elements(state: Layout, has_doses: bool, problem: Problem) -> bool:
-    """Where it can be ruled out now, the rough solves need not even be compiled."""
+    """Where it can be ruled out now, their tolerances need not even be compiled."""
     if not is_staging():
         return bool(has_small_elements(*map(stop_gradient, (problem.y0, problem.doses))))
     if has_doses or any(isinstance(x, Tracer) for x in state.leaves.values):

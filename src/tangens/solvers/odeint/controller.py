@@ -11,6 +11,7 @@ from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, INT64, Value
 from tangens.primitives.logic import bitcast
+from tangens.solvers.odeint import tolerances
 from tangens.solvers.odeint.problem import Problem, Step, System, blank, dosed, within
 from tangens.solvers.odeint.switches import SHIFTS, Crossing
 from tangens.solvers.rounding import TINY
@@ -32,6 +33,8 @@ class Progress(NamedTuple):
     spent: Value
     """The steps tried so far, apart from those that were cut short by a time or a breakpoint."""
     rows: Value
+    atols: Value | None
+    """The tolerance that each element has come to, if they have their own."""
     probe: Value | None
     """How `y` responds to one arbitrary change of all that is differentiated."""
     response: Value | None
@@ -93,8 +96,9 @@ class Controller:
         if self.change:
             probe = tnp.zeros_like(y0) if self.change.y0 is None else self.change.y0
         rows, response = blank(self.problem), None if probe is None else abs(probe)
+        atols = tolerances.first_atols(self.problem) if self.system.has_own_atols else None
         return Progress(
-            t, np.float64(0), h, y0, one, edge, zero, rows, probe, response, np.False_, zero
+            t, np.float64(0), h, y0, one, edge, zero, rows, atols, probe, response, np.False_, zero
         )
 
     def goes_on(self, now: Progress, count: Value) -> Value:
@@ -114,14 +118,19 @@ class Controller:
         goal = target - now.origin
         end = tnp.minimum(now.elapsed + now.h, goal)
         length, finish = end - now.elapsed, tnp.where(end == goal, target, now.origin + end)
-        y, probe, badness, probe_error = self._trial(now, length)
+        y, error, probe, probe_error = self._trial(now, length)
+        atols, atol = now.atols, problem.atol
+        if atols is not None:
+            slope = within(self.system.slope, problem, now.edge)
+            atols = tolerances.loosened(problem, slope, atols, now.y, now.t, length, error)
+            atol = tolerances.for_step(problem, atols, y, length, goal)
+        badness = _mean_square(error / (atol + problem.rtol * tnp.maximum(abs(now.y), abs(y))))
         response, probes_badness = now.response, np.float64(0)
         if probe_error is not None:
             response = tnp.fmax(response, abs(probe))
-            probes_badness = _mean_square(
-                probe_error / self._probes_tolerance(now, y, probe, response)
-            )
-        is_wary = now.is_wary | (probes_badness > _FAR_OUT**2)
+            tolerance = self._probes_tolerance(now, atol, y, probe, response)
+            probes_badness = _mean_square(probe_error / tolerance)
+        is_wary = now.is_wary | ((badness <= 1) & (probes_badness > _FAR_OUT**2))
         # No step would mend a NaN of the probe's own, so that is passed over.
         badness = tnp.where(is_wary & (probes_badness > badness), probes_badness, badness)
         accepted = badness <= 1
@@ -144,6 +153,8 @@ class Controller:
             now.row, now.edge, now.t, now.lag, now.y, taken, *meetings, crosses, crossing.gap, pace
         )
         y = dosed(tnp.where(moves, y, now.y), problem.doses, step)
+        if atols is not None:
+            atols = tolerances.raised(problem, atols, y)
         if self.change:
             probe = dosed(tnp.where(moves, probe, now.probe), self.change.doses, step)
 
@@ -152,13 +163,12 @@ class Controller:
         now.rows[now.row] = y
         row, edge = now.row + step.meets_time, now.edge + step.meets_edge
         spent, shifts = now.spent + ~(arrives | waits), tnp.where(waits, now.shifts + 1, 0)
-        after = Progress(
-            origin, elapsed, h, y, row, edge, spent, now.rows, probe, response, is_wary, shifts
-        )
+        state = origin, elapsed, h, y, row, edge, spent, now.rows, atols
+        after = Progress(*state, probe, response, is_wary, shifts)
         return after, step
 
     def _trial(self, now: Progress, h: Value) -> tuple[Value, Value, Value, Value]:
-        """The state and the probe after `h`, the state's badness, and the probe's error."""
+        """The state after `h` and its error, then the probe and its error."""
         problem = self.problem
 
         def stepped(y: Value, *parameters: Value) -> tuple[Value, Value]:
@@ -171,16 +181,16 @@ class Controller:
         (y, error), (probe, probe_error) = (
             push_forward(stepped, inputs, slopes) if slopes else (stepped(*inputs), (None, None))
         )
-        badness = _mean_square(error / self._tolerance(now, y))
-        return y, probe and probe.value, badness, probe_error and probe_error.value
+        return y, error, probe and probe.value, probe_error and probe_error.value
 
-    def _tolerance(self, now: Progress, y: Value) -> Value:
-        return self.problem.atol + self.problem.rtol * tnp.maximum(abs(now.y), abs(y))
-
-    def _probes_tolerance(self, now: Progress, y: Value, probe: Value, response: Value) -> Value:
-        rtol, tolerance = self.problem.rtol, self._tolerance(now, y)
-        at_rest = tnp.minimum(tolerance, tnp.maximum(rtol, 1e-12) * response + TINY)
-        return _PROBES_SLACK * (tnp.where(y == 0, at_rest, tolerance) + rtol * abs(probe))
+    def _probes_tolerance(
+        self, now: Progress, atol: Value, y: Value, probe: Value, response: Value
+    ) -> Value:
+        """The state's, or one from the probe's own peak if the state is at rest or far smaller."""
+        rtol = self.problem.rtol
+        own = tnp.minimum(self.problem.atol, tnp.maximum(rtol, 1e-12) * response + TINY)
+        moving = tnp.maximum(atol, own) + rtol * tnp.maximum(abs(now.y), abs(y))
+        return _PROBES_SLACK * (tnp.where(y == 0, own, moving) + rtol * abs(probe))
 
 
 def _growth(badness: Value) -> Value:

@@ -23,7 +23,6 @@ from tangens.solvers.odeint.controller import Controller, Progress
 from tangens.solvers.odeint.problem import Problem, System
 from tangens.solvers.odeint.replay import replay
 from tangens.solvers.odeint.switches import gaps_of
-from tangens.solvers.odeint.tolerances import own_atols
 from tangens.solvers.vectors import Function
 
 _FIXED = len(Problem._fields) - 1
@@ -76,21 +75,6 @@ def integrate(system: System, problem: Problem) -> list[Value]:
         return _solution(system, (), *args)
     params = {"body": _graph(_solution, system, args, ()), "system": system}
     return list(current().apply(_integration, args, params))
-
-
-def with_own_atols(system: System, problem: Problem) -> Problem:
-    """The problem, with a tolerance of its own for each small element of the state."""
-    args = [operand(stop_gradient(x)) for x in (*problem[:_FIXED], *problem.parameters)]
-    if isinstance(system.slope, Graph):
-        body = _graph(_atols, System(system.slope.silent, system.method), args, ())
-        (atol,) = current().apply(call, args, {"body": body, "checkpoint": False})
-    else:
-        (atol,) = _atols(system, (), *args)
-    return problem._replace(atol=atol)
-
-
-def _atols(system: System, _: Any, *args: Value) -> list[Value]:
-    return [own_atols(system, _problem(args))]
 
 
 def _differentiable(system: System, args: Sequence[Value], active: Sequence[Any]) -> Params:
@@ -169,8 +153,7 @@ def _change(problem: Problem, active: Problem) -> Problem | None:
         return None
     least = problem.atol / tnp.maximum(problem.rtol, 1e-12)
     sizes = [
-        abs(problem.y0) + least,
-        abs(problem.doses) + least,
+        *(tnp.where(x == 0, least, x) for x in (problem.y0, problem.doses)),
         *(tnp.where(x == 0, 1, x) for x in problem.parameters),
     ]
     flags = [active.y0, active.doses, *active.parameters]

@@ -46,6 +46,8 @@ class System(NamedTuple):
     slope: Graph | Function
     """`slope(y, t, *parameters) -> [dy/dt]`."""
     method: Method
+    has_own_atols: bool
+    """Whether a small element gets a tolerance of its own. See `tolerances`."""
     gaps: Function | None = None
     """See `switches`. Only derivatives need them."""
 

@@ -1,8 +1,8 @@
-"""The default `atol`, which follows the size of each element of the state.
+"""The default `atol`, which follows each element of the state as the solve goes.
 
-Elements near the largest share one. A far smaller one gets its own, from its start or its doses, or
-else from its peak in a rough solve, which ends as soon as no element is small. Its running size
-would not do: no step from exactly 0 need have a small relative error.
+Elements share the problem's `atol`, unless that would cost one of them its digits. Such an element
+is held to a tolerance from its peak so far, as it may be in other units, or a seed that will grow.
+But it need not be more exact than the elements that drive it: see `loosened`.
 """
 
 from typing import NamedTuple
@@ -11,118 +11,108 @@ import numpy as np
 
 import tangens.numpy as tnp
 from tangens.control.cond import cond
-from tangens.control.scan import fori_loop, while_loop
-from tangens.core.graph import Graph
+from tangens.control.scan import while_loop
 from tangens.core.types import Value
-from tangens.solvers.odeint.controller import Controller, Progress
-from tangens.solvers.odeint.problem import Problem, System
-from tangens.solvers.rounding import EPS, SAFETY, SAMPLES, TINY, finite, sample_error, scatter
+from tangens.solvers.odeint.problem import Problem
+from tangens.solvers.rounding import EPS, finite
+from tangens.solvers.vectors import Function
 
-_SMALL = 0.01
-"""The share of the state's size below which an element is small."""
+_SHARED, _OWN = 0.01, 10.0
+"""The tolerances, as multiples of `rtol` times the size of the state or of a small element."""
 _NEGLIGIBLE = 1e-60
-"""A peak below this share, such as that of a front's far tail, is not worth another solve."""
-_ROUGH_RTOL, _MOST_SOLVES = 1e-4, 8
+"""No element's tolerance is below this share of the problem's."""
+_INSTANT = 1e-6
+"""A step counts as an instant if it covers less than this share of the way."""
+_FAIR = 0.01
 
 
-class _Estimate(NamedTuple):
-    atol: Value
-    rough_atol: Value
-    """That of the latest rough solve, which found the `extremes`, unless it `has_stalled`."""
-    extremes: Value
-    has_stalled: Value
-    solves: Value
-    goes_on: Value
-
-
-def given_sizes(y0: Value, doses: Value) -> tuple[Value, Value]:
-    """Each element's size by its start and its doses, and the whole state's, which is at most 1."""
-    sizes = np.maximum(abs(y0), np.max(abs(doses), axis=0)) if len(doses) else abs(y0)
-    largest = np.max(sizes)
-    return sizes, np.where((largest > 0) & (largest < 1), largest, 1.0)
+def shared_atol(y0: Value, doses: Value, rtol: Value) -> Value:
+    """It follows the size of the start and the doses, up to 1."""
+    largest = np.max(_sizes(y0, doses))
+    return _SHARED * rtol * np.where((largest > 0) & (largest < 1), largest, 1.0)
 
 
 def has_small_elements(y0: Value, doses: Value) -> Value:
-    sizes, whole = given_sizes(y0, doses)
-    return np.any(sizes < _SMALL * whole)
+    return np.any(_OWN * _sizes(y0, doses) < shared_atol(y0, doses, 1.0))
 
 
-def own_atols(system: System, problem: Problem) -> Value:
-    """For each element, its own tolerance if it is small, or else the problem's."""
-    given, whole = given_sizes(problem.y0, problem.doses)
-    span = problem.times[-1] - problem.times[0]
-
-    def is_small(extremes: Value) -> Value:
-        return tnp.where(given > 0, given, abs(extremes)) < _SMALL * whole
-
-    def rough_solve(atol: Value) -> tuple[Value, Value]:
-        """Each element's value of greatest size, and whether the steps shrank to nothing."""
-        controller = Controller(system, problem._replace(rtol=_ROUGH_RTOL, atol=atol))
-        count = len(problem.times)
-
-        def advance(state: tuple[Progress, Value]) -> tuple[Progress, Value]:
-            now, _ = controller.attempt(state[0])
-            return now, tnp.where(abs(now.y) > abs(state[1]), now.y, state[1])
-
-        def is_needed(now: Progress, extremes: Value) -> Value:
-            return (now.row < count) & tnp.any(is_small(extremes))
-
-        final, extremes = while_loop(
-            lambda state: is_needed(*state) & controller.goes_on(state[0], count),
-            advance,
-            (controller.start(), problem.y0),
-        )
-        return extremes, is_needed(final, extremes) & (final.spent <= problem.max_steps)
-
-    def refine(now: _Estimate) -> _Estimate:
-        peaks = abs(now.extremes)
-        sizes = tnp.where(given > 0, given, peaks)
-        is_scaled = is_small(now.extremes) & (sizes > 0)
-        drift = cond(
-            tnp.any(is_scaled),
-            lambda: span * _rounding(system, problem, now.extremes),
-            lambda: tnp.zeros_like(peaks),
-        )
-        # No tolerance can be met below the rounding error of a step.
-        is_scaled, least = is_scaled & (peaks > drift), 1e-4 * drift + TINY
-
-        def tolerance(rtol: Value) -> Value:
-            return tnp.where(is_scaled, tnp.clip(rtol * sizes, least, problem.atol), problem.atol)
-
-        # A peak near the tolerance that found it may be all error, so it is found again.
-        rough_atol = tnp.minimum(now.rough_atol, tolerance(_ROUGH_RTOL))
-        is_unsure = (given == 0) & (peaks < 100 * now.rough_atol) & (peaks > _NEGLIGIBLE * whole)
-        is_unsure = tnp.any(is_unsure & (100 * rough_atol < now.rough_atol)) | now.has_stalled
-        rough_atol = tnp.where(now.has_stalled & (given == 0), 1e-10 * rough_atol, rough_atol)
-        goes_on = (now.solves == 0) | (is_unsure & (now.solves < _MOST_SOLVES))
-        extremes, has_stalled = cond(
-            goes_on, lambda: rough_solve(rough_atol), lambda: (now.extremes, np.False_)
-        )
-        atol = tolerance(problem.rtol / 100)
-        goes_on &= tnp.any(is_small(extremes))
-        atol = tnp.where(is_small(extremes), atol, problem.atol)
-        return _Estimate(atol, rough_atol, extremes, has_stalled, now.solves + 1, goes_on)
-
-    goes_on = has_small_elements(problem.y0, problem.doses)
-    start = _Estimate(problem.atol, problem.atol, problem.y0, np.False_, np.int64(0), goes_on)
-    return while_loop(lambda now: now.goes_on, refine, start).atol
+def first_atols(problem: Problem) -> Value:
+    return raised(problem, _NEGLIGIBLE * problem.atol, _sizes(problem.y0, problem.doses))
 
 
-def _rounding(system: System, problem: Problem, y: Value) -> Value:
-    """A bound on the slope's rounding error at this state, over the problem's times.
+def raised(problem: Problem, atols: Value, y: Value) -> Value:
+    """The tolerances once the state has been at `y`."""
+    return tnp.minimum(tnp.maximum(atols, _OWN * problem.rtol * abs(y)), problem.atol)
 
-    An element that this error alone accounts for is all error, and passes that on to others.
+
+def for_step(problem: Problem, atols: Value, y: Value, h: Value, goal: Value) -> Value:
+    """The tolerances for a step of length `h` to `y`, on the way to a time that is `goal` away.
+
+    An element that sets off from 0 at a jump, or as a high power of the time, has the same relative
+    error in any step. So the shared tolerance will do for one that doubles its peak in an instant.
     """
-    first, span = problem.times[0], problem.times[-1] - problem.times[0]
+    doubles = _OWN * problem.rtol * abs(y) > 2 * atols
+    return tnp.where((h < _INSTANT * goal) & doubles, problem.atol, atols)
 
-    def sample(k: Value, bound: Value) -> Value:
-        errors = tnp.where(abs(y) <= span * bound, span * bound / SAFETY, 0)
-        t = first + span * (k + 0.382) / SAMPLES
-        if isinstance(system.slope, Graph):
-            _, error = sample_error(system.slope, [y, t, *problem.parameters], [errors, 0.0], k)
-        else:  # Under `disable_jit` it may be any function, so only its input can be disturbed.
-            moved = y + (4 * EPS * abs(y) + errors) * scatter(y.shape, k)
-            error = finite(abs(system.slope(moved, t)[0] - system.slope(y, t)[0]))
-        return tnp.maximum(bound, SAFETY * error)
 
-    return fori_loop(0, SAMPLES, sample, tnp.zeros_like(y))
+class _Spread(NamedTuple):
+    round: Value
+    unmoved: Value
+    """The slope at the state itself, which round 0 finds."""
+    enough: Value
+    """What must be passed on to an element for it to share the tolerance, which round 1 finds."""
+    errors: Value
+    """What has been passed on to each element so far, or 0."""
+    goes_on: Value
+
+
+def loosened(
+    problem: Problem, slope: Function, atols: Value, y: Value, t: Value, h: Value, error: Value
+) -> Value:
+    """The tolerances, raised to the errors that are passed on, if a step from `y` needs that.
+
+    The elements with the widest tolerance are moved by it, and the change of the slope shows what
+    that passes on in one step. Each round passes the errors on further. This frees the tail of a
+    field, cell by cell, and an element whose slope is only rounding error.
+
+    An element that is well coupled shares the widest tolerance. It must gain a fair part of that
+    over the whole solve, and a fair part of what it would gain if every element were moved, itself
+    included. One in other units does not, as its coupling is as small as it is.
+    """
+    relative = problem.rtol * abs(y)
+
+    def holds_back(atols: Value, margin: float) -> Value:
+        return tnp.any((margin * abs(error) > atols + relative) & (atols < problem.atol))
+
+    def spread() -> Value:
+        widest, span = tnp.max(atols), problem.times[-1] - problem.times[0]
+        least = widest * tnp.maximum(_FAIR * h / span, _INSTANT)
+        uneven = 1 + (tnp.arange(len(y)) * 40503 & 0xFFFF) * 2.0**-16  # So that none cancel.
+
+        def pass_on(now: _Spread) -> _Spread:
+            is_first, is_second = now.round == 0, now.round == 1
+            jitter = tnp.where(is_first, 0, 4 * EPS)  # Just enough to round differently.
+            moved = y + uneven * tnp.where(is_second, widest, now.errors) + jitter * y
+            value = slope(moved, t + h * (0.4 + 1e3 * jitter))  # Clear of a jump at either end.
+            unmoved = tnp.where(is_first, value, now.unmoved)
+            passed = h * abs(value - unmoved)
+            enough = tnp.where(is_second, tnp.maximum(_FAIR * passed, least), now.enough)
+            passed = tnp.where(is_second, 0, finite(passed))
+            # An error is set once, or else feedback would swell it from round to round.
+            errors = tnp.where((now.errors == 0) & (1e3 * passed > atols), passed, now.errors)
+            errors = tnp.where((passed >= enough) | (atols >= widest), widest, errors)
+            # The wide margin frees some cells ahead of a moving front.
+            goes_on = tnp.any(errors > now.errors) & holds_back(tnp.maximum(atols, errors), 1e6)
+            return _Spread(now.round + 1, unmoved, enough, errors, goes_on | is_second)
+
+        # A step that is far too long even for the shared tolerance would pass on too much.
+        is_near = tnp.all(abs(error) <= 100 * (problem.atol + relative))
+        start = _Spread(np.int64(0), y, atols, tnp.zeros_like(y), is_near)
+        errors = while_loop(lambda now: now.goes_on, pass_on, start).errors
+        return tnp.minimum(tnp.maximum(atols, errors), widest)
+
+    return cond(holds_back(atols, 10), spread, lambda: atols)
+
+
+def _sizes(y0: Value, doses: Value) -> Value:
+    return np.maximum(abs(y0), np.max(abs(doses), axis=0)) if len(doses) else abs(y0)
