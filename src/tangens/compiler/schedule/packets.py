@@ -7,6 +7,7 @@ from tangens.compiler.kernel.ir import (
     ACCUMULATORS,
     WIDEST_PACKET,
     Block,
+    Branch,
     Loop,
     Mode,
     Scalar,
@@ -40,11 +41,24 @@ def _width(loop: Loop, machine: Machine, is_hot: bool) -> int:
     width = machine.vector_bytes // widest
     if is_hot and len(scalars) <= machine.short_body and width >= machine.fewest_lanes:
         width = max(2 * width, ACCUMULATORS)
-    elif is_hot and len(scalars) <= machine.moderate_body:
+    elif is_hot and _usual_scalars(loop.body) <= machine.moderate_body:
         width *= 2
     has_totals = any(buffer.holds_lanes for x in scalars for buffer in buffers_of(x))
     return min(
         width,
         ACCUMULATORS if has_totals else WIDEST_PACKET,
         max(1 << (loop.count.high - 1).bit_length(), 2),
+    )
+
+
+def _usual_scalars(block: Block) -> int:
+    inner = (side for statement in block.statements for side in statement.blocks)
+    own = sum(isinstance(statement, Scalar) for statement in block.statements)
+    return own + sum(_usual_scalars(side) for side in inner if not _is_rare(side))
+
+
+def _is_rare(block: Block) -> bool:
+    """A branch's side that holds an open-ended loop is taken for a fallback, which seldom runs."""
+    return isinstance(block.owner, Branch) and any(
+        isinstance(statement, Loop) and statement.proceed is not None for statement in block.walk()
     )
