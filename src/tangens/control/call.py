@@ -10,6 +10,7 @@ from tangens.core.boundary import Arguments, Leaves, unshared, wraps, write_back
 from tangens.core.graph import Graph
 from tangens.core.interpreter import Params, current, is_staging, is_tracing
 from tangens.core.primitive import Primitive, Slopes
+from tangens.core.slope import PAST_POLE
 from tangens.core.staging import Closure, Staging
 from tangens.core.tracer import Tracer, operand
 from tangens.core.transformed import transformation
@@ -65,7 +66,8 @@ class GraphCall(Primitive):
                 args = [operand(opaque(x)) if x.shape else x for x in args]
             return record(body, args, active)[1](cotangents, running)
 
-        return as_call(pulled, [args, cotangent, running], body, ("pull", *active), checkpoint)
+        groups = [args, cotangent, running]
+        return as_call(pulled, groups, body, ("pull", *active), checkpoint, PAST_POLE in active)
 
 
 call = GraphCall("call")
@@ -80,16 +82,17 @@ def as_call(
     source: Graph,
     key: Hashable,
     checkpoint: bool = False,
+    with_support: bool = False,
 ) -> list[Item]:
     """`function(*groups)` as one `call`. It is traced once for each `source` and `key`."""
-    values, pattern = pack((x for group in groups for x in group), source.has_poles)
+    values, pattern = pack((x for group in groups for x in group), with_support or source.has_poles)
     types = tuple(map(type_of, values))
     key = (source, key, checkpoint, pattern, types, current().scope.is_mapped)
     derived = _DERIVED.pop(key, None) if source.is_cacheable else None
     if derived is None:
         with Staging("call") as staging:
             items = unpack(staging.parameters(types), pattern)
-            outputs, out_pattern = pack(function(*cut(items, *map(len, groups[:-1]))))
+            outputs, out_pattern = pack(function(*cut(items, *map(len, groups[:-1]))), with_support)
             derived = staging.close(outputs), out_pattern
     (body, captured), out_pattern = derived
     if source.is_cacheable and not any(isinstance(value, Tracer) for value in captured):

@@ -11,7 +11,7 @@ from tangens.core.graph import Graph, Node
 from tangens.core.interpreter import Params, current
 from tangens.core.machine import CPU
 from tangens.core.primitive import Slopes
-from tangens.core.slope import Slope, Zeros
+from tangens.core.slope import PAST_POLE, Slope, Zeros
 from tangens.core.types import SMALL, Value
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, add_slopes
@@ -48,13 +48,14 @@ class Loop(Repetition):
             found = self._sweeps(
                 replayed,
                 args,
-                [bool(flags.get(at)) for at in every],
+                [flags.get(at, False) for at in every],
                 cotangents,
                 [totals.get(at) for at in every],
             )
             return [found[at] for at in own]
 
-        return as_call(sweeps, [args, cotangent, running], spec.body, (spec, *active))
+        groups = [args, cotangent, running]
+        return as_call(sweeps, groups, spec.body, (spec, *active), with_support=PAST_POLE in active)
 
     def _sweeps(
         self,
@@ -71,7 +72,7 @@ class Loop(Repetition):
         (count,), _, sliced, captured = spec.split(args)
         _, carry_running, sliced_running, totals = spec.split(running)
         carry_slopes, stacked_slopes = cut(cotangents, spec.carries)
-        varying = spec.depending_on(active)
+        varying = [flag or x for flag, x in zip(active, spec.depending_on(active))]
 
         def step(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
             slopes, totals = cut(state, spec.carries)
@@ -83,16 +84,17 @@ class Loop(Repetition):
             _, slopes, row_totals, totals = spec.split(found)
             return [*slopes, *totals], row_totals
 
-        state, sliced_slopes = self.repeat(
+        state, sliced_slopes = self.repeat_backwards(
             step,
             results[1] if spec.conditional else count,
             [*carry_slopes, *totals],
             [*history, *sliced, *sliced_running, *stacked_slopes],
             spec._replace(reverse=not spec.reverse, conditional=False),
+            active,
         )
         carry_slopes, totals = cut(state, spec.carries)
         if not spec.length:  # A loop that takes no step is a branch not taken.
-            totals = [total and Slope(total.value, Zeros.MASKED, total.hazards) for total in totals]
+            totals = [x and Slope(x.value, Zeros.MASKED, x.hazards, x.support) for x in totals]
         return [None, *map(add_slopes, carry_running, carry_slopes), *sliced_slopes, *totals]
 
 

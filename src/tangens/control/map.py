@@ -70,7 +70,9 @@ class Map(Repetition):
             return sums, row_sums
 
         rows = [*sliced, *sliced_running, *stacked_slopes]
-        sums, sliced_slopes = self.repeat(step, count, captured_running, rows, spec)
+        sums, sliced_slopes = self.repeat_backwards(
+            step, count, captured_running, rows, spec, active
+        )
         return [None, *map(add_slopes, totals_running, total_slopes), *sliced_slopes, *sums]
 
 

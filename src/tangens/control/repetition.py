@@ -8,14 +8,18 @@ from tangens.control.packing import Item, cut, pack, unpack
 from tangens.core.graph import Graph, GraphBuilder
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import Slope, Zeros
+from tangens.core.slope import NOWHERE, PAST_POLE, Mask, Slope, Zeros
 from tangens.core.staging import Staging
 from tangens.core.types import INDEX, Type, Value, type_of
-from tangens.primitives.linear import filled_in, zeros
+from tangens.primitives.elementwise import add_slopes, convert
+from tangens.primitives.linear import broadcast, filled_in, zeros
 from tangens.transforms.forward import push_forward
 
 Step = Callable[[Value, list[Item], list[Item]], tuple[Sequence[Item], Sequence[Item]]]
 """`step(index, carries, rows) -> (carries, rows)`."""
+
+_MOST_COUNTED = 64
+"""The size up to which an array that a step only indexes can afford a whole mask at each step."""
 
 
 class LoopSpec(NamedTuple):
@@ -104,13 +108,19 @@ class Repetition(Primitive):
         return [*state, *rows], [*state_slopes, *row_slopes]
 
     def repeat(
-        self, step: Step, count: Value, carries: list[Item], sliced: list[Item], like: LoopSpec
+        self,
+        step: Step,
+        count: Value,
+        carries: list[Item],
+        sliced: list[Item],
+        like: LoopSpec,
+        with_support: bool = False,
     ) -> tuple[list[Item], list[Item]]:
         """Trace `step` and apply this primitive to it, with the settings of `like`.
 
         If a step gives a carry a slope that it came in without, it is traced again with one.
         """
-        rows, row_pattern = pack(sliced, with_support=like.body.has_poles)
+        rows, row_pattern = pack(sliced, with_support or like.body.has_poles)
         while True:
             state, pattern = pack(carries)
             with Staging(self.name, lifts_floats=True, is_mapped=not self.is_sequential) as staging:
@@ -121,7 +131,7 @@ class Repetition(Primitive):
                     unpack(staging.parameters(type_of(x).row() for x in rows), row_pattern),
                 )
                 following, _ = pack(map(_filled_like, carried, carries))
-                outputs, out_pattern = pack(stacked, with_support=not self.is_sequential)
+                outputs, out_pattern = pack(stacked, with_support or not self.is_sequential)
                 body, captured = staging.close([*following, *outputs])
             carries = [_widened(*pair, like.padding) for pair in zip(carries, carried)]
             if pack(carries)[1] == pattern:
@@ -130,6 +140,69 @@ class Repetition(Primitive):
         results = current().apply(self, [count, *state, *rows, *captured], spec._asdict())
         carried, stacked = cut(unpack(results, pattern + out_pattern), len(pattern))
         return carried, stacked
+
+    def repeat_backwards(
+        self,
+        step: Step,
+        count: Value,
+        carries: list[Item],
+        sliced: list[Item],
+        like: LoopSpec,
+        active: Sequence[bool],
+    ) -> tuple[list[Item], list[Item]]:
+        """`repeat` for a reverse rule, which also finds the supports that a pole will ask for.
+
+        The carries are the cotangents of a loop's own carries, and then the running totals for the
+        captured operands. A total is outside its support if every step's term is, so one more
+        carry counts the terms that are not. For a loop's own carry, the last step alone counts.
+        """
+        if PAST_POLE not in active:
+            return self.repeat(step, count, carries, sliced, like)
+        _, own, _, captured = like.split(list(zip(like.body.parameters, active)))
+        own = own if self.is_sequential else []
+        indexed = {x for node in like.body.nodes if node.primitive.accumulates for x in node.inputs}
+        places = [
+            at
+            for at, (node, flag) in enumerate([*own, *captured])
+            if flag == PAST_POLE and (node.type.size <= _MOST_COUNTED or node not in indexed)
+        ]
+        totals = {at for at in places if at >= len(own)}
+
+        def counting(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
+            slopes, counts = cut(state, len(carries))
+            # A counted total is kept from the step, so that the step's term comes back by itself.
+            given = [None if at in totals else x for at, x in enumerate(slopes)]
+            found, stacked = step(index, given, rows)
+            counts = [
+                add_slopes(so_far if at in totals else None, _as_count(found[at]))
+                for at, so_far in zip(places, counts)
+            ]
+            following = [
+                add_slopes(slopes[at], x) if at in totals else x for at, x in enumerate(found)
+            ]
+            return [*following, *counts], stacked
+
+        start = [*carries, *[None] * len(places)]
+        state, stacked = self.repeat(counting, count, start, sliced, like, like.length is not None)
+        slopes, counts = cut(state, len(carries))
+        for at, counted in zip(places, counts):
+            if counted and slopes[at]:
+                slopes[at].support = _support(counted, carries[at] if at in totals else None)
+        return slopes, stacked
+
+
+def _as_count(slope: Slope | None) -> Slope | None:
+    """Ones in a slope's support, and zeros outside it."""
+    if not slope:
+        return None
+    return Slope(
+        broadcast(convert(slope.full_support().get(), slope.value.dtype), slope.value.shape)
+    )
+
+
+def _support(counts: Slope, initial: Slope | None) -> Mask:
+    before = initial.full_support() if initial else NOWHERE
+    return Mask(lambda before: before | (counts.value != 0), before)
 
 
 def _filled_like(item: Item, like: Item) -> Item:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy import float64
@@ -34,6 +35,9 @@ class Zeros(IntEnum):
 
 POLE, OVERFLOW = 1, 2
 """The bits of `Slope.hazards`."""
+PAST_POLE: Any = 2
+"""In place of True among a reverse rule's `active` flags: this operand has come through a pole, so
+its cotangent's support is needed. Only the primitives that hold bodies are told."""
 
 
 class Mask:

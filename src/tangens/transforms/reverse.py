@@ -21,10 +21,10 @@ from numpy import float64
 
 from tangens.core.caching import cached_property
 from tangens.core.errors import Line, attributed_to, user_line
-from tangens.core.graph import Constant, Graph, Node, holds_effects, silenced
+from tangens.core.graph import Constant, Graph, Node, bodies_in, holds_effects, silenced
 from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
 from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import Mask, Slope
+from tangens.core.slope import PAST_POLE, Mask, Slope
 from tangens.core.tracer import operand
 from tangens.core.types import SCALAR, Type, Value, type_of
 from tangens.primitives.contraction import matmul
@@ -193,7 +193,10 @@ def _primals(args: Sequence[Value], sources: Sequence[Slot]) -> list[Value]:
 class Pullback:
     """Takes the cotangents of a function's results to those of its arguments."""
 
-    def __init__(self, reverse: Reverse, inputs: list[Slot], outputs: list[Slot]) -> None:
+    def __init__(
+        self, reverse: Reverse, inputs: list[Slot], outputs: list[Slot], active: Sequence[bool]
+    ) -> None:
+        self.active = active
         self.steps, self.is_linear = reverse.steps, reverse.is_linear
         self.inputs, self.outputs, self.keeps_lines = inputs, outputs, reverse.keeps_lines
 
@@ -251,6 +254,8 @@ class Pullback:
             running = [_take(table, slot) for slot in sources] if primitive.accumulates else ()
             # In a user's linear rule, a matrix is a partial, so it must not pass for a constant.
             active = [x is not None or (self.is_linear and primitive is matmul) for x in sources]
+            if primitive.accumulates and primitive.has_many_results:
+                active = [PAST_POLE if x in self._past_poles else bool(x) for x in sources]
             cotangent = arriving if primitive.has_many_results else arriving[0]
             _deposit(table, sources, pull(cotangent, running, active, result, args, params))
 
@@ -275,6 +280,19 @@ class Pullback:
         """The step that made each value, for those whose step has one result."""
         steps = (step for step in self.steps if not step[0].has_many_results)
         return {step[2] if step[-1] is None else step[2][0]: step for step in steps}
+
+    @cached_property
+    def _past_poles(self) -> set[Slot]:
+        """The values that have been computed through an operation with a pole."""
+        reached: set[Slot] = {x for x, y in zip(self.inputs, self.active) if x and y == PAST_POLE}
+        for primitive, sources, target, _, _, params, _, pull in self.steps:
+            if pull:
+                has_pole = any(body.has_poles for body in bodies_in(params))
+            else:
+                has_pole = any(x and y.has_pole for x, y in zip(sources, primitive.limits(params)))
+            if has_pole or not reached.isdisjoint(sources):
+                reached.update(filter(None, target) if pull else [target])
+        return reached
 
     @cached_property
     def _overflowing(self) -> set[Slot]:
@@ -322,7 +340,7 @@ def record(
         inputs = [reverse.track(arg) if flag else arg for arg, flag in zip(args, active)]
         outputs = list(map(operand, function(*inputs)))
     slots = reverse.slots(outputs)
-    return _primals(outputs, slots), Pullback(reverse, reverse.slots(inputs), slots)
+    return _primals(outputs, slots), Pullback(reverse, reverse.slots(inputs), slots, active)
 
 
 def record_graph(
