@@ -6,9 +6,23 @@ import numpy as np
 
 import tangens.numpy as tnp
 from tangens.core.types import Value
-from tangens.primitives.elementwise import absorbing_multiply, deferring
+from tangens.primitives.elementwise import Limits, absorbing_multiply, deferring, elementwise
+from tangens.primitives.exponential import log
 from tangens.primitives.logic import stop_gradient
 from tangens.special.declaration import as_floats
+
+# The logarithm of a sum whose zeros are masked. So it never meets its pole, and a gradient through
+# `logsumexp` need not find the supports that a pole asks for.
+_log_of_sum = elementwise(
+    "log_of_sum",
+    np.log,
+    log.partials,
+    expand=log,
+    expand_complex=log,
+    meaning=log.meaning,
+    limits=[Limits()],
+    has_poles=True,
+)
 
 
 def _peak(x: Value, axis: Any) -> Value:
@@ -32,7 +46,7 @@ def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: bool = False) -
     terms = tnp.exp(a - shift) if b is None else absorbing_multiply(b, tnp.exp(a - shift))
     total = tnp.sum(terms, axis, keepdims=keepdims)
     # A sum of nothing but zeros passes no derivative on, where the logarithm would pass NaN.
-    logarithm = tnp.where(total == 0, -np.inf, tnp.log(total))
+    logarithm = tnp.where(total == 0, -np.inf, _log_of_sum(total))
     return logarithm + tnp.reshape(shift, total.shape)
 
 

@@ -231,6 +231,7 @@ _RULES: dict[str, Callable[..., Expression | None]] = {
     "guarded_multiply": lambda support, a, b: absorbing(a, b),
     "imag": lambda z, dtype: entrywise(IMAG, z),
     "invert": lambda x: FALSE if x is TRUE else TRUE if x is FALSE else None,
+    "log_of_sum": lambda x: entrywise(exponential.log, x),
     "multiply": lambda a, b: multiply([a, b]),
     "multiply_add": lambda a, b, c: add([multiply([a, b]), c]),
     "negative": lambda x: scale(-1, x),
