@@ -31,7 +31,7 @@ def least_squares(
     method: str | None = None,
     *,
     bounds: Any = None,
-    loss: str | robust.Loss = "linear",
+    loss: str | robust.Loss | None = None,
     f_scale: float = 1.0,
     callback: Callable[[Any], Any] | None = None,
     progress: bool | None = None,
@@ -58,19 +58,19 @@ def least_squares(
         outputs = Layout(f"{name_of(residuals)}(...)", tree)
         return outputs.vector
 
-    if not (callable(loss) or loss in ["linear", *robust.LOSSES]):
+    if not (callable(loss) or loss in [None, "linear", *robust.LOSSES]):
         cure = f"Use a function, or one of linear, {', '.join(robust.LOSSES)}."
         raise ValueError(explain(f"least_squares has no loss {loss!r}", cure))
     if not 0 < f_scale < np.inf:
         cure = "Give the size of a residual beyond which it counts as an outlier."
         raise ValueError(explain(f"f_scale is {f_scale}, but must be positive", cure))
-    if loss == "linear" and f_scale != 1:
+    if loss is None and f_scale != 1:
         cause = "least_squares has no use for f_scale without a robust loss"
         raise TypeError(explain(cause, f"Add loss=, which may be {', '.join(robust.LOSSES)}."))
     objective = Objective("least_squares", residuals, params, args, bounds, flattened)
     options = least_squares_options(method, options, objective)
     derivation = _by_columns if objective.layout.size <= outputs.size else _by_rows
-    rho = loss if callable(loss) else robust.LOSSES.get(loss)
+    rho = loss if callable(loss) else robust.LOSSES.get(loss or "linear")
     with objective.showing_progress(progress):
         search = _Search(objective, derivation, rho, f_scale, options, callback)
         failure = search.solve()
