@@ -12,9 +12,9 @@ from tangens.control.vmap import vmap
 from tangens.core.boundary import release
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import is_staging, is_tracing
-from tangens.core.types import Value
+from tangens.core.types import Function, Value
 from tangens.numpy.creation import array, asarray, zeros
-from tangens.numpy.dispatch import Function, implements
+from tangens.numpy.dispatch import implements
 from tangens.numpy.joining import stack
 from tangens.numpy.shapes import broadcast_to, checked_axes, moveaxis
 from tangens.primitives.elementwise import common_shape

@@ -6,8 +6,8 @@ import numpy as np
 
 from tangens.core.boundary import release
 from tangens.core.tracer import Box, Lens, View, operand
-from tangens.core.types import Value
-from tangens.numpy.dispatch import Function, as_operand, implements, store
+from tangens.core.types import Function, Value
+from tangens.numpy.dispatch import as_operand, implements, store
 from tangens.primitives.complex import imaginary_part, make_complex, real_part
 from tangens.primitives.linear import full
 

@@ -9,15 +9,8 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
-from tangens.core.types import FLOAT64, INT64, Shape, Value
-from tangens.numpy.dispatch import (
-    Function,
-    as_dtype,
-    as_operand,
-    common_dtype,
-    implements,
-    supported,
-)
+from tangens.core.types import FLOAT64, INT64, Function, Shape, Value
+from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, supported
 from tangens.primitives.elementwise import common_shape
 from tangens.primitives.linear import (
     broadcast,

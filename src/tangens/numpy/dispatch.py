@@ -10,14 +10,12 @@ import numpy as np
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current
 from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand
-from tangens.core.types import DTYPES, INT64, DType, Value, type_of
+from tangens.core.types import DTYPES, INT64, DType, Function, Value, type_of
 from tangens.primitives.elementwise import common_shape, convert, select
 from tangens.primitives.indexing import stack_rows
 from tangens.primitives.linear import broadcast
 from tangens.primitives.logic import require
 from tangens.tree.containers import tree_leaves, tree_map
-
-Function = Callable[..., Any]
 
 IMPLEMENTATIONS: dict[Function, Function] = {}
 """The traced form of each NumPy function that has one."""

@@ -8,9 +8,9 @@ import numpy as np
 from tangens.algorithms.fourier import fourier
 from tangens.core.boundary import release
 from tangens.core.errors import explain
-from tangens.core.types import Value
+from tangens.core.types import Function, Value
 from tangens.numpy.creation import arange, check_device
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, store
+from tangens.numpy.dispatch import as_dtype, as_operand, implements, store
 from tangens.numpy.elementwise import where
 from tangens.numpy.gathering import pad, roll
 from tangens.numpy.products import conjugated

@@ -9,10 +9,10 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Demand, Tracer, known
-from tangens.core.types import INT64, SMALL, Value
+from tangens.core.types import INT64, SMALL, Function, Value
 from tangens.numpy import reductions, ufuncs
 from tangens.numpy.creation import as_shape
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements
+from tangens.numpy.dispatch import as_dtype, as_operand, implements
 from tangens.numpy.joining import concatenate
 from tangens.numpy.quantiles import median
 from tangens.numpy.sequences import linspace

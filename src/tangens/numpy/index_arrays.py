@@ -6,9 +6,9 @@ import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.tracer import SHAPE, known
-from tangens.core.types import BOOL, INT64, Value
+from tangens.core.types import BOOL, INT64, Function, Value
 from tangens.numpy.creation import as_shape, is_fortran
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements
+from tangens.numpy.dispatch import as_dtype, as_operand, implements
 from tangens.numpy.shapes import shape
 from tangens.numpy.taking import apply_index_mode
 from tangens.primitives.logic import require

@@ -10,7 +10,7 @@ from tangens.core.errors import TracerError, explain, user_line
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
 from tangens.core.types import BOOL, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
-from tangens.numpy.picked import Picked
+from tangens.numpy.masked import MaskedSelection
 from tangens.numpy.selection import MaskedKey, Selection, selection_of
 from tangens.primitives.linear import reshape
 
@@ -30,7 +30,8 @@ def get_item(x: Tracer, key: Any) -> Value:
         selection = selection_of(x.shape, key)
     except TracerError:
         if (masked := MaskedKey.parse(x.shape, key, 0)) and not masked.is_moved:
-            return Picked(release(masked.selection.read(operand(x))), masked, user_line())
+            whole = release(masked.selection.read(operand(x)))
+            return MaskedSelection(whole, masked, user_line())
         raise
     if selection.is_view and isinstance(x, Box):
         get, put, static_key = selection.read, selection.write, selection.static_key
@@ -45,9 +46,9 @@ def set_item(x: Box, key: Any, value: Any) -> None:
 def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
     if _is_scalar_mask(key):
         return reshape(_updated(x[None], as_operand(key)[None], value, mode), x.shape)
-    is_picked = isinstance(value, Picked)
-    if masked := MaskedKey.parse(x.shape, key, 0 if is_picked else np.ndim(value)):
-        new = as_dtype(value.whole_for(masked) if is_picked else value, x.dtype)
+    is_selection = isinstance(value, MaskedSelection)
+    if masked := MaskedKey.parse(x.shape, key, 0 if is_selection else np.ndim(value)):
+        new = as_dtype(value.whole_for(masked) if is_selection else value, x.dtype)
         return masked.update(x, lambda old: new if mode == "set" else old + new)
     return selection_of(x.shape, key).write(x, value, mode)
 

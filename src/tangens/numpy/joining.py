@@ -9,10 +9,9 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_tracing
-from tangens.core.types import Value
+from tangens.core.types import Function, Value
 from tangens.numpy.creation import array, asarray
 from tangens.numpy.dispatch import (
-    Function,
     as_dtype,
     as_operand,
     common_dtype,

@@ -8,10 +8,10 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Lens, View
-from tangens.core.types import Type, Value
+from tangens.core.types import Function, Type, Value
 from tangens.numpy import reductions
 from tangens.numpy.creation import asarray, diagonal_offsets
-from tangens.numpy.dispatch import Function, as_operand, implements
+from tangens.numpy.dispatch import as_operand, implements
 from tangens.numpy.shapes import moveaxis, ravel
 from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import read_span, span_window, write

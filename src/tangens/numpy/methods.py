@@ -10,17 +10,11 @@ import numpy as np
 from tangens.core.boundary import is_array
 from tangens.core.errors import explain
 from tangens.core.tracer import ARRAY, NUMBER, Box, Tracer, Weak, is_weak, known, operand, weakened
-from tangens.core.types import BOOL, FLOAT64, INT64, Value
+from tangens.core.types import BOOL, FLOAT64, INT64, Function, Value
 from tangens.numpy import creation, reductions, shapes
-from tangens.numpy.dispatch import (
-    IMPLEMENTATIONS,
-    UFUNC_LIBRARIES,
-    Function,
-    array_function,
-    array_ufunc,
-)
+from tangens.numpy.dispatch import IMPLEMENTATIONS, UFUNC_LIBRARIES, array_function, array_ufunc
 from tangens.numpy.indexing import at, get_item, set_item
-from tangens.numpy.picked import Picked
+from tangens.numpy.masked import MaskedSelection
 from tangens.numpy.ufunc_calls import PRIMITIVES
 from tangens.numpy.writing import Flat
 from tangens.primitives.logic import require
@@ -61,10 +55,10 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
             return weakened(result) if type(given[0]) is Weak and is_weak(given[-1]) else result
         for arg in args:
             if not isinstance(arg, _ARRAY_LIKE) and (
-                isinstance(arg, Picked) or not hasattr(arg, "__array__")
+                isinstance(arg, MaskedSelection) or not hasattr(arg, "__array__")
             ):
                 return NotImplemented
-        if not (all(map(is_weak, args)) or _is_pythons_own(*args)):
+        if not (all(map(is_weak, args)) or _is_python_complex(*args)):
             return function(*args)
         if counts_booleans:  # Python's True + True is 2.
             args = tuple(map(_as_number, args))
@@ -79,7 +73,7 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
     return operator
 
 
-def _is_pythons_own(left: Any, right: Any = None) -> bool:
+def _is_python_complex(left: Any, right: Any = None) -> bool:
     """Whether this is `complex op float64`, which Python computes, as float64 is a `float`."""
     is_complex = type(left) is complex or (type(left) is Weak and left.dtype.kind == "c")
     return is_complex and not is_array(right) and getattr(right, "dtype", None) == FLOAT64
@@ -122,7 +116,7 @@ def _rows(self: Tracer) -> Iterator[Value]:
     return (get_item(self, row) for row in range(_length(self)))
 
 
-def _spread(function: Function) -> Function:
+def _variadic(function: Function) -> Function:
     """A method that takes a shape or axes as one tuple or as separate arguments."""
     return lambda self, *items, **options: function(
         self, *(items if len(items) < 2 else [items]), **options
@@ -130,7 +124,7 @@ def _spread(function: Function) -> Function:
 
 
 def _array_function(self: Tracer, function: Function, types: Any, *rest: Any) -> Any:
-    if Picked in types:
+    if MaskedSelection in types:
         return NotImplemented
     if function.__module__ in ("numpy.fft", "numpy.linalg"):  # These load on first use.
         getattr(import_module("tangens.numpy"), function.__module__.removeprefix("numpy."))
@@ -138,7 +132,7 @@ def _array_function(self: Tracer, function: Function, types: Any, *rest: Any) ->
 
 
 def _array_ufunc(self: Tracer, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
-    if any(isinstance(arg, Picked) for arg in args):
+    if any(isinstance(arg, MaskedSelection) for arg in args):
         return NotImplemented
     if ufunc not in IMPLEMENTATIONS and method == "__call__" and len(args) == ufunc.nin:
         for library, load in UFUNC_LIBRARIES.items():
@@ -163,8 +157,8 @@ def _astype(
     return result if order == "K" else creation.asarray(result, order=order)
 
 
-def _item(self: Tracer, *place: Any) -> Any:
-    return known(operand(self), NUMBER).item(*place)
+def _item(self: Tracer, *index: Any) -> Any:
+    return known(operand(self), NUMBER).item(*index)
 
 
 def _view(self: Tracer, dtype: Any = None) -> Value:
@@ -198,7 +192,8 @@ def _rounded(self: Tracer, ndigits: int | None = None) -> Value:
     return weakened(operand(result)) if is_python else result
 
 
-def _in_its_place(function: Function) -> Function:
+def _overwriting(function: Function) -> Function:
+    """A method such as `sort`, which stores the result of NumPy's function in the array."""
     return lambda self, *args, **options: set_item(self, ..., function(self, *args, **options))
 
 
@@ -237,10 +232,10 @@ _METHODS: dict[str, Any] = {
     "copy": lambda self, order="C": creation.copy(self, order) if isinstance(self, Box) else self,
     "flatten": lambda self, order="C": creation.copy(shapes.ravel(self, order)),
     "item": _item,
-    "reshape": _spread(shapes.reshape),
+    "reshape": _variadic(shapes.reshape),
     "to_device": _to_device,
     "tolist": lambda self: known(operand(self), ARRAY).tolist(),
-    "transpose": _spread(shapes.transpose),
+    "transpose": _variadic(shapes.transpose),
     "view": _view,
 }
 _FUNCTIONS = """
@@ -252,8 +247,8 @@ _FUNCTIONS = """
 _WRITING = {
     "__setitem__": set_item,
     "fill": lambda x, value: set_item(x, ..., value),
-    "partition": _in_its_place(np.partition),
-    "sort": _in_its_place(np.sort),
+    "partition": _overwriting(np.partition),
+    "sort": _overwriting(np.sort),
 }
 
 

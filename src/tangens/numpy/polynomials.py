@@ -9,9 +9,9 @@ import numpy as np
 from tangens.control.scan import fori_loop
 from tangens.core.errors import explain
 from tangens.core.tracer import Tracer, operand
-from tangens.core.types import Type, Value
+from tangens.core.types import Function, Type, Value
 from tangens.numpy.creation import array, asarray
-from tangens.numpy.dispatch import Function, as_operand, common_dtype, implements
+from tangens.numpy.dispatch import as_operand, common_dtype, implements
 from tangens.numpy.elementwise import clip
 from tangens.numpy.joining import append
 from tangens.numpy.products import conjugated

@@ -9,9 +9,9 @@ from tangens.algorithms import sorting
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Tracer
-from tangens.core.types import FLOAT64, INT64, Shape, Value
+from tangens.core.types import FLOAT64, INT64, Function, Shape, Value
 from tangens.numpy import reductions
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, common_dtype, implements, store
+from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store
 from tangens.numpy.elementwise import clip, where
 from tangens.numpy.running import cumsum
 from tangens.numpy.shapes import kept_shape, merge_axes, reduced_axes

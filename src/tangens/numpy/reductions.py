@@ -11,17 +11,9 @@ from tangens.control.cond import cond
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_staging
-from tangens.core.types import BOOL, FLOAT64, INT64, DType, Shape, Value
+from tangens.core.types import BOOL, FLOAT64, INT64, DType, Function, Shape, Value
 from tangens.numpy import ufuncs
-from tangens.numpy.dispatch import (
-    Function,
-    as_dtype,
-    as_operand,
-    holds_tracers,
-    implements,
-    store,
-    supported,
-)
+from tangens.numpy.dispatch import as_dtype, as_operand, holds_tracers, implements, store, supported
 from tangens.numpy.shapes import broadcast_to, kept_shape, reduced_axes
 from tangens.primitives.arithmetic import add, maximum, minimum, sqrt
 from tangens.primitives.elementwise import elementwise, multiply, select

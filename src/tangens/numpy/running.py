@@ -6,8 +6,8 @@ import numpy as np
 
 from tangens.algorithms.cumulative import Cumulative, running_product, running_sum
 from tangens.core.errors import explain
-from tangens.core.types import Value
-from tangens.numpy.dispatch import Function, as_operand, implements, store
+from tangens.core.types import Function, Value
+from tangens.numpy.dispatch import as_operand, implements, store
 from tangens.numpy.reductions import widened
 from tangens.numpy.shapes import along
 from tangens.primitives.elementwise import select

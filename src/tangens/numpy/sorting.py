@@ -8,9 +8,9 @@ import numpy as np
 from tangens.algorithms import sorting
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_tracing
-from tangens.core.types import DTYPES, Value
+from tangens.core.types import DTYPES, Function, Value
 from tangens.numpy.creation import as_shape, full_like
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, common_dtype, implements
+from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements
 from tangens.numpy.shapes import along
 from tangens.numpy.taking import take, take_along_axis
 from tangens.primitives.linear import move_axis, reshape

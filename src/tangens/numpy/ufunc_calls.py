@@ -9,10 +9,9 @@ import numpy as np
 from tangens.core.errors import explain
 from tangens.core.interpreter import current
 from tangens.core.tracer import Weak
-from tangens.core.types import BOOL, FLOAT64, INT64, DType, Value
+from tangens.core.types import BOOL, FLOAT64, INT64, DType, Function, Value
 from tangens.numpy.dispatch import (
     IMPLEMENTATIONS,
-    Function,
     as_dtype,
     as_operand,
     implements,

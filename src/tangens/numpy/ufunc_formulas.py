@@ -7,8 +7,8 @@ import numpy as np
 from tangens.control.scan import while_loop
 from tangens.core.boundary import release
 from tangens.core.tracer import operand
-from tangens.core.types import BOOL, INT64, Value
-from tangens.numpy.dispatch import Function, as_dtype, common_dtype
+from tangens.core.types import BOOL, INT64, Function, Value
+from tangens.numpy.dispatch import as_dtype, common_dtype
 from tangens.primitives import arithmetic, logic
 from tangens.primitives.arithmetic import absolute, fmod
 from tangens.primitives.complex import complex_sign, on_parts

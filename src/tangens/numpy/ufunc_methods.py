@@ -10,11 +10,10 @@ from tangens.control.scan import scan
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Demand, known, operand
-from tangens.core.types import BOOL, INT64, DType, Shape, Value
+from tangens.core.types import BOOL, INT64, DType, Function, Shape, Value
 from tangens.numpy import indexing
 from tangens.numpy.dispatch import (
     IMPLEMENTATIONS,
-    Function,
     as_dtype,
     as_operand,
     common_dtype,

@@ -9,8 +9,8 @@ import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_tracing
-from tangens.core.types import FLOAT64, Value
-from tangens.numpy.dispatch import Function, as_dtype, as_operand, implements, overrides_numpy
+from tangens.core.types import FLOAT64, Function, Value
+from tangens.numpy.dispatch import as_dtype, as_operand, implements, overrides_numpy
 from tangens.primitives.elementwise import deferring
 from tangens.tree.containers import tree_leaves
 

@@ -49,7 +49,7 @@ def test_the_extremum_of_nothing():
     [len, np.cumsum, np.asarray, lambda y: y, lambda y: y[0], lambda y: y + X[0], lambda y: y.size],
 )
 def test_a_use_that_needs_the_shape_raises(use):
-    with pytest.raises(TypeError, match=r"(?s)test_picked\.py.*tnp\.where"):
+    with pytest.raises(TypeError, match=r"(?s)test_masked\.py.*tnp\.where"):
         tg.jit(lambda x: use(x[x > 0]))(X)
 
 

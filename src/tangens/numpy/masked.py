@@ -11,8 +11,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tangens.core.errors import Line, TracerError, explain
 from tangens.core.tracer import SHAPE
-from tangens.core.types import Value
-from tangens.numpy.dispatch import IMPLEMENTATIONS, Function, as_operand, store
+from tangens.core.types import Function, Value
+from tangens.numpy.dispatch import IMPLEMENTATIONS, as_operand, store
 from tangens.numpy.selection import MaskedKey
 from tangens.primitives.elementwise import select
 from tangens.primitives.logic import require
@@ -25,7 +25,7 @@ _METHODS: dict[str, Any] = {
 }
 
 
-class Picked(NDArrayOperatorsMixin):
+class MaskedSelection(NDArrayOperatorsMixin):
     """The elements of `whole` where a mask holds."""
 
     def __init__(self, whole: Value, masked: MaskedKey, line: Line) -> None:
@@ -35,11 +35,11 @@ class Picked(NDArrayOperatorsMixin):
     def dtype(self) -> Any:
         return self._whole.dtype
 
-    def astype(self, dtype: Any) -> "Picked":
+    def astype(self, dtype: Any) -> "MaskedSelection":
         return self._with_same_mask(self._whole.astype(dtype))
 
-    def _with_same_mask(self, whole: Value) -> "Picked":
-        return Picked(whole, self._masked, self._line)
+    def _with_same_mask(self, whole: Value) -> "MaskedSelection":
+        return MaskedSelection(whole, self._masked, self._line)
 
     def whole_for(self, masked: MaskedKey) -> Value:
         """The unmasked array, for a use that applies the mask `masked`. The two must agree."""
@@ -54,7 +54,7 @@ class Picked(NDArrayOperatorsMixin):
 
     def _unmasked(self, arg: Any) -> Any:
         """An operand for the unmasked array. A plain one must not vary along the masked axes."""
-        if isinstance(arg, Picked):
+        if isinstance(arg, MaskedSelection):
             return arg.whole_for(self._masked)
         if np.ndim(arg) > self._masked.axes_after:
             raise self._error()
@@ -71,7 +71,7 @@ class Picked(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         (out, *_) = options.pop("out", [None])
-        if method != "__call__" or ufunc.signature or not isinstance(out, Picked | None):
+        if method != "__call__" or ufunc.signature or not isinstance(out, MaskedSelection | None):
             raise self._error()
         result = self._elementwise(ufunc, args, options)
         if out is None:
