@@ -33,26 +33,25 @@ SAMPLES, SAFETY = 4, 16.0
 _MIXER = 0x2545F4914F6CDD1D
 
 
-def scatter(shape: tuple[int, ...], seed: Value) -> Value:
-    """Numbers from -1 to 1 in no pattern, which are the same for the same integer seed."""
-    places = tnp.arange(math.prod(shape)).reshape(shape) if shape else np.int64(0)
-    bits = ((places + 1) * 0x9E3779B9 + seed) * _MIXER
-    return ((bits ^ (bits >> 32)) * _MIXER >> 32) * 2.0**-31
+def scatter(shape: tuple[int, ...], seed: Value, size: float = 1.0) -> Value:
+    """Numbers up to this size, of either sign and in no pattern, which an integer seed fixes.
+
+    They broadcast to the shape. Each operation of a residual has a copy of this, so it is short.
+    """
+    count = math.prod(shape)
+    places = tnp.arange(1, count + 1).reshape(shape) if count != 1 else np.int64(1)
+    bits = places * 0x9E3779B9 + seed
+    return np.multiply(np.square(bits), _MIXER) * (size * 2.0**-63)
 
 
 def sample_error(
-    graph: Graph, args: Sequence[Value], errors: Sequence[Value], seed: Value
+    graph: Graph, x: Value, parameters: Sequence[Value], seed: Value
 ) -> tuple[Value, Value]:
-    """A graph's first output, and the size of one sample of its error, or 0 if that is not finite.
-
-    The leading arguments vary. They are out by their own rounding and by their `errors`.
-    """
-    slopes: list[Slope | None] = [None] * len(args)
-    for at, (x, error) in enumerate(zip(args, errors)):
-        size = tnp.maximum(EPS * abs(x) + error, 1e-290)  # Never 0, as it seeds the later errors.
-        slopes[at] = Slope(size * scatter(x.shape, seed), Zeros.STRUCTURAL)
+    """A graph's first output at `x`, and the size of one sample of its error, or 0 if not finite."""
+    size = EPS * abs(x) + 1e-290  # Never 0, as it seeds the later errors.
+    slopes = [Slope(size * scatter(x.shape, seed), Zeros.STRUCTURAL), *[None] * len(parameters)]
     rounded = with_each_result(graph.silent, _with_rounding)
-    (value, *_), (slope, *_) = push_forward(rounded, list(map(operand, args)), slopes)
+    (value, *_), (slope, *_) = push_forward(rounded, [operand(x), *parameters], slopes)
     return value, finite(abs(slope.value)) if slope else tnp.zeros_like(value)
 
 
@@ -94,7 +93,7 @@ class _Rounded(Primitive):
         (x,), (slope,) = args, slopes
         assert slope
         seed = bitcast(as_dtype(tnp.real(slope.value), FLOAT64), dtype=INT64)
-        error = as_dtype(np.finfo(x.dtype).eps * scatter(x.shape, seed), x.dtype) * finite(x)
+        error = as_dtype(scatter(x.shape, seed, float(np.finfo(x.dtype).eps)), x.dtype) * x
         return x, Slope(slope.value + error, slope.zeros)
 
 

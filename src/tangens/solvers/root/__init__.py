@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -150,14 +151,16 @@ def root(
     equations = _Equations("root", residual, ends[0] if guess is None else guess, args)
     settings = [equations.unknowns.vector, max_steps, *ends]
     settings = [rtol, *(operand(stop_gradient(as_dtype(x, FLOAT64))) for x in settings)]
-    method = bracketed if ends else newton
+    is_finite = all(not isinstance(x, Tracer) and np.isfinite(x) for x in ends)
+    method: Function = partial(bracketed, is_finite=is_finite) if ends else newton
 
     def solve(is_thorough: bool) -> list[Value]:
         def search(settings: list[Value], parameters: list[Value]) -> Sequence[Value]:
             rtol, *rest = settings
             return method(Residual(equations.graph, parameters, rtol), is_thorough, *rest)
 
-        return as_call(search, [settings, equations.fixed], equations.graph, (method, is_thorough))
+        key = root, len(ends), is_finite, is_thorough
+        return as_call(search, [settings, equations.fixed], equations.graph, key)
 
     # Most equations never need the thorough search, so a plain call compiles it only on demand.
     x, outcome = solve(is_thorough := is_staging() or equations.graph.has_effects)

@@ -1,5 +1,6 @@
 """Newton's method for one unknown, guarded by bisection. It is never differentiated."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.control.cond import cond
 from tangens.control.scan import while_loop
-from tangens.core.types import Value
+from tangens.core.types import FLOAT64, INT64, Value
+from tangens.primitives.logic import bitcast
 from tangens.solvers.root.checks import (
     FOUND,
     GOING,
@@ -37,25 +39,34 @@ class Search(NamedTuple):
 
 
 def bracketed(
-    residual: Residual, is_thorough: bool, guess: Value, max_steps: Value, a: Value, b: Value
+    residual: Residual,
+    is_thorough: bool,
+    guess: Value,
+    max_steps: Value,
+    a: Value,
+    b: Value,
+    is_finite: bool,
 ) -> tuple[Value, Value]:
     """The root and the outcome. It bisects where Newton's step would leave, or gain too little.
 
     A bracket also closes on a pole or a jump, so one that closes is checked, or fails unless it
-    `is_thorough`.
+    `is_thorough`. If the bracket `is_finite` for certain, there is less to compile.
     """
 
     def scalar(x: Value) -> Value:
         return residual(tnp.reshape(x, 1))[0]
 
-    lowest, highest = tnp.minimum(a, b), tnp.maximum(a, b)
-    low, at_low = _finite_end(scalar, lowest, tnp.minimum(highest, 0))
-    high, at_high = _finite_end(scalar, highest, tnp.maximum(lowest, 0))
-    is_bounded = tnp.isfinite(a) & tnp.isfinite(b)
+    low, high = tnp.minimum(a, b), tnp.maximum(a, b)
+    if is_finite:
+        at_low, at_high, is_bounded = scalar(low), scalar(high), np.True_
+    else:
+        inner = tnp.minimum(high, 0), tnp.maximum(low, 0)
+        (low, at_low), (high, at_high) = map(partial(_finite_end, scalar), (low, high), inner)
+        is_bounded = tnp.isfinite(a) & tnp.isfinite(b)
 
     def middle(low: Value, high: Value, steps: Value) -> Value:
         is_plain = is_bounded & (steps < _PATIENCE)
-        return cond(is_plain, lambda: low / 2 + high / 2, lambda: _middle_float(low, high))
+        return tnp.where(is_plain, low / 2 + high / 2, _middle_float(low, high))
 
     def improve(now: Search) -> Search:
         value, slope = jvp(scalar, (now.x,), (1.0,))
@@ -119,6 +130,6 @@ def _finite_end(residual: Function, end: Value, inner: Value) -> tuple[Value, Va
 
 def _middle_float(low: Value, high: Value) -> Value:
     """The number with about as many floats below it as above."""
-    mean = tnp.sqrt(abs(low) + 5e-324) * tnp.sqrt(abs(high) + 5e-324) * tnp.sign(low + high)
-    is_wide = tnp.maximum(abs(low), abs(high)) > 4 * tnp.minimum(abs(low), abs(high))
-    return tnp.where((low < 0) & (high > 0), 0.0, tnp.where(is_wide, mean, low / 2 + high / 2))
+    bits = (bitcast(abs(low), dtype=INT64) >> 1) + (bitcast(abs(high), dtype=INT64) + 1 >> 1)
+    mean = tnp.copysign(bitcast(bits, dtype=FLOAT64), low + high)
+    return tnp.where((low < 0) & (high > 0), 0.0, mean)

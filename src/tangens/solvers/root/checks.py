@@ -90,15 +90,15 @@ class Residual:
             size, noise, around = state
             doubt = finite(abs(inverse) @ (noise + slack)) + SAFETY * EPS * abs(x)
             distance = tnp.where(k < SAMPLES + 2, 2.0**8, 2.0**16) * doubt + reach
-            signs = tnp.where(scatter(x.shape, k >> 1) < 0, -1.0, 1.0) * (1 - 2 * (k & 1))
-            offset = signs * tnp.where(distance > 1e-200, distance, 1.0)
+            offset = tnp.where(distance > 1e-200, distance, 1.0)
+            offset = tnp.where((scatter(x.shape, k >> 1) < 0) == (k & 1), -offset, offset)
             is_probe = k >= SAMPLES
             point = tnp.where(is_probe, tnp.clip(x + offset, *bounds), x)
-            value, error = sample_error(self.graph, [point, *self.parameters], [0.0], k)
+            value, error = sample_error(self.graph, point, self.parameters, k)
             return (
                 tnp.where(is_probe, size, abs(value)),
                 tnp.where(is_probe, noise, tnp.maximum(noise, SAFETY * error)),
-                tnp.fmax(around, abs(value)),
+                tnp.where(abs(value) > around, abs(value), around),
             )
 
         size, noise, around = fori_loop(0, SAMPLES + 4, sample, (tnp.zeros_like(x),) * 3)
