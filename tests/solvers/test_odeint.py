@@ -361,6 +361,17 @@ def test_an_element_that_is_only_rounding_error_is_not_chased(run):
     close(found[1], [np.exp(-1), 0, 0])
 
 
+def test_rounding_error_that_comes_from_the_time_is_not_chased():
+    slope = lambda y, t: [-y[0], 0.1 * t * 3 - 0.3 * t]
+    close(tg.odeint(slope, [1, 0], [0, 10], max_steps=300)[1], [np.exp(-10), 0])
+
+
+def test_a_fast_small_element_is_not_taken_for_a_tail():
+    slope = lambda y, t: [-y[0], 1e3 * (1e-5 * y[0] - y[1]), 1e4 * (1e-5 * y[1] - y[2])]
+    exact = np.exp(-1) * np.cumprod([1, 1e-2 / 999, 1e-1 / 9999])
+    np.testing.assert_allclose(tg.odeint(slope, [1, 0, 0], [0, 1])[1], exact, rtol=2e-6)
+
+
 def test_a_derivative_at_rest_holds_in_tiny_units():
     final = lambda force: tg.odeint(lambda y, t: 1e-20 * force * tnp.cos(30 * t), 0.0, [0, 5])[1]
     close(1e20 * tg.grad(final)(0.0), np.sin(150) / 30)

@@ -47,7 +47,7 @@ def scatter(shape: tuple[int, ...], seed: Value, size: float = 1.0) -> Value:
 def sample_error(
     graph: Graph, x: Value, parameters: Sequence[Value], seed: Value
 ) -> tuple[Value, Value]:
-    """A graph's first output at `x`, and the size of one sample of its error, or 0 if not finite."""
+    """A graph's first output at `x`, and the size of a sample of its error, or 0 if not finite."""
     size = EPS * abs(x) + 1e-290  # Never 0, as it seeds the later errors.
     slopes = [Slope(size * scatter(x.shape, seed), Zeros.STRUCTURAL), *[None] * len(parameters)]
     rounded = with_each_result(graph.silent, _with_rounding)

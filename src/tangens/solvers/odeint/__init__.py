@@ -173,7 +173,7 @@ def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value, max_steps: V
 
 def _fail(slope: Function, method: str, t: Value, ran_out: bool) -> NoReturn:
     if ran_out:
-        cure = "Raise max_steps, or loosen rtol and atol."
+        cure = "Raise max_steps, loosen rtol, or give a larger atol."
         hint = [] if method == "stiff" else ['If the problem is stiff, pass method="stiff".']
         raise RuntimeError(explain(f"odeint ran out of steps at t = {float(t):.6g}", cure, *hint))
     raise RuntimeError(

@@ -190,7 +190,9 @@ class Controller:
         rtol = self.problem.rtol
         own = tnp.minimum(self.problem.atol, tnp.maximum(rtol, 1e-12) * response + TINY)
         moving = tnp.maximum(atol, own) + rtol * tnp.maximum(abs(now.y), abs(y))
-        return _PROBES_SLACK * (tnp.where(y == 0, own, moving) + rtol * abs(probe))
+        # Just ahead of a front, the error is not 0 although the state and the probe still are.
+        is_at_rest = (y == 0) & (response > 0)
+        return _PROBES_SLACK * (tnp.where(is_at_rest, own, moving) + rtol * abs(probe))
 
 
 def _growth(badness: Value) -> Value:

@@ -3,7 +3,7 @@
 `newton` or `bracket` finds one, `checks` says whether it is one, and `implicit` differentiates it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -152,7 +152,8 @@ def root(
     settings = [equations.unknowns.vector, max_steps, *ends]
     settings = [rtol, *(operand(stop_gradient(as_dtype(x, FLOAT64))) for x in settings)]
     is_finite = all(not isinstance(x, Tracer) and np.isfinite(x) for x in ends)
-    method: Function = partial(bracketed, is_finite=is_finite) if ends else newton
+    method: Callable[..., Sequence[Value]]
+    method = partial(bracketed, is_finite=is_finite) if ends else newton
 
     def solve(is_thorough: bool) -> list[Value]:
         def search(settings: list[Value], parameters: list[Value]) -> Sequence[Value]:
