@@ -13,8 +13,8 @@ import tangens.numpy as tnp
 from tangens.control.cond import cond
 from tangens.control.execution import disable_jit
 from tangens.control.scan import fori_loop
-from tangens.core.interpreter import EVALUATION, Params, current
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.interpreter import EVALUATION
+from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope
 from tangens.core.types import BOOL, INT64, Type, Value
 from tangens.numpy.linalg import inlined
@@ -31,7 +31,7 @@ from tangens.numpy.linalg.matrices import (
     product,
     total,
 )
-from tangens.numpy.linalg.primitive import algorithms
+from tangens.numpy.linalg.primitive import LinalgPrimitive, Step, algorithms
 from tangens.numpy.linalg.solving import inverse
 from tangens.primitives.complex import magnitude
 from tangens.primitives.elementwise import absorbing_multiply, add_slopes, convert, select
@@ -48,13 +48,11 @@ def cofactors(a: Value) -> Value:
     return _by_expansion(a) if 0 < a.shape[-1] <= _LARGEST_EXPANDED else _cofactors(a)
 
 
-class Cofactors(Primitive):
+class Cofactors(LinalgPrimitive):
     """`det(a) * inv(a).T`, differentiated in each of some `directions`.
 
     These are derivatives of `det`, so they are symmetric, and a cotangent is one more direction.
     """
-
-    is_batchable = False
 
     def result_type(self, a: Type, *directions: Type) -> Type:
         return a
@@ -68,25 +66,17 @@ class Cofactors(Primitive):
             return each_matrix(lambda one: [inlined.cofactors(one)], a)[0]
         return _at_any_size(a, *directions)
 
-    def _along(self, place: int, slope: Slope, args: Sequence[Value]) -> Slope:
+    def _along(self, place: int, slope: Slope, step: Step) -> Slope:
         """The change that a slope of one operand makes."""
-        rest = without(tuple(args), place) if place else args
+        rest = without(tuple(step.args), place) if place else step.args
         return Slope(self(*rest, slope.value), slope.zeros)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        changes = (self._along(at, slope, args) for at, slope in enumerate(slopes) if slope)
-        return current().apply(self, args, params), reduce(add_slopes, changes, None)
+    def push(self, slopes: Slopes, step: Step) -> Any:
+        changes = (self._along(at, slope, step) for at, slope in enumerate(slopes) if slope)
+        return reduce(add_slopes, changes, None)
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        return [self._along(at, cotangent, args) if on else None for at, on in enumerate(active)]
+    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
+        return [self._along(at, cotangent, step) if on else None for at, on in enumerate(active)]
 
 
 _cofactors = Cofactors("cofactors")

@@ -8,23 +8,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import tangens.numpy as tnp
-from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import Type, Value
 from tangens.numpy.linalg.matrices import as_column, flip
+from tangens.numpy.linalg.primitive import LinalgPrimitive, Step
 from tangens.numpy.linalg.ties import undefined, zero_by_chance
 from tangens.primitives.elementwise import absorbing_multiply, convert
 from tangens.primitives.linear import full
 
 
-class GradientGuard(Primitive):
+class GradientGuard(LinalgPrimitive):
     """Zeros like `x`, whose derivative is undefined where `x` changes at a marked place.
 
     The places are `fixed` if the `weights` are constants, and `varying` if they too have a slope.
     """
-
-    is_batchable = False
 
     def result_type(self, x: Type, *_: Type) -> Type:
         return x
@@ -32,31 +30,20 @@ class GradientGuard(Primitive):
     def expand(self, x: Value, weights: Value, fixed: Value, varying: Value) -> Value:
         return full(x.shape, 0, x.dtype)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        dx, where = slopes[0], args[3 if slopes[1] else 2]
-        change = dx and Slope(undefined(dx.value, where, raises=True))
-        return current().apply(self, args, params), change
+    def push(self, slopes: Slopes, step: Step) -> Any:
+        dx, where = slopes[0], step.args[3 if slopes[1] else 2]
+        return dx and Slope(undefined(dx.value, where, raises=True))
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        change = undefined(cotangent.value, args[3 if active[1] else 2], raises=True)
+    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
+        change = undefined(cotangent.value, step.args[3 if active[1] else 2], raises=True)
         return [Slope(change, cotangent.zeros) if active[0] else None, None, None, None]
 
 
-class TangentGuard(Primitive):
+class TangentGuard(LinalgPrimitive):
     """A zero for each value. Its derivative is undefined if two directions both mix it with a tie.
 
     `coupling` is the first direction, and the slope of `x` is the second.
     """
-
-    is_batchable = False
 
     def result_type(self, x: Type, coupling: Type, values: Type, is_tied: Type) -> Type:
         return values
@@ -64,23 +51,15 @@ class TangentGuard(Primitive):
     def expand(self, x: Value, coupling: Value, values: Value, is_tied: Value) -> Value:
         return full(values.shape, 0, values.dtype)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        (_, coupling, values, is_tied), result = args, current().apply(self, args, params)
+    def push(self, slopes: Slopes, step: Step) -> Any:
+        _, coupling, values, is_tied = step.args
         if not slopes[0]:
-            return result, None
+            return None
         terms = absorbing_multiply(undefined(slopes[0].value, is_tied), flip(coupling))
-        return result, Slope(convert(tnp.sum(terms, -1), values.dtype))
+        return Slope(convert(tnp.sum(terms, -1), values.dtype))
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        (_, coupling, values, is_tied), g = args, cotangent.value
+    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
+        (_, coupling, values, is_tied), g = step.args, cotangent.value
         if not active[0]:
             return [None] * 4
         is_zero, meaning = g == 0, cotangent.zeros

@@ -191,10 +191,5 @@ def expanded_cofactors(a: Value) -> Value:
         ]
         return reduce(lambda rest, term: term - rest, reversed(terms))
 
-    return as_matrix(
-        [
-            (-1) ** (i + j) * minor(without(everything, i), without(everything, j))
-            for j in everything
-        ]
-        for i in everything
-    )
+    others = list(enumerate(without(everything, i) for i in everything))
+    return as_matrix([(-1) ** (i + j) * minor(r, c) for j, c in others] for i, r in others)

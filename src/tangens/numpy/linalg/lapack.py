@@ -166,9 +166,8 @@ def eigh(a: Value, lower: bool, vectors: bool) -> list[Value]:
     name, dtype = "heevd" if is_complex(a) else "syevd", matrix.dtype
     job = "V" if vectors else "N", "L" if lower else "U"
     work = map(_Workspace, [dtype, FLOAT64, _INT32] if is_complex(a) else [dtype, _INT32])
-    v, w, *_, info = _call(
-        name, dtype, *job, n, _Written(matrix), n, _blank(FLOAT64, n), *work, _INFO
-    )
+    operands = n, _Written(matrix), n, _blank(FLOAT64, n)
+    v, w, *_, info = _call(name, dtype, *job, *operands, *work, _INFO)
     return _narrowed(is_finite & (info == 0), a, *([w, v] if vectors else [w]))
 
 
@@ -182,20 +181,14 @@ def eig(a: Value, vectors: bool) -> list[Value]:
     bases = _blank(dtype, 1), 1, _blank(dtype, width, width), width
     extra = [_blank(FLOAT64, 2 * n)] if is_complex(a) else []
     work = _Workspace(dtype), *extra
-    job = "N", "V" if vectors else "N"
-    _, *found, info = _call(
-        "geev", dtype, *job, n, _Written(matrix), n, *values, *bases, *work, _INFO
-    )
+    job, operands = ("N", "V" if vectors else "N"), (n, _Written(matrix), n, *values, *bases)
+    _, *found, info = _call("geev", dtype, *job, *operands, *work, _INFO)
     w, v = (found[0], found[2]) if is_complex(a) else (make_complex(*found[:2]), found[3])
     if vectors and not is_complex(a):  # A conjugate pair's two columns hold its two parts.
         side, before, after = found[1], np.roll(v, 1, 1), np.roll(v, -1, 1)
-        v = make_complex(
-            select(side < 0, before, v), select(side > 0, after, select(side < 0, -v, 0))
-        )
-    narrow = (
-        convert(x, np.result_type(a.dtype, 1j))
-        for x in ([w / scale, v] if vectors else [w / scale])
-    )
+        imaginary = select(side > 0, after, select(side < 0, -v, 0))
+        v = make_complex(select(side < 0, before, v), imaginary)
+    narrow = (convert(x, np.result_type(a.dtype, 1j)) for x in [w / scale, v][: 1 + vectors])
     return nan_unless(is_finite & (info == 0), *narrow)
 
 
@@ -207,7 +200,6 @@ def svd(a: Value, vectors: bool, complete: bool) -> list[Value]:
     # The query does not size the last two workspaces. Their lengths are in LAPACK's manual.
     extra = [_blank(FLOAT64, 7 * k + vectors * (5 * k * k + 2 * m * n))] if is_complex(a) else []
     work = _Workspace(dtype), *extra, _blank(_INT32, 8 * k)
-    _, s, u, vh, *_, info = _call(
-        "gesdd", dtype, job, m, n, _Written(matrix), m, *outputs, *work, _INFO
-    )
+    operands = m, n, _Written(matrix), m, *outputs
+    _, s, u, vh, *_, info = _call("gesdd", dtype, job, *operands, *work, _INFO)
     return _narrowed(is_finite & (info == 0), a, *([u, s, vh] if vectors else [s]))

@@ -58,9 +58,8 @@ def _rounding(a: Value) -> float:
 
 def _rank(s: Value, cutoff: Value) -> Value:
     cause, cure = "a matrix that is not finite has no rank", "Replace its NaNs and infinities."
-    return require(
-        product(s == s), tnp.sum(s > cutoff, axis=-1), np.linalg.LinAlgError, cause, cure
-    )
+    rank = tnp.sum(s > cutoff, axis=-1)
+    return require(product(s == s), rank, np.linalg.LinAlgError, cause, cure)
 
 
 def _not_both(first: str, second: str) -> ValueError:
@@ -104,9 +103,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, Value, Value, Value
         raise np.linalg.LinAlgError(explain(cause, cure))
     rtol: Any = _rounding(a) if rcond is None else rcond
     if not (isinstance(rtol, float) and rtol >= 0):
-        rtol = select(
-            as_operand(rtol) < 0, np.finfo(a.dtype).eps / 2, as_dtype(rtol, real_dtype(a.dtype))
-        )
+        epsilon = np.finfo(a.dtype).eps / 2
+        rtol = select(as_operand(rtol) < 0, epsilon, as_dtype(rtol, real_dtype(a.dtype)))
     (matrix, scale), s = _factored(a, rtol), svdvals(a)
     x, r = matrix.solve(as_column(b) if b.ndim == 1 else b)
     x = (x / scale).reshape(a.shape[1:] + b.shape[1:])

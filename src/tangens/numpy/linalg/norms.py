@@ -51,10 +51,9 @@ def _across(x: Value, ord: Any, axes: Shape) -> Value:
     # Each is a vector norm of the singular values, or of the sums of columns or of rows.
     orders = {"nuc": 1} | {p * sign: sign * math.inf for p in (1, 2, math.inf) for sign in (1, -1)}
     outer = option("ord", ord, orders)
-    sizes = (
-        svdvals(x) if ord in ("nuc", 2, -2) else tnp.sum(magnitude(x), -2 if abs(ord) == 1 else -1)
-    )
-    return _along(sizes, outer, (-1,))
+    if ord in ("nuc", 2, -2):
+        return _along(svdvals(x), outer, (-1,))
+    return _along(tnp.sum(magnitude(x), -2 if abs(ord) == 1 else -1), outer, (-1,))
 
 
 def _axes(x: Value, axis: Any) -> Shape:
@@ -95,7 +94,6 @@ def cond(x: Any, p: Any = None) -> Value:
         a = squares("cond", x)
         is_singular = slogdet(stop_gradient(a)).sign == 0
         safe = select(is_singular[..., None, None], identity_like(a), a)
-        ratio = select(
-            is_singular, np.nan, matrix_norm(a, ord=p) * matrix_norm(inverse(safe), ord=p)
-        )
+        ratio = matrix_norm(a, ord=p) * matrix_norm(inverse(safe), ord=p)
+        ratio = select(is_singular, np.nan, ratio)
     return select((ratio != ratio) & tnp.all(a == a, (-2, -1)), math.inf, ratio)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +19,50 @@ from tangens.transforms.forward import apply_linear
 from tangens.transforms.reverse import transpose_linear
 
 
-class MatrixPrimitive(Primitive):
+class Step(NamedTuple):
+    """One application of a primitive."""
+
+    args: Sequence[Value]
+    params: Params
+    result: Any
+
+
+class LinalgPrimitive(Primitive):
+    """A primitive whose derivatives follow from its operands and its result."""
+
+    is_batchable = False  # A batch evaluated by NumPy would raise for all over one bad matrix.
+
+    def push(self, slopes: Slopes, step: Step) -> Any:
+        """The slope of the result, from those of the operands."""
+        raise NotImplementedError
+
+    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
+        """The cotangent of each active operand, from that of the result."""
+        raise NotImplementedError
+
+    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+        result = current().apply(self, args, params)
+        return result, self.push(slopes, Step(args, params, result))
+
+    def pull(
+        self,
+        cotangent: Any,
+        running: Slopes,
+        active: Sequence[bool],
+        result: Any,
+        args: Any,
+        params: Params,
+    ) -> Slopes:
+        return self.cotangents(cotangent, active, Step(args, params, result))
+
+
+class MatrixPrimitive(LinalgPrimitive):
     """Takes stacks of matrices with the same leading axes, and gives a list of results.
 
     Evaluated, it raises where a matrix is unfit. Compiled, it gives NaN for that matrix.
     """
 
     has_many_results = True
-    is_batchable = False  # A batch evaluated by NumPy would raise for all over one bad matrix.
     cost = 20
     cure = "Check that the matrix is finite."
 
@@ -61,22 +97,14 @@ class MatrixPrimitive(Primitive):
             return self.evaluate(*(np.zeros(x.shape, x.dtype) for x in args), **params)
         return each_matrix(partial(self.single, **params), *args)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        results = current().apply(self, args, params)
-        linear = partial(self.tangents, a=args[0], results=results, **params)
-        return results, apply_linear(linear, [type_of(args[0])], slopes)
+    def push(self, slopes: Slopes, step: Step) -> Any:
+        return apply_linear(self._linear(step), [type_of(step.args[0])], slopes)
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        linear = partial(self.tangents, a=args[0], results=result, **params)
-        return transpose_linear(linear, [type_of(args[0])], active)[1](cotangent)
+    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
+        return transpose_linear(self._linear(step), [type_of(step.args[0])], active)[1](cotangent)
+
+    def _linear(self, step: Step) -> Any:
+        return partial(self.tangents, a=step.args[0], results=step.result, **step.params)
 
 
 def reals(a: Type, *shape: int) -> Type:

@@ -25,16 +25,12 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Value:
     @cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:
         """The cost of the product of `factors[start:stop]`, and where to split it."""
-        costs = (
-            (
-                cheapest(start, at)[0]
-                + cheapest(at, stop)[0]
-                + sizes[start] * sizes[at] * sizes[stop],
-                at,
-            )
-            for at in range(start + 1, stop)
-        )
-        return min(costs, default=(0, start))
+        splits = range(start + 1, stop)
+        return min(((cost(start, at, stop), at) for at in splits), default=(0, start))
+
+    def cost(start: int, at: int, stop: int) -> int:
+        last_product = sizes[start] * sizes[at] * sizes[stop]
+        return cheapest(start, at)[0] + cheapest(at, stop)[0] + last_product
 
     def multiplied(start: int, stop: int) -> Value:
         _, at = cheapest(start, stop)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from tangens.core.interpreter import EVALUATION, Params, current
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.interpreter import EVALUATION
+from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope
 from tangens.core.types import Type, Value, type_of
 from tangens.numpy.linalg.matrices import adjoint, as_column, conjugate, keep_masked_columns
+from tangens.numpy.linalg.primitive import LinalgPrimitive, Step
 from tangens.primitives.elementwise import add_slopes, select
 from tangens.transforms.forward import apply_linear
 from tangens.transforms.reverse import transpose_linear
@@ -52,11 +53,10 @@ class Factored(NamedTuple):
         return [dx + self.solve(y)[0] + in_null_space, dr - y]
 
 
-class LeastSquares(Primitive):
+class LeastSquares(LinalgPrimitive):
     """`Factored.solve`. Unlike the SVD's, its derivatives hold where singular values repeat."""
 
     has_many_results = True
-    is_batchable = False
 
     def result_type(self, b: Type, a: Type, *_: Type) -> tuple[Type, Type]:
         return Type((*a.shape[:-2], a.shape[-1], b.shape[-1]), b.dtype), b
@@ -72,33 +72,21 @@ class LeastSquares(Primitive):
             residual = b - u @ select(is_dropped, 0, parts)
         return [v @ (as_column(reciprocals) * parts), residual]
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        results, matrix = current().apply(self, args, params), Factored(*args[1:])
-        (db, da, *_), none = slopes, [None, None]
-        by_a = (
-            apply_linear(partial(matrix.tangents, *results), [type_of(args[1])], [da])
-            if da
-            else none
-        )
-        return results, list(map(add_slopes, by_a, matrix.solve_slope(db) if db else none))
+    def push(self, slopes: Slopes, step: Step) -> Any:
+        (db, da, *_), matrix, none = slopes, Factored(*step.args[1:]), [None, None]
+        linear = partial(matrix.tangents, *step.result)
+        by_a = apply_linear(linear, [type_of(matrix.a)], [da]) if da else none
+        return list(map(add_slopes, by_a, matrix.solve_slope(db) if db else none))
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        (dx, dr), matrix, da, db = cotangent, Factored(*args[1:]), None, None
+    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
+        (dx, dr), matrix, da, db = cotangent, Factored(*step.args[1:]), None, None
         if active[0]:
             db = add_slopes(
                 dx and matrix.adjoint().conjugate().solve_slope(dx)[0],
                 dr and matrix.conjugate().solve_slope(dr)[1],
             )
         if active[1]:
-            linear = partial(matrix.tangents, *result)
+            linear = partial(matrix.tangents, *step.result)
             (da,) = transpose_linear(linear, [type_of(matrix.a)], [True])[1](cotangent)
         return [db, da, None, None, None]
 

@@ -10,7 +10,7 @@ import numpy as np
 from tangens.control.execution import disable_jit
 from tangens.core.boundary import release
 from tangens.core.errors import explain
-from tangens.core.interpreter import EVALUATION, Params, current
+from tangens.core.interpreter import EVALUATION, Params
 from tangens.core.primitive import Rule, Slopes, bind
 from tangens.core.slope import Slope, Zeros
 from tangens.core.tracer import operand
@@ -34,7 +34,12 @@ from tangens.numpy.linalg.matrices import (
     keep_masked_columns,
     triangle,
 )
-from tangens.numpy.linalg.primitive import MatrixPrimitive, algorithms, triangular_algorithms
+from tangens.numpy.linalg.primitive import (
+    MatrixPrimitive,
+    Step,
+    algorithms,
+    triangular_algorithms,
+)
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import add_slopes, common_shape
 from tangens.primitives.linear import broadcast, move_axis, reshape
@@ -66,29 +71,23 @@ class Solve(MatrixPrimitive):
         """A slope of the matrix, without the elements that play no part."""
         return slope
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        (x,), (da, db) = current().apply(self, args, params), slopes
+    def push(self, slopes: Slopes, step: Step) -> Any:
+        (a, _), params, (x,) = step
+        da, db = slopes
         if da:
             change = self.part_read(da, **params).value
             change = flip(change) if params["transposed"] else change
             db = add_slopes(db, Slope(-matmul(change, x, da.zeros is Zeros.MASKED), da.zeros))
         assert db
-        return [x], [self._solve_slope(args[0], db, params)]
+        return [self._solve_slope(a, db, params)]
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
+    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
+        (a, _), params, (x,) = step
         transposed = params["transposed"]
-        db = self._solve_slope(args[0], cotangent[0], params | {"transposed": not transposed})
+        db = self._solve_slope(a, cotangent[0], params | {"transposed": not transposed})
         if not active[0]:
             return [None, db]
-        left, right = (result[0], -db.value) if transposed else (-db.value, result[0])
+        left, right = (x, -db.value) if transposed else (-db.value, x)
         da = Slope(matmul(left, flip(right), db.zeros is Zeros.MASKED), db.zeros)
         return [self.part_read(da, **params), db]
 

@@ -115,13 +115,10 @@ class SVD(Spectral):
         u, v = columns(left, size), adjoint(rows(right, size))
         form = Diagonalized(adjoint(u), s, v)
         coupling, is_diagonal = form.coupling(da), depth(gaps(s)) == 0
-        shared = over_gaps(
-            (coupling + adjoint(coupling)) / 2, s, self.ties(a, form), self.ignores_ties
-        )
+        hermitian, skew = (coupling + adjoint(coupling)) / 2, (coupling - adjoint(coupling)) / 2
+        shared = over_gaps(hermitian, s, self.ties(a, form), self.ignores_ties)
         # On the diagonal, this keeps a complex pair's singular value real.
-        opposed = over(
-            (coupling - adjoint(coupling)) / 2, as_row(s) + as_column(s), is_zero & flip(is_zero)
-        )
+        opposed = over(skew, as_row(s) + as_column(s), is_zero & flip(is_zero))
         du = u @ (shared + select(is_diagonal, 2 * opposed, opposed))
         dv = v @ (shared - select(is_diagonal, 0, opposed))
         # The longer vectors can also leave the space that they span.

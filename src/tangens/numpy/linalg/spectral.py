@@ -15,7 +15,7 @@ from tangens.core.tracer import Tracer, operand
 from tangens.core.types import BOOL, Value, type_of
 from tangens.numpy.linalg.guards import gradient_guard, tangent_guard
 from tangens.numpy.linalg.matrices import as_column, as_row, diagonal_of, flip, total
-from tangens.numpy.linalg.primitive import MatrixPrimitive
+from tangens.numpy.linalg.primitive import MatrixPrimitive, Step
 from tangens.numpy.linalg.ties import gaps, tolerance, undefined, within, zero_by_chance
 from tangens.primitives.complex import magnitude
 from tangens.primitives.elementwise import add_slopes, convert
@@ -74,31 +74,22 @@ class Spectral(MatrixPrimitive):
         return 0
 
     def value_tangents(self, da: Value, a: Value, results: list[Value], **params: Any) -> Value:
-        form, (a, da) = (
-            self.diagonalize(a, results, **params),
-            (self.read(x, **params) for x in (a, da)),
-        )
+        form = self.diagonalize(a, results, **params)
+        a, da = self.read(a, **params), self.read(da, **params)
         coupling = form.coupling(da)
         changes = self.changes(coupling, a, form)
         if not _may_be_differentiated(a):
             return changes
         return changes + tangent_guard(form.coupling(a), coupling, form.values, self.ties(a, form))
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
+    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
+        (a,), params, result = step
         at = self.place_of_values(result)
         of_values, of_vectors = cotangent[at], [x for x in cotangent if x is not cotangent[at]]
         if not any(of_vectors):
-            return [self._pull_values(of_values, args[0], result, params)]
-        (da,) = super().pull(cotangent, running, active, result, args, params)
-        return [add_slopes(da, _lost_terms(cotangent, at, args[0], result)) if of_values else da]
+            return [self._pull_values(of_values, a, result, params)]
+        (da,) = super().cotangents(cotangent, active, step)
+        return [add_slopes(da, _lost_terms(cotangent, at, a, result)) if of_values else da]
 
     def _pull_values(self, slope: Slope, a: Value, results: Any, params: Params) -> Slope | None:
         form, matrix = self.diagonalize(a, results, **params), self.read(a, **params)

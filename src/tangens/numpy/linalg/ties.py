@@ -12,11 +12,12 @@ import numpy as np
 
 import tangens.numpy as tnp
 from tangens.core.errors import explain
-from tangens.core.interpreter import EVALUATION, Params, current
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.interpreter import EVALUATION
+from tangens.core.primitive import Slopes
 from tangens.core.slope import Slope, Zeros
 from tangens.core.types import Type, Value
 from tangens.numpy.linalg.matrices import as_column, as_row, depth, flip
+from tangens.numpy.linalg.primitive import LinalgPrimitive, Step
 from tangens.primitives.complex import magnitude
 from tangens.primitives.elementwise import select
 from tangens.primitives.linear import broadcast
@@ -76,10 +77,8 @@ def undefined(x: Value, where: Value, raises: bool = False) -> Value:
     return _undefined(x, broadcast(where, x.shape), raises=raises)
 
 
-class Undefined(Primitive):
+class Undefined(LinalgPrimitive):
     """It raises only in reverse mode, where a cotangent shows that the result is wanted."""
-
-    is_batchable = False
 
     def result_type(self, x: Type, where: Type, raises: bool) -> Type:
         return x
@@ -99,22 +98,13 @@ class Undefined(Primitive):
         noise = _NOISE * np.finfo(x.dtype).eps * tnp.max(sizes, -2, keepdims=True, initial=0)
         return select(where & (x != 0) & ~(sizes <= noise), np.nan, x.dtype.type(0))
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+    def push(self, slopes: Slopes, step: Step) -> Any:
         assert slopes[0]
-        change = self(slopes[0].value, args[1], **params)
-        return current().apply(self, args, params), Slope(change, slopes[0].zeros)
+        return Slope(self(slopes[0].value, step.args[1], **step.params), slopes[0].zeros)
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
+    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
         # The transpose of a transpose runs forward again.
-        change = self(cotangent.value, args[1], raises=not params["raises"])
+        change = self(cotangent.value, step.args[1], raises=not step.params["raises"])
         return [Slope(change, cotangent.zeros), None]
 
 
