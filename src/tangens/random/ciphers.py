@@ -138,9 +138,8 @@ class Threefry(Cipher):
                 state[b] = _rotated(state[b], rotations[done % 8]) ^ state[a]
             injections, since = divmod(done + 1, 4)
             if since == 0:
-                state = [
-                    x + schedule[(injections + i) % len(schedule)] for i, x in enumerate(state)
-                ]
+                turn = injections % len(schedule)
+                state = [x + k for x, k in zip(state, schedule[turn:] + schedule[:turn])]
                 state[-1] = state[-1] + injections
         return state
 
@@ -149,14 +148,8 @@ class ChaCha(Cipher):
     """The block function of RFC 8439. The counter is its block count, then its nonce."""
 
     _CONSTANTS: ClassVar = list(np.frombuffer(b"expand 32-byte k", "<u4").astype(UINT32))
-
-    @property
-    def counter_words(self) -> int:
-        return 4
-
-    @property
-    def key_words(self) -> int:
-        return 8
+    counter_words = 4
+    key_words = 8
 
     def block(self, counter: Sequence[Value], key: Sequence[Value]) -> list[Value]:
         state = start = [*self._CONSTANTS, *key, *counter]
@@ -174,12 +167,8 @@ def _double_round(state: Sequence[Value]) -> list[Value]:
     for slant in (0, 1):
         for column in range(4):
             a, b, c, d = (4 * row + (column + slant * row) % 4 for row in range(4))
-            for total, term, target, count in (
-                (a, b, d, 16),
-                (c, d, b, 12),
-                (a, b, d, 8),
-                (c, d, b, 7),
-            ):
+            quarter_round = (a, b, d, 16), (c, d, b, 12), (a, b, d, 8), (c, d, b, 7)
+            for total, term, target, count in quarter_round:
                 x[total] = x[total] + x[term]
                 x[target] = _rotated(x[target] ^ x[total], count)
     return x

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import tangens.numpy as tnp
 from tangens import special
 from tangens.control.cond import cond
 from tangens.control.scan import while_loop
-from tangens.core.types import FLOAT64, INT64, DType, Shape, Value
+from tangens.core.types import FLOAT64, INT64, DType, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.indexing import read
 from tangens.primitives.logic import require, stop_gradient
@@ -23,24 +24,20 @@ from tangens.random.source import Source
 _LARGEST_MEAN = 2.0**52
 """Above this, float64 cannot represent every count."""
 _REJECTION_FROM = 10
+OfCount = Callable[[Value], Value]
 
 
 class Discrete(Distribution):
     _kinds = "iuf"
-
-    @property
-    def _precision(self) -> DType:
-        return FLOAT64
+    _precision = FLOAT64
 
     def _variates(self, source: Source) -> Value:
         typed = self._cast(FLOAT64)
-        counts = typed._nan_if_invalid(
-            as_dtype(typed._sample(source), self.dtype if self.dtype.kind == "f" else INT64)
-        )
+        wide = self.dtype if self.dtype.kind == "f" else INT64
+        counts = typed._nan_if_invalid(as_dtype(typed._sample(source), wide))
         if self.dtype.kind in "iu" and self.dtype != INT64:
-            fits = (counts >= np.iinfo(self.dtype).min) & (
-                counts <= min(np.iinfo(self.dtype).max, 2**63 - 1)
-            )
+            limits = np.iinfo(self.dtype)
+            fits = (counts >= limits.min) & (counts <= min(limits.max, 2**63 - 1))
             cause = f"the variate {{}} does not fit in {self.dtype}"
             counts = require(fits, counts, OverflowError, cause, "Use a wider dtype.")
         return as_dtype(counts, self.dtype)
@@ -86,6 +83,7 @@ class Integers(Discrete):
     """From `low` up to, but not including, `high`. `Integers(n)` starts at 0."""
 
     _kinds = "iu"
+    _units_shape = (2,)
     low: Value
     high: Value
 
@@ -97,18 +95,13 @@ class Integers(Discrete):
     def _requirements(self) -> Requirements:
         yield all(tnp.result_type(x).kind in "iu" for x in (self.low, self.high)), "integer bounds"
         yield self.low < self.high, "low below high"
-        least, most = (
-            self.dtype.type(x) for x in (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
-        )
+        limits = np.iinfo(self.dtype)
+        least, most = self.dtype.type(limits.min), self.dtype.type(limits.max)
         low, high = map(as_operand, (self.low, self.high))
         yield (low >= least) & (high - 1 <= most), f"bounds that fit in {self.dtype}"
 
     def _cast(self, dtype: DType) -> Self:
         return self._unflatten(self._flatten()[1], map(as_operand, (self.low, self.high)))
-
-    @property
-    def _units_shape(self) -> Shape:
-        return (2,)
 
     @property
     def _width(self) -> Value:
@@ -136,29 +129,28 @@ class Integers(Discrete):
 class Trials(Discrete):
     """A distribution of Bernoulli trials, whose chance of success is `p` or `expit(logits)`."""
 
+    p: Value
+    logits: Value
+
     def _requirements(self) -> Requirements:
         if "p" in self._parameters:
-            yield (self._parameters["p"] >= 0) & (self._parameters["p"] <= 1), "p from 0 to 1"
+            yield (self.p >= 0) & (self.p <= 1), "p from 0 to 1"
         else:
-            yield abs(self._parameters["logits"]) >= 0, "logits that are not NaN"
+            yield abs(self.logits) >= 0, "logits that are not NaN"
 
     @property
     def _chances(self) -> tuple[Value, Value]:
         """The probabilities of success and of failure."""
         if "p" in self._parameters:
-            return self._parameters["p"], 1 - self._parameters["p"]
-        return special.expit(self._parameters["logits"]), special.expit(-self._parameters["logits"])
+            return self.p, 1 - self.p
+        return special.expit(self.logits), special.expit(-self.logits)
 
     def _log_chance(self, successes: Value, failures: Value) -> Value:
         """The log probability of one particular sequence of successes and failures."""
         if "p" in self._parameters:
-            p = self._parameters["p"]
-            logs = tnp.log(p), tnp.log1p(-p)
+            logs = tnp.log(self.p), tnp.log1p(-self.p)
         else:
-            logs = (
-                special.log_expit(self._parameters["logits"]),
-                special.log_expit(-self._parameters["logits"]),
-            )
+            logs = special.log_expit(self.logits), special.log_expit(-self.logits)
         return sum(tnp.where(n == 0, 0, n * log) for n, log in zip((successes, failures), logs))
 
 
@@ -166,16 +158,13 @@ class Bernoulli(Trials):
     """True with probability `p`."""
 
     _kinds = "biuf"
+    _support = (0, 1)
 
     def __init__(self, p: Any = None, *, logits: Any = None, dtype: Any = np.bool_) -> None:
         self._define(dtype, **one_of(self, p=p, logits=logits))
 
     def _sample(self, source: Source) -> Value:
         return source.uniform() < self._chances[0]
-
-    @property
-    def _support(self) -> tuple[Value, Value]:
-        return 0, 1
 
     def _log_pmf(self, k: Value) -> Value:
         return self._log_chance(k, 1 - k)
@@ -215,8 +204,8 @@ class Binomial(Trials):
 class NegativeBinomial(Trials):
     """The number of failures before the `n`-th success. `n` need not be whole."""
 
+    _units_shape = (2,)
     n: Value
-    p: Value
 
     def __init__(self, n: Any, p: Any, *, dtype: Any = np.int64) -> None:
         self._define(dtype, n=n, p=p)
@@ -225,10 +214,6 @@ class NegativeBinomial(Trials):
         yield positive("n", self.n)
         yield (self.p > 0) & (self.p <= 1), "p above 0 and at most 1"
         yield (self.n + 50) * (1 - self.p) <= self.p * _LARGEST_MEAN, "counts below 2**52"
-
-    @property
-    def _units_shape(self) -> Shape:
-        return (2,)
 
     def _sample(self, source: Source) -> Value:
         rate = tnp.exp(log_gamma_variates(source.part(0), self.n)) * (1 - self.p) / self.p
@@ -266,11 +251,8 @@ class Categorical(Discrete):
 
     def _requirements(self) -> Requirements:
         ((name, x),) = self._parameters.items()
-        least, wording = (
-            (0, "finite weights of 0 or more")
-            if name == "weights"
-            else (-np.inf, "logits below inf")
-        )
+        least = 0 if name == "weights" else -np.inf
+        wording = "finite weights of 0 or more" if name == "weights" else "logits below inf"
         holds = tnp.all((x >= least) & (x < np.inf), axis=-1) & tnp.any(x > least, axis=-1)
         yield holds, f"{wording}, not all {least}"
 
@@ -312,7 +294,7 @@ def _along_last(table: Value, index: Value) -> Value:
     return read(tnp.reshape(table, -1), starts + index, window=(None,))
 
 
-def _sequential_search(u: Value, first: Value, ratio: Callable[[Value], Value]) -> Value:
+def _sequential_search(u: Value, first: Value, ratio: OfCount) -> Value:
     """Inversion: add up P(0), P(1) and so on until they pass `u`. `ratio(k)` is P(k+1) / P(k)."""
 
     def step(state: tuple[Value, Value, Value]) -> tuple[Value, Value, Value]:
@@ -326,13 +308,7 @@ def _sequential_search(u: Value, first: Value, ratio: Callable[[Value], Value]) 
 
 
 def _transformed_rejection(
-    source: Source,
-    a: Value,
-    b: Value,
-    centre: Value,
-    height: Value,
-    most: Value,
-    log_mass: Callable[[Value], Value],
+    source: Source, a: Value, b: Value, centre: Value, height: Value, most: Value, log_mass: OfCount
 ) -> Value:
     """Hörmann's transformed rejection (1993).
 
@@ -356,9 +332,8 @@ def _poisson(source: Source, rate: Value) -> Value:
     def large() -> Value:
         b = 0.931 + 2.53 * tnp.sqrt(rate)
         a, height = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4)
-        return _transformed_rejection(
-            source, a, b, rate + 0.43, height, np.inf, lambda k: log_poisson(k, rate)
-        )
+        log_mass = partial(log_poisson, rate=rate)
+        return _transformed_rejection(source, a, b, rate + 0.43, height, np.inf, log_mass)
 
     def small() -> Value:
         return _sequential_search(source.uniform(), tnp.exp(-rate), lambda k: rate / (k + 1))
@@ -377,15 +352,13 @@ def _binomial(source: Source, n: Value, p: Value) -> Value:
     def large() -> Value:
         deviation = tnp.sqrt(n * p * q)
         b = 1.15 + 2.53 * deviation
-        a, peak = -0.0873 + 0.0248 * b + 0.01 * p, _log_binomial(tnp.floor((n + 1) * p), n, p, q)
+        log_mass = partial(_log_binomial, n=n, p=p, q=q)
+        a, peak = -0.0873 + 0.0248 * b + 0.01 * p, log_mass(tnp.floor((n + 1) * p))
         height = (2.83 + 5.1 / b) * deviation * tnp.exp(peak)
-        return _transformed_rejection(
-            source, a, b, n * p + 0.5, height, n, lambda k: _log_binomial(k, n, p, q)
-        )
+        return _transformed_rejection(source, a, b, n * p + 0.5, height, n, log_mass)
 
     def small() -> Value:
-        return _sequential_search(
-            source.uniform(), tnp.exp(n * tnp.log1p(-p)), lambda k: (n - k) * p / ((k + 1) * q)
-        )
+        u, at_zero = source.uniform(), tnp.exp(n * tnp.log1p(-p))
+        return _sequential_search(u, at_zero, lambda k: (n - k) * p / ((k + 1) * q))
 
     return cond(n * p >= _REJECTION_FROM, large, small)

@@ -83,10 +83,9 @@ class Distribution:
     @property
     def batch_shape(self) -> Shape:
         """The shape that the parameters broadcast to: that of one draw, without `event_shape`."""
-        pairs = (
-            (np.shape(x), self._event_axes.get(name, 0)) for name, x in self._parameters.items()
-        )
-        return common_shape(type(self).__name__, [shape[: len(shape) - n] for shape, n in pairs])
+        shapes = {name: np.shape(x) for name, x in self._parameters.items()}
+        batches = [x[: len(x) - self._event_axes.get(name, 0)] for name, x in shapes.items()]
+        return common_shape(type(self).__name__, batches)
 
     @property
     def event_shape(self) -> Shape:

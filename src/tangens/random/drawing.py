@@ -47,17 +47,11 @@ def _compiled(function: Callable[..., Any], statics: tuple[Any, ...]) -> Callabl
 
 
 def draw(
-    cipher: Cipher,
-    recipe: Recipe,
-    shape: Shape | None,
-    key: Value,
-    position: Value,
-    *parameters: Any,
+    cipher: Cipher, recipe: Recipe, shape: Shape | None, key: Value, position: Value, *values: Any
 ) -> tuple[Value, Value]:
-    distribution = recipe[0]._unflatten(recipe[1:], parameters)
-    return _draw(
-        cipher, key, position, distribution, distribution.batch_shape if shape is None else shape
-    )
+    distribution = recipe[0]._unflatten(recipe[1:], values)
+    shape = distribution.batch_shape if shape is None else shape
+    return _draw(cipher, key, position, distribution, shape)
 
 
 def _draw(
@@ -73,19 +67,12 @@ def _draw(
 
 
 def at(
-    cipher: Cipher,
-    recipe: Recipe,
-    _: None,
-    key: Value,
-    position: Value,
-    index: Value,
-    *parameters: Any,
+    cipher: Cipher, recipe: Recipe, key: Value, position: Value, index: Value, *values: Any
 ) -> Value:
-    distribution = recipe[0]._unflatten(recipe[1:], parameters)
+    distribution = recipe[0]._unflatten(recipe[1:], values)
     if index.dtype.kind not in "iu":
-        raise TypeError(
-            explain(f"the index of a draw is {type_of(index)}", "It must be an integer.")
-        )
+        cause = f"the index of a draw is {type_of(index)}"
+        raise TypeError(explain(cause, "It must be an integer."))
     shape = distribution.batch_shape
     start, length = _aligned(position, distribution), _words(distribution, shape)
     index = require(index >= 0, index, IndexError, "a stream has no draw {}", "Count from 0.")
@@ -142,27 +129,18 @@ def indices(
     if taken == 0:
         return tnp.zeros(shape, INT64), position
     if replace:
-        return _draw(
-            cipher,
-            key,
-            position,
-            Integers(count) if weights is None else Categorical(weights),
-            shape,
-        )
+        distribution = Integers(count) if weights is None else Categorical(weights)
+        return _draw(cipher, key, position, distribution, shape)
     if weights is None:
-        partners, position = _draw(
-            cipher, key, position, Integers(tnp.arange(taken), count), (taken,)
-        )
+        later_places = Integers(tnp.arange(taken), count)
+        partners, position = _draw(cipher, key, position, later_places, (taken,))
         return tnp.reshape(shuffled(count, partners), shape), position
     weights = stop_gradient(as_dtype(weights, FLOAT64))
     uniforms, position = _draw(cipher, key, position, Uniform(), (taken,))
     categorical = Categorical(weights)
     relative = categorical._relative_weights
     chosen = categorical._nan_if_invalid(by_weight(relative, uniforms))
-    cause, cure = (
-        "too few weights are above 0",
-        f"Taking {taken} without replacement needs as many.",
-    )
-    return tnp.reshape(
-        require(tnp.sum(relative > 0) >= taken, chosen, ValueError, cause, cure), shape
-    ), position
+    cause = "too few weights are above 0"
+    cure = f"Taking {taken} without replacement needs as many."
+    chosen = require(tnp.sum(relative > 0) >= taken, chosen, ValueError, cause, cure)
+    return tnp.reshape(chosen, shape), position

@@ -22,7 +22,7 @@ from tangens.random.univariate import (
 
 
 class Interval(Bounded):
-    _standard_support = (0, 1)
+    _support = (0, 1)
 
     @property
     def _loc_and_scale(self) -> tuple[Value | None, Value]:
@@ -142,14 +142,11 @@ class Laplace(LocationScale):
 class Logistic(LocationScale):
     """With cdf `1 / (1 + exp(-z))`."""
 
+    _log_cdf = staticmethod(special.log_expit)
+    _quantile = staticmethod(special.logit)
+
     def _log_pdf(self, z: Value) -> Value:
         return special.log_expit(z) + special.log_expit(-z)
-
-    def _log_cdf(self, z: Value) -> Value:
-        return special.log_expit(z)
-
-    def _quantile(self, q: Value) -> Value:
-        return special.logit(q)
 
 
 class Gumbel(LocationScale):
@@ -244,7 +241,7 @@ class Pareto(ShapeScale):
     """From `scale` upwards, with cdf `1 - z**-shape`."""
 
     _has_power_tail = True
-    _standard_support = (1, math.inf)
+    _support = (1, math.inf)
 
     def _log_pdf(self, z: Value) -> Value:
         return tnp.log(self.shape) - (self.shape + 1) * tnp.log(z)

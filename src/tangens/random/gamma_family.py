@@ -12,7 +12,7 @@ import numpy as np
 
 import tangens.numpy as tnp
 from tangens import special
-from tangens.core.types import FLOAT64, DType, Shape, Value
+from tangens.core.types import FLOAT64, Value
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.elementwise import Elementwise
 from tangens.random.ciphers import UINT64
@@ -70,13 +70,10 @@ def log_poisson(k: Value, rate: Value) -> Value:
 
 class FromGamma(Univariate):
     _needs_float64 = True
-
-    @property
-    def _unit(self) -> DType:
-        return UINT64
+    _unit = UINT64
 
     def _clamp_to_support(self, variates: Value) -> Value:
-        info, (low, high) = np.finfo(self.dtype), self._standard_support
+        info, (low, high) = np.finfo(self.dtype), self._support
         least = info.smallest_normal if low == 0 else -info.max
         return clamped(variates, least, 1 - info.epsneg if high == 1 else info.max)
 
@@ -86,9 +83,8 @@ class Gamma(FromGamma, ShapeScale):
 
     def _log_pdf(self, z: Value) -> Value:
         a = self.shape
-        return tnp.where(
-            a < 1, special.xlogy(a - 1, z) - z - special.gammaln(a), log_poisson(a - 1, z)
-        )
+        direct = special.xlogy(a - 1, z) - z - special.gammaln(a)
+        return tnp.where(a < 1, direct, log_poisson(a - 1, z))
 
     def _cdf(self, z: Value) -> Value:
         return special.gammainc(self.shape, z)
@@ -126,9 +122,8 @@ class InverseGamma(FromGamma, ShapeScale):
     _has_power_tail = True
 
     def _log_pdf(self, z: Value) -> Value:
-        return tnp.where(
-            1 / z == np.inf, -np.inf, log_poisson(self.shape, 1 / z) + tnp.log(self.shape / z)
-        )
+        inside = log_poisson(self.shape, 1 / z) + tnp.log(self.shape / z)
+        return tnp.where(1 / z == np.inf, -np.inf, inside)
 
     def _cdf(self, z: Value) -> Value:
         return tnp.where(z == 0, 0, special.gammaincc(self.shape, 1 / z))
@@ -146,16 +141,13 @@ class InverseGamma(FromGamma, ShapeScale):
 class Beta(FromGamma):
     """On [0, 1], with mean `a / (a + b)`."""
 
-    _standard_support = (0, 1)
+    _support = (0, 1)
+    _units_shape = (2,)
     a: Value
     b: Value
 
     def __init__(self, a: Any, b: Any, *, dtype: Any = np.float64) -> None:
         self._define(dtype, a=a, b=b)
-
-    @property
-    def _units_shape(self) -> Shape:
-        return (2,)
 
     def _log_pdf(self, z: Value) -> Value:
         a, b = self.a, self.b
@@ -190,16 +182,13 @@ class StudentT(FromGamma):
     """With `df` degrees of freedom, shifted by `loc` and scaled by `scale`."""
 
     _has_power_tail = True
+    _units_shape = (2,)
     df: Value
 
     def __init__(
         self, df: Any, loc: Any = 0.0, scale: Any = 1.0, *, dtype: Any = np.float64
     ) -> None:
         self._define(dtype, df=df, loc=loc, scale=scale)
-
-    @property
-    def _units_shape(self) -> Shape:
-        return (2,)
 
     def _log_pdf(self, z: Value) -> Value:
         df = self.df

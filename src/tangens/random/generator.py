@@ -42,7 +42,9 @@ class Generator(NotDifferentiated):
     """It has a last axis of length 1, since a scalar would be compiled in as a constant."""
     _default: ClassVar[Cipher]
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, cipher: Cipher | None = None) -> None:
+        if cipher:
+            cls._default = cipher
         register_tree(cls, lambda self: ((self._key, self._position), self._cipher), cls._unflatten)
 
     @classmethod
@@ -62,9 +64,8 @@ class Generator(NotDifferentiated):
             return
         with np.errstate(over="ignore"):
             blank = [cipher.word.type(0)] * cipher.key_words
-            self._key = operand(
-                stack_rows(subkey(cipher, blank, Purpose.SEED, *_pieces(seed, "a seed")))
-            )
+            words = subkey(cipher, blank, Purpose.SEED, *_pieces(seed, "a seed"))
+            self._key = operand(stack_rows(words))
 
     @classmethod
     def _with_rounds(cls, rounds: int | None) -> Cipher:
@@ -108,24 +109,22 @@ class Generator(NotDifferentiated):
         if len(self._key.shape) != 1:
             cause = f"this is a batch of {len(self)} generators"
             raise TypeError(explain(cause, "Index it, unpack it, or map over it with tg.vmap."))
-        return drawing.run_compiled(
-            function, (self._cipher, *statics), self._key, self._position, *args
-        )
+        statics = (self._cipher, *statics)
+        return drawing.run_compiled(function, statics, self._key, self._position, *args)
 
     def _sample(
-        self, function: Callable[..., Any], distribution: Distribution, static: Any, *args: Any
+        self, function: Callable[..., Any], distribution: Distribution, statics: Any, *args: Any
     ) -> Any:
         if not isinstance(distribution, Distribution):
             cause = f"a draw needs a distribution, not {distribution!r}"
             raise TypeError(explain(cause, "Pass one such as Normal(0.0, 1.0)."))
         parameters = distribution._parameters
         recipe = type(distribution), tuple(parameters), distribution.dtype
-        return self._run(function, (recipe, static), *args, *parameters.values())
+        return self._run(function, (recipe, *statics), *args, *parameters.values())
 
     def _at_position(self, position: Value) -> Self:
-        return self._unflatten(
-            self._cipher, (self._key, position.unwrap() if type(position) is Box else position)
-        )
+        position = position.unwrap() if type(position) is Box else position
+        return self._unflatten(self._cipher, (self._key, position))
 
     def _fresh(self, key: Value) -> Self:
         position = operand(tnp.zeros((*key.shape[:-1], 1), INT64))
@@ -139,14 +138,13 @@ class Generator(NotDifferentiated):
         >>> dice.shape, rng.position
         ((3,), np.int64(12))
         """
-        variates, position = self._sample(
-            drawing.draw, distribution, None if shape is None else _shape(shape)
-        )
+        shape = None if shape is None else _shape(shape)
+        variates, position = self._sample(drawing.draw, distribution, (shape,))
         return variates, self._at_position(position)
 
     def at(self, distribution: Distribution, index: Any) -> Value:
         """What draw number `index` from here gives, in constant time. `index` may be an array."""
-        return self._sample(drawing.at, distribution, None, as_operand(index))
+        return self._sample(drawing.at, distribution, (), as_operand(index))
 
     def fill(self, out: Value, distribution: Distribution) -> Self:
         """Overwrite an array with variates, and return the next generator.
@@ -158,9 +156,8 @@ class Generator(NotDifferentiated):
             raise TypeError(explain(cause, "Pass the array first and the distribution second."))
         if isinstance(distribution, Distribution):
             distribution = distribution._narrowed_to(out.dtype)
-        variates, following = self.draw(
-            distribution, out.shape[: out.ndim - len(getattr(distribution, "event_shape", ()))]
-        )
+        batch_axes = out.ndim - len(getattr(distribution, "event_shape", ()))
+        variates, following = self.draw(distribution, out.shape[:batch_axes])
         store(variates, out)
         return following
 
@@ -178,9 +175,8 @@ class Generator(NotDifferentiated):
         if isinstance(label, str):
             digest = hashlib.sha256(label.encode("utf-8", "surrogatepass")).digest()
             purpose, label = Purpose.NAME, int.from_bytes(digest[:16], "little")
-        return self._fresh(
-            self._run(drawing.derived, (purpose,), *_pieces(label, "derive's label"))
-        )
+        pieces = _pieces(label, "derive's label")
+        return self._fresh(self._run(drawing.derived, (purpose,), *pieces))
 
     def permutation(self, items: Any) -> tuple[Value, Self]:
         """`range(items)` or an array's rows in a random order, and the next generator."""
@@ -214,9 +210,8 @@ class Generator(NotDifferentiated):
     def __getitem__(self, index: Any) -> Self:
         len(self)  # This raises for a single generator.
         where = (*index, slice(None)) if isinstance(index, tuple) else index
-        return self._unflatten(
-            self._cipher, (operand(tnp.asarray(x)[where]) for x in (self._key, self._position))
-        )
+        leaves = (operand(tnp.asarray(x)[where]) for x in (self._key, self._position))
+        return self._unflatten(self._cipher, leaves)
 
     def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
@@ -235,10 +230,8 @@ class Generator(NotDifferentiated):
         return restore, (type(self), self.rounds, np.asarray(self._key), np.asarray(self._position))
 
     def __repr__(self) -> str:
-        name, key = type(self).__name__, self._key
-        if not all(
-            isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in (key, self._position)
-        ):
+        name, key, leaves = type(self).__name__, self._key, (self._key, self._position)
+        if not all(isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in leaves):
             return f"{name}(key={key}, position={self._position})"
         if key.ndim > 1:
             return f"{name}[{', '.join(map(str, key.shape[:-1]))}]"
@@ -262,10 +255,8 @@ def _pieces(number: Any, what: str) -> list[Value]:
     """An integer's digits in base 2**32, lowest first. There are at least two."""
     cure = "It must be an integer of 0 or more."
     if isinstance(number, int | np.integer) and number >= 0:
-        number = int(number)
-        return [
-            np.int64(number >> at & 2**32 - 1) for at in range(0, max(number.bit_length(), 64), 32)
-        ]
+        shifts = range(0, max(int(number).bit_length(), 64), 32)
+        return [np.int64(int(number) >> at & 2**32 - 1) for at in shifts]
     value = scalar_operand(number, "iu", what, cure)
     value = as_dtype(require(value >= 0, value, ValueError, f"{what} is {{}}", cure), UINT64)
     return [as_dtype(piece, INT64) for piece in ciphers.regroup([value], UINT32)]
@@ -282,55 +273,37 @@ def _population(given: Any) -> tuple[Value | None, int]:
     return rows, len(rows)
 
 
-class Philox2x32(Generator):
+class Philox2x32(Generator, cipher=ciphers.Philox(UINT32, 2, 10)):
     """Philox on 2 words of 32 bits. Its key has only 32 bits, so large splits repeat keys."""
 
-    _default = ciphers.Philox(UINT32, 2, 10)
 
-
-class Philox4x32(Generator):
+class Philox4x32(Generator, cipher=ciphers.Philox(UINT32, 4, 10)):
     """Philox on 4 words of 32 bits: the fastest here, and the one to start with."""
 
-    _default = ciphers.Philox(UINT32, 4, 10)
 
-
-class Philox2x64(Generator):
+class Philox2x64(Generator, cipher=ciphers.Philox(UINT64, 2, 10)):
     """Philox on 2 words of 64 bits."""
 
-    _default = ciphers.Philox(UINT64, 2, 10)
 
-
-class Philox4x64(Generator):
+class Philox4x64(Generator, cipher=ciphers.Philox(UINT64, 4, 10)):
     """Philox on 4 words of 64 bits."""
 
-    _default = ciphers.Philox(UINT64, 4, 10)
 
-
-class Threefry2x32(Generator):
+class Threefry2x32(Generator, cipher=ciphers.Threefry(UINT32, 2, 20)):
     """Threefry on 2 words of 32 bits."""
 
-    _default = ciphers.Threefry(UINT32, 2, 20)
 
-
-class Threefry4x32(Generator):
+class Threefry4x32(Generator, cipher=ciphers.Threefry(UINT32, 4, 20)):
     """Threefry on 4 words of 32 bits."""
 
-    _default = ciphers.Threefry(UINT32, 4, 20)
 
-
-class Threefry2x64(Generator):
+class Threefry2x64(Generator, cipher=ciphers.Threefry(UINT64, 2, 20)):
     """Threefry on 2 words of 64 bits."""
 
-    _default = ciphers.Threefry(UINT64, 2, 20)
 
-
-class Threefry4x64(Generator):
+class Threefry4x64(Generator, cipher=ciphers.Threefry(UINT64, 4, 20)):
     """Threefry on 4 words of 64 bits."""
 
-    _default = ciphers.Threefry(UINT64, 4, 20)
 
-
-class ChaCha(Generator):
+class ChaCha(Generator, cipher=ciphers.ChaCha(UINT32, 16, 20)):
     """ChaCha, with 20 rounds by default; 8 and 12 are the usual others."""
-
-    _default = ciphers.ChaCha(UINT32, 16, 20)

@@ -14,7 +14,7 @@ from tangens import special
 from tangens.control.scan import scan
 from tangens.control.vmap import vmap
 from tangens.core.errors import explain
-from tangens.core.types import DType, Shape, Value
+from tangens.core.types import Shape, Value
 from tangens.primitives.logic import stop_gradient
 from tangens.random.ciphers import UINT64
 from tangens.random.distribution import Distribution, Requirements, clamped, one_of, positive
@@ -35,6 +35,7 @@ class Dirichlet(Distribution):
 
     _event_axes: ClassVar = {"concentration": 1}
     _needs_float64 = True
+    _unit = UINT64
     concentration: Value
 
     def __init__(self, concentration: Any, *, dtype: Any = np.float64) -> None:
@@ -47,10 +48,6 @@ class Dirichlet(Distribution):
     @property
     def event_shape(self) -> Shape:
         return tuple(self.concentration.shape[-1:])
-
-    @property
-    def _unit(self) -> DType:
-        return UINT64
 
     def _sample(self, source: Source) -> Value:
         logs = log_gamma_variates(source, self.concentration)
@@ -127,9 +124,8 @@ class MultivariateNormal(Distribution):
         def add(total: Value, pair: tuple[Value, Value]) -> tuple[Value, None]:
             return total + pair[0] * pair[1][..., None], None
 
-        return (
-            self.mean + scan(add, tnp.zeros_like(z), (self._columns(), tnp.moveaxis(z, -1, 0)))[0]
-        )
+        deviations, _ = scan(add, tnp.zeros_like(z), (self._columns(), tnp.moveaxis(z, -1, 0)))
+        return self.mean + deviations
 
     def _log_prob(self, x: Value) -> Value:
         factor = self._factor()

@@ -23,17 +23,10 @@ class Normal(LocationScale):
     np.float64(0.5)
     """
 
-    def _log_pdf(self, z: Value) -> Value:
-        return log_normal_density(z)
-
-    def _cdf(self, z: Value) -> Value:
-        return special.ndtr(z)
-
-    def _log_cdf(self, z: Value) -> Value:
-        return special.log_ndtr(z)
-
-    def _quantile(self, q: Value) -> Value:
-        return special.ndtri(q)
+    _log_pdf = staticmethod(log_normal_density)
+    _cdf = staticmethod(special.ndtr)
+    _log_cdf = staticmethod(special.log_ndtr)
+    _quantile = staticmethod(special.ndtri)
 
 
 class LogNormal(Normal):
@@ -139,9 +132,8 @@ def _log_mass(low: Value, high: Value) -> Value:
     mirror = low > -high  # The lower tail is the one that keeps its precision.
     near, far = tnp.where(mirror, -low, high), tnp.where(mirror, -high, low)
     log_near = special.log_ndtr(near)
-    in_tail = log_near + tnp.where(
-        far == -np.inf, 0, log_complement(special.log_ndtr(far) - log_near)
-    )
+    log_share = log_complement(special.log_ndtr(far) - log_near)
+    in_tail = log_near + tnp.where(far == -np.inf, 0, log_share)
     return tnp.where(near > -1, tnp.log((_centred(near) - _centred(far)) / 2), in_tail)
 
 

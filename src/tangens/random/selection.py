@@ -65,9 +65,8 @@ def by_weight(weights: Value, uniforms: Value) -> Value:
 
         leaf, _ = fori_loop(0, depth, descend, (np.int64(1), u * tree[1]))
         tree[leaf] = 0
-        return fori_loop(
-            1, depth + 1, lambda up, tree: update(leaf >> up, tree), tree
-        ), leaf - leaves
+        tree = fori_loop(1, depth + 1, lambda up, tree: update(leaf >> up, tree), tree)
+        return tree, leaf - leaves
 
     tree = tnp.concatenate([tnp.zeros(leaves), weights, tnp.zeros(leaves - len(weights))])
     tree = fori_loop(1, leaves, lambda back, tree: update(leaves - back, tree), tree)

@@ -26,9 +26,8 @@ class Stateful:
 
     def __init__(self, rng: Generator) -> None:
         if not isinstance(rng, Generator):
-            raise TypeError(
-                explain(f"Stateful wraps a generator, not {rng!r}", "Pass Philox4x32(seed).")
-            )
+            cause = f"Stateful wraps a generator, not {rng!r}"
+            raise TypeError(explain(cause, "Pass Philox4x32(seed)."))
         self._rng, self._scope = rng, current().scope
 
     @property
@@ -44,13 +43,10 @@ class Stateful:
 
     def _check_scope(self) -> None:
         if (scope := current().scope) is not self._scope:
-            raise RuntimeError(
-                explain(
-                    f"a Stateful from outside {scope.name} would repeat its draws inside it",
-                    "Pass in a generator, such as stateful.split(1)[0], and wrap that inside. "
-                    "In a loop, make the generator part of the carry.",
-                )
-            )
+            cause = f"a Stateful from outside {scope.name} would repeat its draws inside it"
+            cure = "Pass in a generator, such as stateful.split(1)[0], and wrap that inside. "
+            cure += "In a loop, make the generator part of the carry."
+            raise RuntimeError(explain(cause, cure))
 
     def draw(self, distribution: Distribution, shape: Any = None) -> Value:
         """The variates of `Generator.draw`."""

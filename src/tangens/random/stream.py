@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -88,14 +88,14 @@ class Units(Primitive):
     def section(
         self, axis: int, key: Type, start: Type, cipher: Cipher, shape: Shape, dtype: DType
     ) -> Section | None:
-        settings: dict[str, Any] = {"cipher": cipher, "dtype": dtype}
         if start.shape:
             return None
         before, after = shape[:axis], shape[axis + 1 :]
 
         def compute(index: Value, key: Value, start: Value) -> Value:
             rows = reshape(iota(length=math.prod(before)), before) * shape[axis] + index
-            return self(key, start + rows * math.prod(after), shape=after, **settings)
+            starts = start + rows * math.prod(after)
+            return self(key, starts, shape=after, cipher=cipher, dtype=dtype)
 
         return Section([None, None], compute)
 

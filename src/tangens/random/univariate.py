@@ -10,42 +10,36 @@ from tangens.core.tracer import Tracer
 from tangens.core.types import Value
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.logic import singular, stop_gradient
-from tangens.random.distribution import (
-    Distribution,
-    Requirements,
-    finite,
-    not_negative,
-    positive,
-)
+from tangens.random.distribution import Distribution, Requirements, finite, not_negative, positive
 from tangens.random.source import Source
 
 POSITIVE = (0, math.inf)
+_CONDITIONS = {"loc": finite, "scale": not_negative}
 
 
 class Univariate(Distribution):
     """A subclass describes the standard variable `z = (x - loc) / scale`, within its support."""
 
-    _standard_support: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     _has_power_tail: ClassVar[bool] = False
     """Whether its tail falls so slowly that the cdf has derivatives other than 0 at scale 0."""
 
     @property
     def _support(self) -> tuple[Any, Any]:
-        return self._standard_support
+        return -math.inf, math.inf
 
-    def _log_pdf(self, z: Value) -> Value:
+    def _log_pdf(self, z: Value, /) -> Value:
         """The log of the standard density."""
         raise NotImplementedError
 
-    def _cdf(self, z: Value) -> Value:
+    def _cdf(self, z: Value, /) -> Value:
         """The standard cdf. A subclass must define it if its support has a finite end."""
         log = self._log_cdf(z)  # Its derivative may overflow where the cdf is 0 or 1.
         return tnp.where(log < -800, 0, tnp.where(log == 0, 1, tnp.exp(log)))
 
-    def _log_cdf(self, z: Value) -> Value:
+    def _log_cdf(self, z: Value, /) -> Value:
         raise NotImplementedError
 
-    def _quantile(self, q: Value) -> Value:
+    def _quantile(self, q: Value, /) -> Value:
         raise NotImplementedError
 
     def _sample_standard(self, source: Source) -> Value:
@@ -53,9 +47,7 @@ class Univariate(Distribution):
 
     def _requirements(self) -> Requirements:
         for name, value in self._parameters.items():
-            yield (finite if name == "loc" else not_negative if name == "scale" else positive)(
-                name, value
-            )
+            yield _CONDITIONS.get(name, positive)(name, value)
 
     @property
     def _loc_and_scale(self) -> tuple[Value | None, Value]:
@@ -147,14 +139,14 @@ class LocationScale(Univariate):
 
 
 class Scale(Univariate):
-    _standard_support = POSITIVE
+    _support = POSITIVE
 
     def __init__(self, scale: Any = 1.0, *, dtype: Any = np.float64) -> None:
         self._define(dtype, scale=scale)
 
 
 class ShapeScale(Univariate):
-    _standard_support = POSITIVE
+    _support = POSITIVE
     shape: Value
 
     def __init__(self, shape: Any, scale: Any = 1.0, *, dtype: Any = np.float64) -> None:
@@ -173,6 +165,5 @@ def log_complement(log_p: Value) -> Value:
 
 def log_one_plus_square(z: Value) -> Value:
     """`log(1 + z**2)`, without overflow."""
-    return tnp.where(
-        tnp.abs(z) > 1, 2 * tnp.log(tnp.abs(z)) + tnp.log1p((1 / z) ** 2), tnp.log1p(z * z)
-    )
+    far = 2 * tnp.log(tnp.abs(z)) + tnp.log1p((1 / z) ** 2)
+    return tnp.where(tnp.abs(z) > 1, far, tnp.log1p(z * z))
