@@ -176,7 +176,11 @@ def _second(base: Value, power: Value) -> Value:
 
 # A power, whose derivative is masked where its base is 0.
 _held_at_zero = Elementwise(
-    "held_at_zero", _second, [None, lambda base, power, result: Gate(base != 0)], expand=_second
+    "held_at_zero",
+    _second,
+    [None, lambda base, power, result: Gate(base != 0)],
+    expand=_second,
+    meaning=False,
 )
 
 
