@@ -104,7 +104,7 @@ def _is_symbolic(value: object) -> bool:
 
 
 def _replacement(variable: Expression, value: object) -> Expression:
-    new = as_number(constant(value))
+    new = as_number(value)
     if unify(new.shape, variable.shape) is None:
         cause = f"{variable} is {describe(variable.shape)}, but is given {describe(new.shape)}"
         cure = "An array of points needs a value for every other variable too."
@@ -167,7 +167,7 @@ def _over_objects(
     def at_point(*inputs: Any) -> Any:
         if lowered.has_products:
             _check_order(zip(leaves, inputs))
-        return system.run(lowered, *inputs)
+        return lowered.run(system, *inputs)
 
     with numbers.working():
         inputs = [system.convert(values[x]) if x.type.is_float else values[x] for x in leaves]

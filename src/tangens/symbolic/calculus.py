@@ -51,7 +51,7 @@ def diff(y: Any, x: Any, /, *more: Any, mode: Mode = None, direction: Any = None
     >>> diff(x**3 * y**2, x, 2, y)
     12*x*y
     """
-    result = y = as_number(constant(y))
+    result = y = as_number(y)
     for variable in _repeated([x, *more]):
         if direction is None:
             result = derivative(result, variable, mode)
@@ -136,7 +136,7 @@ def _jacobian(y: Expression, coordinates: list[Var], mode: Mode) -> Expression:
 
 
 def _with_axes(name: str, y: Any, ndim: int) -> Expression:
-    expression = as_number(constant(y))
+    expression = as_number(y)
     if expression.ndim != ndim:
         cause = f"{name} takes a {'vector' if ndim else 'scalar'}, not {describe(expression.shape)}"
         raise ShapeError(explain(cause, "For any shapes, use jacobian or diff."))
@@ -174,7 +174,7 @@ def jacobian(
 def jacobian(y: Expression | Scalars, /, *variables: Any, mode: Mode = None) -> Any: ...
 def jacobian(y: Any, /, *variables: Any, mode: Mode = None) -> Any:
     """The derivatives of a vector or a list of scalars: a row for each, a column for each input."""
-    y = as_number(constant(y))
+    y = as_number(y)
     return _jacobian(y, _coordinates(y, variables), mode)
 
 

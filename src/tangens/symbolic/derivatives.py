@@ -132,7 +132,7 @@ def _on_basis(linear: Expression, seed: Var) -> Expression:
     def work(tracing: FormulaTracing) -> Value:
         def row(unit: Value) -> Value:
             leaves = [unit if x is seed else tracing.symbol(x) for x in lowered.leaves]
-            return _OnBasis(tracing).run(lowered, *leaves)
+            return lowered.run(_OnBasis(tracing), *leaves)
 
         basis = tracing.symbol(reshaped(constant(np.eye(size)), (size, *seed.shape)))
         basis.type = seed.type.stacked(size)  # This names its axes.

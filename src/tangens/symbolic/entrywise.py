@@ -90,8 +90,9 @@ def where(condition: Expression, a: Expression, b: Expression) -> Expression:
     return entrywise(select, condition, a, b)
 
 
-def as_number(node: Expression) -> Expression:
-    """A condition as 1 or 0, and an index as a real number."""
+def as_number(value: object) -> Expression:
+    """A value as an expression, with a condition as 1 or 0, and an index as a real number."""
+    node = constant(value)
     return node if node.type.is_float else entrywise(convert, node, dtype=FLOAT64)
 
 

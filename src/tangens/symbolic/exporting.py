@@ -26,6 +26,7 @@ from tangens.symbolic.tracing import expansion
 NAMES = {
     **{name: name for name in ["conjugate", "floor", "sign"]},
     **{name: name.title() for name in ["abs", "and", "or", "xor"]},
+    "absorbing_multiply": "Mul",
     "ceil": "ceiling",
     "equal": "Equality",
     "imag": "im",
@@ -139,8 +140,6 @@ def _exported_call(sp: Any, node: Call, *args: Any) -> Any:
     match node.name:
         case "where":
             return sp.Piecewise((args[1], args[0]), (args[2], True))
-        case "absorbing_multiply":
-            return sp.Mul(*args)
         case "floor_divide":
             return sp.floor(args[0] / args[1])
         case "stop_gradient":

@@ -58,10 +58,6 @@ class Floats:
         except OverflowError:
             return self.precision.type(math.inf if value > 0 else -math.inf)
 
-    def run(self, lowered: Lowered, *leaves: Value) -> Value:
-        fractions = map(self.fraction, lowered.fractions)
-        return lowered.graph(*leaves, *fractions, apply=self.evaluate)[0]
-
     def evaluate(self, node: Node, args: Sequence[Value]) -> Value:
         if operator := self.operators.get(function := node.primitive):
             return operator(*args)
@@ -123,7 +119,7 @@ def _as_input(value: Any, leaf: Expression, precision: DType) -> Value:
 @np.errstate(all="ignore")
 def _run(lowered: Lowered, precision: DType, points: Shape, *inputs: Value) -> Value:
     def at_point(*leaves: Value) -> Value:
-        return Floats(precision).run(lowered, *leaves)
+        return lowered.run(Floats(precision), *leaves)
 
     if not points:
         return at_point(*map(boxed, inputs))

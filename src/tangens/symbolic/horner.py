@@ -56,6 +56,10 @@ class Lowered:
     """Whether all its parts are scalars, so that it can be run on arrays of points as it is."""
     has_products: bool
 
+    def run(self, system: Any, *leaves: Any) -> Any:
+        """Its value, as `system`, a `Floats` or an `Objects`, computes it."""
+        return self.graph(*leaves, *map(system.fraction, self.fractions), apply=system.evaluate)[0]
+
 
 @without_collections()
 def lower(root: Expression, known: Collection[Expression] = ()) -> Lowered:

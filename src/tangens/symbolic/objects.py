@@ -29,9 +29,11 @@ from tangens.symbolic.calls import DET, INV, SOLVE, is_ring_operation, on_object
 from tangens.symbolic.entrywise import COMPLEX_PARTS, CONJUGATE
 from tangens.symbolic.exact import EXACT_FUNCTIONS
 from tangens.symbolic.expression import Expression, Rational
-from tangens.symbolic.horner import OPERATORS, Lowered, lower
+from tangens.symbolic.horner import OPERATORS, lower
 from tangens.symbolic.nodes import Const
 from tangens.symbolic.tracing import expansion
+
+OTHER_NUMBERS = "Give the variables floats, or Decimal or mpmath numbers for more digits."
 
 
 class Undefined:
@@ -87,7 +89,7 @@ class NumberSystem:
         """The real and imaginary parts of a function of `re + im*1j`."""
         raise self.lacks(function)
 
-    def finished(self, value: Any) -> Any:
+    def finished(self, value: Any, /) -> Any:
         """A result as the user gets it, such as without its guard digits."""
         return value
 
@@ -106,8 +108,7 @@ class NumberSystem:
         return EXACT_FUNCTIONS[function.name](*args)
 
     def lacks(self, function: Primitive) -> TypeError:
-        cure = "Give the variables floats, or Decimal or mpmath numbers for more digits."
-        return TypeError(explain(f"{function} cannot be computed over {self.name}", cure))
+        return TypeError(explain(f"{function} cannot be computed over {self.name}", OTHER_NUMBERS))
 
 
 class Objects:
@@ -121,10 +122,6 @@ class Objects:
 
     def convert(self, value: Any) -> Any:
         return map_objects(self.numbers.number, value)
-
-    def run(self, lowered: Lowered, *leaves: Any) -> Any:
-        fractions = map(self.fraction, lowered.fractions)
-        return lowered.graph(*leaves, *fractions, apply=self.evaluate)[0]
 
     def arithmetic(self, primitive: Primitive, *args: Any) -> Any:
         return map_objects(partial(_defined, self.numbers.arithmetic, primitive), *args)
@@ -170,7 +167,7 @@ class Objects:
         inputs, formula = expansion(function, params, len(args))
         lowered, given = lower(formula), dict[Expression, Any](zip(inputs, args))
         given |= {x: self.convert(x.value) for x in lowered.leaves if type(x) is Const}
-        return self.run(lowered, *map(given.get, lowered.leaves))
+        return lowered.run(self, *map(given.get, lowered.leaves))
 
     def _gauss_jordan(self, function: Primitive, a: Any, b: Any = None) -> Any:
         """`det`, `inv` or `solve` by Gauss-Jordan elimination, with partial pivoting.

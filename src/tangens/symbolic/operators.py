@@ -1,6 +1,6 @@
 """Gives expressions their operators and methods, and lets NumPy's functions take them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -34,10 +34,6 @@ from tangens.symbolic.typesetting import latex
 Function = Callable[..., Any]
 
 
-def _numeric(value: object) -> Expression:
-    return as_number(constant(value))
-
-
 def _add(a: Expression, b: Expression, sign: int = 1) -> Expression:
     if a.shape or b.shape:
         same_shape("add" if sign > 0 else "subtract", a.shape, b.shape)
@@ -48,12 +44,7 @@ def _dot(a: Expression, b: Expression) -> Expression:
     return matrices.matrix_product(a, b) if a.shape and b.shape else times([a, b])
 
 
-def _times(factor: Expression) -> Function:
-    return lambda x: times([x, factor])
-
-
 _DEGREE = times([PI, constant(Fraction(1, 180))])
-_RADIAN = reciprocal(_DEGREE)
 
 # These are built directly, which is quick and keeps the names of dimensions. Any other function is
 # traced by `from_function`.
@@ -61,8 +52,6 @@ _DIRECT: dict[Any, Function] = {
     np.absolute: partial(call, absolute),
     np.add: _add,
     np.conjugate: partial(call, CONJUGATE),
-    np.deg2rad: _times(_DEGREE),
-    np.degrees: _times(_RADIAN),
     np.divide: lambda a, b: times([a, reciprocal(b)]),
     np.dot: _dot,
     np.imag: partial(call, IMAG),
@@ -75,11 +64,11 @@ _DIRECT: dict[Any, Function] = {
     np.outer: matrices.outer,
     np.positive: lambda x: x,
     np.power: raised,
-    np.rad2deg: _times(_RADIAN),
-    np.radians: _times(_DEGREE),
     np.real: partial(call, REAL),
     np.subtract: partial(_add, sign=-1),
     np.trace: matrices.trace,
+    **dict.fromkeys([np.deg2rad, np.radians], lambda x: times([x, _DEGREE])),
+    **dict.fromkeys([np.rad2deg, np.degrees], lambda x: times([x, reciprocal(_DEGREE)])),
 }
 _SAME_SHAPES = {np.where, np.clip, np.cross, np.vdot}
 
@@ -95,9 +84,9 @@ def _apply(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     """One of NumPy's or Tangens's functions, on arguments that include expressions."""
     arity = 2 if function in (np.dot, np.outer, np.linalg.solve) else getattr(function, "nin", 1)
     if function in _DIRECT and not options and len(args) == arity:
-        return _DIRECT[function](*map(_numeric, args))
+        return _DIRECT[function](*map(as_number, args))
     if isinstance(function, Elementwise):
-        return call(function, *map(_numeric, args), **options)
+        return call(function, *map(as_number, args), **options)
     if options.get("out") is not None:
         cause = "an expression cannot be written to an array, or changed"
         raise TypeError(explain(cause, "Write y = y + x for y += x, or use from_function."))
@@ -115,10 +104,6 @@ def _apply(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
 
 def _array_ufunc(_: Expression, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
     return _apply(ufunc if method == "__call__" else getattr(ufunc, method), args, options)
-
-
-def _array_function(_: Expression, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
-    return _apply(function, args, kwargs)
 
 
 def _is_operand(value: object) -> bool:
@@ -188,10 +173,6 @@ def _item(self: Expression, key: Any) -> Any:
     return from_function(lambda x, key: x[key], self, key)
 
 
-def _rows(self: Expression) -> Iterator[Expression]:
-    return (_item(self, row) for row in range(_length(self)))
-
-
 def _method(function: Function) -> Function:
     return lambda self, *args, **options: function(self, *args, **options)
 
@@ -229,7 +210,7 @@ _OTHERS: dict[str, np.ufunc] = {
     "pos": np.positive,
 }
 _METHODS: dict[str, object] = {
-    "__array_function__": _array_function,
+    "__array_function__": lambda _, function, types, args, kwargs: _apply(function, args, kwargs),
     "__array_ufunc__": _array_ufunc,
     "__bool__": _truth,
     "__call__": bind_names,
@@ -242,7 +223,7 @@ _METHODS: dict[str, object] = {
     "__format__": lambda self, spec: format(str(self), spec),
     "__getitem__": _item,
     "__int__": _conversion(int),
-    "__iter__": _rows,
+    "__iter__": lambda self: (_item(self, row) for row in range(_length(self))),
     "__len__": _length,
     "__ne__": _equality(not_equal),
     "__reduce__": reduce_expression,
@@ -265,8 +246,8 @@ _CONSTRUCTORS: dict[type, Function] = {
     Call: _call,
     Const: constant,
     Power: lambda base, exponent: constant(base) ** exponent,
-    Product: lambda factors: times(list(map(_numeric, factors))),
-    Sum: lambda terms: _total(list(map(_numeric, terms))),
+    Product: lambda factors: times(list(map(as_number, factors))),
+    Sum: lambda terms: _total(list(map(as_number, terms))),
     Var: var,
 }
 

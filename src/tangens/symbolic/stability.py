@@ -19,7 +19,7 @@ from tangens.symbolic.arrays import constant, fill, minus, plus, times, weighted
 from tangens.symbolic.entrywise import HALF
 from tangens.symbolic.expression import COMPLEX, NONCOMMUTING, Expression, Rational
 from tangens.symbolic.nodes import ONE, Call, Const, Power, Product, Sum, factors_of, weights_of
-from tangens.symbolic.substitution import rewrite
+from tangens.symbolic.substitution import substitute
 
 Y = TypeVar("Y", bound=Expression)
 Formula = Any
@@ -256,7 +256,7 @@ def stabilize(expression: Y) -> Y:
     result: Any = constant(expression)
     # Logarithms go first, since their rules match the arguments as the user wrote them.
     for rule in (_logarithms, _differences, _overflows):
-        result = rewrite(result, partial(_on_reals, rule))
+        result = substitute(result, {}, partial(_on_reals, rule))
     return result  # type: ignore[no-any-return]
 
 

@@ -6,13 +6,16 @@ from tangens.symbolic.calls import rebuild
 from tangens.symbolic.expression import Expression, Kind, postorder
 
 
-def rewrite(
+def substitute(
     root: Expression,
+    replacements: Mapping[Kind, Expression],
     rule: Callable[[Expression], Expression] | None = None,
-    replacements: Mapping[Kind, Expression] | None = None,
 ) -> Expression:
-    """Rebuild from the leaves up, with the `replacements`, and then `rule` applied to each part."""
-    new = dict[Expression, Expression]((replacements or {}).items())
+    """Rebuild from the leaves up, with the `replacements`, and then `rule` applied to each part.
+
+    All the replacements are made at once, so none applies to the result of another.
+    """
+    new = dict[Expression, Expression](replacements.items())
     for node in postorder([root], lambda node: () if node in new else node.operands):
         if node not in new:
             operands = [new[x] for x in node.operands]
@@ -20,8 +23,3 @@ def rewrite(
             result = node if is_same else rebuild(node, operands)
             new[node] = rule(result) if rule else result
     return new[root]
-
-
-def substitute(root: Expression, replacements: Mapping[Kind, Expression]) -> Expression:
-    """All the replacements are made at once, so none applies to the result of another."""
-    return rewrite(root, replacements=replacements)

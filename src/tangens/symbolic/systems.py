@@ -1,6 +1,7 @@
 """The types of numbers, other than plain floats, that an expression can be evaluated over."""
 
 import decimal
+import operator
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -25,7 +26,7 @@ from tangens.symbolic.calls import call
 from tangens.symbolic.floats import Floats, precision_of
 from tangens.symbolic.hypercomplex import Quaternion
 from tangens.symbolic.nodes import Const
-from tangens.symbolic.objects import NumberSystem
+from tangens.symbolic.objects import OTHER_NUMBERS, NumberSystem
 from tangens.symbolic.structures import Ring
 
 _GUARD_DIGITS = 15
@@ -33,6 +34,11 @@ _GUARD_DIGITS = 15
 
 def _without_numpy(value: object) -> Any:
     return value.item() if isinstance(value, np.generic) else value
+
+
+def to_python(value: Any) -> Any:
+    """A NumPy scalar as Python's number, if that has the same precision."""
+    return value.item() if isinstance(value, np.float64 | np.complex128 | np.bool_) else value
 
 
 class Fractions(NumberSystem):
@@ -54,10 +60,8 @@ class Fractions(NumberSystem):
         else:
             exact = getattr(call(function, *map(Const.exact, args), **params), "value", None)
         if exact is None:
-            raise ValueError(
-                f"{function}({', '.join(map(str, args))}) is no known fraction. "
-                "Give the variables floats, or Decimal or mpmath numbers for more digits."
-            )
+            cause = f"{function}({', '.join(map(str, args))}) is no known fraction"
+            raise ValueError(f"{cause}. {OTHER_NUMBERS}")
         return Fraction(exact)
 
 
@@ -83,6 +87,7 @@ def _mpmath_functions() -> SimpleNamespace:
 
 class Multiprecision(NumberSystem):
     name = "mpmath numbers"
+    finished = staticmethod(operator.pos)
 
     def __init__(self) -> None:
         self.mp = _mpmath_functions()
@@ -105,9 +110,6 @@ class Multiprecision(NumberSystem):
     def working(self) -> AbstractContextManager[object]:
         return cast(AbstractContextManager[object], self.mp.extradps(_GUARD_DIGITS))
 
-    def finished(self, value: Any) -> Any:
-        return +value
-
     def lacks(self, function: Primitive) -> TypeError:
         cause = f"{function} is computed only in floating point"
         return TypeError(explain(cause, "Give the variables floats."))
@@ -115,6 +117,7 @@ class Multiprecision(NumberSystem):
 
 class Decimals(NumberSystem):
     name = "decimals"
+    finished = staticmethod(operator.pos)
 
     def number(self, value: Any) -> Any:
         if isinstance(value, Fraction):
@@ -139,14 +142,12 @@ class Decimals(NumberSystem):
     def working(self) -> AbstractContextManager[object]:
         return decimal.localcontext(prec=decimal.getcontext().prec + _GUARD_DIGITS)
 
-    def finished(self, value: Any) -> Any:
-        return +value
-
 
 class FloatParts(NumberSystem):
     """Floats, as the parts of quaternions."""
 
     name = "floats"
+    finished = staticmethod(to_python)
 
     def __init__(self, precision: DType) -> None:
         self.floats = Floats(precision)
@@ -163,14 +164,6 @@ class FloatParts(NumberSystem):
 
     def working(self) -> AbstractContextManager[object]:
         return np.errstate(all="ignore")
-
-    def finished(self, value: Any) -> Any:
-        return to_python(value)
-
-
-def to_python(value: Any) -> Any:
-    """A NumPy scalar as Python's number, if that has the same precision."""
-    return value.item() if isinstance(value, np.float64 | np.complex128 | np.bool_) else value
 
 
 class Quaternions(NumberSystem):
