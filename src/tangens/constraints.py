@@ -90,9 +90,8 @@ class Bounded(Constraint):
 
     def log_jacobian(self, free: Any) -> Value:
         free = _floats(free)
-        return (
-            as_dtype(tnp.log(self.high - self.low), free.dtype) + log_expit(free) + log_expit(-free)
-        )
+        log_width = as_dtype(tnp.log(self.high - self.low), free.dtype)
+        return log_width + log_expit(free) + log_expit(-free)
 
 
 @dataclass(frozen=True)
@@ -157,9 +156,8 @@ class Correlation(Constraint):
         if size * (size - 1) != 2 * count:
             cure = "One of size n takes n (n - 1) / 2, which is 1, 3, 6, 10 and so on."
             raise ValueError(explain(f"{count} numbers make no correlation matrix", cure))
-        rows = tnp.broadcast_to(
-            np.eye(size, dtype=free.dtype), (*free.shape[:-1], size, size)
-        ).copy()
+        identity = np.eye(size, dtype=free.dtype)
+        rows = tnp.broadcast_to(identity, (*free.shape[:-1], size, size)).copy()
         rows[..., *np.tril_indices(size, -1)] = free
         return rows / tnp.sqrt(tnp.sum(rows * rows, -1, keepdims=True))
 

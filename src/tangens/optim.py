@@ -27,6 +27,8 @@ from tangens.transforms.derivatives import is_left_alone, matching_slopes, slope
 __all__ = ["SGD", "Adam", "Optimizer", "State"]
 
 Rate = float | Callable[[Any], Any]
+Moments = tuple[Value, ...]
+Update = tuple[Value, Moments]
 
 
 class State(NamedTuple):
@@ -59,9 +61,8 @@ class Optimizer:
             raise ValueError(explain("the optimizer's state belongs to other parameters", cure))
         types = list(map(type_of, leaves.values))
         slopes = slope_values(matching_slopes(gradients, leaves, "gradient"), types)
-        rate = (
-            self.learning_rate(state.steps) if callable(self.learning_rate) else self.learning_rate
-        )
+        schedule = self.learning_rate
+        rate = schedule(state.steps) if callable(schedule) else schedule
         values, moments = [], []
         for x, slope, before in zip(leaves.values, slopes, state.moments):
             # The way down for a complex parameter is against the gradient's conjugate.
@@ -70,12 +71,10 @@ class Optimizer:
             moments.append(tuple(release(as_dtype(x, y.dtype)) for x, y in zip(after, before)))
         return leaves.release(values), State(state.steps + 1, moments)
 
-    def _moments(self, x: Value) -> tuple[Value, ...]:
+    def _moments(self, x: Value) -> Moments:
         raise NotImplementedError
 
-    def _direction(
-        self, x: Value, gradient: Value, moments: tuple[Value, ...], count: Value
-    ) -> tuple[Value, tuple[Value, ...]]:
+    def _direction(self, x: Value, gradient: Value, moments: Moments, count: Value) -> Update:
         raise NotImplementedError
 
 
@@ -86,12 +85,10 @@ class SGD(Optimizer):
     momentum: float = 0.0
     nesterov: bool = False
 
-    def _moments(self, x: Value) -> tuple[Value, ...]:
+    def _moments(self, x: Value) -> Moments:
         return (tnp.zeros_like(x)[()],)
 
-    def _direction(
-        self, x: Value, gradient: Value, moments: tuple[Value, ...], count: Value
-    ) -> tuple[Value, tuple[Value, ...]]:
+    def _direction(self, x: Value, gradient: Value, moments: Moments, count: Value) -> Update:
         velocity = self.momentum * moments[0] + gradient
         return tnp.where(self.nesterov, self.momentum * velocity + gradient, velocity), (velocity,)
 
@@ -106,12 +103,10 @@ class Adam(Optimizer):
     eps: float = 1e-8
     weight_decay: float = 0.0
 
-    def _moments(self, x: Value) -> tuple[Value, ...]:
+    def _moments(self, x: Value) -> Moments:
         return tnp.zeros_like(x)[()], tnp.zeros_like(tnp.real(x))[()]
 
-    def _direction(
-        self, x: Value, gradient: Value, moments: tuple[Value, ...], count: Value
-    ) -> tuple[Value, tuple[Value, ...]]:
+    def _direction(self, x: Value, gradient: Value, moments: Moments, count: Value) -> Update:
         mean = self.b1 * moments[0] + (1 - self.b1) * gradient
         square = self.b2 * moments[1] + (1 - self.b2) * tnp.real(gradient * tnp.conj(gradient))
         first, second = (as_dtype(1 / (1 - b**count), moments[1].dtype) for b in (self.b1, self.b2))

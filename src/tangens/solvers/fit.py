@@ -43,11 +43,8 @@ class Fit:
         self._vector, self._held, self._covariance = x, held, covariance
         self._is_fixed = objective.low == objective.high
         self.x, self.fun = self._layout.tree(x, rounded=True), fun
-        self.success, self.message, self.nfev = (
-            not failure,
-            failure or "converged",
-            objective.evaluations,
-        )
+        self.success, self.message = not failure, failure or "converged"
+        self.nfev = objective.evaluations
         if failure:
             text = f"{objective.name} did not converge: {failure}"
             line = user_line()

@@ -1,6 +1,7 @@
 """SciPy's nonlinear least squares, on trees and with an exact compiled Jacobian."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -200,9 +201,8 @@ class _Search(Search):
     def covariance(self, free: Value) -> Value:
         _, _, _, residuals, jacobian = self.point
         is_data = (residuals != 0) | jacobian.any(axis=1)
-        variance = robust.variance(
-            self.loss, self.f_scale / self.unit, residuals[is_data], free.sum()
-        )
+        f_scale = self.f_scale / self.unit
+        variance = robust.variance(self.loss, f_scale, residuals[is_data], free.sum())
         inverse = inverse_of_gram(jacobian[:, free])
         if variance == np.inf:
             return np.full_like(inverse, np.inf)
@@ -243,13 +243,9 @@ def _hides_a_step(point: Point, free: Value) -> bool:
     return bool(np.linalg.norm(change) > np.linalg.norm(1e-4 * abs(residuals) + 1e-10))
 
 
-def _by_columns(residuals: Function, x: Value) -> list[Value]:
-    return list(jacfwd(_twice(residuals), has_aux=True)(x))[::-1]
+def _with_jacobian(jacobian: Function, residuals: Function, x: Value) -> list[Value]:
+    matrix, values = jacobian(lambda x: (residuals(x),) * 2, has_aux=True)(x)
+    return [values, matrix]
 
 
-def _by_rows(residuals: Function, x: Value) -> list[Value]:
-    return list(jacrev(_twice(residuals), has_aux=True)(x))[::-1]
-
-
-def _twice(function: Function) -> Function:
-    return lambda x: (function(x),) * 2
+_by_columns, _by_rows = partial(_with_jacobian, jacfwd), partial(_with_jacobian, jacrev)

@@ -61,9 +61,8 @@ def minimize(
 
     def scalar(value: Any) -> Value:
         cure = "It must be one real number. Sum it, or pass residuals to tg.least_squares."
-        return as_dtype(
-            scalar_operand(value, "iuf", f"the result of {name_of(loss)}", cure), FLOAT64
-        )
+        value = scalar_operand(value, "iuf", f"the result of {name_of(loss)}", cure)
+        return as_dtype(value, FLOAT64)
 
     objective = Objective("minimize", loss, params, args, bounds, scalar)
     size = objective.layout.size

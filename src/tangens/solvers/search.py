@@ -311,10 +311,8 @@ class Search(ABC):
             return self.point
         if not np.isfinite(x).all():
             return Point(x, np.nan, x)
-        trial, arrives = (
-            self.evaluate(x),
-            (x != here) & ((x == objective.low) | (x == objective.high)),
-        )
+        trial = self.evaluate(x)
+        arrives = (x != here) & ((x == objective.low) | (x == objective.high))
         if trial.is_finite or not arrives.any():
             return trial
         return self.evaluate(np.where(arrives, np.nextafter(x + 1e-100 * (here - x), here), x))

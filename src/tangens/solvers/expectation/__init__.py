@@ -50,22 +50,18 @@ def expectation(
     True
     """
     if not isinstance(rng, Generator):
-        raise TypeError(
-            explain(f"expectation needs a generator, not {rng!r}", "Pass Philox4x32(seed).")
-        )
+        cause = f"expectation needs a generator, not {rng!r}"
+        raise TypeError(explain(cause, "Pass Philox4x32(seed)."))
     if (paths := operator.index(paths)) < 2:
         raise ValueError(explain(f"expectation cannot judge {paths} paths", "Use 2 or more."))
-    estimate: Estimate
+    estimator = _estimator(device)  # It refuses an unknown device, also for a cluster.
     if client is None:
-        estimate = _estimator(device)(payoff, paths, device, rng, *args)
-    else:
-        _estimator(device)  # It refuses an unknown device.
-        estimate = Estimate(*on_cluster(client, Job(payoff, paths, device, rng, args), progress))
-    return estimate
+        return estimator(payoff, paths, device, rng, *args)
+    return Estimate(*on_cluster(client, Job(payoff, paths, device, rng, args), progress))
 
 
 @cache
-def _estimator(device: str) -> Callable[..., Any]:
+def _estimator(device: str) -> Callable[..., Estimate]:
     return _estimate if device == "cpu" else jit(_estimate, static_argnums=(0, 1, 2), device=device)
 
 

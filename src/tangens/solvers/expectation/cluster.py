@@ -25,12 +25,8 @@ def on_cluster(client: Any, job: Job, progress: bool | None) -> Any:
     simulation, inputs, like_payoff = job.traced()
     parcel = _packed(job, _outline(simulation.graph), inputs)
     total = simulation.blank()
-    with (
-        progress_bar(
-            progress, desc="expectation", total=job.paths, unit=" paths", unit_scale=True
-        ) as bar,
-        np.errstate(all="ignore"),
-    ):
+    labels = {"desc": "expectation", "total": job.paths, "unit": " paths", "unit_scale": True}
+    with progress_bar(progress, **labels) as bar, np.errstate(all="ignore"):
         for block, moments in enumerate(_blocks(client, parcel, simulation, bar)):
             total = simulation.with_block(total, block, moments)
         return like_payoff(simulation.summary(total))
