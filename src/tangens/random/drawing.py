@@ -67,7 +67,7 @@ def _draw(
 
 
 def at(
-    cipher: Cipher, recipe: Recipe, key: Value, position: Value, index: Value, *values: Any
+    cipher: Cipher, recipe: Recipe, _: None, key: Value, position: Value, index: Value, *values: Any
 ) -> Value:
     distribution = recipe[0]._unflatten(recipe[1:], values)
     if index.dtype.kind not in "iu":

@@ -113,14 +113,14 @@ class Generator(NotDifferentiated):
         return drawing.run_compiled(function, statics, self._key, self._position, *args)
 
     def _sample(
-        self, function: Callable[..., Any], distribution: Distribution, statics: Any, *args: Any
+        self, function: Callable[..., Any], distribution: Distribution, static: Any, *args: Any
     ) -> Any:
         if not isinstance(distribution, Distribution):
             cause = f"a draw needs a distribution, not {distribution!r}"
             raise TypeError(explain(cause, "Pass one such as Normal(0.0, 1.0)."))
         parameters = distribution._parameters
         recipe = type(distribution), tuple(parameters), distribution.dtype
-        return self._run(function, (recipe, *statics), *args, *parameters.values())
+        return self._run(function, (recipe, static), *args, *parameters.values())
 
     def _at_position(self, position: Value) -> Self:
         position = position.unwrap() if type(position) is Box else position
@@ -139,12 +139,12 @@ class Generator(NotDifferentiated):
         ((3,), np.int64(12))
         """
         shape = None if shape is None else _shape(shape)
-        variates, position = self._sample(drawing.draw, distribution, (shape,))
+        variates, position = self._sample(drawing.draw, distribution, shape)
         return variates, self._at_position(position)
 
     def at(self, distribution: Distribution, index: Any) -> Value:
         """What draw number `index` from here gives, in constant time. `index` may be an array."""
-        return self._sample(drawing.at, distribution, (), as_operand(index))
+        return self._sample(drawing.at, distribution, None, as_operand(index))
 
     def fill(self, out: Value, distribution: Distribution) -> Self:
         """Overwrite an array with variates, and return the next generator.
