@@ -46,8 +46,8 @@ FAULTS = [
     Fault(
         "A NaN in the branch not taken reaches the derivative",
         "transforms/chain_rule.py",
-        "is_masked, after_pole = zeros is Zeros.MASKED,",
-        "is_masked, after_pole = False,",
+        "cancels = zeros is Zeros.MASKED or",
+        "cancels = False or",
     ),
     Fault(
         "Compiled `maximum` drops a NaN on its right",

@@ -15,6 +15,11 @@ A = np.array
 W = A([0.0, 1, 4])
 M = A([[0.0, 0, 0], [0, 1, 3], [0, 4, 5]])
 
+EDGES = A([-np.inf, 0, 1, np.inf])
+LOGS = A([-np.inf, 0, 1])
+BELL = np.exp(-0.5) / np.sqrt(2 * np.pi)
+SLOPE = np.e / (1 + np.e) ** 2
+
 
 def along_ones(function):
     return lambda x, *rest: tg.jvp(lambda x: function(x, *rest), (x,), (tnp.ones_like(x),))[1]
@@ -80,6 +85,25 @@ RIGHT = {
     "sech": (lambda x, _: tnp.cosh(x) ** -2, 800.0, W, 0),
     "Gompertz": (lambda x, _: tnp.exp(-tnp.exp(x)), 800.0, W, 0),
     "Richards": (lambda x, w: (1 + tnp.exp(x)) ** -w[2], 800.0, W, 0),
+    "ordered probit": (lambda s, e: tnp.diff(special.ndtr(e / s))[1], 1.0, EDGES, -BELL),
+    "shifted probit": (lambda p, e: special.ndtr((e - p[0]) / p[1]).sum(), A([0.0, 1]), EDGES, -2 * BELL - 1 / np.sqrt(2 * np.pi)),
+    "probit with a log scale": (lambda s, e: special.ndtr(e / tnp.exp(s)).sum(), 0.0, EDGES, -BELL),
+    "no dose": (lambda s, c: special.expit(s * c).sum(), 1.0, LOGS, SLOPE),
+    "no dose, written out": (lambda p, c: logistic(p[0] * (c - p[1])).sum(), A([1.0, 0]), LOGS, -0.25),
+    "no dose, falling": (lambda s, c: logistic(-s * c).sum(), 1.0, LOGS, -SLOPE),
+    "no dose, in base 10": (lambda s, c: (1 / (1 + 10 ** (-s * c))).sum(), 1.0, LOGS, np.log(10) * 10 / 121),
+    "infinite wall": (lambda s, e: tnp.exp(-e[1:] / s).sum(), 1.0, EDGES, 1 / np.e),
+    "infinite depth": (lambda s, e: tnp.tanh(s * e).sum(), 1.0, EDGES, np.cosh(1) ** -2),
+    "gammainc": (lambda s, e: special.gammainc(2.0, e[1:] / s).sum(), 1.0, EDGES, -1 / np.e),
+    "masked softmax": (lambda s, c: special.softmax(c / s)[2], 1.0, LOGS, -SLOPE),
+    "softmax after a where": (lambda s, w: special.softmax(tnp.where(w < 2, s * s * w, -np.inf) / s)[1], 1.0, W, SLOPE),
+    "tempered logsumexp": (lambda s, c: special.logsumexp(s * c), 1.0, LOGS, np.e / (1 + np.e)),
+    "infinite through a log": (lambda s, e: special.ndtr(tnp.log(e[2:] / s)).sum(), 1.0, EDGES, -1 / np.sqrt(2 * np.pi)),
+    "Weibull survival": (lambda s, e: tnp.exp(-((e[2:] / s) ** 1.5)).sum(), 1.0, EDGES, 1.5 / np.e),
+    "root of a constant zero": (lambda s, c: tnp.sqrt(special.expit(c[:2] / s)).sum(), 1.0, LOGS, 0),
+    "entropy": (lambda s, w: special.xlogy(s * w, s * w).sum(), 1.0, W, 5 + 4 * np.log(4)),
+    "log of a tiny logistic": (lambda x, _: tnp.log(logistic(x)), -400.0, W, 1),
+    "log of a nearly subnormal partial": (lambda x, _: tnp.log(logistic(x)), -370.0, W, 1),
     "whole power": (lambda x, _: 1 / (1 + x**8), 1e100, W, 0),
     "power": (lambda p, _: 1 / (1 + p[0] ** p[1]), A([1e100, 8.1]), W, 0),
     "Hill at no dose": (lambda p, x: (1 / (1 + (p[0] / x[:2]) ** p[1])).sum(), A([1.0, 2]), W, -0.5),
@@ -122,6 +146,10 @@ RIGHT_OR_LOUD = {
     "harmonic mean": (lambda x: 1 / (1 / x + x**3).sum(), W, 1),
     "logistic of a log": (lambda x: logistic(tnp.log(x)), 0.0, 1),
     "Hill in the dose": (lambda x: 1 / (1 + (2 / x) ** (1 + 0 * x)), 0.0, 0.5),
+    "slow power of an overflow": (lambda x: (1 + tnp.exp(x)) ** -0.001, 800.0, -0.001 * np.exp(-0.8)),
+    "logistic of a looped log": (lambda x: logistic(tg.fori_loop(0, 1, lambda _, y: tnp.log(y), x)), 0.0, 1),
+    "logistic of a mapped log": (lambda x: logistic(tg.vmap(tnp.log)(x))[0], W, 1),
+    "log of a logistic that is zero": (lambda x: tnp.log(logistic(x)), -800.0, 1),
     "softplus": (lambda x: tnp.log(1 + tnp.exp(x)), 800.0, 1),
     "masked softplus": (lambda x: tnp.where(x > 0, tnp.log1p(tnp.exp(x)), 0), 800.0, 1),
     "softplus and logistic": (lambda x: (lambda e: 1 / (1 + e) + tnp.log(1 + e))(tnp.exp(x)), 800.0, 1),
@@ -153,6 +181,20 @@ def test_second_derivatives(outer, inner):
 
     for run in (lambda f: f, tg.jit):
         assert run(second)(1.0, W) == (-0.75, 1, 0)
+
+
+def test_a_tiny_quotient_in_float32():
+    found = derivatives(lambda x, _: tnp.log(logistic(x)), np.float32(-55), W)
+    np.testing.assert_allclose(found, 1, 1e-6)
+
+
+@pytest.mark.parametrize("square", [lambda d: d**2, lambda d: d * d])
+def test_forward_mode_through_a_distance_matrix(square):
+    def total(s, points):
+        return tnp.sqrt(square((points / s)[:, None] - points / s).sum(-1)).sum()
+
+    for run in (lambda f: f, tg.jit):
+        assert run(tg.jacfwd(total))(1.0, A([[0.0, 0], [3, 4]])) == pytest.approx(-10)
 
 
 def test_a_later_write_to_a_constant_changes_no_derivative():

@@ -123,8 +123,8 @@ def choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]
         if slopes := [item for item in items if isinstance(item, Slope)]:
             padded[place] = type_of(slopes[0].value)
             zeros = max(item.zeros if item else Zeros.MASKED for item in items)
-            hazards = reduce(operator.or_, (slope.hazards for slope in slopes))
-            pattern.append((zeros, hazards, False))
+            hazards = reduce(operator.or_, (slope.hazards_without_masks for slope in slopes))
+            pattern.append((zeros, hazards, False, False))
         else:
             pattern.append(None if items[0] is None else "value")
 

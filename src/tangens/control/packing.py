@@ -10,8 +10,8 @@ from tangens.primitives.linear import broadcast
 
 Item: TypeAlias = Any
 """A value, a `Slope` or None."""
-Kind: TypeAlias = tuple[Zeros, int, bool] | Literal["value"] | None
-"""For a slope: its `zeros`, its `hazards`, and whether its support follows its value."""
+Kind: TypeAlias = tuple[Zeros, int, bool, bool] | Literal["value"] | None
+"""For a slope: its `zeros`, its `hazards`, and whether its support and its poles follow it."""
 Pattern: TypeAlias = tuple[Kind, ...]
 
 
@@ -24,10 +24,13 @@ def pack(items: Iterable[Item], with_support: bool = False) -> tuple[list[Value]
     pattern: list[Kind] = []
     for item in items:
         if isinstance(item, Slope):
-            support = item.support if with_support and item.zeros else None
+            masks = (item.support if item.zeros else None, item.poles) if with_support else ()
             values.append(item.value)
-            values += [operand(broadcast(support.get(), item.value.shape))] if support else []
-            pattern.append((item.zeros, item.hazards, bool(support)))
+            values += [operand(broadcast(x.get(), item.value.shape)) for x in masks if x]
+            if masks:
+                pattern.append((item.zeros, item.hazards, bool(masks[0]), bool(masks[1])))
+            else:
+                pattern.append((item.zeros, item.hazards_without_masks, False, False))
         else:
             values += [] if item is None else [operand(item)]
             pattern.append(None if item is None else "value")
@@ -37,9 +40,13 @@ def pack(items: Iterable[Item], with_support: bool = False) -> tuple[list[Value]
 def unpack(values: Iterable[Value], pattern: Pattern) -> list[Item]:
     rest = iter(values)
 
-    def slope(zeros: Zeros, hazards: int, has_support: bool) -> Slope:
-        value, support = next(rest), next(rest) if has_support else None
-        return Slope(value, zeros, hazards, Mask(lambda: support) if has_support else None)
+    def mask(value: Value) -> Mask:
+        return Mask(lambda: value)
+
+    def slope(zeros: Zeros, hazards: int, *has_masks: bool) -> Slope:
+        value = next(rest)
+        support, poles = (mask(next(rest)) if flag else None for flag in has_masks)
+        return Slope(value, zeros, hazards, support, poles)
 
     return [kind and (next(rest) if kind == "value" else slope(*kind)) for kind in pattern]
 

@@ -213,8 +213,8 @@ def _widened(initial: Item, following: Item, padding: Zeros) -> Item:
     """The initial carry, with a kind of slope general enough for the next step's carry too."""
     if isinstance(following, Slope):
         initial = initial or Slope(zeros(type_of(following.value)), padding)
-        hazards = initial.hazards | following.hazards
+        hazards = initial.hazards_without_masks | following.hazards_without_masks
         return Slope(initial.value, max(initial.zeros, following.zeros), hazards)
     if isinstance(initial, Slope):
-        return Slope(initial.value, max(initial.zeros, padding), initial.hazards)
+        return Slope(initial.value, max(initial.zeros, padding), initial.hazards_without_masks)
     return initial

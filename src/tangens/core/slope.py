@@ -33,8 +33,17 @@ class Zeros(IntEnum):
     """Some mark a branch not taken. They cancel every partial, NaN included."""
 
 
-POLE, OVERFLOW = 1, 2
-"""The bits of `Slope.hazards`."""
+# The bits of `Slope.hazards`. Each says what a slope may have passed on its way.
+POLE = 1
+"""A pole, so it may be infinite."""
+OVERFLOW = 2
+"""In forward mode, an operation that can overflow, so it may be huge or infinite."""
+INFINITE = 4
+"""In forward mode, a factor that may be infinite."""
+CANCELLED = 8
+"""In forward mode, a difference of two tangents, which may have cancelled."""
+LOST_POLE = 16
+"""In forward mode, a boundary at which its mask of `poles` was left behind."""
 PAST_POLE: Any = 2
 """In place of True among a reverse rule's `active` flags: this operand has come through a pole, so
 its cotangent's support is needed. Only the primitives that hold bodies are told."""
@@ -75,11 +84,11 @@ class Slope:
     """A tangent in forward mode, a cotangent in reverse mode.
 
     zeros: which partials its structural zeros cancel.
-    hazards: whether it has passed a `POLE` or an `OVERFLOW`, and so may be infinite.
+    hazards: what it may have passed on its way, such as a `POLE`.
     support: false at its structural zeros. None means that `zeros` tells: every zero is structural,
         or, if that is `ORDINARY`, none is.
     poles: in forward mode, where it has met a pole at which the value is infinite.
-    saturated: in reverse mode, where the result stays finite even if this value overflows.
+    saturated: in reverse mode, where the result stays finite even if this value is infinite.
     """
 
     __slots__ = ("hazards", "poles", "saturated", "support", "value", "zeros")
@@ -96,6 +105,13 @@ class Slope:
         self.value = value if type(value) is float64 else operand(value)
         self.zeros, self.hazards, self.support = zeros, hazards, support
         self.poles, self.saturated = poles, saturated
+
+    @property
+    def hazards_without_masks(self) -> int:
+        return self.hazards | LOST_POLE if self.poles else self.hazards
+
+    def with_value(self, value: Value) -> Slope:
+        return Slope(value, self.zeros, self.hazards, self.support, self.poles, self.saturated)
 
     def full_support(self) -> Mask:
         """Its `support`, spelled out."""

@@ -63,7 +63,7 @@ divide = Elementwise(
     has_poles=True,
     limits=[
         Limits(keeps_zero=True, is_numerator=True),
-        Limits(has_pole=True, saturates=True, matters=is_nonzero),
+        Limits(has_pole=True, near_pole=lambda x, y: y == 0, saturates=True, matters=is_nonzero),
     ],
     cost=8,
     expand_complex=_complex_divide,

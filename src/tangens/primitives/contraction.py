@@ -7,7 +7,7 @@ import numpy as np
 
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Section, Slopes, bind
-from tangens.core.slope import POLE, Mask, Slope, Zeros, derived
+from tangens.core.slope import CANCELLED, POLE, Mask, Slope, Zeros, derived
 from tangens.core.tracer import Tracer, operand
 from tangens.core.types import Type, Value
 from tangens.primitives.elementwise import absorbing_multiply, add_slopes, complex_product, multiply
@@ -81,7 +81,11 @@ class Matmul(Primitive):
         result, inner = Slope(product, zeros, slope.hazards), -1 if is_left else -2
         shape, support = value.shape, slope.full_support()
         if not is_constant:
-            if slope.zeros or slope.support:
+            if slope.hazards & CANCELLED and (
+                slope.zeros or slope.support
+            ):  # As in `d @ d`, where `d` is `x - x`.
+                result.support = Mask(lambda: _any(value != 0, inner) | (product != 0))
+            elif slope.zeros or slope.support:
                 result.support = derived(lambda x: _any(broadcast(x, shape), inner), support)
         elif slope.support:  # A zero is structural, unless one that is not went into it.
             result.support = derived(

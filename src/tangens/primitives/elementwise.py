@@ -52,6 +52,8 @@ class Limits(NamedTuple):
     """Whether an infinite operand can give a finite result, or a rule of the operands for where."""
     keeps_zero: bool = False
     """Whether the result is zero wherever this operand is, if it is a number at all."""
+    near_pole: Rule | None = None
+    """Of the operands: false where an infinite partial comes from an infinity, not the pole."""
     is_numerator: bool = False
     """Whether the result is infinite wherever the other operand is zero."""
     matters: Rule | None = None

@@ -298,6 +298,7 @@ logistic: Elementwise = elementwise(
     _logistic,
     [lambda x, result: result * logistic(-x)],
     expand=_logistic,
+    limits=[Limits(saturates=True)],
     meaning=lambda m, x: 1 / (1 + m.exp(-x)),
 )
 logaddexp = elementwise(

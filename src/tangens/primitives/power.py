@@ -143,12 +143,22 @@ def raise_to(x: Value, n: int) -> Value:
     return x if n == 1 else whole_power(x, n=n)
 
 
+def _vanishes_far_out(x: Value, y: Value) -> Value:
+    """Whether the power of a base that has overflowed is negligible, as well as rounded to zero."""
+    info = np.finfo(x.dtype)
+    return y < -(info.nmant + 8) / info.maxexp
+
+
+def _is_small(x: Value, *_: Value) -> Value:
+    return abs(x) <= 1
+
+
 @lru_cache
 def _fixed_power_limits(exponent: float) -> list[Limits]:
     has_pole = exponent < 0 or exponent % 1 != 0
-    return [
-        Limits(has_pole, overflows=exponent > 2, saturates=exponent < 0, keeps_zero=exponent > 0)
-    ]
+    overflows = exponent > 1 and exponent != 2  # A square's partial is finite if its operand is.
+    near_pole = _is_small if overflows else None
+    return [Limits(has_pole, overflows, exponent < 0, keeps_zero=exponent > 0, near_pole=near_pole)]
 
 
 power: Elementwise = Elementwise(
@@ -161,8 +171,16 @@ power: Elementwise = Elementwise(
     expand=_power,
     has_poles=True,
     limits=[
-        Limits(has_pole=True, overflows=True, saturates=lambda x, y: y < 0, matters=is_nonzero),
-        Limits(overflows=True, matters=lambda x: (x != 0) & (x != 1)),
+        Limits(
+            has_pole=True,
+            overflows=True,
+            saturates=_vanishes_far_out,
+            near_pole=_is_small,
+            matters=is_nonzero,
+        ),
+        Limits(
+            overflows=True, saturates=lambda *_: np.True_, matters=lambda x: (x != 0) & (x != 1)
+        ),
     ],
     exact=False,
     cost=80,

@@ -22,6 +22,13 @@ from tangens.transforms.derivatives import jvp
 _SHORT_BLOCK, _LONG_BLOCK = 32, 8192
 
 
+def _limits(place: int) -> Limits:
+    """What is safe to assume of a special function: it may have poles, and limits at infinity."""
+    return Limits(
+        has_pole=True, saturates=lambda *_: np.True_, near_pole=lambda *x: abs(x[place]) < np.inf
+    )
+
+
 class Special(Elementwise):
     """A function of floats with this formula, which sees only float64 unless `widen` is false.
 
@@ -48,7 +55,7 @@ class Special(Elementwise):
             partials,
             expand=expand,
             has_poles=True,
-            limits=limits,
+            limits=limits or [_limits(place) for place in range(len(partials))],
             exact=False,
             cost=cost,
         )

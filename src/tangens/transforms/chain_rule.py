@@ -1,6 +1,6 @@
 """The chain rule for elementwise primitives, which both modes share.
 
-A term is a slope times a partial. The hard case is zero times infinity, and three rules settle it.
+A term is a slope times a partial. The hard case is zero times infinity, and four rules settle it.
 
 1. A structural zero cancels a pole, and no other zero does. In `sqrt(x)[1]` at `x = [0, 4]`, the
    cotangent `[0, 1]` is padding, so the gradient is `[0, 0.25]`. In `sqrt(x)**2` at 0, the
@@ -12,10 +12,15 @@ A term is a slope times a partial. The hard case is zero times infinity, and thr
    infinite cotangent in reverse mode, and leaves the support in forward mode. The same goes for a
    factor that is not constant but has such zeros, as `w * x` has in `w * x * x`.
 
-3. A value that has overflowed is infinite at every nearby point, so an operation that saturates
-   makes a constant of it. In `1 / (1 + exp(-x))` at -800, the division saturates, and the
-   derivative is zero. It is not zero where the infinity comes from a pole, as in `1 / (1 / x)` at
-   0, nor where nothing saturates, as in `log(1 + exp(x))` at 800. Those give NaN.
+3. A value that has overflowed, or that an infinite constant has made infinite, is infinite at every
+   nearby point. So an operation that saturates makes a constant of it. In `1 / (1 + exp(-x))` at
+   -800, the division saturates, and the derivative is zero, as is that of `tanh(x * inf)`. It is
+   not zero where the infinity comes from a pole, as in `1 / (1 / x)` at 0, nor where nothing
+   saturates, as in `log(1 + exp(x))` at 800. Those give NaN.
+
+4. The tangent of a difference is taken for structural where it has cancelled and then meets a
+   vanishing partial, or where the difference is zero and is squared. So in forward mode a distance
+   has a derivative of zero where two points meet, as `abs` has.
 
 Each rule costs a select, so it is applied only to a slope whose `hazards` say that it may matter.
 """
@@ -30,10 +35,21 @@ from numpy import float64
 
 from tangens.core.interpreter import Params
 from tangens.core.primitive import Slopes
-from tangens.core.slope import NOWHERE, OVERFLOW, POLE, Mask, Slope, Zeros, derived
+from tangens.core.slope import (
+    CANCELLED,
+    INFINITE,
+    LOST_POLE,
+    NOWHERE,
+    OVERFLOW,
+    POLE,
+    Mask,
+    Slope,
+    Zeros,
+    derived,
+)
 from tangens.core.tracer import Tracer, is_weak, operand
 from tangens.core.types import Value
-from tangens.primitives.arithmetic import maximum
+from tangens.primitives.arithmetic import divide, maximum, subtract
 from tangens.primitives.elementwise import (
     Elementwise,
     Gate,
@@ -49,8 +65,12 @@ from tangens.primitives.elementwise import (
     select,
 )
 from tangens.primitives.linear import broadcast, moved, reduce_sum
-from tangens.primitives.power import power
+from tangens.primitives.power import power, whole_power
 from tangens.transforms.keeping import unchanging
+
+_FACTOR = Limits()
+UNDERFLOW_TEST = 1e-20
+"""A partial times this is zero if the partial is so small that it may have lost digits."""
 
 
 class Application(NamedTuple):
@@ -73,62 +93,79 @@ def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
             continue
         partial, matters = rule(*args, result, **params), None
         is_number = type(result) is float64 and isfinite(result) and is_regular(partial)
+        is_number = is_number and partial * UNDERFLOW_TEST
         if is_number and is_only_a_number(tangent) and isfinite(number := tangent.value * partial):
-            total = add_slopes(total, Slope(number))
+            hazards = tangent.hazards | OVERFLOW if limits.overflows else tangent.hazards
+            total = add_slopes(total, Slope(number, Zeros.ORDINARY, hazards))
             continue
         if limits.matters and at.has_constant:
             matters = _where_it_matters(limits, args[1 - place], None)
-        if limits.saturates and tangent.hazards & OVERFLOW:
-            tangent = _saturated(tangent, args[place], result)
-        term = _term(at, limits, tangent, partial, matters)
+        hazards = tangent.hazards
+        if limits.saturates and hazards & (POLE | OVERFLOW | INFINITE) and not hazards & LOST_POLE:
+            tangent = _saturated(at, limits, tangent, args[place])
+        if _is_over_an_exponential(at, place, hazards & OVERFLOW):
+            term = _term(at, _FACTOR, tangent, operand(-result), matters)
+            term = _term(at, limits, term, operand(1 / args[1]), None)
+        else:
+            term = _term(at, limits, tangent, partial, matters)
         other = tangents[1 - place] if limits.matters else None
         if other and (other.support or other.zeros is Zeros.MASKED):  # It is constant in places.
             matters = _where_it_matters(limits, args[1 - place], other.full_support())
             term.support = _both(term.full_support(), matters) if matters else term.support
-        if limits.overflows or (limits.is_numerator and at.has_constant and may_be_zero(args[1])):
+        if hazards & CANCELLED and term.support and not limits.has_pole:
+            term.support = _after_cancelling(at, term.support, tangent.value, partial)
+        if limits.saturates is True:
+            term.hazards &= ~OVERFLOW
+        if limits.overflows:
             term.hazards |= OVERFLOW
+        elif (limits.matters or limits.is_numerator) and may_be_infinite(partial):
+            term.hazards |= INFINITE
+        if total and primitive is subtract:
+            term.hazards |= CANCELLED
         term.poles = tangent.poles
         if limits.has_pole and (isinstance(result, Tracer) or np.isinf(result).any()):
-            term.poles = _poles_after(tangent, args[place], result, limits)
+            term.poles = _poles_after(at, limits, tangent, args[place])
         total = add_slopes(total, term)
     return total and _conformed(total, result)
 
 
 def cotangent_of(
-    at: Application,
-    place: int,
-    cotangent: Slope,
-    partial: Any,
-    overflows: bool,
-    is_zero: Mask | None,
+    at: Application, place: int, cotangent: Slope, partial: Any, hazards: int, is_zero: Mask | None
 ) -> Slope:
     """Reverse mode: one operand's cotangent.
 
-    `overflows` says whether an overflow may reach this operand, and `is_zero` where the other one
-    is zero whatever the inputs.
+    `hazards` says whether this operand may be `INFINITE` or have met an `OVERFLOW`, and `is_zero`
+    where the other one is zero whatever the inputs.
     """
-    primitive, args, _, params, has_constant = at
+    primitive, args, result, params, has_constant = at
     limits, x, saturated = primitive.limits(params)[place], args[place], cotangent.saturated
-    if saturated is not None and type(partial) not in (int, Gate):
-        partial = _without_overflow(at, limits, x, cotangent, partial)
-    if overflows and cotangent.zeros is Zeros.MASKED and limits.has_pole and not limits.saturates:
-        # The logarithm of an overflow has a partial of zero, which must not pass for a mask.
-        is_lost = (partial == 0) & (_is_infinite(x) | _is_infinite(at.result))
-        partial = select(is_lost, np.nan, partial)
     matters = None
     if limits.matters and has_constant:
         matters = _where_it_matters(limits, args[1 - place], None)
     elif limits.matters and is_zero:
         matters = derived(operator.invert, is_zero)
+    if hazards == INFINITE and limits.saturates and cotangent.hazards & POLE and may_be_infinite(x):
+        cotangent = _past_a_constant(cotangent, x, partial)
+    if _is_over_an_exponential(at, place, hazards & OVERFLOW):
+        factor = _unless_flat(at, _FACTOR, cotangent, operand(-result))
+        cotangent = _term(at, _FACTOR, cotangent, factor, matters)
+        partial, matters = operand(1 / x), None
+    else:
+        partial = _unless_flat(at, limits, cotangent, partial)
+    is_logarithm = limits.has_pole and not limits.saturates
+    if hazards & OVERFLOW and cotangent.zeros is Zeros.MASKED and is_logarithm:
+        # The logarithm of an overflow has a partial of zero, which must not pass for a mask.
+        is_lost = (partial == 0) & (_is_infinite(x) | _is_infinite(result))
+        partial = select(is_lost, np.nan, partial)
     # At a quotient's pole a constant's zeros make NaN of the value too, so they need not be found.
     is_moot = not cotangent.zeros and limits.has_pole and limits.saturates is True
     term = _term(at, limits, cotangent, partial, matters, uses_support=not is_moot)
-    if overflows:
-        if limits.saturates is True:
-            saturated = np.True_
-        elif limits.saturates and x.dtype.kind == "f":
-            here = limits.saturates(*args)
-            saturated = operand(here if saturated is None else here | saturated)
+    if limits.overflows and primitive.has_poles:  # As `xlogy` is, it may be infinite at a zero.
+        term.hazards |= POLE
+    if hazards:
+        if limits.saturates:
+            here = _where_it_saturates(at, limits)
+            saturated = here if saturated is None or here is np.True_ else operand(here | saturated)
         term.saturated = saturated
     return _conformed(term, x)
 
@@ -141,9 +178,21 @@ def is_only_a_number(slope: Slope) -> bool:
     return bool(value) or not (slope.zeros or slope.support or slope.saturated is not None)
 
 
-def may_be_zero(divisor: Value) -> bool:
-    """A quotient by a constant zero is infinite at every nearby point, as an overflow is."""
-    return isinstance(divisor, Tracer) or not divisor.all()
+def may_be_infinite(x: Value) -> bool:
+    return isinstance(x, Tracer) or (x.dtype.kind == "f" and bool(np.isinf(x).any()))
+
+
+def may_be_zero(x: Value) -> bool:
+    return isinstance(x, Tracer) or not x.all()
+
+
+def _is_over_an_exponential(at: Application, place: int, overflows: int) -> bool:
+    """Whether this is a divisor that may be huge, so that `-result / y` would underflow.
+
+    The slope is then multiplied by `-result` and by `1 / y` in turn. That keeps the derivative of
+    `log(1 / (1 + exp(-x)))` at -400, where the cotangent is as large as the partial is small.
+    """
+    return bool(overflows) and place == 1 and at.primitive is divide
 
 
 def _term(
@@ -172,20 +221,25 @@ def _term(
         return _through_guard(at, slope, partial)
 
     own = slope.full_support() if zeros or slope.support else None
-    is_masked, after_pole = zeros is Zeros.MASKED, hazards & POLE
+    cancels = zeros is Zeros.MASKED or (
+        at.primitive.has_poles and (zeros or (own and limits.overflows))
+    )
+    after_pole = hazards & POLE
     if is_literal(value, 1) and not is_weak(partial):
         product = partial
     elif limits.has_pole:
         support = slope.support.get() if slope.support and uses_support else np.bool_(not zeros)
-        if is_literal(support, True):
+        if is_literal(support, True) and not (zeros and limits.near_pole):
             product = multiply(value, partial)
         else:
+            if limits.near_pole and not (limits.overflows or is_literal(support, False)):
+                support = support & limits.near_pole(*at.args)
             product = guarded_multiply(support, value, partial)
     elif matters and after_pole and at.has_constant:
         product, after_pole = absorbing_multiply(value, partial), False
-    elif is_masked and after_pole:
+    elif cancels and after_pole:
         product = guarded_multiply(np.False_, value, partial)
-    elif is_masked or (zeros and at.primitive.has_poles):
+    elif cancels:
         product = absorbing_multiply(value, partial)
     else:
         product = multiply(value, partial)
@@ -250,41 +304,65 @@ def where_zero(at: Application, operands: Sequence[Mask | None]) -> Mask | None:
 
 
 def zeros_of(constant: Value) -> Mask | None:
-    may_have_some = isinstance(constant, Tracer) or not constant.all()
-    return Mask(lambda: constant == 0) if may_have_some else None
+    return Mask(lambda: constant == 0) if may_be_zero(constant) else None
 
 
-def _without_overflow(
-    at: Application, limits: Limits, x: Value, cotangent: Slope, partial: Value
-) -> Value:
-    """A partial, with zeros where it has overflowed and a later operation saturates."""
-    if limits.has_pole and not limits.overflows:
+def _where_it_saturates(at: Application, limits: Limits) -> Value:
+    if at.result.dtype.kind != "f":
+        return np.False_
+    return operand(limits.saturates(*at.args)) if callable(limits.saturates) else np.True_
+
+
+def _unless_flat(at: Application, limits: Limits, cotangent: Slope, partial: Any) -> Any:
+    """A partial, with zeros where it is infinite and a later operation saturates."""
+    if cotangent.saturated is None or type(partial) is Gate or is_regular(partial):
         return partial
-    is_flat = _is_infinite(partial)
+    if limits.has_pole and not limits.near_pole:
+        return partial
+    if cotangent.zeros is Zeros.MASKED and not (limits.has_pole and limits.overflows):
+        return partial  # Its zeros cancel these infinities anyway.
+    is_flat = _is_infinite(partial) & (cotangent.value == 0)
     if cotangent.saturated is not np.True_:
         is_flat = is_flat & cotangent.saturated
-    if at.primitive.has_poles:  # Its partial may be infinite while its result is not.
-        is_flat = is_flat & (cotangent.value == 0)
-    if limits.has_pole:  # A power has its pole at 0, and overflows beyond 1.
-        is_flat = is_flat & (abs(x) > 1)
+    if limits.has_pole and limits.near_pole:
+        is_flat = is_flat & ~limits.near_pole(*at.args)
     return select(is_flat, 0, partial)
 
 
-def _saturated(tangent: Slope, x: Value, result: Value) -> Slope:
-    """An operand's tangent, with zeros where it has overflowed and the result is finite."""
-    is_flat = _is_infinite(x) & (abs(result) < np.inf) & ~(abs(tangent.value) < np.inf)
-    if tangent.poles:
-        is_flat = is_flat & ~tangent.poles.get()
-    value, hazards = select(is_flat, 0, tangent.value), tangent.hazards & ~OVERFLOW
-    return Slope(value, tangent.zeros, hazards, tangent.support, tangent.poles)
+def _saturated(at: Application, limits: Limits, tangent: Slope, x: Value) -> Slope:
+    """An operand's tangent, with zeros where it is infinite for good and the result is finite."""
+    if not may_be_infinite(x):
+        return tangent
+    is_flat = _is_infinite(x) & _is_finite(at.result) & _where_it_saturates(at, limits)
+    is_flat = operand(is_flat & ~tangent.poles.get() if tangent.poles else is_flat)
+    value, support = select(is_flat & ~_is_finite(tangent.value), 0, tangent.value), tangent.support
+    if not tangent.hazards & OVERFLOW:  # Then the result is exactly constant, not just rounded so.
+        support = derived(lambda own: own & ~is_flat, tangent.full_support())
+    return Slope(value, tangent.zeros, tangent.hazards, support, tangent.poles)
 
 
-def _poles_after(tangent: Slope, x: Value, result: Value, limits: Limits) -> Mask:
+def _past_a_constant(cotangent: Slope, x: Value, partial: Value) -> Slope:
+    """A cotangent, without the infinities that it has where an infinite operand saturates."""
+    is_flat = _is_infinite(x) & (partial == 0) & ~_is_finite(cotangent.value)
+    return cotangent.with_value(select(is_flat, 0, cotangent.value))
+
+
+def _after_cancelling(at: Application, support: Mask, tangent: Value, partial: Any) -> Mask | None:
+    """The support of a difference's tangent, less where its product with the partial is flat."""
+    if type(partial) is Gate or is_regular(partial):
+        return support
+    is_square = at.primitive is multiply and at.args[0] is at.args[1]
+    if is_square or (at.primitive is whole_power and at.params["n"] == 2):
+        return derived(lambda x: x & (partial != 0), support)
+    return derived(lambda x: x & ((tangent != 0) | (partial != 0)), support)
+
+
+def _poles_after(at: Application, limits: Limits, tangent: Slope, x: Value) -> Mask:
     """Where a tangent has met a pole at which the value is infinite, this operation's included."""
 
     def is_met(support: Value) -> Value:
-        is_pole = _is_infinite(result) & support
-        return is_pole & (abs(x) <= 1) if limits.overflows else is_pole
+        is_near = limits.near_pole(*at.args) if limits.near_pole else _is_finite(x)
+        return _is_infinite(at.result) & support & is_near
 
     here = Mask(is_met, tangent.full_support())
     return (tangent.poles and derived(operator.or_, tangent.poles, here)) or here
@@ -292,6 +370,10 @@ def _poles_after(tangent: Slope, x: Value, result: Value, limits: Limits) -> Mas
 
 def _both(a: Mask, b: Mask) -> Mask | None:
     return derived(operator.and_, a, b)
+
+
+def _is_finite(x: Value) -> Value:
+    return abs(x) < np.inf
 
 
 def _is_infinite(x: Value) -> Value:
@@ -309,5 +391,4 @@ def _conformed(slope: Slope, like: Value) -> Slope:
         slope = moved(lambda x: reduce_sum(x, range(x.ndim)), slope)
     if slope.value.dtype == like.dtype:
         return slope
-    value = convert(slope.value, like.dtype)
-    return Slope(value, slope.zeros, slope.hazards, slope.support, slope.poles, slope.saturated)
+    return slope.with_value(convert(slope.value, like.dtype))

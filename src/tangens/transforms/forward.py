@@ -124,7 +124,7 @@ def apply_linear(function: Flat, types: Sequence[Type], slopes: Slopes) -> list[
 
 def made_by_rule(value: Value, sources: Sequence[Slope]) -> Slope:
     """The slope that a user's rule has computed from these, by arithmetic that was not followed."""
-    hazards = reduce(operator.or_, (slope.hazards for slope in sources))
+    hazards = reduce(operator.or_, (slope.hazards_without_masks for slope in sources))
     result = Slope(value, max(slope.zeros for slope in sources), hazards)
     alike = [x.full_support() for x in sources if x.value.shape == result.value.shape]
     if (

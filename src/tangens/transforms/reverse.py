@@ -24,16 +24,18 @@ from tangens.core.errors import Line, attributed_to, user_line
 from tangens.core.graph import Constant, Graph, Node, bodies_in, holds_effects, silenced
 from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
 from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import PAST_POLE, Mask, Slope
+from tangens.core.slope import INFINITE, OVERFLOW, PAST_POLE, Mask, Slope
 from tangens.core.tracer import operand
 from tangens.core.types import SCALAR, Type, Value, type_of
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, add_slopes, one
 from tangens.primitives.linear import Linear, broadcast, zeros
 from tangens.transforms.chain_rule import (
+    UNDERFLOW_TEST,
     Application,
     cotangent_of,
     is_only_a_number,
+    may_be_infinite,
     may_be_zero,
     where_zero,
     zeros_of,
@@ -233,18 +235,22 @@ class Pullback:
                 if not (rule and (source := sources[place])):
                     continue
                 factor = 1 if rule is one else rule(*args, result, **params)
-                # Between finite numbers, with a partial that is not zero, it is a plain product.
+                # Between finite numbers, with a partial that is not tiny, it is a plain product.
                 if type(cotangent) is type(args[place]) is float64 and type(factor) in _NUMBERS:
                     term = cotangent if rule is one else cotangent * factor
-                    if factor and isfinite(term) and type(total := table.get(source)) is not Slope:
+                    is_plain = (rule is one or factor * UNDERFLOW_TEST) and isfinite(term)
+                    if is_plain and type(total := table.get(source)) is not Slope:
                         table[source] = term if total is None else total + term
                         continue
                 slope = cotangent if type(cotangent) is Slope else Slope(cotangent)
                 at = Application(primitive, args, result, params, self._has_constant(sources))
+                limits = primitive.limits(params)[place]
                 is_zero = None
-                if primitive.limits(params)[place].matters and not self.is_linear:
+                if limits.matters and not self.is_linear:
                     is_zero = self._where_zero(sources[1 - place])
-                term = cotangent_of(at, place, slope, factor, source in self._overflowing, is_zero)
+                may_matter = limits.saturates or limits.has_pole or slope.saturated is not None
+                hazards = self._hazards.get(source, 0) if may_matter else 0
+                term = cotangent_of(at, place, slope, factor, hazards, is_zero)
                 table[source] = add_slopes(_take(table, source), term)
 
     def _by_rule(self, step: Step, table: Table) -> None:
@@ -295,25 +301,29 @@ class Pullback:
         return reached
 
     @cached_property
-    def _overflowing(self) -> set[Slot]:
-        """The values that an overflow may reach, having met nothing that saturates."""
-        reached: set[Slot] = set()
+    def _hazards(self) -> dict[Slot, int]:
+        """Which values may be `INFINITE` or past an `OVERFLOW`, with nothing saturating since."""
+        found: dict[Slot, int] = {}
         for primitive, sources, target, _, args, params, _, pull in self.steps:
-            if not pull:
-                for limits, source in zip(primitive.limits(params), sources):
-                    if source and (
-                        limits.overflows
-                        or (source in reached and not limits.saturates)
-                        or (
-                            limits.is_numerator
-                            and self._has_constant(sources)
-                            and may_be_zero(args[1])
-                        )
-                    ):
-                        reached.add(target)
-            elif isinstance(primitive, Linear) and not reached.isdisjoint(sources):
-                reached.update(filter(None, target))
-        return reached
+            hazards = 0
+            if pull and isinstance(primitive, Linear):
+                target = target[0]
+                for source in sources:
+                    hazards |= found.get(source, 0)
+            for limits, source, x in zip(() if pull else primitive.limits(params), sources, args):
+                if not source:
+                    is_divisor = limits.has_pole and may_be_zero(x)
+                    hazards |= (
+                        INFINITE
+                        if is_divisor or (x.dtype.kind == "f" and may_be_infinite(x))
+                        else 0
+                    )
+                    continue
+                hazards |= 0 if limits.saturates is True else found.get(source, 0)
+                hazards |= OVERFLOW if limits.overflows else INFINITE if limits.has_pole else 0
+            if hazards and target:
+                found[target] = hazards
+        return found
 
 
 def _take(table: Table, slot: Slot) -> Slope | None:
