@@ -343,7 +343,7 @@ def _saturated(at: Application, limits: Limits, tangent: Slope, x: Value) -> Slo
 
 def _past_a_constant(cotangent: Slope, x: Value, partial: Value) -> Slope:
     """A cotangent, without the infinities that it has where an infinite operand saturates."""
-    is_flat = _is_infinite(x) & (partial == 0) & ~_is_finite(cotangent.value)
+    is_flat = _is_infinite(x) & (partial == 0) & _is_infinite(cotangent.value)
     return cotangent.with_value(select(is_flat, 0, cotangent.value))
 
 
