@@ -42,7 +42,9 @@ INFINITE = 4
 """In forward mode, a factor that may be infinite."""
 CANCELLED = 8
 """In forward mode, a difference of two tangents, which may have cancelled."""
-LOST_POLE = 16
+ROOT = 16
+"""In reverse mode, a pole at which the value is zero, as that of `sqrt` is."""
+LOST_POLE = 32
 """In forward mode, a boundary at which its mask of `poles` was left behind."""
 PAST_POLE: Any = 2
 """In place of True among a reverse rule's `active` flags: this operand has come through a pole, so

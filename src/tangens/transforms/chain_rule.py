@@ -42,6 +42,7 @@ from tangens.core.slope import (
     NOWHERE,
     OVERFLOW,
     POLE,
+    ROOT,
     Mask,
     Slope,
     Zeros,
@@ -102,7 +103,7 @@ def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
             matters = _where_it_matters(limits, args[1 - place], None)
         hazards = tangent.hazards
         if limits.saturates and hazards & (POLE | OVERFLOW | INFINITE) and not hazards & LOST_POLE:
-            tangent = _saturated(at, limits, tangent, args[place])
+            tangent = _saturated(at, limits, tangent, args[place], partial)
         if _is_over_an_exponential(at, place, hazards & OVERFLOW):
             term = _term(at, _FACTOR, tangent, operand(-result), matters)
             term = _term(at, limits, term, operand(1 / args[1]), None)
@@ -144,14 +145,14 @@ def cotangent_of(
         matters = _where_it_matters(limits, args[1 - place], None)
     elif limits.matters and is_zero:
         matters = derived(operator.invert, is_zero)
-    if hazards == INFINITE and limits.saturates and cotangent.hazards & POLE and may_be_infinite(x):
+    if hazards == INFINITE and limits.saturates and cotangent.hazards & ROOT and may_be_infinite(x):
         cotangent = _past_a_constant(cotangent, x, partial)
     if _is_over_an_exponential(at, place, hazards & OVERFLOW):
         factor = _unless_flat(at, _FACTOR, cotangent, operand(-result))
         cotangent = _term(at, _FACTOR, cotangent, factor, matters)
         partial, matters = operand(1 / x), None
-    else:
-        partial = _unless_flat(at, limits, cotangent, partial)
+    elif limits.has_pole or not (has_constant and matters and cotangent.hazards & POLE):
+        partial = _unless_flat(at, limits, cotangent, partial)  # Or else every zero will cancel.
     is_logarithm = limits.has_pole and not limits.saturates
     if hazards & OVERFLOW and cotangent.zeros is Zeros.MASKED and is_logarithm:
         # The logarithm of an overflow has a partial of zero, which must not pass for a mask.
@@ -160,6 +161,8 @@ def cotangent_of(
     # At a quotient's pole a constant's zeros make NaN of the value too, so they need not be found.
     is_moot = not cotangent.zeros and limits.has_pole and limits.saturates is True
     term = _term(at, limits, cotangent, partial, matters, uses_support=not is_moot)
+    if limits.has_pole and (limits.keeps_zero or primitive is power):
+        term.hazards |= ROOT
     if limits.overflows and primitive.has_poles:  # As `xlogy` is, it may be infinite at a zero.
         term.hazards |= POLE
     if hazards:
@@ -329,13 +332,19 @@ def _unless_flat(at: Application, limits: Limits, cotangent: Slope, partial: Any
     return select(is_flat, 0, partial)
 
 
-def _saturated(at: Application, limits: Limits, tangent: Slope, x: Value) -> Slope:
+def _saturated(at: Application, limits: Limits, tangent: Slope, x: Value, partial: Value) -> Slope:
     """An operand's tangent, with zeros where it is infinite for good and the result is finite."""
     if not may_be_infinite(x):
         return tangent
-    is_flat = _is_infinite(x) & _is_finite(at.result) & _where_it_saturates(at, limits)
-    is_flat = operand(is_flat & ~tangent.poles.get() if tangent.poles else is_flat)
-    value, support = select(is_flat & ~_is_finite(tangent.value), 0, tangent.value), tangent.support
+    if limits.saturates is True:
+        is_flat = to_clear = operand(_is_infinite(x) & (partial == 0))
+    else:
+        is_flat = _is_infinite(x) & _is_finite(at.result) & _where_it_saturates(at, limits)
+        is_flat = to_clear = operand(is_flat)
+    if tangent.poles:  # A finite tangent is kept here, since it may have a derivative of its own.
+        is_flat = operand(is_flat & ~tangent.poles.get())
+        to_clear = is_flat & ~_is_finite(tangent.value)
+    value, support = select(to_clear, 0, tangent.value), tangent.support
     if not tangent.hazards & OVERFLOW:  # Then the result is exactly constant, not just rounded so.
         support = derived(lambda own: own & ~is_flat, tangent.full_support())
     return Slope(value, tangent.zeros, tangent.hazards, support, tangent.poles)
