@@ -22,7 +22,7 @@ from tangens.core.boundary import Leaves, release
 from tangens.core.errors import explain
 from tangens.core.types import Value, type_of
 from tangens.numpy.dispatch import as_dtype
-from tangens.transforms.derivatives import is_left_alone, matching_slopes, slope_values
+from tangens.transforms.derivatives import is_left_alone, matching_tangents, tangent_values
 
 __all__ = ["SGD", "Adam", "Optimizer", "State"]
 
@@ -60,7 +60,7 @@ class Optimizer:
             cure = "Make it with init(params), and again after freezing or thawing a leaf."
             raise ValueError(explain("the optimizer's state belongs to other parameters", cure))
         types = list(map(type_of, leaves.values))
-        slopes = slope_values(matching_slopes(gradients, leaves, "gradient"), types)
+        slopes = tangent_values(matching_tangents(gradients, leaves, "gradient"), types)
         schedule = self.learning_rate
         rate = schedule(state.steps) if callable(schedule) else schedule
         values, moments = [], []

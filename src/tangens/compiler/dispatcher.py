@@ -7,7 +7,7 @@ import threading
 from collections.abc import Hashable, Sequence
 from types import CellType
 
-from tangens.compiler.invocation import Function, Invocation
+from tangens.compiler.invocation import Invocation
 from tangens.compiler.pipeline import Program
 from tangens.compiler.retracing import Retracing
 from tangens.compiler.specialization import Specialization
@@ -17,6 +17,7 @@ from tangens.core.errors import Line
 from tangens.core.interpreter import EVALUATION, current, is_staging
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer
+from tangens.core.types import Function
 
 _MOST_SPECIALIZATIONS = 256
 _MOST_FAST_PATHS = 16

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Sequence
 
 from tangens.core.boundary import is_array
 from tangens.core.errors import explain
 from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
-from tangens.core.types import Value, type_of
+from tangens.core.types import Function, Value, type_of
 from tangens.tree.containers import flatten_in_order, tree_unflatten
 from tangens.tree.exact import exact_key
-
-Function = Callable[..., Any]
 
 
 class Static:

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, ov
 from tangens.compiler.c_function import c_function
 from tangens.compiler.dispatcher import Dispatcher
 from tangens.compiler.guards import returns
-from tangens.compiler.invocation import Function
 from tangens.compiler.native.calling import Dispatch
 from tangens.compiler.native.functions import builtin
 from tangens.compiler.native.layout import keeps_vectorcall
@@ -24,7 +23,7 @@ from tangens.core.errors import Line, explain, is_users_file, name_of, user_line
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracebacks import entry_point
 from tangens.core.transformed import importable_name, rebuild
-from tangens.core.types import SCALAR
+from tangens.core.types import SCALAR, Function
 
 if TYPE_CHECKING:
     from scipy import LowLevelCallable

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from tangens.compiler.guards import Guards
-from tangens.compiler.invocation import Function, Invocation
+from tangens.compiler.invocation import Invocation
 from tangens.core.errors import Line, explain, name_of, user_line
 from tangens.core.tracer import is_weak, operand
-from tangens.core.types import Value, type_of
+from tangens.core.types import Function, Value, type_of
 from tangens.tree.containers import Structure, leaf_names
 
 _WORTH_A_WARNING = 16

@@ -8,7 +8,7 @@ from typing import Any
 
 from tangens.compiler.entry import Finish, admissible, make_entry
 from tangens.compiler.guards import Guards
-from tangens.compiler.invocation import Function, Invocation
+from tangens.compiler.invocation import Invocation
 from tangens.compiler.native.calling import Guard
 from tangens.compiler.pipeline import compile_graph
 from tangens.control.call import TracedFunction, call
@@ -18,6 +18,7 @@ from tangens.core.effects import no_side_effects
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
+from tangens.core.types import Function
 from tangens.tree.containers import noting_classes, static_parts
 from tangens.tree.unpacking import unpacker
 

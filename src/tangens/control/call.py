@@ -9,9 +9,9 @@ from tangens.control.packing import Item, Pattern, cut, pack, unpack
 from tangens.core.boundary import Arguments, Leaves, unshared, wraps, write_back
 from tangens.core.graph import Graph
 from tangens.core.interpreter import Params, current, is_staging, is_tracing
-from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import PAST_POLE
+from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.staging import Closure, Staging
+from tangens.core.tangent import PAST_POLE
 from tangens.core.tracer import Tracer, operand
 from tangens.core.transformed import transformation
 from tangens.core.types import Function, Type, Value, type_of
@@ -39,35 +39,28 @@ class GraphCall(Primitive):
             raise TypeError("the operands are not of the body's types")
         return tuple(body.output_types)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Value], incoming: Tangents, params: Params) -> tuple[Any, Any]:
         body = params["body"]
 
-        def pushed(args: list[Value], slopes: Slopes) -> list[Item]:
-            results, tangents = push_forward(body, args, slopes)
+        def pushed(args: list[Value], incoming: Tangents) -> list[Item]:
+            results, tangents = push_forward(body, args, incoming)
             return [*results, *tangents]
 
-        items = as_call(pushed, [args, slopes], body, "forward", params["checkpoint"])
+        items = as_call(pushed, [args, incoming], body, "forward", params["checkpoint"])
         results, tangents = cut(items, len(body.outputs))
         return results, tangents
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        body, checkpoint = params["body"], params["checkpoint"]
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        running, active, args = applied.running, applied.active, applied.args
+        body, checkpoint = applied.params["body"], applied.params["checkpoint"]
 
-        def pulled(args: list[Value], cotangents: Slopes, running: Slopes) -> Slopes:
+        def pulled(args: list[Value], cotangents: Tangents, running: Tangents) -> Tangents:
             if checkpoint:
                 args = [operand(opaque(x)) if x.shape else x for x in args]
             return record(body, args, active)[1](cotangents, running)
 
         groups = [args, cotangent, running]
-        return as_call(pulled, groups, body, ("pull", *active), checkpoint, PAST_POLE in active)
+        return as_call(pulled, groups, body, ("vjp", *active), checkpoint, PAST_POLE in active)
 
 
 call = GraphCall("call")

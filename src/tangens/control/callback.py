@@ -11,7 +11,7 @@ from tangens.core.boundary import Leaves, release
 from tangens.core.errors import Line, explain, name_of, user_line
 from tangens.core.graph import silenced
 from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
-from tangens.core.primitive import Primitive
+from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import is_numeric, operand
 from tangens.core.types import Type, Value, type_of
@@ -74,13 +74,11 @@ class Callback(Primitive):
     def expand(self, *args: Value, function: PythonFunction) -> Any:
         return function.bind(*args)
 
-    def forward(self, args: Any, slopes: Any, params: Any) -> NoReturn:
+    def forward(self, args: Any, tangents: Any, params: Any) -> NoReturn:
         raise _no_derivative(params["function"])
 
-    def pull(
-        self, cotangent: Any, running: Any, active: Any, result: Any, args: Any, params: Any
-    ) -> NoReturn:
-        raise _no_derivative(params["function"])
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        raise _no_derivative(applied.params["function"])
 
 
 def _no_derivative(function: PythonFunction) -> TypeError:

@@ -15,9 +15,9 @@ from tangens.core.effects import no_side_effects
 from tangens.core.errors import call_as, explain, name_of
 from tangens.core.graph import PARAMETER, Graph, Node
 from tangens.core.interpreter import Params, current, is_staging
-from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import Slope, Zeros
+from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.staging import Closure, Staging
+from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer, is_weak, operand, weakened
 from tangens.core.types import BOOL, INDEX, INT64, DType, Function, Type, Value, type_of
@@ -50,28 +50,27 @@ class Branch(Primitive):
             raise TypeError("the operands and the branches are not of the same types")
         return tuple(outputs)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Value], incoming: Tangents, params: Params) -> tuple[Any, Any]:
         def pushed(graph: Graph) -> list[Item]:
-            results, tangents = push_forward(graph, args[1:], slopes[1:])
+            results, tangents = push_forward(graph, args[1:], incoming[1:])
             return [*results, *tangents]
 
         items = choose_items(args[0], [partial(pushed, graph) for graph in params["branches"]])
         results, tangents = cut(items, len(items) // 2)
         return results, tangents
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        def pulled(graph: Graph) -> Slopes:
-            return record(graph, args[1:], active[1:])[1](cotangent, running[1:])
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        def pulled(graph: Graph) -> Tangents:
+            return record(graph, applied.args[1:], applied.active[1:])[1](
+                cotangent, applied.running[1:]
+            )
 
-        return [None, *choose_items(args[0], [partial(pulled, g) for g in params["branches"]])]
+        return [
+            None,
+            *choose_items(
+                applied.args[0], [partial(pulled, g) for g in applied.params["branches"]]
+            ),
+        ]
 
 
 branch = Branch("branch")
@@ -115,15 +114,15 @@ def _key(parameter: Node, captured: Value) -> int:
 
 
 def choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]) -> list[Item]:
-    """`switch` for functions that return items. A branch's missing slope is a masked zero."""
+    """`switch` for functions that return items. A branch's missing tangent is a masked zero."""
     traced = _Branches("cond", functions)
     pattern: list[Any] = []
     padded: dict[int, Type] = {}
     for place, items in enumerate(zip(*traced.results)):
-        if slopes := [item for item in items if isinstance(item, Slope)]:
-            padded[place] = type_of(slopes[0].value)
+        if tangents := [item for item in items if isinstance(item, Tangent)]:
+            padded[place] = type_of(tangents[0].value)
             zeros = max(item.zeros if item else Zeros.MASKED for item in items)
-            hazards = reduce(operator.or_, (slope.hazards_without_masks for slope in slopes))
+            hazards = reduce(operator.or_, (tangent.hazards_without_masks for tangent in tangents))
             pattern.append((zeros, hazards, False, False))
         else:
             pattern.append(None if items[0] is None else "value")

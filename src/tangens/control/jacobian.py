@@ -9,28 +9,28 @@ from tangens.control.callback import Silence
 from tangens.control.map import map_rows
 from tangens.core.boundary import Leaves, wraps
 from tangens.core.errors import explain
-from tangens.core.primitive import Slopes
-from tangens.core.slope import Slope, Zeros
+from tangens.core.primitive import Tangents
+from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracer import operand
 from tangens.core.transformed import transformation
 from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import iota, move_axis, offsets, reshape
-from tangens.transforms.derivatives import Argnums, P, Problem, is_generator, slope_values
+from tangens.transforms.derivatives import Argnums, P, Problem, is_generator, tangent_values
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback
 from tangens.tree.containers import tree_map
 
 
-def _basis(index: Value, types: Sequence[Type]) -> Slopes:
+def _basis(index: Value, types: Sequence[Type]) -> Tangents:
     """A basis vector, split among the values: 1 at `index` of their concatenation, else 0."""
-    slopes: list[Slope | None] = []
+    tangents: list[Tangent | None] = []
     for span, type in zip(_spans(types), types):
         positions = reshape(iota(length=type.size), type.shape) if type.shape else 0
         unit = convert(operand(index - span.start == positions), type.dtype)
-        slopes.append(Slope(unit, Zeros.STRUCTURAL) if type.is_float else None)
-    return slopes
+        tangents.append(Tangent(unit, Zeros.STRUCTURAL) if type.is_float else None)
+    return tangents
 
 
 def _spans(types: Sequence[Type]) -> list[range]:
@@ -59,8 +59,8 @@ def _by_columns(problem: Problem) -> tuple[Any, Any]:
 
     def column(index: Value) -> tuple[list[Value], list[Value]]:
         basis = _basis(index, problem.types)
-        results, slopes = push_forward(problem, problem.values, basis, problem.name)
-        tangents = slope_values(slopes, list(map(type_of, problem.output.values)))
+        results, changes = push_forward(problem, problem.values, basis, problem.name)
+        tangents = tangent_values(changes, list(map(type_of, problem.output.values)))
         return tangents, results[len(tangents) :]
 
     count = max(_total_size(problem.types), 1)  # Even with no column, one run gives the shapes.
@@ -81,7 +81,7 @@ def _by_rows(problem: Problem, pullback: Pullback) -> Any:
     _require_real(types, "outputs", problem)
 
     def row(index: Value) -> tuple[list[Value], list[Value]]:
-        return slope_values(pullback(_basis(index, types)), problem.types), []
+        return tangent_values(pullback(_basis(index, types)), problem.types), []
 
     if [type.shape for type in types] == [()]:  # A gradient needs no map.
         return problem.output.rebuild([problem.like_inputs(row(np.int64(0))[0])])

@@ -8,13 +8,13 @@ from tangens.control.logged_reads import with_logged_reads
 from tangens.control.packing import Item, cut
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph, Node
-from tangens.core.interpreter import Params, current
+from tangens.core.interpreter import current
 from tangens.core.machine import CPU
-from tangens.core.primitive import Slopes
-from tangens.core.slope import PAST_POLE, Slope, Zeros
+from tangens.core.primitive import Applied, Tangents
+from tangens.core.tangent import PAST_POLE, Tangent, Zeros
 from tangens.core.types import SMALL, Value
 from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import Elementwise, add_slopes
+from tangens.primitives.elementwise import Elementwise, add_tangents
 from tangens.transforms.reverse import record_graph
 
 
@@ -22,23 +22,16 @@ class Loop(Repetition):
     is_batchable = False
     is_sequential = True
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
         """Run forward again with a tape, then back along it.
 
         The compiler merges the two forward runs and drops what is taped for nothing. Both sweeps
         sit in one `call`, so no tape is ever captured by a body or handed to Python.
         """
-        spec = LoopSpec(**params)
+        running, active, args = applied.running, applied.active, applied.args
+        spec = LoopSpec(**applied.params)
 
-        def sweeps(args: list[Value], cotangents: Slopes, running: Slopes) -> Slopes:
+        def sweeps(args: list[Value], cotangents: Tangents, running: Tangents) -> Tangents:
             replayed, logs, constants = with_logged_reads(self, spec, args)
             end = 1 + spec.carries + spec.sliced
             args = [*args[:end], *logs, *args[end:], *constants]
@@ -62,40 +55,47 @@ class Loop(Repetition):
         spec: LoopSpec,
         args: list[Value],
         active: Sequence[bool],
-        cotangents: Slopes,
-        running: Slopes,
-    ) -> Slopes:
+        cotangents: Tangents,
+        running: Tangents,
+    ) -> Tangents:
         body, saved = spec.body, _worth_saving(spec)
         taping = spec._replace(body=Graph(body.parameters, body.nodes, [*body.outputs, *saved]))
         results, history = cut(current().apply(self, args, taping._asdict()), len(body.outputs))
 
         (count,), _, sliced, captured = spec.split(args)
         _, carry_running, sliced_running, totals = spec.split(running)
-        carry_slopes, stacked_slopes = cut(cotangents, spec.carries)
+        carry_cotangents, stacked_cotangents = cut(cotangents, spec.carries)
         varying = [flag or x for flag, x in zip(active, spec.depending_on(active))]
 
         def step(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
-            slopes, totals = cut(state, spec.carries)
-            kept, inputs, row_totals, row_slopes = cut(rows, len(saved), len(sliced), len(sliced))
+            carried, totals = cut(state, spec.carries)
+            kept, inputs, row_totals, row_cotangents = cut(
+                rows, len(saved), len(sliced), len(sliced)
+            )
             values = [index, *kept[: spec.carries], *inputs, *captured]
             pullback = record_graph(body, values, varying, dict(zip(saved, kept)))
             fresh = [None] * (1 + spec.carries)
-            found = pullback([*slopes, *row_slopes], [*fresh, *row_totals, *totals])
-            _, slopes, row_totals, totals = spec.split(found)
-            return [*slopes, *totals], row_totals
+            found = pullback([*carried, *row_cotangents], [*fresh, *row_totals, *totals])
+            _, carried, row_totals, totals = spec.split(found)
+            return [*carried, *totals], row_totals
 
-        state, sliced_slopes = self.repeat_backwards(
+        state, sliced_cotangents = self.repeat_backwards(
             step,
             results[1] if spec.conditional else count,
-            [*carry_slopes, *totals],
-            [*history, *sliced, *sliced_running, *stacked_slopes],
+            [*carry_cotangents, *totals],
+            [*history, *sliced, *sliced_running, *stacked_cotangents],
             spec._replace(reverse=not spec.reverse, conditional=False),
             active,
         )
-        carry_slopes, totals = cut(state, spec.carries)
+        carry_cotangents, totals = cut(state, spec.carries)
         if not spec.length:  # A loop that takes no step is a branch not taken.
-            totals = [x and Slope(x.value, Zeros.MASKED, x.hazards, x.support) for x in totals]
-        return [None, *map(add_slopes, carry_running, carry_slopes), *sliced_slopes, *totals]
+            totals = [x and Tangent(x.value, Zeros.MASKED, x.hazards, x.support) for x in totals]
+        return [
+            None,
+            *map(add_tangents, carry_running, carry_cotangents),
+            *sliced_cotangents,
+            *totals,
+        ]
 
 
 def _worth_saving(spec: LoopSpec) -> list[Node]:

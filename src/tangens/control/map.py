@@ -10,14 +10,14 @@ from tangens.control.execution import runs_in_python
 from tangens.control.packing import Item, cut
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph
-from tangens.core.interpreter import Interpreter, Params, current, is_staging
+from tangens.core.interpreter import Interpreter, current, is_staging
 from tangens.core.machine import CPU
-from tangens.core.primitive import Section, Slopes
+from tangens.core.primitive import Applied, Section, Tangents
 from tangens.core.staging import Staging
 from tangens.core.tracer import operand
 from tangens.core.types import INDEX, Value, type_of
 from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import accumulate, add_slopes, common_shape
+from tangens.primitives.elementwise import accumulate, add_tangents, common_shape
 from tangens.primitives.indexing import read_row, stack_rows
 from tangens.primitives.linear import broadcast, iota, reduce_sum, reshape, zeros
 from tangens.transforms.batching import is_batchable, run_batched
@@ -45,35 +45,32 @@ class Map(Repetition):
         axes = [0 if 0 < at <= spec.sliced else None for at in range(len(types))]
         return Section(axes, lambda index, _, *args: spec.body(index, *args))
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
         """A map that runs the body again and pulls back through it, so nothing is saved."""
-        spec = LoopSpec(**params)
-        (count,), totals, sliced, captured = spec.split(args)
-        _, totals_running, sliced_running, captured_running = spec.split(running)
-        total_slopes, stacked_slopes = cut(cotangent, len(totals))
+        spec = LoopSpec(**applied.params)
+        (count,), totals, sliced, captured = spec.split(applied.args)
+        _, totals_running, sliced_running, captured_running = spec.split(applied.running)
+        total_cotangents, stacked_cotangents = cut(cotangent, len(totals))
         fresh = [None] * (1 + len(totals))
-        varying = [False] * len(fresh) + list(active[len(fresh) :])
+        varying = [False] * len(fresh) + list(applied.active[len(fresh) :])
 
         def step(index: Value, sums: list[Item], rows: list[Item]) -> tuple[Any, Any]:
-            inputs, row_sums, row_slopes = cut(rows, len(sliced), len(sliced))
+            inputs, row_sums, row_cotangents = cut(rows, len(sliced), len(sliced))
             _, pullback = record(spec.body, [index, *totals, *inputs, *captured], varying)
-            found = pullback([*total_slopes, *row_slopes], [*fresh, *row_sums, *sums])
+            found = pullback([*total_cotangents, *row_cotangents], [*fresh, *row_sums, *sums])
             _, _, row_sums, sums = spec.split(found)
             return sums, row_sums
 
-        rows = [*sliced, *sliced_running, *stacked_slopes]
-        sums, sliced_slopes = self.repeat_backwards(
-            step, count, captured_running, rows, spec, active
+        rows = [*sliced, *sliced_running, *stacked_cotangents]
+        sums, sliced_cotangents = self.repeat_backwards(
+            step, count, captured_running, rows, spec, applied.active
         )
-        return [None, *map(add_slopes, totals_running, total_slopes), *sliced_slopes, *sums]
+        return [
+            None,
+            *map(add_tangents, totals_running, total_cotangents),
+            *sliced_cotangents,
+            *sums,
+        ]
 
 
 map_ = Map("map")

@@ -1,29 +1,29 @@
-"""Passing a mix of values, slopes and symbolic zeros through a body, which takes only values."""
+"""Passing a mix of values, tangents and symbolic zeros through a body, which takes only values."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypeAlias
 
-from tangens.core.slope import Mask, Slope, Zeros
+from tangens.core.tangent import Mask, Tangent, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import Value
 from tangens.primitives.linear import broadcast
 
 Item: TypeAlias = Any
-"""A value, a `Slope` or None."""
+"""A value, a `Tangent` or None."""
 Kind: TypeAlias = tuple[Zeros, int, bool, bool] | Literal["value"] | None
-"""For a slope: its `zeros`, its `hazards`, and whether its support and its poles follow it."""
+"""For a tangent: its `zeros`, its `hazards`, and whether its support and its poles follow it."""
 Pattern: TypeAlias = tuple[Kind, ...]
 
 
 def pack(items: Iterable[Item], with_support: bool = False) -> tuple[list[Value], Pattern]:
     """The values in the items, and the pattern from which `unpack` rebuilds the items.
 
-    A slope that leaves its support behind has all of its zeros taken for structural ones.
+    A tangent that leaves its support behind has all of its zeros taken for structural ones.
     """
     values: list[Value] = []
     pattern: list[Kind] = []
     for item in items:
-        if isinstance(item, Slope):
+        if isinstance(item, Tangent):
             masks = (item.support if item.zeros else None, item.poles) if with_support else ()
             values.append(item.value)
             values += [operand(broadcast(x.get(), item.value.shape)) for x in masks if x]
@@ -43,12 +43,12 @@ def unpack(values: Iterable[Value], pattern: Pattern) -> list[Item]:
     def mask(value: Value) -> Mask:
         return Mask(lambda: value)
 
-    def slope(zeros: Zeros, hazards: int, *has_masks: bool) -> Slope:
+    def tangent(zeros: Zeros, hazards: int, *has_masks: bool) -> Tangent:
         value = next(rest)
         support, poles = (mask(next(rest)) if flag else None for flag in has_masks)
-        return Slope(value, zeros, hazards, support, poles)
+        return Tangent(value, zeros, hazards, support, poles)
 
-    return [kind and (next(rest) if kind == "value" else slope(*kind)) for kind in pattern]
+    return [kind and (next(rest) if kind == "value" else tangent(*kind)) for kind in pattern]
 
 
 def cut(items: Sequence[Any], *lengths: int) -> list[list[Any]]:

@@ -7,11 +7,11 @@ from tangens.control import execution
 from tangens.control.packing import Item, cut, pack, unpack
 from tangens.core.graph import Graph, GraphBuilder
 from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import NOWHERE, PAST_POLE, Mask, Slope, Zeros
+from tangens.core.primitive import Primitive, Tangents
 from tangens.core.staging import Staging
+from tangens.core.tangent import NOWHERE, PAST_POLE, Mask, Tangent, Zeros
 from tangens.core.types import INDEX, Type, Value, type_of
-from tangens.primitives.elementwise import add_slopes, convert
+from tangens.primitives.elementwise import add_tangents, convert
 from tangens.primitives.linear import broadcast, filled_in, zeros
 from tangens.transforms.forward import push_forward
 
@@ -44,7 +44,7 @@ class LoopSpec(NamedTuple):
 
     @property
     def padding(self) -> Zeros:
-        """The kind of the zeros that stand for a carry's missing slope at the first step.
+        """The kind of the zeros that stand for a carry's missing tangent at the first step.
 
         They must be masked if that step can leave a function's domain, as with `sqrt(-1)`, and
         have its result discarded. Masking takes time, so other bodies get structural zeros.
@@ -85,27 +85,27 @@ class Repetition(Primitive):
             raise TypeError("the operands are not of the body's types")
         return (*carries, *(row.stacked(spec.length) for row in rows))
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Value], incoming: Tangents, params: Params) -> tuple[Any, Any]:
         spec = LoopSpec(**params)
         (count,), carries, sliced, captured = spec.split(args)
-        _, carry_slopes, sliced_slopes, captured_slopes = spec.split(slopes)
+        _, carry_tangents, sliced_tangents, captured_tangents = spec.split(incoming)
 
         def step(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
-            state, state_slopes = cut(state, len(carries))
-            rows, row_slopes = cut(rows, len(sliced))
+            state, state_tangents = cut(state, len(carries))
+            rows, row_tangents = cut(rows, len(sliced))
             outputs, tangents = push_forward(
                 spec.body,
                 [index, *state, *rows, *captured],
-                [None, *state_slopes, *row_slopes, *captured_slopes],
+                [None, *state_tangents, *row_tangents, *captured_tangents],
             )
             state, rows = cut(outputs, len(carries))
-            state_slopes, row_slopes = cut(tangents, len(carries))
-            return [*state, *state_slopes], [*rows, *row_slopes]
+            state_tangents, row_tangents = cut(tangents, len(carries))
+            return [*state, *state_tangents], [*rows, *row_tangents]
 
-        initial, series = [*carries, *carry_slopes], [*sliced, *sliced_slopes]
+        initial, series = [*carries, *carry_tangents], [*sliced, *sliced_tangents]
         state, rows = self.repeat(step, count, initial, series, spec)
-        (state, state_slopes), (rows, row_slopes) = (cut(x, len(x) // 2) for x in (state, rows))
-        return [*state, *rows], [*state_slopes, *row_slopes]
+        (state, state_tangents), (rows, row_tangents) = (cut(x, len(x) // 2) for x in (state, rows))
+        return [*state, *rows], [*state_tangents, *row_tangents]
 
     def repeat(
         self,
@@ -118,7 +118,7 @@ class Repetition(Primitive):
     ) -> tuple[list[Item], list[Item]]:
         """Trace `step` and apply this primitive to it, with the settings of `like`.
 
-        If a step gives a carry a slope that it came in without, it is traced again with one.
+        If a step gives a carry a tangent that it came in without, it is traced again with one.
         """
         rows, row_pattern = pack(sliced, with_support or like.body.has_poles)
         while True:
@@ -169,52 +169,52 @@ class Repetition(Primitive):
         totals = {at for at in places if at >= len(own)}
 
         def counting(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
-            slopes, counts = cut(state, len(carries))
+            tangents, counts = cut(state, len(carries))
             # A counted total is kept from the step, so that the step's term comes back by itself.
-            given = [None if at in totals else x for at, x in enumerate(slopes)]
+            given = [None if at in totals else x for at, x in enumerate(tangents)]
             found, stacked = step(index, given, rows)
             counts = [
-                add_slopes(so_far if at in totals else None, _as_count(found[at]))
+                add_tangents(so_far if at in totals else None, _as_count(found[at]))
                 for at, so_far in zip(places, counts)
             ]
             following = [
-                add_slopes(slopes[at], x) if at in totals else x for at, x in enumerate(found)
+                add_tangents(tangents[at], x) if at in totals else x for at, x in enumerate(found)
             ]
             return [*following, *counts], stacked
 
         start = [*carries, *[None] * len(places)]
         state, stacked = self.repeat(counting, count, start, sliced, like, like.length is not None)
-        slopes, counts = cut(state, len(carries))
+        tangents, counts = cut(state, len(carries))
         for at, counted in zip(places, counts):
-            if counted and slopes[at]:
-                slopes[at].support = _support(counted, carries[at] if at in totals else None)
-        return slopes, stacked
+            if counted and tangents[at]:
+                tangents[at].support = _support(counted, carries[at] if at in totals else None)
+        return tangents, stacked
 
 
-def _as_count(slope: Slope | None) -> Slope | None:
-    """Ones in a slope's support, and zeros outside it."""
-    if not slope:
+def _as_count(tangent: Tangent | None) -> Tangent | None:
+    """Ones in a tangent's support, and zeros outside it."""
+    if not tangent:
         return None
-    return Slope(
-        broadcast(convert(slope.full_support().get(), slope.value.dtype), slope.value.shape)
+    return Tangent(
+        broadcast(convert(tangent.full_support().get(), tangent.value.dtype), tangent.value.shape)
     )
 
 
-def _support(counts: Slope, initial: Slope | None) -> Mask:
+def _support(counts: Tangent, initial: Tangent | None) -> Mask:
     before = initial.full_support() if initial else NOWHERE
     return Mask(lambda before: before | (counts.value != 0), before)
 
 
 def _filled_like(item: Item, like: Item) -> Item:
-    return filled_in(item, type_of(like.value)) if isinstance(like, Slope) else item
+    return filled_in(item, type_of(like.value)) if isinstance(like, Tangent) else item
 
 
 def _widened(initial: Item, following: Item, padding: Zeros) -> Item:
-    """The initial carry, with a kind of slope general enough for the next step's carry too."""
-    if isinstance(following, Slope):
-        initial = initial or Slope(zeros(type_of(following.value)), padding)
+    """The initial carry, with a kind of tangent general enough for the next step's carry too."""
+    if isinstance(following, Tangent):
+        initial = initial or Tangent(zeros(type_of(following.value)), padding)
         hazards = initial.hazards_without_masks | following.hazards_without_masks
-        return Slope(initial.value, max(initial.zeros, following.zeros), hazards)
-    if isinstance(initial, Slope):
-        return Slope(initial.value, max(initial.zeros, padding), initial.hazards_without_masks)
+        return Tangent(initial.value, max(initial.zeros, following.zeros), hazards)
+    if isinstance(initial, Tangent):
+        return Tangent(initial.value, max(initial.zeros, padding), initial.hazards_without_masks)
     return initial

@@ -11,7 +11,7 @@ from tangens.core.caching import cached_property
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
 from tangens.core.reads import package_of
-from tangens.core.slope import Slope
+from tangens.core.tangent import Tangent
 from tangens.core.tracer import boxed, is_numeric, operand
 from tangens.core.types import Value
 from tangens.tree.containers import tree_leaves
@@ -19,7 +19,20 @@ from tangens.tree.containers import tree_leaves
 Rule: TypeAlias = Callable[..., Any]
 OptionalRule: TypeAlias = Rule | Literal[False] | None
 """False means that a primitive needs no such rule. None means that nobody has written one."""
-Slopes: TypeAlias = Sequence[Slope | None]
+Tangents: TypeAlias = Sequence[Tangent | None]
+
+
+class Applied(NamedTuple):
+    """One application of a primitive, as its derivative rules see it."""
+
+    args: Any
+    """The operands, or whatever the primitive's `record` kept in their place."""
+    params: Params
+    result: Any
+    active: Sequence[bool] = ()
+    """Which operands need a cotangent."""
+    running: Tangents = ()
+    """The operands' cotangents so far, if the primitive `accumulates`."""
 
 
 class Section(NamedTuple):
@@ -50,7 +63,7 @@ class Primitive:
     """
 
     has_many_results = False
-    """Whether results, their types and their slopes come as lists."""
+    """Whether results, their types and their tangents come as lists."""
     is_native = False
     """Whether the compiler lowers it itself, rather than its expansion."""
     is_differentiable = True
@@ -58,7 +71,7 @@ class Primitive:
     is_batchable = True
     """If not, a `map` that holds it stays a `map`."""
     accumulates = False
-    """Whether `pull` takes over the operands' running cotangents, to add to them in place."""
+    """Whether `vjp` takes over the operands' running cotangents, to add to them in place."""
     is_view = False
     """Whether it only picks or reorders elements of its first operand, and so costs nothing."""
     cost = 1
@@ -108,7 +121,7 @@ class Primitive:
         """The names of the optional rules that this primitive has."""
         return frozenset(
             rule
-            for rule in ("expand", "jvp", "forward", "record", "pull", "batch")
+            for rule in ("expand", "jvp", "forward", "record", "vjp", "batch")
             if rule in vars(self) or getattr(type(self), rule) is not getattr(Primitive, rule)
         )
 
@@ -153,28 +166,20 @@ class Primitive:
         """A cheaper value that is equal in IEEE arithmetic, if there is one."""
         return None
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        """Forward mode: the result and its slope."""
+    def forward(self, args: Sequence[Value], tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        """Forward mode: the result and its tangent."""
         raise NotImplementedError
 
     def record(
         self, args: Sequence[Value], active: Sequence[bool], params: Params
     ) -> tuple[Any, Any]:
-        """Reverse mode's forward pass: the result, and what `pull` needs in place of `args`.
+        """Reverse mode's forward pass: the result, and what `vjp` needs in place of `args`.
 
-        Without this rule, `pull` receives the operands themselves.
+        Without this rule, `vjp` receives the operands themselves.
         """
         raise NotImplementedError
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
         """Reverse mode's backward pass: the cotangent of each active operand."""
         raise NotImplementedError
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tangens.core.graph import ITEM, Graph, GraphBuilder, Node, with_bodies
 from tangens.core.interpreter import EVALUATION, Params
 from tangens.core.staging import stage
-from tangens.core.types import Value
+from tangens.core.types import Type, Value
 
 Rule = Callable[[GraphBuilder, Node, tuple[Node, ...]], Sequence[Node]]
 """`rule(builder, node, inputs)` writes what takes a node's place in the new graph.
@@ -45,8 +45,14 @@ def splice_traced(
     builder: GraphBuilder, function: Callable[..., Iterable[Value]], inputs: Sequence[Node]
 ) -> list[Node]:
     """Trace a function of these nodes into a graph, and return its results there."""
-    graph, tables = EVALUATION.run(stage, function, [x.type for x in inputs], "a compiler pass")
+    graph, tables = EVALUATION.run(stage, function, [x.type for x in inputs], "jit")
     return splice(builder, graph, [*inputs, *map(builder.literal, tables)])
+
+
+def closed_graph(function: Callable[..., Iterable[Value]], types: Iterable[Type]) -> Graph:
+    """A function's graph, in which the arrays that it captures are literals."""
+    builder = GraphBuilder()
+    return builder.graph(splice_traced(builder, function, list(map(builder.parameter, types))))
 
 
 def rewrite(graph: Graph, rule: Rule) -> Graph:

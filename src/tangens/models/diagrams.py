@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tangens.core.tracer import Tracer
-from tangens.models.outline import Part, leaf_repr, one_line, outline, type_name
+from tangens.models.outline import OutlineRow, leaf_repr, one_line, outline, type_name
 from tangens.tree.containers import IsLeaf, flatten_whole, tree_leaves
 from tangens.tree.frozen import NotDifferentiated, is_frozen, unfreeze
 
@@ -75,7 +75,7 @@ def _table(sections: list[list[list[str]]]) -> str:
     return "\n".join([rule(*"┌┬┐"), f"\n{rule(*'├┼┤')}\n".join(blocks), rule(*"└┴┘")])
 
 
-def _caption(part: Part) -> str:
+def _caption(part: OutlineRow) -> str:
     if part.children is None:
         joint, text = "=", leaf_repr(part.value)
     else:

@@ -13,7 +13,7 @@ from tangens.tree.containers import IsLeaf, flatten_open
 from tangens.tree.frozen import is_frozen, unfreeze
 
 
-class Part(NamedTuple):
+class OutlineRow(NamedTuple):
     value: Any
     """The part itself, unfrozen."""
     depth: int = 0
@@ -33,11 +33,11 @@ class Part(NamedTuple):
         return "#" if self.is_frozen else ""
 
 
-def outline(tree: Any, depth: float, is_leaf: IsLeaf, shows_all: bool = False) -> list[Part]:
+def outline(tree: Any, depth: float, is_leaf: IsLeaf, shows_all: bool = False) -> list[OutlineRow]:
     """The parts down to `depth`. Fields with `repr=False` are left out, unless it `shows_all`."""
     flatten_open(tree, is_leaf)  # This raises if the tree contains itself.
-    parts: list[Part] = []
-    pending = [Part(tree)]
+    parts: list[OutlineRow] = []
+    pending = [OutlineRow(tree)]
     while pending:
         part = pending.pop()
         part = part._replace(value=unfreeze(part.value), is_frozen=is_frozen(part.value))
@@ -47,7 +47,7 @@ def outline(tree: Any, depth: float, is_leaf: IsLeaf, shows_all: bool = False) -
             shown = rows if part.depth < depth else []
             part = part._replace(children=len(shown), is_cut=len(shown) < len(rows))
             pending += [
-                Part(child, part.depth + 1, len(parts), key, name, is_last=not place)
+                OutlineRow(child, part.depth + 1, len(parts), key, name, is_last=not place)
                 for place, (key, name, child) in enumerate(reversed(shown))
             ]
         parts.append(part)

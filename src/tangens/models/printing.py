@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tangens.models.outline import Part, leaf_repr, outline
+from tangens.models.outline import OutlineRow, leaf_repr, outline
 
 _BRACKETS: dict[type, tuple[str, str]] = {list: ("[", "]"), tuple: ("(", ")"), dict: ("{", "}")}
 
@@ -33,7 +33,7 @@ def _leaf_str(leaf: Any) -> str:
     return leaf_repr(leaf) if callable(leaf) else str(leaf)
 
 
-def _format(parts: list[Part], show: Callable[[Any], str], width: int, tabwidth: int) -> str:
+def _format(parts: list[OutlineRow], show: Callable[[Any], str], width: int, tabwidth: int) -> str:
     """Children are formatted before their parents, so that a deep tree needs no recursion."""
     done: list[str] = []
     for part in reversed(parts):
@@ -54,7 +54,7 @@ def _format(parts: list[Part], show: Callable[[Any], str], width: int, tabwidth:
     return done[0]
 
 
-def _label(parent: Part, part: Part) -> str:
+def _label(parent: OutlineRow, part: OutlineRow) -> str:
     if isinstance(parent.value, dict):
         return f"{part.key!r}: "
     if not isinstance(part.key, str):

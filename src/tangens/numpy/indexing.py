@@ -63,11 +63,11 @@ class at:
     def __init__(self, array: Any) -> None:
         self._array = array
 
-    def __getitem__(self, key: Any) -> "ArrayPart":
-        return ArrayPart(self._array, key)
+    def __getitem__(self, key: Any) -> "Part":
+        return Part(self._array, key)
 
 
-class ArrayPart:
+class Part:
     """`at(array)[key]`. An update applies once for each time that an index occurs."""
 
     def __init__(self, array: Any, key: Any) -> None:

@@ -1,7 +1,7 @@
 """Putting complex numbers together and taking them apart.
 
 Derivatives follow JAX: a cotangent is multiplied by a partial as it is, with no conjugate. A
-complex slope that reaches a real value keeps its real part.
+complex tangent that reaches a real value keeps its real part.
 """
 
 from collections.abc import Callable

@@ -6,11 +6,16 @@ from typing import Any
 import numpy as np
 
 from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Section, Slopes, bind
-from tangens.core.slope import CANCELLED, POLE, Mask, Slope, Zeros, derived
+from tangens.core.primitive import Applied, Primitive, Section, Tangents, bind
+from tangens.core.tangent import CANCELLED, POLE, Mask, Tangent, Zeros, derived
 from tangens.core.tracer import Tracer, operand
 from tangens.core.types import Type, Value
-from tangens.primitives.elementwise import absorbing_multiply, add_slopes, complex_product, multiply
+from tangens.primitives.elementwise import (
+    absorbing_multiply,
+    add_tangents,
+    complex_product,
+    multiply,
+)
 from tangens.primitives.linear import batch_length, broadcast, move_axis, reshape, without
 
 
@@ -48,57 +53,53 @@ class Matmul(Primitive):
             raise ValueError(f"matmul does not take {a} and {b}")
         return Type((*a.shape[:-1], b.shape[-1]), a.dtype)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        (a, b), (left, right) = args, slopes
+    def forward(self, args: Sequence[Value], tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        (a, b), (left, right) = args, tangents
         terms = (
             left and self._chain(left, b, not right, is_left=True, **params),
             right and self._chain(right, a, not left, is_left=False, **params),
         )
-        return current().apply(self, args, params), add_slopes(*terms)
+        return current().apply(self, args, params), add_tangents(*terms)
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        (a, b), (left, right) = args, active
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        (a, b), (left, right) = applied.args, applied.active
         return [
-            self._chain(cotangent, _flip(b), not right, is_left=True, **params) if left else None,
-            self._chain(cotangent, _flip(a), not left, is_left=False, **params) if right else None,
+            self._chain(cotangent, _flip(b), not right, is_left=True, **applied.params)
+            if left
+            else None,
+            self._chain(cotangent, _flip(a), not left, is_left=False, **applied.params)
+            if right
+            else None,
         ]
 
     def _chain(
-        self, slope: Slope, factor: Value, is_constant: bool, is_left: bool, absorbing: bool
-    ) -> Slope:
-        """The slope times the other factor, whose zeros are structural if it is a constant."""
-        value, zeros = slope.value, Zeros.MASKED if absorbing else slope.zeros
-        cancels = zeros is Zeros.MASKED or bool(is_constant and slope.hazards & POLE)
+        self, tangent: Tangent, factor: Value, is_constant: bool, is_left: bool, absorbing: bool
+    ) -> Tangent:
+        """The tangent times the other factor, whose zeros are structural if it is a constant."""
+        value, zeros = tangent.value, Zeros.MASKED if absorbing else tangent.zeros
+        cancels = zeros is Zeros.MASKED or bool(is_constant and tangent.hazards & POLE)
         product = operand(self(value, factor, cancels) if is_left else self(factor, value, cancels))
-        result, inner = Slope(product, zeros, slope.hazards), -1 if is_left else -2
-        shape, support = value.shape, slope.full_support()
+        result, inner = Tangent(product, zeros, tangent.hazards), -1 if is_left else -2
+        shape, support = value.shape, tangent.full_support()
         if not is_constant:
-            if slope.hazards & CANCELLED and (
-                slope.zeros or slope.support
+            if tangent.hazards & CANCELLED and (
+                tangent.zeros or tangent.support
             ):  # As in `d @ d`, where `d` is `x - x`.
                 result.support = Mask(lambda: _any(value != 0, inner) | (product != 0))
-            elif slope.zeros or slope.support:
+            elif tangent.zeros or tangent.support:
                 result.support = derived(lambda x: _any(broadcast(x, shape), inner), support)
-        elif slope.support:  # A zero is structural, unless one that is not went into it.
+        elif tangent.support:  # A zero is structural, unless one that is not went into it.
             result.support = derived(
                 lambda x: (product != 0) | _any(x & (value == 0), inner), support
             )
-        elif not slope.zeros:  # Only a whole line of zeros in the factor makes a structural one.
+        elif not tangent.zeros:  # Only a whole line of zeros in the factor makes a structural one.
             result.support = Mask(lambda: _any(factor != 0, -3 - inner))
             if type(factor) is np.ndarray and (isinstance(product, Tracer) or not product.all()):
                 result.support.get()  # Now, since the user may write to a plain array.
             elif type(factor) is np.ndarray:
                 result.support = None
-        if slope.poles:
-            result.poles = derived(lambda x: _any(broadcast(x, shape), inner), slope.poles)
+        if tangent.poles:
+            result.poles = derived(lambda x: _any(broadcast(x, shape), inner), tangent.poles)
         return result
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:

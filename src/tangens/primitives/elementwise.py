@@ -13,7 +13,7 @@ from numpy import float64
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.primitive import OptionalRule, Primitive, Rule, Section, defer
-from tangens.core.slope import EVERYWHERE, Slope, Zeros, derived
+from tangens.core.tangent import EVERYWHERE, Tangent, Zeros, derived
 from tangens.core.tracer import Tracer, Weak, boxed, operand
 from tangens.core.types import BOOL, FLOAT64, SCALAR, DType, Shape, Type, Value
 from tangens.primitives.linear import (
@@ -291,13 +291,13 @@ def is_regular(value: Any) -> bool:
     return isinstance(value, np.generic | int | float) and bool(value) and cmath.isfinite(value)
 
 
-def add_slopes(a: Slope | None, b: Slope | None) -> Slope | None:
+def add_tangents(a: Tangent | None, b: Tangent | None) -> Tangent | None:
     """Their sum, in which a zero is structural only if it is so in both."""
     if not (a and b):
         return a or b
     x, y = a.value, b.value
     is_finite = type(x) is type(y) is float64 and math.isfinite(x)
-    total = Slope(
+    total = Tangent(
         x + y if is_finite else accumulate(x, y), max(a.zeros, b.zeros), a.hazards | b.hazards
     )
     if a.support or b.support or bool(a.zeros) != bool(b.zeros):
@@ -314,11 +314,11 @@ def add_slopes(a: Slope | None, b: Slope | None) -> Slope | None:
     return total
 
 
-def _both_saturated(*slopes: Slope) -> Value | None:
+def _both_saturated(*cotangents: Tangent) -> Value | None:
     """Where each of two uses of a value either saturates or is in a branch not taken."""
-    if any(x.saturated is None and x.zeros is not Zeros.MASKED for x in slopes):
+    if any(x.saturated is None and x.zeros is not Zeros.MASKED for x in cotangents):
         return None
-    a, b = (~x.full_support().get() if x.saturated is None else x.saturated for x in slopes)
+    a, b = (~x.full_support().get() if x.saturated is None else x.saturated for x in cotangents)
     return operand(a & b)
 
 

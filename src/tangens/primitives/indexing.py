@@ -13,9 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tangens.core.interpreter import Params
-from tangens.core.primitive import Section, Slopes, bind
-from tangens.core.slope import Zeros
+from tangens.core.primitive import Applied, Section, Tangents, bind
 from tangens.core.staging import Staged
+from tangens.core.tangent import Zeros
 from tangens.core.types import INT64, SMALL, Shape, Type, Value
 from tangens.primitives.elementwise import select
 from tangens.primitives.linear import (
@@ -100,21 +100,15 @@ class Read(Linear):
     def simplify(self, x: Value, *indices: Value, window: Window) -> Value | None:
         return x if window == tuple(map(range, x.shape)) else None
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        x, *indices = args
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        x, *indices = applied.args
 
         def add(total: Value, part: Value) -> Value:
-            return write(total, part, *indices, **params, mode="accumulate")
+            return write(total, part, *indices, **applied.params, mode="accumulate")
 
-        total = moved(add, filled_in(running[0], x), cotangent, in_place=bool(running[0]))
+        total = moved(
+            add, filled_in(applied.running[0], x), cotangent, in_place=bool(applied.running[0])
+        )
         if indices and indices[0].shape:  # A gather often leaves out bad data, as `where` does.
             total.zeros = Zeros.MASKED
         return [total]
@@ -172,23 +166,16 @@ class Write(Linear):
         staged = isinstance(part, Staged) and part.node.primitive is read
         return x if staged and read(x, *indices, window=window).unwrap() is part else None
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        (x, part, *indices), window = args, params["window"]
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        params = applied.params
+        (x, part, *indices), window = applied.args, params["window"]
         inside = moved(lambda x: read(x, *indices, window=window), cotangent)
         if params["mode"] != "set":
             return [cotangent, inside]
-        if active[1] and indices and indices[0].shape:
+        if applied.active[1] and indices and indices[0].shape:
             survives = _survivors(x.shape, part.shape, indices, window)
             inside = masked(lambda x: select(survives, x, 0), inside)
-        if not active[0]:
+        if not applied.active[0]:
             return [None, inside]
         outside = masked(lambda x: self(x, zeros(part), *indices, **params), cotangent, True)
         return [outside, inside]
@@ -229,20 +216,12 @@ class Concatenate(Linear):
         before, after = pieces[0].shape[:axis], pieces[0].shape[axis + 1 :]
         return Type((*before, sum(x.shape[axis] for x in pieces), *after), pieces[0].dtype)
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        axis = params["axis"]
-        starts = offsets(piece.shape[axis] for piece in args)
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        axis = applied.params["axis"]
+        starts = offsets(piece.shape[axis] for piece in applied.args)
         return [
             moved(partial(read_span, axis=axis, span=span), cotangent) if wanted else None
-            for wanted, span in zip(active, map(range, starts, starts[1:]))
+            for wanted, span in zip(applied.active, map(range, starts, starts[1:]))
         ]
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Section, Slopes, bind
-from tangens.core.slope import NOWHERE, Mask, Slope, Zeros, derived
+from tangens.core.primitive import Applied, Primitive, Section, Tangents, bind
 from tangens.core.staging import Staged
+from tangens.core.tangent import NOWHERE, Mask, Tangent, Zeros, derived
 from tangens.core.tracer import operand
 from tangens.core.types import INT64, SMALL, DType, Shape, Type, Value, type_of
 
@@ -29,9 +29,9 @@ class Linear(Primitive):
         """The first operand's cotangent. Floats among `args` are only their types."""
         raise NotImplementedError
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Value], tangents: Tangents, params: Params) -> tuple[Any, Any]:
         # The floats come first, and any indices after them.
-        filled = [filled_in(s, type_of(x)) for x, s in zip(args, slopes) if _is_float(x)]
+        filled = [filled_in(s, type_of(x)) for x, s in zip(args, tangents) if _is_float(x)]
         # A mask may use them later, after the user has written to a plain one.
         indices = [x.copy() if type(x) is np.ndarray else x for x in args[len(filled) :]]
 
@@ -46,52 +46,46 @@ class Linear(Primitive):
         kept = [type_of(arg) if _is_float(arg) else arg for arg in args]
         return current().apply(self, args, params), kept
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        return [moved(lambda x: self.transpose(x, *args, **params), cotangent)]
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        return [moved(lambda x: self.transpose(x, *applied.args, **applied.params), cotangent)]
 
 
-def moved(function: Callable[..., Value], *slopes: Slope, in_place: bool = False) -> Slope:
-    """Move or add up the elements of slopes, and those of their masks with them.
+def moved(function: Callable[..., Value], *tangents: Tangent, in_place: bool = False) -> Tangent:
+    """Move or add up the elements of tangents, and those of their masks with them.
 
     An update `in_place` must not take time in proportion to the size of its first operand. So it
     keeps a mask only if that operand has one already.
     """
-    first = slopes[0]
-    result = Slope(function(*[x.value for x in slopes]), first.zeros, first.hazards)
+    first = tangents[0]
+    result = Tangent(function(*[x.value for x in tangents]), first.zeros, first.hazards)
     result.saturated = np.True_ if first.saturated is np.True_ else None
-    for other in slopes[1:]:
+    for other in tangents[1:]:
         result.zeros = max(result.zeros, other.zeros)
         result.hazards |= other.hazards
         result.saturated = result.saturated if other.saturated is np.True_ else None
-    if len(slopes) == 1 and not (first.support or first.poles):
+    if len(tangents) == 1 and not (first.support or first.poles):
         return result
-    has_support = any(x.support or (result.zeros and not x.zeros) for x in slopes)
+    has_support = any(x.support or (result.zeros and not x.zeros) for x in tangents)
     if has_support and (first.support or not in_place):
-        result.support = _moved_mask(function, slopes, [x.full_support() for x in slopes])
-    if any(x.poles for x in slopes) and (first.poles or not in_place):
-        result.poles = _moved_mask(function, slopes, [x.poles or NOWHERE for x in slopes])
+        result.support = _moved_mask(function, tangents, [x.full_support() for x in tangents])
+    if any(x.poles for x in tangents) and (first.poles or not in_place):
+        result.poles = _moved_mask(function, tangents, [x.poles or NOWHERE for x in tangents])
     return result
 
 
-def masked(function: Callable[[Value], Value], slope: Slope, in_place: bool = False) -> Slope:
+def masked(function: Callable[[Value], Value], tangent: Tangent, in_place: bool = False) -> Tangent:
     """Like `moved`, for a function that also puts zeros in place of what was discarded."""
-    support = slope.support if slope.zeros or in_place else slope.full_support()
-    given = Slope(slope.value, Zeros.MASKED, slope.hazards, support, slope.poles, slope.saturated)
+    support = tangent.support if tangent.zeros or in_place else tangent.full_support()
+    given = Tangent(
+        tangent.value, Zeros.MASKED, tangent.hazards, support, tangent.poles, tangent.saturated
+    )
     return moved(function, given)
 
 
 def _moved_mask(
-    function: Callable[..., Value], slopes: Sequence[Slope], masks: Sequence[Mask]
+    function: Callable[..., Value], tangents: Sequence[Tangent], masks: Sequence[Mask]
 ) -> Mask | None:
-    types = [type_of(slope.value) for slope in slopes]
+    types = [type_of(tangent.value) for tangent in tangents]
 
     def compute(*flags: Value) -> Value:
         counts = (broadcast(x.astype(t.dtype), t.shape) for x, t in zip(flags, types))
@@ -275,9 +269,9 @@ def zeros(type: Type) -> Value:
     return full(type.shape, 0, type.dtype)
 
 
-def filled_in(slope: Slope | None, type: Type) -> Slope:
-    """The slope, with real zeros in place of a symbolic one."""
-    return slope or Slope(zeros(type), Zeros.STRUCTURAL)
+def filled_in(tangent: Tangent | None, type: Type) -> Tangent:
+    """The tangent, with real zeros in place of a symbolic one."""
+    return tangent or Tangent(zeros(type), Zeros.STRUCTURAL)
 
 
 def positions(shape: Shape, axis: int) -> Value:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Slopes
+from tangens.core.primitive import Applied, Tangents
 from tangens.core.types import Shape, Value
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import concatenate, read_span
@@ -27,27 +27,19 @@ class Extremum(Reduction):
 
     expand_complex = False  # Complex numbers have no order.
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        result, (slope,) = current().apply(self, args, params), slopes
-        assert slope
+    def forward(self, args: Sequence[Value], tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        result, (tangent,) = current().apply(self, args, params), tangents
+        assert tangent
         chosen, count = _ties(args[0], result, params["axes"])
         return result, masked(
-            lambda x: reduce_sum(select(chosen, x, 0), params["axes"]) / count, slope
+            lambda x: reduce_sum(select(chosen, x, 0), params["axes"]) / count, tangent
         )
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        chosen, count = _ties(args[0], result, params["axes"])
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        chosen, count = _ties(applied.args[0], applied.result, applied.params["axes"])
 
         def shared(x: Value) -> Value:
-            return select(chosen, spread(x / count, chosen.shape, params["axes"]), 0)
+            return select(chosen, spread(x / count, chosen.shape, applied.params["axes"]), 0)
 
         return [masked(shared, cotangent)]
 

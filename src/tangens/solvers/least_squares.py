@@ -9,13 +9,13 @@ import numpy as np
 from tangens.control.jacobian import jacfwd, jacrev
 from tangens.core.errors import explain, name_of
 from tangens.core.tracebacks import entry_point
-from tangens.core.types import Value
+from tangens.core.types import Function, Value
 from tangens.solvers import robust
 from tangens.solvers.fit import Fit, inverse_of_gram
 from tangens.solvers.fit_options import least_squares_options, loosest_tolerance
 from tangens.solvers.objective import Objective
 from tangens.solvers.search import EPSILON, Point, Quadratic, Search, Units, power_of_two
-from tangens.solvers.vectors import Function, Layout
+from tangens.solvers.vectors import Layout
 
 _TO_THE_END: dict[str, Any] = {"x_scale": "jac", "ftol": 1e-12, "xtol": 1e-12, "gtol": 1e-15}
 _WITH_UNITS = {"x_scale", "xtol", "gtol", "verbose", "tr_options"}

@@ -9,14 +9,13 @@ from tangens.control.jacobian import hessian
 from tangens.core.boundary import scalar_operand
 from tangens.core.errors import name_of
 from tangens.core.tracebacks import entry_point
-from tangens.core.types import FLOAT64, Value
+from tangens.core.types import FLOAT64, Function, Value
 from tangens.numpy.dispatch import as_dtype
 from tangens.solvers.differences import measured_hessian, measured_quadratic
 from tangens.solvers.fit import Fit, inverse_of_hessian
 from tangens.solvers.fit_options import METHODS, checked_method, loosest_tolerance, minimize_options
 from tangens.solvers.objective import Objective
 from tangens.solvers.search import Point, Quadratic, Search, Units, power_of_two
-from tangens.solvers.vectors import Function
 from tangens.transforms.derivatives import grad, jvp, value_and_grad
 
 _TO_THE_END = {

@@ -14,10 +14,10 @@ from tangens.core.graph import Graph
 from tangens.core.interpreter import is_tracing
 from tangens.core.staging import Closure, stage
 from tangens.core.tracer import is_numeric, operand
-from tangens.core.types import FLOAT64, Type, Value
+from tangens.core.types import FLOAT64, Function, Type, Value
 from tangens.models.masks import tree_unmask
 from tangens.solvers.progress import progress_bar
-from tangens.solvers.vectors import Function, Layout, traced
+from tangens.solvers.vectors import Layout, traced
 
 Derivation = Callable[..., Sequence[Value]]
 """`derivation(function, x, *vectors)`: some derivatives of a function of one vector."""

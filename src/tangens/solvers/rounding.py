@@ -15,9 +15,9 @@ import tangens.numpy as tnp
 from tangens.control.call import call
 from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
 from tangens.core.interpreter import Params
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.primitive import Primitive, Tangents
 from tangens.core.rewriting import copy, rewrite
-from tangens.core.slope import Slope, Zeros
+from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, INT64, Type, Value
 from tangens.numpy.dispatch import as_dtype
@@ -49,10 +49,10 @@ def sample_error(
 ) -> tuple[Value, Value]:
     """A graph's first output at `x`, and the size of a sample of its error, or 0 if not finite."""
     size = EPS * abs(x) + 1e-290  # Never 0, as it seeds the later errors.
-    slopes = [Slope(size * scatter(x.shape, seed), Zeros.STRUCTURAL), *[None] * len(parameters)]
+    tangents = [Tangent(size * scatter(x.shape, seed), Zeros.STRUCTURAL), *[None] * len(parameters)]
     rounded = with_each_result(graph.silent, _with_rounding)
-    (value, *_), (slope, *_) = push_forward(rounded, [operand(x), *parameters], slopes)
-    return value, finite(abs(slope.value)) if slope else tnp.zeros_like(value)
+    (value, *_), (tangent, *_) = push_forward(rounded, [operand(x), *parameters], tangents)
+    return value, finite(abs(tangent.value)) if tangent else tnp.zeros_like(value)
 
 
 def finite(x: Value) -> Value:
@@ -89,12 +89,12 @@ class _Rounded(Primitive):
     def result_type(self, x: Type) -> Type:
         return x
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        (x,), (slope,) = args, slopes
-        assert slope
-        seed = bitcast(as_dtype(tnp.real(slope.value), FLOAT64), dtype=INT64)
+    def forward(self, args: Sequence[Value], tangents: Tangents, params: Params) -> tuple[Any, Any]:
+        (x,), (tangent,) = args, tangents
+        assert tangent
+        seed = bitcast(as_dtype(tnp.real(tangent.value), FLOAT64), dtype=INT64)
         error = as_dtype(scatter(x.shape, seed, float(np.finfo(x.dtype).eps)), x.dtype) * x
-        return x, Slope(slope.value + error, slope.zeros)
+        return x, Tangent(tangent.value + error, tangent.zeros)
 
 
 _rounded = _Rounded("rounded")

@@ -1,6 +1,6 @@
 """Users' trees and functions, as the real vectors and graphs that solvers work on."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -11,15 +11,13 @@ from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain
 from tangens.core.staging import Closure, Staging
 from tangens.core.tracer import Box, Tracer, is_numeric, operand
-from tangens.core.types import FLOAT64, Shape, Type, Value
+from tangens.core.types import FLOAT64, Function, Shape, Type, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.complex import make_complex
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import offsets, reshape
 from tangens.transforms.derivatives import is_left_alone
 from tangens.tree.containers import Structure, leaf_names, tree_map, tree_structure
-
-Function = Callable[..., Any]
 
 
 class Layout:

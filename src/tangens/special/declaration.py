@@ -104,7 +104,7 @@ def smooth(
     return derived(())
 
 
-def with_slope(function: Callable[[Value], Value], x: Value) -> tuple[Value, Value]:
+def with_tangent(function: Callable[[Value], Value], x: Value) -> tuple[Value, Value]:
     """A function of a float64 scalar, and its derivative."""
     value, slope = jvp(function, (x,), (np.float64(1),))
     return value, slope
@@ -114,7 +114,9 @@ def along(place: int, function: Rule) -> Rule:
     """A formula's derivative in one of its arguments."""
 
     def derivative(*args: Value) -> Value:
-        return with_slope(lambda x: function(*args[:place], x, *args[place + 1 :]), args[place])[1]
+        return with_tangent(lambda x: function(*args[:place], x, *args[place + 1 :]), args[place])[
+            1
+        ]
 
     return derivative
 

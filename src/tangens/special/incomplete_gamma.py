@@ -20,7 +20,7 @@ from tangens.primitives.floats import Pair
 from tangens.primitives.logic import singular, stop_gradient
 from tangens.primitives.power import power
 from tangens.special.coefficients import LARGE_SHAPE_REMAINDER, LARGE_SHAPE_SLOPE
-from tangens.special.declaration import Special, smooth, with_slope
+from tangens.special.declaration import Special, smooth, with_tangent
 from tangens.special.elementary import xlogy
 from tangens.special.gamma_family import (
     HALF_LOG_TWO_PI,
@@ -91,11 +91,11 @@ def _quantile_slope(a: Value, log_x: Value) -> Value:
         x, kernel_slope = exp(log_x), log_x - digamma_of_positive(a + 1)
 
         def from_left() -> Value:
-            value, slope = with_slope(lambda a: _series(a, x), a)
+            value, slope = with_tangent(lambda a: _series(a, x), a)
             return -(value * kernel_slope + slope) / a
 
         def from_right() -> Value:
-            value, slope = with_slope(lambda a: _fraction(a, x), a)
+            value, slope = with_tangent(lambda a: _fraction(a, x), a)
             return select((x == np.inf) & (a > 0), 0, value * (kernel_slope + 1 / a) + slope)
 
         # The series is kept a little past the mean, where the fraction is slow.

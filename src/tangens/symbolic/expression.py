@@ -20,7 +20,7 @@ from tangens.symbolic.dimensions import Dim, dimensions, same_shape
 Rational: TypeAlias = int | Fraction
 Fields: TypeAlias = dict[str, object]
 Kind = TypeVar("Kind", bound="Expression")
-Part = TypeVar("Part")
+Vertex = TypeVar("Vertex")
 
 # Bit flags that an expression passes on to those made from it: its values are complex, do not
 # commute, depend on a `where`, or have axes.
@@ -132,11 +132,11 @@ def leaf_fields(type: Type, traits: int, digest: int, **own: object) -> Fields:
 
 
 def postorder(
-    roots: Iterable[Part], children: Callable[[Part], Iterable[Part]] = attrgetter("operands")
-) -> list[Part]:
+    roots: Iterable[Vertex], children: Callable[[Vertex], Iterable[Vertex]] = attrgetter("operands")
+) -> list[Vertex]:
     """Each distinct part of the roots once, after its children. It does not recurse."""
-    done: dict[Part, None] = {}
-    path: list[tuple[Any, Iterator[Part]]] = [(None, iter(roots))]
+    done: dict[Vertex, None] = {}
+    path: list[tuple[Any, Iterator[Vertex]]] = [(None, iter(roots))]
     while path:
         for child in path[-1][1]:
             if child not in done:

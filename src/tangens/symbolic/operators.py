@@ -1,6 +1,6 @@
 """Gives expressions their operators and methods, and lets NumPy's functions take them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from tangens import special
 from tangens.core.errors import explain
 from tangens.core.tracer import Tracer
-from tangens.core.types import BOOL, Type
+from tangens.core.types import BOOL, Function, Type
 from tangens.numpy.dispatch import IMPLEMENTATIONS
 from tangens.primitives.arithmetic import absolute
 from tangens.primitives.elementwise import Elementwise
@@ -30,8 +30,6 @@ from tangens.symbolic.printing import infix
 from tangens.symbolic.shaped import var
 from tangens.symbolic.tracing import from_function
 from tangens.symbolic.typesetting import latex
-
-Function = Callable[..., Any]
 
 
 def _add(a: Expression, b: Expression, sign: int = 1) -> Expression:

@@ -15,8 +15,8 @@ import numpy as np
 
 from tangens.core.graph import bodies_in
 from tangens.core.interpreter import Params
-from tangens.core.primitive import Primitive, Slopes, bind
-from tangens.core.slope import Slope, Zeros
+from tangens.core.primitive import Primitive, Tangents, bind
+from tangens.core.tangent import Tangent, Zeros
 from tangens.core.types import Value
 from tangens.primitives.elementwise import Elementwise, Gate, select
 from tangens.primitives.exponential import logaddexp, logaddexp2
@@ -87,7 +87,7 @@ def partial_of(
 def jvp(node: Call, tangents: Derivatives) -> Derivatives:
     """The tangents of a call's results, from those of its operands."""
 
-    def work(tracing: FormulaTracing) -> Slopes:
+    def work(tracing: FormulaTracing) -> Tangents:
         args = _operands(node, tracing)
         return push_forward(partial(_apply, node), args, _slopes(tracing, tangents, args))[1]
 
@@ -97,14 +97,14 @@ def jvp(node: Call, tangents: Derivatives) -> Derivatives:
 def vjp(node: Call, cotangents: Derivatives, active: Sequence[bool]) -> Derivatives:
     """The cotangents of a call's active operands, from those of its results."""
 
-    def work(tracing: FormulaTracing) -> Slopes:
+    def work(tracing: FormulaTracing) -> Tangents:
         results, pullback = record(partial(_apply, node), _operands(node, tracing), active)
         return pullback(_slopes(tracing, cotangents, results))
 
     return _traced(work)
 
 
-def _traced(work: Callable[[FormulaTracing], Slopes]) -> Derivatives:
+def _traced(work: Callable[[FormulaTracing], Tangents]) -> Derivatives:
     results: Derivatives = trace_formula(lambda tracing: [x and x.value for x in work(tracing)])
     return results
 
@@ -121,9 +121,11 @@ def _apply(node: Call, *args: Value) -> list[Value]:
     return result if node.function.has_many_results else [result]
 
 
-def _slopes(tracing: FormulaTracing, derivatives: Derivatives, primals: Sequence[Value]) -> Slopes:
-    def slope(x: Expression, primal: Value) -> Slope:
+def _slopes(
+    tracing: FormulaTracing, derivatives: Derivatives, primals: Sequence[Value]
+) -> Tangents:
+    def slope(x: Expression, primal: Value) -> Tangent:
         zeros = Zeros.MASKED if x.traits & PIECEWISE else Zeros.ORDINARY
-        return Slope(tracing.symbol(x, primal.dtype), zeros)
+        return Tangent(tracing.symbol(x, primal.dtype), zeros)
 
     return [None if x is None else slope(x, primal) for x, primal in zip(derivatives, primals)]

@@ -1,10 +1,10 @@
 """The chain rule for elementwise primitives, which both modes share.
 
-A term is a slope times a partial. The hard case is zero times infinity, and four rules settle it.
+A term is a tangent times a partial. The hard case is zero times infinity, and four rules settle it.
 
 1. A structural zero cancels a pole, and no other zero does. In `sqrt(x)[1]` at `x = [0, 4]`, the
    cotangent `[0, 1]` is padding, so the gradient is `[0, 0.25]`. In `sqrt(x)**2` at 0, the
-   cotangent is zero only because `2 * sqrt(x)` is, so the derivative is NaN. Once a slope has been
+   cotangent is zero only because `2 * sqrt(x)` is, so the derivative is NaN. Once a tangent is
    multiplied by a partial its own zeros no longer tell the two apart, so its `support` does.
 
 2. Where a constant operand makes the result independent of the other, the zero is structural. In
@@ -22,7 +22,7 @@ A term is a slope times a partial. The hard case is zero times infinity, and fou
    vanishing partial, or where the difference is zero and is squared. So in forward mode a distance
    has a derivative of zero where two points meet, as `abs` has.
 
-Each rule costs a select, so it is applied only to a slope whose `hazards` say that it may matter.
+Each rule costs a select, so it is applied only to a tangent whose `hazards` say that it may matter.
 """
 
 import operator
@@ -34,8 +34,8 @@ import numpy as np
 from numpy import float64
 
 from tangens.core.interpreter import Params
-from tangens.core.primitive import Slopes
-from tangens.core.slope import (
+from tangens.core.primitive import Tangents
+from tangens.core.tangent import (
     CANCELLED,
     INFINITE,
     LOST_POLE,
@@ -44,7 +44,7 @@ from tangens.core.slope import (
     POLE,
     ROOT,
     Mask,
-    Slope,
+    Tangent,
     Zeros,
     derived,
 )
@@ -56,7 +56,7 @@ from tangens.primitives.elementwise import (
     Gate,
     Limits,
     absorbing_multiply,
-    add_slopes,
+    add_tangents,
     convert,
     guarded_multiply,
     is_literal,
@@ -85,10 +85,10 @@ class Application(NamedTuple):
     """Whether one of two operands is a constant. In a user's linear rule it is a partial."""
 
 
-def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
+def tangent_of(at: Application, tangents: Tangents) -> Tangent | None:
     """Forward mode: the result's tangent."""
     primitive, args, result, params, _ = at
-    total: Slope | None = None
+    total: Tangent | None = None
     for place, (rule, limits) in enumerate(zip(primitive.partials, primitive.limits(params))):
         if not (rule and (tangent := tangents[place])):
             continue
@@ -97,7 +97,7 @@ def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
         is_number = is_number and partial * UNDERFLOW_TEST
         if is_number and is_only_a_number(tangent) and isfinite(number := tangent.value * partial):
             hazards = tangent.hazards | OVERFLOW if limits.overflows else tangent.hazards
-            total = add_slopes(total, Slope(number, Zeros.ORDINARY, hazards))
+            total = add_tangents(total, Tangent(number, Zeros.ORDINARY, hazards))
             continue
         if limits.matters and at.has_constant:
             matters = _where_it_matters(limits, args[1 - place], None)
@@ -126,13 +126,18 @@ def tangent_of(at: Application, tangents: Slopes) -> Slope | None:
         term.poles = tangent.poles
         if limits.has_pole and (isinstance(result, Tracer) or np.isinf(result).any()):
             term.poles = _poles_after(at, limits, tangent, args[place])
-        total = add_slopes(total, term)
+        total = add_tangents(total, term)
     return total and _conformed(total, result)
 
 
 def cotangent_of(
-    at: Application, place: int, cotangent: Slope, partial: Any, hazards: int, is_zero: Mask | None
-) -> Slope:
+    at: Application,
+    place: int,
+    cotangent: Tangent,
+    partial: Any,
+    hazards: int,
+    is_zero: Mask | None,
+) -> Tangent:
     """Reverse mode: one operand's cotangent.
 
     `hazards` says whether this operand may be `INFINITE` or have met an `OVERFLOW`, and `is_zero`
@@ -173,12 +178,12 @@ def cotangent_of(
     return _conformed(term, x)
 
 
-def is_only_a_number(slope: Slope) -> bool:
+def is_only_a_number(tangent: Tangent) -> bool:
     """Whether this is a float64 that no rule bears on, as most are in a Python loop."""
-    value = slope.value
+    value = tangent.value
     if type(value) is not float64 or not isfinite(value):
         return False
-    return bool(value) or not (slope.zeros or slope.support or slope.saturated is not None)
+    return bool(value) or not (tangent.zeros or tangent.support or tangent.saturated is not None)
 
 
 def may_be_infinite(x: Value) -> bool:
@@ -192,7 +197,7 @@ def may_be_zero(x: Value) -> bool:
 def _is_over_an_exponential(at: Application, place: int, overflows: int) -> bool:
     """Whether this is a divisor that may be huge, so that `-result / y` would underflow.
 
-    The slope is then multiplied by `-result` and by `1 / y` in turn. That keeps the derivative of
+    The tangent is then multiplied by `-result` and by `1 / y` in turn. That keeps the derivative of
     `log(1 / (1 + exp(-x)))` at -400, where the cotangent is as large as the partial is small.
     """
     return bool(overflows) and place == 1 and at.primitive is divide
@@ -201,29 +206,29 @@ def _is_over_an_exponential(at: Application, place: int, overflows: int) -> bool
 def _term(
     at: Application,
     limits: Limits,
-    slope: Slope,
+    tangent: Tangent,
     partial: Any,
     matters: Mask | None,
     uses_support: bool = True,
-) -> Slope:
-    """A slope times a partial, in which the zeros that should cancel an infinity do.
+) -> Tangent:
+    """A tangent times a partial, in which the zeros that should cancel an infinity do.
 
     It picks the cheapest of three products: `multiply`, in which no zero cancels;
     `absorbing_multiply`, in which every zero does; and `guarded_multiply`, in which only the
-    slope's structural zeros do. Only a pole asks for the slope's support. Elsewhere an infinite
-    partial means that the result is not finite either, so the slope's own zeros will serve.
+    tangent's structural zeros do. Only a pole asks for the tangent's support. Elsewhere an infinite
+    partial means that the result is not finite either, so the tangent's own zeros will serve.
     """
-    value, zeros, hazards = slope.value, slope.zeros, slope.hazards
+    value, zeros, hazards = tangent.value, tangent.zeros, tangent.hazards
     if type(partial) is Gate:
-        return _gated(_term(at, limits, slope, partial.factor, matters), partial)
+        return _gated(_term(at, limits, tangent, partial.factor, matters), partial)
     if type(partial) is int and partial in (1, -1):
-        return Slope(value if partial == 1 else negative(value), zeros, hazards, slope.support)
+        return Tangent(value if partial == 1 else negative(value), zeros, hazards, tangent.support)
     if is_regular(partial):
-        return Slope(multiply(value, partial), zeros, hazards, slope.support)
+        return Tangent(multiply(value, partial), zeros, hazards, tangent.support)
     if at.primitive is absorbing_multiply or at.primitive is guarded_multiply:
-        return _through_guard(at, slope, partial)
+        return _through_guard(at, tangent, partial)
 
-    own = slope.full_support() if zeros or slope.support else None
+    own = tangent.full_support() if zeros or tangent.support else None
     cancels = zeros is Zeros.MASKED or (
         at.primitive.has_poles and (zeros or (own and limits.overflows))
     )
@@ -231,7 +236,7 @@ def _term(
     if is_literal(value, 1) and not is_weak(partial):
         product = partial
     elif limits.has_pole:
-        support = slope.support.get() if slope.support and uses_support else np.bool_(not zeros)
+        support = tangent.support.get() if tangent.support and uses_support else np.bool_(not zeros)
         if is_literal(support, True) and not (zeros and limits.near_pole):
             product = multiply(value, partial)
         else:
@@ -249,28 +254,28 @@ def _term(
     if matters and after_pole:  # Where this operand does not matter, the partial's zero cancels.
         product = select(matters.get(), product, absorbing_multiply(value, partial))
     support = _both(own, matters) if own and matters else own or matters
-    return Slope(product, zeros, hazards | POLE if limits.has_pole else hazards, support)
+    return Tangent(product, zeros, hazards | POLE if limits.has_pole else hazards, support)
 
 
-def _gated(slope: Slope, gate: Gate) -> Slope:
-    """A slope with masked zeros for the branch not taken."""
+def _gated(tangent: Tangent, gate: Gate) -> Tangent:
+    """A tangent with masked zeros for the branch not taken."""
     condition = unchanging(gate.condition)
     support = None
-    if slope.support or not slope.zeros:
+    if tangent.support or not tangent.zeros:
         taken = Mask(lambda: condition if gate.when else ~condition)
-        support = _both(slope.support, taken) if slope.support else taken
-    return Slope(gate.passing(slope.value), Zeros.MASKED, slope.hazards, support)
+        support = _both(tangent.support, taken) if tangent.support else taken
+    return Tangent(gate.passing(tangent.value), Zeros.MASKED, tangent.hazards, support)
 
 
-def _through_guard(at: Application, slope: Slope, factor: Value) -> Slope:
+def _through_guard(at: Application, tangent: Tangent, factor: Value) -> Tangent:
     """The derivative of a product in which zeros cancel. They go on cancelling."""
-    is_guarded, support = at.primitive is guarded_multiply, slope.full_support()
+    is_guarded, support = at.primitive is guarded_multiply, tangent.full_support()
     if is_guarded and factor is at.args[2]:  # Only the zeros of its first factor cancel.
-        product = guarded_multiply(np.False_, slope.value, factor)
-        return Slope(product, Zeros.MASKED, slope.hazards | POLE, support)
+        product = guarded_multiply(np.False_, tangent.value, factor)
+        return Tangent(product, Zeros.MASKED, tangent.hazards | POLE, support)
     is_live = Mask(lambda: at.args[0] | (factor != 0) if is_guarded else factor != 0)
-    product = absorbing_multiply(slope.value, factor)
-    return Slope(product, Zeros.MASKED, slope.hazards, _both(support, is_live))
+    product = absorbing_multiply(tangent.value, factor)
+    return Tangent(product, Zeros.MASKED, tangent.hazards, _both(support, is_live))
 
 
 def _where_it_matters(limits: Limits, other: Value, varies: Mask | None) -> Mask | None:
@@ -316,7 +321,7 @@ def _where_it_saturates(at: Application, limits: Limits) -> Value:
     return operand(limits.saturates(*at.args)) if callable(limits.saturates) else np.True_
 
 
-def _unless_flat(at: Application, limits: Limits, cotangent: Slope, partial: Any) -> Any:
+def _unless_flat(at: Application, limits: Limits, cotangent: Tangent, partial: Any) -> Any:
     """A partial, with zeros where it is infinite and a later operation saturates."""
     if cotangent.saturated is None or type(partial) is Gate or is_regular(partial):
         return partial
@@ -332,7 +337,9 @@ def _unless_flat(at: Application, limits: Limits, cotangent: Slope, partial: Any
     return select(is_flat, 0, partial)
 
 
-def _saturated(at: Application, limits: Limits, tangent: Slope, x: Value, partial: Value) -> Slope:
+def _saturated(
+    at: Application, limits: Limits, tangent: Tangent, x: Value, partial: Value
+) -> Tangent:
     """An operand's tangent, with zeros where it is infinite for good and the result is finite."""
     if not may_be_infinite(x):
         return tangent
@@ -347,10 +354,10 @@ def _saturated(at: Application, limits: Limits, tangent: Slope, x: Value, partia
     value, support = select(to_clear, 0, tangent.value), tangent.support
     if not tangent.hazards & OVERFLOW:  # Then the result is exactly constant, not just rounded so.
         support = derived(lambda own: own & ~is_flat, tangent.full_support())
-    return Slope(value, tangent.zeros, tangent.hazards, support, tangent.poles)
+    return Tangent(value, tangent.zeros, tangent.hazards, support, tangent.poles)
 
 
-def _past_a_constant(cotangent: Slope, x: Value, partial: Value) -> Slope:
+def _past_a_constant(cotangent: Tangent, x: Value, partial: Value) -> Tangent:
     """A cotangent, without the infinities that it has where an infinite operand saturates."""
     is_flat = _is_infinite(x) & (partial == 0) & _is_infinite(cotangent.value)
     return cotangent.with_value(select(is_flat, 0, cotangent.value))
@@ -366,7 +373,7 @@ def _after_cancelling(at: Application, support: Mask, tangent: Value, partial: A
     return derived(lambda x: x & ((tangent != 0) | (partial != 0)), support)
 
 
-def _poles_after(at: Application, limits: Limits, tangent: Slope, x: Value) -> Mask:
+def _poles_after(at: Application, limits: Limits, tangent: Tangent, x: Value) -> Mask:
     """Where a tangent has met a pole at which the value is infinite, this operation's included."""
 
     def is_met(support: Value) -> Value:
@@ -389,15 +396,15 @@ def _is_infinite(x: Value) -> Value:
     return abs(x) == np.inf
 
 
-def _conformed(slope: Slope, like: Value) -> Slope:
+def _conformed(tangent: Tangent, like: Value) -> Tangent:
     """Undo or repeat the broadcast of a scalar operand, and a conversion."""
-    if type(slope.value) is type(like) is float64:
-        return slope
-    shape = slope.value.shape
+    if type(tangent.value) is type(like) is float64:
+        return tangent
+    shape = tangent.value.shape
     if like.shape and not shape:
-        slope = moved(lambda x: broadcast(x, like.shape), slope)
+        tangent = moved(lambda x: broadcast(x, like.shape), tangent)
     elif shape != like.shape:
-        slope = moved(lambda x: reduce_sum(x, range(x.ndim)), slope)
-    if slope.value.dtype == like.dtype:
-        return slope
-    return slope.with_value(convert(slope.value, like.dtype))
+        tangent = moved(lambda x: reduce_sum(x, range(x.ndim)), tangent)
+    if tangent.value.dtype == like.dtype:
+        return tangent
+    return tangent.with_value(convert(tangent.value, like.dtype))

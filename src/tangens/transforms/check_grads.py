@@ -7,8 +7,8 @@ import numpy as np
 
 from tangens.core.boundary import Leaves
 from tangens.core.errors import explain, name_of
-from tangens.core.types import Value
-from tangens.transforms.derivatives import Function, jvp, vjp
+from tangens.core.types import Function, Value
+from tangens.transforms.derivatives import jvp, vjp
 
 _MODES = {"fwd": "forward", "rev": "reverse"}
 

@@ -10,23 +10,23 @@ from tangens.core.boundary import Leaves, unshared, wraps
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import Params, current, is_staging, is_tracing
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.reach import Reach
-from tangens.core.slope import Slope, Zeros
 from tangens.core.staging import stage
+from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracer import SUCCESSORS, Box, Tracer, operand
 from tangens.core.transformed import importable_name
-from tangens.core.types import Type, Value, type_of
-from tangens.primitives.elementwise import add_slopes, convert, select
+from tangens.core.types import Function, Type, Value, type_of
+from tangens.primitives.elementwise import add_tangents, convert, select
 from tangens.primitives.linear import zeros
 from tangens.primitives.logic import stop_gradient
 from tangens.primitives.reductions import reduce_min
-from tangens.transforms.derivatives import Function, matching_slopes, slope_values
+from tangens.transforms.derivatives import matching_tangents, tangent_values
 from tangens.transforms.forward import Differentiated, apply_linear, made_by_rule
 from tangens.transforms.reverse import transpose_linear
 from tangens.tree.containers import spread_prefix, tree_map
 
-Pull = Callable[[Slopes, Slopes], Slopes]
+VjpRule = Callable[[Tangents, Tangents], Tangents]
 """Takes the results' cotangents, and adds to the arguments' running ones."""
 
 
@@ -107,31 +107,23 @@ class Custom(Primitive):
     def result_type(self, *types: Type, body: Graph, call: CustomCall) -> Any:
         return tuple(body.output_types)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Value], tangents: Tangents, params: Params) -> tuple[Any, Any]:
         call: CustomCall = params["call"]
         with call.revived(args):
-            return call.custom.push(call, args[: len(call.types)], call.own(slopes))
+            return call.custom.push(call, args[: len(call.types)], call.own(tangents))
 
     def record(
         self, args: Sequence[Value], active: Sequence[bool], params: Params
     ) -> tuple[Any, Any]:
         call: CustomCall = params["call"]
         with call.revived(args):
-            results, pull = call.custom.record(call, args[: len(call.types)], call.own(active))
-        return results, (pull, args)
+            results, pullback = call.custom.record(call, args[: len(call.types)], call.own(active))
+        return results, (pullback, args)
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        pull: Pull = args[0]
-        with params["call"].revived(args[1]):
-            return pull(cotangent, running)
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        pullback: VjpRule = applied.args[0]
+        with applied.params["call"].revived(applied.args[1]):
+            return pullback(cotangent, applied.running)
 
 
 custom = Custom("custom")
@@ -152,13 +144,13 @@ class Customized:
         return importable_name(self) or super().__reduce_ex__(protocol)
 
     def push(
-        self, call: CustomCall, args: Sequence[Value], slopes: Slopes
-    ) -> tuple[list[Value], Slopes]:
+        self, call: CustomCall, args: Sequence[Value], tangents: Tangents
+    ) -> tuple[list[Value], Tangents]:
         raise NotImplementedError
 
     def record(
         self, call: CustomCall, args: Sequence[Value], active: Sequence[bool]
-    ) -> tuple[list[Value], Pull]:
+    ) -> tuple[list[Value], VjpRule]:
         raise NotImplementedError
 
     def rule(self, position: int) -> Function:
@@ -254,21 +246,21 @@ class custom_jvp(Customized):
             result, tangent = _pair(self.rule(0)(*call.static, *trees), call, "(result, tangent)")
             results[:] = call.results(result)
             assert call.output
-            slopes = matching_slopes(tangent, call.output, "tangent")
-            return slope_values(slopes, list(map(type_of, results)))
+            changes = matching_tangents(tangent, call.output, "tangent")
+            return tangent_values(changes, list(map(type_of, results)))
 
         return linear
 
     def push(
-        self, call: CustomCall, args: Sequence[Value], slopes: Slopes
-    ) -> tuple[list[Value], Slopes]:
+        self, call: CustomCall, args: Sequence[Value], changes: Tangents
+    ) -> tuple[list[Value], Tangents]:
         results: list[Value] = []
-        tangents = apply_linear(self._linear(call, args, results), call.types, slopes)
+        tangents = apply_linear(self._linear(call, args, results), call.types, changes)
         return results, [t if x.dtype.kind in "fc" else None for x, t in zip(results, tangents)]
 
     def record(
         self, call: CustomCall, args: Sequence[Value], active: Sequence[bool]
-    ) -> tuple[list[Value], Pull]:
+    ) -> tuple[list[Value], VjpRule]:
         results: list[Value] = []
         return results, transpose_linear(self._linear(call, args, results), call.types, active)[1]
 
@@ -305,33 +297,33 @@ class custom_vjp(Customized):
                 raise TypeError(explain(cause, "Return one cotangent, or None, for each argument."))
             leaves = spread_prefix(list(found), arguments)
             tree = call.inputs.structure.unflatten(leaves)
-            return slope_values(matching_slopes(tree, call.inputs, "cotangent"), call.types)
+            return tangent_values(matching_tangents(tree, call.inputs, "cotangent"), call.types)
 
         return results, backward
 
     def push(
-        self, call: CustomCall, args: Sequence[Value], slopes: Slopes
-    ) -> tuple[list[Value], Slopes]:
+        self, call: CustomCall, args: Sequence[Value], tangents: Tangents
+    ) -> tuple[list[Value], Tangents]:
         results, backward = self._halves(call, args)
         types = list(map(type_of, results))
-        return results, transpose_linear(backward, types, [True] * len(types))[1](slopes)
+        return results, transpose_linear(backward, types, [True] * len(types))[1](tangents)
 
     def record(
         self, call: CustomCall, args: Sequence[Value], active: Sequence[bool]
-    ) -> tuple[list[Value], Pull]:
+    ) -> tuple[list[Value], VjpRule]:
         results, backward = self._halves(call, args)
 
-        def pull(cotangents: Slopes, running: Slopes) -> Slopes:
-            found = backward(*slope_values(cotangents, list(map(type_of, results))))
-            given = [slope for slope in cotangents if slope]
-            if any(slope.zeros is Zeros.MASKED for slope in given):
+        def pullback(cotangents: Tangents, running: Tangents) -> Tangents:
+            found = backward(*tangent_values(cotangents, list(map(type_of, results))))
+            given = [cotangent for cotangent in cotangents if cotangent]
+            if any(cotangent.zeros is Zeros.MASKED for cotangent in given):
                 found = [_unless_masked(value, given) for value in found]
-            return [add_slopes(total, made_by_rule(x, given)) for total, x in zip(running, found)]
+            return [add_tangents(total, made_by_rule(x, given)) for total, x in zip(running, found)]
 
-        return results, pull
+        return results, pullback
 
 
-def _unless_masked(value: Value, cotangents: Sequence[Slope]) -> Value:
+def _unless_masked(value: Value, cotangents: Sequence[Tangent]) -> Value:
     """A backward rule's result, with zero for each NaN where every cotangent is masked.
 
     The rule need not be linear, so it cannot be rewritten with products in which zeros cancel.

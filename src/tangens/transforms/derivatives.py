@@ -16,12 +16,12 @@ from tangens.core.boundary import (
     write_back,
 )
 from tangens.core.errors import explain, name_of
-from tangens.core.primitive import Slopes
-from tangens.core.slope import Slope
+from tangens.core.primitive import Tangents
+from tangens.core.tangent import Tangent
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, is_numeric, is_weak, operand, weakened
 from tangens.core.transformed import transformation
-from tangens.core.types import Type, Value, type_of
+from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives import logic
 from tangens.primitives.elementwise import convert
 from tangens.primitives.linear import filled_in
@@ -35,7 +35,6 @@ from tangens.tree.containers import (
 )
 from tangens.tree.frozen import is_frozen
 
-Function = Callable[..., Any]
 Argnums = int | Sequence[int]
 P = ParamSpec("P")
 
@@ -168,7 +167,7 @@ def _positions(name: str, argnums: Argnums, args: Sequence[Any]) -> Sequence[int
     return positions
 
 
-def matching_slopes(tree: Any, like: Leaves, what: str) -> list[Slope | None]:
+def matching_tangents(tree: Any, like: Leaves, what: str) -> list[Tangent | None]:
     """A user's tangents or cotangents, checked against the values that they belong to."""
     try:
         leaves = like.matching(tree)
@@ -179,11 +178,11 @@ def matching_slopes(tree: Any, like: Leaves, what: str) -> list[Slope | None]:
                 f"Expected {like.structure}, but got {tree_flatten(tree)[1]}.",
             )
         ) from None
-    slopes: list[Slope | None] = []
+    tangents: list[Tangent | None] = []
     for place, type in zip(like.places, map(type_of, like.values)):
         leaf = leaves[place]
         if leaf is None or not type.is_float:
-            slopes.append(None)
+            tangents.append(None)
             continue
         value = operand(leaf)
         if value.shape != type.shape:
@@ -194,12 +193,12 @@ def matching_slopes(tree: Any, like: Leaves, what: str) -> list[Slope | None]:
                     "Give it the same shape.",
                 )
             )
-        slopes.append(Slope(convert(value, type.dtype)))
-    return slopes
+        tangents.append(Tangent(convert(value, type.dtype)))
+    return tangents
 
 
-def slope_values(slopes: Slopes, types: Sequence[Type]) -> list[Value]:
-    return [filled_in(slope, type).value for slope, type in zip(slopes, types)]
+def tangent_values(tangents: Tangents, types: Sequence[Type]) -> list[Value]:
+    return [filled_in(tangent, type).value for tangent, type in zip(tangents, types)]
 
 
 @entry_point
@@ -216,14 +215,14 @@ def jvp(
             explain("jvp takes its primals and tangents as tuples", "Write jvp(f, (x,), (dx,)).")
         )
     problem = Problem("jvp", function, primals, {}, None, has_aux)
-    slopes = matching_slopes(list(tangents), problem.inputs, "tangent")
+    changes = matching_tangents(list(tangents), problem.inputs, "tangent")
     given = problem.inputs.matching(list(tangents))
     if any(_moves_an_integer(x, given[at]) for x, at in zip(problem.types, problem.inputs.places)):
         problem.require_floats()
-    results, slopes = push_forward(problem, problem.values, slopes)
+    results, changes = push_forward(problem, problem.values, changes)
     output, aux = problem.finish(results)
     types = list(map(type_of, problem.output.values))
-    tangent = problem.output.release(slope_values(slopes, types))
+    tangent = problem.output.release(tangent_values(changes, types))
     return (output, tangent, aux) if has_aux else (output, tangent)
 
 
@@ -236,42 +235,42 @@ def _moves_an_integer(type: Type, tangent: Any) -> bool:
 def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Reverse mode: `function(*primals)`, and a function from its cotangent to the arguments'.
 
-    >>> product, pull = vjp(lambda x, y: x * y, 2.0, 3.0)
-    >>> pull(1.0)
+    >>> product, pullback = vjp(lambda x, y: x * y, 2.0, 3.0)
+    >>> pullback(1.0)
     (np.float64(3.0), np.float64(2.0))
     """
     problem = Problem("vjp", function, primals, {}, None, has_aux)
     output, aux, pullback = problem.record()
 
     @entry_point
-    def pull(cotangent: Any) -> Any:
-        slopes = pullback(matching_slopes(cotangent, problem.output, "cotangent"))
-        return problem.like_inputs(slope_values(slopes, problem.types))
+    def backward(cotangent: Any) -> Any:
+        cotangents = pullback(matching_tangents(cotangent, problem.output, "cotangent"))
+        return problem.like_inputs(tangent_values(cotangents, problem.types))
 
-    return (output, pull, aux) if has_aux else (output, pull)
+    return (output, backward, aux) if has_aux else (output, backward)
 
 
 @entry_point
 def linearize(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`function(*primals)`, and its derivative there as a function of tangents.
 
-    >>> square, slope = linearize(lambda x: x * x, 3.0)
-    >>> slope(0.5)
+    >>> square, derivative = linearize(lambda x: x * x, 3.0)
+    >>> derivative(0.5)
     np.float64(3.0)
     """
     problem = Problem("linearize", function, primals, {}, None, has_aux)
     output, aux, pullback = problem.record()
     types = list(map(type_of, problem.output.values))
 
-    def pull(*cotangents: Value) -> list[Value]:
-        return slope_values(pullback(list(map(Slope, cotangents))), problem.types)
+    def backward(*cotangents: Value) -> list[Value]:
+        return tangent_values(pullback(list(map(Tangent, cotangents))), problem.types)
 
-    _, transposed = transpose_linear(pull, types, [True] * len(types))
+    _, transposed = transpose_linear(backward, types, [True] * len(types))
 
     @entry_point
     def push(*tangents: Any) -> Any:
-        slopes = transposed(matching_slopes(list(tangents), problem.inputs, "tangent"))
-        return problem.output.release(slope_values(slopes, types))
+        changes = transposed(matching_tangents(list(tangents), problem.inputs, "tangent"))
+        return problem.output.release(tangent_values(changes, types))
 
     return (output, push, aux) if has_aux else (output, push)
 
@@ -295,8 +294,8 @@ def value_and_grad(
         problem.require_floats()
         value, aux, pullback = problem.record()
         _require_scalar(value, function)
-        slopes = pullback([Slope(value.dtype.type(1))])
-        gradient = problem.like_inputs(slope_values(slopes, problem.types))
+        tangents = pullback([Tangent(value.dtype.type(1))])
+        gradient = problem.like_inputs(tangent_values(tangents, problem.types))
         return ((value, aux) if has_aux else value), gradient
 
     return value_and_gradient
@@ -315,7 +314,7 @@ def _require_scalar(value: Any, function: Function) -> None:
     elif value.dtype.kind == "c":
         cure = "Return its real part, or its absolute value."
     else:
-        cure = "Return a float. A comparison or a count has no slope: use a smooth stand-in."
+        cure = "Return a float. A comparison or a count has no derivative: use a smooth stand-in."
     cause = f"grad needs a real scalar, but {name_of(function)} returns {found}"
     raise TypeError(explain(cause, cure))
 
@@ -335,8 +334,8 @@ def grad(
 
     @wraps(function)
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, slopes = both(*args, **kwargs)
-        return (slopes, value[1]) if has_aux else slopes
+        value, tangents = both(*args, **kwargs)
+        return (tangents, value[1]) if has_aux else tangents
 
     return gradient
 

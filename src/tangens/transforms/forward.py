@@ -7,8 +7,8 @@ from typing import Any
 
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import Interpreter, Params
-from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import Slope, Zeros, derived
+from tangens.core.primitive import Primitive, Tangents
+from tangens.core.tangent import Tangent, Zeros, derived
 from tangens.core.tracer import Demand, Tracer, known, operand
 from tangens.core.types import Type, Value, type_of
 from tangens.primitives.elementwise import Elementwise
@@ -45,87 +45,89 @@ class Differentiated(Tracer):
 class Dual(Differentiated):
     """A value together with its tangent."""
 
-    __slots__ = ("slope",)
-    slope: Slope
+    __slots__ = ("tangent",)
+    tangent: Tangent
 
 
 class Forward(Interpreter):
     """Applies each primitive to the values, and its forward rule to their tangents."""
 
-    def join(self, primal: Value, slope: Slope | None) -> Value:
-        if slope is None:
+    def join(self, primal: Value, tangent: Tangent | None) -> Value:
+        if tangent is None:
             return primal
         dual = Dual(self, primal)
-        dual.slope = slope
+        dual.tangent = tangent
         return dual
 
-    def split(self, values: Iterable[Value]) -> tuple[list[Value], list[Slope | None]]:
-        primals, slopes = [], []
+    def split(self, values: Iterable[Value]) -> tuple[list[Value], list[Tangent | None]]:
+        primals, tangents = [], []
         for value in values:
             mine = type(value) is Dual and value.interpreter is self
             primals.append(value.primal if mine else value)
-            slopes.append(value.slope if mine else None)
-        return primals, slopes
+            tangents.append(value.tangent if mine else None)
+        return primals, tangents
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
-        primals, slopes = self.split(args)
-        if not (primitive.is_differentiable and any(slopes)):
+        primals, tangents = self.split(args)
+        if not (primitive.is_differentiable and any(tangents)):
             return self.parent.apply(primitive, primals, params)
         if isinstance(primitive, Elementwise):
-            result, slope = self.parent.run(self._by_partials, primitive, primals, slopes, params)
+            result, tangent = self.parent.run(
+                self._by_partials, primitive, primals, tangents, params
+            )
         elif "forward" in primitive.rules:
-            result, slope = self.parent.run(primitive.forward, primals, slopes, params)
+            result, tangent = self.parent.run(primitive.forward, primals, tangents, params)
         elif "jvp" in primitive.rules:
-            result, slope = self.parent.run(self._by_jvp, primitive, primals, slopes, params)
+            result, tangent = self.parent.run(self._by_jvp, primitive, primals, tangents, params)
         else:
             return operand(self.run(primitive.expand, *args, **params))
         if primitive.has_many_results:
-            return list(map(self.join, result, slope))
-        return self.join(result, slope)
+            return list(map(self.join, result, tangent))
+        return self.join(result, tangent)
 
     def _by_partials(
-        self, primitive: Elementwise, args: Sequence[Value], slopes: Slopes, params: Params
+        self, primitive: Elementwise, args: Sequence[Value], tangents: Tangents, params: Params
     ) -> tuple[Value, Any]:
         result = self.parent.apply(primitive, args, params)
         if result.dtype.kind not in "fc":
             return result, None
-        at = Application(primitive, args, result, params, None in slopes and not self.is_linear)
-        return result, tangent_of(at, slopes)
+        at = Application(primitive, args, result, params, None in tangents and not self.is_linear)
+        return result, tangent_of(at, tangents)
 
     def _by_jvp(
-        self, primitive: Primitive, args: Sequence[Value], slopes: Slopes, params: Params
-    ) -> tuple[Value, Slope | None]:
+        self, primitive: Primitive, args: Sequence[Value], incoming: Tangents, params: Params
+    ) -> tuple[Value, Tangent | None]:
         result = self.parent.apply(primitive, args, params)
         tangent = lambda *tangents: [primitive.jvp(tangents, result, *args, **params)]  # noqa: E731
-        return result, apply_linear(tangent, list(map(type_of, args)), slopes)[0]
+        return result, apply_linear(tangent, list(map(type_of, args)), incoming)[0]
 
 
 def push_forward(
     function: Flat,
     args: Sequence[Value],
-    slopes: Slopes,
+    tangents: Tangents,
     name: str = "jvp",
     is_linear: bool = False,
-) -> tuple[list[Value], list[Slope | None]]:
+) -> tuple[list[Value], list[Tangent | None]]:
     """A function's results and their tangents."""
     with Forward(name) as forward:
         forward.is_linear = is_linear
-        return forward.split(map(operand, function(*map(forward.join, args, slopes))))
+        return forward.split(map(operand, function(*map(forward.join, args, tangents))))
 
 
-def apply_linear(function: Flat, types: Sequence[Type], slopes: Slopes) -> list[Slope | None]:
-    """Apply a user's linear function to slopes."""
-    filled = list(map(filled_in, slopes, types))
-    if any(slope.zeros is Zeros.MASKED for slope in filled):
+def apply_linear(function: Flat, types: Sequence[Type], tangents: Tangents) -> list[Tangent | None]:
+    """Apply a user's linear function to tangents."""
+    filled = list(map(filled_in, tangents, types))
+    if any(tangent.zeros is Zeros.MASKED for tangent in filled):
         # A linear function is its own derivative, and in forward mode masked zeros cancel NaNs.
-        return push_forward(function, list(map(zeros, types)), slopes, is_linear=True)[1]
-    return [made_by_rule(x, filled) for x in function(*(slope.value for slope in filled))]
+        return push_forward(function, list(map(zeros, types)), tangents, is_linear=True)[1]
+    return [made_by_rule(x, filled) for x in function(*(tangent.value for tangent in filled))]
 
 
-def made_by_rule(value: Value, sources: Sequence[Slope]) -> Slope:
-    """The slope that a user's rule has computed from these, by arithmetic that was not followed."""
-    hazards = reduce(operator.or_, (slope.hazards_without_masks for slope in sources))
-    result = Slope(value, max(slope.zeros for slope in sources), hazards)
+def made_by_rule(value: Value, sources: Sequence[Tangent]) -> Tangent:
+    """The tangent that a user's rule made from these, by arithmetic that was not followed."""
+    hazards = reduce(operator.or_, (tangent.hazards_without_masks for tangent in sources))
+    result = Tangent(value, max(tangent.zeros for tangent in sources), hazards)
     alike = [x.full_support() for x in sources if x.value.shape == result.value.shape]
     if (
         result.zeros and alike

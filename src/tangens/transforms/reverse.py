@@ -23,12 +23,12 @@ from tangens.core.caching import cached_property
 from tangens.core.errors import Line, attributed_to, user_line
 from tangens.core.graph import Constant, Graph, Node, bodies_in, holds_effects, silenced
 from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
-from tangens.core.primitive import Primitive, Slopes
-from tangens.core.slope import INFINITE, OVERFLOW, PAST_POLE, Mask, Slope
+from tangens.core.primitive import Applied, Primitive, Tangents
+from tangens.core.tangent import INFINITE, OVERFLOW, PAST_POLE, Mask, Tangent
 from tangens.core.tracer import operand
 from tangens.core.types import SCALAR, Type, Value, type_of
 from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import Elementwise, add_slopes, one
+from tangens.primitives.elementwise import Elementwise, add_tangents, one
 from tangens.primitives.linear import Linear, broadcast, zeros
 from tangens.transforms.chain_rule import (
     UNDERFLOW_TEST,
@@ -46,7 +46,7 @@ from tangens.transforms.keeping import kept, unchanging
 Slot = int | None
 """Where a value's cotangent is kept during the backward pass: from 1 up, or None for nowhere."""
 Table = dict[Slot, Any]
-"""The cotangents so far. Each is a `Slope`, or a bare float64 if that says all there is to say."""
+"""The cotangents so far. Each is a `Tangent`, or a bare float64 if it needs no marks."""
 
 _DEEPEST_ZERO = 4
 _NUMBERS = frozenset([float64, float, int])
@@ -71,7 +71,7 @@ class Step(NamedTuple):
     args: Any
     params: Params
     line: Line | None
-    pull: Callable[..., Slopes] | None
+    vjp: Callable[..., Tangents] | None
     """None for an elementwise primitive, which has partials instead."""
 
 
@@ -132,7 +132,7 @@ class Reverse(Interpreter):
             self.steps.append(
                 (primitive, sources, traced.slot, result, primals, params, line, None)
             )
-        elif primitive.rules.isdisjoint(["record", "pull", "jvp"]):
+        elif primitive.rules.isdisjoint(["record", "vjp", "jvp"]):
             traced = operand(self.run(primitive.expand, *args, **params))
         else:
             traced = self._by_rule(primitive, sources, primals, params, line)
@@ -150,18 +150,18 @@ class Reverse(Interpreter):
     ) -> Any:
         """Apply a primitive that has a reverse rule, and keep what that will need."""
         args, needed = list(map(unchanging, args, sources)), None
-        pull: Callable[..., Slopes] = primitive.pull
+        vjp: Callable[..., Tangents] = primitive.vjp
         if "record" in primitive.rules:
             active = [source is not None for source in sources]
             result, args = self.parent.run(primitive.record, args, active, params)
         else:
             result = needed = self.parent.apply(primitive, args, params)
-            pull = pull if "pull" in primitive.rules else partial(_transposed_jvp, primitive)
+            vjp = vjp if "vjp" in primitive.rules else partial(_transposed_jvp, primitive)
         is_many = primitive.has_many_results
         tracers = list(map(self.track, result if is_many else [result]))
         params = silenced(params) if is_many else params
         self.steps.append(
-            Step(primitive, sources, self.slots(tracers), needed, args, params, line, pull)
+            Step(primitive, sources, self.slots(tracers), needed, args, params, line, vjp)
         )
         return tracers if is_many else tracers[0]
 
@@ -202,7 +202,7 @@ class Pullback:
         self.steps, self.is_linear = reverse.steps, reverse.is_linear
         self.inputs, self.outputs, self.keeps_lines = inputs, outputs, reverse.keeps_lines
 
-    def __call__(self, cotangents: Slopes, running: Slopes = ()) -> list[Slope | None]:
+    def __call__(self, cotangents: Tangents, running: Tangents = ()) -> list[Tangent | None]:
         """What reaches each argument is added to its `running` cotangent."""
         table: Table = dict(zip(self.inputs, running))
         # Outside a transformation, rules would call NumPy itself and bypass a debugger.
@@ -221,13 +221,13 @@ class Pullback:
     def _sweep(self, steps: Iterable[tuple[Any, ...]], table: Table) -> None:
         """Move the cotangents of each step's results to its operands."""
         for step in steps:
-            primitive, sources, target, result, args, params, _, pull = step
-            if pull:
+            primitive, sources, target, result, args, params, _, vjp = step
+            if vjp:
                 self._by_rule(Step(*step), table)
                 continue
             if (cotangent := table.pop(target, None)) is None:
                 continue
-            if type(cotangent) is Slope and is_only_a_number(cotangent):
+            if type(cotangent) is Tangent and is_only_a_number(cotangent):
                 cotangent = cotangent.value
             place = -1
             for rule in primitive.partials:
@@ -239,31 +239,31 @@ class Pullback:
                 if type(cotangent) is type(args[place]) is float64 and type(factor) in _NUMBERS:
                     term = cotangent if rule is one else cotangent * factor
                     is_plain = (rule is one or factor * UNDERFLOW_TEST) and isfinite(term)
-                    if is_plain and type(total := table.get(source)) is not Slope:
+                    if is_plain and type(total := table.get(source)) is not Tangent:
                         table[source] = term if total is None else total + term
                         continue
-                slope = cotangent if type(cotangent) is Slope else Slope(cotangent)
+                arriving = cotangent if type(cotangent) is Tangent else Tangent(cotangent)
                 at = Application(primitive, args, result, params, self._has_constant(sources))
                 limits = primitive.limits(params)[place]
                 is_zero = None
                 if limits.matters and not self.is_linear:
                     is_zero = self._where_zero(sources[1 - place])
-                may_matter = limits.saturates or limits.has_pole or slope.saturated is not None
+                may_matter = limits.saturates or limits.has_pole or arriving.saturated is not None
                 hazards = self._hazards.get(source, 0) if may_matter else 0
-                term = cotangent_of(at, place, slope, factor, hazards, is_zero)
-                table[source] = add_slopes(_take(table, source), term)
+                term = cotangent_of(at, place, arriving, factor, hazards, is_zero)
+                table[source] = add_tangents(_take(table, source), term)
 
     def _by_rule(self, step: Step, table: Table) -> None:
-        primitive, sources, targets, result, args, params, _, pull = step
+        primitive, sources, targets, result, args, params, _, vjp = step
         arriving = [_take(table, slot) for slot in targets]
-        if pull and any(arriving):
+        if vjp and any(arriving):
             running = [_take(table, slot) for slot in sources] if primitive.accumulates else ()
             # In a user's linear rule, a matrix is a partial, so it must not pass for a constant.
             active = [x is not None or (self.is_linear and primitive is matmul) for x in sources]
             if primitive.accumulates and primitive.has_many_results:
                 active = [PAST_POLE if x in self._past_poles else bool(x) for x in sources]
             cotangent = arriving if primitive.has_many_results else arriving[0]
-            _deposit(table, sources, pull(cotangent, running, active, result, args, params))
+            _deposit(table, sources, vjp(cotangent, Applied(args, params, result, active, running)))
 
     def _has_constant(self, sources: Sequence[Slot]) -> bool:
         return None in sources and not self.is_linear
@@ -272,8 +272,8 @@ class Pullback:
         """Where the value in a slot is zero whatever the inputs, as far as its last steps show."""
         if not (slot and depth and (step := self._makers.get(slot))):
             return None
-        primitive, sources, _, result, args, params, _, pull = step
-        if pull:
+        primitive, sources, _, result, args, params, _, vjp = step
+        if vjp:
             return self._where_zero(sources[0], depth - 1) if primitive is broadcast else None
         operands = [
             self._where_zero(source, depth - 1) if source else zeros_of(x)
@@ -291,26 +291,26 @@ class Pullback:
     def _past_poles(self) -> set[Slot]:
         """The values that have been computed through an operation with a pole."""
         reached: set[Slot] = {x for x, y in zip(self.inputs, self.active) if x and y == PAST_POLE}
-        for primitive, sources, target, _, _, params, _, pull in self.steps:
-            if pull:
+        for primitive, sources, target, _, _, params, _, vjp in self.steps:
+            if vjp:
                 has_pole = any(body.has_poles for body in bodies_in(params))
             else:
                 has_pole = any(x and y.has_pole for x, y in zip(sources, primitive.limits(params)))
             if has_pole or not reached.isdisjoint(sources):
-                reached.update(filter(None, target) if pull else [target])
+                reached.update(filter(None, target) if vjp else [target])
         return reached
 
     @cached_property
     def _hazards(self) -> dict[Slot, int]:
         """Which values may be `INFINITE` or past an `OVERFLOW`, with nothing saturating since."""
         found: dict[Slot, int] = {}
-        for primitive, sources, target, _, args, params, _, pull in self.steps:
+        for primitive, sources, target, _, args, params, _, vjp in self.steps:
             hazards = 0
-            if pull and isinstance(primitive, Linear):
+            if vjp and isinstance(primitive, Linear):
                 target = target[0]
                 for source in sources:
                     hazards |= found.get(source, 0)
-            for limits, source, x in zip(() if pull else primitive.limits(params), sources, args):
+            for limits, source, x in zip(() if vjp else primitive.limits(params), sources, args):
                 if not source:
                     is_divisor = limits.has_pole and may_be_zero(x)
                     hazards |= (
@@ -326,15 +326,15 @@ class Pullback:
         return found
 
 
-def _take(table: Table, slot: Slot) -> Slope | None:
+def _take(table: Table, slot: Slot) -> Tangent | None:
     found = table.pop(slot, None) if slot else None
-    return Slope(found) if type(found) is float64 else found
+    return Tangent(found) if type(found) is float64 else found
 
 
-def _deposit(table: Table, slots: Sequence[Slot], slopes: Slopes) -> None:
-    for slot, slope in zip(slots, slopes):
-        if slot and slope:
-            table[slot] = add_slopes(_take(table, slot), slope)
+def _deposit(table: Table, slots: Sequence[Slot], cotangents: Tangents) -> None:
+    for slot, cotangent in zip(slots, cotangents):
+        if slot and cotangent:
+            table[slot] = add_tangents(_take(table, slot), cotangent)
 
 
 def record(
@@ -373,15 +373,9 @@ def transpose_linear(
     return record(function, list(map(zeros, types)), active, is_linear=True)
 
 
-def _transposed_jvp(
-    primitive: Primitive,
-    cotangent: Slope,
-    _: Slopes,
-    active: Sequence[bool],
-    result: Value,
-    args: Any,
-    params: Params,
-) -> Slopes:
+def _transposed_jvp(primitive: Primitive, cotangent: Tangent, applied: Applied) -> Tangents:
+    args, params, result, active, _ = applied
+
     def tangent(*tangents: Value) -> list[Value]:
         return [primitive.jvp(tangents, result, *args, **params)]
 

@@ -6,18 +6,17 @@ Arguments, results and the operands of foreign functions keep NumPy's layout, in
 parts of each element lie side by side.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.errors import explain
-from tangens.core.graph import Graph, GraphBuilder
-from tangens.core.interpreter import EVALUATION, Interpreter, Params
+from tangens.core.graph import Graph
+from tangens.core.interpreter import Interpreter, Params
 from tangens.core.primitive import Primitive
-from tangens.core.rewriting import splice
-from tangens.core.staging import stage
+from tangens.core.rewriting import closed_graph
 from tangens.core.tracer import Tracer, operand
 from tangens.core.types import BOOL, DType, Type, Value, type_of
 from tangens.primitives.complex import (
@@ -43,14 +42,7 @@ def split_complex(graph: Graph) -> Graph:
         with Splitting("jit") as splitting:
             return list(map(splitting.packed, graph(*map(splitting.unpacked, args))))
 
-    return _staged(packed, graph.input_types)
-
-
-def _staged(function: Callable[..., list[Value]], types: Sequence[Type]) -> Graph:
-    graph, tables = EVALUATION.run(stage, function, types, "jit")
-    builder = GraphBuilder()
-    inputs = [*map(builder.parameter, types), *map(builder.literal, tables)]
-    return builder.graph(splice(builder, graph, inputs))
+    return closed_graph(packed, graph.input_types)
 
 
 class Parts(Tracer):
@@ -90,7 +82,7 @@ def _split_body(body: Graph) -> Graph:
         with Splitting("jit") as splitting:
             return _flat(body(*splitting.joined(args, body.input_types)))
 
-    return _staged(flat, _flat_types(body.input_types))
+    return closed_graph(flat, _flat_types(body.input_types))
 
 
 class Splitting(Interpreter):

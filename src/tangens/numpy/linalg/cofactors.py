@@ -3,7 +3,7 @@
 They hold at singular matrices too, and are in range wherever their true values are.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -14,8 +14,8 @@ from tangens.control.cond import cond
 from tangens.control.execution import disable_jit
 from tangens.control.scan import fori_loop
 from tangens.core.interpreter import EVALUATION
-from tangens.core.primitive import Slopes
-from tangens.core.slope import Slope
+from tangens.core.primitive import Applied, Tangents
+from tangens.core.tangent import Tangent
 from tangens.core.types import BOOL, INT64, Type, Value
 from tangens.numpy.linalg import inlined
 from tangens.numpy.linalg.log_determinants import signed_logarithm
@@ -31,10 +31,10 @@ from tangens.numpy.linalg.matrices import (
     product,
     total,
 )
-from tangens.numpy.linalg.primitive import LinalgPrimitive, Step, algorithms
+from tangens.numpy.linalg.primitive import LinalgPrimitive, algorithms
 from tangens.numpy.linalg.solving import inverse
 from tangens.primitives.complex import magnitude
-from tangens.primitives.elementwise import absorbing_multiply, add_slopes, convert, select
+from tangens.primitives.elementwise import absorbing_multiply, add_tangents, convert, select
 from tangens.primitives.linear import full, iota, without
 from tangens.transforms.derivatives import jvp
 
@@ -66,17 +66,22 @@ class Cofactors(LinalgPrimitive):
             return each_matrix(lambda one: [inlined.cofactors(one)], a)[0]
         return _at_any_size(a, *directions)
 
-    def _along(self, place: int, slope: Slope, step: Step) -> Slope:
-        """The change that a slope of one operand makes."""
-        rest = without(tuple(step.args), place) if place else step.args
-        return Slope(self(*rest, slope.value), slope.zeros)
+    def _along(self, place: int, tangent: Tangent, applied: Applied) -> Tangent:
+        """The change that a tangent of one operand makes."""
+        rest = without(tuple(applied.args), place) if place else applied.args
+        return Tangent(self(*rest, tangent.value), tangent.zeros)
 
-    def push(self, slopes: Slopes, step: Step) -> Any:
-        changes = (self._along(at, slope, step) for at, slope in enumerate(slopes) if slope)
-        return reduce(add_slopes, changes, None)
+    def push(self, tangents: Tangents, applied: Applied) -> Any:
+        changes = (
+            self._along(at, tangent, applied) for at, tangent in enumerate(tangents) if tangent
+        )
+        return reduce(add_tangents, changes, None)
 
-    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
-        return [self._along(at, cotangent, step) if on else None for at, on in enumerate(active)]
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        return [
+            self._along(at, cotangent, applied) if on else None
+            for at, on in enumerate(applied.active)
+        ]
 
 
 _cofactors = Cofactors("cofactors")
@@ -91,7 +96,7 @@ def _at_any_size(a: Value, *directions: Value) -> Value:
         result = _by_complete_pivoting(a, *directions)
     else:  # The minors of a 4 by 4 matrix are down to single elements by now.
         result = _derivative(_by_expansion if a.shape[-1] == 4 else _by_inverse, a, *directions)
-    for direction in directions:  # A masked slope stays zero, even if `a` is not finite.
+    for direction in directions:  # A masked tangent stays zero, even if `a` is not finite.
         result = select(total(direction != 0)[..., None, None], result, 0)
     return result
 

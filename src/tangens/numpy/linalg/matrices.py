@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tangens.control.map import map_rows
-from tangens.core.slope import Slope, Zeros
+from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, Value
 from tangens.primitives.complex import imaginary_part, make_complex, real_part
@@ -106,11 +106,11 @@ def nan_if_singular(a: Value, x: Value, unit: bool) -> Value:
     return x if unit else nan_unless(product(diagonal_of(a) != 0), x)[0]
 
 
-def keep_masked_columns(b: Slope, x: Value) -> Slope:
-    """The solution `x` for a slope `b`. A masked column stays zero, even if the matrix is unfit."""
+def keep_masked_columns(b: Tangent, x: Value) -> Tangent:
+    """The solution `x` for a tangent `b`. A masked column stays zero, whatever the matrix."""
     if b.zeros is Zeros.MASKED:
         x = select(as_row(product(flip(b.value) == 0)) & (x != x), 0, x)
-    return Slope(x, b.zeros)
+    return Tangent(x, b.zeros)
 
 
 def each_matrix(function: Callable[..., Sequence[Value]], *stacks: Value) -> list[Value]:

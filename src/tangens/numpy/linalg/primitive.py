@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
 from tangens.core.machine import CPU
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.types import Type, Value, type_of
 from tangens.numpy.linalg import generated, inlined, lapack
 from tangens.numpy.linalg.matrices import each_matrix, is_complex
@@ -19,41 +19,18 @@ from tangens.transforms.forward import apply_linear
 from tangens.transforms.reverse import transpose_linear
 
 
-class Step(NamedTuple):
-    """One application of a primitive."""
-
-    args: Sequence[Value]
-    params: Params
-    result: Any
-
-
 class LinalgPrimitive(Primitive):
     """A primitive whose derivatives follow from its operands and its result."""
 
     is_batchable = False  # A batch evaluated by NumPy would raise for all over one bad matrix.
 
-    def push(self, slopes: Slopes, step: Step) -> Any:
-        """The slope of the result, from those of the operands."""
+    def push(self, tangents: Tangents, applied: Applied) -> Any:
+        """The tangent of the result, from those of the operands."""
         raise NotImplementedError
 
-    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
-        """The cotangent of each active operand, from that of the result."""
-        raise NotImplementedError
-
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Value], tangents: Tangents, params: Params) -> tuple[Any, Any]:
         result = current().apply(self, args, params)
-        return result, self.push(slopes, Step(args, params, result))
-
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        return self.cotangents(cotangent, active, Step(args, params, result))
+        return result, self.push(tangents, Applied(args, params, result))
 
 
 class MatrixPrimitive(LinalgPrimitive):
@@ -97,14 +74,16 @@ class MatrixPrimitive(LinalgPrimitive):
             return self.evaluate(*(np.zeros(x.shape, x.dtype) for x in args), **params)
         return each_matrix(partial(self.single, **params), *args)
 
-    def push(self, slopes: Slopes, step: Step) -> Any:
-        return apply_linear(self._linear(step), [type_of(step.args[0])], slopes)
+    def push(self, tangents: Tangents, applied: Applied) -> Any:
+        return apply_linear(self._linear(applied), [type_of(applied.args[0])], tangents)
 
-    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
-        return transpose_linear(self._linear(step), [type_of(step.args[0])], active)[1](cotangent)
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        return transpose_linear(self._linear(applied), [type_of(applied.args[0])], applied.active)[
+            1
+        ](cotangent)
 
-    def _linear(self, step: Step) -> Any:
-        return partial(self.tangents, a=step.args[0], results=step.result, **step.params)
+    def _linear(self, applied: Applied) -> Any:
+        return partial(self.tangents, a=applied.args[0], results=applied.result, **applied.params)
 
 
 def reals(a: Type, *shape: int) -> Type:

@@ -1,16 +1,15 @@
 """The least-squares problem as a primitive, which `lstsq` and `pinv` are built on."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from tangens.core.interpreter import EVALUATION
-from tangens.core.primitive import Slopes
-from tangens.core.slope import Slope
+from tangens.core.primitive import Applied, Tangents
+from tangens.core.tangent import Tangent
 from tangens.core.types import Type, Value, type_of
 from tangens.numpy.linalg.matrices import adjoint, as_column, conjugate, keep_masked_columns
-from tangens.numpy.linalg.primitive import LinalgPrimitive, Step
-from tangens.primitives.elementwise import add_slopes, select
+from tangens.numpy.linalg.primitive import LinalgPrimitive
+from tangens.primitives.elementwise import add_tangents, select
 from tangens.transforms.forward import apply_linear
 from tangens.transforms.reverse import transpose_linear
 
@@ -37,7 +36,7 @@ class Factored(NamedTuple):
         results: list[Value] = _least_squares(b, *self)
         return results
 
-    def solve_slope(self, b: Slope) -> list[Slope]:
+    def solve_tangent(self, b: Tangent) -> list[Tangent]:
         return [keep_masked_columns(b, x) for x in self.solve(b.value)]
 
     def tangents(self, x: Value, r: Value, da: Value) -> list[Value]:
@@ -72,21 +71,21 @@ class LeastSquares(LinalgPrimitive):
             residual = b - u @ select(is_dropped, 0, parts)
         return [v @ (as_column(reciprocals) * parts), residual]
 
-    def push(self, slopes: Slopes, step: Step) -> Any:
-        (db, da, *_), matrix, none = slopes, Factored(*step.args[1:]), [None, None]
-        linear = partial(matrix.tangents, *step.result)
+    def push(self, tangents: Tangents, applied: Applied) -> Any:
+        (db, da, *_), matrix, none = tangents, Factored(*applied.args[1:]), [None, None]
+        linear = partial(matrix.tangents, *applied.result)
         by_a = apply_linear(linear, [type_of(matrix.a)], [da]) if da else none
-        return list(map(add_slopes, by_a, matrix.solve_slope(db) if db else none))
+        return list(map(add_tangents, by_a, matrix.solve_tangent(db) if db else none))
 
-    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
-        (dx, dr), matrix, da, db = cotangent, Factored(*step.args[1:]), None, None
-        if active[0]:
-            db = add_slopes(
-                dx and matrix.adjoint().conjugate().solve_slope(dx)[0],
-                dr and matrix.conjugate().solve_slope(dr)[1],
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        (dx, dr), matrix, da, db = cotangent, Factored(*applied.args[1:]), None, None
+        if applied.active[0]:
+            db = add_tangents(
+                dx and matrix.adjoint().conjugate().solve_tangent(dx)[0],
+                dr and matrix.conjugate().solve_tangent(dr)[1],
             )
-        if active[1]:
-            linear = partial(matrix.tangents, *step.result)
+        if applied.active[1]:
+            linear = partial(matrix.tangents, *applied.result)
             (da,) = transpose_linear(linear, [type_of(matrix.a)], [True])[1](cotangent)
         return [db, da, None, None, None]
 

@@ -1,7 +1,7 @@
 """Linear systems and inverses."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,8 +11,8 @@ from tangens.control.execution import disable_jit
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params
-from tangens.core.primitive import Rule, Slopes, bind
-from tangens.core.slope import Slope, Zeros
+from tangens.core.primitive import Applied, Rule, Tangents, bind
+from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import Type, Value
 from tangens.numpy.dispatch import as_operand
@@ -36,12 +36,11 @@ from tangens.numpy.linalg.matrices import (
 )
 from tangens.numpy.linalg.primitive import (
     MatrixPrimitive,
-    Step,
     algorithms,
     triangular_algorithms,
 )
 from tangens.primitives.contraction import matmul
-from tangens.primitives.elementwise import add_slopes, common_shape
+from tangens.primitives.elementwise import add_tangents, common_shape
 from tangens.primitives.linear import broadcast, move_axis, reshape
 
 
@@ -67,32 +66,32 @@ class Solve(MatrixPrimitive):
     def single(self, a: Value, b: Value, **params: bool) -> list[Value]:
         return [algorithms(a).solve(a, b, **params)]
 
-    def part_read(self, slope: Slope, **_: bool) -> Slope:
-        """A slope of the matrix, without the elements that play no part."""
-        return slope
+    def part_read(self, tangent: Tangent, **_: bool) -> Tangent:
+        """A tangent of the matrix, without the elements that play no part."""
+        return tangent
 
-    def push(self, slopes: Slopes, step: Step) -> Any:
-        (a, _), params, (x,) = step
-        da, db = slopes
+    def push(self, tangents: Tangents, applied: Applied) -> Any:
+        (a, _), params, (x,), *_ = applied
+        da, db = tangents
         if da:
             change = self.part_read(da, **params).value
             change = flip(change) if params["transposed"] else change
-            db = add_slopes(db, Slope(-matmul(change, x, da.zeros is Zeros.MASKED), da.zeros))
+            db = add_tangents(db, Tangent(-matmul(change, x, da.zeros is Zeros.MASKED), da.zeros))
         assert db
-        return [self._solve_slope(a, db, params)]
+        return [self._solve_tangent(a, db, params)]
 
-    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
-        (a, _), params, (x,) = step
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        (a, _), params, (x,), *_ = applied
         transposed = params["transposed"]
-        db = self._solve_slope(a, cotangent[0], params | {"transposed": not transposed})
-        if not active[0]:
+        db = self._solve_tangent(a, cotangent[0], params | {"transposed": not transposed})
+        if not applied.active[0]:
             return [None, db]
         left, right = (x, -db.value) if transposed else (-db.value, x)
-        da = Slope(matmul(left, flip(right), db.zeros is Zeros.MASKED), db.zeros)
+        da = Tangent(matmul(left, flip(right), db.zeros is Zeros.MASKED), db.zeros)
         return [self.part_read(da, **params), db]
 
-    def _solve_slope(self, a: Value, slope: Slope, params: Params) -> Slope:
-        return keep_masked_columns(slope, self(a, slope.value, **params))
+    def _solve_tangent(self, a: Value, tangent: Tangent, params: Params) -> Tangent:
+        return keep_masked_columns(tangent, self(a, tangent.value, **params))
 
 
 class SolveTriangular(Solve):
@@ -113,8 +112,8 @@ class SolveTriangular(Solve):
     def single(self, a: Value, b: Value, **params: bool) -> list[Value]:
         return [triangular_algorithms(a).solve_triangular(a, b, **params)]
 
-    def part_read(self, slope: Slope, **form: bool) -> Slope:
-        return Slope(triangle(slope.value, form["lower"], form["unit"]), Zeros.MASKED)
+    def part_read(self, tangent: Tangent, **form: bool) -> Tangent:
+        return Tangent(triangle(tangent.value, form["lower"], form["unit"]), Zeros.MASKED)
 
 
 eliminate = Solve("solve")

@@ -5,7 +5,6 @@ derivatives. Across a tie the quotient is rounding error, so a result that needs
 NaN, or an error where it is plain that the result is wanted.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,11 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION
-from tangens.core.primitive import Slopes
-from tangens.core.slope import Slope, Zeros
+from tangens.core.primitive import Applied, Tangents
+from tangens.core.tangent import Tangent, Zeros
 from tangens.core.types import Type, Value
 from tangens.numpy.linalg.matrices import as_column, as_row, depth, flip
-from tangens.numpy.linalg.primitive import LinalgPrimitive, Step
+from tangens.numpy.linalg.primitive import LinalgPrimitive
 from tangens.primitives.complex import magnitude
 from tangens.primitives.elementwise import select
 from tangens.primitives.linear import broadcast
@@ -98,14 +97,16 @@ class Undefined(LinalgPrimitive):
         noise = _NOISE * np.finfo(x.dtype).eps * tnp.max(sizes, -2, keepdims=True, initial=0)
         return select(where & (x != 0) & ~(sizes <= noise), np.nan, x.dtype.type(0))
 
-    def push(self, slopes: Slopes, step: Step) -> Any:
-        assert slopes[0]
-        return Slope(self(slopes[0].value, step.args[1], **step.params), slopes[0].zeros)
+    def push(self, tangents: Tangents, applied: Applied) -> Any:
+        assert tangents[0]
+        return Tangent(
+            self(tangents[0].value, applied.args[1], **applied.params), tangents[0].zeros
+        )
 
-    def cotangents(self, cotangent: Any, active: Sequence[bool], step: Step) -> Slopes:
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
         # The transpose of a transpose runs forward again.
-        change = self(cotangent.value, step.args[1], raises=not step.params["raises"])
-        return [Slope(change, cotangent.zeros), None]
+        change = self(cotangent.value, applied.args[1], raises=not applied.params["raises"])
+        return [Tangent(change, cotangent.zeros), None]
 
 
 _undefined = Undefined("undefined")

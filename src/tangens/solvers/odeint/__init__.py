@@ -16,14 +16,14 @@ from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import EVALUATION, is_staging, is_tracing
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import TRUTH, Tracer, is_numeric, known, operand
-from tangens.core.types import FLOAT64, INT64, Type, Value
+from tangens.core.types import FLOAT64, INT64, Function, Type, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.methods import METHODS
 from tangens.solvers.odeint.primitive import integrate
 from tangens.solvers.odeint.problem import MARGIN, Problem, System
 from tangens.solvers.odeint.tolerances import has_small_elements, shared_atol
-from tangens.solvers.vectors import Function, Layout, traced
+from tangens.solvers.vectors import Layout, traced
 from tangens.tree.containers import tree_leaves
 
 _NEVER = 1e300

@@ -7,7 +7,7 @@ import numpy as np
 
 import tangens.numpy as tnp
 from tangens.control.scan import Carry, while_loop
-from tangens.core.slope import Slope, Zeros
+from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, INT64, Value
 from tangens.primitives.logic import bitcast
@@ -176,7 +176,7 @@ class Controller:
             return self.system.step(varied, now.edge, y, now.t, now.lag, h)
 
         changes = [now.probe, *self.change.parameters] if self.change else []
-        slopes = [None if x is None else Slope(operand(x), Zeros.STRUCTURAL) for x in changes]
+        slopes = [None if x is None else Tangent(operand(x), Zeros.STRUCTURAL) for x in changes]
         inputs = [operand(now.y), *problem.parameters]
         (y, error), (probe, probe_error) = (
             push_forward(stepped, inputs, slopes) if slopes else (stepped(*inputs), (None, None))

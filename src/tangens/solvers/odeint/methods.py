@@ -11,8 +11,8 @@ from tangens.control.jacobian import jacfwd
 from tangens.control.scan import scan
 from tangens.core.graph import GraphBuilder, Node
 from tangens.core.interpreter import is_staging
-from tangens.core.slope import Slope
 from tangens.core.staging import stage as trace
+from tangens.core.tangent import Tangent
 from tangens.core.tracer import operand
 from tangens.core.types import Value, type_of
 from tangens.primitives.arithmetic import fma, sqrt
@@ -23,8 +23,8 @@ from tangens.primitives.roots import cbrt
 from tangens.solvers.rounding import finite, with_each_result
 from tangens.transforms.forward import push_forward
 
-Slopes = Callable[[Value, Value], Value]
-Method = Callable[[Slopes, Value, Value, Value, bool, Value], tuple[Value, Value]]
+Tangents = Callable[[Value, Value], Value]
+Method = Callable[[Tangents, Value, Value, Value, bool, Value], tuple[Value, Value]]
 """`method(slope, y, t, h, rolled, lag) -> (y after h, its error)`. The time is `t + lag`."""
 
 # fmt: off
@@ -79,7 +79,7 @@ _COUPLINGS = [
 
 
 def explicit(
-    slope: Slopes, y: Value, t: Value, h: Value, rolled: bool, lag: Value = 0.0
+    slope: Tangents, y: Value, t: Value, h: Value, rolled: bool, lag: Value = 0.0
 ) -> tuple[Value, Value]:
     """A Runge-Kutta step."""
 
@@ -92,7 +92,7 @@ def explicit(
 
 
 def stiff(
-    slope: Slopes, y: Value, t: Value, h: Value, rolled: bool, lag: Value = 0.0
+    slope: Tangents, y: Value, t: Value, h: Value, rolled: bool, lag: Value = 0.0
 ) -> tuple[Value, Value]:
     """A Rosenbrock step, which is L-stable and needs one matrix inverse but no iteration."""
     jacobian, *in_time = _partials(slope, y, t)
@@ -148,7 +148,7 @@ def _plus(total: Value, weights: Sequence[Value], stages: Sequence[Value]) -> Va
     return total
 
 
-def _partials(slope: Slopes, y: Value, t: Value) -> list[Value]:
+def _partials(slope: Tangents, y: Value, t: Value) -> list[Value]:
     """The slope's Jacobian, and its derivative in time if it has one, without their poles.
 
     `sqrt(y)` has one at 0. So does `t**n`, at any `n`, once it is differentiated often enough, and
@@ -156,7 +156,7 @@ def _partials(slope: Slopes, y: Value, t: Value) -> list[Value]:
     """
 
     def partials(y: Value, t: Value) -> list[Value]:
-        _, in_time = push_forward(lambda t: [slope(y, t)], [t], [Slope(np.float64(1))])
+        _, in_time = push_forward(lambda t: [slope(y, t)], [t], [Tangent(np.float64(1))])
         return [finite(jacfwd(slope)(y, t)), *(finite(x.value) for x in in_time if x)]
 
     def hold(builder: GraphBuilder, node: Node, result: Node) -> Node:

@@ -11,19 +11,17 @@ import tangens.numpy as tnp
 from tangens.control.call import call
 from tangens.control.cond import cond
 from tangens.control.execution import run_compiled, runs_in_python
-from tangens.core.graph import Graph, GraphBuilder
-from tangens.core.interpreter import EVALUATION, Params, current, is_tracing
-from tangens.core.primitive import Primitive, Slopes
-from tangens.core.rewriting import splice
-from tangens.core.staging import stage
+from tangens.core.graph import Graph
+from tangens.core.interpreter import Params, current, is_tracing
+from tangens.core.primitive import Applied, Primitive, Tangents
+from tangens.core.rewriting import closed_graph
 from tangens.core.tracer import operand
-from tangens.core.types import Type, Value, type_of
+from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.controller import Controller, Progress
 from tangens.solvers.odeint.problem import Problem, System
 from tangens.solvers.odeint.replay import replay
 from tangens.solvers.odeint.switches import gaps_of
-from tangens.solvers.vectors import Function
 
 _FIXED = len(Problem._fields) - 1
 
@@ -41,9 +39,11 @@ class Integration(Primitive):
     def result_type(self, *types: Type, body: Graph, system: System) -> Any:
         return tuple(body.output_types)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
-        results, _ = self.record(args, list(map(bool, slopes)), params)
-        _, tangents = call.forward(args, slopes, _differentiable(params["system"], args, slopes))
+    def forward(self, args: Sequence[Value], incoming: Tangents, params: Params) -> tuple[Any, Any]:
+        results, _ = self.record(args, list(map(bool, incoming)), params)
+        _, tangents = call.forward(
+            args, incoming, _differentiable(params["system"], args, incoming)
+        )
         return results, [*tangents, None, None, None]
 
     def record(
@@ -52,17 +52,9 @@ class Integration(Primitive):
         body = _graph(_solution_with_probe, params["system"], args, active)
         return current().apply(self, args, params | {"body": body}), args
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        settings = _differentiable(params["system"], args, active)
-        return call.pull(cotangent[:1], running, active, None, args, settings)
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        settings = _differentiable(applied.params["system"], applied.args, applied.active)
+        return call.vjp(cotangent[:1], applied._replace(params=settings))
 
 
 _integration = Integration("odeint")
@@ -93,10 +85,7 @@ def _graph(
 @lru_cache(maxsize=128)
 def _staged(function: Function, system: System, active: Any, types: tuple[Type, ...]) -> Graph:
     """Traced outside the caller's staging, so that the method's coefficients stay literals."""
-    graph, tables = EVALUATION.run(stage, partial(function, system, active), types, "odeint")
-    builder = GraphBuilder()
-    inputs = [*map(builder.parameter, types), *map(builder.literal, tables)]
-    return builder.graph(splice(builder, graph, inputs))
+    return closed_graph(partial(function, system, active), types)
 
 
 def _problem(args: Sequence[Value]) -> Problem:

@@ -12,12 +12,11 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.core.graph import Graph
 from tangens.core.tracer import operand
-from tangens.core.types import Value
+from tangens.core.types import Function, Value
 from tangens.numpy.indexing import at
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.odeint.methods import Method
 from tangens.solvers.rounding import EPS, TINY
-from tangens.solvers.vectors import Function
 
 MARGIN = 4 * EPS
 """How far, in proportion, the slope is kept from a breakpoint, so that it sees only one side."""

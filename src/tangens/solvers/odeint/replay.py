@@ -6,7 +6,7 @@ from typing import Any
 import tangens.numpy as tnp
 from tangens.control.scan import Carry
 from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.primitive import Primitive, Tangents
 from tangens.core.types import Type, Value
 from tangens.numpy.indexing import at
 from tangens.solvers.odeint.problem import Problem, Step, System, blank, dosed, within
@@ -22,10 +22,10 @@ class _Pinned(Primitive):
     def result_type(self, x: Type, equal: Type) -> Type:
         return equal
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Value], slopes: Tangents, params: Params) -> tuple[Any, Any]:
         return current().apply(self, args, params), slopes[0]
 
-    def pull(self, cotangent: Any, *_: Any) -> Slopes:
+    def vjp(self, cotangent: Any, *_: Any) -> Tangents:
         return [cotangent, None]
 
 

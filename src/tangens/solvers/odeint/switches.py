@@ -13,10 +13,9 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.core.graph import Graph
 from tangens.core.tracer import operand
-from tangens.core.types import Value
+from tangens.core.types import Function, Value
 from tangens.primitives.arithmetic import sign
 from tangens.primitives.logic import less, less_equal, stop_gradient
-from tangens.solvers.vectors import Function
 from tangens.transforms.derivatives import jvp
 
 SHIFTS = 3

@@ -12,10 +12,9 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.control.cond import cond
 from tangens.control.scan import while_loop
-from tangens.core.types import Value
+from tangens.core.types import Function, Value
 from tangens.solvers.odeint.problem import Problem
 from tangens.solvers.rounding import EPS, finite
-from tangens.solvers.vectors import Function
 
 _SHARED, _OWN = 0.01, 10.0
 """The tolerances, as multiples of `rtol` times the size of the state or of a small element."""

@@ -16,14 +16,14 @@ from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import current, is_staging, is_tracing
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer, operand
-from tangens.core.types import FLOAT64, Type, Value
+from tangens.core.types import FLOAT64, Function, Type, Value
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.root.bracket import bracketed
 from tangens.solvers.root.checks import FAILURES, FOUND, Residual, crosses_zero
 from tangens.solvers.root.implicit import implicit
 from tangens.solvers.root.newton import newton
-from tangens.solvers.vectors import Function, Layout, traced
+from tangens.solvers.vectors import Layout, traced
 from tangens.tree.containers import tree_leaves
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.control.cond import cond
 from tangens.control.scan import while_loop
-from tangens.core.types import FLOAT64, INT64, Value
+from tangens.core.types import FLOAT64, INT64, Function, Value
 from tangens.primitives.logic import bitcast
 from tangens.solvers.root.checks import (
     FOUND,
@@ -19,7 +19,6 @@ from tangens.solvers.root.checks import (
     Residual,
     outcome,
 )
-from tangens.solvers.vectors import Function
 from tangens.transforms.derivatives import jvp
 
 _LARGEST = np.finfo(float).max

@@ -6,13 +6,12 @@ from typing import Any
 from tangens.control.jacobian import jacfwd
 from tangens.core.graph import Graph
 from tangens.core.interpreter import Params, current
-from tangens.core.primitive import Primitive, Slopes
+from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.tracer import operand
-from tangens.core.types import Type, Value, type_of
+from tangens.core.types import Function, Type, Value, type_of
 from tangens.numpy.linalg.solving import eliminate
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.root.newton import row_scales
-from tangens.solvers.vectors import Function
 from tangens.transforms.forward import apply_linear, push_forward
 from tangens.transforms.reverse import record, transpose_linear
 
@@ -32,24 +31,16 @@ class Implicit(Primitive):
     def result_type(self, x: Type, *_: Type, residual: Graph) -> Any:
         return (x,)
 
-    def forward(self, args: Sequence[Value], slopes: Slopes, params: Params) -> tuple[Any, Any]:
+    def forward(self, args: Sequence[Value], tangents: Tangents, params: Params) -> tuple[Any, Any]:
         (x,), residual = current().apply(self, args, params), params["residual"]
-        _, changes = push_forward(residual, [x, *args[1:]], [None, *slopes[1:]])
+        _, changes = push_forward(residual, [x, *args[1:]], [None, *tangents[1:]])
         return [x], apply_linear(_correction(residual, x, args[1:]), [type_of(x)], changes)
 
-    def pull(
-        self,
-        cotangent: Any,
-        running: Slopes,
-        active: Sequence[bool],
-        result: Any,
-        args: Any,
-        params: Params,
-    ) -> Slopes:
-        (x,), residual = result, params["residual"]
-        _, back = transpose_linear(_correction(residual, x, args[1:]), [type_of(x)], [True])
-        _, pullback = record(residual, [x, *args[1:]], [False, *active[1:]])
-        return pullback(back(cotangent), running)
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        (x,), residual = applied.result, applied.params["residual"]
+        _, back = transpose_linear(_correction(residual, x, applied.args[1:]), [type_of(x)], [True])
+        _, pullback = record(residual, [x, *applied.args[1:]], [False, *applied.active[1:]])
+        return pullback(back(cotangent), applied.running)
 
 
 implicit = Implicit("implicit")

@@ -2,7 +2,7 @@
 
 In the chain rule, zero times infinity is zero if the zero is *structural*: if it would be zero at
 every nearby point too, as padding and the branch not taken are. Any other zero gives NaN, since
-the limit could be anything. A `Slope` carries what `transforms/chain_rule.py` needs to tell the
+the limit could be anything. A `Tangent` carries what `transforms/chain_rule.py` needs to tell the
 two apart.
 """
 
@@ -23,7 +23,7 @@ _LONGEST_HISTORY = 48
 
 
 class Zeros(IntEnum):
-    """Which partials a slope's structural zeros cancel."""
+    """Which partials a tangent's structural zeros cancel."""
 
     ORDINARY = 0
     """It has no such zeros, unless its `support` shows some."""
@@ -33,7 +33,7 @@ class Zeros(IntEnum):
     """Some mark a branch not taken. They cancel every partial, NaN included."""
 
 
-# The bits of `Slope.hazards`. Each says what a slope may have passed on its way.
+# The bits of `Tangent.hazards`. Each says what a tangent may have passed on its way.
 POLE = 1
 """A pole, so it may be infinite."""
 OVERFLOW = 2
@@ -54,7 +54,7 @@ its cotangent's support is needed. Only the primitives that hold bodies are told
 class Mask:
     """A boolean for each element, computed from other masks only if something asks for it.
 
-    Most slopes never meet a pole, and so never pay for their masks.
+    Most tangents never meet a pole, and so never pay for their masks.
     """
 
     __slots__ = ("_compute", "_interpreter", "_sources", "_value", "depth")
@@ -82,8 +82,8 @@ def derived(compute: Callable[..., Value], *sources: Mask) -> Mask | None:
     return mask if mask.depth < _LONGEST_HISTORY else None
 
 
-class Slope:
-    """A tangent in forward mode, a cotangent in reverse mode.
+class Tangent:
+    """A tangent in forward mode, a cotangent in reverse mode. The same rules serve both.
 
     zeros: which partials its structural zeros cancel.
     hazards: what it may have passed on its way, such as a `POLE`.
@@ -112,8 +112,8 @@ class Slope:
     def hazards_without_masks(self) -> int:
         return self.hazards | LOST_POLE if self.poles else self.hazards
 
-    def with_value(self, value: Value) -> Slope:
-        return Slope(value, self.zeros, self.hazards, self.support, self.poles, self.saturated)
+    def with_value(self, value: Value) -> Tangent:
+        return Tangent(value, self.zeros, self.hazards, self.support, self.poles, self.saturated)
 
     def full_support(self) -> Mask:
         """Its `support`, spelled out."""
