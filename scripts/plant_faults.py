@@ -70,8 +70,8 @@ FAULTS = [
     Fault(
         "A map's reverse forgets the cotangent so far of what it captured",
         "control/map.py",
-        "self.repeat(step, count, captured_running,",
-        "self.repeat(step, count, [None] * len(captured),",
+        "step, count, captured_running,",
+        "step, count, [None] * len(captured),",
     ),
     Fault(
         "`prune` puts branches in the wrong order",
