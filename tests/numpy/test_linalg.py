@@ -164,7 +164,11 @@ def test_complex_matrices(name, n):
 
 @each_case
 def test_empty_and_single_elements(make, function):
-    arrays = make(0), make(1)
+    # Before 2.3, NumPy's own matrix norms refuse an empty matrix.
+    lacks_oracle = (
+        function is CASES["matrix_norm"][1] and np.lib.NumpyVersion(np.__version__) < "2.3.0"
+    )
+    arrays = [make(1)] if lacks_oracle else [make(0), make(1)]
     run = lambda *arrays: list(map(function, arrays))
     assert_same(tg.jit(run)(*arrays), run(*arrays))
     for a in (make(0), make(SMALL, 0)):

@@ -34,6 +34,9 @@ def disagreements(name, columns):
 
 @pytest.mark.parametrize("name", ARITIES)
 def test_edges_agree_with_scipy(name):
+    is_incomplete = name in ("gammainc", "gammaincc", "betainc")
+    if is_incomplete and np.lib.NumpyVersion(scipy.__version__) < "1.16.0":
+        pytest.skip("this SciPy gives numbers for NaN and NaN for limits, so it is no oracle")
     columns = grid(*[EDGES] * ARITIES[name])
     if name in ("gammaincinv", "betaincinv"):
         # Where all the mass is at one point, SciPy gives now a number and now NaN.

@@ -20,7 +20,14 @@ def like_numpy(traced: Function) -> Function:
     return implements(getattr(np.linalg, traced.__name__))(traced)
 
 
-def like_scipy(traced: Function, suits: Callable[..., bool] = lambda *_, **__: True) -> Function:
+def _scipy_takes(*args: Any, **_: Any) -> bool:
+    """Before version 1.16, SciPy's solvers take no stacks of matrices."""
+    if np.lib.NumpyVersion(import_module("scipy").__version__) >= "1.16.0":
+        return True
+    return all(np.ndim(x) <= 2 for x in tree_leaves(args))
+
+
+def like_scipy(traced: Function, suits: Callable[..., bool] = _scipy_takes) -> Function:
     """Declare the traced form of the function of this name in `scipy.linalg`.
 
     Plain arguments go to SciPy's, if it `suits` them.
