@@ -34,6 +34,7 @@ class Tangens(Library):
     def __init__(self):
         import tangens as tg
 
+        tg.jit(identity)  # LLVM starts here, so that this counts as start-up, as JAX's does.
         super().__init__(
             **names_from(
                 tg, *TRANSFORMATIONS, "jit", "scan", "while_loop", "numpy", "special", "at"

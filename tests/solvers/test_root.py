@@ -296,3 +296,23 @@ def test_a_row_of_a_mapped_gradient_touches_only_the_element_that_it_read(solve,
         "write",
         "item",
     }
+
+
+@pytest.mark.parametrize(
+    ("residual", "start"),
+    [
+        (lambda t: 2 * tnp.exp(-2 * t) - tnp.exp(-t), {"bracket": (0, 1000)}),
+        (lambda t: 1e13 * tnp.exp(-1e4 / t) - 1e6 * tnp.exp(-5e3 / t), {"bracket": (1, 1000)}),
+        (lambda x: tnp.exp(-x * x), {"guess": 30.0}),
+    ],
+)
+def test_a_residual_that_underflows_at_the_start_has_no_root_there(residual, start):
+    with pytest.raises(RuntimeError, match="no zero"):
+        tg.root(residual, **start)
+    assert np.isnan(tg.jit(lambda: tg.root(residual, **start))())
+
+
+@pytest.mark.parametrize("shape", [lambda x: x, lambda x: x**3, tnp.cbrt])
+@pytest.mark.parametrize("start", [{"bracket": (2, 5)}, {"bracket": (0, 2)}, {"guess": 2.0}])
+def test_a_root_at_the_very_start_is_found(shape, start):
+    assert tg.root(lambda x: shape(x - 2), **start) == 2

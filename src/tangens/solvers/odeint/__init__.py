@@ -117,7 +117,7 @@ def odeint(
     rows, *ending = integrate(System(graph, METHODS[method], has_own_atols), problem)
     if not is_staging() and ending[0] < len(times):
         _, t, spent = (known(x, TRUTH) for x in ending)
-        _fail(slope, method, sign * t, spent > budget)
+        _fail(slope, method, known(sign * t, TRUTH), known(t - times[0], TRUTH), spent > budget)
     return state.tree(rows, rounded=True)
 
 
@@ -171,14 +171,17 @@ def _is_sound(times: Value, edges: Value, rtol: Value, atol: Value, max_steps: V
     return is_sound
 
 
-def _fail(slope: Function, method: str, t: Value, ran_out: bool) -> NoReturn:
+def _fail(slope: Function, method: str, t: Value, elapsed: Value, ran_out: bool) -> NoReturn:
+    when = f"t = {float(t):.6g}"
+    if abs(t) > 1e3 * elapsed > 0:  # Six digits of a late time would hide where it is.
+        when += f", {float(elapsed):.6g} from the start"
     if ran_out:
         cure = "Raise max_steps, loosen rtol, or give a larger atol."
         hint = [] if method == "stiff" else ['If the problem is stiff, pass method="stiff".']
-        raise RuntimeError(explain(f"odeint ran out of steps at t = {float(t):.6g}", cure, *hint))
+        raise RuntimeError(explain(f"odeint ran out of steps at {when}", cure, *hint))
     raise RuntimeError(
         explain(
-            f"odeint can take no step beyond t = {float(t):.6g}",
+            f"odeint can take no step beyond {when}",
             f"The solution blows up there, or {name_of(slope)} is not finite, or it jumps.",
             "Check the model and its parameters, and list any jumps in breakpoints.",
         )

@@ -11,6 +11,7 @@ from tangens.control.scan import while_loop
 from tangens.core.types import FLOAT64, INT64, Function, Value
 from tangens.primitives.logic import bitcast
 from tangens.solvers.root.checks import (
+    FLAT_END,
     FOUND,
     GOING,
     NO_ZERO,
@@ -22,6 +23,7 @@ from tangens.solvers.root.checks import (
 from tangens.transforms.derivatives import jvp
 
 _LARGEST = np.finfo(float).max
+_UNDERFLOWING = 1e-290
 _PATIENCE = 64
 """After this many steps it only bisects, by the count of floats, which ends in as many again."""
 
@@ -93,7 +95,10 @@ def bracketed(
     x = tnp.where(at_low == 0, low, tnp.where(at_high == 0, high, x))
     signs = tnp.sign(at_low) * tnp.sign(at_high)
     failure = tnp.where(signs > 0, np.int64(SAME_SIGN), NOT_FINITE)
-    first = outcome((at_low == 0) | (at_high == 0), ~(signs < 0), failure)
+    # An end at which the residual is zero is a root only if the residual grows from there.
+    is_at_end, inwards = (at_low == 0) | (at_high == 0), x + 1e-3 * (low / 2 + high / 2 - x)
+    grows = (low == high) | ~(abs(scalar(inwards)) <= _UNDERFLOWING)
+    first = outcome(is_at_end & grows, ~(signs < 0), tnp.where(is_at_end, FLAT_END, failure))
     start = Search(
         x, low, high, np.float64(0), tnp.where(is_bounded, high - low, 0), np.int64(0), first
     )

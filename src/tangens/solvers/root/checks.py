@@ -23,7 +23,7 @@ from tangens.solvers.rounding import (
     scatter,
 )
 
-FOUND, GOING, STUCK, SAME_SIGN, NO_ZERO, NOT_FINITE = range(6)
+FOUND, GOING, STUCK, SAME_SIGN, NO_ZERO, NOT_FINITE, FLAT_END = range(7)
 _NOISY = "If the residual is noisy, raise rtol."
 FAILURES = {
     GOING: ("it ran out of steps", "Start nearer, give a bracket, or raise max_steps."),
@@ -37,6 +37,10 @@ FAILURES = {
         f"Keep that pole or jump out of the bracket. {_NOISY}",
     ),
     NOT_FINITE: ("the residual is NaN in the bracket", "Keep the bracket inside its domain."),
+    FLAT_END: (
+        "the residual is zero all along one end of the bracket, as where it has underflowed",
+        "Move that end inwards, to where the residual has a sign.",
+    ),
 }
 """The cause and the cure of each failure."""
 _OPAQUE_RTOL = 1e-7

@@ -55,8 +55,8 @@ def newton(
     def goes_on(now: Iterate) -> Value:
         return (now.outcome == GOING) & (now.steps < max_steps)
 
-    value, zeros = residual(guess), tnp.zeros_like(guess)
-    first = tnp.where(tnp.all(value == 0), FOUND, GOING)
+    # A residual of zero at the guess proves nothing yet, since it may have underflowed.
+    value, zeros, first = residual(guess), tnp.zeros_like(guess), np.int64(GOING)
     start = Iterate(guess, value, zeros, zeros, zeros, np.False_, np.int64(0), first)
     final = while_loop(goes_on, improve, start)
     return final.x, final.outcome
