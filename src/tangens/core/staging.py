@@ -69,6 +69,7 @@ class Staging(Interpreter):
         self.captured: dict[Node, Value] = {}
         self._seen: dict[int, tuple[Value, Node]] = {}
         self._tracers: dict[Node, Staged] = {}
+        self._hoisted_views: dict[Node, Node] = {}
         self._known: dict[Demand, dict[Node, Any]] = {}
 
     def parameters(self, types: Iterable[Type]) -> list[Value]:
@@ -103,6 +104,8 @@ class Staging(Interpreter):
         The reverse of `k[:, 0][i]` adds to one element of the column's cotangent. If each step of
         a loop took the column itself, each would also add all of that cotangent to `k`'s.
         """
+        if node in self._hoisted_views:
+            return self._hoisted_views[node]
         views, source = [], node
         while _is_large_static_view(source):
             views.append(source)
@@ -112,7 +115,7 @@ class Staging(Interpreter):
         for view in reversed(views):
             indices = (value_of(index, ()) for index in view.inputs[1:])
             value = self.parent.run(value_of, view, [value, *indices])
-        return self.node_of(value)
+        return self._hoisted_views.setdefault(node, self.node_of(value))
 
     def tracer(self, node: Node) -> Staged:
         tracer = self._tracers.get(node)

@@ -1,7 +1,7 @@
 """How the public functions are declared, and what they accept."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any
 
@@ -20,11 +20,13 @@ def like_numpy(traced: Function) -> Function:
     return implements(getattr(np.linalg, traced.__name__))(traced)
 
 
-def _scipy_takes(*args: Any, **_: Any) -> bool:
-    """Before version 1.16, SciPy's solvers take no stacks of matrices."""
-    if np.lib.NumpyVersion(import_module("scipy").__version__) >= "1.16.0":
-        return True
-    return all(np.ndim(x) <= 2 for x in tree_leaves(args))
+@cache
+def _scipy_solves_stacks() -> bool:
+    return bool(np.lib.NumpyVersion(import_module("scipy").__version__) >= "1.16.0")
+
+
+def _scipy_takes(*args: Any, **kwargs: Any) -> bool:
+    return _scipy_solves_stacks() or all(np.ndim(x) <= 2 for x in tree_leaves((args, kwargs)))
 
 
 def like_scipy(traced: Function, suits: Callable[..., bool] = _scipy_takes) -> Function:
