@@ -27,6 +27,14 @@ class DisagreementError(AssertionError):
     pass
 
 
+class _Scalar(np.float64):
+    """The chain rule takes a shortcut past every interpreter for a float64, but not for this."""
+
+
+def _in_sight(x):
+    return _Scalar(x) if type(x) is np.float64 else x
+
+
 class Noisy(Interpreter):
     """Disturbs operands as well as results, since a sum's error is relative to its terms."""
 
@@ -48,7 +56,7 @@ class Noisy(Interpreter):
         result = self.parent.run(self.parent.apply, primitive, args, params)
         if primitive.has_many_results:
             return [self.disturbed(x, size, is_normwise) for x in result]
-        return self.disturbed(result, size, is_normwise)
+        return _in_sight(self.disturbed(result, size, is_normwise))
 
     def disturbed(self, x, size, is_normwise):
         """The sign of a zero is noise too: NumPy leaves open what `maximum(0.0, -0.0)` is."""

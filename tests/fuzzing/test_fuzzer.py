@@ -133,6 +133,15 @@ def test_rounding_is_excused_and_no_more():
         reference.require((np.float64(1), np.float64(3 + 1e-12)), "a sum that does not")
 
 
+@pytest.mark.parametrize("mode", [tg.jacfwd, tg.jacrev])
+def test_noise_reaches_the_derivatives_of_scalars(mode):
+    args = (np.float64(0.3), np.float64(0.7))
+    reference = Reference(lambda x, y: (mode(lambda x: x * y - y * x)(x),), args)
+    reference.require((np.float64(3e-17),), "terms that cancel")
+    with pytest.raises(DisagreementError):
+        reference.require((np.float64(1e-12),), "more than they could leave")
+
+
 def crashes(case):
     os.abort()
 
