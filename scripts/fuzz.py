@@ -2,6 +2,7 @@
 
 python scripts/fuzz.py 0 100000
 python scripts/fuzz.py 4711 --shrink
+python scripts/fuzz.py 0 20000 --objects
 """
 
 import argparse
@@ -13,20 +14,35 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from fuzzing.campaign import Outcome, Runner
-from fuzzing.cases import COMPARISONS
+from fuzzing.cases import COMPARISONS, Case
+from fuzzing.objects.cases import SUBJECTS, ObjectCase
 
-BY_NAME = {comparison.__name__: comparison for comparison in COMPARISONS}
+BY_NAME = {comparison.__name__: comparison for comparison in (*COMPARISONS, *SUBJECTS)}
 
 
 def summarize(outcomes: list[Outcome]) -> None:
     groups = defaultdict(list)
     for outcome in outcomes:
         groups[outcome.comparison].append(outcome)
-    print(f"{'comparison':12} {'programs':>9} {'unstable':>9} {'faults':>7} {'CPU ms each':>12}")
+    row = "{:12} {:>9} {:>9} {:>8} {:>7} {:>12}".format
+    print(row("comparison", "programs", "unstable", "refused", "faults", "CPU ms each"))
     for name, group in [*sorted(groups.items()), ("all", outcomes)]:
-        unstable = Counter(x.verdict for x in group)["unstable"]
+        counts = Counter(x.verdict for x in group)
         faults, mean = sum(x.is_fault for x in group), sum(x.seconds for x in group) / len(group)
-        print(f"{name:12} {len(group):9} {unstable:9} {faults:7} {1000 * mean:12.1f}")
+        print(
+            row(
+                name,
+                len(group),
+                counts["unstable"],
+                counts["refused"],
+                faults,
+                f"{1000 * mean:.1f}",
+            )
+        )
+    for reason, count in Counter(
+        x.detail for x in outcomes if x.verdict == "refused"
+    ).most_common():
+        print(f"{count:6} refused: {reason}")
     slowest = max(outcomes, key=lambda outcome: outcome.seconds)
     print(f"The slowest was seed {slowest.seed}, with {slowest.seconds:.1f} s of CPU time.")
 
@@ -35,6 +51,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("start", type=int, help="the first seed")
     parser.add_argument("stop", type=int, nargs="?", help="the seed after the last")
+    parser.add_argument("--objects", action="store_true", help="fuzz objects and change")
     parser.add_argument("--only", choices=BY_NAME, help="make this comparison on every program")
     parser.add_argument("--shrink", action="store_true", help="cut each faulty program down")
     parser.add_argument("--first", action="store_true", help="stop at the first fault")
@@ -45,16 +62,18 @@ def main() -> int:
         parser.error("stop must be greater than start")
     os.environ.setdefault("TANGENS_CACHE_DIR", os.devnull)  # Or it would push out real programs.
     outcomes = []
-    with Runner(BY_NAME.get(options.only), options.patience) as runner:
+    only = BY_NAME.get(options.only)
+    family = ObjectCase if only in SUBJECTS or (options.objects and not only) else Case
+    flags = f" --only {options.only}" if only else " --objects" * options.objects
+    with Runner(only, options.patience, family) as runner:
         try:
             for seed in seeds:
                 outcome = runner.run(seed)
                 if outcome.is_fault:
                     shown = runner.shrunk(outcome) if options.shrink else outcome
-                    only = f" --only {options.only}" if options.only else ""
-                    print(f"# {shown.verdict}: python scripts/fuzz.py {seed}{only} --shrink")
+                    print(f"# {shown.verdict}: python scripts/fuzz.py {seed}{flags} --shrink")
                     print(shown.case, shown.detail, "", sep="\n", flush=True)
-                outcomes.append(outcome._replace(case="", detail=""))
+                outcomes.append(outcome._replace(case=""))
                 if outcome.is_fault and options.first:
                     break
         except KeyboardInterrupt:

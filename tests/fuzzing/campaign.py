@@ -1,6 +1,5 @@
 """Runs cases in a child process, which a crash or a hang ends without ending the campaign."""
 
-import ast
 import faulthandler
 import gc
 import multiprocessing
@@ -14,32 +13,33 @@ from fuzzing.cases import Case
 from fuzzing.judging import DisagreementError
 
 _CASES_PER_CHILD = 2000
+_SOUND = ("agreed", "unstable", "refused")
 
 
 class Outcome(NamedTuple):
     seed: int
     comparison: str
     verdict: str
-    """"agreed", "unstable", or for a fault "disagreed", "crashed", "hung" or an exception's name."""
+    """One of `_SOUND`, or for a fault "disagreed", "crashed", "hung" or an exception's name."""
     seconds: float = 0.0
     detail: str = ""
     case: str = ""
 
     @property
     def is_fault(self):
-        return self.verdict not in ("agreed", "unstable")
+        return self.verdict not in _SOUND
 
 
-def _serve(connection):
+def _serve(connection, family):
     faulthandler.enable(sys.__stderr__)
     gc.freeze()
     while True:
         seed, comparison, source = connection.recv()
-        began, detail = time.process_time(), ""
+        began = time.process_time()
         try:
-            case = Case(seed, comparison, source)
+            case = family(seed, comparison, source)
             connection.send((case.comparison.__name__, str(case)))
-            verdict = "unstable" if case.run() else "agreed"
+            verdict, detail = case.run()
         except DisagreementError as error:
             verdict, detail = "disagreed", str(error)
         except Exception as error:
@@ -48,8 +48,9 @@ def _serve(connection):
 
 
 class Runner:
-    def __init__(self, comparison=None, patience=120.0):
-        self.comparison, self.patience = comparison, patience
+    def __init__(self, comparison=None, patience=120.0, family=Case):
+        """`family` is the class of the cases."""
+        self.comparison, self.patience, self.family = comparison, patience, family
         self._child, self._served = None, 0
 
     def __enter__(self):
@@ -61,7 +62,7 @@ class Runner:
     def _start(self):
         self._connection, theirs = multiprocessing.Pipe()
         context = multiprocessing.get_context("fork")
-        self._child = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self._child = context.Process(target=_serve, args=(theirs, self.family), daemon=True)
         self._child.start()
         theirs.close()
 
@@ -95,7 +96,7 @@ class Runner:
     def shrunk(self, fault):
         """The same fault, in a program without the statements and results that it does not need."""
         place = 0
-        while fault.case and (source := _without(fault.case, place)):
+        while fault.case and (source := self.family.without(fault.case, place)):
             outcome = self.run(fault.seed, source)
             if _symptom(outcome) == _symptom(fault):
                 fault = outcome
@@ -107,17 +108,3 @@ class Runner:
 def _symptom(outcome):
     cause = outcome.detail.partition(":")[0] if outcome.verdict == "disagreed" else ""
     return outcome.verdict, cause
-
-
-def _without(source, place):
-    """The program without one of its parts, counted from the end, or None if it has no more."""
-    tree = ast.parse(source)
-    results = tree.body[0].body[-1].value.elts
-    blocks = [x.body for x in ast.walk(tree) if isinstance(x, ast.FunctionDef)]
-    parts = [(results, x) for x in results if len(results) > 1]
-    parts += [(block, x) for block in blocks for x in block[-2::-1]]
-    if place >= len(parts):
-        return None
-    owner, part = parts[place]
-    owner.remove(part)
-    return ast.unparse(tree)

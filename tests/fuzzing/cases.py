@@ -1,5 +1,6 @@
 """A case is a program, a stack of transformations and a comparison, all drawn from one seed."""
 
+import ast
 import re
 import warnings
 from contextlib import nullcontext
@@ -58,15 +59,17 @@ class Case:
         self._references[0].require(found, what)
 
     def run(self):
-        """Raises if there is a fault. Says whether the program was too unstable to show one."""
+        """Raises if there is a fault. Otherwise it returns a verdict, and the reason for it."""
         with _quietly():
             try:
                 self.comparison(self)
             except ValueError as error:
                 if re.search(r"\bnan\b.* is not valid", str(error), re.DOTALL):
-                    return True  # The program overflowed, and a distribution rightly refused.
+                    return "unstable", "an overflow made a distribution invalid"
                 raise
-        return any(x.is_unstable for x in self._references)
+        if any(x.is_unstable for x in self._references):
+            return "unstable", "noise excused a large difference"
+        return "agreed", ""
 
     def __str__(self):
         stack = (
@@ -75,6 +78,20 @@ class Case:
             + ")" * len(self.layers)
         )
         return f"{self.program.source}\n# {self.comparison.__name__}, on {stack}"
+
+    @staticmethod
+    def without(source, place):
+        """The program without one of its parts, counted from the end, or None if it has no more."""
+        tree = ast.parse(source)
+        results = tree.body[0].body[-1].value.elts
+        blocks = [x.body for x in ast.walk(tree) if isinstance(x, ast.FunctionDef)]
+        parts = [(results, x) for x in results if len(results) > 1]
+        parts += [(block, x) for block in blocks for x in block[-2::-1]]
+        if place >= len(parts):
+            return None
+        owner, part = parts[place]
+        owner.remove(part)
+        return ast.unparse(tree)
 
 
 def _quietly():
