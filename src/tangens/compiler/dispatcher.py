@@ -16,7 +16,7 @@ from tangens.core.boundary import Arguments, Leaves, unshared, write_back
 from tangens.core.errors import Line
 from tangens.core.interpreter import EVALUATION, current, is_staging
 from tangens.core.tracebacks import entry_point
-from tangens.core.tracer import Tracer
+from tangens.core.tracer import Tracer, is_weak
 from tangens.core.types import Function
 
 _MOST_SPECIALIZATIONS = 256
@@ -71,7 +71,7 @@ class Dispatcher:
         write_back(
             arguments.originals, arguments.written(), [self.function, *invocation.statics.values()]
         )
-        return result.release(result.values)
+        return result.hand_back(result.values, map(is_weak, result.originals))
 
     def specialization(self, invocation: Invocation) -> Specialization:
         key = invocation.key, current().keeps_lines

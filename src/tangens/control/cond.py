@@ -23,6 +23,7 @@ from tangens.core.tracer import Tracer, is_weak, operand, weakened
 from tangens.core.types import BOOL, INDEX, INT64, DType, Function, Type, Value, type_of
 from tangens.primitives.arithmetic import maximum, minimum
 from tangens.primitives.elementwise import convert
+from tangens.primitives.integers import converted
 from tangens.primitives.linear import filled_in
 from tangens.transforms.batching import is_batchable
 from tangens.transforms.forward import push_forward
@@ -151,8 +152,9 @@ def _choose(name: str, index: Value, functions: Sequence[Function], operands: Se
 
     def outputs(returned: tuple[Leaves, dict[int, Value]]) -> list[Value]:
         result, writes = returned
+        numbers = (x if is_weak(x) else y for x, y in zip(result.originals, result.values))
         finals = (writes.get(place, arguments.values[place]) for place in written)
-        return [*map(convert, result.values, dtypes), *finals]
+        return [*map(converted, numbers, dtypes), *finals]
 
     values, finals = cut(traced.choose(index, outputs), len(dtypes))
     weak = (all(map(is_weak, leaves)) for leaves in zip(*(result.originals for result in results)))

@@ -6,24 +6,26 @@ from typing import Any
 
 import numpy as np
 
+from tangens.control.counters import MOST_STEPS, counter_bounds, index_bounds, stays_within
 from tangens.control.execution import runs_in_python
 from tangens.control.loop import loop
 from tangens.control.packing import cut
 from tangens.control.paths import by_paths
 from tangens.control.repetition import LoopSpec
 from tangens.control.rows import Row, is_same, shared_by
-from tangens.core.boundary import Leaves, as_data, release, scalar_operand, stand_in
+from tangens.core.boundary import IN_LOOP, Leaves, as_data, release, scalar_operand, stand_in
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import call_as, explain, name_of
 from tangens.core.interpreter import current, is_staging
 from tangens.core.staging import Staging
 from tangens.core.tracebacks import entry_point
-from tangens.core.tracer import Tracer, is_weak, operand, weakened
-from tangens.core.types import INDEX, INT64, DType, Function, Type, Value, type_of
+from tangens.core.tracer import ANY_INTEGER, Tracer, is_weak, operand, weakened
+from tangens.core.types import BOOL, INDEX, INT64, DType, Function, Type, Value, type_of
 from tangens.primitives.arithmetic import add, maximum, subtract
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_row, stack_rows
-from tangens.tree.containers import leaf_names, tree_map
+from tangens.primitives.integers import bounds_of, converted, is_python_integer, item_of
+from tangens.tree.containers import flatten_open, leaf_names, tree_map
 
 _ROWS_ARE_READ_ONLY = "It is a row of scan's xs. Write to a copy, and return it as an output."
 _SCAN = "Write scan(f, init, xs), where f(carry, x) returns (carry, y)."
@@ -41,13 +43,31 @@ class Carry:
         self.name, self.function, self.leaves = name, function, Leaves(initial)
         self.values = list(self.leaves.values)
         self.weak = list(map(is_weak, self.leaves.originals))
+        self.bounds = {
+            at: counter_bounds(bounds_of(x))
+            for at, x in enumerate(self.leaves.originals)
+            if is_python_integer(x)
+        }
+        """What is assumed of each Python integer, until a step is seen to break it."""
+
+    def call(self, usage: str, *args: Any) -> Any:
+        """Call the user's body."""
+        token = IN_LOOP.set(True)
+        try:
+            return call_as(usage, self.function, *args)
+        finally:
+            IN_LOOP.reset(token)
 
     def enter(self, values: Sequence[Value], locked: str = "") -> Any:
         """The tree that the body receives. It may write to the arrays, unless they are `locked`."""
-        return self.leaves.rebuild(
-            weakened(x) if weak else stand_in(x, None, locked) if locked else release(x)
-            for x, weak in zip(values, self.weak)
-        )
+        return self.leaves.rebuild(self._stand_in(*pair, locked) for pair in enumerate(values))
+
+    def _stand_in(self, place: int, value: Value, locked: str) -> Value:
+        # Where Python runs the loop, what is tested gets NumPy's numbers, since `~True` is -2.
+        is_tested = not isinstance(value, Tracer) and (locked or value.dtype == BOOL)
+        if self.weak[place] and not is_tested:
+            return weakened(value, self.bounds.get(place, ANY_INTEGER))
+        return stand_in(value, None, locked) if locked else release(value)
 
     def leave(self, returned: Any) -> tuple[list[Value], dict[int, DType]]:
         """The next state's operands, and the new dtype of each Python number that was promoted."""
@@ -79,7 +99,7 @@ class Carry:
                     f"{name} goes in as {before} and comes out as {after}",
                     f"Return it with the {what} it came in with.",
                 )
-            values.append(operand(convert(value, after.dtype)))
+            values.append(converted(leaf if is_weak(leaf) else value, after.dtype))
         return values, promoted
 
     def _error(self, what: str, *details: str) -> TypeError:
@@ -103,44 +123,69 @@ class Carry:
 
         `step(index, state, rows)` returns the next state and the operands to stack. A `condition`
         on the state's operands adds two carries in front: whether to go on, and the step count.
-        The body is traced again if it promotes a Python number or changes a frozen leaf.
+        The body is traced again if it promotes a Python number, changes a frozen leaf, or takes an
+        integer out of its assumed bounds.
         """
         fixed = set(self.leaves.frozen)
         while True:
             carried = [at for at in range(len(self.values)) if at not in fixed]
             initial = [self.values[at] for at in carried]
-            first = [condition(self.values), np.int64(0)] if condition else []
+            first = [self._first_test(condition), np.int64(0)] if condition else []
             with (
                 no_side_effects(self.name, self.function),
                 Staging(self.name, True, not length) as staging,
             ):
                 index, *_ = staging.parameters([INDEX, *map(type_of, first)])
-                state = self.enter(self._merged(carried, staging.parameters(map(type_of, initial))))
+                before = self._merged(carried, staging.parameters(map(type_of, initial)))
                 rows = staging.parameters(type_of(x).row() for x in sliced)
-                returned, stacked = step(index, state, rows)
+                returned, stacked = step(index, self.enter(before), rows)
                 values, promoted = self.leave(returned)
                 changed = {at for at in fixed if not is_same(values[at], self.values[at])}
-                if not (promoted or changed):
+                unbounded = self._unbounded(before, returned, count)
+                if not (promoted or changed or unbounded):
                     status = [condition(values), add(index, 1)] if condition else []
                     outputs = [*status, *(values[at] for at in carried), *stacked]
                     body, captured = staging.close(outputs)
                     break
             fixed -= changed
+            self.bounds |= dict.fromkeys(unbounded, ANY_INTEGER)
             for place, dtype in promoted.items():
-                self.values[place] = operand(convert(self.values[place], dtype))
+                self.values[place] = converted(weakened(self.values[place]), dtype)
         carries = len(first) + len(carried)
         spec = LoopSpec(body, carries, len(sliced), length, reverse, bool(condition))
         operands = [count, *first, *initial, *sliced, *captured]
         results = by_paths(spec, operands) or current().apply(loop, operands, spec._asdict())
         _, final, stacked = cut(results, len(first), len(carried))
-        return self.leaves.release(self._merged(carried, final)), stacked
+        return self.leaves.hand_back(self._merged(carried, final), self.weak), stacked
+
+    def _first_test(self, condition: Callable[[Sequence[Value]], Value]) -> Value:
+        """The condition on the initial state, whose numbers are traced as at any later step."""
+        pairs = list(zip(self.values, self.weak))
+        if all(isinstance(x, Tracer) for x, weak in pairs if weak):
+            return condition(self.values)
+        with Staging(self.name) as staging:
+            values = [staging.tracer(staging.node_of(x)) if weak else x for x, weak in pairs]
+            graph, captured = staging.close([condition(values)])
+        return graph(*captured)[0]
+
+    def _unbounded(self, before: Sequence[Value], returned: Any, count: Value) -> list[int]:
+        """The Python integers that the steps may take out of their assumed bounds."""
+        places = [at for at, x in self.bounds.items() if x != ANY_INTEGER and self.weak[at]]
+        after = Leaves(returned).originals if places else []
+        steps = min(bounds_of(count)[1], MOST_STEPS)
+        return [
+            at
+            for at in places
+            if is_python_integer(x := after[at])
+            and not stays_within(self.bounds[at], bounds_of(x), before[at], operand(x), steps)
+        ]
 
     def _merged(self, places: Sequence[int], values: Sequence[Value]) -> list[Value]:
         new = dict(zip(places, values))
         return [new.get(at, value) for at, value in enumerate(self.values)]
 
     def result(self) -> Any:
-        return self.leaves.release(self.values)
+        return self.leaves.hand_back(self.values, self.weak)
 
 
 def _promoted(strong: DType, weak: DType) -> DType:
@@ -171,12 +216,19 @@ def scan(
     sliced = {at: x for at, x in enumerate(inputs.values) if at not in frozen}
     length = _common_length(inputs, sliced, length)
     outputs: list[Row] = []
+    given_leaves = flatten_open(xs)[0]
+    originals = [given_leaves[place] for place in inputs.places]
+
+    def row_of(value: Value, whole: Any) -> Value:
+        if type(whole) is range:
+            return item_of(whole, value)
+        return stand_in(value, None, _ROWS_ARE_READ_ONLY)
 
     def step(index: Value, state: Any, rows: Sequence[Value]) -> tuple[Any, list[Value]]:
         own = dict(zip(sliced, rows))
         values = (own.get(at, x) for at, x in enumerate(inputs.values))
-        x = inputs.rebuild(stand_in(value, None, _ROWS_ARE_READ_ONLY) for value in values)
-        returned = call_as(_SCAN, f, state, x)
+        x = inputs.rebuild(map(row_of, values, originals))
+        returned = carry.call(_SCAN, state, x)
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
             cause = f"{name_of(f)} does not return a pair to scan"
             raise TypeError(explain(cause, "Return (carry, y), or (carry, None)."))
@@ -230,11 +282,13 @@ def fori_loop(lower: Any, upper: Any, body_fun: Function, init_val: Any) -> Any:
     carry = Carry("fori_loop", body_fun, init_val)
     if runs_in_python():
         for index in range(start, stop):
-            carry.advance(call_as(_FORI, body_fun, index, carry.enter(carry.values)))
+            carry.advance(carry.call(_FORI, index, carry.enter(carry.values)))
         return carry.result()
 
+    bounds = index_bounds(bounds_of(lower), bounds_of(upper))
+
     def step(index: Value, state: Any, _: Any) -> tuple[Any, list[Value]]:
-        return call_as(_FORI, body_fun, weakened(add(index, start)), state), []
+        return carry.call(_FORI, weakened(add(index, start), bounds), state), []
 
     count = subtract(maximum(stop, start), start)
     # Outside `jit` the count stays an input, so that another one reuses the code.
@@ -258,11 +312,11 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
 
     if runs_in_python():
         while holds(carry.values):
-            carry.advance(call_as(_WHILE, body_fun, carry.enter(carry.values)))
+            carry.advance(carry.call(_WHILE, carry.enter(carry.values)))
         return carry.result()
 
     def step(index: Value, state: Any, _: Any) -> tuple[Any, list[Value]]:
-        return call_as(_WHILE, body_fun, state), []
+        return carry.call(_WHILE, state), []
 
     unlimited = np.int64(np.iinfo(np.int64).max)
     return carry.run(step, unlimited, condition=holds)[0]

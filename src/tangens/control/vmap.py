@@ -16,6 +16,7 @@ from tangens.core.errors import explain, name_of
 from tangens.core.tracer import Box, is_numeric, operand
 from tangens.core.transformed import transformation
 from tangens.core.types import Function, Value, type_of
+from tangens.primitives.integers import item_of
 from tangens.primitives.linear import move_axis
 from tangens.tree.containers import (
     flatten_open,
@@ -73,6 +74,7 @@ class _Mapping:
         self.function, self.out_axes = function, out_axes
         self.leaves, self.structure = flatten_open((args, kwargs))
         axes = _axis_per_leaf("in_axes", in_axes, args) + spread_prefix(0, kwargs)
+        self.ranges = {at: x for at, x in enumerate(self.leaves) if type(x) is range}
         self.leaves = [x if axis is None else as_data(x) for x, axis in zip(self.leaves, axes)]
         frozen = frozen_places(self.structure)
         self.frozen = [operand(self.leaves[place]) for place in frozen]
@@ -121,7 +123,9 @@ class _Mapping:
         rows = dict(zip(self.axes, values))
         leaves = list(self.leaves)
         for place, leaf in enumerate(self.leaves):
-            if place in rows:
+            if place in rows and place in self.ranges:
+                leaves[place] = item_of(self.ranges[place], rows[place])
+            elif place in rows:
                 leaves[place] = stand_in(rows[place], leaf) if rows[place].shape else rows[place]
             elif is_array(leaf) and is_numeric(leaf):
                 leaves[place] = stand_in(operand(leaf), leaf, _SHARED)

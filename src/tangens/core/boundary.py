@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -13,11 +14,12 @@ from tangens.core.interpreter import current, is_tracing
 from tangens.core.reach import Reach
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
-from tangens.core.types import Value, type_of
+from tangens.core.types import INT64, Value, type_of
 from tangens.tree.containers import IsLeaf, flatten_open, frozen_places, tree_map
 from tangens.tree.frozen import is_frozen
 
 Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
+IN_LOOP = ContextVar("in_loop", default=False)
 OVERLAPPING = (
     "the function writes to an argument that overlaps another of its arrays",
     "Pass a copy of one of them.",
@@ -158,6 +160,18 @@ class Leaves:
 
     def release(self, values: Iterable[Value]) -> Any:
         return self.rebuild(map(release, values))
+
+    def hand_back(self, values: Iterable[Value], weak: Iterable[bool]) -> Any:
+        """Like `release`, but inside a loop's body the `weak` integers stay Python's.
+
+        As NumPy's, they would turn the loop's carry into one too, which then could wrap around.
+        """
+        if not IN_LOOP.get():
+            return self.release(values)
+        return self.rebuild(
+            weakened(operand(x)) if flag and x.dtype == INT64 else release(x)
+            for x, flag in zip(values, weak)
+        )
 
 
 class Arguments(Leaves):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import reduce
 from types import MappingProxyType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -132,14 +132,20 @@ class Tracer:
         return f"Traced<{self.type}>"
 
 
+Bounds: TypeAlias = tuple[int, int]
+"""The least and the greatest value that an integer can have."""
+ANY_INTEGER: Bounds = -(2**63), 2**63 - 1
+
+
 class Weak(Tracer):
     """A traced Python number, which takes the precision of the array that it meets (NEP 50)."""
 
-    __slots__ = ("value",)
+    __slots__ = ("bounds", "value")
     is_wrapper = True
 
-    def __init__(self, value: Tracer) -> None:
+    def __init__(self, value: Tracer, bounds: Bounds = ANY_INTEGER) -> None:
         self.interpreter, self.type, self.value = value.interpreter, value.type, value
+        self.bounds = bounds
 
     def unwrap(self) -> Value:
         return self.value if self.interpreter is current() else self.value.unwrap()
@@ -327,6 +333,6 @@ def known(value: Value, demand: Demand) -> Value:
     return value.known(demand) if isinstance(value, Tracer) else value
 
 
-def weakened(scalar: Value) -> Value:
+def weakened(scalar: Value, bounds: Bounds = ANY_INTEGER) -> Value:
     """A scalar operand as a Python number."""
-    return Weak(scalar) if isinstance(scalar, Tracer) else scalar.item()
+    return Weak(scalar, bounds) if isinstance(scalar, Tracer) else scalar.item()

@@ -10,11 +10,11 @@ import numpy as np
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current
 from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand
-from tangens.core.types import DTYPES, INT64, DType, Function, Value, type_of
+from tangens.core.types import DTYPES, DType, Function, Value, type_of
 from tangens.primitives.elementwise import common_shape, convert, select
 from tangens.primitives.indexing import stack_rows
+from tangens.primitives.integers import converted
 from tangens.primitives.linear import broadcast
-from tangens.primitives.logic import require
 from tangens.tree.containers import tree_leaves, tree_map
 
 IMPLEMENTATIONS: dict[Function, Function] = {}
@@ -127,11 +127,8 @@ def as_dtype(value: Any, dtype: DType) -> Value:
     """An array-like as an operand of this dtype. A Python integer that does not fit raises."""
     if type(value) in (int, float):
         return dtype.type(value)
-    if type(value) is Weak and value.dtype == INT64 and dtype.kind in "iu" and dtype != INT64:
-        number, info = operand(value), np.iinfo(dtype)
-        fits = (number >= info.min) & (number <= min(info.max, 2**63 - 1))
-        cause = f"the Python integer {{}} is out of bounds for {dtype}"
-        value = require(fits, number, OverflowError, cause, "Give the array a wider dtype.")
+    if type(value) is Weak:
+        return converted(value, dtype)
     value = as_operand(value)
     return value if value.dtype == dtype else operand(convert(value, dtype))
 

@@ -17,7 +17,7 @@ from tangens.numpy.indexing import at, get_item, set_item
 from tangens.numpy.masked import MaskedSelection
 from tangens.numpy.ufunc_calls import PRIMITIVES
 from tangens.numpy.writing import Flat
-from tangens.primitives.logic import require
+from tangens.primitives.integers import as_python_would, from_whole_float
 
 _ARITHMETIC: dict[str, Any] = {
     "add": np.add,
@@ -65,10 +65,7 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
         if ufunc is np.power and type(args[1]) is int and args[1] < 0:
             args = (args[0], float(args[1]))
         result = operand(function(*args))
-        if result.dtype == INT64 and ufunc in (np.multiply, np.power):
-            cause, cure = "a traced Python integer outgrows 64 bits", "Make an operand a float."
-            result = operand(require(_fits(ufunc, *args), result, OverflowError, cause, cure))
-        return weakened(result)
+        return as_python_would(ufunc, args, result) if result.dtype == INT64 else weakened(result)
 
     return operator
 
@@ -77,15 +74,6 @@ def _is_python_complex(left: Any, right: Any = None) -> bool:
     """Whether this is `complex op float64`, which Python computes, as float64 is a `float`."""
     is_complex = type(left) is complex or (type(left) is Weak and left.dtype.kind == "c")
     return is_complex and not is_array(right) and getattr(right, "dtype", None) == FLOAT64
-
-
-def _fits(ufunc: Any, x: Any, y: Any) -> Value:
-    """Whether a product or power of Python integers fits in an int64, which would wrap around."""
-    traced, plain = (x, y) if isinstance(x, Tracer) else (y, x)
-    if ufunc is np.multiply and type(plain) is int:  # The compiler can often prove this test.
-        limit = (2**63 - 1) // max(abs(plain), 1)
-        return (operand(traced) >= -limit) & (operand(traced) <= limit)
-    return abs(IMPLEMENTATIONS[ufunc](x, y, dtype=float)) < 2.0**63
 
 
 def _unsupported_attribute(self: Tracer, name: str) -> NoReturn:
@@ -97,7 +85,7 @@ def _unsupported_attribute(self: Tracer, name: str) -> NoReturn:
 
 def _as_number(weak: Any) -> Any:
     if isinstance(weak, Weak) and weak.dtype == BOOL:
-        return weakened(operand(creation.astype(weak, int)))
+        return weakened(operand(creation.astype(weak, int)), (0, 1))
     return int(weak) if isinstance(weak, bool) else weak
 
 
@@ -187,7 +175,7 @@ def _rounded(self: Tracer, ndigits: int | None = None) -> Value:
     """Python's `round`, which without `ndigits` gives an integer."""
     result = np.round(self, ndigits or 0)
     if ndigits is None:
-        result = creation.astype(result, int)
+        result = from_whole_float(result) if result.dtype.kind == "f" else result.astype(int)
     is_python = is_weak(self) or (ndigits is None and not self.shape)
     return weakened(operand(result)) if is_python else result
 
