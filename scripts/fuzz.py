@@ -15,7 +15,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from fuzzing.campaign import Outcome, Runner
 from fuzzing.cases import COMPARISONS, Case
-from fuzzing.objects.cases import SUBJECTS, ObjectCase
+from fuzzing.objects.cases import ObjectCase
+from fuzzing.objects.subjects import SUBJECTS
 
 BY_NAME = {comparison.__name__: comparison for comparison in (*COMPARISONS, *SUBJECTS)}
 

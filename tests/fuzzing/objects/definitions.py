@@ -11,7 +11,7 @@ from collections import ChainMap, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass, is_dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cache, cached_property, partial, reduce, singledispatch
 from threading import local
 from types import MappingProxyType, ModuleType, SimpleNamespace

@@ -79,7 +79,6 @@ OBJECTS = [
     holder("holding(ModuleType('settings'), NEW)", _ATTRIBUTE, _SET_ATTRIBUTE),
     holder("holding(local(), NEW)", _ATTRIBUTE, _SET_ATTRIBUTE),
     holder("holding(lambda: None, NEW)", _ATTRIBUTE, _SET_ATTRIBUTE),
-    holder("inheriting(NEW)", "IT.a ;; IT.get() ;; type(IT).a", "IT.a = NEW ;; type(IT).a = NEW ;; type(IT).__base__.a = NEW"),
     holder("closure(NEW)", "IT[0]()", "IT[1](NEW)"),
     holder("defaulted(NEW)", "IT()[0] ;; IT()[1]", "IT.__defaults__ = (NEW,) ;; IT.__kwdefaults__['b'] = NEW ;; IT.__code__ = (lambda a, *, b: (b, a)).__code__"),
     holder("cached(NEW)", "IT().a", "IT().a = NEW ;; IT.cache_clear()"),
@@ -105,7 +104,9 @@ CONSTANTS = [
     holder("[NEW, NEW]", "max(IT) ;; sorted(IT)[0] ;; np.mean(IT) ;; np.array(IT)[1] ;; math.fsum(IT) ;; len(str(IT)) ;; (x[:2] * IT[:2]).sum()", "IT[0] = NEW ;; IT.sort() ;; IT.append(NEW)"),
     holder("{NEW, NEW}", "sum(IT) ;; max(IT) ;; len(IT) ;; (1 + IT.isdisjoint([1.0, 2.0]))", "IT.add(NEW) ;; IT.update([1.0]) ;; IT.symmetric_difference_update([min(IT), 9.0 + max(IT)])"),
     holder("np.array([NEW, NEW, NEW], float)", "IT.item(0) ;; IT.tolist()[2] ;; IT.flat[1] ;; np.median(IT) ;; np.interp(0.5, [0, 1, 2], IT)", "IT[0] = NEW ;; IT[1:] = NEW ;; IT.sort()"),
+    holder("inheriting(NEW)", "IT.a ;; IT.get() ;; type(IT).a", "IT.a = NEW ;; type(IT).a = NEW ;; type(IT).__base__.a = NEW"),
     holder("Number(NEW)", "float(IT) ;; math.sqrt(IT) ;; (2 if IT else 3) ;; (1 + (IT < 2)) ;; float(format(IT, '.3f')) ;; np.asarray(IT)[0] ;; (x * IT).sum()", "IT.a = NEW"),
+    holder("[0]", "len(repr(IT[0])) ;; (2 + math.copysign(1, IT[0]))", "IT[0] = 0.0 ;; IT[0] = -0.0 ;; IT[0] = False"),
     holder("bytearray([1, 2])", "IT[0] ;; sum(IT)", "IT[0] += 1 ;; IT.append(3)"),
 ]
 """They cannot hold traced numbers."""
@@ -126,7 +127,7 @@ TABLES = [
     holder(
         "pd.DataFrame({'a': [NEW, NEW, NEW], 'b': NEW}, dtype=float)",
         "IT['a'][0] ;; IT.a.sum() ;; IT.loc[2, 'b'] ;; IT.iloc[0, 0] ;; IT.mean().iloc[0] ;; IT.to_numpy()[0, 1] ;; (x * IT['a']).sum()",
-        "IT['a'] = 1.0 * NEW ;; IT.loc[0, 'a'] = NEW ;; IT.columns = ['b', 'a'] ;; IT.index = [2, 1, 0] ;; IT['c'] = NEW",
+        "IT['a'] = 1.0 * NEW ;; IT.loc[0, 'a'] = NEW ;; IT.columns = IT.columns[::-1] ;; IT.index = [2, 1, 0] ;; IT['c'] = NEW",
         "IT.shape[1]",
     ),
 ]
@@ -150,13 +151,16 @@ ROUTES = options("""
     HELPER(x, p) ;; next(map(HELPER, [x], [p])) ;; partial(HELPER, x)(p=p) ;; sum(HELPER(v, p) for v in [x, x])
     reduce(lambda k, v: k + HELPER(v, p), [x], 0.0) ;; eval('h(x, p)', {'h': HELPER, 'x': x, 'p': p})
     tg.tree_map(lambda v: HELPER(v, p), [x])[0] ;; tg.tree_map(partial(HELPER, p=p), [x])[0]
-    tg.fori_loop(0, 2, lambda i, k: k + HELPER(x, p), 0.0) ;; tg.fori_loop(0, 2, lambda i, c: (c[0] + HELPER(x, c[1]), c[1]), (0.0, p))[0]
+    tg.fori_loop(0, 2, lambda i, k: k + HELPER(x, p), 0.0)
     tg.scan(lambda k, _: (k + HELPER(x, p), None), 0.0, ONES)[0]
     tg.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] + HELPER(x, p)), (0, 0.0))[1]
     tg.cond(x[0] > 1.3, lambda: 1.0 * HELPER(x, p), lambda: 2.0) ;; tg.vmap(lambda v: v * HELPER(x, p))(ONES).sum()
     tg.jit(HELPER)(x, p) ;; tg.checkpoint(HELPER)(x, p)
 """)
 """Ways to call a helper."""
+
+IN_CARRY = "tg.fori_loop(0, 2, lambda i, c: (c[0] + HELPER(x, c[1]), c[1]), (0.0, p))[0]"
+"""One more, for a helper that only reads: a loop works on a copy of its first carry."""
 
 CONSTANT_ROUTES = options("""
     sorted([1.0, 2.0], key=lambda v: v * (HELPER(x, p) - 2.1))[0] ;; max([1.0, 2.0], key=lambda v: v * (HELPER(x, p) - 2.1))

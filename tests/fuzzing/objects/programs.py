@@ -61,7 +61,8 @@ class Program:
         self.random = random
         self.library_name = random.choice(["library", "library", random.choice(STANDARD_NAMES)])
         self.form, self.own = random.choice(FORMS), "None"
-        self.library, self.main, self.body, self.roots = [], [], [], []
+        self.library, self.main, self.body = [], [], []
+        self.roots, self.helpers = [], []
         self._names = iter(range(100))
 
     def chance(self, probability):
@@ -119,10 +120,11 @@ class Program:
 
     def number_in(self, root):
         """An expression that reads the variable."""
-        depth = self.random.randrange(len(root.chain) + 1)
-        if depth < len(root.chain) and root.chain[depth].summaries and self.chance(0.3):
-            return _path(root.inside, [*root.reads[:depth], self.random.choice(root.chain[depth].summaries)])  # fmt: skip
-        return _path(root.inside, root.reads)
+        summaries = [
+            [*root.reads[:at], x] for at, held in enumerate(root.chain) for x in held.summaries
+        ]
+        is_summary = summaries and self.chance(0.15)
+        return _path(root.inside, self.random.choice(summaries) if is_summary else root.reads)
 
     def change(self, root, name, number=None):
         """A statement that changes the variable, which is called `name` there."""
@@ -135,43 +137,57 @@ class Program:
         return _path(target, [self.filled(change, root.chain[depth + 1 :], number)])
 
     def write(self, root):
-        """A statement for `f` that stores a literal, a count or a traced number."""
+        """A statement for `f` that stores a literal, a traced number or an update."""
         numbers = [None]
         if root.can_hold_tracers:
-            numbers += ["x[0]", *[f"{_path(root.inside, root.reads)} + 1"] * 2]
-        statement = self.change(root, root.inside, self.random.choice(numbers))
-        is_global = re.match(r"g\d+ = ", statement)
-        return [f"global {root.inside}"] * bool(is_global) + [statement]
+            numbers += ["x[0]", *[f"{_path(root.inside, root.reads)} / 8 + 1"] * 2]
+        return self.change(root, root.inside, self.random.choice(numbers))
 
-    def use(self, term, statements=(), is_constant=False):
-        """Add the term to `k`, after the statements: in `f` itself, or in a helper."""
-        lines = [*statements, f"return {term}"]
-        text = "\n".join(lines)
-        if self.chance(0.4) and "global " not in text:
-            self.body += [*statements, f"k = k + {term}"]
+    def use(self, term, write="", is_constant=False):
+        """Add the term to `k`, after the write: in `f` itself, or in a helper."""
+        writes = [write] if write else []
+        if self.chance(0.4) and not re.match(r"g\d+ = ", write):
+            self.body += [*writes, f"k = k + {term}"]
             return
-        name = f"h{next(self._names)}"
-        if re.search(r"^own = ", text, re.M):
-            lines.insert(0, "nonlocal own")
-        helper = f"def {name}(x, p):\n" + indent("\n".join(lines), "    ")
-        if re.search(r"\b(own|self|v\d+)\b", text) or self.chance(0.2):
-            self.body.append(helper)
-        elif re.search(r"(?<!\.)\bg\d", text) or self.chance(0.3):
-            self.main.append(helper)
-        else:
-            self.library.append(helper.replace(f"{self.library_name}.", ""))
-            name = f"{self.library_name}.{name}"
         is_constant = is_constant and not re.search(r"\bx\b", term) and self.chance(0.25)
-        route = self.random.choice(holders.CONSTANT_ROUTES if is_constant else holders.ROUTES)
-        self.body.append(f"k = k + {route.replace('HELPER', name)}")
+        routes = holders.ROUTES if write else [*holders.ROUTES, holders.IN_CARRY]
+        route = self.random.choice(holders.CONSTANT_ROUTES if is_constant else routes)
+        decorator = "" if is_constant or self.chance(0.85) else "@tg.jit\n"
+        helper = self._helper(decorator, "\n".join([*writes, f"return {term}"]))
+        self.body.append(f"k = k + {route.replace('HELPER', helper)}")
+
+    def _helper(self, decorator, text):
+        """Defines a function in some place where it can see its variables, and returns its name."""
+        name, library = f"h{next(self._names)}", self.library_name
+
+        def defined(text):
+            text = re.sub(r"^(g\d+) = ", r"global \1\n\g<0>", text, flags=re.M)
+            text = re.sub(r"^own = ", r"nonlocal own\n\g<0>", text, flags=re.M)
+            return f"{decorator}def {name}(x, p):\n{indent(text, '    ')}"
+
+        if re.search(r"\b(own|self)\b", text) or self.chance(0.2):
+            self.body.append(defined(text))
+            return name
+        if re.search(r"(?<!\.)\bg\d", text) or self.chance(0.3):
+            self.main.append(defined(f"import {library}\n" * self.chance(0.3) + text))
+            self.helpers.append(name)
+        else:
+            self.library.append(defined(text.replace(f"{library}.", "")))
+            self.helpers.append(f"{library}.{name}")
+        return self.helpers[-1]
 
     def _steps(self):
         """The last two calls follow no change."""
-        names = [x.outside for x in self.roots if x.outside.isidentifier()]
+        names = [x for x in (*(x.outside for x in self.roots), *self.helpers) if x.isidentifier()]
         lines = [f"global {', '.join(names)}"] * bool(names) + ["yield p"]
         for _ in range(self.random.randint(1, 3) if self.roots else 0):
             root = self.random.choice(self.roots)
             lines += [self.change(root, root.outside), "yield p"]
+        if self.helpers and self.chance(0.2):
+            lines += [
+                f"{self.random.choice(self.helpers)} = lambda x, p: {self.number()}",
+                "yield p",
+            ]
         return "def steps():\n" + indent("\n".join([*lines, "yield p", "yield p"]), "    ")
 
     def __str__(self):
@@ -182,9 +198,9 @@ class Program:
         library = "\n".join(self.library)
         imports, defined = _needed_by(f"{library}\n{main}")
         library = "\n".join([*defined.values(), library])
-        imported = [name for name in defined if name in _words(main)]
-        header = [f"import {self.library_name}", f"from {self.library_name} import {', '.join(imported)}"]  # fmt: skip
-        files = [(self.library_name, library), ("main", "\n".join([*header, main]))]
+        imported = ", ".join(filter(_words(main).__contains__, defined))
+        header = f"import {self.library_name}\nfrom {self.library_name} import {imported}\n"
+        files = [(self.library_name, library), ("main", header + main)]
         return "".join(self._file(name, text, imports) for name, text in files)
 
     def _file(self, name, text, imports):

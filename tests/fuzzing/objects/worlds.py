@@ -6,15 +6,16 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import contextmanager
 from contextvars import Context, ContextVar
-from functools import partial
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import CellType, FunctionType, MethodType, ModuleType
-from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 
+import tangens as tg
 from fuzzing.objects.programs import EDITED, NO_SOURCE
 
 
@@ -28,9 +29,14 @@ def installed(source):
             file = Path(folder, name)
             file.parent.mkdir(exist_ok=True)
             if NO_SOURCE not in remark:
-                file.write_text(text.replace("k + ", "k - ").replace("self.a", "self.b") if EDITED in remark else text)  # fmt: skip
+                file.write_text(_edited(text) if EDITED in remark else text)
             modules[file.stem] = compile(text, str(file), "exec")
         yield modules
+
+
+def _edited(text):
+    """Other code, in the same lines and columns."""
+    return text.replace("k + ", "k - ").replace("self.a", "self.b").replace("[0]", "[1]")
 
 
 def in_new_world(modules, run):
@@ -53,28 +59,49 @@ def in_new_world(modules, run):
                 sys.modules[name] = module
 
 
-class Part(NamedTuple):
-    path: str
-    value: object
+def _while_loop(goes_on, step, carry):
+    while goes_on(carry):
+        carry = step(carry)
+    return carry
 
 
-def state_of(main):
-    """Each number that the program's variables hold, and the type of each holder, in order."""
-    library = next(x for x in vars(main).values() if _is_beside(x, main))
-    variables = {**vars(main), **{f"library.{name}": x for name, x in vars(library).items()}}
-    roots = [item for item in variables.items() if re.fullmatch(r"f|p|(library\.)?g\d+", item[0])]
-    return [part for name, x in roots for part in _parts(name, x, ())]
+def in_plain_python():
+    """While this is entered, the transformations and loops in a program are Python's own."""
+    return mock.patch.multiple(
+        tg,
+        jit=lambda f: f,
+        checkpoint=lambda f: f,
+        vmap=lambda f: lambda rows: np.array([f(row) for row in rows]),
+        cond=lambda holds, yes, no: yes() if holds else no(),
+        while_loop=_while_loop,
+        fori_loop=lambda start, stop, step, first: reduce(
+            lambda carry, i: step(i, carry), range(start, stop), first
+        ),
+        scan=lambda step, first, rows: (reduce(lambda c, row: step(c, row)[0], rows, first), None),
+    )
 
 
-def _is_beside(x, main):
-    return type(x) is ModuleType and getattr(x, "__file__", "").startswith(str(Path(main.__file__).parents[1]))  # fmt: skip
+def state_of(variables):
+    """A path and a value for each number in these, and a path and a type for all else, in order."""
+    return [part for name, x in variables.items() for part in _parts(name, x, ())]
+
+
+def variables_of(modules):
+    """Those that the program can change, in the world that is running."""
+    spaces = {module: vars(sys.modules[module]) for module in modules}
+    return {
+        f"{module}.{name}": space[name]
+        for module, space in spaces.items()
+        for name in space
+        if re.fullmatch(r"f|p|g\d+", name)
+    }
 
 
 def _parts(path, x, above):
     if issubclass(type(x), int | float | np.number):  # A tracer may pass `isinstance`.
-        yield Part(path, float(x))
+        yield path, float(x)
     elif id(x) not in above:
-        yield Part(path, x if type(x) is str else type(x).__name__)
+        yield path, x if type(x) is str else type(x).__name__
         for key, child in _children(x):
             yield from _parts(f"{path}[{key!r}]", child, (*above, id(x)))
 
@@ -103,7 +130,11 @@ def _children(x):
             return enumerate([x.args, x.keywords])
         case ContextVar():
             return [(0, x.get())]
-    names = [*getattr(type(x), "__slots__", ()), *getattr(x, "__dict__", ()), "a"]
-    is_cached = lambda name: name == "w" and type(x).__name__ == "Lazy"
-    names = sorted({name for name in names if not name.startswith("__") and not is_cached(name)})
-    return [(name, getattr(x, name)) for name in names if hasattr(x, name)]
+    # The `a` may be the class's. Whether a cached property has been computed yet is no difference.
+    names = sorted({*getattr(type(x), "__slots__", ()), *getattr(x, "__dict__", ()), "a"})
+    return [
+        (name, getattr(x, name))
+        for name in names
+        if not (name.startswith("__") or type(getattr(type(x), name, None)) is cached_property)
+        and hasattr(x, name)
+    ]
