@@ -26,7 +26,6 @@ class Foreign:
         return np.array(self.values, dtype)
 
 
-# The labels are out of order, since they must play no part.
 LEAVES = {
     "series": pd.Series(ROW, index=[2, 0, 1]),
     "nullable": pd.Series(ROW, dtype="Float64"),
@@ -89,7 +88,7 @@ def test_numpys_functions_with_a_traced_value(data):
 def test_where_pandas_does_not_defer_the_error_has_the_cure(data):
     with pytest.raises(tg.TracerError, match=r"(?s)pandas.*test_inputs.py.*to_numpy"):
         tg.grad(lambda x: (data @ x).sum())(X)
-    check(lambda data: tg.jit(lambda x: np.maximum(data, x) + tnp.matmul(data, x))(X), data)
+    check(lambda data: tg.jit(lambda x: (np.maximum(data, x), tnp.matmul(data, x)))(X), data)
     check(lambda data: tg.jit(operator.matmul)(data, X), data)
 
 

@@ -47,7 +47,7 @@ class Dispatcher:
         if is_staging():
             return self._inlined(invocation)
         specialization = self.specialization(invocation)
-        if current() is EVALUATION:
+        if current() is EVALUATION and invocation.is_plain:
             path = specialization.fast_path(invocation)
             others = (x for x in self.fast_paths.cell_contents if x is not path)
             self.fast_paths.cell_contents = (path, *others)[:_MOST_FAST_PATHS]

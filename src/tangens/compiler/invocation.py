@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 
+from tangens.core.array_likes import Meaning, meaning_of
 from tangens.core.boundary import is_array
+from tangens.core.caching import cached_property
 from tangens.core.errors import explain
+from tangens.core.labelled import ArgumentLabels
 from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
 from tangens.core.types import Function, Value, type_of
 from tangens.tree.containers import flatten_in_order, tree_unflatten
@@ -45,16 +48,26 @@ class Invocation:
     def statics(self) -> dict[int, object]:
         return {at: x for at, x in enumerate(self.leaves) if not is_numeric(self.marked[at])}
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether shapes and dtypes say all about the inputs. A fast path checks nothing more."""
+        return all(meaning_of(kind) is Meaning.NUMBERS for kind in set(map(type, self.inputs)))
+
+    @cached_property
+    def _labels(self) -> ArgumentLabels:
+        return ArgumentLabels(self.inputs)
+
     @property
     def key(self) -> tuple[Hashable, ...]:
         pairs = zip(self.leaves, self.is_input)
-        return self.structure, *(_input_key(x) if flag else _static_key(x) for x, flag in pairs)
+        keys = [_input_key(x) if flag else _static_key(x) for x, flag in pairs]
+        return self.structure, *keys, None if self.is_plain else self._labels.key
 
     def applied(self, function: Function) -> Function:
         """`function`, as a function of the inputs."""
 
         def of_inputs(*inputs: Value) -> object:
-            rest = iter(inputs)
+            rest = iter(inputs if self.is_plain else self._labels.attached(inputs))
             leaves = [next(rest) if flag else x for x, flag in zip(self.leaves, self.is_input)]
             args, kwargs = tree_unflatten(self.structure, leaves)
             return function(*args, **kwargs)
@@ -64,7 +77,7 @@ class Invocation:
 
 def _input_key(leaf: Value) -> Hashable:
     """An input's key is its type, and whether it is a Python number, a NumPy scalar or an array."""
-    return type_of(operand(leaf)), is_weak(leaf), is_array(leaf)
+    return type_of(operand(leaf)), is_weak(leaf), is_array(leaf), meaning_of(type(leaf))
 
 
 def _static_key(value: object) -> Hashable:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ from tangens.core.boundary import IN_LOOP, Leaves, as_data, release, scalar_oper
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import call_as, explain, name_of
 from tangens.core.interpreter import current, is_staging
+from tangens.core.labelled import (
+    labelled_like,
+    require_one_order,
+    require_rows_in_one_order,
+    row_like,
+)
 from tangens.core.staging import Staging
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import ANY_INTEGER, Tracer, is_weak, operand, weakened
@@ -67,7 +74,8 @@ class Carry:
         is_tested = not isinstance(value, Tracer) and (locked or value.dtype == BOOL)
         if self.weak[place] and not is_tested:
             return weakened(value, self.bounds.get(place, ANY_INTEGER))
-        return stand_in(value, None, locked) if locked else release(value)
+        array = stand_in(value, None, locked) if locked else release(value)
+        return labelled_like(array, self.leaves.originals[place])
 
     def leave(self, returned: Any) -> tuple[list[Value], dict[int, DType]]:
         """The next state's operands, and the new dtype of each Python number that was promoted."""
@@ -99,6 +107,7 @@ class Carry:
                     f"{name} goes in as {before} and comes out as {after}",
                     f"Return it with the {what} it came in with.",
                 )
+            require_one_order(leaf, self.leaves.originals[place], "a carry's old and new values")
             values.append(converted(leaf if is_weak(leaf) else value, after.dtype))
         return values, promoted
 
@@ -219,15 +228,18 @@ def scan(
     given_leaves = flatten_open(xs)[0]
     originals = [given_leaves[place] for place in inputs.places]
 
-    def row_of(value: Value, whole: Any) -> Value:
-        if type(whole) is range:
+    require_rows_in_one_order(((originals[at], 0) for at in sliced), "scan's xs")
+
+    def row_of(at: int, value: Value) -> Value:
+        if type(whole := originals[at]) is range:
             return item_of(whole, value)
-        return stand_in(value, None, _ROWS_ARE_READ_ONLY)
+        row = stand_in(value, None, _ROWS_ARE_READ_ONLY)
+        return row_like(row, whole, 0) if at in sliced else labelled_like(row, whole)
 
     def step(index: Value, state: Any, rows: Sequence[Value]) -> tuple[Any, list[Value]]:
         own = dict(zip(sliced, rows))
         values = (own.get(at, x) for at, x in enumerate(inputs.values))
-        x = inputs.rebuild(map(row_of, values, originals))
+        x = inputs.rebuild(starmap(row_of, enumerate(values)))
         returned = carry.call(_SCAN, state, x)
         if not (isinstance(returned, tuple | list) and len(returned) == 2):
             cause = f"{name_of(f)} does not return a pair to scan"

@@ -13,6 +13,7 @@ from tangens.control.rows import Row, shared_by
 from tangens.core.boundary import as_data, is_array, stand_in, wraps, write_back
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
+from tangens.core.labelled import require_rows_in_one_order, row_like
 from tangens.core.tracer import Box, is_numeric, operand
 from tangens.core.transformed import transformation
 from tangens.core.types import Function, Value, type_of
@@ -87,6 +88,8 @@ class _Mapping:
 
     def run(self, axis_size: int | None) -> Any:
         length, sliced = self._sliced(axis_size)
+        mapped = ((self.leaves[place], axis) for place, axis in self.axes.items())
+        require_rows_in_one_order(mapped, "vmap's arguments")
         with nullcontext() if runs_in_python() else no_side_effects("vmap", self.function):
             stacked, shared, is_invariant = map_rows("vmap", self._row, length, sliced)
         if not is_invariant:
@@ -129,7 +132,10 @@ class _Mapping:
                 leaves[place] = stand_in(rows[place], leaf) if rows[place].shape else rows[place]
             elif is_array(leaf) and is_numeric(leaf):
                 leaves[place] = stand_in(operand(leaf), leaf, _SHARED)
-        args, kwargs = self.structure.unflatten(leaves)
+        labelled = {
+            at: row_like(leaves[at], self.leaves[at], axis) for at, axis in self.axes.items()
+        }
+        args, kwargs = self.structure.unflatten(labelled.get(*x) for x in enumerate(leaves))
         tree = self.function(*args, **kwargs)
         boxes = {place: leaves[place] for place in rows if isinstance(leaves[place], Box)}
         self.written = [place for place, box in boxes.items() if box.value is not rows[place]]

@@ -11,6 +11,7 @@ import numpy as np
 from tangens.core.caching import cached_property
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current, is_tracing
+from tangens.core.labelled import labelled_like
 from tangens.core.reach import Reach
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
@@ -146,7 +147,8 @@ class Leaves:
         """Like `release`, but a leaf that was a Python number is one again, as in a plain call."""
         pairs = zip(values, self.originals)
         return self.rebuild(
-            weakened(operand(x)) if is_weak(leaf) else release(x) for x, leaf in pairs
+            weakened(operand(x)) if is_weak(leaf) else labelled_like(release(x), leaf)
+            for x, leaf in pairs
         )
 
     @property
@@ -156,7 +158,8 @@ class Leaves:
 
     def lend(self, values: Iterable[Value], reason: str) -> Any:
         """The tree with read-only arrays. A write to one raises an error that gives `reason`."""
-        return self.rebuild(stand_in(x, leaf, reason) for x, leaf in zip(values, self.originals))
+        lent = (stand_in(x, leaf, reason) for x, leaf in zip(values, self.originals))
+        return self.rebuild(map(labelled_like, lent, self.originals))
 
     def release(self, values: Iterable[Value]) -> Any:
         return self.rebuild(map(release, values))
@@ -181,7 +184,7 @@ class Arguments(Leaves):
         """The tree that the function receives, with `values` for the operands."""
         self._entered = values
         self._stand_ins = [stand_in(*pair) for pair in zip(values, self.originals)]
-        return self.rebuild(self._stand_ins)
+        return self.rebuild(map(labelled_like, self._stand_ins, self.originals))
 
     def written(self) -> dict[int, Value]:
         """The final value of each operand that the function wrote to."""

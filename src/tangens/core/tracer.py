@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
+from tangens.core.array_likes import Meaning, meaning_of, refusal
 from tangens.core.errors import EscapedTracerError, explain
 from tangens.core.interpreter import Interpreter, current
 from tangens.core.types import DTYPES, DType, Shape, Type, Value, type_of
@@ -299,14 +300,18 @@ def operand(value: Any) -> Value:
         return value
     if isinstance(value, Tracer):
         return value.unwrap()
+    if (meaning := meaning_of(kind)) is Meaning.OWN:
+        raise refusal(value)
+    if meaning is not Meaning.NUMBERS and (held := tracer_in(value)) is not None:
+        return held.unwrap()
     if isinstance(value, np.generic) and value.dtype in DTYPES:
         return value
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise OverflowError(explain(f"{value} does not fit in int64", "Write it as a float."))
     array = np.asarray(value)
     dtype = array.dtype.newbyteorder("=")
-    if dtype not in DTYPES or _changes_meaning(value):
-        what = array.dtype if is_numeric(value) and dtype not in DTYPES else type(value).__name__
+    if dtype not in DTYPES:
+        what = array.dtype if is_numeric(value) else type(value).__name__
         raise TypeError(
             explain(
                 f"a value of type {what} cannot be traced",
@@ -316,11 +321,11 @@ def operand(value: Any) -> Value:
     return array.astype(dtype, copy=False)[()]
 
 
-def _changes_meaning(value: object) -> bool:
-    """Whether this is a kind of array whose operators are not those of a plain one."""
-    return isinstance(value, np.matrix) or (
-        isinstance(value, np.ndarray) and hasattr(value, "mask")
-    )
+def tracer_in(value: Any) -> Tracer | None:
+    """The tracer that this is, or that it holds with labels."""
+    if meaning_of(type(value)) in (Meaning.TABLE, Meaning.NAMED):
+        value = getattr(value, "data", None)
+    return value if isinstance(value, Tracer) else None
 
 
 def boxed(value: Value) -> Value:

@@ -1,15 +1,16 @@
 """How a call reaches NumPy when nothing is traced, and the traced implementation otherwise."""
 
 from collections.abc import Callable
-from functools import cache
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from tangens.core.array_likes import Meaning, by_class, is_table, meaning_of, overrides
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current
-from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand
+from tangens.core.labelled import labelled
+from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand, tracer_in
 from tangens.core.types import DTYPES, DType, Function, Value, type_of
 from tangens.primitives.elementwise import common_shape, convert, select
 from tangens.primitives.indexing import stack_rows
@@ -21,6 +22,11 @@ IMPLEMENTATIONS: dict[Function, Function] = {}
 """The traced form of each NumPy function that has one."""
 UFUNC_LIBRARIES: dict[str, Callable[[], ModuleType]] = {}
 """For another library's module of ufuncs, a function that loads our module with the same names."""
+_METHODS = """
+    all any argmax argmin clip cumprod cumsum imag max mean min prod real round squeeze std sum
+    transpose var
+""".split()  # noqa: SIM905
+"""The functions that NumPy hands to their first argument's method of the same name."""
 
 
 def implements(original: Function) -> Callable[[Function], Function]:
@@ -32,8 +38,10 @@ def implements(original: Function) -> Callable[[Function], Function]:
             traced.__qualname__ = original.__name__
 
         def function(*args: Any, **kwargs: Any) -> Any:
-            if not current().has_tracers or any(map(overrides_numpy, map(type, args))):
+            if not current().has_tracers:
                 return original(*args, **kwargs)
+            if any(map(is_foreign, map(type, args))):
+                return _with_foreign(original, traced, args, kwargs)
             return traced(*args, **kwargs)
 
         function.__name__ = function.__qualname__ = original.__name__
@@ -47,10 +55,29 @@ def implements(original: Function) -> Callable[[Function], Function]:
     return declare
 
 
-@cache
-def overrides_numpy(kind: type) -> bool:
-    """Whether a class other than an array or a tracer defines `__array_function__`."""
-    return hasattr(kind, "__array_function__") and not issubclass(kind, np.ndarray | Tracer)
+@by_class
+def is_foreign(kind: type) -> bool:
+    """Whether NumPy's functions may treat this class otherwise than an array or a tracer."""
+    has_hooks = overrides(kind, "__array_function__") or overrides(kind, "__array_ufunc__")
+    return not issubclass(kind, Tracer) and (has_hooks or meaning_of(kind) is not Meaning.NUMBERS)
+
+
+def _with_foreign(original: Function, traced: Function, args: Any, kwargs: Any) -> Any:
+    """Let another library's array have its say wherever NumPy's own function would."""
+    kinds = [kind for kind in map(type, args) if is_foreign(kind)]
+    is_ufunc = isinstance(getattr(original, "__self__", original), np.ufunc)
+    name = {"amax": "max", "amin": "min", "around": "round"}.get(original.__name__)
+    name = name or original.__name__
+    if is_ufunc or (name in _METHODS and is_table(args[0])):
+        args = tuple(map(labelled, args))
+    hook = "__array_ufunc__" if is_ufunc else "__array_function__"
+    asks_hook = is_ufunc or hasattr(original, "_implementation")
+    is_theirs = (
+        any(not hasattr(kind, "__array__") for kind in kinds)
+        or (asks_hook and any(is_foreign(type(x)) and overrides(type(x), hook) for x in args))
+        or (name in _METHODS and type(args[0]) in kinds and hasattr(type(args[0]), name))
+    )
+    return (original if is_theirs else traced)(*args, **kwargs)
 
 
 def array_function(_: Tracer, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
@@ -108,7 +135,7 @@ _SEQUENCES = list, tuple
 
 
 def holds_tracers(tree: Any) -> bool:
-    return any(isinstance(leaf, Tracer) for leaf in tree_leaves(tree))
+    return any(tracer_in(leaf) is not None for leaf in tree_leaves(tree))
 
 
 def as_operand(value: Any) -> Value:

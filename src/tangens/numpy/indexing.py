@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tangens.core.array_likes import is_table
 from tangens.core.boundary import release
 from tangens.core.errors import TracerError, explain, user_line
+from tangens.core.labelled import unlabelled
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
 from tangens.core.types import BOOL, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
@@ -22,8 +24,9 @@ def _is_scalar_mask(key: Any) -> bool:
 
 def get_item(x: Tracer, key: Any) -> Value:
     if isinstance(key, str):
-        cure = "A table arrives as an array. Pass its columns, or dict(table)."
+        cure = "To select by name, pass a table's columns, or dict(table)."
         raise IndexError(explain(f"a traced {x.type} has no column {key!r}", cure))
+    key = unlabelled(key)
     if _is_scalar_mask(key):
         return get_item(get_item(x, None), as_operand(key)[None])
     try:
@@ -44,6 +47,7 @@ def set_item(x: Box, key: Any, value: Any) -> None:
 
 
 def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
+    key, value = unlabelled(key), unlabelled(value) if is_table(value) else value
     if _is_scalar_mask(key):
         return reshape(_updated(x[None], as_operand(key)[None], value, mode), x.shape)
     is_selection = isinstance(value, MaskedSelection)

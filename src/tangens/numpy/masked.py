@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from tangens.core.errors import Line, TracerError, explain
+from tangens.core.labelled import Labelled
 from tangens.core.tracer import SHAPE
 from tangens.core.types import Function, Value
 from tangens.numpy.dispatch import IMPLEMENTATIONS, as_operand, store
@@ -70,6 +71,8 @@ class MaskedSelection(NDArrayOperatorsMixin):
         return self._with_same_mask(result)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if Labelled in map(type, args):
+            return NotImplemented
         (out, *_) = options.pop("out", [None])
         if method != "__call__" or ufunc.signature or not isinstance(out, MaskedSelection | None):
             raise self._error()

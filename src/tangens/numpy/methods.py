@@ -3,18 +3,26 @@
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
+from tangens.core.array_likes import Meaning, is_table, meaning_of
 from tangens.core.boundary import is_array
 from tangens.core.errors import explain
+from tangens.core.labelled import labelled
 from tangens.core.tracer import ARRAY, NUMBER, Box, Tracer, Weak, is_weak, known, operand, weakened
 from tangens.core.types import BOOL, FLOAT64, INT64, Function, Value
 from tangens.numpy import creation, reductions, shapes
-from tangens.numpy.dispatch import IMPLEMENTATIONS, UFUNC_LIBRARIES, array_function, array_ufunc
+from tangens.numpy.dispatch import (
+    IMPLEMENTATIONS,
+    UFUNC_LIBRARIES,
+    array_function,
+    array_ufunc,
+    is_foreign,
+)
 from tangens.numpy.indexing import at, get_item, set_item
-from tangens.numpy.masked import MaskedSelection
 from tangens.numpy.ufunc_calls import PRIMITIVES
 from tangens.numpy.writing import Flat
 from tangens.primitives.integers import as_python_would, from_whole_float
@@ -53,10 +61,10 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
         args = (given[1], given[0]) if is_reflected else given
         if primitive and (result := primitive.on_float64(args, {})) is not None:
             return weakened(result) if type(given[0]) is Weak and is_weak(given[-1]) else result
-        for arg in args:
-            if not isinstance(arg, _ARRAY_LIKE) and (
-                isinstance(arg, MaskedSelection) or not hasattr(arg, "__array__")
-            ):
+        if not isinstance(other := given[-1], _ARRAY_LIKE):
+            if is_table(other):
+                return ufunc(*map(labelled, args))
+            if _computes_itself(other, ufunc) or not hasattr(other, "__array__"):
                 return NotImplemented
         if not (all(map(is_weak, args)) or _is_python_complex(*args)):
             return function(*args)
@@ -68,6 +76,14 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
         return as_python_would(ufunc, args, result) if result.dtype == INT64 else weakened(result)
 
     return operator
+
+
+def _computes_itself(value: Any, ufunc: Any) -> bool:
+    """Whether an operand is left to apply a ufunc itself, to the tracer as to any other array."""
+    meaning = meaning_of(type(value))
+    if meaning is Meaning.NAMED:
+        return ufunc.signature is None
+    return meaning is Meaning.OWN and not isinstance(value, np.ndarray)
 
 
 def _is_python_complex(left: Any, right: Any = None) -> bool:
@@ -112,7 +128,7 @@ def _variadic(function: Function) -> Function:
 
 
 def _array_function(self: Tracer, function: Function, types: Any, *rest: Any) -> Any:
-    if MaskedSelection in types:
+    if any(is_foreign(kind) and not hasattr(kind, "__dlpack__") for kind in types):
         return NotImplemented
     if function.__module__ in ("numpy.fft", "numpy.linalg"):  # These load on first use.
         getattr(import_module("tangens.numpy"), function.__module__.removeprefix("numpy."))
@@ -120,8 +136,11 @@ def _array_function(self: Tracer, function: Function, types: Any, *rest: Any) ->
 
 
 def _array_ufunc(self: Tracer, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
-    if any(isinstance(arg, MaskedSelection) for arg in args):
+    operands = *args, *options.get("out", ())
+    if any(_computes_itself(x, ufunc) and hasattr(x, "__array_ufunc__") for x in operands):
         return NotImplemented
+    if table := next(([labelled(x)] for x in operands if is_table(x) and np.ndim(x)), None):
+        return table[0].__array_ufunc__(ufunc, method, *args, **options)
     if ufunc not in IMPLEMENTATIONS and method == "__call__" and len(args) == ufunc.nin:
         for library, load in UFUNC_LIBRARIES.items():
             for name in load().__all__ if library in sys.modules and not options else ():
@@ -248,7 +267,9 @@ def install() -> None:
     for name, ufunc in (_SIGNS | _OTHERS).items():
         setattr(Tracer, f"__{name}__", _operator(ufunc, counts_booleans=name in _SIGNS))
     for name in _FUNCTIONS.split():
-        setattr(Tracer, name, _forwarding(getattr(np, name)))
+        _METHODS[name] = _forwarding(getattr(np, name))
     for owner, methods in ((Tracer, _METHODS), (Box, _WRITING)):
         for name, method in methods.items():
+            if isinstance(method, FunctionType) and method.__module__ == __name__:
+                method.__name__ = name  # A library that wraps arrays may go by it, as pint does.
             setattr(owner, name, method)

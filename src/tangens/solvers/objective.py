@@ -50,7 +50,7 @@ class Objective:
         args = args if isinstance(args, tuple | list) else (args,)
 
         def flat(bound: Function, x: Value) -> list[Value]:
-            return [finish(bound(tree_unmask(self.layout.tree(x))))]
+            return [finish(bound(tree_unmask(self.layout.argument(x))))]
 
         self._in_python = lambda x: flat(lambda tree: function(tree, *args), operand(x))[0]
         self.closure = traced(name, function, args, flat, [Type(self.start.shape, FLOAT64)])

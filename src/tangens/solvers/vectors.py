@@ -1,16 +1,18 @@
 """Users' trees and functions, as the real vectors and graphs that solvers work on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.core.boundary import Leaves, as_data
+from tangens.core.array_likes import Meaning, is_table, meaning_of
+from tangens.core.boundary import Leaves, as_data, release
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain
+from tangens.core.labelled import labelled_like, require_one_order, searching
 from tangens.core.staging import Closure, Staging
-from tangens.core.tracer import Box, Tracer, is_numeric, operand
+from tangens.core.tracer import Box, is_numeric, operand, tracer_in
 from tangens.core.types import FLOAT64, Function, Shape, Type, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.complex import make_complex
@@ -47,13 +49,18 @@ class Layout:
 
         For a stack of vectors, each leaf has the stack's axes first.
         """
+        return self.leaves.rebuild(self._leaves(vector, rounded))
+
+    def argument(self, vector: Value) -> Any:
+        """The tree for the user's function, whose leaves have their labels."""
+        return self.leaves.rebuild(map(labelled_like, self._leaves(vector), self.leaves.originals))
+
+    def _leaves(self, vector: Value, rounded: bool = False) -> Iterator[Value]:
         parts = (read_span(vector, vector.ndim - 1, span) for span in self._spans)
-        leaves = []
         for type in self.types:
             leaf = make_complex(next(parts), next(parts)) if type.dtype.kind == "c" else next(parts)
             leaf = reshape(leaf, (*vector.shape[:-1], *type.shape))
-            leaves.append(as_dtype(leaf, type.dtype) if rounded else leaf)
-        return self.leaves.release(leaves)
+            yield release(as_dtype(leaf, type.dtype) if rounded else leaf)
 
     def like(self, tree: Any, what: str, leading: Shape = ()) -> Value:
         """The vector for a tree of the same structure, whose leaves have more `leading` axes."""
@@ -101,6 +108,7 @@ class Layout:
     def _fitted(self, parts: Sequence[Any], what: str, leading: Shape) -> Iterable[Value]:
         for place, (part, type) in enumerate(zip(map(as_operand, parts), self.types)):
             shape = (*leading, *type.shape)
+            require_one_order(parts[place], self.leaves.originals[place], f"{what} and {self.name}")
             if part.shape not in (shape, ()):
                 cause = f"{self._leaf_names(what)[place]} has the shape {part.shape}"
                 raise ValueError(explain(cause, f"To go with {self.name}, it needs {shape}."))
@@ -125,15 +133,21 @@ def traced(
 
     It captures a copy of all that the function reads, so new numbers give an equal graph.
     """
-    with no_side_effects(name, function, args), Staging(name, lifts_floats=True) as staging:
+    with (
+        no_side_effects(name, function, args),
+        searching(),
+        Staging(name, lifts_floats=True) as staging,
+    ):
         shared = tree_map(_lent, tuple(args))
         return staging.close(body(lambda *x: function(*x, *shared), *staging.parameters(types)))
 
 
 def _lent(leaf: Any) -> Any:
-    """An array as one that takes a traced index. A table keeps the names of its columns."""
-    if is_numeric(leaf) and np.ndim(leaf) and not hasattr(type(leaf), "columns"):
-        values = leaf if isinstance(leaf, Tracer) else np.asanyarray(leaf)
-        if is_numeric(values):
-            return Box(operand(values), "Every call receives it. Write to a copy.")
+    """An array or a column as one that takes a traced index. Other kinds stay as they are."""
+    is_column = is_table(leaf) and np.ndim(leaf) == 1
+    if is_numeric(leaf) and (is_column or meaning_of(type(leaf)) is Meaning.NUMBERS):
+        values: Value = np.asarray(leaf) if tracer_in(leaf) is None else operand(leaf)
+        if is_numeric(values) and values.ndim:
+            box = Box(operand(values), "Every call receives it. Write to a copy.")
+            return labelled_like(box, leaf)
     return leaf

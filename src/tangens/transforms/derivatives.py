@@ -16,6 +16,7 @@ from tangens.core.boundary import (
     write_back,
 )
 from tangens.core.errors import explain, name_of
+from tangens.core.labelled import require_one_order
 from tangens.core.primitive import Tangents
 from tangens.core.tangent import Tangent
 from tangens.core.tracebacks import entry_point
@@ -179,12 +180,13 @@ def matching_tangents(tree: Any, like: Leaves, what: str) -> list[Tangent | None
             )
         ) from None
     tangents: list[Tangent | None] = []
-    for place, type in zip(like.places, map(type_of, like.values)):
+    for place, original, type in zip(like.places, like.originals, map(type_of, like.values)):
         leaf = leaves[place]
         if leaf is None or not type.is_float:
             tangents.append(None)
             continue
         value = operand(leaf)
+        require_one_order(leaf, original, f"a value and its {what}")
         if value.shape != type.shape:
             name = leaf_names(what, like.structure)[place]
             raise TypeError(

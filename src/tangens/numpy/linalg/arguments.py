@@ -9,8 +9,9 @@ import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_tracing
+from tangens.core.tracer import is_numeric
 from tangens.core.types import FLOAT64, Function, Value
-from tangens.numpy.dispatch import as_dtype, as_operand, implements, overrides_numpy
+from tangens.numpy.dispatch import as_dtype, as_operand, implements, is_foreign
 from tangens.primitives.elementwise import deferring
 from tangens.tree.containers import tree_leaves
 
@@ -37,7 +38,7 @@ def like_scipy(traced: Function, suits: Callable[..., bool] = _scipy_takes) -> F
 
     @wraps(traced)
     def function(*args: Any, **kwargs: Any) -> Any:
-        if any(map(overrides_numpy, map(type, tree_leaves((args, kwargs))))):
+        if any(is_foreign(type(x)) and not is_numeric(x) for x in tree_leaves((args, kwargs))):
             return deferring(traced)(*args, **kwargs)
         is_scipys = not is_tracing() and suits(*args, **kwargs)
         return (from_scipy(traced.__name__) if is_scipys else traced)(*args, **kwargs)

@@ -99,7 +99,7 @@ def odeint(
     is_sound = _is_sound(times, edges, rtol, atol, max_steps)
 
     def flat(bound: Function, y: Value, t: Value) -> list[Value]:
-        return [sign * state.like(bound(state.tree(y), sign * t), f"{name_of(slope)}(...)")]
+        return [sign * state.like(bound(state.argument(y), sign * t), f"{name_of(slope)}(...)")]
 
     graph: Any
     parameters: list[Value]

@@ -34,7 +34,7 @@ class _Equations:
         self.unknowns = unknowns = Layout("guess", guess)
 
         def flat(bound: Function, x: Value) -> list[Value]:
-            self.residuals = _residuals(name, residual, bound(unknowns.tree(x)), unknowns)
+            self.residuals = _residuals(name, residual, bound(unknowns.argument(x)), unknowns)
             return [self.residuals.vector]
 
         types = [Type((unknowns.size,), FLOAT64)]
@@ -97,7 +97,9 @@ def custom_root(residual: Function, guess: Any, solve: Function, *, rtol: Any = 
         start, found = np.array(unknowns.vector), solve(residual, guess)  # It may write to `guess`.
 
         def plain(x: Value) -> Value:
-            return _residuals("custom_root", residual, residual(unknowns.tree(x)), unknowns).vector
+            return _residuals(
+                "custom_root", residual, residual(unknowns.argument(x)), unknowns
+            ).vector
 
         check(unknowns, plain, start, unknowns.like(found, solver))
         return found

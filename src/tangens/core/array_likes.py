@@ -1,0 +1,72 @@
+"""What another library's array means, as far as the protocols of its class show."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tangens.core.errors import explain
+
+Answer = TypeVar("Answer")
+
+
+class Meaning(Enum):
+    NUMBERS = auto()
+    """Nothing but its numbers, as for a list, a memory map or an array of the array API."""
+    TABLE = auto()
+    """A column or a table, as of pandas or polars. It converts whatever it meets to plain arrays,
+    so it cannot hold a tracer, and a `Labelled` stands in for it."""
+    NAMED = auto()
+    """An array with named dimensions, as of xarray. It can hold a tracer as its `data`."""
+    OWN = auto()
+    """Arithmetic of its own, as with units or a mask. Only its own class can compute with it."""
+
+
+_BASES = np.ndarray, np.generic, bool, int, float, complex
+_ARITHMETIC = [
+    *(f"__{side}{x}__" for x in ("add", "sub", "mul", "truediv", "pow") for side in ("", "r")),
+    *("__matmul__", "__array_ufunc__", "__array_function__"),
+    *("sum", "prod", "mean", "var", "std", "min", "max", "dot"),
+]
+
+
+def by_class(function: Callable[[type], Answer]) -> Callable[[type], Answer]:
+    """Remember a function's answer for each class."""
+    return lru_cache(maxsize=1024)(function)
+
+
+def overrides(kind: type, name: str) -> bool:
+    """Whether a class has this method, other than from NumPy's arrays or Python's numbers."""
+    owner = next((base for base in kind.__mro__ if name in vars(base)), None)
+    return not (owner is None or owner in _BASES or np.sctypeDict.get(owner.__name__) is owner)
+
+
+@by_class
+def meaning_of(kind: type) -> Meaning:
+    if not issubclass(kind, _BASES):
+        if not hasattr(kind, "__array__") or hasattr(kind, "__array_namespace__"):
+            return Meaning.NUMBERS
+        if all(hasattr(kind, name) for name in ("dims", "data", "copy")):
+            return Meaning.NAMED
+        if hasattr(kind, "to_numpy") or hasattr(kind, "__dlpack__"):
+            return Meaning.TABLE
+    return Meaning.OWN if any(overrides(kind, x) for x in _ARITHMETIC) else Meaning.NUMBERS
+
+
+def is_table(value: object) -> bool:
+    return meaning_of(type(value)) is Meaning.TABLE
+
+
+def refusal(value: Any) -> TypeError:
+    """The error for an array whose own arithmetic would be lost."""
+    cause = f"a value of type {type(value).__name__} cannot be traced"
+    return TypeError(
+        explain(
+            cause,
+            "It has arithmetic of its own, such as units or a mask, which would be lost.",
+            "Take its numbers first, as with x.to_value(unit), x.m_as(unit), x.filled(np.nan) "
+            "or np.asarray(x).",
+        )
+    )

@@ -1,0 +1,385 @@
+"""What stands in for a column or a table while it is traced, or once it has met a traced value.
+
+It follows the table's own library where that differs from NumPy: operands are lined up by label,
+`y[3]` looks up a label, and reductions skip NaN and have that library's defaults. What it cannot
+follow raises.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, partial, reduce
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from tangens.core.array_likes import Meaning, is_table, meaning_of
+from tangens.core.errors import TracerError, explain
+from tangens.core.interpreter import is_tracing
+from tangens.core.labels import BY_POSITION, Axes, Axis, LabelsKey, aligned, axes_of
+from tangens.core.tracer import INTEGER, Box, Tracer, known, operand
+from tangens.core.types import Function, Value
+from tangens.tree.exact import exact_key
+
+_is_searching = ContextVar("searching", default=False)
+
+_SKIPPING_NAN: dict[Function, Function] = {
+    getattr(np, name): getattr(np, f"nan{name}")
+    for name in ["sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax"]
+} | {np.amin: np.nanmin, np.amax: np.nanmax, np.any: np.any, np.all: np.all}
+_RUNNING: dict[Function, Function] = {np.cumsum: np.nancumsum, np.cumprod: np.nancumprod}
+_ELEMENTWISE: set[Function] = {np.clip, np.round, np.around}
+_REDUCTIONS = {function.__name__: function for function in (*_SKIPPING_NAN, *_RUNNING)}
+_PLAIN_ATTRIBUTES = {"shape", "ndim", "size", "dtype", "item", "tolist"}
+
+
+@contextmanager
+def searching() -> Iterator[None]:
+    """While a solver traces, only tables with missing data skip NaN.
+
+    A sum that skipped the NaNs of a step out of the model's domain would look like progress.
+    """
+    token = _is_searching.set(True)
+    try:
+        yield
+    finally:
+        _is_searching.reset(token)
+
+
+class Labelled(NDArrayOperatorsMixin):
+    """An array, `data`, with the labels and the manners of a table of the class `kind`."""
+
+    __pandas_priority__ = 5000
+
+    def __init__(self, data: Value, axes: Axes, kind: type, has_gaps: bool = True) -> None:
+        self.data, self._axes, self._kind, self._has_gaps = data, axes, kind, has_gaps
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._kind
+
+    def _like(self, data: Value, axes: Axes | None = None) -> Any:
+        axes = self._axes if axes is None else axes
+        return Labelled(data, axes, self._kind, self._has_gaps) if axes else data
+
+    def to_numpy(self, dtype: Any = None, copy: bool = False) -> Value:
+        return self.data.astype(dtype or self.data.dtype, copy=copy)
+
+    values = property(to_numpy)
+    index = property(lambda self: self._labels_along(0, "index"))
+    columns = property(lambda self: self._labels_along(1, "columns"))
+    iloc = property(lambda self: _ByPosition(self))
+    T = property(lambda self: self._like(self.data.T, self._axes[::-1]))
+
+    def _labels_along(self, at: int, name: str) -> Any:
+        axis = self._axes[at] if at < len(self._axes) else None
+        return axis.index if axis else self._refuse(name)
+
+    def astype(self, dtype: Any) -> Any:
+        return self._like(self.data.astype(dtype))
+
+    def copy(self) -> Any:
+        return self._like(self.data.copy())
+
+    def clip(self, lower: Any = None, upper: Any = None) -> Any:
+        return np.clip(self, lower, upper)
+
+    def round(self, decimals: int = 0) -> Any:
+        return np.round(self, decimals)
+
+    def dot(self, other: Any) -> Any:
+        return self @ other
+
+    def abs(self) -> Any:
+        return abs(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in ("data", "_kind"):
+            raise AttributeError(name)
+        if name in _REDUCTIONS:
+            return partial(self._reduce_as_method, name)
+        is_arrays_alone = hasattr(np.ndarray, name) and not hasattr(self._kind, name)
+        if name in _PLAIN_ATTRIBUTES or is_arrays_alone:
+            return getattr(self.data, name)
+        return self._refuse(name)
+
+    def _refuse(self, what: str, error: type[Exception] = AttributeError) -> NoReturn:
+        cause = f"a traced {self._kind.__name__} has no {what}"
+        cure = "Do that before the call, and pass the result, or the columns as dict(table)."
+        raise error(explain(cause, cure, BY_POSITION))
+
+    def _reduce_as_method(self, name: str, *axis: Any, **options: Any) -> Any:
+        defaults = _defaults(self._kind, name)
+        if name in ("var", "std") and "ddof" not in options:
+            options["ddof"] = defaults["ddof"] if "ddof" in defaults else self._refuse(name)
+        if not axis and len(self._axes) > 1 and hasattr(self._kind, "columns"):
+            options.setdefault("axis", defaults.get("axis", 0))
+        return self._reduce(_REDUCTIONS[name], *axis, **options)
+
+    def _reduce(self, function: Function, axis: Any = None, *rest: Any, **options: Any) -> Any:
+        data, axis = self.data, {"index": 0, "columns": 1}.get(axis, axis)
+        skips = options.pop("skipna", _defaults(self._kind, "max").get("skipna", False))
+        skips = skips and (self._has_gaps or not _is_searching.get())
+        skips = skips and data.dtype.kind in "fc" and isinstance(data, Tracer | np.ndarray)
+        if function in _RUNNING:
+            found = (_RUNNING[function] if skips else function)(data, axis or 0, *rest, **options)
+            return self._like(np.where(np.isnan(data), data, found) if skips else found)
+        found = (_SKIPPING_NAN[function] if skips else function)(data, axis, *rest, **options)
+        is_column = found.ndim == 1 and len(self._axes) == 2
+        return self._like(found, (self._axes[1 - axis % 2],)) if is_column else found
+
+    def __array_function__(self, function: Function, _: Any, args: Any, options: Any) -> Any:
+        """NumPy hands these few functions to a table's methods. The others go by position."""
+        if args and args[0] is self:
+            if function in _SKIPPING_NAN or function in _RUNNING:
+                return self._reduce(function, *args[1:], **options)
+            if function in _ELEMENTWISE:
+                return _elementwise(function, args, options, self._axes)
+            if function is np.transpose and len(args) == 1 and not options:
+                return self.T
+        return function(*unlabelled(args), **unlabelled(options))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        args = tuple(map(labelled, args))
+        if method != "__call__":
+            return getattr(ufunc, method)(*unlabelled(args), **unlabelled(options))
+        if ufunc is np.matmul and not options:
+            return _product(*args)
+        (out, *_) = options.get("out", [None])
+        found = _elementwise(ufunc, args, options, out._axes if type(out) is Labelled else None)
+        return found if out is None else out
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple) or key is None or key is ...:  # Only arrays take these.
+            return self.data[unlabelled(key)]
+        return self.iloc[self._positions(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        is_arrays = isinstance(key, tuple) or key is None or key is ...
+        self.iloc[key if is_arrays else self._positions(key)] = value
+
+    def _positions(self, key: Any) -> Any:
+        """A key of `table[key]`, as one of the array."""
+        key, axis = labelled(key), self._axes[-1]
+        if isinstance(key, slice):
+            return key
+        dtype = key.dtype if hasattr(key, "dtype") else np.asarray(key).dtype
+        if dtype.kind == "b":
+            return aligned(key.data, key._axes, self._axes) if type(key) is Labelled else key
+        is_number = dtype.kind in "iu"
+        if is_number and not (axis and axis.is_numeric):
+            return key
+        if len(self._axes) > 1 or not axis:
+            self._refuse(f"column {key!r}", IndexError)
+        if is_number and axis.is_default:
+            return key
+        if (labels := _if_known(unlabelled(key))) is None:
+            self._refuse("lookup by a traced label", TracerError)
+        return axis.positions_of(labels)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.columns if len(self._axes) > 1 and self._axes[1] else self.data
+
+    def __contains__(self, item: Any) -> bool:
+        return item in (axis.index if (axis := self._axes[-1]) else self.data)
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Value:
+        return self.data.__array__(dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"{self._kind.__name__}({self.data!r})"
+
+
+class _ByPosition:
+    """`table.iloc`."""
+
+    def __init__(self, table: Labelled) -> None:
+        self._table = table
+
+    def __getitem__(self, key: Any) -> Any:
+        table, key = self._table, unlabelled(key)
+        found = table.data[key]
+        if np.ndim(key if hasattr(key, "shape") else 0) > 1:
+            table._refuse("selection by a matrix", IndexError)
+        if not isinstance(found, Tracer | np.ndarray | np.generic):  # Under a traced mask.
+            return table._like(found)
+        entries = (*(key if isinstance(key, tuple) else [key]), slice(None))
+        kept = [(x, at) for x, at in zip(table._axes, entries) if type(at) is slice or np.ndim(at)]
+        if len(kept) != found.ndim or sum(type(at) is not slice for _, at in kept) > 1:
+            table._refuse("selection of this kind", IndexError)
+        return table._like(found, tuple(_part(*pair) for pair in kept))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if type(value := labelled(value)) is Labelled and type(part := self[key]) is Labelled:
+            pairs = zip(value._axes, part._axes)
+            if not all(a.agrees_with(b) for a, b in pairs if a and b):
+                self._table._refuse("assignment from other labels", ValueError)
+        self._table.data[unlabelled(key)] = unlabelled(value)
+
+
+def _part(axis: Axis | None, entry: Any) -> Axis | None:
+    if axis is None or (isinstance(entry, slice) and entry == slice(None)):
+        return axis
+    return None if (entry := _if_known(entry)) is None else Axis(axis.index[entry])
+
+
+def _if_known(value: Any) -> Any:
+    try:
+        return known(operand(value), INTEGER) if isinstance(value, Tracer) else value
+    except TracerError:
+        return None
+
+
+@cache
+def _defaults(kind: type, method: str) -> dict[str, Any]:
+    try:
+        parameters = inspect.signature(getattr(kind, method)).parameters
+    except (AttributeError, ValueError):
+        return {}
+    return {name: x.default for name, x in parameters.items()}
+
+
+def _joined(a: Axis | None, b: Axis | None) -> Axis | None:
+    return a.joined(b) if a and b else a or b
+
+
+def _elementwise(function: Function, args: Any, options: Any, axes: Axes | None) -> Any:
+    """Operands are lined up from the last axis, with `axes` if those are given."""
+    args, options = list(map(labelled, args)), {x: labelled(y) for x, y in options.items()}
+    tables = [x for x in (*args, *options.values()) if type(x) is Labelled]
+    widest = max(tables or options["out"], key=lambda x: len(x._axes))
+    wanted = axes or tuple(
+        reduce(_joined, (x._axes[at] for x in tables if len(x._axes) >= -at))
+        for at in range(-len(widest._axes), 0)
+    )
+
+    def bare(x: Any) -> Any:
+        is_lined_up = type(x) is Labelled
+        return aligned(x.data, x._axes, wanted[-len(x._axes) :]) if is_lined_up else unlabelled(x)
+
+    def relabelled(result: Value) -> Any:
+        if isinstance(result, Tracer | np.ndarray) and result.shape != widest.shape:
+            return result
+        return Labelled(result, wanted, widest._kind, any(x._has_gaps for x in tables))
+
+    found = function(*map(bare, args), **{name: bare(x) for name, x in options.items()})
+    return tuple(map(relabelled, found)) if isinstance(found, tuple) else relabelled(found)
+
+
+def _product(a: Any, b: Any) -> Any:
+    left, right = (x._axes if type(x) is Labelled else (None,) * np.ndim(x) for x in (a, b))
+    found = unlabelled(a) @ aligned(unlabelled(b), right[:1], left[-1:])
+    table = a if type(a) is Labelled else b
+    axes = (*left[:-1], *right[1:])
+    return table._like(found, axes) if any(axes) else found
+
+
+def labelled(value: Any) -> Any:
+    """A table as a `Labelled`. Any other value is unchanged."""
+    if type(value) is Labelled or not is_table(value):
+        return value
+    numbers = operand(value)
+    reason = "It shows a table, which traced writes cannot reach. Write to a copy."
+    return labelled_like(Box(numbers, reason) if is_tracing() else numbers, value)
+
+
+def unlabelled(value: Any) -> Any:
+    """The arrays of the stand-ins in a value, which may be a tuple, a list or a dict."""
+    if type(value) in (tuple, list):
+        return type(value)(map(unlabelled, value))
+    if type(value) is dict:
+        return {name: unlabelled(x) for name, x in value.items()}
+    return value.data if type(value) is Labelled else value
+
+
+def labelled_like(array: Value, leaf: Any) -> Any:
+    """What a function receives for `leaf`, given the array that stands for its numbers."""
+    meaning = meaning_of(type(leaf))
+    if meaning is Meaning.NUMBERS or not array.shape:
+        return array
+    if meaning is Meaning.NAMED:
+        return leaf.copy(deep=False, data=array)
+    if type(leaf) is Labelled:
+        return leaf._like(array)
+    has_gaps = not _is_searching.get() or bool(np.isnan(operand(leaf)).any())
+    return Labelled(array, axes_of(leaf, array.ndim), type(leaf), has_gaps)
+
+
+def row_like(row: Value, leaf: Any, axis: int) -> Any:
+    """What a function receives for one row of `leaf`. A table's keeps the other axis's labels."""
+    if not (is_table(leaf) and row.shape):
+        return row
+    axes = _axes_of(leaf)
+    others = tuple(x for at, x in enumerate(axes) if at != axis % len(axes))
+    return Labelled(row, others, leaf.__class__)
+
+
+def _axes_of(value: Any) -> Axes:
+    if type(value) is Labelled:
+        return value._axes
+    meaning = meaning_of(type(value))
+    if meaning is Meaning.NAMED:
+        indexes = getattr(value, "indexes", {})
+        return tuple(Axis(indexes[name]) if name in indexes else None for name in value.dims)
+    return axes_of(value, np.ndim(value)) if meaning is Meaning.TABLE else ()
+
+
+def require_rows_in_one_order(pairs: Iterable[tuple[Any, int]], what: str) -> None:
+    """Raise if values that are paired by position, each along an axis, have reordered labels."""
+    axes = [x for value, at in pairs if (own := _axes_of(value)) and (x := own[at % len(own)])]
+    if any(axes[0].is_reordering_of(axis) for axis in axes[1:]):
+        cause = f"{what} have the same labels in different orders"
+        raise ValueError(explain(cause, f"Reorder one, as with b.reindex_like(a). {BY_POSITION}"))
+
+
+def require_one_order(a: Any, b: Any, what: str) -> None:
+    """The same, for two values that are paired element by element."""
+    if meaning_of(type(a)) is not Meaning.NUMBERS and meaning_of(type(b)) is not Meaning.NUMBERS:
+        for axis in range(min(len(_axes_of(a)), len(_axes_of(b)))):
+            require_rows_in_one_order([(a, ~axis), (b, ~axis)], what)
+
+
+class ArgumentLabels:
+    """The labels of a compiled function's inputs. Axes that agree are one object."""
+
+    def __init__(self, leaves: Sequence[Any]) -> None:
+        self._axes: list[Axis | None] = []
+        self._tables = {at: self._described(x) for at, x in enumerate(leaves) if is_table(x)}
+        named = [x for x in leaves if meaning_of(type(x)) is Meaning.NAMED]
+        kinds = [x._kind for x in self._tables.values()]
+        self.key: Hashable = LabelsKey(self._axes), *kinds, *map(_names_key, named)
+
+    def _described(self, table: Any) -> Labelled:
+        if type(table) is not Labelled:
+            axes = tuple(map(self._shared, axes_of(table, np.ndim(table))))
+            table = Labelled(None, axes, type(table))
+        self._axes += table._axes
+        return table  # type: ignore[no-any-return]
+
+    def _shared(self, axis: Axis | None) -> Axis | None:
+        return axis and next((x for x in self._axes if x and x.has_labels_of(axis)), axis)
+
+    def attached(self, stand_ins: Sequence[Any]) -> list[Any]:
+        return [
+            self._tables[at]._like(unlabelled(x)) if at in self._tables else x
+            for at, x in enumerate(stand_ins)
+        ]
+
+
+def _names_key(array: Any) -> tuple[Any, ...]:
+    coordinates = [
+        (name, x.dims, x.attrs, x.values.tolist() if x.dtype.hasobject else x.values)
+        for name, x in getattr(array, "coords", {}).items()
+    ]
+    described = [getattr(array, name, None) for name in ("dims", "name", "attrs")]
+    return type(array), exact_key([described, coordinates])

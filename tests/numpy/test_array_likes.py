@@ -1,0 +1,213 @@
+"""Labels, units and overrides mean under a transformation what they mean in Python, or raise."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from support import as_is, in_python
+
+import tangens as tg
+import tangens.numpy as tnp
+
+A, B = pd.Series([1.0, 2.0, 3.0], [2, 0, 1]), pd.Series([10.0, 20.0, 35.0])
+GAPS = pd.Series([1.0, np.nan, 3.0])
+FRAME = pd.DataFrame(np.outer(A, B) + B.values[:, None], columns=[1, 2, 0])
+
+WAYS = {
+    "argument": lambda f, *data: tg.jit(f)(1.5, *data),
+    "closure": lambda f, *data: tg.jit(lambda w: f(w, *data))(1.5),
+    "jvp": lambda f, *data: tg.jvp(lambda w: f(w, *data), (1.5,), (1.0,))[0],
+    "vmap": lambda f, *data: tg.vmap(f, (0, None, None))(np.array([1.5]), *data),
+    "cond": lambda f, *data: tg.cond(True, f, f, 1.5, *data),
+    "carry": lambda f, *data: tg.scan(lambda c, w: (c, f(w, *c)), data, np.array([1.5]))[1],
+    "nested": lambda f, *data: tg.vjp(tg.jit(tg.checkpoint(f)), 1.5, *data)[0],
+}
+ways = pytest.mark.parametrize("run", WAYS.values(), ids=list(WAYS))
+
+
+def statistics(w, a, b):
+    y = w * a
+    combined = (y * b).sum(), np.maximum(b, y), b - y, y @ b, np.dot(y, b), y.clip(2, b)
+    reduced = a.var(), y.std(), np.var(y), tnp.var(a), y.mean(), tnp.max(y), y.cumsum()
+    return combined, reduced, (y[0], y.iloc[0], y[1:], y.values, y[y > 2].std())
+
+
+def assert_like_python(run, function, *data):
+    found, expected = (tg.tree_leaves(x) for x in (run(function, *data), function(1.5, *data)))
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(np.squeeze(a), np.asarray(b), rtol=1e-13, strict=True)
+
+
+@ways
+def test_columns_are_aligned_and_reduced_as_in_pandas(run):
+    assert_like_python(run, statistics, A, B)
+
+
+@pytest.mark.parametrize("run", [WAYS["argument"], WAYS["jvp"]])
+def test_missing_values_and_frames(run):
+    def of_frame(w, frame, column):
+        y = w * frame
+        return y * column, y.sum(), y.var(axis=1), np.mean(y), y @ column, y.T.iloc[0] - column
+
+    assert_like_python(run, statistics, GAPS, B)
+    assert_like_python(run, of_frame, FRAME, B)
+
+
+def test_derivatives_follow_the_labels():
+    assert tg.grad(lambda w: (w * A * B).sum())(1.0) == (A * B).sum() == 115
+    np.testing.assert_allclose(tg.grad(lambda a: (a * B).sum())(A), B[A.index])
+    np.testing.assert_allclose(tg.grad(lambda a: a.var())(A), A - 2)
+    assert tg.grad(lambda w: ((w - GAPS) ** 2).sum())(0.0) == -8
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda w, a, b: (w * a)[1:] - a[:-1],
+        lambda w, a, b: w * a * pd.Series([1.0, 2.0, 3.0], [1, 2, 3]),
+        lambda w, a, b: (w * a).rolling(2).mean(),
+        lambda w, a, b: (w * a)[(w > 0) * 1],
+        lambda w, a, b: tg.vmap(tnp.add)(a, b),
+        lambda w, a, b: tg.scan(lambda c, x: (c + x[0] * x[1], None), w, (a, b)),
+        lambda w, a, b: tg.fori_loop(0, 2, lambda _, x: x + b, a),
+        lambda w, a, b: tg.jvp(tnp.sin, (a,), (b,)),
+        lambda w, a, b: tg.odeint(lambda y, t: y * b, a, [0.0, 1.0]),
+    ],
+)
+def test_what_cannot_be_followed_raises(function):
+    with pytest.raises(Exception, match=r"(?s)test_array_likes.*to_numpy"):
+        tg.jit(function)(1.5, A, B)
+
+
+def test_a_trace_depends_on_just_the_labels_that_it_read():
+    traces = []
+
+    @tg.jit
+    def product(a, b):
+        traces.append(None)
+        return (a * b).sum() + a.var()
+
+    for start in range(5, 9):
+        a, b = (pd.Series(x.values, range(start, start + 3)) for x in (A, B))
+        assert product(a, b) == 156
+    assert len(traces) == 1
+    for a, b in [(A, B), (A[::-1], B), (A.values, B.values), (B, B), (A, B), (A.values, B.values)]:
+        assert product(a, b) == pytest.approx((a * b).sum() + a.var())
+    first = tg.jit(lambda a: a[0])
+    assert [first(A), first(A[::-1]), first(A.set_axis([0, 2, 1]))] == [2, 2, 1]
+
+
+def test_solvers_see_the_labels():
+    fit = tg.minimize(lambda p, y: (p - y.var()) ** 2, 0.0, args=(B,))
+    assert fit.x == pytest.approx(B.var())
+    np.testing.assert_allclose(tg.minimize(lambda p: ((p - B) ** 2).sum(), A).x, B[A.index])
+    assert tg.minimize(lambda p, y: ((p - y) ** 2).sum(), 0.0, (GAPS,)).x == pytest.approx(2)
+
+    def loss(scale, y):  # Its first step goes below zero, where every term is NaN.
+        return np.sum(np.log(scale) + y**2 / (2 * scale**2))
+
+    assert tg.minimize(loss, 1.0, (B / 1e3,)).x == pytest.approx(np.sqrt(np.mean(B**2)) / 1e3)
+
+
+@pytest.mark.parametrize("run", [as_is, in_python])
+def test_a_write_reaches_a_column(run):
+    def doubled(y):
+        y[y > 1] *= 2
+        y[0] = 7.0
+
+    column = A.copy()
+    run(tg.jit(doubled))(column)
+    assert column.tolist() == [1, 7, 6]
+
+
+class Length(NDArrayOperatorsMixin):
+    """A wrapper with a unit, whose ufuncs work in metres."""
+
+    def __init__(self, value, metres):
+        self.value, self.metres = value, metres
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.value, dtype)
+
+    def __array_ufunc__(self, ufunc, method, *args):
+        return Length(ufunc(*(x.value * x.metres if type(x) is Length else x for x in args)), 1)
+
+
+class Converting(np.ndarray):
+    def __array_ufunc__(self, ufunc, method, *args):
+        if any(hasattr(x, "__array_ufunc__") and not isinstance(x, np.ndarray) for x in args):
+            return NotImplemented
+        return ufunc(*(1000 * np.asarray(x) if type(x) is Converting else x for x in args))
+
+
+class Tagged(np.ndarray):
+    def __array_finalize__(self, source):
+        self.tag = getattr(source, "tag", None)
+
+
+class Metres(float):
+    def __add__(self, other):
+        return Metres(float(self) + 1000 * other)
+
+
+OWN = [
+    Length(np.ones(2), 1000),
+    np.ones(2).view(Converting),
+    np.ma.array([1.0, 2.0], mask=[0, 1]),
+    np.ones((2, 2)).view(np.matrix),
+    Metres(1.0),
+]
+
+
+@pytest.mark.parametrize("value", OWN, ids=type)
+def test_other_arithmetic_is_never_dropped(value):
+    for call in [
+        lambda: tg.jit(tnp.add)(value, 1.0),
+        lambda: tg.jit(lambda: value)(),
+        lambda: tg.grad(tnp.sum)(value),
+        lambda: tg.vmap(tnp.sin)(value),
+        lambda: tg.fori_loop(0, 1, lambda _, x: x, value),
+        lambda: tg.minimize(tnp.sum, value),
+        lambda: tg.jit(lambda x: tnp.dot(x, value))(np.ones(2)),
+    ]:
+        with pytest.raises(TypeError, match=r"(?s)test_array_likes.*arithmetic of its own"):
+            call()
+
+
+def test_an_override_gets_the_traced_value():
+    def total(x, kilometres):
+        return (tnp.sin(Length(x, 2)) + x * kilometres + tnp.sqrt(kilometres)).value
+
+    kilometres = Length(4.0, 1000)
+    assert tg.jit(lambda x: total(x, kilometres))(1.0) == pytest.approx(total(1.0, kilometres))
+    assert tg.grad(total)(1.0, kilometres) == pytest.approx(2 * np.cos(2) + 4000)
+    assert tg.root(lambda x, y: (x - y).value, 0.0, args=(kilometres,)) == pytest.approx(4000)
+    assert tg.jit(lambda x: x * tnp.sum(OWN[2]) * tnp.sqrt(OWN[1])[0] ** 2)(1.0) == 1000
+
+
+def test_a_subclass_with_numpys_arithmetic_is_an_array():
+    assert tg.jit(tnp.sum)(np.ones(2).view(Tagged)) == 2
+
+
+class Named:
+    """An array whose dimensions have names."""
+
+    __slots__ = ("data", "dims")
+
+    def __init__(self, data, dims):
+        self.data, self.dims = data, dims
+
+    def __array__(self, dtype=None, copy=None):
+        return np.asarray(self.data, dtype)
+
+    def copy(self, deep, data):
+        return Named(data, self.dims)
+
+    def total(self, name):
+        return Named(self.data.sum(self.dims.index(name)), tuple({*self.dims} - {name}))
+
+
+def test_an_array_with_named_dimensions_holds_the_tracer():
+    total, values = tg.jit(lambda x: x.total("t")), np.array([[1.0, 2.0], [3.0, 4.0]])
+    assert total(Named(values, ("t", "x"))).tolist() == [4, 6]
+    assert total(Named(values, ("x", "t"))).tolist() == [3, 7]
