@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -60,7 +60,9 @@ def is_table(value: object) -> bool:
 
 
 def refusal(value: Any) -> TypeError:
-    """The error for an array whose own arithmetic would be lost."""
+    """The error for an array whose own arithmetic would be lost. It may have its own."""
+    if hasattr(type(value), "_refusal"):
+        return cast(TypeError, value._refusal())
     cause = f"a value of type {type(value).__name__} cannot be traced"
     return TypeError(
         explain(

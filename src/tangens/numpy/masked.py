@@ -46,7 +46,7 @@ class MaskedSelection(NDArrayOperatorsMixin):
         """The unmasked array, for a use that applies the mask `masked`. The two must agree."""
         own, other = self._masked.mask, masked.mask
         if masked.is_moved or own.shape != other.shape:
-            raise self._error()
+            raise self._refusal()
         if own is other:
             return self._whole
         cause, cure = "selections by different masks cannot be paired here", SHAPE.cure
@@ -58,7 +58,7 @@ class MaskedSelection(NDArrayOperatorsMixin):
         if isinstance(arg, MaskedSelection):
             return arg.whole_for(self._masked)
         if np.ndim(arg) > self._masked.axes_after:
-            raise self._error()
+            raise self._refusal()
         return arg
 
     def _elementwise(self, function: Function, args: Any, options: dict[str, Any]) -> Any:
@@ -75,7 +75,7 @@ class MaskedSelection(NDArrayOperatorsMixin):
             return NotImplemented
         (out, *_) = options.pop("out", [None])
         if method != "__call__" or ufunc.signature or not isinstance(out, MaskedSelection | None):
-            raise self._error()
+            raise self._refusal()
         result = self._elementwise(ufunc, args, options)
         if out is None:
             return result
@@ -87,14 +87,14 @@ class MaskedSelection(NDArrayOperatorsMixin):
             return self._elementwise(function, args, options)
         if function in _SUMS | _EXTREMA and args[0] is self and len(args) <= 2:
             return self._reduce(function, *args[1:], **options)
-        raise self._error()
+        raise self._refusal()
 
     def _reduce(self, function: Function, axis: int | None = None, **options: Any) -> Value:
         whole, mask = self._whole, self._masked.mask
         if axis not in (None, 0) or options.keys() - {"dtype", "ddof", "initial"}:
-            raise self._error()
+            raise self._refusal()
         if axis == 0 and mask.ndim != whole.ndim:
-            raise self._error()
+            raise self._refusal()
         axes = None if axis is None else tuple(range(whole.ndim - self._masked.axes_after))
         reduction = IMPLEMENTATIONS[function]
         if function in _SUMS or "initial" in options:
@@ -111,15 +111,15 @@ class MaskedSelection(NDArrayOperatorsMixin):
             return lambda *args, **options: _METHODS[name](self, *args, **options)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
-        raise self._error()
+        raise self._refusal()
 
-    def _error(self) -> TracerError:
+    def _refusal(self) -> TracerError:
         cause = f"{SHAPE.use} needs the value of a traced {self._masked.mask.type}"
         limits = "Such a selection serves only for elementwise work that is reduced or stored back."
         return TracerError(explain(cause, limits, SHAPE.cure, line=self._line))
 
     def _raise(self, *_: Any, **__: Any) -> NoReturn:
-        raise self._error()
+        raise self._refusal()
 
     __array__ = __bool__ = __float__ = __getitem__ = __index__ = __iter__ = __len__ = _raise
     __setitem__ = _raise

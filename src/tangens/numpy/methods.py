@@ -128,7 +128,7 @@ def _variadic(function: Function) -> Function:
 
 
 def _array_function(self: Tracer, function: Function, types: Any, *rest: Any) -> Any:
-    if any(is_foreign(kind) and not hasattr(kind, "__dlpack__") for kind in types):
+    if any(is_foreign(kind) and not issubclass(kind, np.ndarray) for kind in types):
         return NotImplemented
     if function.__module__ in ("numpy.fft", "numpy.linalg"):  # These load on first use.
         getattr(import_module("tangens.numpy"), function.__module__.removeprefix("numpy."))
