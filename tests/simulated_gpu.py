@@ -1,17 +1,29 @@
-"""A GPU made of NumPy and the CPU. It runs the real stages and plan, one thread after another."""
+"""A GPU made of NumPy and the CPU. It runs the real stages and plan, one thread after another.
+
+A stage with barriers gets blocks of three threads, each of which runs as far as it can in its turn.
+So a thread is as far ahead of the others as it may ever be, and a missing barrier shows.
+"""
 
 import ctypes
 import re
+import threading
 from types import SimpleNamespace
 
 import numpy as np
 
 from tangens.compiler.cuda.device import Gpu
-from tangens.compiler.cuda.emitter import WIDE_PRODUCT
+from tangens.compiler.cuda.stage import BLOCK_BARRIER
+from tangens.compiler.cuda.threads import WIDE_PRODUCT
 from tangens.compiler.native.target import current_target, load
 
 REGISTERS = ["tid", "ctaid", "ntid", "nctaid"]
-WIDE_PRODUCT_ON_CPU = """
+ON_CPU = """
+@barrier = global ptr null
+define internal i32 @wait(i32 %flag) {
+  %function = load ptr, ptr @barrier
+  %any = call i32 %function(i32 %flag)
+  ret i32 %any
+}
 define internal i64 @wide_product(i32 %a, i32 %b) {
   %x = zext i32 %a to i64
   %y = zext i32 %b to i64
@@ -21,26 +33,25 @@ define internal i64 @wide_product(i32 %a, i32 %b) {
 
 
 class DeviceArray(np.ndarray):
+    def __new__(cls, shape, dtype):
+        """Full of NaN and -1, so that a read of what was never written shows."""
+        array = np.empty(shape, dtype)
+        array.reshape(-1).view(np.uint8)[:] = 255
+        return array.view(cls)
+
     def __dlpack_device__(self):
         return 2, 0
-
-    def set(self, values):
-        self[...] = values
 
     def get(self):
         return np.array(self)
 
-
-def empty(shape, dtype):
-    """Full of NaN and -1, so that a read of what was never written shows."""
-    array = np.empty(shape, dtype)
-    array.reshape(-1).view(np.uint8)[:] = 255
-    return array.view(DeviceArray)
+    @property
+    def ptr(self):
+        return self.ctypes.data
 
 
-def asarray(array, order=None):
-    is_there = isinstance(array, DeviceArray) and array.flags.c_contiguous
-    return array if is_there else np.array(array, order="C").view(DeviceArray)
+def array(values, order=None):
+    return np.array(values, order="C").view(DeviceArray)
 
 
 def quietly(function):
@@ -55,43 +66,103 @@ def quietly(function):
     return call
 
 
+class Block:
+    """Threads that take turns, and pass the turn on at each barrier."""
+
+    def __init__(self, size):
+        self.turns = [threading.Semaphore(0) for _ in range(size)]
+        self.back = threading.Semaphore(0)
+        self.running, self.flags, self.verdict = list(range(size))[::-1], 0, 0
+        self.barrier = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32)(self.wait)
+
+    def wait(self, flag):
+        self.flags, turn = self.flags | bool(flag), self.turns[self.current]
+        self.back.release()
+        turn.acquire()
+        return self.verdict
+
+    def run(self, function, place):
+        def thread(number):
+            self.turns[number].acquire()
+            function()
+            self.running.remove(number)
+            self.back.release()
+
+        for number in self.running:
+            threading.Thread(target=thread, args=(number,), daemon=True).start()
+        while self.running:
+            for self.current in list(self.running):  # noqa: B020  The barrier reads it.
+                place.value = self.current
+                self.turns[self.current].release()
+                self.back.acquire()
+            self.verdict, self.flags = self.flags, 0
+            self.running.reverse()  # So that the first thread is by turns ahead and behind.
+
+
 class SimulatedGpu(Gpu):
     def __init__(self):
         self.xp = SimpleNamespace(**{x: getattr(np, x) for x in np.__all__})
-        self.xp.empty, self.xp.asarray, self.xp.ndarray = empty, asarray, DeviceArray
+        self.xp.array, self.xp.asarray, self.xp.ndarray = array, array, DeviceArray
+        self.xp.from_dlpack = lambda x: x.array
         self.xp.linalg = SimpleNamespace(**vars(np.linalg))
         self.xp.linalg.cholesky, self.xp.linalg.solve = map(
             quietly, [np.linalg.cholesky, np.linalg.solve]
         )
+        self.stream = lambda: SimpleNamespace(ptr=0, done=True)
+        self.allocate = lambda size: DeviceArray(size, np.uint8)
+        self.launches = 0
+
+    def is_current(self):
+        return True
 
     def load(self, llvm, ptx):
         llvm = re.sub(r"declare i32 @llvm.nvvm.*", "", llvm.replace("ptx_kernel ", ""))
         llvm = re.sub(r"call i32 @llvm.nvvm.read.ptx.sreg.(\w+).x\(\)", r"load i32, ptr @\1", llvm)
         llvm += "".join(f"\n@{name} = global i32 0" for name in REGISTERS)
-        llvm = llvm.replace(WIDE_PRODUCT, "@wide_product") + WIDE_PRODUCT_ON_CPU
-        stages = re.findall(r"define void @(\w+)", llvm)
-        return load(llvm, current_target(), [*stages, *REGISTERS], {}) if stages else None
+        llvm = llvm.replace(WIDE_PRODUCT, "@wide_product").replace(BLOCK_BARRIER, "@wait") + ON_CPU
+        stages = dict(re.findall(r"define void @(\w+)(.*?)\n}", llvm, re.DOTALL))
+        if not stages:
+            return None
+        library = load(llvm, current_target(), [*stages, *REGISTERS, "barrier"], {})
+        return {name: (library, name, "@wait" in text) for name, text in stages.items()}
 
     def stage(self, module, name):
-        place, block, size, count = (ctypes.c_int32.from_address(module[x]) for x in REGISTERS)
-
-        def launch(blocks, threads, arguments):
-            function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(module[name])
-            (count.value,), (size.value,) = blocks, threads
-            for thread in reversed(range(count.value * size.value)):
-                block.value, place.value = divmod(thread, size.value)
-                function(*arguments)
-
-        return launch
+        return module[name]
 
     def resident_blocks(self, stage, threads):
         return 2
 
-    def adopt(self, value):
-        return value
+    def record(self, launches, context):
+        return lambda stream: [self._launch(*launch, context) for launch in launches]
+
+    def _launch(self, stage, blocks, threads, is_cooperative, context):
+        library, name, has_barriers = stage
+        place, block, size, count = (ctypes.c_int32.from_address(library[x]) for x in REGISTERS)
+        function = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library[name])
+        count.value = 1 if is_cooperative else min(blocks, 5)
+        size.value = min(threads, 3 if has_barriers else 40)
+        self.launches += 1
+        for block.value in reversed(range(count.value)):
+            if has_barriers:
+                team = Block(size.value)
+                address = ctypes.cast(team.barrier, ctypes.c_void_p).value
+                ctypes.c_int64.from_address(library["barrier"]).value = address
+                team.run(lambda: function(context), place)
+            else:
+                for place.value in reversed(range(size.value)):
+                    function(context)
 
     def address(self, array):
-        return array.ctypes.data
+        return array.ptr
 
-    def wait(self):
-        pass
+    def view(self, address, type):
+        memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address)
+        return np.ndarray(type.shape, type.dtype, memory).view(DeviceArray)
+
+    def upload(self, target, source, size, stream):
+        ctypes.memmove(target, source, size)
+
+    download = upload
+
+    def overwrite(self, target, value):
+        self.upload(target, value.ctypes.data, value.nbytes, None)

@@ -40,6 +40,6 @@ def gpu(request, monkeypatch, tmp_path):
             return super().load(llvm, ptx)
 
     simulated = Assembling()
-    monkeypatch.setattr("tangens.compiler.cuda.calls.current_gpu", lambda: simulated)
+    monkeypatch.setattr("tangens.compiler.cuda.device.current_gpu", lambda: simulated)
     monkeypatch.setitem(sys.modules, "cupyx.scipy.linalg", scipy.linalg)
     return simulated

@@ -10,6 +10,7 @@ from support import assert_interrupted, assert_same, assert_same_bits
 
 import tangens as tg
 import tangens.numpy as tnp
+from tangens.compiler.cuda.launcher import Launcher
 from tangens.random import Normal, Philox4x32
 
 on_gpu = partial(tg.jit, device="cuda")
@@ -74,14 +75,76 @@ def test_memory_that_is_not_to_be_had_raises(gpu):
         on_gpu(lambda x: x + tnp.zeros(2**45))(1.0)
 
 
+def test_a_transformation_of_a_gpu_function_takes_arrays_on_the_device(gpu):
+    cubes = on_gpu(lambda x, power: tnp.sum(x**power), static_argnums=1)
+    x = gpu.xp.asarray(X.reshape(10, 100))
+    slopes = tg.vmap(tg.grad(cubes), (0, None))(x, 3)
+    assert gpu.holds(slopes)
+    assert_same(slopes.get().ravel(), 3 * X**2)
+    assert_same(tg.hessian(cubes)(x[0], 3).get(), np.diag(6 * X[:100]))
+    assert tg.grad(cubes) is tg.grad(cubes)
+
+
+def test_a_gpu_function_composes_with_the_code_around_it(gpu, monkeypatch):
+    runs, launch = [], Launcher.__call__
+    monkeypatch.setattr(Launcher, "__call__", lambda *args: runs.append(1) or launch(*args))
+    total, data = on_gpu(lambda a, x: tnp.sum(tnp.sin(a * x))), gpu.xp.asarray(X)
+    outer, rates = lambda a, x=X: total(a, x) ** 2, np.arange(1.0, 6)
+    sums, slopes = (np.sin(rates[:, None] * X).sum(1), np.cos(rates[:, None] * X) @ X)
+    for function, a, expected, count in [
+        (tg.grad(outer), 1.0, 2 * sums[0] * slopes[0], 2),
+        (tg.grad(partial(outer, x=data)), 1.0, 2 * sums[0] * slopes[0], 2),
+        (lambda a: tg.jvp(outer, (a,), (1.0,))[1], 1.0, 2 * sums[0] * slopes[0], 1),
+        (tg.vmap(outer), rates, sums**2, 1),
+        (tg.jit(tg.vmap(tg.grad(outer))), rates, 2 * sums * slopes, 1),
+        (lambda a: tg.scan(lambda _, a: (None, outer(a)), None, a)[1], rates, sums**2, 1),
+        (on_gpu(tg.grad(outer)), 1.0, 2 * sums[0] * slopes[0], 1),
+    ]:
+        runs.clear()
+        assert_same(function(a), expected)
+        assert len(runs) == count
+    with pytest.raises(TypeError, match="inside a jit for the CPU"):
+        tg.jit(partial(outer, x=data))(1.0)
+    with pytest.raises(IndexError, match="1000"):
+        tg.vmap(lambda i: on_gpu(lambda x, i: x[i])(X, i))(np.arange(1001))
+
+
+def test_a_fit_takes_a_gpu_function(gpu):
+    residuals = on_gpu(lambda rate: tnp.exp(-rate * X) - np.exp(-2 * X))
+    assert tg.least_squares(residuals, 1.0).x == pytest.approx(2)
+
+
 def test_nothing_falls_back_to_the_cpu(gpu):
-    square = on_gpu(lambda x: x * x)
-    for outside in (tg.grad, tg.jit, tg.vmap):
-        with pytest.raises(NotImplementedError, match="outermost"):
-            outside(square)(X if outside is tg.vmap else 2.0)
-    assert on_gpu(tg.grad(square))(3.0) == 6
     with pytest.raises(NotImplementedError, match="callback gamma cannot run on a GPU"):
         on_gpu(lambda x: tg.callback(math.gamma, x, x))(3.0)
+
+
+def test_a_write_to_a_read_only_array_raises(gpu):
+    class Immutable:
+        """As JAX's arrays are."""
+
+        def __init__(self, array):
+            self.array, self.__cuda_array_interface__ = array, {"data": (0, True)}
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    def double(x):
+        x *= 2
+
+    x = Immutable(gpu.xp.asarray(X))
+    with pytest.raises(ValueError, match="double writes to an argument that is read-only"):
+        on_gpu(double)(x)
+    assert_same(on_gpu(lambda x: x + 1)(x).get(), X + 1)
+
+
+def test_a_second_call_sees_what_is_different(gpu):
+    """It takes a path that checks less."""
+    function = on_gpu(lambda x, shift, kind: x["a"] + shift if kind == "add" else x["a"] * shift)
+    for place in (gpu.xp.asarray, np.array, gpu.xp.asarray):
+        for a in (X, X[1:], X.astype(np.float32), X.reshape(10, -1).T):
+            for shift, kind in [(2, "add"), (3, "add"), (3, "scale"), (0.5, "scale")]:
+                found = function({"a": place(a)}, shift, kind)
+                expected = a + shift if kind == "add" else a * shift
+                assert_same(found.get() if gpu.holds(found) else found, expected)
 
 
 def test_ptx_needs_no_gpu_and_no_cupy(monkeypatch):

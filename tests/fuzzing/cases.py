@@ -5,6 +5,7 @@ import re
 import warnings
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -32,7 +33,8 @@ class Case:
         self.random = random = Random(seed)
         (drawn,) = random.choices(list(COMPARISONS), COMPARISONS.values())
         self.comparison = comparison or drawn
-        has_slopes = self.comparison is derivatives
+        self.on_gpu = [_values, derivatives, mapped][seed % 3] if self.comparison is gpu else None
+        has_slopes = derivatives in (self.comparison, self.on_gpu)
         self.setting = Setting(
             random,
             is_wild=not has_slopes and random.random() < 0.25,
@@ -124,7 +126,7 @@ def passes(case):
     assert "ret" in machines.arm_assembly(case.function, case.args)
 
 
-def derivatives(case):
+def derivatives(case, jit=tg.jit):
     """Forward mode against reverse mode against finite differences."""
 
     def loss_and_floats(args):
@@ -142,7 +144,7 @@ def derivatives(case):
 
     first, second = case.random.sample([forward, reverse], 2)
     expected = case.reference(first, case.args)
-    found = tg.jit(second)(*case.args) if case.random.random() < 0.8 else second(*case.args)
+    found = jit(second)(*case.args) if case.random.random() < 0.8 else second(*case.args)
     peer = Reference(second, case.args)
     expected.require(found, f"{second.__name__} mode against {first.__name__}", peer=peer)
     if not case.program.has_differences:
@@ -163,7 +165,7 @@ def _has_single_precision(case):
     return any(x.dtype.char in "fF" for x in (*types, *case.args))
 
 
-def mapped(case):
+def mapped(case, jit=tg.jit):
     """Against a loop in Python, which shares no code with `vmap`."""
     rows = stacks.some_rows(case.args, case.setting)
     batch, axes = stacks.batch(case.args, case.setting, rows)
@@ -177,7 +179,7 @@ def mapped(case):
         return tuple(map(np.stack, zip(*(case.function(*row(at)) for at in range(rows)))))
 
     function = tg.vmap(case.function, axes)
-    found = (tg.jit(function) if case.random.random() < 0.7 else function)(*batch)
+    found = (jit(function) if case.random.random() < 0.7 else function)(*batch)
     case.reference(looped, batch, case.is_exact).require(found, "mapped against looped")
 
 
@@ -207,14 +209,18 @@ def fenced(case):
     case.require(found, f"fenced on {target.cpu} at width {target.forced_width} against plain")
 
 
+def _values(case, jit):
+    case.require(jit(case.function)(*case.args), "compiled against plain")
+
+
 def gpu(case):
+    """The program, its derivative or a map of it, on the simulated GPU."""
     try:
-        found = machines.on_gpu(case.function, case.args)
+        case.on_gpu(case, partial(machines.on_gpu, as_if_large=case.random.random() < 0.8))
     except NotImplementedError as error:
         if "cannot run on a GPU" not in str(error):
             raise
-        return compiled(case)  # A GPU is right to refuse it.
-    return case.require(found, "the simulated GPU against plain")
+        case.on_gpu(case, tg.jit)  # A GPU is right to refuse it.
 
 
 HEIGHTS = [0] * 22 + [1] * 14 + [2] * 3 + [3]

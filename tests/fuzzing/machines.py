@@ -1,6 +1,6 @@
 """Other ways to run compiled code: for other processors, and on many threads."""
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 from unittest import mock
@@ -18,7 +18,8 @@ from tangens.compiler.lowering.program import lower
 from tangens.compiler.native.target import Target, current_target, optimized
 from tangens.control.call import TracedFunction
 from tangens.core.boundary import Arguments
-from tangens.core.machine import CPU
+from tangens.core.interpreter import ForGpu
+from tangens.core.machine import CPU, GPU, GRID
 
 WIDTHS = [2, 4, 8, 16]
 
@@ -84,13 +85,30 @@ def traced(function, args):
     return TracedFunction("jit", function, Arguments((args, {})))
 
 
-def on_gpu(function, args):
-    trace = traced(function, args)
-    with mock.patch.dict("sys.modules", {"cupyx.scipy.linalg": scipy.linalg}):
-        outputs = Launcher(compile_for_gpu(trace.graph), SimulatedGpu(), trace.captured)(
-            args, {}, ()
-        )
-    return trace.result.rebuild(x.get()[()] for x in outputs)
+@contextmanager
+def as_if_large_on_gpu():
+    """Small programs get grids, blocks, barriers between them, atomics, blocked scans and swaps."""
+    grid = {
+        "launch_work": 8, "barrier_work": 2, "most_work_for_one_block": 100, "shortest_share": 2,
+        "fewest_scattered_at_once": 2, "longest_scan_in_turn": 2, "fewest_sorted_updates": 2,
+        "threads_at_full_speed": 4, "shared_bytes": 200, "first_tape_rows": 2,
+    }  # fmt: skip
+    machine = {"worth_swapping": 1, "worth_library": 200, "worth_library_in_loop": 200}
+    with mock.patch.dict(vars(GRID), grid), mock.patch.dict(vars(GPU), machine):
+        yield
+
+
+def on_gpu(function, as_if_large):
+    def run(*args):
+        with as_if_large_on_gpu() if as_if_large else nullcontext():
+            with ForGpu("jit"):
+                trace = traced(function, args)
+            launcher = Launcher(compile_for_gpu(trace.graph), SimulatedGpu(), trace.captured)
+        with mock.patch.dict("sys.modules", {"cupyx.scipy.linalg": scipy.linalg}):
+            outputs = launcher(args, {}, frozenset())
+        return trace.result.rebuild(x.get()[()] for x in outputs)
+
+    return run
 
 
 @cache

@@ -113,7 +113,7 @@ def test_every_primitive_is_generated():
                 if "1j" in line or "tnp.sin(" in line:
                     compile_for_gpu(graph)
         program = generate(Setting(Random(0)), 0, mapped)
-        machines.traced(program.function, program.args)
+        machines.traced(tg.jit(program.function, device="cuda"), program.args)
     # Rules apply it to a constant, so it is folded before it can reach a graph.
     assert declared_primitives() - seen == {"times_pi"}
 

@@ -10,7 +10,7 @@ from types import CellType
 from tangens.compiler.invocation import Invocation
 from tangens.compiler.pipeline import Program
 from tangens.compiler.retracing import Retracing
-from tangens.compiler.specialization import Specialization
+from tangens.compiler.specialization import FastPath, Specialization
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import Arguments, Leaves, unshared, write_back
 from tangens.core.errors import Line
@@ -48,10 +48,12 @@ class Dispatcher:
             return self._inlined(invocation)
         specialization = self.specialization(invocation)
         if current() is EVALUATION and invocation.is_plain:
-            path = specialization.fast_path(invocation)
-            others = (x for x in self.fast_paths.cell_contents if x is not path)
-            self.fast_paths.cell_contents = (path, *others)[:_MOST_FAST_PATHS]
+            self._try_first(specialization.fast_path(invocation))
         return specialization.run(invocation)
+
+    def _try_first(self, path: FastPath) -> None:
+        others = (x for x in self.fast_paths.cell_contents if x is not path)
+        self.fast_paths.cell_contents = (path, *others)[:_MOST_FAST_PATHS]
 
     def invocation(self, args: Sequence[object], kwargs: dict[str, object]) -> Invocation:
         positions = {at + len(args) if at < 0 else at for at in self.positions}

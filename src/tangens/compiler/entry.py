@@ -15,6 +15,7 @@ from tangens.compiler.native.functions import builtin
 from tangens.compiler.native.records import NULL, Address
 from tangens.compiler.native.target import Target, current_target
 from tangens.compiler.pipeline import Program, compile_graph
+from tangens.control.call import gpu_call
 from tangens.core.graph import Graph
 from tangens.core.tracer import is_weak, operand
 from tangens.core.types import DTYPES, Value
@@ -93,6 +94,15 @@ def _static(value: object) -> Parameter:
     return Parameter(type(value), Kind.STATIC, 0, value, same_as(value), ())
 
 
+def program_of(graph: Graph) -> Program:
+    """For the CPU to call. If the graph holds a GPU's function, that is where all of it runs."""
+    if any(node.primitive is gpu_call for node in graph.walk()):
+        from tangens.compiler.cuda.offload import offloaded  # It loads on first use.
+
+        graph = offloaded(graph)
+    return compile_graph(graph)
+
+
 def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
     """Run a graph on NumPy values. An equal graph reuses the code."""
     entry_of = _entry_of if graph.is_cacheable else _entry_of.__wrapped__
@@ -106,4 +116,4 @@ def _entry_of(graph: Graph, _: Target) -> Callable[..., Any]:
     examples = [
         np.broadcast_to(_CANONICAL[x.dtype].type(0), x.shape)[()] for x in graph.input_types
     ]
-    return make_entry(compile_graph(graph), examples, [True] * len(examples), (), list)
+    return make_entry(program_of(graph), examples, [True] * len(examples), (), list)

@@ -22,8 +22,9 @@ from tangens.core.boundary import positions_in, wraps
 from tangens.core.errors import Line, explain, is_users_file, name_of, user_line
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracebacks import entry_point
-from tangens.core.transformed import importable_name, rebuild
+from tangens.core.transformed import OnDevice, importable_name, rebuild
 from tangens.core.types import SCALAR, Function
+from tangens.tree.exact import exact_key
 
 if TYPE_CHECKING:
     from scipy import LowLevelCallable
@@ -105,6 +106,21 @@ class Compiled(partial[Any], Generic[P]):
 
     def __repr__(self) -> str:
         return f"jit({self._dispatcher.function!r})"
+
+
+@keeps_vectorcall
+class _CompiledForGpu(Compiled[P], OnDevice):
+    def transformed(
+        self, transform: Function, args: Sequence[Any], options: dict[str, Any]
+    ) -> Function:
+        """It is kept, so that `grad(self)(x)` in a loop compiles once."""
+        dispatcher = self._dispatcher
+        made: dict[object, Function] = vars(self).setdefault("_transformed", {})
+        if (key := (transform, exact_key((args, options)))) not in made:
+            static = tuple(dispatcher.positions), tuple(dispatcher.names)
+            function = transform(dispatcher.function, *args, **options)
+            made[key] = jit(function, *static, dispatcher.device)
+        return made[key]
 
 
 @keeps_vectorcall
@@ -215,5 +231,6 @@ def jit(
         cure = "static_argnums takes positions, and static_argnames takes names."
         raise TypeError(explain("jit's static arguments are mixed up", cure))
     positions = positions_in("static_argnums", static_argnums)
-    compiled = partial(Compiled, static_argnums=positions, static_argnames=names, device=device)
+    kind = Compiled if device == "cpu" else _CompiledForGpu
+    compiled = partial(kind, static_argnums=positions, static_argnames=names, device=device)
     return compiled if function is None else compiled(function)

@@ -20,6 +20,7 @@ from tangens.compiler.passes.nests import nest_arrays
 from tangens.compiler.passes.products import Multiply, by_blas, plan_products
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.reshapes import sink_reshapes
+from tangens.compiler.passes.scatters import defer_scatters
 from tangens.compiler.passes.size_limit import limit_size
 from tangens.compiler.passes.split import split_complex
 from tangens.compiler.schedule.cost import block_work
@@ -51,6 +52,7 @@ def passes_for(
         prune,
         split_complex,
         partial(plan_products, machine=machine, by_library=by_library or partial(by_blas, machine)),
+        *([defer_scatters] if machine.grid else []),
         sink_reshapes,
         partial(rows_outermost, machine=machine),
         partial(lay_out_invariants, machine=machine),

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from tangens.compiler.entry import Finish, admissible, make_entry
+from tangens.compiler.entry import Finish, admissible, make_entry, program_of
 from tangens.compiler.guards import Guards
 from tangens.compiler.invocation import Invocation
 from tangens.compiler.native.calling import Guard
-from tangens.compiler.pipeline import compile_graph
 from tangens.control.call import TracedFunction, call
 from tangens.core.boundary import Arguments, Leaves
 from tangens.core.caching import cached_property
@@ -50,7 +49,7 @@ class Specialization:
     @cached_property
     def program(self) -> Any:
         """A `Program`, or whatever a subclass compiles for its device."""
-        return compile_graph(self.traced.graph)
+        return program_of(self.traced.graph)
 
     def run(self, invocation: Invocation) -> object:
         """Call it by the slow path. Its guards have just been checked."""
@@ -70,7 +69,7 @@ class Specialization:
             entry_of = self._writing_entry if self.traced.written else self._guarded_entry
             self.known_fast_path = (
                 tuple(invocation.kwargs),
-                _of_trees(entry_of(invocation), invocation),
+                of_trees(entry_of(invocation), invocation),
             )
         return self.known_fast_path
 
@@ -87,7 +86,7 @@ class Specialization:
     def _new_entry(self, invocation: Invocation, guards: Sequence[Guard]) -> Function:
         """If the function writes to its arguments, this returns a tuple of every output."""
         traced, leaves = self.traced, self._leaves(invocation)
-        finish = tuple if traced.written else _assembler(traced.result)
+        finish = tuple if traced.written else assembler(traced.result)
         return make_entry(
             self.program, leaves, invocation.is_input, traced.captured, finish, guards
         )
@@ -95,13 +94,13 @@ class Specialization:
     def _writing_entry(self, invocation: Invocation) -> Function:
         """This writes to the arguments itself, so it must get the caller's own arrays."""
         traced, guards = self.traced, self.guards
-        assemble, count = _assembler(traced.result), len(traced.result.values)
+        assemble, count = assembler(traced.result), len(traced.result.values)
         finish = (lambda outputs: assemble(outputs[:count])) if assemble else itemgetter(0)
         given = self.program, self._leaves(invocation), invocation.is_input, traced.captured
         return make_entry(*given, finish, guards.native, traced.written, guards.arrays)
 
 
-def _of_trees(entry: Function, invocation: Invocation) -> Function:
+def of_trees(entry: Function, invocation: Invocation) -> Function:
     """An entry point takes leaves. If a call like this one has containers, Python opens them."""
     keys = *range(len(invocation.args)), *invocation.kwargs
     static = {at for at, key in enumerate(keys) if key in invocation.static}
@@ -110,14 +109,14 @@ def _of_trees(entry: Function, invocation: Invocation) -> Function:
         return entry
 
     @entry_point
-    def of_trees(*trees: object) -> object:
+    def opening(*trees: object) -> object:
         leaves = unpack(trees)
         return NotImplemented if leaves is None else entry(*leaves)
 
-    return of_trees
+    return opening
 
 
-def _assembler(result: Leaves) -> Finish | None:
+def assembler(result: Leaves) -> Finish | None:
     """The quickest way from a tuple of outputs to the result. None if that is one output."""
     structure = result.structure
     if not result.is_all_operands:

@@ -8,7 +8,7 @@ from tangens.control import execution
 from tangens.control.packing import Item, Pattern, cut, pack, unpack
 from tangens.core.boundary import Arguments, Leaves, unshared, wraps, write_back
 from tangens.core.graph import Graph
-from tangens.core.interpreter import Params, current, is_staging, is_tracing
+from tangens.core.interpreter import ForGpu, Params, current, is_staging, is_tracing
 from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.staging import Closure, Staging
 from tangens.core.tangent import PAST_POLE
@@ -46,7 +46,7 @@ class GraphCall(Primitive):
             results, tangents = push_forward(body, args, incoming)
             return [*results, *tangents]
 
-        items = as_call(pushed, [args, incoming], body, "forward", params["checkpoint"])
+        items = as_call(pushed, [args, incoming], body, "forward", params["checkpoint"], by=self)
         results, tangents = cut(items, len(body.outputs))
         return results, tangents
 
@@ -60,10 +60,27 @@ class GraphCall(Primitive):
             return record(body, args, active)[1](cotangents, running)
 
         groups = [args, cotangent, running]
-        return as_call(pulled, groups, body, ("vjp", *active), checkpoint, PAST_POLE in active)
+        return as_call(
+            pulled, groups, body, ("vjp", *active), checkpoint, PAST_POLE in active, self
+        )
 
 
-call = GraphCall("call")
+class GpuCall(GraphCall):
+    """A function that is compiled for a GPU. Any compiled graph that holds one runs there."""
+
+    def evaluate(self, *args: Value, **params: Any) -> list[Value]:
+        return execution.run_alone(self, args, params)
+
+    def forward(self, args: Sequence[Value], incoming: Tangents, params: Params) -> tuple[Any, Any]:
+        with ForGpu("jit"):
+            return super().forward(args, incoming, params)
+
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        with ForGpu("jit"):
+            return super().vjp(cotangent, applied)
+
+
+call, gpu_call = GraphCall("call"), GpuCall("gpu_call")
 
 _DERIVED: OrderedDict[Hashable, tuple[Closure, Pattern]] = OrderedDict()
 _MAX_DERIVED = 128
@@ -76,11 +93,12 @@ def as_call(
     key: Hashable,
     checkpoint: bool = False,
     with_support: bool = False,
+    by: GraphCall = call,
 ) -> list[Item]:
     """`function(*groups)` as one `call`. It is traced once for each `source` and `key`."""
     values, pattern = pack((x for group in groups for x in group), with_support or source.has_poles)
     types = tuple(map(type_of, values))
-    key = (source, key, checkpoint, pattern, types, current().scope.is_mapped)
+    key = (source, key, checkpoint, pattern, types, current().scope.is_mapped, current().is_for_gpu)
     derived = _DERIVED.pop(key, None) if source.is_cacheable else None
     if derived is None:
         with Staging("call") as staging:
@@ -93,7 +111,7 @@ def as_call(
         if len(_DERIVED) > _MAX_DERIVED:
             _DERIVED.popitem(last=False)
     params = {"body": body, "checkpoint": checkpoint}
-    return unpack(current().apply(call, [*values, *captured], params), out_pattern)
+    return unpack(current().apply(by, [*values, *captured], params), out_pattern)
 
 
 class TracedFunction:

@@ -5,15 +5,24 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tangens.control.backend import backend
-from tangens.core.graph import Graph
-from tangens.core.interpreter import EVALUATION, current, is_staging
-from tangens.core.types import Value
+from tangens.core.graph import Graph, GraphBuilder
+from tangens.core.interpreter import EVALUATION, Params, current, is_staging
+from tangens.core.primitive import Primitive
+from tangens.core.types import Value, type_of
 from tangens.transforms.batching import is_batchable
 
 
 def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:
     """Compile a graph and run it on NumPy values."""
     return EVALUATION.run(backend().run_compiled, current().instrumented(graph), args)
+
+
+def run_alone(primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
+    """Compile one application of a primitive that has many results, and run it."""
+    builder, types = GraphBuilder(), list(map(type_of, args))
+    inputs = tuple(map(builder.parameter, types))
+    node = builder.node(primitive, inputs, params, primitive.result_type(*types, **params))
+    return run_compiled(builder.graph(builder.items(node)), args)
 
 
 _disabled = ContextVar("jit_disabled", default=False)

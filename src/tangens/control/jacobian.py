@@ -12,7 +12,7 @@ from tangens.core.errors import explain
 from tangens.core.primitive import Tangents
 from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracer import operand
-from tangens.core.transformed import transformation
+from tangens.core.transformed import numerical_transformation
 from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_span
@@ -117,7 +117,7 @@ def _jacobian(name: str, function: Function, argnums: Argnums, has_aux: bool) ->
     return derivatives
 
 
-@transformation
+@numerical_transformation
 def jacfwd(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:
@@ -133,7 +133,7 @@ def jacfwd(
     return _jacobian("jacfwd", function, argnums, has_aux)
 
 
-@transformation
+@numerical_transformation
 def jacrev(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:
@@ -141,7 +141,7 @@ def jacrev(
     return _jacobian("jacrev", function, argnums, has_aux)
 
 
-@transformation
+@numerical_transformation
 def jacobian(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:
@@ -149,7 +149,7 @@ def jacobian(
     return _jacobian("jacobian", function, argnums, has_aux)
 
 
-@transformation
+@numerical_transformation
 def hessian(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:

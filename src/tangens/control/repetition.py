@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tangens.control import execution
 from tangens.control.packing import Item, cut, pack, unpack
-from tangens.core.graph import Graph, GraphBuilder
+from tangens.core.graph import Graph
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Tangents
 from tangens.core.staging import Staging
@@ -71,10 +71,7 @@ class Repetition(Primitive):
     is_sequential = False
 
     def evaluate(self, *args: Value, **params: Any) -> list[Value]:
-        builder, types = GraphBuilder(), list(map(type_of, args))
-        inputs = tuple(map(builder.parameter, types))
-        node = builder.node(self, inputs, params, self.result_type(*types, **params))
-        return execution.run_compiled(builder.graph(builder.items(node)), args)
+        return execution.run_alone(self, args, params)
 
     def result_type(self, *types: Type, **params: Any) -> Any:
         spec = LoopSpec(**params)

@@ -15,7 +15,7 @@ from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.labelled import require_rows_in_one_order, row_like
 from tangens.core.tracer import Box, is_numeric, operand
-from tangens.core.transformed import transformation
+from tangens.core.transformed import numerical_transformation
 from tangens.core.types import Function, Value, type_of
 from tangens.primitives.integers import item_of
 from tangens.primitives.linear import move_axis
@@ -34,7 +34,7 @@ _ONE_LENGTH = (
 )
 
 
-@transformation
+@numerical_transformation
 def vmap(
     function: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None
 ) -> Function:

@@ -38,6 +38,8 @@ class Interpreter:
     """Whether this is inside a branch, or a loop that may take no step."""
     is_mapped = False
     """Whether this is inside a `map`, whose rows run side by side."""
+    is_for_gpu = False
+    """Whether what is traced will run on a GPU, for which an algorithm may have another form."""
     is_linear = False
     """Whether it is differentiating a user's rule, which is linear in the tangents it is given."""
 
@@ -47,6 +49,7 @@ class Interpreter:
         self.parent: Interpreter = current()
         self.scope: Interpreter = self.parent.scope
         self.keeps_lines = self.keeps_lines or self.parent.keeps_lines
+        self.is_for_gpu = self.is_for_gpu or self.parent.is_for_gpu
         self.lineage: frozenset[Interpreter] = self.parent.lineage | {self}
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
@@ -92,6 +95,12 @@ class Evaluation(Interpreter):
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         return primitive.evaluate(*args, **params)
+
+
+class ForGpu(Interpreter):
+    """It changes nothing, but tells those under it which machine they trace for."""
+
+    is_for_gpu = True
 
 
 EVALUATION = Evaluation()

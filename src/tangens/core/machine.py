@@ -19,23 +19,49 @@ NEVER = 2**200
 class Grid:
     """A GPU's threads, of which there are enough to give each step of a loop its own."""
 
+    # Sharing work.
     launch_work: int = 500
-    """A launch takes about as long as one thread needs for this much work."""
+    """A launch, or a barrier for a whole grid, takes as long as one thread needs for this work."""
+    barrier_work: int = 60
+    """The same for a barrier among the threads of one block."""
     threads_to_fill: int = 2**18
-    warp: int = 32
-    fewest_wide_steps: int = 1024
-    """Fewer steps than this, each on large arrays, do better with a grid inside each step."""
+    threads_at_full_speed: int = 2**16
+    """More than these share the card's arithmetic units, and so each runs more slowly."""
+    blocks_at_full_speed: int = 512
     most_totals: int = 2**23
     """The most running totals that all the threads of a loop keep between them."""
     shortest_share: int = 16
     """A thread that keeps totals adds at least this many terms to each."""
     fewest_partial_totals: int = 4
+    fewest_scattered_at_once: int = 32
+    """A scatter at fewer indices takes them in turn."""
+    uncrowded_totals: int = 2**14
+    """A scatter into fewer elements uses copies of them, since atomics on one element queue up."""
+    longest_scan_in_turn: int = 64
+    """A longer running total goes in blocks."""
+    fewest_sorted_updates: int = 1024
+    """From here on, an update at indices that may repeat is sorted, instead of taken in turn."""
+
+    # Launching.
+    warp: int = 32
     registers_for_small_state: int = 80
     """The driver would spend more on constants, and leave too few threads to hide latency."""
     block: int = 128
-    """In threads."""
+    """In threads, like the next two."""
+    row_block: int = 256
+    """For a block that has a row of a map to itself."""
+    cooperative_block: int = 512
+    """For a kernel whose blocks wait for one another, which is quicker if they are few."""
+    most_work_for_one_block: int = 50_000
+    """In statements. Neighbouring grids of less work each run in one launch of one block."""
     waves: int = 64
     """How many times over a grid fills the card. More even out the load, and fewer set up less."""
+    most_loops_in_a_stage: int = 48
+    """But no more than this many, since the time to compile them grows with their square."""
+    shared_bytes: int = 2**15
+    """How much of the card's quick memory a block takes for its own buffers."""
+    most_repeated_statements: int = 64
+    """Rather than wait for a launch, each thread of a grid computes this many values itself."""
     scratch_bytes: int = 2**31
     """Threads whose own buffers would take more than this take turns."""
     first_tape_rows: int = 32
@@ -106,6 +132,8 @@ class Machine:
     """Arithmetic that costs more than writing an element out and reading it back."""
     most_fused_pads: int = 8
     shortest_fused_concatenation: int = 2 * SMALL
+    longest_fused_reduction: int = 0
+    """A reduction or a product with up to this many terms can be fused like any formula."""
     deepest_fusion: int = 60
     """In operations. Lowering recurses through them, and Python's stack is limited."""
     few_elements: int = 4
@@ -181,6 +209,7 @@ class Machine:
     """In multiplications. From here on, an absorbing product is first tried as a plain one."""
     worth_library: int = 2**29
     """In multiplications. Larger products go to BLAS or cuBLAS."""
+    worth_library_in_loop: int = 2**29
     narrowest_for_library: int = 32
     longest_library_call: int = 2**31
     """In multiplications. Ctrl-C is seen only between calls."""
@@ -208,13 +237,16 @@ GPU = Machine(
     predicts_branches=False,
     recomputes_generated_rows=True,
     worth_precomputing=NEVER,
-    worth_swapping=NEVER,
+    worth_storing=48,
+    longest_fused_reduction=SMALL,
     widest_nested_row=SMALL,
     fewest_steps_for_layout=NEVER,
     worth_threads=NEVER,
     worth_sharing_scatter=NEVER,
+    worth_two_tries=NEVER,
     worth_library=2**21,
-    narrowest_for_library=16,
+    worth_library_in_loop=2**24,  # A loop that calls cuBLAS is no longer one launch.
+    narrowest_for_library=4,
     longest_library_call=NEVER,
     longest_basic_block=NEVER,  # Ending one takes a trip to memory.
     most_loops_in_a_block=NEVER,

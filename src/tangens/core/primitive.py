@@ -158,10 +158,6 @@ class Primitive:
 
     # The rules that let the library's primitives keep zeros symbolic and updates in place.
 
-    def expand_for_gpu(self, *args: Any, **params: Any) -> Any:
-        """An equal expansion, if another suits a GPU better."""
-        return self.expand(*args, **params)
-
     def simplify(self, *args: Any, **params: Any) -> Value | None:
         """A cheaper value that is equal in IEEE arithmetic, if there is one."""
         return None

@@ -68,11 +68,23 @@ class Transformed(partial[Any]):
         return f"{self._made_by[0].__name__}({vars(self)['__wrapped__']!r})"
 
 
-def transformation(make: Transformation) -> Transformation:
+class OnDevice:
+    """A function that is compiled for a device other than the CPU."""
+
+    def transformed(
+        self, transform: Function, args: Sequence[Any], options: dict[str, Any]
+    ) -> Function:
+        """`transform(function, *args, **options)`, compiled as this function is."""
+        raise NotImplementedError
+
+
+def transformation(make: Transformation, keeps_device: bool = False) -> Transformation:
     """Mark a function that transforms a function, so that what it returns can be pickled."""
 
     @wraps(make)
-    def transform(*args: Any, **options: Any) -> Transformed:
+    def transform(*args: Any, **options: Any) -> Function:
+        if keeps_device and args and isinstance(args[0], OnDevice):
+            return args[0].transformed(transform, args[1:], options)
         made = make(*args, **options)
         transformed = Transformed(made)
         transformed._made_by = transform, args, tuple(options.items())
@@ -84,3 +96,12 @@ def transformation(make: Transformation) -> Transformation:
         return transformed
 
     return cast(Transformation, transform)
+
+
+def numerical_transformation(make: Transformation) -> Transformation:
+    """A `transformation` whose result can be compiled, and so goes inside a `jit` for a GPU.
+
+    That makes `grad(jit(f, device="cuda"))` into `jit(grad(f), device="cuda")`, which takes arrays
+    that are on the GPU.
+    """
+    return transformation(make, keeps_device=True)

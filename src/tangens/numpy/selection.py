@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tangens.algorithms.associative import suits_sorting, updated_by_sorting
 from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
 from tangens.core.errors import explain
@@ -109,7 +110,10 @@ class Selection:
         rows = [self._part(value, x.dtype), *self.indices]
         if not (self.indices and (index := self.indices[0]).shape):
             return step(x, rows)[0]
-        return scan(step, x, [reshape(y, (index.size, *y.shape[index.ndim :])) for y in rows])[0]
+        rows = [reshape(y, (index.size, *y.shape[index.ndim :])) for y in rows]
+        if suits_sorting(combine, index.size):
+            return updated_by_sorting(x, combine, rows[0], rows[1:], self.window)
+        return scan(step, x, rows)[0]
 
     def _part(self, value: Any, dtype: DType) -> Value:
         """A value to store, broadcast and laid out as the `write` primitive takes it."""

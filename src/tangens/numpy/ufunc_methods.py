@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tangens.algorithms.associative import ASSOCIATIVE, associative_scan, elementwise, suits_blocks
 from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
 from tangens.core.boundary import release
@@ -85,13 +86,17 @@ def _fold(ufunc: np.ufunc, x: Value, axes: Shape, initial: Any, where: Any) -> V
         initial, rows, masks = rows[0], rows[1:], masks[1:]
     elif initial is None:
         initial = np.asarray(ufunc.identity).astype(x.dtype)
+    initial = broadcast(as_dtype(initial, x.dtype), rows.shape[1:])
+    if ufunc in ASSOCIATIVE and where is True and rows.size and suits_blocks(len(rows)):
+        (totals,) = associative_scan(elementwise(IMPLEMENTATIONS[ufunc]), [rows], 0)
+        return IMPLEMENTATIONS[ufunc](initial, totals[-1])
 
     def step(total: Value, inputs: tuple[Value, Value]) -> tuple[Value, None]:
         row, mask = inputs
         following = IMPLEMENTATIONS[ufunc](total, row)
         return following if where is True else select(mask, following, total), None
 
-    return scan(step, broadcast(as_dtype(initial, x.dtype), rows.shape[1:]), (rows, masks))[0]
+    return scan(step, initial, (rows, masks))[0]
 
 
 def _accumulate(
@@ -101,6 +106,10 @@ def _accumulate(
     x, axis = along(as_dtype(x, _result_dtype(ufunc.accumulate, x, axis, dtype)), axis)
     if ufunc in _ACCUMULATIONS:
         return IMPLEMENTATIONS[_ACCUMULATIONS[ufunc]](x, axis, x.dtype, out)
+
+    if ufunc in ASSOCIATIVE and x.size and suits_blocks(x.shape[axis]):
+        (totals,) = associative_scan(elementwise(IMPLEMENTATIONS[ufunc]), [x], axis)
+        return store(release(totals), out)
 
     def step(total: Value, row: Value) -> tuple[Value, Value]:
         following = IMPLEMENTATIONS[ufunc](total, row)
@@ -124,7 +133,7 @@ def _reduceat(
     segments = np.repeat(np.arange(len(starts)), lengths)
     others = np.arange(len(segments)) + (starts + 1 + lengths - lengths.cumsum())[segments]
     part, rest = indexing.at(rows[starts])[segments], rows[others]
-    found = part.add(rest) if ufunc is np.add else part.combine(IMPLEMENTATIONS[ufunc], rest)
+    found = part.add(rest) if ufunc is np.add else part.combine(ufunc, rest)
     return store(release(move_axis(found, 0, axis)), out)
 
 
@@ -139,8 +148,10 @@ def _at(ufunc: np.ufunc, a: Any, key: Any, *others: Any) -> None:
         cause = f"{ufunc.__name__}.at takes {ufunc.nin + 1} arguments"
         raise ValueError(explain(cause, "Give the array, the indices and any second operand."))
     x = as_operand(a)
-    if ufunc is np.add and common_dtype(x, *others) == x.dtype:
-        store(indexing.at(x)[key].add(*others), a)
+    is_closed = ufunc in ASSOCIATIVE and _result_dtype(ufunc, x, x.dtype.type(1)) == x.dtype
+    if is_closed and common_dtype(x, *others) == x.dtype:
+        part = indexing.at(x)[key]
+        store(part.add(*others) if ufunc is np.add else part.combine(ufunc, *others), a)
         return
 
     def step(flat: Value, row: list[Value]) -> tuple[Value, None]:

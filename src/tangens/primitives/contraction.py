@@ -45,9 +45,6 @@ class Matmul(Primitive):
     def expand_complex(self, a: Value, b: Value, absorbing: bool) -> tuple[Value, Value]:
         return complex_product(self, a, b, absorbing=absorbing)
 
-    def evaluate_on_gpu(self, xp: Any, a: Value, b: Value, absorbing: bool) -> Value:
-        return a @ b
-
     def result_type(self, a: Type, b: Type, absorbing: bool) -> Type:
         if (*a.shape[:-2], a.shape[-1], a.dtype) != (*b.shape[:-1], b.dtype):
             raise ValueError(f"matmul does not take {a} and {b}")

@@ -14,6 +14,7 @@ import numpy as np
 
 from tangens.control.cond import cond
 from tangens.control.map import map_elements, map_rows
+from tangens.core.interpreter import current
 from tangens.core.primitive import Primitive, Section
 from tangens.core.tracer import operand
 from tangens.core.types import SMALL, DType, Shape, Type, Value
@@ -66,15 +67,12 @@ class Units(Primitive):
         blocks, count = _Blocks(cipher, words_of(key), dtype), math.prod(shape)
         if count == 0:
             return zeros(Type((*start.shape, *shape), dtype))
+        if current().is_for_gpu and count > SMALL and not start.shape:
+            return reshape(self._in_rows(blocks, start, count), shape)
         return map_elements(lambda at: reshape(blocks.run(at, count), shape), start)
 
-    def expand_for_gpu(
-        self, key: Value, start: Value, cipher: Cipher, shape: Shape, dtype: DType
-    ) -> Value:
+    def _in_rows(self, blocks: "_Blocks", start: Value, count: int) -> Value:
         """The units in rows of one block's length, so that each thread computes its own row."""
-        blocks, count = _Blocks(cipher, words_of(key), dtype), math.prod(shape)
-        if start.shape or count <= SMALL:
-            return self.expand(key, start, cipher, shape, dtype)
         first, offset = blocks.locate(start)
 
         def row(number: Value) -> tuple[list[Value], list[Value]]:
@@ -83,7 +81,7 @@ class Units(Primitive):
             return [operand(found)], []
 
         (rows,), _, _ = map_rows("draw", row, -(-count // blocks.size))
-        return reshape(read_span(reshape(rows, [rows.size]), 0, range(count)), shape)
+        return read_span(reshape(rows, [rows.size]), 0, range(count))
 
     def section(
         self, axis: int, key: Type, start: Type, cipher: Cipher, shape: Shape, dtype: DType

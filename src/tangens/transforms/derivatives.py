@@ -21,7 +21,7 @@ from tangens.core.primitive import Tangents
 from tangens.core.tangent import Tangent
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, is_numeric, is_weak, operand, weakened
-from tangens.core.transformed import transformation
+from tangens.core.transformed import numerical_transformation
 from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives import logic
 from tangens.primitives.elementwise import convert
@@ -277,7 +277,7 @@ def linearize(function: Function, *primals: Any, has_aux: bool = False) -> tuple
     return (output, push, aux) if has_aux else (output, push)
 
 
-@transformation
+@numerical_transformation
 def value_and_grad(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:
@@ -321,7 +321,7 @@ def _require_scalar(value: Any, function: Function) -> None:
     raise TypeError(explain(cause, cure))
 
 
-@transformation
+@numerical_transformation
 def grad(
     function: Callable[P, Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[P, Any]:

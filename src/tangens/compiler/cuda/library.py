@@ -6,24 +6,38 @@ from functools import partial
 from typing import Any, NoReturn
 
 from tangens.control.in_python import InPython
+from tangens.control.map import map_
 from tangens.core.errors import explain
-from tangens.core.graph import Node
+from tangens.core.graph import Graph, GraphBuilder, Node
+from tangens.core.interpreter import ForGpu
 from tangens.core.primitive import Primitive
-from tangens.core.staging import result_type, stage_expansion
+from tangens.core.rewriting import rewrite_where, splice_traced
+from tangens.core.staging import stage_expansion
 from tangens.core.types import Type, Value, type_of
 from tangens.numpy.linalg.generated import Generated
 from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import foreign
+from tangens.primitives.linear import made_by, transpose
+from tangens.transforms.batching import is_batchable
 
 
 @dataclass(frozen=True)
 class DeviceRoutine(InPython):
-    """A call of a primitive's `evaluate_on_gpu`, which the launcher makes between kernels."""
+    """A call of CuPy, which the launcher makes between stages."""
+
+    inputs: tuple[Type, ...]
+    outputs: tuple[Type, ...]
+
+    def run(self, xp: Any, args: Sequence[Value], results: Sequence[Value]) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class _Rule(DeviceRoutine):
+    """A primitive's `evaluate_on_gpu`."""
 
     primitive: Primitive
     params: tuple[tuple[str, Any], ...]
-    inputs: tuple[Type, ...]
-    outputs: tuple[Type, ...]
 
     def run(self, xp: Any, args: Sequence[Value], results: Sequence[Value]) -> None:
         assert self.primitive.evaluate_on_gpu
@@ -35,25 +49,57 @@ class DeviceRoutine(InPython):
         return self.primitive.name
 
 
-def _by_cupy(primitive: Primitive, *args: Value, **params: Any) -> Any:
-    types = tuple(map(type_of, args))
-    found = result_type(primitive, types, params)
-    outputs = found if primitive.has_many_results else (found,)
-    results = DeviceRoutine(primitive, tuple(params.items()), types, outputs).bind(*args)
-    return results if primitive.has_many_results else results[0]
+@dataclass(frozen=True)
+class _Product(DeviceRoutine):
+    transposed: tuple[bool, ...]
+
+    def run(self, xp: Any, args: Sequence[Value], results: Sequence[Value]) -> None:
+        a, b = (x.T if flag else x for x, flag in zip(args, self.transposed))
+        (xp.dot if a.ndim == 2 else xp.matmul)(a, b, out=results[0])  # `dot` starts sooner.
+
+    def __str__(self) -> str:
+        return matmul.name
+
+
+def by_cublas(a: Value, b: Value) -> Value:
+    """cuBLAS reads a transposed matrix where it is."""
+    sources = [made_by(transpose, x) if x.ndim == 2 else None for x in (a, b)]
+    args = [x if source is None else source for x, source in zip((a, b), sources)]
+    result = matmul.result_type(a.type, b.type, absorbing=False)
+    flags = tuple(source is not None for source in sources)
+    return _Product(tuple(map(type_of, args)), (result,), flags).bind(*args)[0]
 
 
 def expand_for_gpu(node: Node, *args: Value) -> Any:
     """The expansion of a node's primitive, or its CuPy routine if the expansion needs the CPU."""
-    primitive, params = node.primitive, node.params
+    primitive = node.primitive
     if _is_in_python(node):
-        _refuse(f"the callback {params['function']}", node)
-    expand = partial(primitive.expand_for_gpu, **params)
-    nodes = list(stage_expansion(primitive, map(type_of, args), expand).graph.walk())
-    calls_library = any(x.primitive is foreign or isinstance(x.primitive, Generated) for x in nodes)
-    if primitive.evaluate_on_gpu and (calls_library or any(map(_is_in_python, nodes))):
-        return _by_cupy(primitive, *args, **params)
-    return _refuse(primitive.name, node) if calls_library else expand(*args)
+        _refuse(f"the callback {node.params['function']}", node)
+    inner = _expansion(node)
+    if _is_for_cupy(node, inner):
+        types = tuple(map(type_of, args)), tuple(node.types)
+        results = _Rule(*types, primitive, tuple(node.params.items())).bind(*args)
+        return results if primitive.has_many_results else results[0]
+    return _refuse(primitive.name, node) if any(map(_is_library, inner)) else _expand(node, *args)
+
+
+def _expand(node: Node, *args: Value) -> Any:
+    with ForGpu("jit"):
+        return node.primitive.expand(*args, **node.params)
+
+
+def _expansion(node: Node) -> list[Node]:
+    types = [x.type for x in node.inputs]
+    return list(stage_expansion(node.primitive, types, partial(_expand, node)).graph.walk())
+
+
+def _is_for_cupy(node: Node, expansion: Sequence[Node]) -> bool:
+    needs_cpu = any(_is_library(x) or _is_in_python(x) for x in expansion)
+    return bool(node.primitive.evaluate_on_gpu) and needs_cpu
+
+
+def _is_library(node: Node) -> bool:
+    return node.primitive is foreign or isinstance(node.primitive, Generated)
 
 
 def _is_in_python(node: Node) -> bool:
@@ -65,4 +111,16 @@ def _refuse(what: str, node: Node) -> NoReturn:
     raise NotImplementedError(explain(f"{what} cannot run on a GPU", cure, line=node.line))
 
 
-by_cublas = partial(_by_cupy, matmul, absorbing=False)
+def batch_library_calls(graph: Graph) -> Graph:
+    """A map that would call CuPy for each row becomes operations on whole arrays, if it can."""
+
+    def applies(node: Node) -> bool:
+        if node.primitive is not map_ or not is_batchable(node.bodies[0]):
+            return False
+        candidates = (x for x in node.bodies[0].walk() if x.primitive.evaluate_on_gpu)
+        return any(_is_for_cupy(x, _expansion(x)) for x in candidates)
+
+    def batched(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
+        return splice_traced(builder, partial(map_.expand, **node.params), inputs)
+
+    return rewrite_where(graph, applies, batched)

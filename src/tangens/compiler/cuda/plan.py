@@ -1,7 +1,8 @@
-"""What the host does to run a kernel on a GPU. It only launches, repeats and chooses.
+"""What the host does to run a kernel on a GPU.
 
-Values that pass from one stage to another stay on the device, in the call's context. The host reads
-one only if it decides what to launch.
+It launches stages, and calls CuPy between them. Only a loop or a branch with such a call inside is
+left to the host. All that differs between calls is in one block of words on the device, the
+*context*, whose address is each stage's only argument. So the launches can be recorded once.
 """
 
 from __future__ import annotations
@@ -9,14 +10,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from tangens.compiler.kernel.ir import Buffer, ForeignCall, Kernel, Loop, Scalar
+from tangens.compiler.kernel.ir import Buffer, ForeignCall, Kernel, Loop, Scalar, Statement
 
 WIDEST_ACCESS = 16
-"""In bytes. Every buffer that is written to starts at a multiple of it."""
-CONTEXT_HEADER = 2
-"""A context starts with the call's status, and the integer that an error is about."""
+"""In bytes. Every buffer starts at a multiple of it."""
+STATUS, PAYLOAD, ARENA, FIRST_SLOT = range(4)
+"""The first words of a context. The status has the lower half of its word, and the upper half
+counts the blocks at a barrier. The payload is the integer that an error is about. Then come the
+addresses of the arena and of the kernel's arguments, and after those the plan's `words`."""
 TAPE_FULL = -4
-"""The status after which the call starts over with a longer tape, whose number follows."""
+"""The status after which the call starts over with a longer tape, whose number is the payload."""
 
 
 class Capacity(NamedTuple):
@@ -25,17 +28,23 @@ class Capacity(NamedTuple):
     tape: Buffer
 
 
-Parameter: TypeAlias = Buffer | Capacity | Scalar
-"""A buffer's address, a tape's capacity, or the index of a loop on the host."""
+Word: TypeAlias = Scalar | Buffer | Capacity
+"""A value that outlives its stage, the offset in the arena of a tape or of scratch memory, or a
+tape's capacity."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Launch:
-    """Runs a stage, whose threads share `count` steps."""
+    """Runs a stage. Its results are the same with fewer blocks, or fewer threads in each."""
 
     name: str
-    count: int
-    parameters: list[Parameter]
+    statements: list[Statement]
+    blocks: int
+    threads: int
+    is_cooperative: bool
+    """Whether its blocks wait for one another, so that they must all be on the card at once."""
+    scratch: list[Buffer]
+    """The buffers of which each thread or each block has its own."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,8 @@ class Choose:
     sides: list[list[Step]]
 
 
-Step: TypeAlias = Launch | Repeat | Choose | ForeignCall
+Step: TypeAlias = tuple[Launch, ...] | Repeat | Choose | ForeignCall
+"""Launches that follow one another are one step, which becomes one CUDA graph."""
 
 
 @dataclass(frozen=True)
@@ -58,9 +68,15 @@ class Plan:
     kernel: Kernel
     llvm: str
     steps: list[Step]
-    variables: dict[Scalar, int]
-    """The word of the context that holds each value that outlives its stage."""
+    launches: list[Launch]
+    words: dict[Word, int]
+    """Where each is in the context."""
     offsets: dict[Buffer, int]
-    """Where the buffers that the stages share lie in one arena."""
+    """Where the buffers of a fixed size lie in the arena."""
     arena_bytes: int
+    """What those take."""
     tapes: list[Buffer]
+
+
+def aligned(size: int, unit: int = WIDEST_ACCESS) -> int:
+    return -(-size // unit) * unit

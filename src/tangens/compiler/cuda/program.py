@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from tangens.compiler.cuda.library import by_cublas, expand_for_gpu
+from tangens.compiler.cuda.cutting import plan
+from tangens.compiler.cuda.library import batch_library_calls, by_cublas, expand_for_gpu
 from tangens.compiler.cuda.plan import Plan
 from tangens.compiler.cuda.ptx import ptx_of
-from tangens.compiler.cuda.stages import plan
 from tangens.compiler.lowering.program import lower, schedule_of
 from tangens.compiler.pipeline import improved, passes_for
 from tangens.compiler.schedule.plans import Schedule
+from tangens.core.collecting import without_collections
 from tangens.core.graph import Graph
 from tangens.core.interpreter import EVALUATION
 from tangens.core.machine import GPU
@@ -31,7 +32,9 @@ class GpuProgram:
         return schedule_of(self.graph, GPU)
 
 
+@without_collections()
 def compile_for_gpu(graph: Graph) -> GpuProgram:
-    graph = improved(graph, passes_for(GPU, expand_for_gpu, by_cublas))
-    staged = plan(EVALUATION.run(lower, graph, GPU))
+    graph = improved(graph, [batch_library_calls, *passes_for(GPU, expand_for_gpu, by_cublas)])
+    kernel = EVALUATION.run(lower, graph, GPU)
+    staged = plan(kernel, len(graph.parameters) + len(graph.outputs) + len(kernel.tables))
     return GpuProgram(graph, staged, ptx_of(staged.llvm))

@@ -47,7 +47,7 @@ class Access(Values):
             self.names[scalar] = self._loaded_early[scalar]
             return
         element = memory_type(buffer.dtype)
-        type, align = wide(element, width), buffer.dtype.itemsize
+        type, align = wide(element, width), self._alignment(buffer, index)
         stride, field = self._short_stride(buffer, index), field_at(buffer, index, self.lane)
         address, is_contiguous = ("", True) if field else self._address(buffer, index, width)
         if field:
@@ -55,7 +55,9 @@ class Access(Values):
         elif stride:
             value = self._access_strided(buffer, address, stride)
         elif not width or (is_contiguous and (self.mask is None or _is_padded(buffer))):
-            value = self.text.let(f"load {type}, ptr {address}, align {align}")
+            value = self.text.let(
+                f"load {type}, ptr {address}, align {align}{self._load_hint(buffer)}"
+            )
         else:
             kind = "load" if is_contiguous else "gather"
             value = self._masked(kind, buffer, address, self.mask, width)
@@ -182,6 +184,9 @@ class Access(Values):
 
     def _alignment(self, buffer: Buffer, index: Scalar) -> int:
         return int(buffer.dtype.itemsize)
+
+    def _load_hint(self, buffer: Buffer) -> str:
+        return ""
 
     def _address(self, buffer: Buffer, index: Scalar, width: int | None) -> tuple[str, bool]:
         """One pointer, if the lanes' elements lie side by side, or else one for each lane."""

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 from tangens.compiler.emit.access import Access
 from tangens.compiler.emit.memory import lay_out
-from tangens.compiler.emit.text import METADATA, RARELY, Text, scalar_type, suffix, wide
+from tangens.compiler.emit.text import METADATA, ON_DEVICE, RARELY, Text, scalar_type, suffix, wide
 from tangens.compiler.kernel.ir import (
+    Atomic,
     Block,
     Buffer,
     ForeignCall,
@@ -60,6 +61,8 @@ class Function:
         self.values = Access(self.text, self._capture, self.pointer, self.machine.has_masks)
         self.captures: list[Scalar | Buffer] = []
         self._is_task = is_task
+        self._on_failure = "exit"
+        """The label to go to after an error."""
         self._pointers: dict[Buffer, str] = {}
         self._in_arena: dict[Buffer, str] = {}
         self._until_poll = self._variable("i64", str(self.machine.poll_interval))
@@ -126,9 +129,6 @@ class Function:
         place = self._in_arena.get(buffer)
         return self.text.let(place) if place else self.pointer(buffer)
 
-    def define(self, header: str) -> None:
-        self.module.definitions.append(f"define {header} nounwind {{\n{self.body_text()}\n}}")
-
     def body_text(self) -> str:
         text = self.text
         text.jump("exit")
@@ -137,8 +137,7 @@ class Function:
             text.call("void", "free", ("ptr", self.pointer(tape)))
         if self._heap:
             text.call("void", "free" if self._is_task else "tangens_hand_back", ("ptr", self._heap))
-        lines = [*text.prologue, "br label %start", "start:", *text.lines, "ret void"]
-        return "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
+        return text.finished()
 
     # Rare events
 
@@ -156,7 +155,7 @@ class Function:
         self.text.fork(condition, failed, fine, RARELY)
         self.text.start(failed)
         self._report(status, payload())
-        self.text.jump("exit")
+        self.text.jump(self._on_failure)
         self.text.start(fine)
 
     def _report(self, status: int, payload: str) -> None:
@@ -171,7 +170,7 @@ class Function:
 
     def exit_if(self, condition: str) -> None:
         (onward,) = self.text.labels("onward")
-        self.text.fork(condition, "exit", onward, RARELY)
+        self.text.fork(condition, self._on_failure, onward, RARELY)
         self.text.start(onward)
 
     def exit_if_failed(self) -> None:
@@ -252,6 +251,11 @@ class Function:
         name = f"foreign{self.module.kernel.functions.index(call.function)}"
         self.text.call("void", name, *args, *[("ptr", "%context")] * call.function.is_python)
         self.exit_if_failed()
+
+    def update_atomically(self, update: Atomic) -> None:
+        index, value = map(self.values.get, update.args)
+        address, type = self.values.element(update.buffer, index), scalar_type(update.buffer.dtype)
+        self.text.let(f"atomicrmw {update.op} ptr {address}, {type} {value} {ON_DEVICE} monotonic")
 
     def swap(self, swap: Swap) -> None:
         for buffer, pointer in zip(swap.buffers[::-1], list(map(self.pointer, swap.buffers))):

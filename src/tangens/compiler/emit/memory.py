@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tangens.compiler.kernel.ir import Block, Buffer, Loop, Mode, Swap, buffers_of
+from tangens.compiler.kernel.ir import Block, Buffer, Loop, Swap, buffers_of
 from tangens.core.machine import Machine
 from tangens.core.types import SMALL
 
@@ -57,7 +57,7 @@ def _lifetimes(body: Block) -> dict[Buffer, tuple[int, int, int]]:
         for statement in block.statements:
             start = clock = clock + 1
             used = buffers_of(statement)
-            threaded = isinstance(statement, Loop) and statement.mode in (Mode.THREADS, Mode.GRID)
+            threaded = isinstance(statement, Loop) and statement.body.in_threads > block.in_threads
             for inner in statement.blocks:
                 used += visit(inner, is_ours and not threaded)
             for buffer in used:

@@ -10,6 +10,7 @@ from tangens.compiler.emit.text import ramp, scalar_type, wide
 from tangens.compiler.emit.values import Linear
 from tangens.compiler.kernel.ir import (
     HIGHEST,
+    Atomic,
     Block,
     Branch,
     Buffer,
@@ -66,6 +67,8 @@ class Emitter(Function):
                         values.compute(statement)
                     case Store():
                         values.store(statement, runs.get(statement))
+                    case Atomic():
+                        self.update_atomically(statement)
                     case Reserve():
                         self.reserve(statement)
                     case Swap():

@@ -11,7 +11,11 @@ from tangens.core.types import BOOL, DType, Value
 
 RARELY = ", !prof !0"
 """Follows a conditional branch whose first target is seldom taken."""
-METADATA = '!0 = !{!"branch_weights", i32 1, i32 100000}'
+INVARIANT = ", !invariant.load !1"
+"""Follows a load of memory that does not change while the function runs."""
+ON_DEVICE = 'syncscope("device")'
+"""Marks an atomic operation that only the threads of one GPU need see in order."""
+METADATA = '!0 = !{!"branch_weights", i32 1, i32 100000}\n!1 = !{}'
 
 
 def scalar_type(dtype: DType) -> str:
@@ -71,6 +75,11 @@ class Text:
         name = self.name()
         self.prologue.append(f"{name} = {instruction}")
         return name
+
+    def finished(self) -> str:
+        """The whole body, which returns from the current block."""
+        lines = [*self.prologue, "br label %start", "start:", *self.lines, "ret void"]
+        return "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
 
     def offset(self, type: str, pointer: str, position: str | int) -> str:
         """The address of an element, among those of this type that start at `pointer`."""

@@ -10,6 +10,7 @@ from tangens.compiler.kernel.ir import (
     HIGHEST,
     LOWEST,
     Affine,
+    Atomic,
     Block,
     Branch,
     Buffer,
@@ -167,6 +168,9 @@ class KernelBuilder:
         self._change(Store([buffer], [buffer], (place, value), self.block))
         self._made["load", buffer.dtype, (place,), buffer, buffer.version] = value, self.block
 
+    def update_atomically(self, op: str, buffer: Buffer, index: Index, value: Scalar) -> None:
+        self._change(Atomic([buffer], [buffer], (self.scalar(index), value), self.block, op))
+
     def will_change(self, buffer: Buffer) -> None:
         """Say so before reading a buffer in a loop that also writes to it."""
         buffer.changed_in = self.block
@@ -206,7 +210,7 @@ class KernelBuilder:
     def _child(self, mode: Mode = Mode.SERIAL) -> Block:
         outer = self.block
         lanes = outer.in_lanes or mode in (Mode.LANES, Mode.GRID)
-        threads = outer.in_threads or mode in (Mode.THREADS, Mode.GRID)
+        threads = outer.in_threads or mode in (Mode.THREADS, Mode.GRID, Mode.BLOCKS)
         return Block(outer, None, outer.depth + 1, lanes, threads)
 
     @contextmanager

@@ -31,6 +31,8 @@ class Mode(Enum):
     LANES = auto()
     GRID = auto()
     """On a GPU, whose threads are both threads and lanes."""
+    BLOCKS = auto()
+    """On a GPU, each step has a block of threads, which share the grids inside the step."""
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -141,6 +143,14 @@ class Effect:
 
 class Store(Effect):
     """Sets element `args[0]` of its buffer to `args[1]`."""
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Atomic(Effect):
+    """Updates integer `args[0]` of its buffer by `args[1]`, while other threads may do so too."""
+
+    op: str
+    """Either "add" or "max"."""
 
 
 class Reserve(Effect):

@@ -119,6 +119,8 @@ class Registers(Array):
             return self.values[position]
         if len(set(self.values)) == 1:
             return self.values[0]
+        if all(x.low == x.high == at for at, x in enumerate(self.values)):  # A short `arange`.
+            return position
         self._spilled = self._spilled or self.builder.spill(self.values)
         return self.builder.load(self._spilled, position)
 
@@ -140,14 +142,14 @@ class Stored(Array):
         super().__init__(builder, shape, buffer.dtype)
         self.buffer, self.offset, self.step, self.reads = buffer, offset, step, frozenset([buffer])
 
-    def _address(self, place: Place) -> Index:
+    def address(self, place: Place) -> Index:
         return self.builder.affine([(self.offset, 1), (self.position(place), self.step)])
 
     def at(self, place: Place) -> Scalar:
-        return self.builder.load(self.buffer, self._address(place))
+        return self.builder.load(self.buffer, self.address(place))
 
     def set(self, place: Place, value: Scalar) -> None:
-        self.builder.store(self.buffer, self._address(place), value)
+        self.builder.store(self.buffer, self.address(place), value)
 
     def reshaped(self, shape: Shape) -> "Stored":
         return Stored(self.builder, shape, self.buffer, self.offset, self.step)

@@ -11,13 +11,14 @@ So the order of the additions depends neither on the threads nor on the width of
 import functools
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, Mode, Scalar
+from tangens.compiler.kernel.ir import ACCUMULATORS, Mode, Scalar, Store
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate, uniform
 from tangens.compiler.lowering.builder import Builder
-from tangens.compiler.schedule import loops
+from tangens.compiler.schedule import grids, loops
 from tangens.compiler.schedule.plans import FlatGrid, Nest, PartialTotals, Split, Unrolled
 from tangens.core.types import BOOL, SMALL, Shape, Type
 
@@ -51,7 +52,7 @@ def spread(
     if plan.mode is Mode.GRID:
         return _on_grid(builder, plan, step, folds)
     partials = [allocate(builder, Type((plan.parts, *f.shape), f.identity.dtype)) for f in folds]
-    with builder.loop(plan.parts, Mode.THREADS) as loop:
+    with builder.loop(plan.parts, plan.mode) as loop:
         start, steps = builder.piece(loop.index, plan.length, plan.count)
         for partial, total in zip(partials, _one_part(builder, plan, start, steps, step, folds)):
             store(builder, [(partial.row(loop.index), total)])
@@ -170,6 +171,8 @@ def run_nest(builder: Builder, plan: Nest | FlatGrid, visit: Visit) -> None:
     with builder.loop(whole.size // group, Mode.GRID) as loop:
         for member in range(group):
             visit(whole.place(builder.affine([(loop.index, group)], member)))
+        if group > 1:  # Stores that stand side by side become one.
+            loop.body.statements.sort(key=lambda statement: isinstance(statement, Store))
     for position in range(whole.size - whole.size % group, whole.size):
         visit(whole.place(position))
 
@@ -210,21 +213,22 @@ def stored_copy(array: Array, may_unroll: bool = True) -> Stored:
 # Reductions
 
 
-def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
-    """Combine the elements along some axes."""
+def reduce(x: Array, axes: Sequence[int], fold: Fold, may_fuse: bool = False) -> Array:
+    """Combine the elements along some axes. With `may_fuse`, the result need not be stored."""
     builder, kept = x.builder, [axis for axis in range(len(x.shape)) if axis not in axes]
     shape, count = tuple(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in axes)
     if count == 0:
         return uniform(builder, shape, fold.identity)
     # Neighbouring axes of a dense array are joined, which gives fewer and longer loops.
     if x.is_dense and len(axes) > 1 and list(axes) == list(range(len(kept), len(x.shape))):
-        return reduce(x.reshaped((*shape, count)), [len(kept)], fold)
-    if parts := builder.plan(loops.partial_totals, x, axes, fold.is_sum):
+        return reduce(x.reshaped((*shape, count)), [len(kept)], fold, may_fuse)
+    strides = builder.strides(x.shape, x.at)
+    if parts := builder.plan(grids.partial_totals, x, axes, strides, fold.is_sum):
         rows = x.transposed([*kept, *axes]).reshaped((*shape, count))
         return reduce(_partial_totals(rows, parts, fold), [parts.axis], fold)
     if x.is_dense and len(kept) > 1 and list(axes) == list(range(len(axes))):
-        return reduce(x.reshaped((count, math.prod(shape))), [0], fold).reshaped(shape)
-    plan = builder.plan(loops.reduction, x, axes, builder.strides(x.shape, x.at), fold.is_sum)
+        return reduce(x.reshaped((count, math.prod(shape))), [0], fold, may_fuse).reshaped(shape)
+    plan = builder.plan(loops.reduction, x, axes, strides, fold.is_sum)
 
     def total(place: dict[int, Index], rest: Sequence[tuple[int, Split | Unrolled]]) -> Scalar:
         if not rest:
@@ -233,7 +237,11 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
         if isinstance(loop, Unrolled):
             terms = (total(place | {axis: index}, inner) for index in range(loop.count))
             return functools.reduce(fold.combine, terms)
-        step = _folding(fold, lambda index: total(place | {axis: index}, inner))
+
+        def step(index: Index, totals: list[Stored]) -> None:
+            term = total(place | {axis: index}, inner)
+            totals[0].set((), fold.combine(totals[0].at(()), term))
+
         return spread(builder, loop, step, [fold._replace(shape=())])[0].at(())
 
     def element(place: Place) -> Scalar:
@@ -241,33 +249,34 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold) -> Array:
 
     if not plan.results:
         formula = Formula(builder, shape, x.dtype, element, [x], plan.work).rearranging()
-        return formula.in_registers() if formula.size <= SMALL else stored_copy(formula)
+        if formula.size <= SMALL:
+            return formula.in_registers()
+        return formula if may_fuse else stored_copy(formula)
     result = allocate(builder, Type(shape, x.dtype))
     run_nest(builder, plan.results, lambda place: result.set(place, element(place)))
     return result
-
-
-def _folding(fold: Fold, term_at: Callable[[Index], Scalar]) -> Step:
-    """The step that combines one term into a scalar total."""
-
-    def step(index: Index, totals: list[Stored]) -> None:
-        term = term_at(index)
-        totals[0].set((), fold.combine(totals[0].at(()), term))
-
-    return step
 
 
 def _partial_totals(rows: Array, plan: PartialTotals, fold: Fold) -> Stored:
     """Total `k` of a row takes its elements `k`, `k + parts` and so on."""
     builder, (*shape, count), axis, parts = rows.builder, rows.shape, plan.axis, plan.terms.parts
     totals = allocate(builder, Type((*shape[:axis], parts, *shape[axis:]), rows.dtype))
+    threads = [1 if at in plan.together else n for at, n in enumerate(shape)]
 
     def one_part(place: Place) -> None:
-        part, where = place[axis], (*place[:axis], *place[axis + 1 :])
-        step = _folding(fold, lambda index: rows.at((*where, index)))
-        steps, folds = _share(builder, part, parts, count), [fold._replace(shape=())]
-        (total,) = _one_part(builder, plan.terms, part, steps, step, folds, parts)
-        totals.set(place, total.at(()))
+        part, first = place[axis], (*place[:axis], *place[axis + 1 :])
+        along = (range(n) if at in plan.together else [first[at]] for at, n in enumerate(shape))
+        own = list(product(*along))
 
-    run_nest(builder, FlatGrid(totals.shape), one_part)
+        def step(index: Index, running: list[Stored]) -> None:
+            for total, term in zip(running, [rows.at((*where, index)) for where in own]):
+                total.set((), fold.combine(total.at(()), term))
+
+        steps, folds = _share(builder, part, parts, count), [fold._replace(shape=())] * len(own)
+        for where, total in zip(
+            own, _one_part(builder, plan.terms, part, steps, step, folds, parts)
+        ):
+            totals.set((*where[:axis], part, *where[axis:]), total.at(()))
+
+    run_nest(builder, FlatGrid((*threads[:axis], parts, *threads[axis:])), one_part)
     return totals

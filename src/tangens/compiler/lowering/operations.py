@@ -26,12 +26,13 @@ from tangens.compiler.lowering.loops import (
     spread,
     store,
 )
+from tangens.compiler.lowering.scatter import scatter_at_once
 from tangens.compiler.schedule.fusion import is_fusible
 from tangens.compiler.schedule.placement import copied_together
-from tangens.compiler.schedule.plans import Split
+from tangens.compiler.schedule.plans import AtOnce, Split
 from tangens.compiler.schedule.rows import scatter_rows
 from tangens.core.graph import Node
-from tangens.core.types import BOOL, INT64, SMALL, DType, Type
+from tangens.core.types import BOOL, INT64, SMALL, DType, Shape, Type
 from tangens.primitives.arithmetic import add, maximum, minimum
 from tangens.primitives.elementwise import Elementwise, accumulate, multiply
 from tangens.primitives.indexing import Window, concatenate, read, span_window, write
@@ -123,8 +124,14 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
             values[position] = updated(partial(values.__getitem__, position), part.at(place))
         return Registers(builder, x.shape, x.dtype, values)
 
+    leading = indices[0].shape if indices else ()
+    plan = builder.plan(scatter_rows, node, math.prod(leading)) if leading else None
+    if isinstance(plan, AtOnce):
+        positions = _positions(x, part.shape, window, indices)
+        return scatter_at_once(frame, plan, x, part, positions, is_sum=combine is not None)
+
     target, (part, *rest) = frame.take(x, [part, *indices])
-    locate, leading = _through(builder, window, rest), rest[0].shape if rest else ()
+    locate = _through(builder, window, rest)
 
     def write_row(number: Index, into: Sequence[Stored]) -> None:
         first = rest[0].place(number) if leading else ()
@@ -138,13 +145,21 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
 
     if not leading:
         write_row(0, [target])
-    elif isinstance(plan := builder.plan(scatter_rows, node, math.prod(leading)), Split):
+    elif isinstance(plan, Split):
         (sums,) = spread(builder, plan, write_row, [fold_of(frame, accumulate, node.type)])
         store(builder, [(target, frame.elementwise(accumulate, [target, sums], node.type, {}))])
     else:
         with builder.loop(math.prod(leading)) as loop:
             write_row(loop.index, [target])
     return target
+
+
+def _positions(x: Array, shape: Shape, window: Window, indices: Sequence[Array]) -> Array:
+    """For each element of a part, how far along it lies in the whole."""
+    builder, locate = x.builder, _through(x.builder, window, indices)
+    return Formula(
+        builder, shape, INT64, lambda p: builder.scalar(x.position(locate(p))), indices
+    ).rearranging()
 
 
 def _piecewise(
@@ -255,4 +270,5 @@ _COMBINERS = {reduce_sum: add, reduce_prod: multiply, reduce_max: maximum, reduc
 @lowers(*_COMBINERS)
 def _reduction(frame: Frame, node: Node, x: Array) -> Array:
     combiner = next(by for primitive, by in _COMBINERS.items() if primitive is node.primitive)
-    return reduce(x, node.params["axes"], fold_of(frame, combiner, node.type))
+    fold = fold_of(frame, combiner, node.type)
+    return reduce(x, node.params["axes"], fold, is_fusible(node, frame.builder.machine))

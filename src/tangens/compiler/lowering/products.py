@@ -12,6 +12,7 @@ from tangens.compiler.lowering.loops import reduce, run_nest, stored_copy
 from tangens.compiler.lowering.operations import fold_of
 from tangens.compiler.lowering.tiles import Tile, sums_of_products
 from tangens.compiler.schedule import loops, tiling
+from tangens.compiler.schedule.fusion import is_fusible
 from tangens.compiler.schedule.layouts import PANEL, in_order, in_panels
 from tangens.compiler.schedule.plans import ColumnTiles, Tiles
 from tangens.core.graph import Node
@@ -59,7 +60,7 @@ def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
         return frame.apply(product, [a.at([*leading, row, k]), b.at([*leading, k, column])], {})
 
     terms = Formula(builder, (*shape, a.shape[-1]), a.dtype, term, [a, b], product.cost)
-    return reduce(terms, [len(shape)], fold)
+    return reduce(terms, [len(shape)], fold, is_fusible(node, builder.machine))
 
 
 def _across_lanes(

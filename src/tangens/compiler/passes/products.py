@@ -7,7 +7,7 @@ A very large product goes to BLAS. Below that, the generated loops are as fast, 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -16,15 +16,16 @@ import numpy as np
 from tangens.compiler.schedule.tiling import suits_column_tiles, suits_library
 from tangens.control.cond import cond
 from tangens.control.map import map_rows
-from tangens.core.graph import Graph, GraphBuilder, Node
+from tangens.control.repetition import Repetition
+from tangens.core.graph import Graph, GraphBuilder, Node, value_of, with_bodies
 from tangens.core.machine import Machine
-from tangens.core.rewriting import rewrite_where, splice_traced
+from tangens.core.rewriting import copy, rewrite_where, splice_traced
 from tangens.core.tracer import operand
 from tangens.core.types import Type, Value
 from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import routine
 from tangens.primitives.indexing import concatenate
-from tangens.primitives.linear import reduce_sum, reshape, zeros
+from tangens.primitives.linear import reduce_sum, reshape, transpose, zeros
 
 Multiply = Callable[[Value, Value], Value]
 
@@ -51,23 +52,46 @@ def by_blas(machine: Machine, a: Value, b: Value) -> Value:
     return routine(gemm, *sides, *factors, written=[11])[0]
 
 
-def plan_products(graph: Graph, machine: Machine, by_library: Multiply) -> Graph:
+def _with_transposes(
+    builder: GraphBuilder, product: Callable[..., list[Value]], factors: Sequence[Node]
+) -> list[Node]:
+    """Trace a product together with its factors' transposes, which a library can take as flags."""
+
+    def of_sources(*sources: Value) -> list[Value]:
+        pairs = zip(factors, sources)
+        return product(*(value_of(x, [y]) if x.primitive is transpose else y for x, y in pairs))
+
+    sources = [x.inputs[0] if x.primitive is transpose else x for x in factors]
+    return splice_traced(builder, of_sources, sources)
+
+
+def plan_products(
+    graph: Graph, machine: Machine, by_library: Multiply, in_loop: bool = False
+) -> Graph:
     def is_special(node: Node) -> bool:
         if node.primitive is not matmul:
             return False
         a, b = (source.type for source in node.inputs)
         tries_twice = node.params["absorbing"] and a.size * b.shape[-1] >= machine.worth_two_tries
         is_tiled = suits_column_tiles(node, machine)  # A tile makes its own second try.
-        return suits_library(a, b, machine) or bool(tries_twice and not is_tiled)
+        return suits_library(a, b, machine, in_loop) or bool(tries_twice and not is_tiled)
 
     def product(a: Value, b: Value, absorbing: bool) -> list[Value]:
-        plain = by_library(a, b) if suits_library(a.type, b.type, machine) else matmul(a, b)
+        is_large = suits_library(a.type, b.type, machine, in_loop)
+        plain = by_library(a, b) if is_large else matmul(a, b)
         if not absorbing:
             return [plain]
         total = reduce_sum(plain, range(plain.ndim))
         return [cond(total != total, lambda: matmul(a, b, absorbing=True), lambda: plain)]
 
-    def planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
-        return splice_traced(builder, partial(product, **node.params), inputs)
+    def holds_special(node: Node) -> bool:
+        return is_special(node) or any(is_special(x) for body in node.bodies for x in body.walk())
 
-    return rewrite_where(graph, is_special, planned)
+    def planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
+        if not node.bodies:
+            return _with_transposes(builder, partial(product, **node.params), inputs)
+        repeats = in_loop or isinstance(node.primitive, Repetition)
+        inner = partial(plan_products, machine=machine, by_library=by_library, in_loop=repeats)
+        return copy(builder, node, inputs, with_bodies(node.params, inner))
+
+    return rewrite_where(graph, holds_special, planned)

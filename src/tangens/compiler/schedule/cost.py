@@ -18,7 +18,10 @@ from tangens.compiler.kernel.ir import (
 from tangens.control.map import map_
 from tangens.core.graph import ITEM, Graph, Node
 from tangens.core.machine import Machine
+from tangens.core.types import SMALL
 from tangens.numpy.linalg.generated import Generated
+from tangens.primitives.contraction import matmul
+from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.foreign import foreign
 from tangens.primitives.indexing import concatenate, read, write
 from tangens.primitives.linear import Linear, Reduction
@@ -35,7 +38,19 @@ def element_work(node: Node, machine: Machine) -> int:
     """The work of computing one element of a node where it is used."""
     if node.primitive in (write, concatenate):
         return machine.piecewise_work
-    return machine.worth_storing if is_gather(node) else node.primitive.cost
+    if is_gather(node):
+        return machine.worth_storing
+    terms = terms_of(node)
+    return node.primitive.cost * terms + 2 * machine.access_work * (terms - 1)
+
+
+def terms_of(node: Node) -> int:
+    """How many terms a reduction or a product combines for each element. Others have one."""
+    if node.primitive is matmul:
+        return int(node.inputs[0].type.shape[-1])
+    if isinstance(node.primitive, Reduction):
+        return math.prod(node.inputs[0].type.shape[axis] for axis in node.params["axes"])
+    return 1
 
 
 def access_work(strides: Iterable[int | None], machine: Machine) -> int:
@@ -76,6 +91,21 @@ def expected_steps(node: Node, machine: Machine) -> int:
 
 def graph_work(graph: Graph, machine: Machine) -> float:
     return len(graph.parameters) + sum(node_work(node, machine) for node in graph.nodes)
+
+
+def graph_span(graph: Graph, machine: Machine, threads: int, barrier: float) -> float:
+    """The work of the longest thread, if `threads` share each large operation and then wait."""
+    span = barrier * any(breadth(node) > SMALL for node in graph.nodes)
+    for node in graph.nodes:
+        if node.bodies and node.primitive is not map_:
+            spans = (graph_span(body, machine, threads, barrier) for body in node.bodies)
+            span += expected_steps(node, machine) * max(spans)
+        elif breadth(node) <= SMALL and not node.bodies:
+            span += node_work(node, machine)
+        else:
+            waits = not (isinstance(node.primitive, Elementwise) or node.primitive.is_view)
+            span += node_work(node, machine) / max(min(threads, breadth(node)), 1) + barrier * waits
+    return span
 
 
 def block_work(block: Block) -> float:

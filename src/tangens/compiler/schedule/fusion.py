@@ -14,7 +14,7 @@ own whose elements one consumer reads many times, as a matrix product or a broad
 from collections import defaultdict
 from collections.abc import Hashable
 
-from tangens.compiler.schedule.cost import element_work, is_gather
+from tangens.compiler.schedule.cost import element_work, is_gather, terms_of
 from tangens.control.map import map_
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph, Node
@@ -24,7 +24,7 @@ from tangens.numpy.linalg.generated import Generated
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.indexing import concatenate, read, write
-from tangens.primitives.linear import broadcast, reshape, transpose
+from tangens.primitives.linear import Reduction, broadcast, reshape, transpose
 
 _VIEWS = (broadcast, reshape, transpose, read)
 _REPEATED = "repeated"
@@ -36,7 +36,8 @@ def nodes_to_store(graph: Graph, machine: Machine) -> set[Node]:
     large = [node for node in graph.nodes if is_fusible(node, machine) and node.type.size > SMALL]
     costs: dict[Node, int] = {}
     for node in large:
-        total = element_work(node, machine) + sum(costs.get(x, 0) for x in set(node.inputs))
+        fused = {x for at, x in enumerate(node.inputs) if costs.get(x) and not _rereads(node, at)}
+        total = element_work(node, machine) + terms_of(node) * sum(costs[x] for x in fused)
         costs[node] = min(total, machine.worth_storing + 1)
     if not any(costs.values()):
         return set()
@@ -70,6 +71,8 @@ def is_fusible(node: Node, machine: Machine) -> bool:
     if node.primitive is concatenate:
         is_long = node.type.shape[node.params["axis"]] > machine.shortest_fused_concatenation
         return len(node.inputs) == 2 and node.type.size > SMALL and is_long
+    if node.primitive is matmul or isinstance(node.primitive, Reduction):
+        return 0 < terms_of(node) <= machine.longest_fused_reduction
     return isinstance(node.primitive, Elementwise) or node.primitive in _VIEWS
 
 

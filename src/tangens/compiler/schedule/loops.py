@@ -18,7 +18,6 @@ from tangens.compiler.schedule.plans import (
     FlatGrid,
     Nest,
     Operand,
-    PartialTotals,
     ReductionNests,
     Site,
     Split,
@@ -41,20 +40,15 @@ def split(
     `lanes` says whether the steps suit running side by side.
     """
     machine, upkeep = site.machine, sum(total.size for total in totals)
-    if machine.grid and _fills_grid(site, count, work, is_narrow=lanes):
-        affordable = min(machine.grid.most_totals, int(count * work) // machine.grid.shortest_share)
-        threads = max(min(count, affordable // max(upkeep, 1)), 1) if totals else count
-        plan = Split(count, Mode.GRID, threads, -(-count // threads))
-    else:
-        lanes = lanes and machine.has_lanes and not site.in_lanes
-        length = _chunk_length(site, count, work, lanes, upkeep * (ACCUMULATORS if lanes else 1))
-        plan = Split(count, Mode.SERIAL, 1, count, lanes)
-        if length < count:
-            plan = Split(count, Mode.THREADS, -(-count // length), length, lanes)
-    return _cascaded(site, plan, work, totals) if are_sums else plan
+    lanes = lanes and machine.has_lanes and not site.in_lanes
+    length = _chunk_length(site, count, work, lanes, upkeep * (ACCUMULATORS if lanes else 1))
+    plan = Split(count, Mode.SERIAL, 1, count, lanes)
+    if length < count:
+        plan = Split(count, Mode.THREADS, -(-count // length), length, lanes)
+    return cascaded(site, plan, work, totals) if are_sums else plan
 
 
-def _cascaded(site: Site, plan: Split, work: float, sums: Sequence[Type]) -> Split:
+def cascaded(site: Site, plan: Split, work: float, sums: Sequence[Type]) -> Split:
     """Cascade summation: the terms are added in blocks, and the blocks' totals in blocks again.
 
     The error of one running total grows with its terms, which float32 cannot afford. Here it grows
@@ -73,16 +67,6 @@ def _cascaded(site: Site, plan: Split, work: float, sums: Sequence[Type]) -> Spl
         blocks.insert(0, block)
         block *= machine.longest_single_sum
     return replace(plan, blocks=tuple(blocks))
-
-
-def _fills_grid(site: Site, count: int, work: float, is_narrow: bool = True) -> bool:
-    """Whether each of these steps gets a GPU's thread. Grids do not nest."""
-    grid = site.machine.grid
-    if not grid or site.in_lanes:
-        return False
-    return (
-        count >= (2 if is_narrow else grid.fewest_wide_steps) and count * work >= grid.launch_work
-    )
 
 
 def _chunk_length(site: Site, count: int, work: float, lanes: bool, upkeep: int) -> int:
@@ -120,7 +104,7 @@ def nest(
     site: Site, shape: Shape, work: float, lanes: int | None, unrolled: int = 1
 ) -> Nest | FlatGrid:
     """For visiting every index of a shape, with at most `unrolled` visits written out."""
-    if _fills_grid(site, math.prod(shape), work):
+    if site.suits_grid(math.prod(shape), work):
         return FlatGrid(shape)
     return _nest_over(site, shape, range(len(shape)), work, lanes, unrolled)
 
@@ -154,7 +138,7 @@ def _inside(site: Site, plan: Nest | FlatGrid) -> Site:
     if isinstance(plan, FlatGrid):
         return Site(site.machine, in_lanes=True, in_threads=True, is_outermost=False)
     loops = [loop for _, loop in plan.loops if isinstance(loop, Split)]
-    in_lanes = site.in_lanes or any(x.lanes or x.mode is Mode.GRID for x in loops)
+    in_lanes = site.in_lanes or any(x.lanes for x in loops)
     in_threads = site.in_threads or any(x.mode is not Mode.SERIAL for x in loops)
     return Site(site.machine, in_lanes, in_threads, is_outermost=False)
 
@@ -164,7 +148,7 @@ def elementwise(
 ) -> Nest | FlatGrid:
     """For computing and storing each element of a shape. A `group` of neighbours share work."""
     size = math.prod(shape)
-    if group > 1 and _fills_grid(site, size // group, cost):
+    if group > 1 and site.suits_grid(size // group, cost):
         return FlatGrid(shape, group)
     if size <= (SMALL if may_unroll else 1):
         return Nest(tuple(enumerate(map(Unrolled, shape))))
@@ -191,25 +175,3 @@ def reduction(
         site = _inside(site, results)
     terms = _nest_over(site, x.shape, axes, work, lanes, unrolled, [Type((), x.dtype)], is_sum)
     return ReductionNests(results, terms, count * work)
-
-
-def partial_totals(
-    site: Site, x: Operand, axes: Sequence[int], is_sum: bool
-) -> PartialTotals | None:
-    """On a GPU, whose neighbouring threads should touch neighbouring elements.
-
-    So the axis for the parts goes last if the terms of a result lie in a row, and first if not.
-    """
-    if not (grid := site.machine.grid):
-        return None
-    count = math.prod(x.shape[axis] for axis in axes)
-    is_last = all(length == 1 for length in x.shape[max(axes) + 1 :])
-    wanted = max(grid.threads_to_fill // (x.size // count), grid.warp if is_last else 1)
-    parts = min(wanted, count // grid.shortest_share)
-    if parts < grid.fewest_partial_totals:
-        return None
-    if not _fills_grid(site, parts, x.size / parts * (1 + x.cost)):
-        return None
-    terms = Split(count, Mode.GRID, parts, -(-count // parts))
-    terms = _cascaded(site, terms, x.cost + site.machine.access_work, [Type((), x.dtype)] * is_sum)
-    return PartialTotals(terms, (len(x.shape) - len(axes)) * is_last)

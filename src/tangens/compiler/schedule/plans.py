@@ -22,6 +22,19 @@ class Site(NamedTuple):
     in_threads: bool = False
     is_outermost: bool = True
 
+    @property
+    def free_threads(self) -> int:
+        """How many of a GPU's threads can share work here: the card's, one block's, or one."""
+        if not (grid := self.machine.grid) or self.in_lanes:
+            return 1
+        return grid.row_block if self.in_threads else grid.threads_to_fill
+
+    def suits_grid(self, count: int, work: float) -> bool:
+        """Whether steps of this much work are each worth a thread of a GPU."""
+        if not (grid := self.machine.grid) or min(count, self.free_threads) < 2:
+            return False
+        return count * work >= (grid.barrier_work if self.in_threads else grid.launch_work)
+
 
 class Operand(Protocol):
     """What the scheduler knows of an array, with all the operations that are fused into it."""
@@ -75,8 +88,8 @@ class Unrolled:
 class Split:
     """How the independent steps of one loop run.
 
-    They are cut into `parts`, each with its own copy of the running totals. On a CPU's threads a
-    part is a chunk of `length` neighbouring steps. On a grid, it is every `parts`-th step.
+    They are cut into `parts`, each with its own copy of the running totals. For a CPU's thread or
+    a GPU's block, a part is `length` neighbouring steps. On a grid, it is every `parts`-th step.
     """
 
     count: int
@@ -93,6 +106,7 @@ class Split:
         how = {
             Mode.THREADS: f" in {self.parts} chunks on threads",
             Mode.GRID: f" on a grid of {self.parts}",
+            Mode.BLOCKS: f" on {self.parts} blocks",
         }.get(self.mode, "" if self.lanes else " in turn")
         summed = f", summed in blocks of {' and '.join(map(str, self.blocks))}"
         return f"{self.count}{how}{' across lanes' * self.lanes}{summed * bool(self.blocks)}"
@@ -154,13 +168,28 @@ class PartialTotals:
     terms: Split
     axis: int
     """Where the axis for the parts goes among the result's."""
+    together: tuple[int, ...]
+    """The short axes of the result, along which one thread has all the totals."""
 
     def __str__(self) -> str:
         return f"{self.terms.parts} partial totals"
 
 
+@dataclass(frozen=True, slots=True)
+class AtOnce:
+    """A scatter in which each element has a GPU's thread."""
+
+    is_sparse: bool
+    """Whether it visits only the elements that it touches, rather than the whole array."""
+    copies: int
+    """How many totals each element has, so that fewer threads wait for the same one."""
+
+    def __str__(self) -> str:
+        return "scattered at once" + f", into {self.copies} copies" * (self.copies > 1)
+
+
 class Rows(StrEnum):
-    """The ways to run the rows of a map or a scatter, besides `Split` and `Unrolled`."""
+    """The other ways to run the rows of a map or a scatter."""
 
     IN_ORDER = "rows in order, in place"
     ON_DEMAND = "rows computed where they are used"

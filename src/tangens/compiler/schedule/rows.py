@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from tangens.compiler.kernel.ir import ACCUMULATORS
+from tangens.compiler.schedule import grids
 from tangens.compiler.schedule.cost import breadth, graph_work
 from tangens.compiler.schedule.loops import split
-from tangens.compiler.schedule.plans import Operand, Rows, Site, Split, Unrolled
+from tangens.compiler.schedule.plans import AtOnce, Operand, Rows, Site, Split, Unrolled
 from tangens.control.loop import loop
 from tangens.control.map import map_
 from tangens.control.repetition import LoopSpec
@@ -22,7 +23,8 @@ def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrol
         return Rows.ON_DEMAND
     row_work = graph_work(spec.body, machine)
     work = 1 + row_work + sum(x.cost for x in sliced)
-    lanes, totals = _suits_lanes(spec, count, row_work, machine), node.types[: spec.carries]
+    lanes = machine.has_lanes and _suits_lanes(spec, count, row_work, machine)
+    totals = node.types[: spec.carries]
     # Clearing copies of the totals may cost more than the rows do, and Python runs one at a time.
     upkeep = (ACCUMULATORS if lanes else 1) * sum(x.size for x in totals if x.size > SMALL)
     functions = [x.params["function"] for x in spec.body.walk() if x.primitive is foreign]
@@ -32,6 +34,8 @@ def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrol
     is_short = count <= SMALL and count * row_work <= machine.most_unrolled_map
     if site.in_lanes and is_short and _only_generates(spec):
         return Unrolled(count)
+    if site.free_threads > 1 and count > 1:
+        return grids.map_rows(site, node, work)
     return split(site, count, work, lanes, totals)
 
 
@@ -62,12 +66,14 @@ def _suits_lanes(spec: LoopSpec, count: int, row_work: float, machine: Machine) 
     return bool(loops) and widest <= machine.widest_loop_state and count >= SMALL
 
 
-def scatter_rows(site: Site, node: Node, count: int) -> Split | Rows:
+def scatter_rows(site: Site, node: Node, count: int) -> Split | AtOnce | Rows:
     """For a write at `count` indices, which may repeat.
 
-    They take turns, unless the write only accumulates and has many terms for each element. Then
-    each thread adds its share to a copy of its own.
+    On a CPU they take turns, unless the write only accumulates and has many terms for each
+    element. Then each thread adds its share to a copy of its own.
     """
+    if site.free_threads > 1:
+        return grids.scatter_rows(node, count)
     machine, terms = site.machine, node.inputs[1].type.size
     least = max(machine.crowded_scatter * node.type.size, machine.worth_sharing_scatter)
     is_shared = node.params["mode"] == "accumulate" and count * SMALL >= terms >= least

@@ -10,13 +10,15 @@ from tangens.core.machine import Machine
 from tangens.core.types import FLOAT32, SMALL, Type
 
 
-def suits_library(a: Type, b: Type, machine: Machine) -> bool:
+def suits_library(a: Type, b: Type, machine: Machine, in_loop: bool) -> bool:
     """Whether a product goes to BLAS or cuBLAS. Below that, the generated loops are as fast."""
     sides = *a.shape[-2:], b.shape[-1]
     # One launch of cuBLAS does a whole batch, while BLAS is called for each matrix.
     work = a.size * sides[-1] if machine.grid else math.prod(sides)
     fits = min(sides) >= machine.narrowest_for_library and max(sides) < 2**31
-    return a.dtype.kind == "f" and work >= machine.worth_library and fits
+    least = machine.worth_library_in_loop if in_loop else machine.worth_library
+    is_fused = sides[1] <= machine.longest_fused_reduction
+    return a.dtype.kind == "f" and work >= least and fits and not is_fused
 
 
 def suits_column_tiles(product: Node, machine: Machine) -> bool:

@@ -1,0 +1,120 @@
+"""Running totals of an associative operation, in a form that gives a GPU's threads each a share.
+
+The rows are cut into blocks, and each block is scanned by itself. The blocks' totals are then
+scanned in the same way, and each block is combined with the total of those before it. With blocks
+of three, the running sum of 1 to 6 is first `1 3 6, 4 9 15`, and the second block then gets 6 more.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from tangens.algorithms.sorting import argsort
+from tangens.control.map import map_rows
+from tangens.core.interpreter import current
+from tangens.core.machine import GRID
+from tangens.core.tracer import operand
+from tangens.core.types import SMALL, Value
+from tangens.primitives.elementwise import select
+from tangens.primitives.indexing import (
+    Window,
+    concatenate,
+    read,
+    read_row,
+    read_span,
+    rolled,
+    stack_rows,
+    write,
+)
+from tangens.primitives.linear import broadcast, full, positions, reshape, spread
+
+Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
+"""Combines earlier elements with later ones. An element has a part in each of several arrays."""
+
+ASSOCIATIVE = frozenset(
+    [
+        *(np.add, np.multiply, np.logaddexp, np.logaddexp2, np.hypot, np.gcd, np.lcm),
+        *(np.maximum, np.minimum, np.fmax, np.fmin),
+        *(np.logical_and, np.logical_or, np.logical_xor),
+        *(np.bitwise_and, np.bitwise_or, np.bitwise_xor),
+    ]
+)
+"""The ufuncs for which the grouping of terms changes nothing but the rounding."""
+
+
+def elementwise(function: Callable[[Value, Value], Value]) -> Combine:
+    """How to combine the elements of a single array."""
+    return lambda earlier, later: [function(*earlier, *later)]
+
+
+def suits_blocks(length: int) -> bool:
+    """Whether a scan of this length that is traced now should be `associative_scan`."""
+    return current().is_for_gpu and length > GRID.longest_scan_in_turn
+
+
+def suits_sorting(function: object, count: int) -> bool:
+    """Whether so many updates that are traced now should be `updated_by_sorting`."""
+    is_alone = current().is_for_gpu and not current().scope.is_mapped
+    return is_alone and count >= GRID.fewest_sorted_updates and function in ASSOCIATIVE
+
+
+def associative_scan(combine: Combine, arrays: Sequence[Value], axis: int) -> list[Value]:
+    """Each element along the axis, combined with those before it. The arrays have one shape."""
+    shape = arrays[0].shape
+    outer, length, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    block = min(length, SMALL)
+    count = -(-length // block)
+
+    def in_blocks(x: Value) -> Value:
+        x = operand(reshape(x, (outer, length, inner)))
+        if padding := count * block - length:
+            x = concatenate([x, operand(full((outer, padding, inner), 1, x.dtype))], 1)
+        return operand(reshape(x, (outer * count, block, inner)))
+
+    def scanned(_: Value, *rows: Value) -> tuple[list[Value], list[Value]]:
+        return _in_turn(combine, rows), []
+
+    blocks, _, _ = map_rows("scan", scanned, outer * count, list(map(in_blocks, arrays)))
+    blocks = [reshape(x, (outer, count, block, inner)) for x in blocks]
+    if count > 1:
+        ends = [read_span(x, 2, range(block - 1, block)) for x in blocks]
+        totals = (rolled(x, shift=1, axis=1) for x in associative_scan(combine, ends, 1))
+        later = combine([broadcast(x, blocks[0].shape) for x in totals], blocks)
+        is_first = positions(blocks[0].shape, 1) == 0
+        blocks = [select(is_first, x, y) for x, y in zip(blocks, later)]
+    rows = (reshape(x, (outer, count * block, inner)) for x in blocks)
+    return [reshape(read_span(x, 1, range(length)), shape) for x in rows]
+
+
+def updated_by_sorting(
+    x: Value,
+    function: Callable[[Value, Value], Value],
+    part: Value,
+    indices: Sequence[Value],
+    window: Window,
+) -> Value:
+    """`x` after `function(old, row)` for each row of `part`, at indices that may repeat.
+
+    Sorting brings the rows for one place together. Their running totals start afresh at each new
+    place, so the last of them is the whole update, and of repeated indices the last wins.
+    """
+    lengths = [length for length, span in zip(x.shape, window) if span is None]
+    places = sum(index * math.prod(lengths[at + 1 :]) for at, index in enumerate(indices))
+    order = argsort(places, stable=True)
+    part, places, *indices = (read_row(y, order) for y in (part, places, *indices))
+    is_first = spread(places != rolled(places, shift=1, axis=0), part.shape, range(1, part.ndim))
+
+    def restarting(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
+        return [earlier[0] | later[0], select(later[0], later[1], function(earlier[1], later[1]))]
+
+    _, totals = associative_scan(restarting, [is_first, part], 0)
+    new = function(read(x, *indices, window=window), totals)
+    return write(x, new, *indices, window=window, mode="set")
+
+
+def _in_turn(combine: Combine, arrays: Sequence[Value]) -> list[Value]:
+    """The steps are written out, so that a thread keeps its block in registers."""
+    rows = ([read_row(x, at) for x in arrays] for at in np.arange(len(arrays[0])))
+    return [operand(stack_rows(column)) for column in zip(*accumulate(rows, combine))]

@@ -1,0 +1,160 @@
+"""Scatters on a GPU, where every term has a thread and indices may repeat.
+
+Threads reach an element in another order at each run, and a sum of floats depends on its order.
+Sums and maxima of integers do not, so the threads add integers. A first pass finds the largest
+exponent among each element's terms. A second writes each term in fixed point, relative to that
+exponent, and adds it atomically. With a million terms, 84 bits of each are kept.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from tangens.compiler.lowering.arrays import Array, Place, allocate
+from tangens.compiler.lowering.frame import Frame, lowers
+from tangens.compiler.lowering.loops import for_each, stored_copy
+from tangens.compiler.schedule.plans import AtOnce
+from tangens.core.graph import Node
+from tangens.core.primitive import Primitive
+from tangens.core.rewriting import closed_graph
+from tangens.core.types import FLOAT64, INT64, Type, Value
+from tangens.primitives.arithmetic import add, maximum, rint
+from tangens.primitives.elementwise import convert, select
+from tangens.primitives.indexing import read
+from tangens.primitives.linear import broadcast, iota, positions, reduce_sum, reshape, zeros
+from tangens.primitives.logic import bitcast
+from tangens.primitives.reductions import reduce_max
+
+_INT32 = np.dtype(np.int32)
+_FRACTION_BITS, _NOT_FINITE = 52, 2047
+"""Of a float64: the bits below its exponent, and the exponent of infinity and NaN."""
+
+
+class Scatter(Primitive):
+    """`scatter(x, terms, places, op)` updates a vector. For "set", any of the repeats may win."""
+
+    is_native = True
+
+    def result_type(self, x: Type, terms: Type, places: Type, op: str) -> Type:
+        return x
+
+
+class Unset(Primitive):
+    """An array whose elements are all still to be written."""
+
+    is_native = True
+
+    def result_type(self, type: Type) -> Type:
+        return type
+
+
+scatter, unset = Scatter("scatter"), Unset("unset")
+
+
+@lowers(scatter)
+def _scatter(frame: Frame, node: Node, x: Array, terms: Array, places: Array) -> Array:
+    builder, op = frame.builder, node.params["op"]
+    target, (terms, places) = frame.take(x, [terms, places])
+    update = builder.store if op == "set" else partial(builder.update_atomically, op)
+
+    def visit(place: Place) -> None:
+        update(target.buffer, target.address([places.at(place)]), terms.at(place))
+
+    for_each(builder, terms.shape, terms.cost + builder.machine.scatter_work, visit)
+    return target
+
+
+@lowers(unset)
+def _unset(frame: Frame, node: Node) -> Array:
+    return allocate(frame.builder, node.type)
+
+
+def scatter_at_once(
+    frame: Frame, plan: AtOnce, x: Array, part: Array, places: Array, is_sum: bool
+) -> Array:
+    """`x`, with `part` added or set at these positions in C order."""
+    if plan.is_sparse:
+        x, (part, places) = frame.take(x, [part, places])
+    vectors = [array.reshaped((array.size,)) for array in (x, part, places)]
+    types = [Type(vector.shape, vector.dtype) for vector in vectors]
+    algorithm = partial(_in_place, is_sum) if plan.is_sparse else partial(_added, plan.copies)
+    graph = closed_graph(lambda *args: [algorithm(*args)], types)
+    (result,) = frame.call(graph, vectors, x.reads if plan.is_sparse else ())
+    return (result if result.is_stored else stored_copy(result)).reshaped(x.shape)
+
+
+def _at(x: Value, places: Value) -> Value:
+    return read(x, places, window=(None,))
+
+
+def _added(copies: int, x: Value, terms: Value, places: Value) -> Value:
+    return add(x, _sums(terms, places, len(x), copies))
+
+
+def _in_place(is_sum: bool, x: Value, terms: Value, places: Value) -> Value:
+    """Terms that share a place all write the same value, which the last of them stands for."""
+    numbers = iota(length=len(terms))
+    winners = scatter(unset(type=Type(x.shape, INT64)), numbers, places, op="set")
+    last = _at(scatter(winners, numbers, places, op="max"), places)
+    if not is_sum:
+        return scatter(x, _at(terms, last), places, op="set")
+    sums = _at(_sums(terms, last, len(terms), copies=1), last)
+    return scatter(x, add(_at(x, places), sums), places, op="set")
+
+
+def _combined(op: str, terms: Value, places: Value, size: int, copies: int) -> Value:
+    """The sum or the maximum of 0 and the integers that go to each place."""
+    if copies > 1:
+        places += _copy_numbers(terms.shape, copies) * size
+    totals = scatter(zeros(Type((copies * size,), terms.dtype)), terms, places, op=op)
+    reduction = reduce_sum if op == "add" else reduce_max
+    return reduction(reshape(totals, (copies, size)), [0]) if copies > 1 else totals
+
+
+def _copy_numbers(shape: tuple[int, ...], copies: int) -> Value:
+    """Neighbouring rows of terms go to different copies."""
+    return positions(shape, 0) & (1 << (copies.bit_length() - 1)) - 1
+
+
+def _sums(terms: Value, places: Value, size: int, copies: int) -> Value:
+    """The sum of the terms that go to each place. That of no floats is -0.0, which adds nothing."""
+    if terms.dtype.kind != "f":
+        return convert(_combined("add", convert(terms, INT64), places, size, copies), terms.dtype)
+    wide = convert(terms, FLOAT64)
+    exponents = _combined("max", _exponent(wide), places, size, copies)
+
+    # A term has two digits in base 2**bits. Even the sum of all the terms' digits fits 64 bits.
+    bits, pairs = 62 - len(terms).bit_length(), (len(terms), 2)
+    wide, places = (broadcast(reshape(x, (len(x), 1)), pairs) for x in (wide, places))
+    which = positions(pairs, 1)
+    digits = _digit(wide, _at(exponents, places), which == 0, bits)
+    totals = _combined("add", digits, 2 * places + which, 2 * size, copies)
+    high, low = (read(totals, window=(range(at, 2 * size, 2),)) for at in (0, 1))
+
+    fixed = convert(high, FLOAT64) + convert(low, FLOAT64) * 2.0**-bits
+    finite = select(exponents == 0, -0.0, fixed * 2.0 ** (2 - bits) / _scale(exponents))
+    infinite = select(high > 0, np.inf, 0.0) + select(low > 0, -np.inf, 0.0)
+    return convert(select(exponents == _NOT_FINITE, infinite, finite), terms.dtype)
+
+
+def _exponent(x: Value) -> Value:
+    """The biased exponent. That of subnormal numbers is 1, which leaves 0 for -0.0 alone."""
+    pattern = bitcast(x, dtype=INT64)
+    exponent = maximum(convert(pattern >> _FRACTION_BITS, _INT32) & _NOT_FINITE, _INT32.type(1))
+    return select(pattern == np.iinfo(INT64).min, _INT32.type(0), exponent)
+
+
+def _scale(exponent: Value) -> Value:
+    """The power of two that brings numbers of this exponent to between 2 and 4."""
+    return bitcast(convert(_NOT_FINITE - exponent, INT64) << _FRACTION_BITS, dtype=FLOAT64)
+
+
+def _digit(x: Value, exponent: Value, is_high: Value, bits: int) -> Value:
+    """Where some term is not finite, the digits count positive and negative infinities instead.
+
+    A NaN counts as both.
+    """
+    fixed = x * _scale(exponent) * 2.0 ** (bits - 2)
+    digit = convert(rint(select(is_high, fixed, (fixed - rint(fixed)) * 2.0**bits)), INT64)
+    is_counted = ~(select(is_high, x, -x) < np.inf)
+    return select(exponent == _NOT_FINITE, convert(is_counted, INT64), digit)
