@@ -20,6 +20,7 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.core.boundary import Leaves, release
 from tangens.core.errors import explain
+from tangens.core.objects import require_open
 from tangens.core.types import Value, type_of
 from tangens.numpy.dispatch import as_dtype
 from tangens.transforms.derivatives import is_left_alone, matching_tangents, tangent_values
@@ -116,6 +117,7 @@ class Adam(Optimizer):
 
 def _floats(params: Any) -> Leaves:
     leaves = Leaves(params, is_left_alone)
+    require_open("params", leaves.all, leaves.structure)
     if any(x.dtype.kind not in "fc" for x in leaves.values):
         cure = "Write 3.0 for 3, or hide the leaf with tree_mask."
         raise TypeError(explain("an optimizer cannot move a parameter that is an integer", cure))

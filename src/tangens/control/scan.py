@@ -24,6 +24,7 @@ from tangens.core.labelled import (
     require_rows_in_one_order,
     row_like,
 )
+from tangens.core.objects import require_no_rows
 from tangens.core.staging import Staging
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import ANY_INTEGER, Tracer, is_weak, operand, weakened
@@ -228,6 +229,8 @@ def scan(
     given_leaves = flatten_open(xs)[0]
     originals = [given_leaves[place] for place in inputs.places]
 
+    for leaf in inputs.others:
+        require_no_rows("scan", leaf, 0, length)
     require_rows_in_one_order(((originals[at], 0) for at in sliced), "scan's xs")
 
     def row_of(at: int, value: Value) -> Value:

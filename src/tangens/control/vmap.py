@@ -14,6 +14,7 @@ from tangens.core.boundary import as_data, is_array, stand_in, wraps, write_back
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.labelled import require_rows_in_one_order, row_like
+from tangens.core.objects import require_no_rows
 from tangens.core.tracer import Box, is_numeric, operand
 from tangens.core.transformed import numerical_transformation
 from tangens.core.types import Function, Value, type_of
@@ -77,6 +78,9 @@ class _Mapping:
         axes = _axis_per_leaf("in_axes", in_axes, args) + spread_prefix(0, kwargs)
         self.ranges = {at: x for at, x in enumerate(self.leaves) if type(x) is range}
         self.leaves = [x if axis is None else as_data(x) for x, axis in zip(self.leaves, axes)]
+        self.objects = [
+            x for x in zip(self.leaves, axes) if x[1] is not None and not is_numeric(x[0])
+        ]
         frozen = frozen_places(self.structure)
         self.frozen = [operand(self.leaves[place]) for place in frozen]
         self.rows: list[Row] = []
@@ -88,6 +92,8 @@ class _Mapping:
 
     def run(self, axis_size: int | None) -> Any:
         length, sliced = self._sliced(axis_size)
+        for leaf, axis in self.objects:
+            require_no_rows("vmap", leaf, axis, length)
         mapped = ((self.leaves[place], axis) for place, axis in self.axes.items())
         require_rows_in_one_order(mapped, "vmap's arguments")
         with nullcontext() if runs_in_python() else no_side_effects("vmap", self.function):

@@ -100,6 +100,10 @@ class Leaves:
         self.values = [operand(leaf) for leaf in self.originals]
 
     @property
+    def all(self) -> list[Any]:
+        return self._leaves
+
+    @property
     def others(self) -> list[Any]:
         return [leaf for leaf in self._leaves if not is_numeric(leaf)]
 

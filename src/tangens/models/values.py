@@ -11,6 +11,7 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.core.boundary import Leaves
 from tangens.core.errors import explain
+from tangens.core.objects import require_open
 from tangens.core.tracer import Tracer, is_numeric, is_weak
 from tangens.core.types import Value, type_of
 from tangens.transforms.derivatives import is_left_alone
@@ -31,6 +32,7 @@ def tree_ravel(tree: Any) -> tuple[Value, Callable[[Value], Any]]:
     {'b': array([4., 6.]), 'a': np.float64(2.0)}
     """
     leaves = Leaves(tree, is_left_alone)
+    require_open("tree", leaves.all, leaves.structure)
     types = list(map(type_of, leaves.values))
     starts = [0, *accumulate(type.size for type in types)]
     is_mixed = len({type.dtype for type in types}) > 1

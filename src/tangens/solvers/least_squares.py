@@ -56,7 +56,7 @@ def least_squares(
 
     def flattened(tree: Any) -> Value:
         nonlocal outputs
-        outputs = Layout(f"{name_of(residuals)}(...)", tree)
+        outputs = Layout(f"{name_of(residuals)}(...)", tree, are_unknowns=False)
         return outputs.vector
 
     if not (callable(loss) or loss in [None, "linear", *robust.LOSSES]):

@@ -11,6 +11,7 @@ from tangens.core.boundary import Leaves, as_data, release
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain
 from tangens.core.labelled import labelled_like, require_one_order, searching
+from tangens.core.objects import require_open
 from tangens.core.staging import Closure, Staging
 from tangens.core.tracer import Box, is_numeric, operand, tracer_in
 from tangens.core.types import FLOAT64, Function, Shape, Type, Value
@@ -19,6 +20,7 @@ from tangens.primitives.complex import make_complex
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import offsets, reshape
 from tangens.transforms.derivatives import is_left_alone
+from tangens.transforms.derived import DerivedAttributes
 from tangens.tree.containers import Structure, leaf_names, tree_map, tree_structure
 
 
@@ -28,8 +30,11 @@ class Layout:
     Frozen leaves, generators and strings have no place in it, and come back as they were.
     """
 
-    def __init__(self, name: str, tree: Any) -> None:
+    def __init__(self, name: str, tree: Any, are_unknowns: bool = True) -> None:
         self.name, self.leaves = name, Leaves(tree_map(as_data, tree), is_left_alone)
+        require_open(name, self.leaves.all, self.leaves.structure)
+        if are_unknowns:
+            DerivedAttributes(self.leaves.all, self.leaves.structure).refuse()
         self.types = [
             Type(x.shape, x.dtype if x.dtype.kind in "fc" else FLOAT64) for x in self.leaves.values
         ]

@@ -17,6 +17,7 @@ from tangens.core.boundary import (
 )
 from tangens.core.errors import explain, name_of
 from tangens.core.labelled import require_one_order
+from tangens.core.objects import MAKE_A_TREE, hides_numbers
 from tangens.core.primitive import Tangents
 from tangens.core.tangent import Tangent
 from tangens.core.tracebacks import entry_point
@@ -26,6 +27,7 @@ from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives import logic
 from tangens.primitives.elementwise import convert
 from tangens.primitives.linear import filled_in
+from tangens.transforms.derived import DerivedAttributes
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback, record, transpose_linear
 from tangens.tree.containers import (
@@ -65,6 +67,7 @@ class Problem:
         # Copied, since the caller may write to its arrays while a pullback still needs them.
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
+        self.derived = DerivedAttributes(self.inputs.all, self.inputs.structure)
         self.fixed: Any = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
         self.fixed_leaves: list[Any] = []
         if kwargs or len(args) > len(self.positions):
@@ -97,14 +100,19 @@ class Problem:
                             "Write 3.0 for 3, leave the argument out of argnums, "
                             "or hide the leaf with tree_mask."
                             if is_numeric(leaf) or isinstance(leaf, str) or isroutine(leaf)
-                            else "Make its class a dataclass or a tg.TreeClass, "
-                            "or hide the leaf with tree_mask.",
+                            else f"{MAKE_A_TREE} If it is fixed, hide it with tree_mask.",
                         )
                     )
 
+    def _entered(self, values: Sequence[Value]) -> Any:
+        trees, structure = self.inputs.enter(values), self.inputs.structure
+        if not self.derived.names:
+            return trees
+        return structure.unflatten(self.derived.recomputed(structure.flatten_up_to(trees)))
+
     def __call__(self, *values: Value) -> list[Value]:
         args = list(self.fixed[0])
-        for position, argument in zip(self.positions, self.inputs.enter(values)):
+        for position, argument in zip(self.positions, self._entered(values)):
             args[position] = argument
         result = self.function(*args, **self.fixed[1])
         if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
@@ -179,6 +187,10 @@ def matching_tangents(tree: Any, like: Leaves, what: str) -> list[Tangent | None
                 f"Expected {like.structure}, but got {tree_flatten(tree)[1]}.",
             )
         ) from None
+    for own, leaf in zip(like.all, leaves) if len(like.places) < len(leaves) else ():
+        if leaf is not own and not is_numeric(own) and hides_numbers(leaf):
+            cause = f"a {what} is a {leaf.__class__.__name__}, whose numbers would be passed over"
+            raise TypeError(explain(cause, MAKE_A_TREE))
     tangents: list[Tangent | None] = []
     for place, original, type in zip(like.places, like.originals, map(type_of, like.values)):
         leaf = leaves[place]
@@ -248,6 +260,9 @@ def vjp(function: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, 
     def backward(cotangent: Any) -> Any:
         cotangents = pullback(matching_tangents(cotangent, problem.output, "cotangent"))
         return problem.like_inputs(tangent_values(cotangents, problem.types))
+
+    # An object's cotangent must not be the object itself, whose numbers would pass for it.
+    problem.inputs.replace_others([None if hides_numbers(x) else x for x in problem.inputs.others])
 
     return (output, backward, aux) if has_aux else (output, backward)
 

@@ -12,11 +12,15 @@ Opening a frozen leaf gives its floats and arrays as leaves, and keeps the rest 
 """
 
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
+from itertools import takewhile
 from typing import Any, TypeAlias, cast
 
+import numpy as np
 import optree
 
 from tangens.tree.cycles import cycle_checking
@@ -40,6 +44,23 @@ _registering = threading.Lock()
 _noted: ContextVar[list[Structure] | None] = ContextVar("noted_structures", default=None)
 
 
+class _Stops(dict[type, bool]):
+    """For each class, whether flattening stops at it before optree looks it up.
+
+    That is quicker for the usual leaves. It is needed for a named tuple with a constructor of its
+    own, which optree would run again. Such a class is registered as a record once it is seen.
+    """
+
+    def __missing__(self, cls: type) -> bool:
+        bases = takewhile(lambda base: "_fields" not in vars(base), cls.__mro__)
+        has_own = any("__new__" in vars(base) or "__init__" in vars(base) for base in bases)
+        return self.setdefault(cls, has_own and optree.is_namedtuple_class(cls))
+
+
+_USUAL_LEAVES = frozenset([np.ndarray, np.float64, float])
+_stops_at = _Stops.fromkeys(_USUAL_LEAVES, True)
+
+
 def _register(
     cls: type, flatten: Flatten, unflatten: Unflatten, namespaces: Iterable[str], **options: Any
 ) -> None:
@@ -47,6 +68,7 @@ def _register(
         if not (namespace == _WHOLE and issubclass(cls, NotDifferentiated)):
             optree.register_pytree_node(cls, flatten, unflatten, namespace=namespace, **options)
     _registered.add(cls)
+    _stops_at[cls] = False
 
 
 def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
@@ -81,7 +103,11 @@ class _Registration:
 
 
 def register_record(cls: type) -> None:
-    """Make `cls` a container of its instances' attributes. Rebuilding one runs none of its code."""
+    """Make `cls` a container of its instances' attributes. Rebuilding one runs none of its code.
+
+    The value of a cached property is no child, so a rebuilt instance computes its own. Only
+    `flatten_in_order` keeps it, as it serves calls that change no leaf.
+    """
     is_plain = _keeps_all_in_dict(cls)
     new = object.__new__
 
@@ -100,21 +126,38 @@ def register_record(cls: type) -> None:
         return attributes.values(), tuple(attributes), tuple(attributes)
 
     def unflatten(names: Sequence[str], children: Iterable[Any]) -> Any:
-        instance: object = new(cls)
-        for name, child in zip(names, children):
+        attributes, fields = dict(zip(names, children)), getattr(cls, "_fields", ())
+        is_tuple = issubclass(cls, tuple)
+        instance: object = tuple.__new__(cls, map(attributes.pop, fields)) if is_tuple else new(cls)
+        for name, child in attributes.items():
             object.__setattr__(instance, name, child)
         return instance
 
     functions = (flatten_plain, unflatten_plain) if is_plain else (flatten, unflatten)
-    with _registering:
+    members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
+    cached = {name for name, x in members.items() if isinstance(x, cached_property)}
+
+    def flatten_uncached(instance: Any) -> tuple[Any, ...]:
+        attributes = {x: y for x, y in attributes_of(instance).items() if x not in cached}
+        return attributes.values(), tuple(attributes), tuple(attributes)
+
+    with _registering, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "PyTree type .* `collections.namedtuple`")
         if cls not in _registered:
-            _register(cls, *functions, _NAMESPACES, path_entry_type=optree.GetAttrEntry)
+            for namespace in _NAMESPACES:
+                own = flatten_uncached if cached and namespace != _ORDERED else functions[0]
+                _register(cls, own, functions[1], [namespace], path_entry_type=optree.GetAttrEntry)
             _records[cls] = is_plain
 
 
 def _keeps_all_in_dict(cls: type) -> bool:
     has_slots = any(vars(base).get("__slots__") for base in cls.__mro__)
-    return bool(cls.__dictoffset__) and not has_slots
+    return bool(cls.__dictoffset__) and not (has_slots or issubclass(cls, tuple))
+
+
+def is_record(cls: type) -> bool:
+    """Whether the children of this class's instances are their attributes."""
+    return cls in _records
 
 
 def is_plain_record(cls: type) -> bool:
@@ -200,15 +243,17 @@ def frozen_places(structure: Structure) -> set[int]:
 def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Structure]:
     while True:
         try:
-            predicate = cycle_checking(tree, is_leaf, namespace)
+            predicate = cycle_checking(tree, is_leaf, namespace, _stops_at)
             leaves, structure = optree.tree_flatten(tree, predicate, namespace=namespace)
         except RecursionError:
             raise ValueError(
                 f"this tree is cyclic, or nested more than {optree.MAX_RECURSION_DEPTH} deep\n"
                 "  Remove the reference from a part to what holds it, or keep the parts in a list."
             ) from None
-        kinds = set(map(type, leaves)) - _registered
-        unseen = [kind for kind in kinds if hasattr(kind, "__dataclass_fields__")]
+        kinds = set(map(type, leaves)) - _USUAL_LEAVES - _registered
+        unseen = [
+            kind for kind in kinds if hasattr(kind, "__dataclass_fields__") or _stops_at[kind]
+        ]
         if not unseen:
             if (noted := _noted.get()) is not None:
                 noted.append(structure)

@@ -4,30 +4,29 @@ optree notices one only at its limit of depth, and a wide cycle takes gigabytes 
 tree that turns out to be large is checked while it is being flattened.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
-import numpy as np
 import optree
 
 from tangens.tree.frozen import unfreeze
 
 _UNCHECKED_NODES = 50_000
-_USUAL_LEAVES = frozenset([np.ndarray, np.float64, float])
-"""Saying that these are leaves is quicker than optree's own look-up of their types."""
 Predicate = Callable[[Any], Any]
 
 
-def cycle_checking(tree: Any, is_leaf: Predicate | None, namespace: str) -> Predicate:
-    """An `is_leaf` that also raises RecursionError for a large, cyclic tree."""
+def cycle_checking(
+    tree: Any, is_leaf: Predicate | None, namespace: str, stops_at: Mapping[type, bool]
+) -> Predicate:
+    """An `is_leaf` that also stops at some classes, and raises RecursionError for a large cycle."""
     answers = chain(
         repeat(False, _UNCHECKED_NODES), _check(tree, is_leaf, namespace), repeat(False)
     )
     if is_leaf:
-        return lambda part: next(answers) or is_leaf(part)
-    return lambda part: next(answers) or type(part) in _USUAL_LEAVES
+        return lambda part: next(answers) or is_leaf(part) or stops_at[type(part)]
+    return lambda part: next(answers) or stops_at[type(part)]
 
 
 def _check(tree: Any, is_leaf: Predicate | None, namespace: str) -> Iterator[bool]:

@@ -52,9 +52,11 @@ def same_as(value: object) -> Callable[[Any], bool]:
 
 
 def attributes_of(instance: Any) -> dict[str, Any]:
-    """A dataclass's fields, and any other attributes, such as those that `__post_init__` set."""
+    """The fields of a dataclass or a named tuple, and any other attributes that were set."""
     declared = dataclasses.fields(instance) if dataclasses.is_dataclass(instance) else ()
     fields = {x.name: getattr(instance, x.name) for x in declared if hasattr(instance, x.name)}
+    if isinstance(instance, tuple):
+        fields = dict(zip(instance._fields, instance))  # type: ignore[attr-defined]
     state = object.__getstate__(instance)
     own, slots = state if isinstance(state, tuple) else (state, None)
     return fields | (slots or {}) | (own or {})

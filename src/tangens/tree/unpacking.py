@@ -10,7 +10,7 @@ from typing import Any
 
 import optree
 
-from tangens.tree.containers import flatten_in_order, is_plain_record
+from tangens.tree.containers import flatten_in_order, is_plain_record, is_record
 from tangens.tree.exact import same_as
 from tangens.tree.frozen import Frozen, is_dynamic
 
@@ -68,7 +68,7 @@ def _opener(example: Any) -> tuple[Opener, bool] | None:
     kind = type(example)
     if example is None:
         return lambda _: (), True
-    if kind in (tuple, list) or optree.is_namedtuple_class(kind):
+    if kind in (tuple, list) or (optree.is_namedtuple_class(kind) and not is_record(kind)):
         length = len(example)
         return lambda x: x if len(x) == length else None, False
     if kind is dict:

@@ -53,7 +53,7 @@ class _Equations:
 
 
 def _residuals(name: str, residual: Function, returned: Any, unknowns: Layout) -> Layout:
-    residuals = Layout(f"{name_of(residual)}(...)", returned)
+    residuals = Layout(f"{name_of(residual)}(...)", returned, are_unknowns=False)
     if residuals.size != unknowns.size:
         counts = f"{residuals.size} equations in {unknowns.size} unknowns"
         cure = "Return one residual for each unknown, or use tg.least_squares."
