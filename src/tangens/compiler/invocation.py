@@ -9,6 +9,7 @@ from tangens.core.boundary import is_array
 from tangens.core.caching import cached_property
 from tangens.core.errors import explain
 from tangens.core.labelled import ArgumentLabels
+from tangens.core.strides import LayoutsKey
 from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
 from tangens.core.types import Function, Value, type_of
 from tangens.tree.containers import flatten_in_order, tree_unflatten
@@ -51,7 +52,15 @@ class Invocation:
     @cached_property
     def is_plain(self) -> bool:
         """Whether shapes and dtypes say all about the inputs. A fast path checks nothing more."""
-        return all(meaning_of(kind) is Meaning.NUMBERS for kind in set(map(type, self.inputs)))
+        return not (self._has_labels or any(self._layouts.strides))
+
+    @cached_property
+    def _has_labels(self) -> bool:
+        return any(meaning_of(kind) is not Meaning.NUMBERS for kind in set(map(type, self.inputs)))
+
+    @cached_property
+    def _layouts(self) -> LayoutsKey:
+        return LayoutsKey(self.inputs)
 
     @cached_property
     def _labels(self) -> ArgumentLabels:
@@ -61,22 +70,23 @@ class Invocation:
     def key(self) -> tuple[Hashable, ...]:
         pairs = zip(self.leaves, self.is_input)
         keys = [_input_key(x) if flag else _static_key(x) for x, flag in pairs]
-        return self.structure, *keys, None if self.is_plain else self._labels.key
+        return self.structure, *keys, self._layouts, self._has_labels and self._labels.key
 
     def applied(self, function: Function) -> Function:
         """`function`, as a function of the inputs."""
 
         def of_inputs(*inputs: Value) -> object:
-            rest = iter(inputs if self.is_plain else self._labels.attached(inputs))
+            rest = iter(self._labels.attached(inputs) if self._has_labels else inputs)
             leaves = [next(rest) if flag else x for x, flag in zip(self.leaves, self.is_input)]
             args, kwargs = tree_unflatten(self.structure, leaves)
-            return function(*args, **kwargs)
+            with self._layouts.tracing():
+                return function(*args, **kwargs)
 
         return of_inputs
 
 
 def _input_key(leaf: Value) -> Hashable:
-    """An input's key is its type, and whether it is a Python number, a NumPy scalar or an array."""
+    """An input's key is its type, and what kind of number or array it is."""
     return type_of(operand(leaf)), is_weak(leaf), is_array(leaf), meaning_of(type(leaf))
 
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import starmap
 from typing import Any
 
@@ -33,6 +34,7 @@ from tangens.primitives.arithmetic import add, maximum, subtract
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_row, stack_rows
 from tangens.primitives.integers import bounds_of, converted, is_python_integer, item_of
+from tangens.primitives.logic import invert
 from tangens.tree.containers import flatten_open, leaf_names, tree_map
 
 _ROWS_ARE_READ_ONLY = "It is a row of scan's xs. Write to a copy, and return it as an output."
@@ -72,7 +74,7 @@ class Carry:
 
     def _stand_in(self, place: int, value: Value, locked: str) -> Value:
         # Where Python runs the loop, what is tested gets NumPy's numbers, since `~True` is -2.
-        is_tested = not isinstance(value, Tracer) and (locked or value.dtype == BOOL)
+        is_tested = (locked or value.dtype == BOOL) and runs_in_python()
         if self.weak[place] and not is_tested:
             return weakened(value, self.bounds.get(place, ANY_INTEGER))
         array = stand_in(value, None, locked) if locked else release(value)
@@ -92,7 +94,7 @@ class Carry:
             )
         if any(a is not b and a != b for a, b in zip(found.others, self.leaves.others)):
             raise self._error("a leaf that is no number", "Only numbers and arrays can vary.")
-        values, promoted = [], {}
+        values, promoted, self._returned = [], {}, found.originals
         for place, (value, leaf) in enumerate(zip(found.values, found.originals)):
             before, after, weak = type_of(self.values[place]), type_of(value), self.weak[place]
             if is_weak(leaf) and _promoted(before.dtype, after.dtype) == before.dtype:
@@ -151,7 +153,7 @@ class Carry:
                 returned, stacked = step(index, self.enter(before), rows)
                 values, promoted = self.leave(returned)
                 changed = {at for at in fixed if not is_same(values[at], self.values[at])}
-                unbounded = self._unbounded(before, returned, count)
+                unbounded = self._unbounded(before, count)
                 if not (promoted or changed or unbounded):
                     status = [condition(values), add(index, 1)] if condition else []
                     outputs = [*status, *(values[at] for at in carried), *stacked]
@@ -161,6 +163,8 @@ class Carry:
             self.bounds |= dict.fromkeys(unbounded, ANY_INTEGER)
             for place, dtype in promoted.items():
                 self.values[place] = converted(weakened(self.values[place]), dtype)
+        if condition and any(node.primitive is invert or node.bodies for node in body.nodes):
+            first[0] = self._traced_test(condition)  # On Python's own booleans, `~True` is -2.
         carries = len(first) + len(carried)
         spec = LoopSpec(body, carries, len(sliced), length, reverse, bool(condition))
         operands = [count, *first, *initial, *sliced, *captured]
@@ -169,24 +173,27 @@ class Carry:
         return self.leaves.hand_back(self._merged(carried, final), self.weak), stacked
 
     def _first_test(self, condition: Callable[[Sequence[Value]], Value]) -> Value:
-        """The condition on the initial state, whose numbers are traced as at any later step."""
-        pairs = list(zip(self.values, self.weak))
-        if all(isinstance(x, Tracer) for x, weak in pairs if weak):
+        """The condition on the initial state. Python's own numbers are quickest, if they serve."""
+        with suppress(ArithmeticError, AttributeError, TypeError):
             return condition(self.values)
+        return self._traced_test(condition)
+
+    def _traced_test(self, condition: Callable[[Sequence[Value]], Value]) -> Value:
+        """The same test again, on numbers that are traced as at any later step."""
+        pairs = zip(self.values, self.weak)
         with Staging(self.name) as staging:
             values = [staging.tracer(staging.node_of(x)) if weak else x for x, weak in pairs]
             graph, captured = staging.close([condition(values)])
-        return graph(*captured)[0]
+        return graph.silent(*captured)[0]
 
-    def _unbounded(self, before: Sequence[Value], returned: Any, count: Value) -> list[int]:
+    def _unbounded(self, before: Sequence[Value], count: Value) -> list[int]:
         """The Python integers that the steps may take out of their assumed bounds."""
         places = [at for at, x in self.bounds.items() if x != ANY_INTEGER and self.weak[at]]
-        after = Leaves(returned).originals if places else []
         steps = min(bounds_of(count)[1], MOST_STEPS)
         return [
             at
             for at in places
-            if is_python_integer(x := after[at])
+            if is_python_integer(x := self._returned[at])
             and not stays_within(self.bounds[at], bounds_of(x), before[at], operand(x), steps)
         ]
 

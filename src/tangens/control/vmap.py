@@ -15,6 +15,7 @@ from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.labelled import require_rows_in_one_order, row_like
 from tangens.core.objects import require_no_rows
+from tangens.core.strides import layout_of, strides_of
 from tangens.core.tracer import Box, is_numeric, operand
 from tangens.core.transformed import numerical_transformation
 from tangens.core.types import Function, Value, type_of
@@ -135,7 +136,7 @@ class _Mapping:
             if place in rows and place in self.ranges:
                 leaves[place] = item_of(self.ranges[place], rows[place])
             elif place in rows:
-                leaves[place] = stand_in(rows[place], leaf) if rows[place].shape else rows[place]
+                leaves[place] = _row_of(leaf, self.axes[place], rows[place])
             elif is_array(leaf) and is_numeric(leaf):
                 leaves[place] = stand_in(operand(leaf), leaf, _SHARED)
         labelled = {
@@ -152,6 +153,14 @@ class _Mapping:
         own = [x for x, axis in pairs if axis is not None]
         shared = [x for x, axis in pairs if axis is None]
         return [*(boxes[place].value for place in self.written), *own], shared
+
+
+def _row_of(whole: Any, axis: int, row: Value) -> Value:
+    if not row.shape:
+        return row
+    has_rows = is_array(whole) and whole.size
+    first = np.moveaxis(layout_of(whole), axis, 0)[0] if has_rows else None
+    return stand_in(row, whole).lay_out(strides_of(first))
 
 
 def _axis_per_leaf(name: str, axes: Any, tree: Any) -> list[Any]:

@@ -13,6 +13,7 @@ from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current, is_tracing
 from tangens.core.labelled import labelled_like
 from tangens.core.reach import Reach
+from tangens.core.strides import strides_of
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
 from tangens.core.types import INT64, Value, type_of
@@ -43,7 +44,10 @@ def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
         locked = locked or "The caller's array is read-only. Write to a copy."
     if locked and not is_tracing():
         return np.broadcast_to(value, value.shape)[()]  # A read-only view.
-    return Box(value, locked) if value.shape or is_array(leaf) else value
+    if not (value.shape or is_array(leaf)):
+        return value
+    is_whole = is_array(leaf) and leaf.shape == value.shape
+    return Box(value, locked).lay_out(strides_of(leaf) if is_whole else None)
 
 
 def release(value: Value) -> Value:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import reduce
 from types import MappingProxyType
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
 
@@ -158,7 +159,7 @@ _NO_DATA = np.empty(1, np.int8)
 class Box(Tracer):
     """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
 
-    __slots__ = ("_plain_views", "locked", "value")
+    __slots__ = ("_plain_views", "_strides", "locked", "value")
     is_wrapper = True
     has_static_indices = True
     """Whether it is known while tracing which of its root's elements it holds."""
@@ -166,6 +167,7 @@ class Box(Tracer):
     def __init__(self, value: Value, locked: str = "") -> None:
         self.interpreter, self.type, self.value = current(), type_of(value), value
         self.locked = locked  # Why it is read-only, if it is.
+        self._strides: Shape | None = None
         self._plain_views: weakref.WeakValueDictionary[int, Any] | None = None
 
     @property
@@ -191,8 +193,23 @@ class Box(Tracer):
 
     def layout(self) -> Any:
         """An array without data whose strides are those that NumPy would give this one."""
-        strides = [int(np.prod(self.shape[axis + 1 :])) for axis in range(self.ndim)]
+        strides = self._strides or [math.prod(self.shape[at + 1 :]) for at in range(self.ndim)]
         return np.lib.stride_tricks.as_strided(_NO_DATA, self.shape, strides)
+
+    def lay_out(self, strides: Shape | None) -> Self:
+        """Set those strides, in elements, for a new array. None stands for row-major order."""
+        self._strides = strides
+        return self
+
+    @property
+    def may_be_strided(self) -> bool:
+        """If not, it is C-contiguous."""
+        return self._strides is not None
+
+    @property
+    def may_be_reordered(self) -> bool:
+        """If not, its axes lie in memory in their own order."""
+        return self._strides is not None
 
     def write(self, value: Value) -> None:
         """Replace all the elements."""
@@ -225,17 +242,21 @@ class Lens(NamedTuple):
     put: Callable[[Value, Value], Value]
     layout: Callable[[Any], Any]
     has_static_indices: bool = True
+    reorders: bool = False
 
 
 class View(Box):
     """A slice or rearrangement of another box, its base. A write to either shows in both."""
 
-    __slots__ = ("_root", "_root_value", "base", "has_static_indices", "lens")
+    __slots__ = ("_root", "_root_value", "base", "has_static_indices", "lens", "may_be_reordered")
+    may_be_strided = True
+    may_be_reordered: bool
 
     def __init__(self, base: Box, lens: Lens, locked: str = "") -> None:
         super().__init__(operand(lens.get(base.unwrap())), locked)
         self.base, self.lens = base, lens
         self.has_static_indices = base.has_static_indices and lens.has_static_indices
+        self.may_be_reordered = base.may_be_reordered or lens.reorders
         self._root, self._root_value = base.root, base.root.value
 
     @property

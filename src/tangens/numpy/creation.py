@@ -8,6 +8,7 @@ import numpy as np
 
 from tangens.core.boundary import release
 from tangens.core.errors import explain
+from tangens.core.strides import chosen_by_layout, strides_of
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
 from tangens.core.types import FLOAT64, INT64, Function, Shape, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, supported
@@ -64,7 +65,7 @@ def is_fortran(order: str | None, like: Any = None) -> bool:
     letter = "K" if order is None else str(order).upper()
     if letter not in ("C", "F", "A", "K"):
         raise ValueError(explain(f"there is no order {order!r}", "Use 'C', 'F', 'A' or 'K'."))
-    if letter in "AK" and isinstance(like, View):
+    if letter in "AK" and isinstance(like, Box) and like.may_be_strided:
         return bool(like.layout().flags.fnc)
     return letter == "F"
 
@@ -74,6 +75,7 @@ def transposed(base: Box, axes: Shape) -> View:
         get=lambda value: transpose(value, axes),
         put=lambda _, part: transpose(part, inverse_permutation(axes)),
         layout=lambda layout: layout.transpose(axes),
+        reorders=True,
     )
     return View(base, lens)
 
@@ -101,11 +103,15 @@ def array(
     ndmin: int = 0,
 ) -> Value:
     if not copy and _needs_no_copy(object, dtype, order) and object.ndim >= ndmin:
-        return object if isinstance(object, Box) else Box(operand(object), _READ_ONLY)
+        if isinstance(object, Box):
+            return chosen_by_layout(object, object) if order in ("C", "F") else object
+        return Box(operand(object), _READ_ONLY).lay_out(strides_of(object))
     if copy is False:
         raise ValueError(explain("this conversion needs a copy", "Pass copy=None to allow one."))
     value = _converted(object, dtype)
-    return _new(reshape(value, (1,) * (ndmin - value.ndim) + value.shape), order, object)
+    new = _new(reshape(value, (1,) * (ndmin - value.ndim) + value.shape), order, object)
+    is_by_layout = not copy and order in ("C", "F") and isinstance(object, Box)
+    return chosen_by_layout(new, object) if is_by_layout else new
 
 
 def _needs_no_copy(given: Any, dtype: Any, order: str | None) -> bool:

@@ -10,6 +10,7 @@ from tangens.core.array_likes import Meaning, by_class, is_table, meaning_of, ov
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current
 from tangens.core.labelled import labelled
+from tangens.core.strides import laid_out
 from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand, tracer_in
 from tangens.core.types import DTYPES, DType, Function, Value, type_of
 from tangens.primitives.elementwise import common_shape, convert, select
@@ -32,10 +33,14 @@ _METHODS = """
 def implements(original: Function) -> Callable[[Function], Function]:
     """Register the traced form of a NumPy function. The result takes plain and traced values."""
 
-    def declare(traced: Function) -> Function:
+    def declare(compute: Function) -> Function:
+        if "<" in getattr(compute, "__qualname__", ""):  # Python's own errors show this name.
+            compute.__qualname__ = original.__name__
+
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            return laid_out(compute(*args, **kwargs), original, args, kwargs)
+
         IMPLEMENTATIONS[original] = traced
-        if "<" in getattr(traced, "__qualname__", ""):  # Python's own errors show this name.
-            traced.__qualname__ = original.__name__
 
         def function(*args: Any, **kwargs: Any) -> Any:
             if not current().has_tracers:
@@ -49,7 +54,7 @@ def implements(original: Function) -> Callable[[Function], Function]:
         home = home if home in ("numpy.fft", "numpy.linalg") else "numpy"
         function.__module__ = f"tangens.{home}"
         function.__doc__ = f"`{home}.{original.__name__}`, for traced values as well as plain ones."
-        vars(function)["__wrapped__"] = traced
+        vars(traced)["__wrapped__"] = vars(function)["__wrapped__"] = compute
         return function
 
     return declare

@@ -1,5 +1,6 @@
 """`x[key]`, `x[key] = value` and `at(x)[key]`."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from tangens.core.array_likes import is_table
 from tangens.core.boundary import release
 from tangens.core.errors import TracerError, explain, user_line
 from tangens.core.labelled import unlabelled
+from tangens.core.strides import like_trial
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
 from tangens.core.types import BOOL, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
@@ -39,7 +41,22 @@ def get_item(x: Tracer, key: Any) -> Value:
     if selection.is_view and isinstance(x, Box):
         get, put, static_key = selection.read, selection.write, selection.static_key
         return View(x, Lens(get, put, lambda y: y[static_key], selection.has_static_indices))
-    return selection.read(operand(x))
+    found = selection.read(operand(x))
+    if type(found) is Box and found.ndim > 1 and isinstance(x, Box):
+        entries = key if isinstance(key, tuple) else (key,)
+        if len(entries) > 1 or x.may_be_reordered:  # NumPy gathers with the index arrays outermost.
+            return like_trial(found, operator.getitem, (x, tuple(map(_anywhere, entries))), {})
+    return found
+
+
+def _anywhere(entry: Any) -> Any:
+    """An entry of the same kind that is valid for any array."""
+    if isinstance(entry, slice):
+        return slice(None)
+    if entry is None or entry is ...:
+        return entry
+    index = as_operand(entry)
+    return index if index.shape else 0
 
 
 def set_item(x: Box, key: Any, value: Any) -> None:

@@ -12,6 +12,7 @@ from tangens.core.array_likes import Meaning, is_table, meaning_of
 from tangens.core.boundary import is_array
 from tangens.core.errors import explain
 from tangens.core.labelled import labelled
+from tangens.core.strides import laid_out
 from tangens.core.tracer import ARRAY, NUMBER, Box, Tracer, Weak, is_weak, known, operand, weakened
 from tangens.core.types import BOOL, FLOAT64, INT64, Function, Value
 from tangens.numpy import creation, reductions, shapes
@@ -60,6 +61,8 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
     def operator(*given: Any) -> Any:
         args = (given[1], given[0]) if is_reflected else given
         if primitive and (result := primitive.on_float64(args, {})) is not None:
+            if type(result) is Box:
+                return laid_out(result, ufunc, args)
             return weakened(result) if type(given[0]) is Weak and is_weak(given[-1]) else result
         if not isinstance(other := given[-1], _ARRAY_LIKE):
             if is_table(other):
@@ -168,6 +171,11 @@ def _item(self: Tracer, *index: Any) -> Any:
     return known(operand(self), NUMBER).item(*index)
 
 
+def _conjugate(self: Tracer) -> Value:
+    """Unlike the function, the method gives a real array itself."""
+    return np.conjugate(self) if self.dtype.kind == "c" else self
+
+
 def _view(self: Tracer, dtype: Any = None) -> Value:
     if dtype is not None and dtype != self.dtype:
         cause = f"a traced {self.type} cannot be viewed as {dtype}"
@@ -235,6 +243,8 @@ _METHODS: dict[str, Any] = {
     "compress": lambda self, condition, *rest, **options: np.compress(
         condition, self, *rest, **options
     ),
+    "conj": _conjugate,
+    "conjugate": _conjugate,
     "flat": _assignable(Flat),
     "copy": lambda self, order="C": creation.copy(self, order) if isinstance(self, Box) else self,
     "flatten": lambda self, order="C": creation.copy(shapes.ravel(self, order)),
@@ -246,7 +256,7 @@ _METHODS: dict[str, Any] = {
     "view": _view,
 }
 _FUNCTIONS = """
-    all any argmax argmin argpartition argsort choose clip conj conjugate cumprod cumsum diagonal
+    all any argmax argmin argpartition argsort choose clip cumprod cumsum diagonal
     dot max mean min nonzero prod put ravel repeat round searchsorted squeeze std sum swapaxes take
     trace var
 """

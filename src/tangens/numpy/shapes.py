@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tangens.core.boundary import release
 from tangens.core.errors import explain
+from tangens.core.strides import chosen_by_layout
 from tangens.core.tracer import Box, Lens, View, operand
 from tangens.core.types import Function, Shape, Value, type_of
 from tangens.numpy.creation import as_shape, asarray, is_fortran, transposed
@@ -126,15 +127,17 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
         put=lambda _, part: linear.reshape(part, old),
         layout=lambda layout: np.reshape(layout, new, copy=False),
     )
-    if isinstance(base, View):
+    if sum(length > 1 for length in old) < 2:
+        return View(base, lens)
+    if base.may_be_strided:
         try:
             lens.layout(base.layout())
         except ValueError:  # No strides give the new shape, so NumPy would copy.
             if copy is False:
                 cure = "Pass copy=None to allow one."
                 raise ValueError(explain("this reshape needs a copy", cure)) from None
-            return Box(operand(lens.get(base)))
-    return View(base, lens)
+            return chosen_by_layout(Box(operand(lens.get(base))), base)
+    return chosen_by_layout(View(base, lens), base)
 
 
 def _is_column_major(order: str, base: Box) -> bool:
@@ -160,8 +163,8 @@ def ravel(a: Any, order: str = "C") -> Value:
     base = asarray(a)
     if _is_column_major(order, base):
         base = transpose(base)
-    is_contiguous = not isinstance(base, View) or base.layout().flags.c_contiguous
-    return reshape(base if is_contiguous else release(base), base.size)
+    is_contiguous = not base.may_be_strided or base.layout().flags.c_contiguous
+    return chosen_by_layout(reshape(base if is_contiguous else release(base), base.size), base)
 
 
 @implements(np.expand_dims)

@@ -8,7 +8,8 @@ import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import current
-from tangens.core.tracer import Weak
+from tangens.core.strides import laid_out
+from tangens.core.tracer import Box, Weak
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Function, Value
 from tangens.numpy.dispatch import (
     IMPLEMENTATIONS,
@@ -78,18 +79,22 @@ def ufunc(original: np.ufunc, compute: Function) -> Ufunc:
     function = implements(original)(traced)
     if isinstance(compute, Elementwise) and "d" * original.nin + "->d" in original.types:
         PRIMITIVES[original] = compute
-        function = _with_quick_path(compute, original.nin, function)
-        IMPLEMENTATIONS[original] = _with_quick_path(compute, original.nin, traced)
+        function = _with_quick_path(compute, original, function)
+        IMPLEMENTATIONS[original] = _with_quick_path(compute, original, IMPLEMENTATIONS[original])
     vars(function).update(methods_of(original))
     vars(function).update({x: getattr(original, x) for x in ("nin", "nout", "identity")})
     return function
 
 
-def _with_quick_path(primitive: Elementwise, arity: int, usual: Function) -> Function:
+def _with_quick_path(primitive: Elementwise, original: np.ufunc, usual: Function) -> Function:
+    arity = original.nin
+
     @wraps(usual)
     def function(*args: Any, **options: Any) -> Any:
         is_bare = len(args) == arity and not options and current().has_tracers
         result = primitive.on_float64(args, options) if is_bare else None
+        if type(result) is Box:
+            return laid_out(result, original, args)
         return usual(*args, **options) if result is None else result
 
     return function

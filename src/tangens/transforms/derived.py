@@ -34,6 +34,7 @@ _CURE = "Make it a property. If it is a parameter of its own, freeze those that 
 
 class _Constructor(NamedTuple):
     parameters: list[inspect.Parameter]
+    names: frozenset[str]
     post_init: Any
     rewrites: bool
     """Whether `__post_init__` assigns attributes, which may be among the parameters."""
@@ -50,7 +51,7 @@ def _constructor_of(kind: type) -> _Constructor | None:
         or not {"setattr", "__setattr__"}.isdisjoint(code.co_names)
     )
     named = [x for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
-    return _Constructor(named, code, rewrites)
+    return _Constructor(named, frozenset(x.name for x in named), code, rewrites)
 
 
 class _Record:
@@ -202,7 +203,10 @@ def _records(structure: Structure, start: int) -> Iterator[_Record]:
             if not child.is_leaf():
                 yield from _records(child, place)
             place += child.num_leaves
-    if structure.type and (constructor := _constructor_of(structure.type)):
+    constructor = _constructor_of(structure.type) if structure.type else None
+    if constructor and (
+        constructor.rewrites or not constructor.names.issuperset(structure.entries())
+    ):
         yield _Record(structure, start, constructor)
 
 

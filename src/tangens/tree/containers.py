@@ -44,21 +44,19 @@ _registering = threading.Lock()
 _noted: ContextVar[list[Structure] | None] = ContextVar("noted_structures", default=None)
 
 
-class _Stops(dict[type, bool]):
-    """For each class, whether flattening stops at it before optree looks it up.
-
-    That is quicker for the usual leaves. It is needed for a named tuple with a constructor of its
-    own, which optree would run again. Such a class is registered as a record once it is seen.
-    """
-
-    def __missing__(self, cls: type) -> bool:
-        bases = takewhile(lambda base: "_fields" not in vars(base), cls.__mro__)
-        has_own = any("__new__" in vars(base) or "__init__" in vars(base) for base in bases)
-        return self.setdefault(cls, has_own and optree.is_namedtuple_class(cls))
-
-
 _USUAL_LEAVES = frozenset([np.ndarray, np.float64, float])
-_stops_at = _Stops.fromkeys(_USUAL_LEAVES, True)
+_stops_at = dict.fromkeys(_USUAL_LEAVES, True)
+"""For each class that has been met, whether flattening stops at it before optree looks it up.
+
+That is quicker for the usual leaves. It is needed for a named tuple with a constructor of its own,
+which optree would run again. Such a class is then registered as a record.
+"""
+
+
+def _has_own_constructor(cls: type) -> bool:
+    bases = takewhile(lambda base: "_fields" not in vars(base), cls.__mro__)
+    has_own = any("__new__" in vars(base) or "__init__" in vars(base) for base in bases)
+    return has_own and optree.is_namedtuple_class(cls)
 
 
 def _register(
@@ -245,6 +243,12 @@ def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Str
         try:
             predicate = cycle_checking(tree, is_leaf, namespace, _stops_at)
             leaves, structure = optree.tree_flatten(tree, predicate, namespace=namespace)
+        except KeyError as error:
+            kind = next(iter(error.args), None)
+            if not isinstance(kind, type) or kind in _stops_at:
+                raise
+            _stops_at[kind] = _has_own_constructor(kind)
+            continue
         except RecursionError:
             raise ValueError(
                 f"this tree is cyclic, or nested more than {optree.MAX_RECURSION_DEPTH} deep\n"
@@ -252,7 +256,7 @@ def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Str
             ) from None
         kinds = set(map(type, leaves)) - _USUAL_LEAVES - _registered
         unseen = [
-            kind for kind in kinds if hasattr(kind, "__dataclass_fields__") or _stops_at[kind]
+            kind for kind in kinds if hasattr(kind, "__dataclass_fields__") or _stops_at.get(kind)
         ]
         if not unseen:
             if (noted := _noted.get()) is not None:
