@@ -101,6 +101,25 @@ def recurrent(w, h):
     return tnp.sum(tg.scan(lambda h, _: (tnp.sort(tnp.roll(h, 1) * w), h[0]), h, None, length=3)[1])
 
 
+def spectral(u):
+    def step(u, damping):
+        return tnp.fft.irfft(tnp.fft.rfft(tnp.sin(u)) * damping), u[0]
+
+    return tnp.sum(tg.scan(step, u, np.array([0.9, 0.8]) * u[0])[1] ** 2)
+
+
+def balance(load):
+    """Newton's method, with a solve in a loop that ends when it likes."""
+
+    def residual(x):
+        return x**3 + 3 * x - tnp.roll(x, 1) - load
+
+    def step(x):
+        return x - tnp.linalg.solve(tg.jacfwd(residual)(x), residual(x))
+
+    return tg.while_loop(lambda x: tnp.max(tnp.abs(residual(x))) > 1e-13, step, 0 * load)
+
+
 def updated_at(x, terms):
     x = x.copy()
     np.minimum.at(x, INDICES, terms)
@@ -141,6 +160,9 @@ GRADIENTS = {
     "running products": (tg.grad(lambda x: np.cumprod(x * (x > -2) / 9 + (x > -2)).sum()), X[0]),
     "updates": (tg.grad(lambda *xs: sum(map(tnp.sum, updated_at(*xs))), (0, 1)), X[0], ROWS[:, 0]),
     "all pairs": (tg.grad(all_pairs), X.reshape(-1, 3)[:400]),
+    "mapped spectral steps": (tg.vmap(tg.grad(spectral)), X[:5]),
+    "mapped roots": (tg.vmap(balance), X[:5, :8]),
+    "mapped eigenvalues": (tg.vmap(lambda a: tnp.linalg.eigvalsh(a + a.T)), X[:3].reshape(-1, 10, 10)),
     "mapped solves": (tg.vmap(lambda a: tnp.linalg.solve(a + 9 * np.eye(10), a[0])), X.reshape(-1, 10, 10)),
 }  # fmt: skip
 
@@ -256,6 +278,9 @@ SCALING = {
     "running maxima": (lambda x: np.maximum.accumulate(x), lambda n: (floats(n),)),
     "histograms": (lambda x: (np.histogram(x, 20), np.searchsorted(x, x)), lambda n: (floats(n),)),
     "writes": (lambda x, i: (tg.at(x)[i].set(x), tg.at(x)[i].max(x)), lambda n: (floats(n), integers(n))),
+    "mapped eigenvalues": (tg.vmap(tnp.linalg.eigvalsh), lambda n: (floats(n // 100, 10, 10),)),
+    "mapped spectral steps": (tg.vmap(tg.grad(spectral)), lambda n: (floats(n // 200, 200),)),
+    "mapped roots": (tg.vmap(balance), lambda n: (floats(n // 8, 8),)),
     "mapped sorts": (tg.vmap(tnp.sort), lambda n: (floats(n // 100, 100),)),
 }  # fmt: skip
 

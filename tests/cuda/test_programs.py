@@ -58,6 +58,12 @@ def factorizations(a):
     )
 
 
+def hermitian(a):
+    factor = tnp.linalg.cholesky(a @ a.conj().T)
+    upper = tnp.linalg.solve_triangular(a, factor, lower=False, unit_diagonal=True)
+    return factor, upper, tnp.linalg.inv(a[::-1]), tnp.linalg.det(a[::-1])
+
+
 ARRAYS = {
     "elementwise": (lambda x: (tnp.sin(x) * x[0] + 1, x > 0, x % 0.3, x.T[::-2]), DATA),
     "float32": (lambda x: tnp.exp(x).sum(0), DATA.astype(np.float32)),
@@ -72,6 +78,8 @@ ARRAYS = {
     ),
     "partitions": (lambda x: (tnp.partition(x, 9)[:, 9], tnp.argpartition(x, 9)[:, 9]), DATA),
     "factorizations": (factorizations, SQUARE),
+    "moderate factorizations": (factorizations, SQUARE[:20, 20::-1][:, :20] + np.eye(20) / 9),
+    "complex factorizations": (hermitian, SQUARE[:9, :9] + 1j * SQUARE[9:18, :9]),
     "small solves": (lambda x: tnp.linalg.inv(x.reshape(-1, 3, 3) + np.eye(3)), SQUARE),
     "empty": (lambda x: (x[:0] + 1, x[:0].sum()), DATA),
 }
@@ -112,8 +120,10 @@ def test_random_programs(seed):
     assert_same(on_gpu(mapped)(*args), tg.jit(mapped)(*args))
 
 
-def test_a_matrix_that_is_unfit_gives_nan():
-    found = on_gpu(lambda a: (tnp.linalg.cholesky(-a @ a.T), tnp.linalg.solve(0 * a, a[0])))(SQUARE)
+@pytest.mark.parametrize("size", [20, 150])
+def test_a_matrix_that_is_unfit_gives_nan(size):
+    function = on_gpu(lambda a: (tnp.linalg.cholesky(-a @ a.T), tnp.linalg.solve(0 * a, a[0])))
+    found = function(SQUARE[:size, :size])
     assert all(np.isnan(x).all() for x in found)
 
 

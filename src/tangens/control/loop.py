@@ -8,19 +8,38 @@ from tangens.control.logged_reads import with_logged_reads
 from tangens.control.packing import Item, cut
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph, Node
-from tangens.core.interpreter import current
+from tangens.core.interpreter import Params, current
 from tangens.core.machine import CPU
 from tangens.core.primitive import Applied, Tangents
 from tangens.core.tangent import PAST_POLE, Tangent, Zeros
+from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Value
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, add_tangents
+from tangens.primitives.linear import batch_length, broadcast_rows, move_axis
+from tangens.transforms.batching import run_batched
 from tangens.transforms.reverse import record_graph
 
 
 class Loop(Repetition):
     is_batchable = False
     is_sequential = True
+
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        """One loop whose steps work on all the rows. Its length must be static."""
+        spec, length = LoopSpec(**params), batch_length(args, mapped)
+        (count,), carries, sliced, captured = spec.split(args)
+        _, own, in_rows, in_captured = spec.split(mapped)
+        flags = [False, *[True] * spec.carries, *in_rows, *in_captured]
+
+        def step(index: Value, state: list[Item], rows: list[Item]) -> tuple[Any, Any]:
+            outputs = run_batched(spec.body, [index, *state, *rows, *captured], flags, length)
+            return outputs[: spec.carries], outputs[spec.carries :]
+
+        carries = [operand(broadcast_rows(x, y, length, x.shape[y:])) for x, y in zip(carries, own)]
+        sliced = [operand(move_axis(x, 0, flag)) for x, flag in zip(sliced, in_rows)]
+        state, stacked = self.repeat(step, count, carries, sliced, spec)
+        return [*state, *(move_axis(x, 1, 0) for x in stacked)]
 
     def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
         """Run forward again with a tape, then back along it.

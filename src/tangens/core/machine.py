@@ -28,6 +28,10 @@ class Grid:
     threads_at_full_speed: int = 2**16
     """More than these share the card's arithmetic units, and so each runs more slowly."""
     blocks_at_full_speed: int = 512
+    most_grouped_work: int = 60
+    """A thread takes several neighbouring elements of no more work, and moves them as one."""
+    widest_access: int = 16
+    """In bytes."""
     most_totals: int = 2**23
     """The most running totals that all the threads of a loop keep between them."""
     shortest_share: int = 16
@@ -39,6 +43,8 @@ class Grid:
     """A scatter into fewer elements uses copies of them, since atomics on one element queue up."""
     longest_scan_in_turn: int = 64
     """A longer running total goes in blocks."""
+    largest_looped_matrix: int = 64
+    """In rows or columns. Larger solves and factorizations go to CuPy."""
     fewest_sorted_updates: int = 1024
     """From here on, an update at indices that may repeat is sorted, instead of taken in turn."""
 
@@ -131,6 +137,8 @@ class Machine:
     worth_storing: int = 12
     """Arithmetic that costs more than writing an element out and reading it back."""
     most_fused_pads: int = 8
+    fuses_large_writes: bool = False
+    """Whether a write to most of any array is fused as a pad is, to save a pass over memory."""
     shortest_fused_concatenation: int = 2 * SMALL
     longest_fused_reduction: int = 0
     """A reduction or a product with up to this many terms can be fused like any formula."""
@@ -238,6 +246,7 @@ GPU = Machine(
     recomputes_generated_rows=True,
     worth_precomputing=NEVER,
     worth_storing=48,
+    fuses_large_writes=True,
     longest_fused_reduction=SMALL,
     widest_nested_row=SMALL,
     fewest_steps_for_layout=NEVER,

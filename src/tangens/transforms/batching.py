@@ -30,7 +30,10 @@ class Batching(Interpreter):
         if not any(mapped):
             return self.parent.apply(primitive, args, params)
         if "batch" in primitive.rules:
-            return Batched(self, operand(self.parent.run(primitive.batch, values, mapped, params)))
+            rows = self.parent.run(primitive.batch, values, mapped, params)
+            if primitive.has_many_results:
+                return [Batched(self, operand(x)) for x in rows]
+            return Batched(self, operand(rows))
         result = self.run(primitive.expand, *args, **params)
         return list(map(operand, result)) if primitive.has_many_results else operand(result)
 

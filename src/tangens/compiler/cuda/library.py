@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
+from tangens.control.call import GraphCall
 from tangens.control.in_python import InPython
+from tangens.control.loop import loop
 from tangens.control.map import map_
 from tangens.core.errors import explain
 from tangens.core.graph import Graph, GraphBuilder, Node
@@ -18,7 +20,6 @@ from tangens.numpy.linalg.generated import Generated
 from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import foreign
 from tangens.primitives.linear import made_by, transpose
-from tangens.transforms.batching import is_batchable
 
 
 @dataclass(frozen=True)
@@ -111,11 +112,19 @@ def _refuse(what: str, node: Node) -> NoReturn:
     raise NotImplementedError(explain(f"{what} cannot run on a GPU", cure, line=node.line))
 
 
+def _can_batch(node: Node) -> bool:
+    """Some primitives can be batched, though on a CPU they do better in a map."""
+    primitive = node.primitive
+    if primitive is loop:
+        return node.params["length"] is not None and not node.params["conditional"]
+    return primitive.is_batchable or "batch" in primitive.rules or isinstance(primitive, GraphCall)
+
+
 def batch_library_calls(graph: Graph) -> Graph:
     """A map that would call CuPy for each row becomes operations on whole arrays, if it can."""
 
     def applies(node: Node) -> bool:
-        if node.primitive is not map_ or not is_batchable(node.bodies[0]):
+        if node.primitive is not map_ or not all(map(_can_batch, node.bodies[0].walk())):
             return False
         candidates = (x for x in node.bodies[0].walk() if x.primitive.evaluate_on_gpu)
         return any(_is_for_cupy(x, _expansion(x)) for x in candidates)

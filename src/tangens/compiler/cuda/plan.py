@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from tangens.compiler.kernel.ir import Buffer, ForeignCall, Kernel, Loop, Scalar, Statement
+from tangens.core.machine import GRID
 
-WIDEST_ACCESS = 16
+WIDEST_ACCESS = GRID.widest_access
 """In bytes. Every buffer starts at a multiple of it."""
 STATUS, PAYLOAD, ARENA, FIRST_SLOT = range(4)
 """The first words of a context. The status has the lower half of its word, and the upper half

@@ -16,7 +16,7 @@ Place = Sequence[Index]
 
 
 class Array:
-    """It is also the scheduler's `Operand`, which explains `is_dense`, `cost` and `depth`."""
+    """It is also the scheduler's `Operand`, which explains `is_dense`, `cost` and the like."""
 
     reads: frozenset[Buffer] = frozenset()
     """The buffers that its elements are computed from."""
@@ -29,7 +29,6 @@ class Array:
     cost = 0
     depth = 0
     group = 1
-    """How many neighbouring elements share their work, and so are best computed together."""
     before_reshaping: "Array | None" = None
     """The same elements in a shape that takes no division to index."""
     _transposes: "tuple[Array, list[int]] | None" = None

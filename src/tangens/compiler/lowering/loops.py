@@ -199,7 +199,7 @@ def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], may_unroll: b
             target.set(place, value)
 
     sources = [source for _, source in pairs]
-    cost, group = sum(x.cost for x in sources), max(x.group for x in sources)
+    cost, group = sum(x.cost for x in sources), grids.group_size(builder.site, sources)
     may_unroll = may_unroll and any(source.fits_registers for source in sources)
     for_each(builder, pairs[0][0].shape, cost, visit, may_unroll, group)
 

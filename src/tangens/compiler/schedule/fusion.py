@@ -87,7 +87,7 @@ def _is_pad(node: Node, machine: Machine) -> bool:
         node, part = node.inputs
         if node.type.size <= SMALL or 2 * part.type.size <= node.type.size:
             return False
-        if node.primitive is broadcast:
+        if node.primitive is broadcast or machine.fuses_large_writes:
             return True
     return False
 

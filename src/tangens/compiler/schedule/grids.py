@@ -63,6 +63,15 @@ def map_rows(site: Site, node: Node, work: float) -> Split:
     return cascaded(site, min(spans, key=spans.__getitem__), work, totals)
 
 
+def group_size(site: Site, sources: Sequence[Operand]) -> int:
+    """How many neighbouring elements of these arrays each thread computes and stores."""
+    if (sharing := max(x.group for x in sources)) > 1:
+        return sharing
+    shape, group = sources[0].shape, GRID.widest_access // max(x.dtype.itemsize for x in sources)
+    is_plenty = 1 < site.free_threads <= sources[0].size // group and shape[-1] % group == 0
+    return group if is_plenty and sum(x.cost for x in sources) <= GRID.most_grouped_work else 1
+
+
 def partial_totals(
     site: Site, x: Operand, axes: Sequence[int], strides: Strides, is_sum: bool
 ) -> PartialTotals | None:

@@ -46,6 +46,8 @@ class Operand(Protocol):
     """The work of one element."""
     depth: int
     """How many operations deep the fusion is."""
+    group: int
+    """How many neighbouring elements share their work, and so are best computed together."""
     is_stored: bool
     is_dense: bool
     """Whether it can be walked as one long row at no cost."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.linalg._linalg import QRResult
 
 from tangens.core.types import Type, Value
-from tangens.numpy.linalg import gpu, lapack
+from tangens.numpy.linalg import gpu, inlined, lapack
 from tangens.numpy.linalg.arguments import like_numpy, matrices, option, squares
 from tangens.numpy.linalg.matrices import (
     adjoint,
@@ -59,7 +59,7 @@ class QR(MatrixPrimitive):
         return np.linalg.qr(a, "complete" if width == a.shape[-2] else "reduced")
 
     def single(self, a: Value, width: int) -> Any:
-        return (lapack if is_complex(a) else algorithms(a)).qr(a, width)
+        return (inlined if algorithms(a) is inlined and not is_complex(a) else lapack).qr(a, width)
 
     def tangents(self, da: Value, a: Value, results: list[Value], width: int) -> list[Value]:
         size = min(a.shape[-2:])

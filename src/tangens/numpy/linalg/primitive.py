@@ -9,12 +9,13 @@ import numpy as np
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
-from tangens.core.machine import CPU
-from tangens.core.primitive import Applied, Primitive, Tangents
+from tangens.core.machine import CPU, GRID
+from tangens.core.primitive import Applied, Primitive, Tangents, bind
 from tangens.core.types import Type, Value, type_of
-from tangens.numpy.linalg import generated, inlined, lapack
+from tangens.numpy.linalg import generated, inlined, lapack, looped
 from tangens.numpy.linalg.matrices import each_matrix, is_complex
 from tangens.primitives.complex import real_dtype
+from tangens.primitives.linear import batch_length, broadcast_rows
 from tangens.transforms.forward import apply_linear
 from tangens.transforms.reverse import transpose_linear
 
@@ -74,6 +75,11 @@ class MatrixPrimitive(LinalgPrimitive):
             return self.evaluate(*(np.zeros(x.shape, x.dtype) for x in args), **params)
         return each_matrix(partial(self.single, **params), *args)
 
+    def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
+        length = batch_length(args, mapped)
+        stacks = (broadcast_rows(x, flag, length, x.shape[flag:]) for x, flag in zip(args, mapped))
+        return bind(self, *stacks, **params)
+
     def push(self, tangents: Tangents, applied: Applied) -> Any:
         return apply_linear(self._linear(applied), [type_of(applied.args[0])], tangents)
 
@@ -91,12 +97,15 @@ def reals(a: Type, *shape: int) -> Type:
     return Type(shape, real_dtype(a.dtype))
 
 
-def algorithms(a: Value) -> ModuleType:
-    """Those that suit a matrix of this size."""
-    return inlined if max(a.shape[-2:]) <= CPU.largest_inlined_matrix else lapack
+def algorithms(a: Value, *sides: Value) -> ModuleType:
+    """Those that suit a matrix of this size, and any right-hand sides."""
+    if max(a.shape[-2:]) <= CPU.largest_inlined_matrix:
+        return inlined
+    longest = max(length for x in (a, *sides) for length in x.shape[-2:])
+    return looped if current().is_for_gpu and longest <= GRID.largest_looped_matrix else lapack
 
 
-def triangular_algorithms(a: Value) -> ModuleType:
-    """The same for `cholesky` and `solve_triangular`, which need no pivots and so suit loops."""
-    is_moderate = CPU.largest_inlined_matrix < len(a) <= CPU.largest_generated_matrix
-    return generated if is_moderate and not is_complex(a) else algorithms(a)
+def triangular_algorithms(a: Value, *sides: Value) -> ModuleType:
+    """The same for `cholesky` and `solve_triangular`, which need no pivots and so suit tiles."""
+    found, is_moderate = algorithms(a, *sides), len(a) <= CPU.largest_generated_matrix
+    return generated if found is lapack and is_moderate and not is_complex(a) else found

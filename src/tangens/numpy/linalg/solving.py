@@ -64,7 +64,7 @@ class Solve(MatrixPrimitive):
         return [np.linalg.solve(a.mT if transposed else a, b)]
 
     def single(self, a: Value, b: Value, **params: bool) -> list[Value]:
-        return [algorithms(a).solve(a, b, **params)]
+        return [algorithms(a, b).solve(a, b, **params)]
 
     def part_read(self, tangent: Tangent, **_: bool) -> Tangent:
         """A tangent of the matrix, without the elements that play no part."""
@@ -110,7 +110,7 @@ class SolveTriangular(Solve):
         return [solve(1, a.T, b.T, 1, not form["lower"], trans, form["unit"]).T]
 
     def single(self, a: Value, b: Value, **params: bool) -> list[Value]:
-        return [triangular_algorithms(a).solve_triangular(a, b, **params)]
+        return [triangular_algorithms(a, b).solve_triangular(a, b, **params)]
 
     def part_read(self, tangent: Tangent, **form: bool) -> Tangent:
         return Tangent(triangle(tangent.value, form["lower"], form["unit"]), Zeros.MASKED)
