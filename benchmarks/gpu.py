@@ -13,12 +13,15 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 import cupy
 import jax
 import numpy as np
+from gpu_programs import PROGRAMS
+from harness.libraries import Jax, Tangens
 
 import tangens as tg
 import tangens.numpy as tnp
 from tangens.random import Normal, Philox4x32, Uniform
 
 jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_default_matmul_precision", "highest")
 jnp = jax.numpy
 PATHS, STEPS, ORBITS, FILL = 4_000_000, 100, [200_000, 20_000_000], 2**30
 
@@ -40,6 +43,36 @@ def report(job, ours, rivals):
     for rival, theirs in rivals.items():
         times = f"{ours * 1e3:.3g} ms | {rival} | {theirs * 1e3:.3g} ms"
         print(f"| {job} | {times} | {theirs / ours:.2f}x |", flush=True)
+
+
+def programs():
+    for name, build in PROGRAMS.items():
+        (ours, args), (theirs, _) = build(Tangens()), build(Jax())
+        ours, theirs = tg.jit(ours, device="cuda"), jax.jit(theirs)
+        here, there = tg.tree_map(cupy.asarray, args), jax.device_put(args)
+        for x, y in zip(tg.tree_leaves(ours(*here)), jax.tree.leaves(theirs(*there)), strict=True):
+            tolerance = np.finfo(x.dtype).eps ** 0.5 * float(abs(y).max())
+            np.testing.assert_allclose(x.get(), y, rtol=0, atol=tolerance, err_msg=name)
+        report(name, seconds(ours, *here), {"JAX": seconds(theirs, *there)})
+
+
+def calls():
+    """The time that a call takes on the host, if it need not wait for the GPU."""
+
+    def hundred(function, x):
+        began = time.perf_counter()
+        results = [function(x) for _ in range(100)]
+        spent = time.perf_counter() - began
+        jax.block_until_ready(results)
+        cupy.cuda.get_current_stream().synchronize()
+        return spent / 100
+
+    def scaled(x):
+        return x / x.sum()
+
+    sides = (tg.jit(scaled, device="cuda"), cupy.ones(10**5)), (jax.jit(scaled), jnp.ones(10**5))
+    ours, theirs = (statistics.median(hundred(*side) for _ in range(9)) for side in sides)
+    report("a call, on the host", ours, {"JAX": theirs})
 
 
 def heston_payoff(xp, scan, normals, p, rng, shape=(), as_step=lambda step: step):
@@ -138,5 +171,5 @@ if __name__ == "__main__":
         subprocess.run(pytest, cwd=Path(__file__).parent.parent, check=True)
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
     print("| job | Tangens | rival | its time | ratio |\n|---|--:|---|--:|--:|")
-    for job in (newton, fills, heston):
+    for job in (calls, programs, newton, fills, heston):
         job()
