@@ -62,7 +62,7 @@ These apply under a transformation. Outside one, each function is NumPy's own.
 | `r_`, `c_`, `vectorize`, `isscalar` | Only the versions in `tnp` handle traced values. NumPy's own do not. |
 | `std`, `nanstd` | Where all the elements are equal, the derivative is zero. |
 | `einsum` | `einsum` always searches for a good order of contraction, unless `optimize` names a path or a strategy. |
-| `average` | Weights that sum to zero give NaN or infinity instead of raising. |
+| `average` | Weights that sum to zero give NaN instead of raising. |
 | `cross` | Both vectors must have 3 components, or both must have 2. |
 | `reshape`, `ravel`, `flatten` | `order` should be `"C"` or `"F"`. `"A"` and `"K"` depend on the layout in memory, which tracing does not see, so they raise an error if more than one axis is longer than 1. |
 """  # noqa: E501

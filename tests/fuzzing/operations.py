@@ -73,7 +73,7 @@ GROUPS = [
         tnp.arccosh(1 + away({x})) ;; away({x}) ** near({y}) ;; tnp.sinc({x}) ;; tnp.deg2rad({x})
     """),
     group(2, "f", numpys("logaddexp logaddexp2", "{x}, {y}") + """
-        tnp.arctan2({x}, away({y})) ;; tnp.arctan2(away({x}), {y}) ;; tnp.hypot({x}, away({y}))
+        tnp.arctan2({x}, away({y})) ;; tnp.arctan2(away({x}), {y}) ;; tnp.hypot({x}, away({y})) ;; tnp.hypot({x}, {y}) ** 2
         tnp.cbrt(-away({x})) ;; tnp.arctan({x}) ;; tnp.arcsinh({x})
     """),
     group(7, "f", numpys("sqrt cbrt tan arcsin arccos arctanh arccosh log log2 log10 log1p reciprocal", "{x}") + numpys("power arctan2 hypot nextafter", "{x}, {y}"), is_tame=False),

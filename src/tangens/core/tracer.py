@@ -64,9 +64,11 @@ A custom rule may run after the transformation that made the tracers in its clos
 class Tracer:
     """A value that belongs to an interpreter. Every kind but `Box` is immutable."""
 
-    __slots__ = ("interpreter", "type")
+    __slots__ = ("interpreter", "smooth_square", "type")
     interpreter: Interpreter
     type: Type
+    smooth_square: Callable[[], Value]
+    """Only a magnitude has this. See `primitives/squares.py`."""
     is_wrapper = False
     """Whether it holds an operand, which `unwrap` gives, rather than being one."""
 

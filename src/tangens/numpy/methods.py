@@ -96,6 +96,8 @@ def _is_python_complex(left: Any, right: Any = None) -> bool:
 
 
 def _unsupported_attribute(self: Tracer, name: str) -> NoReturn:
+    if name == "smooth_square":  # Every square asks, so this spares it the message.
+        raise AttributeError(name)
     cause = f"a traced {self.type} has no attribute {name!r}"
     if hasattr(np.ndarray, name) and not name.startswith("_"):
         cause = explain(cause, "Write it with the functions of tangens.numpy.")

@@ -11,6 +11,7 @@ from tangens.control.cond import cond
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_staging
+from tangens.core.tracer import operand
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Function, Shape, Value
 from tangens.numpy import ufuncs
 from tangens.numpy.dispatch import as_dtype, as_operand, holds_tracers, implements, store, supported
@@ -21,6 +22,7 @@ from tangens.primitives.indexing import concatenate, read_row, read_span
 from tangens.primitives.linear import iota, positions, reduce_sum, reshape, spread, transpose
 from tangens.primitives.logic import require
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
+from tangens.primitives.squares import with_square
 
 __all__ = [
     "all",
@@ -59,7 +61,7 @@ _FOLDS: dict[Function, tuple[Function, int | None]] = {
     reduce_min: (minimum, None),
 }
 
-norm_sqrt = elementwise(
+_norm_sqrt = elementwise(
     "norm_sqrt",
     np.sqrt,
     [lambda x, result: select(result == 0, 0, 0.5 / result)],
@@ -67,7 +69,12 @@ norm_sqrt = elementwise(
     cost=4,
     expand_complex=False,
 )
-"""`sqrt` for a sum of squares. A norm has a corner at zero, so its derivative there is set to 0."""
+
+
+def norm_sqrt(squares: Value) -> Value:
+    """`sqrt` for a sum of squares. At the corner at zero, its derivative is set to 0."""
+    squares = operand(squares)
+    return with_square(_norm_sqrt(squares), lambda: squares)
 
 
 def weights_like(x: Value, axes: Shape, weights: Any) -> Value:

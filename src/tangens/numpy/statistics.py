@@ -35,7 +35,8 @@ def average(
     w = reductions.weights_like(x, axes, weights)
     w = as_dtype(w, common_dtype(reductions.floating(x), w))
     weighted, total = (reductions.sum(terms, axis, keepdims=keepdims) for terms in (x * w, w))
-    return (weighted / total, total) if returned else weighted / total
+    result = weighted / np.where(total == 0, np.nan, total)[()]  # There NumPy raises.
+    return (result, total) if returned else result
 
 
 def _variables(a: Any, rowvar: bool) -> Value:

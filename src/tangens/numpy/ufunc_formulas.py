@@ -9,12 +9,13 @@ from tangens.core.boundary import release
 from tangens.core.tracer import operand
 from tangens.core.types import BOOL, INT64, Function, Value
 from tangens.numpy.dispatch import as_dtype, common_dtype
-from tangens.primitives import arithmetic, logic
+from tangens.primitives import arithmetic, logic, roots
 from tangens.primitives.arithmetic import absolute, fmod
 from tangens.primitives.complex import complex_sign, on_parts
 from tangens.primitives.elementwise import Elementwise, convert, multiply, select
 from tangens.primitives.power import half_power, raise_to
 from tangens.primitives.power import power as general_power
+from tangens.primitives.squares import square, with_square
 
 _MAX_UNROLLED_POWER, _MAX_HALF_POWER = 64, 8
 
@@ -53,6 +54,8 @@ def power(x: Value, y: Value) -> Value:
         exponent = y.item().real
         if exponent == 0.5:
             return arithmetic.sqrt(x)
+        if exponent == 2:
+            return square(x)
         if exponent == -1 and x.dtype.kind == "c":
             return reciprocal(x)
         if abs(exponent) <= _MAX_UNROLLED_POWER and exponent == int(exponent):
@@ -60,6 +63,16 @@ def power(x: Value, y: Value) -> Value:
         if abs(exponent) < _MAX_HALF_POWER and exponent % 1 == 0.5 and x.dtype.kind == "f":
             return half_power(x, halves=int(2 * exponent))
     return general_power(x, y)
+
+
+def magnitude(x: Value) -> Value:
+    if x.dtype.kind == "c":
+        return hypot(operand(x.real), operand(x.imag))
+    return with_square(absolute(x), lambda: raise_to(x, 2))
+
+
+def hypot(x: Value, y: Value) -> Value:
+    return with_square(roots.hypot(x, y), lambda: raise_to(x, 2) + raise_to(y, 2))
 
 
 def reciprocal(x: Value) -> Value:
@@ -98,13 +111,13 @@ def degrees(x: Value) -> Value:
     return multiply(x, 180 / math.pi)
 
 
-def _magnitude(x: Value) -> Value:
+def _unsigned_size(x: Value) -> Value:
     """An integer's absolute value, unsigned so that the most negative integer has one too."""
     return convert(absolute(x), logic.unsigned(x.dtype))
 
 
 def _euclid(x: Value, y: Value) -> Value:
-    start = _magnitude(x), _magnitude(y)
+    start = _unsigned_size(x), _unsigned_size(y)
     divisor, _ = while_loop(lambda pair: pair[1] != 0, lambda pair: (pair[1], fmod(*pair)), start)
     return convert(divisor, x.dtype)
 
@@ -113,14 +126,14 @@ gcd = Elementwise("gcd", np.gcd, expand=_euclid, cost=200)
 
 
 def lcm(x: Value, y: Value) -> Value:
-    a, b = _magnitude(x), _magnitude(y)
+    a, b = _unsigned_size(x), _unsigned_size(y)
     divisor = gcd(a, b)
     return convert(arithmetic.truncated_quotient(a, select(divisor == 0, 1, divisor)) * b, x.dtype)
 
 
 def bitwise_count(x: Value) -> Value:
     """The parallel population count: it adds neighbouring fields of 1, 2, 4, ... bits."""
-    counts, length = _magnitude(x), 8 * x.dtype.itemsize
+    counts, length = _unsigned_size(x), 8 * x.dtype.itemsize
     for level in range(length.bit_length() - 1):
         width = 2**level
         alternate_fields = (2**length - 1) // (2**width + 1)

@@ -13,8 +13,7 @@ from tangens.primitives import logic as _logic
 from tangens.primitives import representation as _representation
 from tangens.primitives import roots as _roots
 from tangens.primitives import trigonometric as _trigonometric
-from tangens.primitives.complex import magnitude as _magnitude
-from tangens.primitives.power import raise_to as _raise_to
+from tangens.primitives.squares import square as _square
 
 add = _ufunc(_np.add, _arithmetic.add)
 subtract = _ufunc(_np.subtract, _arithmetic.subtract)
@@ -29,12 +28,12 @@ power = pow = _ufunc(_np.power, _formulas.power)
 float_power = _ufunc(_np.float_power, _formulas.power)
 negative = _ufunc(_np.negative, _elementwise.negative)
 positive = _ufunc(_np.positive, _release)
-square = _ufunc(_np.square, lambda x: _raise_to(x, 2))
+square = _ufunc(_np.square, _square)
 sqrt = _ufunc(_np.sqrt, _arithmetic.sqrt)
 cbrt = _ufunc(_np.cbrt, _roots.cbrt)
-hypot = _ufunc(_np.hypot, _roots.hypot)
-absolute = abs = _ufunc(_np.absolute, _magnitude)
-fabs = _ufunc(_np.fabs, _arithmetic.absolute)
+hypot = _ufunc(_np.hypot, _formulas.hypot)
+absolute = abs = _ufunc(_np.absolute, _formulas.magnitude)
+fabs = _ufunc(_np.fabs, _formulas.magnitude)
 heaviside = _ufunc(_np.heaviside, _formulas.heaviside)
 sign = _ufunc(_np.sign, _formulas.sign)
 copysign = _ufunc(_np.copysign, _arithmetic.copysign)
