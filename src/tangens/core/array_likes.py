@@ -40,7 +40,9 @@ def by_class(function: Callable[[type], Answer]) -> Callable[[type], Answer]:
 def overrides(kind: type, name: str) -> bool:
     """Whether a class has this method, other than from NumPy's arrays or Python's numbers."""
     owner = next((base for base in kind.__mro__ if name in vars(base)), None)
-    return not (owner is None or owner in _BASES or np.sctypeDict.get(owner.__name__) is owner)
+    if owner is None or owner in _BASES or np.sctypeDict.get(owner.__name__) is owner:
+        return False
+    return callable(vars(owner)[name]) or name.startswith("__")
 
 
 @by_class

@@ -35,6 +35,7 @@ _RUNNING: dict[Function, Function] = {np.cumsum: np.nancumsum, np.cumprod: np.na
 _ELEMENTWISE: set[Function] = {np.clip, np.round, np.around}
 _REDUCTIONS = {function.__name__: function for function in (*_SKIPPING_NAN, *_RUNNING)}
 _PLAIN_ATTRIBUTES = {"shape", "ndim", "size", "dtype", "item", "tolist"}
+_RESHAPES = {"reshape", "ravel", "flatten", "squeeze"}
 
 
 @contextmanager
@@ -103,8 +104,12 @@ class Labelled(NDArrayOperatorsMixin):
         if name in _REDUCTIONS:
             return partial(self._reduce_as_method, name)
         is_arrays_alone = hasattr(np.ndarray, name) and not hasattr(self._kind, name)
-        if name in _PLAIN_ATTRIBUTES or is_arrays_alone:
+        is_unlabelled_view = name in _RESHAPES and not any(self._axes)
+        if name in _PLAIN_ATTRIBUTES or is_arrays_alone or is_unlabelled_view:
             return getattr(self.data, name)
+        if name.startswith("_"):  # Its library has taken it for a table of its own.
+            cause = f"a traced {self._kind.__name__} is handed to code that needs a plain one"
+            raise AttributeError(explain(cause, "Keep it out of plain tables.", BY_POSITION))
         return self._refuse(name)
 
     def _refuse(self, what: str, error: type[Exception] = AttributeError) -> NoReturn:
@@ -213,7 +218,7 @@ class _ByPosition:
             table._refuse("selection by a matrix", IndexError)
         if not isinstance(found, Tracer | np.ndarray | np.generic):  # Under a traced mask.
             return table._like(found)
-        entries = (*(key if isinstance(key, tuple) else [key]), slice(None))
+        entries = (*(key if isinstance(key, tuple) else [key]), *[slice(None)] * len(table._axes))
         kept = [(x, at) for x, at in zip(table._axes, entries) if type(at) is slice or np.ndim(at)]
         if len(kept) != found.ndim or sum(type(at) is not slice for _, at in kept) > 1:
             table._refuse("selection of this kind", IndexError)

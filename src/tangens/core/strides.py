@@ -4,7 +4,6 @@ An operation's result follows the order of its operands in memory, so `M.T * 2` 
 Rather than repeat NumPy's rules for that, this runs NumPy's function on tiny arrays.
 """
 
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +18,8 @@ _TINY = 4
 """The longest axis of a tiny array. A difference along it still has more than one element."""
 _MAY_REORDER: set[Function] = {np.einsum, np.delete, np.insert, np.argwhere, np.tensordot}
 """Functions whose results need not be row-major even if their operands are."""
+_ROW_MAJOR: set[Function] = {np.matmul, np.polyfit}
+"""Matrices from these need no trial. The first is common, and the second would warn."""
 
 
 def layout_of(array: Any) -> Any:
@@ -125,7 +126,7 @@ def laid_out(result: Value, function: Function, args: Sequence[Any], options: An
     may_reorder = function in _MAY_REORDER or ("order" in options and type(function) is np.ufunc)
     if not (may_reorder or any(map(_is_reordered, operands))):
         return result
-    if function is np.matmul and result.ndim == 2:  # The usual use of a transpose.
+    if function in _ROW_MAJOR and result.ndim == 2:
         return result
     if any(x is result or (callable(x) and not isinstance(x, type)) for x in operands):
         return result
@@ -135,9 +136,9 @@ def laid_out(result: Value, function: Function, args: Sequence[Any], options: An
 def like_trial(result: Box, function: Function, args: Sequence[Any], options: Any) -> Box:
     """Give a new array the order that `function` gives its result for tiny operands."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with np.errstate(all="ignore"):
             trial = function(*map(_tiny, args), **{name: _tiny(x) for name, x in options.items()})
-    except (ValueError, TypeError, IndexError, ArithmeticError):
+    except (ValueError, TypeError, IndexError, ArithmeticError, Warning):
         return result  # It needs the true shapes or values. Such functions fill a row-major array.
     if isinstance(trial, np.ndarray) and trial.ndim == result.ndim:
         is_row_major = trial.flags.c_contiguous

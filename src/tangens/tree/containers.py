@@ -14,7 +14,7 @@ Opening a frozen leaf gives its floats and arrays as leaves, and keeps the rest 
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cached_property
 from itertools import takewhile
@@ -139,8 +139,9 @@ def register_record(cls: type) -> None:
         attributes = {x: y for x, y in attributes_of(instance).items() if x not in cached}
         return attributes.values(), tuple(attributes), tuple(attributes)
 
-    with _registering, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "PyTree type .* `collections.namedtuple`")
+    # optree warns when its own way with a named tuple is replaced.
+    quiet = warnings.catch_warnings(action="ignore") if issubclass(cls, tuple) else nullcontext()
+    with _registering, quiet:
         if cls not in _registered:
             for namespace in _NAMESPACES:
                 own = flatten_uncached if cached and namespace != _ORDERED else functions[0]
