@@ -26,8 +26,11 @@ ways = pytest.mark.parametrize("run", WAYS.values(), ids=list(WAYS))
 
 
 def statistics(w, a, b):
-    y = w * a
+    y, total = w * a, tnp.zeros(3)
+    total += y
+    total += b
     combined = (y * b).sum(), np.maximum(b, y), b - y, y @ b, np.dot(y, b), y.clip(2, b)
+    combined += total, np.flip(y) * b, tnp.repeat(a, 2).var(), np.clip(a, w, 9) * b
     reduced = a.var(), y.std(), np.var(y), tnp.var(a), y.mean(), tnp.max(y), y.cumsum()
     return combined, reduced, (y[0], y.iloc[0], y[1:], y.values, y[y > 2].std())
 
@@ -211,3 +214,5 @@ def test_an_array_with_named_dimensions_holds_the_tracer():
     total, values = tg.jit(lambda x: x.total("t")), np.array([[1.0, 2.0], [3.0, 4.0]])
     assert total(Named(values, ("t", "x"))).tolist() == [4, 6]
     assert total(Named(values, ("x", "t"))).tolist() == [3, 7]
+    with pytest.raises(ValueError, match="Transpose"):
+        tg.fori_loop(0, 2, lambda _, x: Named(x.data.T, x.dims[::-1]), Named(values, ("t", "x")))

@@ -1,13 +1,15 @@
 """What another library's array means, as far as the protocols of its class show."""
 
+import sys
 from collections.abc import Callable
 from enum import Enum, auto
 from functools import lru_cache
+from traceback import walk_stack
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tangens.core.errors import explain
+from tangens.core.errors import Line, explain, is_users_file
 
 Answer = TypeVar("Answer")
 
@@ -61,6 +63,15 @@ def is_table(value: object) -> bool:
     return meaning_of(type(value)) is Meaning.TABLE
 
 
+def _line_outside(kind: type) -> Line | None:
+    """The user's innermost line that is not in a method of this class."""
+    for frame, number in walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if is_users_file(file) and not isinstance(frame.f_locals.get("self"), kind):
+            return Line(file, number)
+    return None
+
+
 def refusal(value: Any) -> TypeError:
     """The error for an array whose own arithmetic would be lost. It may have its own."""
     if hasattr(type(value), "_refusal"):
@@ -72,5 +83,6 @@ def refusal(value: Any) -> TypeError:
             "It has arithmetic of its own, such as units or a mask, which would be lost.",
             "Take its numbers first, as with x.to_value(unit), x.m_as(unit), x.filled(np.nan) "
             "or np.asarray(x).",
+            line=_line_outside(type(value)),
         )
     )

@@ -21,7 +21,7 @@ from tangens.core.array_likes import Meaning, is_table, meaning_of
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import is_tracing
 from tangens.core.labels import BY_POSITION, Axes, Axis, LabelsKey, aligned, axes_of
-from tangens.core.tracer import INTEGER, Box, Tracer, known, operand
+from tangens.core.tracer import INTEGER, Box, Tracer, boxed, known, operand
 from tangens.core.types import Function, Value
 from tangens.tree.exact import exact_key
 
@@ -33,6 +33,7 @@ _SKIPPING_NAN: dict[Function, Function] = {
 } | {np.amin: np.nanmin, np.amax: np.nanmax, np.any: np.any, np.all: np.all}
 _RUNNING: dict[Function, Function] = {np.cumsum: np.nancumsum, np.cumprod: np.nancumprod}
 _ELEMENTWISE: set[Function] = {np.clip, np.round, np.around}
+_PICKING: set[Function] = {np.flip, np.repeat, np.squeeze, np.take}
 _REDUCTIONS = {function.__name__: function for function in (*_SKIPPING_NAN, *_RUNNING)}
 _PLAIN_ATTRIBUTES = {"shape", "ndim", "size", "dtype", "item", "tolist"}
 _RESHAPES = {"reshape", "ravel", "flatten", "squeeze"}
@@ -144,6 +145,9 @@ class Labelled(NDArrayOperatorsMixin):
                 return self._reduce(function, *args[1:], **options)
             if function in _ELEMENTWISE:
                 return _elementwise(function, args, options, self._axes)
+            if function in _PICKING and len(self._axes) == 1 and self._axes[0]:
+                positions = boxed(np.arange(len(self)))
+                return self.iloc[function(positions, *unlabelled(args[1:]), **options)]
             if function is np.transpose and len(args) == 1 and not options:
                 return self.T
         return function(*unlabelled(args), **unlabelled(options))
@@ -156,7 +160,7 @@ class Labelled(NDArrayOperatorsMixin):
             return _product(*args)
         (out, *_) = options.get("out", [None])
         found = _elementwise(ufunc, args, options, out._axes if type(out) is Labelled else None)
-        return found if out is None else out
+        return out if type(out) is Labelled else found
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, tuple) or key is None or key is ...:  # Only arrays take these.
@@ -164,8 +168,10 @@ class Labelled(NDArrayOperatorsMixin):
         return self.iloc[self._positions(key)]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        is_arrays = isinstance(key, tuple) or key is None or key is ...
-        self.iloc[key if is_arrays else self._positions(key)] = value
+        if isinstance(key, tuple) or key is None:
+            self.data[unlabelled(key)] = unlabelled(value)
+        else:
+            self.iloc[slice(None) if key is ... else self._positions(key)] = value
 
     def _positions(self, key: Any) -> Any:
         """A key of `table[key]`, as one of the array."""
@@ -350,6 +356,10 @@ def require_rows_in_one_order(pairs: Iterable[tuple[Any, int]], what: str) -> No
 def require_one_order(a: Any, b: Any, what: str) -> None:
     """The same, for two values that are paired element by element."""
     if meaning_of(type(a)) is not Meaning.NUMBERS and meaning_of(type(b)) is not Meaning.NUMBERS:
+        names = [getattr(x, "dims", None) for x in (a, b) if not is_table(x)]
+        if len(names) == 2 and names[0] != names[1] and {*(names[0] or ())} == {*(names[1] or ())}:
+            cause = f"{what} have the dimensions {names[0]} and {names[1]}"
+            raise ValueError(explain(cause, "Transpose one into the other's order."))
         for axis in range(min(len(_axes_of(a)), len(_axes_of(b)))):
             require_rows_in_one_order([(a, ~axis), (b, ~axis)], what)
 

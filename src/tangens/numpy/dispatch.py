@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tangens.core.array_likes import Meaning, by_class, is_table, meaning_of, overrides
+from tangens.core.array_likes import Meaning, by_class, meaning_of, overrides
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current
-from tangens.core.labelled import labelled
+from tangens.core.labelled import labelled, labelled_like
 from tangens.core.strides import laid_out
 from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand, tracer_in
 from tangens.core.types import DTYPES, DType, Function, Value, type_of
@@ -24,7 +24,7 @@ IMPLEMENTATIONS: dict[Function, Function] = {}
 UFUNC_LIBRARIES: dict[str, Callable[[], ModuleType]] = {}
 """For another library's module of ufuncs, a function that loads our module with the same names."""
 _METHODS = """
-    all any argmax argmin clip cumprod cumsum imag max mean min prod real round squeeze std sum
+    all any argmax argmin cumprod cumsum imag max mean min prod real round squeeze std sum
     transpose var
 """.split()  # noqa: SIM905
 """The functions that NumPy hands to their first argument's method of the same name."""
@@ -73,8 +73,9 @@ def _with_foreign(original: Function, traced: Function, args: Any, kwargs: Any) 
     is_ufunc = isinstance(getattr(original, "__self__", original), np.ufunc)
     name = {"amax": "max", "amin": "min", "around": "round"}.get(original.__name__)
     name = name or original.__name__
-    if is_ufunc or (name in _METHODS and is_table(args[0])):
-        args = tuple(map(labelled, args))
+    args = tuple(map(labelled, args))
+    if original is np.clip and meaning_of(type(args[0])) is Meaning.NAMED:
+        return labelled_like(traced(*args, **kwargs), args[0])  # NumPy would convert it.
     hook = "__array_ufunc__" if is_ufunc else "__array_function__"
     asks_hook = is_ufunc or hasattr(original, "_implementation")
     is_theirs = (

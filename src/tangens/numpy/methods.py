@@ -112,7 +112,9 @@ def _as_number(weak: Any) -> Any:
 
 def _in_place(ufunc: Any) -> Function:
     function = IMPLEMENTATIONS[ufunc]
-    return lambda self, other: function(self, other, out=self)
+    return lambda self, other: (ufunc if is_foreign(type(other)) else function)(
+        self, other, out=self
+    )
 
 
 def _length(self: Tracer) -> int:
@@ -132,12 +134,14 @@ def _variadic(function: Function) -> Function:
     )
 
 
-def _array_function(self: Tracer, function: Function, types: Any, *rest: Any) -> Any:
+def _array_function(self: Tracer, function: Function, types: Any, args: Any, options: Any) -> Any:
     if any(is_foreign(kind) and not issubclass(kind, np.ndarray) for kind in types):
         return NotImplemented
+    if args and is_table(args[0]):
+        return function(labelled(args[0]), *args[1:], **options)
     if function.__module__ in ("numpy.fft", "numpy.linalg"):  # These load on first use.
         getattr(import_module("tangens.numpy"), function.__module__.removeprefix("numpy."))
-    return array_function(self, function, types, *rest)
+    return array_function(self, function, types, args, options)
 
 
 def _array_ufunc(self: Tracer, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
