@@ -65,13 +65,17 @@ def _expm1(x: Value) -> Value:
 
 def split_exponent(x: Value) -> Pair:
     """A positive `x` as `2**e * m`, with `m` within a factor of the square root of 2 from 1."""
+    return _split(x, x < np.finfo(x.dtype).smallest_normal)
+
+
+def _split(x: Value, is_scaled: Value) -> Pair:
+    """A subnormal number must be scaled up first, and a huge one must not be."""
     info, number = np.finfo(x.dtype), x.dtype.type
-    tiny = x < info.smallest_normal
     smallest, unit, shifter = (to_bits(number(v)) for v in (0.5**0.5, 1, 2.0**info.nmant))
-    bits = to_bits(select(tiny, x * 2.0**info.nmant, x)) + (unit - smallest)
+    bits = to_bits(select(is_scaled, x * 2.0**info.nmant, x)) + (unit - smallest)
     offset = number(2.0**info.nmant + info.maxexp - 1)
     exponent = from_bits((bits >> info.nmant) | shifter, x.dtype)
-    exponent -= select(tiny, offset + info.nmant, offset)
+    exponent -= select(is_scaled, offset + info.nmant, offset)
     return exponent, from_bits((bits & (2**info.nmant - 1)) + smallest, x.dtype)
 
 
@@ -90,11 +94,18 @@ def _log_shortfall(f: Value, extra: Value) -> Value:
 
 def _log(x: Value, extra: Value | None = None) -> Value:
     """`log(x) + extra`."""
-    ln2, ln2_low = COEFFICIENTS[x.dtype]["ln2"]
-    exponent, mantissa = split_exponent(x)
-    f = mantissa - 1
+    return with_log_limits(x, _log_of_parts(*split_exponent(x), extra))
+
+
+def log_of_fraction(x: Value) -> Value:
+    """The bits of `log(x)` for `0 < x <= 1`, without the tests that other numbers need."""
+    return _log_of_parts(*_split(x, np.True_))
+
+
+def _log_of_parts(exponent: Value, mantissa: Value, extra: Value | None = None) -> Value:
+    (ln2, ln2_low), f = COEFFICIENTS[mantissa.dtype]["ln2"], mantissa - 1
     small = exponent * ln2_low if extra is None else fma(exponent, ln2_low, extra)
-    return with_log_limits(x, fma(exponent, ln2, f - _log_shortfall(f, small)))
+    return fma(exponent, ln2, f - _log_shortfall(f, small))
 
 
 def _log_in_base(x: Value, log_of_e: str) -> Pair:

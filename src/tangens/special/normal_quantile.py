@@ -13,7 +13,7 @@ from tangens.core.types import FLOAT32, FLOAT64, Value
 from tangens.primitives.arithmetic import copysign, fma, pi_like, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import convert, select
-from tangens.primitives.exponential import exp, expm1, log
+from tangens.primitives.exponential import exp, expm1, log, log_of_fraction, with_log_limits
 from tangens.primitives.floats import Pair, polynomial
 from tangens.special import coefficients
 from tangens.special.declaration import Special
@@ -24,14 +24,20 @@ _CENTRAL_WIDTH = 6.25
 _SMALLEST_LOG = -744  # About that of the smallest subnormal, where the tail's series ends.
 
 
-def _quantile(offset: Value, w: Value) -> Value:
-    """The normal quantile of `1/2 + offset`."""
+def _quantile(offset: Value, w: Value, fraction: Value) -> Value:
+    """The normal quantile of `1/2 + offset`. `w` has no meaning unless `fraction` is above 0."""
     central = offset * polynomial(w - _CENTRAL_WIDTH / 2, _CENTRAL[w.dtype])
 
     def tail() -> Value:
-        return copysign(convert(_tail_size(convert(w, FLOAT64)), w.dtype), offset)
+        size = _tail_size(convert(-with_log_limits(fraction, -w), FLOAT64))
+        return copysign(convert(size, w.dtype), offset)
 
-    return cond(w >= _CENTRAL_WIDTH, tail, lambda: central)
+    return cond((w < _CENTRAL_WIDTH) & (fraction > 0), lambda: central, tail)
+
+
+def _of_fraction(offset: Value, fraction: Value) -> Value:
+    """The same from `4p(1 - p)`. The special cases of its logarithm are left to the tail."""
+    return _quantile(offset, -log_of_fraction(fraction), fraction)
 
 
 def _tail_size(w: Value) -> Value:
@@ -48,17 +54,18 @@ def _tail_size(w: Value) -> Value:
 
 
 def _ndtri(p: Value) -> Value:
-    return _quantile(p - 0.5, -log(4 * p * (1 - p)))
+    return _of_fraction(p - 0.5, 4 * p * (1 - p))
 
 
 def _erfinv(y: Value) -> Value:
-    return _quantile(0.5 * y, -log((1 - y) * (1 + y))) * math.sqrt(0.5)
+    return _of_fraction(0.5 * y, (1 - y) * (1 + y)) * math.sqrt(0.5)
 
 
 def _ndtri_exp(log_p: Value) -> Value:
     def ordinary() -> Value:
         high, low = COEFFICIENTS[FLOAT64]["ln2"]
-        return _quantile(0.5 * expm1(log_p + high + low), -log_p - log(-4 * expm1(log_p)))
+        w = -log_p - log(-4 * expm1(log_p))
+        return _quantile(0.5 * expm1(log_p + high + low), w, np.float64(1))
 
     def beyond_floats() -> Value:
         """Each step gains three digits of `x**2 / 2`."""
