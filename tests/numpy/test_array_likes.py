@@ -50,7 +50,16 @@ def test_columns_are_aligned_and_reduced_as_in_pandas(run):
 def test_missing_values_and_frames(run):
     def of_frame(w, frame, column):
         y = w * frame
-        return y * column, y.sum(), y.var(axis=1), np.mean(y), y @ column, y.T.iloc[0] - column
+        named = y[0] * column, y[[0, 1]].sum(), y[2].var(), 1.0 * isinstance(y[0], pd.Series)
+        return (
+            named,
+            y * column,
+            y.sum(),
+            y.var(axis=1),
+            np.mean(y),
+            y @ column,
+            y.T.iloc[0] - column,
+        )
 
     assert_like_python(run, statistics, GAPS, B)
     assert_like_python(run, of_frame, FRAME, B)
@@ -70,6 +79,7 @@ def test_derivatives_follow_the_labels():
         lambda w, a, b: w * a * pd.Series([1.0, 2.0, 3.0], [1, 2, 3]),
         lambda w, a, b: (w * a).rolling(2).mean(),
         lambda w, a, b: (w * a)[(w > 0) * 1],
+        lambda w, a, b: tg.jit(lambda table: table.n)(FRAME.assign(n=1)),
         lambda w, a, b: tg.vmap(tnp.add)(a, b),
         lambda w, a, b: tg.scan(lambda c, x: (c + x[0] * x[1], None), w, (a, b)),
         lambda w, a, b: tg.fori_loop(0, 2, lambda _, x: x + b, a),

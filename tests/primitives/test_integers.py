@@ -112,6 +112,19 @@ def test_indices_and_counters_are_not_checked():
     assert "check" not in str(tg.trace(sums)(5))
 
 
+def test_an_index_is_checked_only_for_its_range():
+    def total(x, k):
+        return tg.fori_loop(0, 2, lambda i, total: total + x[k - 1 - i], 0.0)
+
+    x = np.array([1.0, 2.0, 4.0])
+    assert tg.jit(total)(x, 3) == 6
+    assert "Overflow" not in str(tg.trace(total)(x, 3))
+    with pytest.raises(IndexError):
+        tg.jit(total)(x, -(2**63))
+    with pytest.raises(OverflowError):
+        tg.jit(lambda x, k: x[k + k])(x, -(2**63))
+
+
 @pytest.mark.parametrize("run", [as_is, in_python, tg.jit])
 def test_a_loops_first_test_is_like_the_others(run):
     def steps():

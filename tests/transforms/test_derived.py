@@ -147,6 +147,24 @@ def test_one_that_cannot_be_followed_raises(run, p):
         run(tg.grad(lambda p: 1.0))(tg.tree_mask(p))
 
 
+@dataclass
+class Lazy:
+    m: float
+    _w: float | None = None
+
+    @property
+    def w(self):
+        self._w = self._w or self.m**2
+        return self._w
+
+
+def test_a_value_that_a_property_has_kept_raises():
+    p = Lazy(3.0)
+    assert p.w == 9
+    with pytest.raises(TypeError, match="cached_property"):
+        tg.grad(lambda p: p.w)(p)
+
+
 class Layer(tg.TreeClass):
     def __init__(self, rate):
         assert 0 < rate < 1

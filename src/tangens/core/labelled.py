@@ -66,7 +66,8 @@ class Labelled(NDArrayOperatorsMixin):
 
     def _like(self, data: Value, axes: Axes | None = None) -> Any:
         axes = self._axes if axes is None else axes
-        return Labelled(data, axes, self._kind, self._has_gaps) if axes else data
+        kind = _column_kind(self._kind) if len(axes) == 1 else self._kind
+        return Labelled(data, axes, kind, self._has_gaps) if axes else data
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Value:
         return self.data.astype(dtype or self.data.dtype, copy=copy)
@@ -111,6 +112,8 @@ class Labelled(NDArrayOperatorsMixin):
         if name.startswith("_"):  # Its library has taken it for a table of its own.
             cause = f"a traced {self._kind.__name__} is handed to code that needs a plain one"
             raise AttributeError(explain(cause, "Keep it out of plain tables.", BY_POSITION))
+        if self._axes[-1] and not hasattr(self._kind, name) and name in self:
+            return self[name]
         return self._refuse(name)
 
     def _refuse(self, what: str, error: type[Exception] = AttributeError) -> NoReturn:
@@ -184,13 +187,13 @@ class Labelled(NDArrayOperatorsMixin):
         is_number = dtype.kind in "iu"
         if is_number and not (axis and axis.is_numeric):
             return key
-        if len(self._axes) > 1 or not axis:
-            self._refuse(f"column {key!r}", IndexError)
-        if is_number and axis.is_default:
-            return key
-        if (labels := _if_known(unlabelled(key))) is None:
-            self._refuse("lookup by a traced label", TracerError)
-        return axis.positions_of(labels)
+        if not axis or (len(self._axes) > 1 and axis.has_mixed_dtypes):
+            self._refuse(f"column {key!r} of its own dtype", IndexError)
+        if not (is_number and axis.is_default):
+            if (labels := _if_known(unlabelled(key))) is None:
+                self._refuse("lookup by a traced label", TracerError)
+            key = axis.positions_of(labels)
+        return (slice(None), key) if len(self._axes) > 1 else key
 
     def __len__(self) -> int:
         return len(self.data)
@@ -241,7 +244,11 @@ class _ByPosition:
 def _part(axis: Axis | None, entry: Any) -> Axis | None:
     if axis is None or (isinstance(entry, slice) and entry == slice(None)):
         return axis
-    return None if (entry := _if_known(entry)) is None else Axis(axis.index[entry])
+    return (
+        None
+        if (entry := _if_known(entry)) is None
+        else Axis(axis.index[entry], axis.has_mixed_dtypes)
+    )
 
 
 def _if_known(value: Any) -> Any:
@@ -249,6 +256,12 @@ def _if_known(value: Any) -> Any:
         return known(operand(value), INTEGER) if isinstance(value, Tracer) else value
     except TracerError:
         return None
+
+
+def _column_kind(kind: type) -> type:
+    """The class of a table's columns, where it says so as pandas's do."""
+    column = getattr(kind, "_constructor_sliced", None)
+    return column if isinstance(column, type) else kind
 
 
 @cache
@@ -332,7 +345,7 @@ def row_like(row: Value, leaf: Any, axis: int) -> Any:
         return row
     axes = _axes_of(leaf)
     others = tuple(x for at, x in enumerate(axes) if at != axis % len(axes))
-    return Labelled(row, others, leaf.__class__)
+    return Labelled(row, others, _column_kind(leaf.__class__))
 
 
 def _axes_of(value: Any) -> Axes:
@@ -382,7 +395,10 @@ class ArgumentLabels:
         return table  # type: ignore[no-any-return]
 
     def _shared(self, axis: Axis | None) -> Axis | None:
-        return axis and next((x for x in self._axes if x and x.has_labels_of(axis)), axis)
+        if axis is None:
+            return None
+        alike = (x for x in self._axes if x and x.has_mixed_dtypes == axis.has_mixed_dtypes)
+        return next((x for x in alike if x.has_labels_of(axis)), axis)
 
     def attached(self, stand_ins: Sequence[Any]) -> list[Any]:
         return [

@@ -16,10 +16,14 @@ BY_POSITION = "To go by position, take its numbers first, with x.to_numpy()."
 class Axis:
     """The labels of one axis: an index, as pandas has them."""
 
-    def __init__(self, index: Any) -> None:
+    def __init__(self, index: Any, has_mixed_dtypes: bool = False) -> None:
         self._index, self.is_read = index, False
-        self.is_numeric = index.dtype.kind in "iuf"
-        self.is_default = self.is_numeric and index.equals(type(index)(range(len(index))))
+        self.has_mixed_dtypes = has_mixed_dtypes
+        """Whether it labels columns whose own dtypes were lost in making them one array."""
+        kind = index.dtype.kind
+        self.is_numeric = kind in "iuf" or (kind == "O" and index.inferred_type != "string")
+        """Whether a number may be one of the labels."""
+        self.is_default = kind in "iuf" and index.equals(type(index)(range(len(index))))
         """Whether the labels are 0, 1, 2 and so on."""
 
     @property
@@ -44,7 +48,9 @@ class Axis:
 
     def joined(self, other: Axis) -> Axis:
         """The axis of an operation between the two."""
-        return self if self.agrees_with(other) else Axis(self.index.join(other.index, how="outer"))
+        if self.agrees_with(other):
+            return self
+        return Axis(self.index.join(other.index, how="outer"), self.has_mixed_dtypes)
 
     def positions_of(self, key: Any) -> Any:
         """Where these labels are."""
@@ -60,7 +66,8 @@ Axes = tuple[Axis | None, ...]
 def axes_of(table: Any, ndim: int) -> Axes:
     indexes = getattr(table, "axes", ())
     if len(indexes) == ndim and all(hasattr(index, "equals") for index in indexes):
-        return tuple(map(Axis, indexes))
+        is_mixed = ndim == 2 and len(set(getattr(table, "dtypes", ()))) > 1
+        return tuple(Axis(index, is_mixed) for index in indexes)
     return (None,) * ndim
 
 
@@ -84,7 +91,9 @@ class LabelsKey:
 
     def __init__(self, axes: Sequence[Axis | None]) -> None:
         self._axes = [axis for axis in axes if axis]
-        self._outline = tuple(x and (axes.index(x), x.is_numeric, x.is_default) for x in axes)
+        self._outline = tuple(
+            x and (axes.index(x), x.is_numeric, x.is_default, x.has_mixed_dtypes) for x in axes
+        )
 
     def __hash__(self) -> int:
         return hash(self._outline)

@@ -144,12 +144,14 @@ ANY_INTEGER: Bounds = -(2**63), 2**63 - 1
 class Weak(Tracer):
     """A traced Python number, which takes the precision of the array that it meets (NEP 50)."""
 
-    __slots__ = ("bounds", "value")
+    __slots__ = ("bounds", "unchecked", "value")
     is_wrapper = True
 
     def __init__(self, value: Tracer, bounds: Bounds = ANY_INTEGER) -> None:
         self.interpreter, self.type, self.value = value.interpreter, value.type, value
         self.bounds = bounds
+        self.unchecked: Weak | None = None
+        """An integer without its checks for overflow, if an index's own check will serve."""
 
     def unwrap(self) -> Value:
         return self.value if self.interpreter is current() else self.value.unwrap()

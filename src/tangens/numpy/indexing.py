@@ -16,6 +16,7 @@ from tangens.core.types import BOOL, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
 from tangens.numpy.masked import MaskedSelection
 from tangens.numpy.selection import MaskedKey, Selection, selection_of
+from tangens.primitives.integers import as_index
 from tangens.primitives.linear import reshape
 
 
@@ -28,7 +29,7 @@ def get_item(x: Tracer, key: Any) -> Value:
     if isinstance(key, str):
         cure = "To select by name, pass a table's columns, or dict(table)."
         raise IndexError(explain(f"a traced {x.type} has no column {key!r}", cure))
-    key = unlabelled(key)
+    key = as_index(unlabelled(key))
     if _is_scalar_mask(key):
         return get_item(get_item(x, None), as_operand(key)[None])
     try:
@@ -64,7 +65,7 @@ def set_item(x: Box, key: Any, value: Any) -> None:
 
 
 def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
-    key, value = unlabelled(key), unlabelled(value) if is_table(value) else value
+    key, value = as_index(unlabelled(key)), unlabelled(value) if is_table(value) else value
     if _is_scalar_mask(key):
         return reshape(_updated(x[None], as_operand(key)[None], value, mode), x.shape)
     is_selection = isinstance(value, MaskedSelection)

@@ -48,9 +48,28 @@ def as_python_would(ufunc: np.ufunc, args: tuple[Any, ...], wrapped: Value) -> V
         cause, cure = "a Python integer is shifted by a negative count", "Shift the other way."
         wrapped = require(operand(args[1]) >= 0, wrapped, ValueError, cause, cure)
     low, high = _BOUNDS[ufunc](*bounds) if ufunc in _BOUNDS else ANY_INTEGER
-    if low < _LOWEST or high > _HIGHEST:
+    if may_overflow := low < _LOWEST or high > _HIGHEST:
         wrapped = _unless_overflowed(_FITS[ufunc](*map(operand, args), wrapped), wrapped)
-    return weakened(operand(wrapped), (max(low, _LOWEST), min(high, _HIGHEST)))
+    result = weakened(operand(wrapped), (max(low, _LOWEST), min(high, _HIGHEST)))
+    if type(result) is Weak and ufunc in (np.add, np.subtract):
+        loose = list(map(as_index, args))
+        if may_overflow or any(map(operator.is_not, loose, args)):
+            result.unchecked = _unchecked(ufunc, loose)
+    return result
+
+
+def _unchecked(ufunc: np.ufunc, args: list[Any]) -> Weak | None:
+    """A sum that can overflow by so little that it would wrap to an index far out of any range."""
+    low, high = _BOUNDS[ufunc](*map(bounds_of, args))
+    value = operand(ufunc(*args)) if max(-low, high) < 2**63 + 2**62 else None
+    return Weak(value, (low, high)) if isinstance(value, Tracer) else None
+
+
+def as_index(key: Any) -> Any:
+    """An array's key, without the checks for overflow that its range check makes needless."""
+    if type(key) is tuple:
+        return tuple(map(as_index, key))
+    return key.unchecked if type(key) is Weak and key.unchecked is not None else key
 
 
 def from_whole_float(x: Value) -> Value:
@@ -61,7 +80,7 @@ def from_whole_float(x: Value) -> Value:
 def converted(value: Any, dtype: DType) -> Value:
     """A number or an array as an operand of `dtype`. A Python integer that does not fit raises."""
     number = operand(value)
-    if is_weak(value) and number.dtype == INT64 and dtype.kind in "iu":
+    if is_weak(value) and number.dtype == INT64 != dtype and dtype.kind in "iu":
         (low, high), info = bounds_of(value), np.iinfo(dtype)
         if low < info.min or high > info.max:
             fits = (number >= info.min) & (number <= min(info.max, _HIGHEST))

@@ -34,24 +34,34 @@ _CURE = "Make it a property. If it is a parameter of its own, freeze those that 
 
 class _Constructor(NamedTuple):
     parameters: list[inspect.Parameter]
-    names: frozenset[str]
-    post_init: Any
+    names: set[str]
+    mentioned: set[str]
+    """The names that `__post_init__` uses."""
     rewrites: bool
     """Whether `__post_init__` assigns attributes, which may be among the parameters."""
+    caches: set[str]
+    """The attributes that reading a property sets."""
+
+
+def _assigned_by(function: Any) -> set[str]:
+    code = getattr(function, "__code__", None)
+    steps = dis.get_instructions(code) if code else ()
+    return {x.argval for x in steps if x.opname == "STORE_ATTR"}
 
 
 @by_class
-def _constructor_of(kind: type) -> _Constructor | None:
+def _constructor_of(kind: Any) -> _Constructor | None:
     if not is_record(kind):
         return None
-    parameters = inspect.signature(kind).parameters.values()
-    code = getattr(getattr(kind, "__post_init__", None), "__code__", None)
-    rewrites = code is not None and (
-        any(x.opname == "STORE_ATTR" for x in dis.get_instructions(code))
-        or not {"setattr", "__setattr__"}.isdisjoint(code.co_names)
-    )
+    signature = inspect.signature(kind.__new__ if issubclass(kind, tuple) else kind.__init__)
+    _, *parameters = signature.parameters.values()
     named = [x for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
-    return _Constructor(named, frozenset(x.name for x in named), code, rewrites)
+    post_init = getattr(kind, "__post_init__", None)
+    mentioned = set(getattr(getattr(post_init, "__code__", None), "co_names", ()))
+    rewrites = bool(_assigned_by(post_init) or mentioned & {"setattr", "__setattr__"})
+    members = (x for base in kind.__mro__ for x in vars(base).values())
+    caches = {name for x in members if isinstance(x, property) for name in _assigned_by(x.fget)}
+    return _Constructor(named, {x.name for x in named}, mentioned, rewrites, caches)
 
 
 class _Record:
@@ -97,6 +107,9 @@ class _Record:
         if not (sources := self.floats(self.given, leaves)):
             return []
         self._refuse_bound_functions(leaves)
+        for kept in self.floats(self.constructor.caches & self.parts.keys(), leaves):
+            cause = f"{self.name_at(kept)} holds what a property has computed from other values"
+            raise TypeError(explain(cause, "Use functools.cached_property instead."))
         others = self.floats([x for x in self.parts if x not in self.given], leaves)
         rewritten = sources if self.constructor.rewrites and len(sources) > 1 else []
         if not (others or rewritten) or not self._can_run(sources, others):
@@ -115,7 +128,7 @@ class _Record:
         """Whether the instance has kept all of the constructor's arguments."""
         lost = [x for x in self.constructor.parameters if x.default is x.empty]
         lost = [x for x in lost if x.name not in self.parts]
-        read = getattr(self.constructor.post_init, "co_names", ())
+        read = self.constructor.mentioned
         if lost and others and any(self.name_at(at).split(".")[-1] in read for at in sources):
             cause = f"{self.name_at(others[0])} may be computed from other attributes"
             detail = f"That cannot be repeated, since the argument {lost[0].name} is not kept."
@@ -204,9 +217,9 @@ def _records(structure: Structure, start: int) -> Iterator[_Record]:
                 yield from _records(child, place)
             place += child.num_leaves
     constructor = _constructor_of(structure.type) if structure.type else None
-    if constructor and (
-        constructor.rewrites or not constructor.names.issuperset(structure.entries())
-    ):
+    if constructor is None:
+        return
+    if constructor.rewrites or constructor.caches or {*structure.entries()} - constructor.names:
         yield _Record(structure, start, constructor)
 
 
