@@ -8,7 +8,7 @@ from tangens.core.array_likes import Meaning, meaning_of
 from tangens.core.boundary import is_array
 from tangens.core.caching import cached_property
 from tangens.core.errors import explain
-from tangens.core.labelled import ArgumentLabels
+from tangens.core.labelled_arguments import ArgumentLabels
 from tangens.core.strides import LayoutsKey
 from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
 from tangens.core.types import Function, Value, type_of

@@ -13,7 +13,7 @@ from tangens.control.rows import Row, shared_by
 from tangens.core.boundary import as_data, is_array, stand_in, wraps, write_back
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
-from tangens.core.labelled import require_rows_in_one_order, row_like
+from tangens.core.labelled_arguments import require_rows_in_one_order, row_like
 from tangens.core.objects import require_no_rows
 from tangens.core.strides import layout_of, strides_of
 from tangens.core.tracer import Box, is_numeric, operand

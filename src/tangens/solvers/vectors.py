@@ -10,7 +10,8 @@ from tangens.core.array_likes import Meaning, is_table, meaning_of
 from tangens.core.boundary import Leaves, as_data, release
 from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain
-from tangens.core.labelled import labelled_like, require_one_order, searching
+from tangens.core.labelled import labelled_like, searching
+from tangens.core.labelled_arguments import require_one_order
 from tangens.core.objects import require_open
 from tangens.core.staging import Closure, Staging
 from tangens.core.tracer import Box, is_numeric, operand, tracer_in

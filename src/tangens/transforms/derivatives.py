@@ -16,7 +16,7 @@ from tangens.core.boundary import (
     write_back,
 )
 from tangens.core.errors import explain, name_of
-from tangens.core.labelled import require_one_order
+from tangens.core.labelled_arguments import require_one_order
 from tangens.core.objects import MAKE_A_TREE, hides_numbers
 from tangens.core.primitive import Tangents
 from tangens.core.tangent import Tangent

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tangens.numpy as tnp
-from tangens.control.scan import Carry, while_loop
+from tangens.control.carry import Carry
+from tangens.control.scan import while_loop
 from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, INT64, Value

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import tangens.numpy as tnp
-from tangens.control.scan import Carry
+from tangens.control.carry import Carry
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Primitive, Tangents
 from tangens.core.types import Type, Value
