@@ -86,7 +86,7 @@ TABLE = {
     "indices": (lambda x: (np.unravel_index(x.argmax(), x.shape, "F"), np.ravel_multi_index(x.argsort(stable=True), (2, 2), ("wrap", "clip")), np.lexsort(x > 0), np.partition(x, 1)[:, 1], np.choose(x[0] > 0, x)), (2, 3)),
     "histograms": (lambda x, w: (np.histogram(x, 3, (-1, 1.3), weights=w), np.histogram(x, POINTS, density=True), np.histogram2d(x, w, [POINTS, POINTS[::3]]), np.digitize(x, POINTS[::-1], True)), (6,), (6,)),
     "nan-order": (lambda x: [f(np.where(np.eye(3, 4) > 0, np.nan, x)) for f in (each("nanmedian nancumsum nancumprod nanargmax nanargmin", 0), each("nanpercentile", [20, 90], 1))], (3, 4)),
-    "polynomials": (lambda p: (np.vander(p, 3), np.polyder(p, 2), np.polyint(p, 2, [1, 2]), np.polyadd(p, [1, 2]), np.polysub(1, p), np.ediff1d(p, p[0]), np.unwrap(9 * p)), (4,)),
+    "polynomials": (lambda p: (np.vander(p, 3), np.polyder(p, 2), np.polyint(p, 2, [1, 2]), np.polyadd(p, [1, 2]), np.polysub(1, p), np.polyadd(p.reshape(2, 2), p.reshape(2, 2)), np.ediff1d(p, p[0]), np.unwrap(9 * p)), (4,)),
     "applying": (lambda x: (np.apply_along_axis(np.outer, 0, x, x[0]), tnp.vectorize(np.dot, signature="(n),(n)->()")(x, x[0]), np.piecewise(x, [x < 0, x > 1], [np.exp, np.log, 3])), (2, 3)),
     "reduceat": (lambda x: (np.add.reduceat(x, [0, 3, 1, 1], 1), np.multiply.reduceat(x[0], [2, 0])), (2, 4)),
     "fft-short": (transforms("fft ifft rfft irfft hfft ihfft", axis=0, norm="ortho"), (5, 2)),

@@ -128,7 +128,9 @@ def _on_coefficients(original: Function) -> Callable[[Function], Function]:
 
 def _aligned(*polynomials: Any) -> list[Value]:
     own = atleast_1d(*polynomials)
-    return [concatenate([zeros(Type((max(map(len, own)) - len(p),), p.dtype)), p], 0) for p in own]
+    length = max(map(len, own))
+    paddings = (zeros(Type((length - len(p), *p.shape[1:]), p.dtype)) for p in own)
+    return [concatenate([padding, p], 0) for padding, p in zip(paddings, own)]
 
 
 polyadd = _on_coefficients(np.polyadd)(lambda a1, a2: add(*_aligned(a1, a2)))
