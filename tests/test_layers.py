@@ -15,6 +15,8 @@ import tangens
 LAYERS = [
     "tree",
     "core",
+    "frontend",
+    "recording",
     "primitives",
     "transforms",
     "control",

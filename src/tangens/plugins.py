@@ -4,6 +4,7 @@ from types import ModuleType
 
 from tangens.control.backend import Backend, register_backend
 from tangens.numpy.dispatch import UFUNC_LIBRARIES
+from tangens.recording import callbacks
 
 
 def _compiler() -> Backend:
@@ -19,5 +20,6 @@ def _special_functions() -> ModuleType:
 
 
 def install() -> None:
+    callbacks.install()
     register_backend(_compiler)
     UFUNC_LIBRARIES["scipy.special"] = _special_functions

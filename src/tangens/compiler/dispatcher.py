@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from types import CellType
 
 from tangens.compiler.invocation import Invocation
@@ -18,6 +20,8 @@ from tangens.core.interpreter import EVALUATION, current, is_staging
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Tracer, is_weak
 from tangens.core.types import Function
+from tangens.recording.effects import reachable, reachable_addresses
+from tangens.recording.updates import delivered
 
 _MOST_SPECIALIZATIONS = 256
 _MOST_FAST_PATHS = 16
@@ -36,6 +40,10 @@ class Dispatcher:
         """Those that were used last, which the native code tries in turn."""
         self._specializations: dict[Hashable, Specialization] = {}
         self._retracing = Retracing(function)
+        self._ended: dict[int, str] = {}
+        """The hash of the key whose trace was dropped last, and what had changed."""
+        self._unusable = 0
+        """How many traces in a row have changed what they read."""
         self._locks: dict[int, threading.RLock] = {}
         """One for each process, since a fork copies a lock without the thread that holds it."""
 
@@ -47,7 +55,7 @@ class Dispatcher:
         if is_staging():
             return self._inlined(invocation)
         specialization = self.specialization(invocation)
-        if current() is EVALUATION and invocation.is_plain:
+        if current() is EVALUATION and invocation.is_plain and specialization.guards.can_hold:
             self._try_first(specialization.fast_path(invocation))
         return specialization.run(invocation)
 
@@ -63,17 +71,19 @@ class Dispatcher:
         program: Program = self.specialization(invocation).program
         return program
 
-    def _trace(self, invocation: Invocation) -> Specialization:
-        return Specialization(self.function, invocation)
+    def _trace(self, invocation: Invocation, lifts_floats: bool) -> Specialization:
+        return Specialization(self.function, invocation, lifts_floats)
 
     def _inlined(self, invocation: Invocation) -> object:
         """Inside a graph that is being traced, the function simply runs."""
-        arguments = Arguments(invocation.inputs)
-        result = Leaves(invocation.applied(self.function)(*arguments.enter(arguments.values)))
-        write_back(
-            arguments.originals, arguments.written(), [self.function, *invocation.statics.values()]
+        arguments, roots = (
+            Arguments(invocation.inputs),
+            (self.function, *invocation.statics.values()),
         )
-        return result.hand_back(result.values, map(is_weak, result.originals))
+        result = Leaves(invocation.applied(self.function)(*arguments.enter(arguments.values)))
+        write_back(arguments.originals, arguments.written(), reachable(*roots))
+        tree = result.hand_back(result.values, map(is_weak, result.originals))
+        return delivered(tree, (invocation.args, invocation.kwargs), reachable_addresses(*roots))
 
     def specialization(self, invocation: Invocation) -> Specialization:
         key = invocation.key, current().keeps_lines
@@ -81,16 +91,31 @@ class Dispatcher:
             found = self._specializations.get(key)
             if found and found.guards.hold():
                 return found
-            self._retracing.note(invocation, found.guards if found else None, self.made_at)
-            valid = {key: x for key, x in self._specializations.items() if x.guards.hold()}
-            found = self._trace(invocation)
-            for other in valid.values():
-                # What the tracing itself changed, such as a counter, leaves other traces valid.
-                if not other.guards.hold():
-                    other.watch()
-            if not any(isinstance(value, Tracer) for value in found.traced.captured):
-                valid[key] = found
-            self._specializations = dict(list(valid.items())[-_MOST_SPECIALIZATIONS:])
-            paths = (x.known_fast_path for x in reversed(self._specializations.values()))
-            self.fast_paths.cell_contents = tuple(filter(None, paths))[:_MOST_FAST_PATHS]
+            changed = found.guards.what_changed() if found else self._ended.get(hash(key))
+            self._retracing.note(invocation, changed, self.made_at)
+            self._keep_only(lambda x: x.guards.can_hold and x.guards.hold())
+            # One that keeps changing its own state is traced at each call, but compiled once.
+            found = self._trace(invocation, lifts_floats=self._unusable > 1)
+            self._unusable = 0 if found.guards.can_hold else self._unusable + 1
+            self._ended = {} if found.guards.can_hold else {hash(key): found.guards.what_changed()}
+            if found.guards.can_hold and not any(
+                isinstance(x, Tracer) for x in found.traced.captured
+            ):
+                found.guards.on_death.append(partial(_forget, weakref.ref(self), hash(key)))
+                self._specializations = {**self._specializations, key: found}
+            self._keep_only(lambda x: x.guards.can_hold)
             return found
+
+    def _keep_only(self, is_wanted: Callable[[Specialization], bool]) -> None:
+        """This may run whenever an object dies, so it changes no container in place."""
+        kept = [pair for pair in self._specializations.items() if is_wanted(pair[1])]
+        self._specializations = dict(kept[-_MOST_SPECIALIZATIONS:])
+        paths = (x.known_fast_path for x in reversed(self._specializations.values()))
+        self.fast_paths.cell_contents = tuple(filter(None, paths))[:_MOST_FAST_PATHS]
+
+
+def _forget(reference: weakref.ref[Dispatcher], key: int, name: str) -> None:
+    """Something that a trace read has died, so free the trace, with its copies of arrays."""
+    if dispatcher := reference():
+        dispatcher._ended = {key: name}
+        dispatcher._keep_only(lambda x: x.guards.can_hold)

@@ -3,13 +3,15 @@ results and runs the kernel. It returns NotImplemented where an argument or a gu
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import compress, count
+from operator import is_
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tangens.compiler.invocation import counts_by_identity
 from tangens.compiler.native.calling import Entry, Guard, Kind, Parameter, Result, Span, Write
 from tangens.compiler.native.functions import builtin
 from tangens.compiler.native.records import NULL, Address
@@ -85,13 +87,17 @@ def make_entry(
 
 def _input(leaf: object, slot: int) -> Parameter:
     if isinstance(leaf, np.ndarray):
-        return Parameter(type(leaf), Kind.ARRAY, slot, leaf.dtype, NULL, leaf.shape)
+        dtype = leaf.dtype
+        return Parameter(type(leaf), Kind.ARRAY, slot, Address(id(dtype)), NULL, leaf.shape, dtype)
     kind = Kind.INTEGER if isinstance(leaf, int) else Kind.NUMBER
-    return Parameter(type(leaf), kind, slot, NULL, NULL, ())
+    return Parameter(type(leaf), kind, slot, Address(0), NULL, ())
 
 
 def _static(value: object) -> Parameter:
-    return Parameter(type(value), Kind.STATIC, 0, value, same_as(value), ())
+    address = Address(id(value))
+    if counts_by_identity(value):  # No object is the same as a new one, so this refuses all others.
+        return Parameter(type(value), Kind.STATIC, 0, address, partial(is_, object()), ())
+    return Parameter(type(value), Kind.STATIC, 0, address, same_as(value), (), value)
 
 
 def program_of(graph: Graph) -> Program:

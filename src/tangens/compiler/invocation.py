@@ -12,6 +12,8 @@ from tangens.core.labelled_arguments import ArgumentLabels
 from tangens.core.strides import LayoutsKey
 from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
 from tangens.core.types import Function, Value, type_of
+from tangens.recording.facts import ATOMS
+from tangens.recording.updates import run_on_copies
 from tangens.tree.containers import flatten_in_order, tree_unflatten
 from tangens.tree.exact import exact_key
 
@@ -73,14 +75,14 @@ class Invocation:
         return self.structure, *keys, self._layouts, self._has_labels and self._labels.key
 
     def applied(self, function: Function) -> Function:
-        """`function`, as a function of the inputs."""
+        """`function`, as a function of the inputs. Its result may be `Updated`."""
 
         def of_inputs(*inputs: Value) -> object:
             rest = iter(self._labels.attached(inputs) if self._has_labels else inputs)
             leaves = [next(rest) if flag else x for x, flag in zip(self.leaves, self.is_input)]
             args, kwargs = tree_unflatten(self.structure, leaves)
             with self._layouts.tracing():
-                return function(*args, **kwargs)
+                return run_on_copies(function, (args, kwargs), (self.args, self.kwargs))
 
         return of_inputs
 
@@ -94,4 +96,12 @@ def _static_key(value: object) -> Hashable:
     if isinstance(value, Tracer):
         cure = "Take it out of static_argnums, or pass a plain value."
         raise TypeError(explain(f"a static argument is a traced {value.type}", cure))
-    return exact_key(value)
+    return (type(value), id(value)) if counts_by_identity(value) else exact_key(value)
+
+
+def counts_by_identity(value: object) -> bool:
+    """Whether no other object can stand for this static value. The cache then does not keep it."""
+    kind = type(value)
+    if kind in ATOMS or (hasattr(kind, "__len__") and not hasattr(value, "__dict__")):
+        return False
+    return kind.__eq__ is object.__eq__ or exact_key(value) == (kind, id(value))

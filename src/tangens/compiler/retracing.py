@@ -9,7 +9,6 @@ from types import CodeType, FunctionType
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from tangens.compiler.guards import Guards
 from tangens.compiler.invocation import Invocation
 from tangens.core.errors import Line, explain, name_of, user_line
 from tangens.core.tracer import is_weak, operand
@@ -36,16 +35,16 @@ class Retracing:
     def __init__(self, function: Function) -> None:
         self._function, self._count = function, 0
 
-    def note(self, invocation: Invocation, stale: Guards | None, made_at: Line | None) -> None:
-        """A trace begins: for new arguments, or for the same ones since `stale` guards failed."""
+    def note(self, invocation: Invocation, changed: str | None, made_at: Line | None) -> None:
+        """A trace begins: for new arguments, or for the same ones since something `changed`."""
         self._count += 1
         if self._count == 1 and made_at:
             self._note_first(invocation, made_at)
         elif self._count == _WORTH_A_WARNING - 1:
             self._previous = _described(invocation)
-        elif self._count == _WORTH_A_WARNING and stale:
+        elif self._count == _WORTH_A_WARNING and changed:
             cure = "Pass what changes as an argument, where a new value needs no new trace."
-            self._warn(f"{stale.what_changed()} changed", cure)
+            self._warn(f"{changed} changed", cure)
         elif self._count == _WORTH_A_WARNING:
             self._warn(*_difference(self._previous, _described(invocation), invocation))
 

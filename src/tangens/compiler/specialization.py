@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
+from itertools import filterfalse
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from tangens.compiler.entry import Finish, admissible, make_entry, program_of
-from tangens.compiler.guards import Guards
-from tangens.compiler.invocation import Invocation
+from tangens.compiler.guards import Guards, can_be_weak
+from tangens.compiler.invocation import Invocation, counts_by_identity
 from tangens.compiler.native.calling import Guard
 from tangens.control.call import TracedFunction, call
 from tangens.core.boundary import Arguments, Leaves
 from tangens.core.caching import cached_property
-from tangens.core.effects import no_side_effects
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
 from tangens.core.types import Function
-from tangens.tree.containers import noting_classes, static_parts
+from tangens.recording.effects import recording
+from tangens.recording.updates import Updated, delivered, with_stray_tracers
+from tangens.tree.containers import static_parts
 from tangens.tree.unpacking import unpacker
 
 FastPath = tuple[tuple[str, ...], Function]
@@ -31,20 +36,36 @@ The function returns NotImplemented, with nothing done, for a call that it was n
 class Specialization:
     """A function traced for one key, with guards on all else that it read."""
 
-    def __init__(self, function: Function, invocation: Invocation) -> None:
-        self.statics = invocation.statics
-        self.roots = [function, *self.statics.values(), *static_parts(invocation.structure)]
-        with no_side_effects("jit", *self.roots), noting_classes() as self._flattened:
+    def __init__(
+        self, function: Function, invocation: Invocation, lifts_floats: bool = False
+    ) -> None:
+        statics = [*invocation.statics.values()]
+        held = [function, *static_parts(invocation.structure)]
+        applied = invocation.applied(function)
+        with recording("jit", [*held, *statics], is_guarded=True) as record:
             self.traced = TracedFunction(
-                "jit", invocation.applied(function), Arguments((invocation.inputs, {}))
+                "jit",
+                lambda *inputs: with_stray_tracers(applied(*inputs), record.stores()),
+                Arguments((invocation.inputs, {})),
+                lifts_floats,
             )
-        self.watch()
-
-    def watch(self) -> None:
-        """Guard all that the function reaches, with the values that it has now."""
-        self.guards = Guards(self.roots, self._flattened)
+        held += filterfalse(counts_by_identity, statics)
+        self.guards = Guards(record, held, filter(counts_by_identity, statics))
+        self._has_updates = self.traced.result.structure.type is Updated
+        self._addresses = set(record.holders() if self._has_updates else ())
+        arrays = record.arrays() if self.traced.written else ()
+        self._arrays = [weakref.ref(x) if can_be_weak(x) else x for x in arrays]
         self._entry: Function | None = None
         self.known_fast_path: FastPath | None = None
+
+    @property
+    def arrays(self) -> list[Any]:
+        """Those that it reads from outside, which no argument that it writes to may overlap."""
+        return [x() if type(x) is weakref.ref else x for x in self._arrays]
+
+    def deliver(self, result: object, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        """Make the function's assignments in the caller's objects, and return its own result."""
+        return delivered(result, (args, kwargs), self._addresses) if self._has_updates else result
 
     @cached_property
     def program(self) -> Any:
@@ -53,31 +74,41 @@ class Specialization:
 
     def run(self, invocation: Invocation) -> object:
         """Call it by the slow path. Its guards have just been checked."""
+        return self.deliver(self._run(invocation), invocation.args, invocation.kwargs)
+
+    def _run(self, invocation: Invocation) -> object:
         traced = self.traced
         if current() is not EVALUATION:
             operands = [*map(operand, invocation.inputs), *traced.captured]
             outputs = current().apply(call, operands, {"body": traced.graph, "checkpoint": False})
-            return traced.finish(outputs, invocation.inputs, self.roots)
+            return traced.finish(outputs, invocation.inputs, self.arrays)
         leaves = self._leaves(invocation)
         result = self._guarded_entry(invocation)(*leaves)
         if result is NotImplemented:  # Compiling, or another thread, has changed something since.
             result = self._new_entry(invocation, ())(*leaves)
-        return traced.finish(result, invocation.inputs, self.roots) if traced.written else result
+        return traced.finish(result, invocation.inputs, self.arrays) if traced.written else result
 
     def fast_path(self, invocation: Invocation) -> FastPath:
         if not self.known_fast_path:
             entry_of = self._writing_entry if self.traced.written else self._guarded_entry
-            self.known_fast_path = (
-                tuple(invocation.kwargs),
-                of_trees(entry_of(invocation), invocation),
-            )
+            self.known_fast_path = self.path_to(entry_of(invocation), invocation)
         return self.known_fast_path
 
+    def path_to(self, entry: Function, invocation: Invocation) -> FastPath:
+        """The fast path for calls like this one that ends in a function of their leaves."""
+        names, count = tuple(invocation.kwargs), len(invocation.args)
+        opening, addresses = of_trees(entry, invocation), self._addresses
+
+        @entry_point
+        def updating(*trees: object) -> object:
+            given = trees[:count], dict(zip(names, trees[count:]))
+            return delivered(opening(*trees), given, addresses)
+
+        return names, updating if self._has_updates else opening
+
     def _leaves(self, invocation: Invocation) -> list[object]:
-        return [
-            self.statics[at] if at in self.statics else admissible(x)
-            for at, x in enumerate(invocation.leaves)
-        ]
+        pairs = zip(invocation.leaves, invocation.is_input)
+        return [admissible(x) if is_input else x for x, is_input in pairs]
 
     def _guarded_entry(self, invocation: Invocation) -> Function:
         self._entry = self._entry or self._new_entry(invocation, self.guards.native)
@@ -93,11 +124,11 @@ class Specialization:
 
     def _writing_entry(self, invocation: Invocation) -> Function:
         """This writes to the arguments itself, so it must get the caller's own arrays."""
-        traced, guards = self.traced, self.guards
+        traced, arrays = self.traced, [x for x in self.arrays if isinstance(x, np.ndarray)]
         assemble, count = assembler(traced.result), len(traced.result.values)
         finish = (lambda outputs: assemble(outputs[:count])) if assemble else itemgetter(0)
         given = self.program, self._leaves(invocation), invocation.is_input, traced.captured
-        return make_entry(*given, finish, guards.native, traced.written, guards.arrays)
+        return make_entry(*given, finish, self.guards.native, traced.written, arrays)
 
 
 def of_trees(entry: Function, invocation: Invocation) -> Function:

@@ -1,7 +1,7 @@
 """`call` runs a graph as one unit. The backward pass runs it again instead of saving values."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tangens.control import execution
@@ -16,6 +16,9 @@ from tangens.core.tracer import Tracer, operand
 from tangens.core.transformed import transformation
 from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.logic import opaque
+from tangens.recording.effects import reachable, reachable_addresses
+from tangens.recording.hooks import converted, run
+from tangens.recording.updates import delivered, run_on_copies
 from tangens.transforms.derivatives import P
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import record
@@ -134,13 +137,13 @@ class TracedFunction:
         self,
         outputs: Sequence[Value],
         leaves: Sequence[Any],
-        roots: Sequence[Any],
+        others: Iterable[Any],
         weak: bool = False,
     ) -> Any:
         """Store the writes in the arguments' numeric `leaves`, and return the result as a tree."""
         results, written = cut(outputs, len(self.result.values))
         result = (self.result.pass_on if weak else self.result.release)(results)
-        write_back(leaves, dict(zip(self.written, written)), roots)
+        write_back(leaves, dict(zip(self.written, written)), others)
         return result
 
 
@@ -157,7 +160,7 @@ def trace(function: Function) -> Callable[..., Graph]:
 
     @wraps(function)
     def graph_of(*args: Any, **kwargs: Any) -> Graph:
-        return TracedFunction("trace", function, Arguments((args, kwargs))).graph
+        return TracedFunction("trace", converted(function), Arguments((args, kwargs))).graph
 
     return graph_of
 
@@ -192,14 +195,15 @@ def _checkpointed(
 ) -> Any:
     """This is no closure, since cloudpickle would copy one along with the globals that it uses."""
     if not is_tracing() or execution.runs_in_python():
-        return unshared(function(*args, **kwargs))
+        return unshared(run(function, *args, **kwargs))
 
-    def of_dynamic(*dynamic: Any, **kwargs: Any) -> Any:
-        merged = (args[at] if at in static else x for at, x in enumerate(dynamic))
-        return function(*merged, **kwargs)
+    def of_dynamic(*dynamic: Any, **named: Any) -> Any:
+        merged = [args[at] if at in static else x for at, x in enumerate(dynamic)]
+        return run_on_copies(function, (merged, named), (args, kwargs))
 
     arguments = Arguments(([None if at in static else x for at, x in enumerate(args)], kwargs))
     traced = TracedFunction("checkpoint", of_dynamic, arguments, lifts_floats=True)
     params = {"body": traced.graph, "checkpoint": prevent_cse or not is_staging()}
     outputs = current().apply(call, [*arguments.values, *traced.captured], params)
-    return traced.finish(outputs, arguments.originals, [function], weak=True)
+    result = traced.finish(outputs, arguments.originals, reachable(function), weak=True)
+    return delivered(result, (args, kwargs), reachable_addresses(function))

@@ -14,8 +14,7 @@ from tangens.control.paths import by_paths
 from tangens.control.repetition import LoopSpec
 from tangens.control.rows import is_same
 from tangens.core.boundary import IN_LOOP, Leaves, release, stand_in
-from tangens.core.effects import no_side_effects
-from tangens.core.errors import call_as, explain, name_of
+from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import current
 from tangens.core.labelled import labelled_like
 from tangens.core.labelled_arguments import require_one_order
@@ -25,6 +24,8 @@ from tangens.core.types import BOOL, INDEX, DType, Function, Type, Value, type_o
 from tangens.primitives.arithmetic import add
 from tangens.primitives.integers import bounds_of, converted, is_python_integer
 from tangens.primitives.logic import invert
+from tangens.recording.effects import Body, CacheFilled
+from tangens.recording.hooks import run_as
 from tangens.tree.containers import leaf_names
 
 
@@ -34,8 +35,10 @@ class Carry:
     A frozen leaf is carried only if the body changes it. Otherwise the body captures it.
     """
 
-    def __init__(self, name: str, function: Function, initial: Any) -> None:
+    def __init__(self, name: str, function: Function, initial: Any, *outside: Any) -> None:
         self.name, self.function, self.leaves = name, function, Leaves(initial)
+        self.outside = initial, *outside
+        """All that the loop is given besides its body."""
         self.values = list(self.leaves.values)
         self.weak = list(map(is_weak, self.leaves.originals))
         self.bounds = {
@@ -49,7 +52,7 @@ class Carry:
         """Call the user's body."""
         token = IN_LOOP.set(True)
         try:
-            return call_as(usage, self.function, *args)
+            return run_as(usage, self.function, *args)
         finally:
             IN_LOOP.reset(token)
 
@@ -120,16 +123,17 @@ class Carry:
 
         `step(index, state, rows)` returns the next state and the operands to stack. A `condition`
         on the state's operands adds two carries in front: whether to go on, and the step count.
-        The body is traced again if it promotes a Python number, changes a frozen leaf, or takes an
-        integer out of its assumed bounds.
+        The body is traced again if it promotes a Python number, changes a frozen leaf, takes an
+        integer out of its assumed bounds, or fills a cache.
         """
-        fixed = set(self.leaves.frozen)
+        fixed, function = set(self.leaves.frozen), Body(self.name, self.function, *self.outside)
         while True:
             carried = [at for at in range(len(self.values)) if at not in fixed]
             initial = [self.values[at] for at in carried]
             first = [self._first_test(condition), np.int64(0)] if condition else []
             with (
-                no_side_effects(self.name, self.function),
+                suppress(CacheFilled),
+                function.watched(),
                 Staging(self.name, True, not length) as staging,
             ):
                 index, *_ = staging.parameters([INDEX, *map(type_of, first)])

@@ -11,8 +11,7 @@ from tangens.control import execution
 from tangens.control.execution import runs_in_python
 from tangens.control.packing import Item, cut, pack, unpack
 from tangens.core.boundary import Arguments, Leaves, release, scalar_operand, unshared, write_back
-from tangens.core.effects import no_side_effects
-from tangens.core.errors import call_as, explain, name_of
+from tangens.core.errors import explain, name_of
 from tangens.core.graph import PARAMETER, Graph, Node
 from tangens.core.interpreter import Params, current, is_staging
 from tangens.core.primitive import Applied, Primitive, Tangents
@@ -25,6 +24,9 @@ from tangens.primitives.arithmetic import maximum, minimum
 from tangens.primitives.elementwise import convert
 from tangens.primitives.integers import converted
 from tangens.primitives.linear import filled_in
+from tangens.recording.effects import Body, reachable, reachable_addresses, retried
+from tangens.recording.hooks import run_as
+from tangens.recording.updates import Snapshot, delivered, updated_alike
 from tangens.transforms.batching import is_batchable
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import record
@@ -137,16 +139,20 @@ def choose_items(index: Value, functions: Sequence[Callable[[], Sequence[Item]]]
 
 def _choose(name: str, index: Value, functions: Sequence[Function], operands: Sequence[Any]) -> Any:
     if runs_in_python():
-        return unshared(call_as(_USAGE, functions[index], *operands))
+        return unshared(run_as(_USAGE, functions[index], *operands))
     arguments = Arguments(operands)
 
-    def run(function: Function) -> tuple[Leaves, dict[int, Value]]:
-        result = call_as(_USAGE, function, *arguments.enter(arguments.values))
-        return Leaves(result), arguments.written()
+    def run(function: Function, body: Body) -> tuple[Any, dict[int, Value], Snapshot]:
+        copies = arguments.enter(arguments.values)
+        snapshot = Snapshot((copies, {}), (operands, {}))
+        with body.watched():
+            return run_as(_USAGE, function, *copies), arguments.written(), snapshot
 
-    with no_side_effects(name, *functions):
-        traced = _Branches(name, [partial(run, function) for function in functions])
-    results = [result for result, _ in traced.results]
+    runs = [partial(run, x, Body(name, x, operands, is_branch=True)) for x in functions]
+    traced = retried(_Branches, name, runs)
+    trees = updated_alike([(result, snapshot) for result, _, snapshot in traced.results])
+    results = [staging.run(Leaves, tree) for staging, tree in zip(traced.stagings, trees)]
+    traced.results = [(x, writes) for x, (_, writes, _) in zip(results, traced.results)]
     dtypes = _common_dtypes(name, functions, results)
     written = sorted({place for _, writes in traced.results for place in writes})
 
@@ -159,8 +165,8 @@ def _choose(name: str, index: Value, functions: Sequence[Function], operands: Se
     values, finals = cut(traced.choose(index, outputs), len(dtypes))
     weak = (all(map(is_weak, leaves)) for leaves in zip(*(result.originals for result in results)))
     tree = results[0].rebuild(weakened(x) if flag else release(x) for x, flag in zip(values, weak))
-    write_back(arguments.originals, dict(zip(written, finals)), functions)
-    return tree
+    write_back(arguments.originals, dict(zip(written, finals)), reachable(*functions))
+    return delivered(tree, (operands, {}), reachable_addresses(*functions))
 
 
 def _common_dtypes(name: str, functions: Sequence[Function], results: list[Leaves]) -> list[DType]:

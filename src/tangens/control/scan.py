@@ -12,7 +12,7 @@ from tangens.control.counters import index_bounds
 from tangens.control.execution import runs_in_python
 from tangens.control.rows import Row, shared_by
 from tangens.core.boundary import Leaves, as_data, scalar_operand, stand_in
-from tangens.core.errors import call_as, explain, name_of
+from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import is_staging
 from tangens.core.labelled import labelled_like
 from tangens.core.labelled_arguments import require_rows_in_one_order, row_like
@@ -24,6 +24,7 @@ from tangens.primitives.arithmetic import add, maximum, subtract
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_row, stack_rows
 from tangens.primitives.integers import bounds_of, item_of
+from tangens.recording.hooks import run_as
 from tangens.tree.containers import flatten_open, leaf_names, tree_map
 
 _ROWS_ARE_READ_ONLY = "It is a row of scan's xs. Write to a copy, and return it as an output."
@@ -50,7 +51,7 @@ def scan(
     >>> scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))
     (np.float64(6.0), array([0., 1., 3.]))
     """
-    carry, inputs = Carry("scan", f, init), Leaves(tree_map(as_data, xs))
+    carry, inputs = Carry("scan", f, init, xs), Leaves(tree_map(as_data, xs))
     frozen = set(inputs.frozen)
     sliced = {at: x for at, x in enumerate(inputs.values) if at not in frozen}
     length = _common_length(inputs, sliced, length)
@@ -147,12 +148,12 @@ def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     >>> while_loop(lambda x: x < 100, lambda x: 2 * x, 3.0)
     np.float64(192.0)
     """
-    carry = Carry("while_loop", body_fun, init_val)
+    carry = Carry("while_loop", body_fun, init_val, cond_fun)
 
     def holds(values: Sequence[Value]) -> Value:
         state = carry.enter(values, "A loop's condition may not write to the carry.")
         cure = "It must be one boolean. Reduce an array with tnp.any or tnp.all."
-        return scalar_operand(call_as(_WHILE, cond_fun, state), "b", "while_loop's condition", cure)
+        return scalar_operand(run_as(_WHILE, cond_fun, state), "b", "while_loop's condition", cure)
 
     if runs_in_python():
         while holds(carry.values):

@@ -11,7 +11,6 @@ from tangens.control.map import map_rows
 from tangens.control.packing import cut
 from tangens.control.rows import Row, shared_by
 from tangens.core.boundary import as_data, is_array, stand_in, wraps, write_back
-from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.labelled_arguments import require_rows_in_one_order, row_like
 from tangens.core.objects import require_no_rows
@@ -21,6 +20,8 @@ from tangens.core.transformed import numerical_transformation
 from tangens.core.types import Function, Value, type_of
 from tangens.primitives.integers import item_of
 from tangens.primitives.linear import move_axis
+from tangens.recording.effects import Body, reachable, reachable_addresses, retried
+from tangens.recording.updates import Updated, delivered, run_on_copies
 from tangens.tree.containers import (
     flatten_open,
     frozen_places,
@@ -74,7 +75,8 @@ class _Mapping:
         in_axes: Any,
         out_axes: Any,
     ) -> None:
-        self.function, self.out_axes = function, out_axes
+        self.function, self.in_axes, self.out_axes = function, in_axes, out_axes
+        self.given = args, kwargs
         self.leaves, self.structure = flatten_open((args, kwargs))
         axes = _axis_per_leaf("in_axes", in_axes, args) + spread_prefix(0, kwargs)
         self.ranges = {at: x for at, x in enumerate(self.leaves) if type(x) is range}
@@ -97,8 +99,9 @@ class _Mapping:
             require_no_rows("vmap", leaf, axis, length)
         mapped = ((self.leaves[place], axis) for place, axis in self.axes.items())
         require_rows_in_one_order(mapped, "vmap's arguments")
-        with nullcontext() if runs_in_python() else no_side_effects("vmap", self.function):
-            stacked, shared, is_invariant = map_rows("vmap", self._row, length, sliced)
+        body = Body("vmap", self.function, self.given)
+        self.watched = nullcontext if runs_in_python() else body.watched
+        stacked, shared, is_invariant = retried(map_rows, "vmap", self._row, length, sliced)
         if not is_invariant:
             name = name_of(self.function)
             cause = f"out_axes is None for a result of {name} that may vary by row"
@@ -110,8 +113,8 @@ class _Mapping:
         } | shared_by(self.rows, self.frozen)
         result = self.rows[-1].release(values[at] for at in range(len(values)))
         updates = {at: _from_front(x, self.axes[at]) for at, x in zip(self.written, written)}
-        write_back(self.leaves, updates, [self.function])
-        return result
+        write_back(self.leaves, updates, reachable(self.function))
+        return delivered(result, self.given, reachable_addresses(self.function))
 
     def _sliced(self, axis_size: int | None) -> tuple[int, list[Value]]:
         """The number of rows, and the mapped arguments, each with its mapped axis first."""
@@ -142,17 +145,34 @@ class _Mapping:
         labelled = {
             at: row_like(leaves[at], self.leaves[at], axis) for at, axis in self.axes.items()
         }
-        args, kwargs = self.structure.unflatten(labelled.get(*x) for x in enumerate(leaves))
-        tree = self.function(*args, **kwargs)
+        copy: Any = self.structure.unflatten(labelled.get(*x) for x in enumerate(leaves))
+        with self.watched():
+            tree = run_on_copies(self.function, copy, self.given)
         boxes = {place: leaves[place] for place in rows if isinstance(leaves[place], Box)}
         self.written = [place for place, box in boxes.items() if box.value is not rows[place]]
-        row, axes = Row(tree), _axis_per_leaf("out_axes", self.out_axes, tree)
+        row, axes = Row(tree), self._result_axes(tree)
         self.rows.append(row)
         self.result_axes = {at: axes[row.places[at]] for at in row.varying}
         pairs = [(row.values[at], axis) for at, axis in self.result_axes.items()]
         own = [x for x, axis in pairs if axis is not None]
         shared = [x for x, axis in pairs if axis is None]
         return [*(boxes[place].value for place in self.written), *own], shared
+
+    def _result_axes(self, tree: Any) -> list[Any]:
+        """What the function assigns in an argument is stacked, as that argument's leaves are."""
+        if type(tree) is not Updated:
+            return _axis_per_leaf("out_axes", self.out_axes, tree)
+        axes = self._result_axes(tree.result)
+        for (group, key, *_), value in zip(tree.assignments.paths, tree.values):
+            is_whole = group or not isinstance(self.in_axes, tuple)
+            given = spread_prefix(
+                (self.in_axes, 0)[group] if is_whole else self.in_axes[key], self.given[group][key]
+            )
+            if None in given or len(set(given)) > 1:
+                cause = f"{name_of(self.function)} assigns in an argument with no one mapped axis"
+                raise ValueError(explain(cause, "Under vmap, assign to a copy, and return that."))
+            axes += spread_prefix([*given, 0][0], value)
+        return [*axes, None]
 
 
 def _row_of(whole: Any, axis: int, row: Value) -> Value:

@@ -12,7 +12,6 @@ from tangens.core.caching import cached_property
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current, is_tracing
 from tangens.core.labelled import labelled_like
-from tangens.core.reach import Reach
 from tangens.core.strides import strides_of
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
@@ -203,15 +202,14 @@ class Arguments(Leaves):
         }
 
 
-def write_back(leaves: Sequence[Any], written: Mapping[int, Value], roots: Sequence[Any]) -> None:
+def write_back(leaves: Sequence[Any], written: Mapping[int, Value], others: Iterable[Any]) -> None:
     """Store what a function wrote in its caller's arrays.
 
-    It raises if one overlaps another argument, or an array reachable from `roots`, of which the
-    first is the function itself.
+    It raises if one overlaps another argument, or one of the `others` that the function can read.
     """
     if not written:
         return
-    reachable = Reach(roots).instances(np.ndarray | Box)
+    reachable = list(others)
     for place, value in written.items():
         rest = (*leaves[:place], *leaves[place + 1 :], *reachable)
         if any(overlap(leaves[place], other) for other in rest):

@@ -7,16 +7,13 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from importlib.util import find_spec
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-_FOLDERS = [
-    os.path.dirname(os.path.dirname(__file__)),
-    *np.__path__,
-    *getattr(find_spec("scipy"), "submodule_search_locations", ()),
-]
-_LIBRARIES = (*(folder + os.sep for folder in _FOLDERS), contextlib.__file__)
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_FOLDERS = [*np.__path__, *getattr(find_spec("scipy"), "submodule_search_locations", ())]
+_LIBRARIES = (PACKAGE, *(folder + os.sep for folder in _FOLDERS), contextlib.__file__)
 
 
 class TracerError(TypeError):
@@ -82,16 +79,6 @@ def user_line() -> Line:
 def explain(cause: str, *details: str, line: Line | None = None) -> str:
     """An error's text: the cause and the user's line, then details and the cure, a line each."""
     return Explanation("\n  ".join([f"{cause} ({line or user_line()})", *details]))
-
-
-def call_as(usage: str, function: Any, *args: Any) -> Any:
-    """Call a user's function. If it does not take these arguments, the error shows `usage`."""
-    try:
-        return function(*args)
-    except TypeError as error:
-        if error.__traceback__ and error.__traceback__.tb_next:  # It was entered.
-            raise
-        raise TypeError(explain(str(error), usage)) from None
 
 
 def name_of(function: object) -> str:

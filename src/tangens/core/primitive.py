@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
 from tangens.core.caching import cached_property
 from tangens.core.errors import explain
 from tangens.core.interpreter import Params, current
-from tangens.core.reads import package_of
+from tangens.core.libraries import library_of
 from tangens.core.tangent import Tangent
 from tangens.core.tracer import boxed, is_numeric, operand
 from tangens.core.types import Value
@@ -128,7 +128,7 @@ class Primitive:
     @cached_property
     def is_builtin(self) -> bool:
         """Whether its rules are Tangens's own. Others may read globals, which forbids caching."""
-        return all(package_of(rule) == "tangens" for rule in self._definitions)
+        return all(map(_is_ours, self._definitions))
 
     @property
     def _definitions(self) -> list[Any]:
@@ -186,6 +186,11 @@ class Primitive:
     def section(self, axis: int, /, *types: Any, **params: Any) -> Section | None:
         """The inverse of `batch`, where each index along this axis can be computed by itself."""
         return None
+
+
+def _is_ours(rule: Any) -> bool:
+    rule = rule.func if isinstance(rule, partial) else getattr(rule, "__func__", rule)
+    return library_of(rule) == "tangens"
 
 
 def _real_or_complex(real: Rule, complex: Rule, /, *args: Value, **params: Any) -> Any:

@@ -7,11 +7,19 @@ from functools import wraps
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
-from tangens.core.errors import Explanation, Line, TracerError, explain, is_users_file, user_line
+from tangens.core.errors import (
+    PACKAGE,
+    Explanation,
+    Line,
+    TracerError,
+    explain,
+    is_users_file,
+    user_line,
+)
 
 Public = TypeVar("Public", bound=Callable[..., Any])
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_HOOKS = os.path.join(PACKAGE, "recording", "hooks.py")
 _TRACER = re.compile(r"'(?:Weak|Box|View|Staged|Recorded|Dual)'(?: object)?")
 _CURES = {
     "a traced value does not support item": "A number has no elements. Make it with tnp.array.",
@@ -81,9 +89,9 @@ def _file_of(entry: TracebackType) -> str:
 
 
 def _without_our_frames(entries: list[TracebackType], keeps_last: bool) -> list[TracebackType]:
-    """An error that Tangens did not foresee keeps the frame that raised it."""
-    last = entries[-1] if keeps_last else None
-    return [x for x in entries if x is last or not _file_of(x).startswith(_PACKAGE)]
+    """An error that Tangens did not foresee keeps the frame that raised it, if not a hook's."""
+    last = entries[-1] if keeps_last and _file_of(entries[-1]) != _HOOKS else None
+    return [x for x in entries if x is last or not _file_of(x).startswith(PACKAGE)]
 
 
 def _explain_pandas(error: TracerError, entries: list[TracebackType]) -> None:

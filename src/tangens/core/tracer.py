@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import weakref
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -13,8 +14,9 @@ from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 import numpy as np
 
 from tangens.core.array_likes import Meaning, meaning_of, refusal
-from tangens.core.errors import EscapedTracerError, explain
+from tangens.core.errors import PACKAGE, EscapedTracerError, explain
 from tangens.core.interpreter import Interpreter, current
+from tangens.core.libraries import library_of_globals
 from tangens.core.types import DTYPES, DType, Shape, Type, Value, type_of
 
 
@@ -61,6 +63,16 @@ A custom rule may run after the transformation that made the tracers in its clos
 """
 
 
+_TYPE_TESTS = {
+    "ABCMeta.__instancecheck__",
+    "isscalar",
+    "singledispatch.<locals>.wrapper",
+    "singledispatchmethod.__get__.<locals>._method",
+    "_singledispatchmethod_get.__call__",
+}
+"""The libraries' functions that ask for a value's class on behalf of their caller."""
+
+
 class Tracer:
     """A value that belongs to an interpreter. Every kind but `Box` is immutable."""
 
@@ -71,6 +83,19 @@ class Tracer:
     """Only a magnitude has this. See `primitives/squares.py`."""
     is_wrapper = False
     """Whether it holds an operand, which `unwrap` gives, rather than being one."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """To a user's `isinstance` or `match`, it is of the class that it stands for.
+
+        Libraries, Tangens among them, see the truth, since they could not treat it as an array.
+        """
+        frame = sys._getframe(1)
+        if frame.f_code.co_filename.startswith(PACKAGE):
+            return type(self)
+        while frame.f_back and frame.f_code.co_qualname in _TYPE_TESTS:
+            frame = frame.f_back
+        return type(self) if library_of_globals(frame.f_globals) else plain_type(self)
 
     @property
     def shape(self) -> Shape:
@@ -304,6 +329,16 @@ def is_weak(value: object) -> bool:
     if isinstance(value, Tracer):
         return isinstance(value, Weak)
     return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
+
+
+def plain_type(value: Any) -> type:
+    """The class of a value, or for a tracer the class that it would have in a plain call."""
+    if not issubclass(type(value), Tracer):
+        return type(value)
+    if issubclass(type(value), Box) or value.shape:
+        return np.ndarray
+    kind: type = value.dtype.type
+    return type(kind().item()) if type(value) is Weak else kind
 
 
 def is_numeric(leaf: object) -> bool:

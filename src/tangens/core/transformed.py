@@ -91,8 +91,6 @@ def transformation(make: Transformation, keeps_device: bool = False) -> Transfor
         attributes = vars(transformed)
         for name in ("__module__", "__name__", "__qualname__", "__doc__", "__wrapped__"):
             attributes[name] = getattr(made, name)
-        if rules := tuple(filter(callable, options.values())):
-            attributes["rules"] = rules  # Guards watch what these read too, as for an `is_leaf`.
         return transformed
 
     return cast(Transformation, transform)

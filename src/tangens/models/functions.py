@@ -13,6 +13,7 @@ from tangens.core.errors import explain, name_of
 from tangens.core.transformed import transformation
 from tangens.core.types import Function
 from tangens.models.parts import level_of
+from tangens.recording.hooks import run
 from tangens.tree.containers import IsLeaf, flatten_whole, register_tree, tree_map
 from tangens.tree.frozen import freeze, unfreeze
 
@@ -92,10 +93,10 @@ def bcmap(function: Function, *, is_leaf: IsLeaf = None) -> Function:
         def of_leaves(*leaves: Any) -> Any:
             own = dict(zip(places, leaves))
             values = [own.get(at, x) for at, x in enumerate(given)]
-            return function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
+            return run(function, *values[: len(args)], **dict(zip(kwargs, values[len(args) :])))
 
         if not places:
-            return function(*args, **kwargs)
+            return run(function, *args, **kwargs)
         return tree_map(of_leaves, *(given[at] for at in places), is_leaf=is_leaf)
 
     return mapped
@@ -117,7 +118,7 @@ class Partial(functools.partial[Any]):
             raise TypeError(explain(cause, f"Pass one for each of its {holes} `...`."))
         rest = iter(args)
         filled = [next(rest) if x is ... else x for x in self.args]
-        return self.func(*filled, *rest, **(self.keywords | kwargs))
+        return run(self.func, *filled, *rest, **(self.keywords | kwargs))
 
     def _flatten(self) -> tuple[Any, ...]:
         function = self.func if level_of(self.func) else freeze(self.func)

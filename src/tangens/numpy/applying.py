@@ -18,6 +18,7 @@ from tangens.numpy.dispatch import implements
 from tangens.numpy.joining import stack
 from tangens.numpy.shapes import broadcast_to, checked_axes, moveaxis
 from tangens.primitives.elementwise import common_shape
+from tangens.recording.hooks import run
 
 __all__ = ["apply_along_axis", "piecewise", "vectorize"]
 
@@ -46,7 +47,7 @@ def apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs
     x = asarray(arr)
     (axis,) = checked_axes(axis, x.ndim)
     (found,) = _map_leading(
-        lambda line: [array(func1d(line, *args, **kwargs))], [moveaxis(x, axis, -1)], [1]
+        lambda line: [array(run(func1d, line, *args, **kwargs))], [moveaxis(x, axis, -1)], [1]
     )
     own = range(x.ndim - 1, found.ndim)
     return moveaxis(found, own, range(axis, axis + len(own)))
@@ -68,7 +69,7 @@ class vectorize(np.vectorize):
         def results(*items: Value) -> list[Value]:
             own = given | dict(zip(mapped, items))
             positional = [own.pop(index) for index in range(len(args))]
-            found = self.pyfunc(*positional, **own)
+            found = run(self.pyfunc, *positional, **own)
             found = found if isinstance(found, tuple) else (found,)
             return list(map(array, found, self.otypes or [None] * len(found)))
 
@@ -88,5 +89,5 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Va
         raise ValueError(explain(cause, "Give one for each, and at most one more for the rest."))
     flat, result = given.ravel(), zeros(given.size, given.dtype)
     for mask, piece in zip([*masks, ~masks.any(0)], pieces):
-        result[mask] = piece(flat[mask], *args, **kw) if callable(piece) else piece
+        result[mask] = run(piece, flat[mask], *args, **kw) if callable(piece) else piece
     return result.reshape(given.shape)

@@ -8,7 +8,6 @@ import numpy as np
 import tangens.numpy as tnp
 from tangens.core.array_likes import Meaning, is_table, meaning_of
 from tangens.core.boundary import Leaves, as_data, release
-from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain
 from tangens.core.labelled import labelled_like, searching
 from tangens.core.labelled_arguments import require_one_order
@@ -20,6 +19,8 @@ from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.complex import make_complex
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import offsets, reshape
+from tangens.recording.effects import recording, roots_of
+from tangens.recording.hooks import run
 from tangens.transforms.derivatives import is_left_alone
 from tangens.transforms.derived import DerivedAttributes
 from tangens.tree.containers import Structure, leaf_names, tree_map, tree_structure
@@ -140,12 +141,14 @@ def traced(
     It captures a copy of all that the function reads, so new numbers give an equal graph.
     """
     with (
-        no_side_effects(name, function, args),
+        recording(name, roots_of(function, args)),
         searching(),
         Staging(name, lifts_floats=True) as staging,
     ):
         shared = tree_map(_lent, tuple(args))
-        return staging.close(body(lambda *x: function(*x, *shared), *staging.parameters(types)))
+        return staging.close(
+            body(lambda *x: run(function, *x, *shared), *staging.parameters(types))
+        )
 
 
 def _lent(leaf: Any) -> Any:

@@ -11,7 +11,6 @@ from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import Params, current, is_staging, is_tracing
 from tangens.core.primitive import Applied, Primitive, Tangents
-from tangens.core.reach import Reach
 from tangens.core.staging import stage
 from tangens.core.tangent import Tangent, Zeros
 from tangens.core.tracer import SUCCESSORS, Box, Tracer, operand
@@ -21,6 +20,8 @@ from tangens.primitives.elementwise import add_tangents, convert, select
 from tangens.primitives.linear import zeros
 from tangens.primitives.logic import stop_gradient
 from tangens.primitives.reductions import reduce_min
+from tangens.recording.effects import reachable
+from tangens.recording.hooks import converted, run
 from tangens.transforms.derivatives import matching_tangents, tangent_values
 from tangens.transforms.forward import Differentiated, apply_linear, made_by_rule
 from tangens.transforms.reverse import transpose_linear
@@ -45,7 +46,7 @@ class CustomCall:
         return name_of(self.custom)
 
     def __call__(self, *values: Value) -> list[Value]:
-        return self.results(self.custom.function(*self.all_arguments(values)))
+        return self.results(run(self.custom.function, *self.all_arguments(values)))
 
     def arguments(self, values: Sequence[Value]) -> list[Any]:
         reason = "A function with a custom rule may not write to its arguments. Write to a copy."
@@ -157,7 +158,7 @@ class Customized:
         if not self.rules:
             cure = f"Give it one with .def{type(self).__name__[-3:]}(...)."
             raise TypeError(explain(f"{name_of(self)} has no derivative rule yet", cure))
-        return self.rules[position]
+        return converted(self.rules[position])
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not is_tracing():
@@ -166,7 +167,7 @@ class Customized:
         body: Function = call
         operands = list(call.inputs.values)
         if self._is_bypassed(operands):
-            return unshared(self.function(*args, **kwargs))
+            return unshared(run(self.function, *args, **kwargs))
         if is_staging() and not all(map(_is_concrete, operands)):
             # The rules run later, so the tracers that only they use become operands too.
             extra = list(map(operand, self._tracers_of_rules(call)))
@@ -196,8 +197,9 @@ class Customized:
         return bound.args
 
     def _tracers_of_rules(self, call: CustomCall) -> list[Value]:
-        tracers = Reach([*self.rules, call.static]).instances(Tracer)
-        return [x for x in tracers if not isinstance(x, Box) and x.interpreter in current().lineage]
+        found = {id(x): x for x in reachable(*self.rules, call.static) if isinstance(x, Tracer)}
+        tracers = (x for x in found.values() if not isinstance(x, Box))
+        return [x for x in tracers if x.interpreter in current().lineage]
 
 
 def _is_concrete(value: Value) -> bool:
@@ -227,7 +229,7 @@ class custom_jvp(Customized):
 
         def combined(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
             result = self(*primals)
-            terms = [rule(t, result, *primals) for rule, t in zip(rules, tangents) if rule]
+            terms = [run(rule, t, result, *primals) for rule, t in zip(rules, tangents) if rule]
             zero = tree_map(lambda x: zeros(type_of(operand(x))), result)
             return result, tree_map(lambda *parts: sum(parts), zero, *terms)
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from inspect import isroutine
+from itertools import filterfalse
+from types import MethodType
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -27,6 +29,8 @@ from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives import logic
 from tangens.primitives.elementwise import convert
 from tangens.primitives.linear import filled_in
+from tangens.recording.effects import reachable, reachable_addresses
+from tangens.recording.updates import delivered, run_on_copies, without_result
 from tangens.transforms.derived import DerivedAttributes
 from tangens.transforms.forward import push_forward
 from tangens.transforms.reverse import Pullback, record, transpose_linear
@@ -47,8 +51,8 @@ _NO_AUX = Leaves(())
 class Problem:
     """A user's function of trees, seen as a function of the operands that are differentiated.
 
-    Its results are the output's operands, then those of the auxiliary data and of the output's
-    frozen leaves, then what it wrote.
+    Its results are the output's operands, then those of the auxiliary data, of what it assigned in
+    its arguments and of the output's frozen leaves, then what it wrote.
     """
 
     def __init__(
@@ -61,6 +65,9 @@ class Problem:
         has_aux: bool,
     ) -> None:
         self.name, self.function, self.has_aux = name, function, has_aux
+        self.given = args, kwargs
+        self.objects = [function.__self__] if type(function) is MethodType else []
+        """Those that are not trees, and in whose attributes it may leave traced values."""
         self.single = isinstance(argnums, int)
         self.positions = range(len(args)) if argnums is None else _positions(name, argnums, args)
         self.inputs = Arguments([args[position] for position in self.positions], is_left_alone)
@@ -69,11 +76,11 @@ class Problem:
         self.types = list(map(type_of, self.values))
         self.derived = DerivedAttributes(self.inputs.all, self.inputs.structure)
         self.fixed: Any = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
-        self.fixed_leaves: list[Any] = []
         if kwargs or len(args) > len(self.positions):
-            self.fixed_leaves, structure = flatten_open(self.fixed)
-            if any(map(self._overlaps, self.fixed_leaves)):
-                locked = map(self._locked_if_overlapping, self.fixed_leaves)
+            leaves, structure = flatten_open(self.fixed)
+            self.objects += filterfalse(is_numeric, leaves)
+            if any(map(self._overlaps, leaves)):
+                locked = map(self._locked_if_overlapping, leaves)
                 self.fixed = structure.unflatten(locked)
 
     def _overlaps(self, leaf: Any) -> bool:
@@ -114,7 +121,8 @@ class Problem:
         args = list(self.fixed[0])
         for position, argument in zip(self.positions, self._entered(values)):
             args[position] = argument
-        result = self.function(*args, **self.fixed[1])
+        result = run_on_copies(self.function, (args, self.fixed[1]), self.given, self.objects)
+        result, update = without_result(result)
         if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
             raise TypeError(
                 explain(
@@ -124,8 +132,10 @@ class Problem:
             )
         output, aux = result if self.has_aux else (result, None)
         self.output = Leaves(output, is_frozen)
-        is_bare = aux is None and len(self.output.values) == self.output.structure.num_leaves
-        self.aux = _NO_AUX if is_bare else Leaves((aux, *self.output.others))
+        is_bare = (
+            aux is update is None and len(self.output.values) == self.output.structure.num_leaves
+        )
+        self.aux = _NO_AUX if is_bare else Leaves((aux, update, *self.output.others))
         self.written = self.inputs.written()
         return [*self.output.values, *self.aux.values, *self.written.values()]
 
@@ -133,16 +143,18 @@ class Problem:
         """Write back to the arguments, and return the output and the auxiliary data."""
         middle = len(self.output.values)
         end = middle + len(self.aux.values)
-        aux = None
+        aux = update = None
         if self.aux is not _NO_AUX:
-            aux, *others = self.aux.release(results[middle:end])
+            aux, update, *others = self.aux.release(results[middle:end])
             self.output.replace_others(others)
         trees = self.output.release(results[:middle]), aux
-        write_back(
-            self.inputs.originals,
-            dict(zip(self.written, results[end:])),
-            [self.function, *self.fixed_leaves],
-        )
+        if self.written or update:
+            fixed = (x for at, x in enumerate(self.given[0]) if at not in self.positions)
+            roots = self.function, *fixed, self.given[1]
+            write_back(
+                self.inputs.originals, dict(zip(self.written, results[end:])), reachable(*roots)
+            )
+            delivered(update, self.given, reachable_addresses(*roots))
         return trees
 
     def like_inputs(self, values: Sequence[Value]) -> Any:

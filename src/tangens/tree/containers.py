@@ -13,9 +13,8 @@ Opening a frozen leaf gives its floats and arrays as leaves, and keeps the rest 
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, TypeAlias, cast
@@ -41,7 +40,6 @@ _keep_order.__enter__()
 _registered: set[type] = set()
 _records: dict[type, bool] = {}
 _registering = threading.Lock()
-_noted: ContextVar[list[Structure] | None] = ContextVar("noted_structures", default=None)
 
 
 _USUAL_LEAVES = frozenset([np.ndarray, np.float64, float])
@@ -169,20 +167,6 @@ def is_registered(cls: type) -> bool:
     return cls in _registered and not hasattr(cls, "__dataclass_fields__")
 
 
-@contextmanager
-def noting_classes() -> Iterator[set[type]]:
-    """Yields a set, which after the block holds the class of every container that it flattened."""
-    classes: set[type] = set()
-    structures: list[Structure] = []
-    token = _noted.set(structures)
-    try:
-        yield classes
-    finally:
-        _noted.reset(token)
-    for structure in structures:
-        structure.walk([None] * structure.num_leaves, lambda kind, *_: classes.add(kind))
-
-
 def _opener(namespace: str) -> Flatten:
     def open_frozen(frozen: Frozen[Any]) -> tuple[Any, ...]:
         held = frozen.__wrapped__
@@ -260,8 +244,6 @@ def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Str
             kind for kind in kinds if hasattr(kind, "__dataclass_fields__") or _stops_at.get(kind)
         ]
         if not unseen:
-            if (noted := _noted.get()) is not None:
-                noted.append(structure)
             return leaves, structure
         for kind in unseen:
             register_record(kind)

@@ -19,7 +19,7 @@ from tangens.compiler.entry import admissible
 from tangens.compiler.invocation import Invocation
 from tangens.compiler.kernel.ir import HIGHEST, LOWEST
 from tangens.compiler.pipeline import Program
-from tangens.compiler.specialization import FastPath, Specialization, assembler, of_trees
+from tangens.compiler.specialization import FastPath, Specialization, assembler
 from tangens.control.call import TracedFunction, gpu_call
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import OVERLAPPING, Arguments, write_back
@@ -28,6 +28,8 @@ from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import EVALUATION, ForGpu, current
 from tangens.core.tracebacks import entry_point
 from tangens.core.types import Value
+from tangens.recording.effects import reachable, reachable_addresses
+from tangens.recording.updates import delivered
 from tangens.transforms.derivatives import is_generator
 from tangens.tree.containers import flatten_open
 from tangens.tree.exact import same_as
@@ -63,7 +65,7 @@ class GpuSpecialization(Specialization):
                     if is_there[at] and to not in targets:
                         inputs[at][...] = outputs[to]
                 on_host = {at: outputs[to] for at, to in written.items() if not is_there[at]}
-                write_back(inputs, on_host, self.roots)
+                write_back(inputs, on_host, self.arrays)
             for at in numbers:
                 outputs[at] = outputs[at][()]
             return assemble(tuple(outputs[:count])) if assemble else outputs[0]
@@ -115,7 +117,7 @@ class GpuSpecialization(Specialization):
                 return NotImplemented
             return run([*compress(leaves, is_input)] if statics else leaves)
 
-        return tuple(invocation.kwargs), of_trees(entry, invocation)
+        return self.path_to(entry, invocation)
 
 
 class GpuDispatcher(Dispatcher):
@@ -143,7 +145,7 @@ class GpuDispatcher(Dispatcher):
             self._try_first(specialization.fast_path_of(run, gpu, invocation, leaves))
         for at in specialization.traced.written:  # The caller's own, rather than a packed copy.
             inputs[at] = there.get(places[at], leaves[places[at]])
-        return run(inputs)
+        return specialization.deliver(run(inputs), args, kwargs)
 
     def _require_writable(self, array: Any) -> None:
         if not is_writable(array):
@@ -163,15 +165,17 @@ class GpuDispatcher(Dispatcher):
             traced = TracedFunction("jit", invocation.applied(self.function), arguments)
         params = {"body": traced.graph, "checkpoint": False}
         outputs = current().apply(gpu_call, [*arguments.values, *traced.captured], params)
-        return traced.finish(outputs, invocation.inputs, [self.function])
+        result = traced.finish(outputs, invocation.inputs, reachable(self.function))
+        given = invocation.args, invocation.kwargs
+        return delivered(result, given, reachable_addresses(self.function))
 
     def inspect(self, invocation: Invocation) -> Program:
         _replace_gpu_arrays(invocation, _stand_in)
         return super().inspect(invocation)
 
-    def _trace(self, invocation: Invocation) -> Specialization:
+    def _trace(self, invocation: Invocation, lifts_floats: bool) -> Specialization:
         with ForGpu("jit"):
-            return GpuSpecialization(self.function, invocation)
+            return GpuSpecialization(self.function, invocation, lifts_floats)
 
 
 def _replace_gpu_arrays(invocation: Invocation, by: Callable[[Any], Value]) -> dict[int, Any]:

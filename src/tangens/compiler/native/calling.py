@@ -23,22 +23,22 @@ from tangens.compiler.native.records import (
     require,
 )
 
-_PY_EQ = 2
+_PY_EQ, _TP_TRAVERSE = 2, 71
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x02
 _MOST_SLOTS_ON_STACK = 512
 
 
 class Guard(NamedTuple):
-    """It holds if the C call `function(first, second)` returns the very object `expected`."""
+    """It holds if the C call `function(first, second)` returns `expected`."""
 
     function: Address
-    first: object
-    second: object
-    expected: object
+    first: Address
+    second: Address
+    expected: Address
     is_owned: bool
     """Whether the function returns a new reference."""
     kept: object = None
-    """Other objects that must stay alive, as the guard relies on their addresses."""
+    """The objects that must stay alive, as the guard relies on their addresses."""
 
 
 class Kind(IntEnum):
@@ -57,11 +57,13 @@ class Parameter(NamedTuple):
     kind: int
     slot: int
     """The place of its address among the kernel's arguments."""
-    value: object
+    value: Address
     """An array's dtype, or the static value."""
     is_same: object
     """A function that says whether another object of a static value's type can stand for it."""
     shape: Sequence[int]
+    kept: object = None
+    """The value, unless a guard sees to it that its address means no other object."""
 
 
 class Result(NamedTuple):
@@ -120,7 +122,7 @@ class Catch(NamedTuple):
     failed: object
 
 
-# Each of the three comparisons returns its second argument if the first still matches it.
+# Each comparison takes a copy in a bytes object, and returns it if its first argument matches.
 _GUARDS = f"""
 ; How many guards hold before the first that does not.
 define i64 @tangens_count_holding(ptr %guards, i64 %guards.count) {{
@@ -142,39 +144,38 @@ define internal ptr @if_equal(ptr %a, ptr %b, i64 %size, ptr %result) {{
   ret ptr %answer
 }}
 
-; The memory at an address, and a bytes object.
-define ptr @tangens_same_bytes(ptr %address, ptr %copy) {{
-  %now = call ptr @PyLong_AsVoidPtr(ptr %address)
+; The memory at an address.
+define ptr @tangens_same_bytes(ptr %now, ptr %copy) {{
   %before = call ptr @PyBytes_AsString(ptr %copy)
   %size = call i64 @PyBytes_Size(ptr %copy)
   %answer = call ptr @if_equal(ptr %now, ptr %before, i64 %size, ptr %copy)
   ret ptr %answer
 }}
 
-; Two lists, by the identity of their items.
+; The addresses of a list's items.
 define ptr @tangens_same_items(ptr %list, ptr %copy) {{
   %length = call i64 @PyList_Size(ptr %list)
-  %wanted = call i64 @PyList_Size(ptr %copy)
-  {require("is_as_long", "eq i64 %length, %wanted", "differs")}
-  {load_word("now", "list", layout.LIST_ITEMS)}{load_word("before", "copy", layout.LIST_ITEMS)}
   %size = mul i64 %length, 8
-  %answer = call ptr @if_equal(ptr %now, ptr %before, i64 %size, ptr %copy)
+  %wanted = call i64 @PyBytes_Size(ptr %copy)
+  {require("is_as_long", "eq i64 %size, %wanted", "differs")}
+  {load_word("now", "list", layout.LIST_ITEMS)}
+  %answer = call ptr @tangens_same_bytes(ptr %now, ptr %copy)
   ret ptr %answer
 differs:
   ret ptr null
 }}
 
-; A dict, and a list of its keys and values in turn.
+; The addresses of a dict's keys and values in turn.
 define ptr @tangens_same_entries(ptr %dict, ptr %copy) {{
   %position = alloca i64
   %pair = alloca [2 x ptr]
   %value = getelementptr ptr, ptr %pair, i64 1
   store i64 0, ptr %position
   %length = call i64 @PyDict_Size(ptr %dict)
-  %twice = mul i64 %length, 2
-  %wanted = call i64 @PyList_Size(ptr %copy)
-  {require("is_as_long", "eq i64 %twice, %wanted", "differs")}
-  {load_word("pairs", "copy", layout.LIST_ITEMS)}
+  %size = mul i64 %length, 16
+  %wanted = call i64 @PyBytes_Size(ptr %copy)
+  {require("is_as_long", "eq i64 %size, %wanted", "differs")}
+  %pairs = call ptr @PyBytes_AsString(ptr %copy)
   {loop("item", "length")}
     call i32 @PyDict_Next(ptr %dict, ptr %position, ptr %pair, ptr %value)
     %before = getelementptr [2 x ptr], ptr %pairs, i64 %item.index
@@ -184,6 +185,59 @@ define ptr @tangens_same_entries(ptr %dict, ptr %copy) {{
   ret ptr %copy
 differs:
   ret ptr null
+}}
+
+; Compares one part with the next address of a copy. `%span` holds that place, and the copy's end.
+define internal i32 @next_part(ptr %part, ptr %span) {{
+  {load_word("at", "span", 0)}{load_word("end", "span", 8)}
+  {require("remains", "ne ptr %at, %end", "differs")}
+  {load_word("before", "at", 0)}
+  {require("is_same", "eq ptr %part, %before", "differs")}
+  %next = getelementptr ptr, ptr %at, i64 1
+  store ptr %next, ptr %span
+  ret i32 0
+differs:
+  ret i32 1
+}}
+
+; The addresses of all that any other object shows the garbage collector.
+define ptr @tangens_same_parts(ptr %object, ptr %copy) {{
+  %span = alloca [2 x ptr]
+  %start = call ptr @PyBytes_AsString(ptr %copy)
+  %size = call i64 @PyBytes_Size(ptr %copy)
+  %end = getelementptr i8, ptr %start, i64 %size
+  %end.at = getelementptr ptr, ptr %span, i64 1
+  store ptr %start, ptr %span
+  store ptr %end, ptr %end.at
+  {load_word("type", "object", layout.TYPE)}
+  %traverse = call ptr @PyType_GetSlot(ptr %type, i32 {_TP_TRAVERSE})
+  %status = call i32 %traverse(ptr %object, ptr @next_part, ptr %span)
+  %reached = load ptr, ptr %span
+  {require("agree", "eq i32 %status, 0", "differs")}
+  {require("are_all", "eq ptr %reached, %end", "differs")}
+  ret ptr %copy
+differs:
+  ret ptr null
+}}
+
+; A list's item, or null if the list is too short.
+define ptr @tangens_item(ptr %list, i64 %index) {{
+  %length = call i64 @PyList_Size(ptr %list)
+  {require("is_inside", "slt i64 %index, %length", "missing")}
+  {load_word("items", "list", layout.LIST_ITEMS)}{load_item("item", "items", "index")}
+  ret ptr %item
+missing:
+  ret ptr null
+}}
+
+; A new reference to an attribute, or null if it is not set.
+define ptr @tangens_attribute(ptr %object, ptr %name) {{
+  %found = call ptr @PyObject_GenericGetAttr(ptr %object, ptr %name)
+  {require("is_missing", "eq ptr %found, null", "done")}
+  call void @PyErr_Clear()
+  br label %done
+done:
+  ret ptr %found
 }}
 """
 

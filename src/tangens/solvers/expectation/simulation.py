@@ -14,7 +14,6 @@ import tangens.numpy as tnp
 from tangens.control.scan import fori_loop
 from tangens.control.vmap import vmap
 from tangens.core.boundary import Leaves
-from tangens.core.effects import no_side_effects
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.staging import Staging
@@ -23,6 +22,8 @@ from tangens.core.types import FLOAT64, Value, type_of
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.complex import make_complex
 from tangens.random.generator import Generator
+from tangens.recording.effects import recording, roots_of
+from tangens.recording.hooks import run
 from tangens.transforms.derivatives import is_left_alone
 from tangens.tree.containers import Structure, tree_flatten
 
@@ -47,12 +48,12 @@ class Job(NamedTuple):
         """The simulation, its inputs, and what turns its summary into the mean and the error."""
         arguments = Leaves(self.args)
         with (
-            no_side_effects("expectation", self.payoff, self.args),
+            recording("expectation", roots_of(self.payoff, self.args)),
             Staging("expectation", lifts_floats=True) as staging,
         ):
             (key,) = staging.parameters([type_of(self.rng._key)])
             shared = arguments.lend(arguments.values, "All paths share it. Write to a copy.")
-            result = Leaves(self.payoff(self.rng._fresh(key), *shared), is_left_alone)
+            result = Leaves(run(self.payoff, self.rng._fresh(key), *shared), is_left_alone)
             graph, captured = staging.close(y for x in result.values for y in _real_parts(x))
         if any(map(is_left_alone, result.others)):
             cause = f"{name_of(self.payoff)} returns a generator, which has no mean"

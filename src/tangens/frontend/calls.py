@@ -1,0 +1,58 @@
+"""Calls of the user's functions where nothing is recorded, as under a plain `grad`."""
+
+import functools
+import sys
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from tangens.core.libraries import inherited, is_immutable_class
+from tangens.frontend.conversion import Converter
+from tangens.frontend.rewriting import Calls
+from tangens.frontend.twins import TWINS
+
+_convert = Converter(Calls(), sys.modules[__name__])
+
+
+def callee(function: Any) -> Any:
+    """What converted code calls in place of a function: its twin, or its converted form."""
+    kind = type(function)
+    if twin := TWINS.get(id(function)):
+        return twin
+    if kind is FunctionType:
+        return _convert(function) or function
+    if kind is MethodType:
+        return MethodType(callee(function.__func__), function.__self__)
+    if kind is partial and is_complete(function):
+        return partial(callee(function.func), *function.args, **function.keywords)
+    if not is_immutable_class(kind) and type(method := inherited(kind, "__call__")) is FunctionType:
+        return MethodType(_convert(method) or method, function)
+    if is_constructed_plainly(function):
+        return partial(construct, callee, function)
+    return function
+
+
+converted = callee
+
+
+def is_complete(function: partial[Any]) -> bool:
+    """Whether it has no placeholder among its arguments, as it may from Python 3.14 on."""
+    placeholder = getattr(functools, "Placeholder", function)
+    return not any(x is placeholder for x in function.args)
+
+
+def is_constructed_plainly(cls: Any) -> bool:
+    """Whether this is a class of which a call runs an `__init__` in Python, and nothing else."""
+    return (
+        issubclass(type(cls), type)
+        and inherited(type(cls), "__call__") is vars(type)["__call__"]
+        and cls.__new__ is object.__new__
+        and type(inherited(cls, "__init__")) is FunctionType
+    )
+
+
+def construct(convert: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    instance = object.__new__(cls)
+    if (returned := convert(cls.__init__)(instance, *args, **kwargs)) is not None:
+        raise TypeError(f"__init__() should return None, not {type(returned).__name__!r}")
+    return instance

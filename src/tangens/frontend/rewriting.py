@@ -1,0 +1,242 @@
+"""Rewrites a function's syntax tree, so that what it does goes through hooks.
+
+A hook returns before the operation that it stands beside is carried out. That operation keeps its
+place in the source and runs in the user's own frame, so tracebacks, warnings, debuggers and
+`super()` are not disturbed. The functions that a function defines are left as they are, and are
+converted in turn if they are called.
+"""
+
+import ast
+from types import CodeType
+from typing import Any
+
+from tangens.frontend.source import Definition
+
+_PLACEHOLDER = "<the hooks of Tangens>"
+"""A constant, which `linked` replaces. Unlike a variable, it needs no global and no cell."""
+
+
+def linked(code: CodeType, hooks: object) -> CodeType:
+    """Rewritten code, which now calls the attributes of `hooks`."""
+
+    def link(constant: object) -> object:
+        if isinstance(constant, CodeType):
+            return linked(constant, hooks)
+        return hooks if type(constant) is str and constant == _PLACEHOLDER else constant
+
+    return code.replace(co_consts=tuple(map(link, code.co_consts)))
+
+
+def place_of(node: Any) -> dict[str, Any]:
+    return {
+        "lineno": node.lineno,
+        "col_offset": node.col_offset,
+        "end_lineno": node.end_lineno,
+        "end_col_offset": node.end_col_offset,
+    }
+
+
+def hook(name: str, first: ast.expr, *others: ast.expr) -> ast.Call:
+    """The call `hooks.name(first, *others)`, at the place of `first`."""
+    place = place_of(first)
+    function = ast.Attribute(ast.Constant(_PLACEHOLDER, **place), name, ast.Load(), **place)
+    return ast.Call(function, [first, *others], [], **place)
+
+
+class Calls(ast.NodeTransformer):
+    """Turns `f(x)` into `callee(f)(x)`."""
+
+    def rewrite(self, definition: Definition) -> None:
+        if isinstance(definition, ast.Lambda):
+            definition.body = self.visit(definition.body)
+        else:
+            definition.body = self.visit(ast.Module(definition.body, [])).body
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        node.func = hook("callee", node.func)
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.stmt:
+        node.decorator_list = [hook("converted", self.visit(x)) for x in node.decorator_list]
+        self.visit(node.args)
+        return node
+
+    visit_AsyncFunctionDef = visit_FunctionDef
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
+        self.visit(node.args)
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        node.target = self.visit(node.target)
+        node.value = node.value and self.visit(node.value)
+        return node
+
+    def _leave(self, node: ast.AST) -> Any:
+        return node
+
+    visit_Name = visit_Constant = visit_arg = visit_TypeAlias = _leave
+
+
+_OPERATIONS = ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.JoinedStr
+"""Expressions whose values are new, and whose operands have been through a hook already."""
+
+
+def _through(name: str, node: Any) -> Any:
+    """Pass an expression, or each part of an index, through a hook."""
+    if node is None or isinstance(node, _OPERATIONS):
+        return node
+    if isinstance(node, ast.Slice):
+        node.lower, node.upper, node.step = (
+            _through(name, part) for part in (node.lower, node.upper, node.step)
+        )
+        return node
+    if isinstance(node, ast.Tuple) and any(isinstance(x, ast.Slice) for x in node.elts):
+        node.elts = [x if isinstance(x, ast.Starred) else _through(name, x) for x in node.elts]
+        return node
+    return hook(name, node)
+
+
+def _passing(**hooks: str) -> Any:
+    """A visitor that passes each of these fields of a node through the hook that is named."""
+
+    def visit(self: ast.NodeTransformer, node: ast.AST) -> ast.AST:
+        self.generic_visit(node)
+        for field, name in hooks.items():
+            part = getattr(node, field)
+            is_list = isinstance(part, list)
+            setattr(
+                node, field, [_through(name, x) for x in part] if is_list else _through(name, part)
+            )
+        return node
+
+    return visit
+
+
+def _unpacking(target: ast.expr) -> str | None:
+    """The hook for a value that is assigned to this target, if that takes it apart."""
+    if not isinstance(target, ast.Tuple | ast.List):
+        return None
+    is_nested = any(isinstance(x, ast.Tuple | ast.List) for x in target.elts)
+    return "use" if is_nested else "peek"
+
+
+class Reads(Calls):
+    """Also shows the hooks each object that is read from, written to or computed with.
+
+        f(x, k=2)    call(f, x, k=2)()         a + b        use(a) + use(b)
+        a.b          attributes(a).b           if a: ...    if peek(a): ...
+        a[i]         items(a)[use(i)]          a += b       written(a); a += use(b)
+
+    Variables need no hook: those that a function can name are noted when it is entered.
+    """  # fmt: skip
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self.generic_visit(node)
+        prepared = hook("call", node.func, *node.args)
+        prepared.keywords = node.keywords
+        return ast.Call(ast.copy_location(prepared, node), [], [], **place_of(node))
+
+    def visit_keyword(self, node: ast.keyword) -> ast.keyword:
+        value = self.visit(node.value)
+        node.value = value if node.arg else _through("peek", value)
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute, name: str = "") -> ast.expr:
+        name = name or ("attributes" if isinstance(node.ctx, ast.Load) else "stored_attributes")
+        node.value = hook(name, self.visit(node.value))
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript, name: str = "") -> ast.expr:
+        name = name or ("items" if isinstance(node.ctx, ast.Load) else "stored_items")
+        node.value = hook(name, self.visit(node.value))
+        node.slice = _through("use", self.visit(node.slice))
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        node.value = _through("use", self.visit(node.value))
+        match node.target:
+            case ast.Attribute():
+                self.visit_Attribute(node.target, "updated_attributes")
+            case ast.Subscript():
+                self.visit_Subscript(node.target, "updated_items")
+            case ast.Name(name):
+                variable = ast.Name(name, ast.Load(), **place_of(node.target))
+                return [ast.Expr(hook("written", variable), **place_of(node)), node]
+        return [node]
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        self.generic_visit(node)
+        for name in filter(None, map(_unpacking, node.targets)):
+            node.value = _through(name, node.value)
+        return node
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = _through("peek", node.iter)
+        if name := _unpacking(node.target):
+            node.iter = hook(f"{name}_each", node.iter)
+        if isinstance(node, ast.comprehension):
+            node.ifs = [_through("peek", test) for test in node.ifs]
+        return node
+
+    visit_comprehension = visit_For
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        if not all(isinstance(x, ast.Is | ast.IsNot) for x in node.ops):
+            node.left = _through("use", node.left)
+            node.comparators = [_through("use", x) for x in node.comparators]
+        return node
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        name = "peek" if isinstance(node.op, ast.Not) else "use"
+        node.operand = _through(name, self.visit(node.operand))
+        return node
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        self.generic_visit(node)
+        node.values[:-1] = [_through("peek", x) for x in node.values[:-1]]
+        return node
+
+    def visit_Starred(self, node: ast.Starred) -> ast.expr:
+        value = self.visit(node.value)
+        node.value = _through("peek", value) if isinstance(node.ctx, ast.Load) else value
+        return node
+
+    def visit_Dict(self, node: ast.Dict) -> ast.expr:
+        self.generic_visit(node)
+        node.values = [x if key else _through("peek", x) for key, x in zip(node.keys, node.values)]
+        node.keys = [_through("use", key) for key in node.keys]
+        return node
+
+    def visit_Set(self, node: ast.Set) -> ast.expr:
+        return hook("use", self.generic_visit(node))  # type: ignore[arg-type]
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        module, place = "." * node.level + (node.module or ""), place_of(node)
+        names = (ast.Constant(x, **place) for x in (module, *(x.name for x in node.names)))
+        return [node, ast.Expr(hook("imported", *names), **place)]
+
+    def visit_MatchValue(self, node: ast.MatchValue | ast.MatchMapping) -> ast.pattern:
+        if any(isinstance(x, ast.Attribute) for x in ast.walk(node)):
+            raise NotImplementedError("a pattern reads an attribute, and can hold no hook")
+        return node
+
+    visit_MatchMapping = visit_MatchValue
+
+    def visit_MatchClass(self, node: ast.MatchClass) -> ast.pattern:
+        for pattern in (*node.patterns, *node.kwd_patterns):
+            self.visit(pattern)
+        return node
+
+    visit_BinOp = _passing(left="use", right="use")
+    visit_If = visit_While = visit_IfExp = visit_Assert = _passing(test="peek")
+    visit_FormattedValue = visit_Interpolation = _passing(value="expose")
+    visit_GeneratorExp = visit_SetComp = _passing(elt="use")
+    visit_DictComp = _passing(key="use")
+    visit_Yield = visit_YieldFrom = _passing(value="use")
+    visit_withitem = _passing(context_expr="use")
+    visit_Match = _passing(subject="expose")
+    visit_match_case = _passing(guard="peek")

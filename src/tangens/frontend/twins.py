@@ -1,0 +1,64 @@
+"""The library functions that converted code swaps for others, which know of traced values.
+
+A twin does what its original does on plain values. No module is patched: only a call that is
+written in converted code reaches a twin.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tangens.core.labelled import Labelled
+from tangens.core.tracer import Tracer, plain_type
+from tangens.core.types import Function
+
+TWINS: dict[int, Function] = {}
+"""By the original's address, since any callable may be looked up, hashable or not."""
+
+
+def twin_of(original: Function) -> Callable[[Function], Function]:
+    def register(twin: Function) -> Function:
+        TWINS[id(original)] = twin
+        return twin
+
+    return register
+
+
+@twin_of(isinstance)
+def _isinstance(value: object, kinds: Any, /) -> bool:
+    if not issubclass(type(value), Tracer):
+        return isinstance(value, kinds)
+    if isinstance(kinds, tuple):
+        return any(_isinstance(value, kind) for kind in kinds)
+    if isinstance(kinds, type) and issubclass(kinds, Tracer):
+        return isinstance(value, kinds)
+    return isinstance(_example(value), kinds)
+
+
+def _example(tracer: object) -> object:
+    """A plain value of the class that a tracer stands for."""
+    kind = plain_type(tracer)
+    return np.empty((0, 0)) if kind is np.ndarray else kind()
+
+
+@twin_of(type)
+def _type(*args: Any, **options: Any) -> Any:
+    if len(args) == 3:  # A new class belongs to the module that asks for it.
+        args = *args[:2], {"__module__": sys._getframe(1).f_globals.get("__name__"), **args[2]}
+    if len(args) != 1:
+        return type(*args, **options)
+    return args[0].__class__ if type(args[0]) is Labelled else plain_type(args[0])
+
+
+@twin_of(hasattr)
+def _hasattr(value: object, name: str, /) -> bool:
+    return hasattr(_example(value) if issubclass(type(value), Tracer) else value, name)
+
+
+@twin_of(getattr)
+def _getattr(value: object, name: str, /, *default: Any) -> Any:
+    if default and issubclass(type(value), Tracer) and not _hasattr(value, name):
+        return default[0]
+    return getattr(value, name, *default)

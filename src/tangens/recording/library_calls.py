@@ -1,0 +1,108 @@
+"""Notes what a call of a function that is not converted can read.
+
+In general that is all that its arguments lead to. A few common functions are known to read less.
+"""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from tangens.core.libraries import is_immutable_class
+from tangens.recording import facts
+from tangens.recording.facts import Question, is_constant
+from tangens.recording.libraries import Access, access_of, held_by, package_of, words
+from tangens.recording.tables import note_table
+from tangens.recording.watcher import CONTAINERS, Watcher
+
+_READ_NOTHING = frozenset(map(id, [callable, functools.partial, id, print, super]))
+_TEST_CLASSES = frozenset(map(id, [isinstance, issubclass, type]))
+_ITERATE = frozenset(map(id, [enumerate, filter, iter, list, map, next, reversed, tuple, zip]))
+_SHALLOW_METHODS = words("""append appendleft clear copy extend get insert items keys pop popleft
+    reverse setdefault values""")
+"""The methods of containers that look inside no item."""
+_WRITERS = words("at copyto fill fill_diagonal place put putmask")
+"""Those of Tangens's functions that write to an argument other than `out`."""
+_CACHED = type(functools.cache(id))
+
+
+def note_call(
+    watcher: Watcher, function: Any, args: Sequence[Any], named: Mapping[str, Any]
+) -> None:
+    values, package = [*args, *named.values()], package_of(function)
+    owner = getattr(function, "__self__", None) if is_immutable_class(type(function)) else None
+    watcher.draws.note_call(package, function, args, named)
+    if package == "tangens":
+        _note_our_call(watcher, function, values, named)
+    elif id(function) in _TEST_CLASSES and args:
+        watcher.lookup(args[0], "__class__")
+        watcher.unwatched.follow([x for x in args[1:] if type(x) is tuple], Access.TANGENS)
+    elif id(function) in _ITERATE and not (function is iter and len(args) > 1):
+        for value in values[function in (map, filter) :]:
+            watcher.peek(value)
+    elif function is len and args:
+        _note_length(watcher, args[0])
+    elif type(owner) in CONTAINERS and function.__name__ in _SHALLOW_METHODS:
+        _note_method(watcher, owner, function.__name__, args)
+    elif (type(function) is _CACHED or function is os.getenv) and watcher.record.of(function):
+        _ask_again(watcher, function, args, named)
+    elif id(function) not in _READ_NOTHING:
+        if package == "numpy":  # `np.sum(x)` may call `x.sum()`.
+            watcher.unwatched.names.add(getattr(function, "__name__", ""))
+        is_pure = type(function) is np.ufunc and len(values) == function.nin
+        watcher.unwatched.follow([function, *values], access_of(function, package), not is_pure)
+
+
+def _note_our_call(watcher: Watcher, function: Any, values: list[Any], named: Any) -> None:
+    if type(function) is FunctionType:
+        _meet_held(watcher, function)
+    else:
+        values = [function, *values]
+    if not all(map(watcher.is_local, values)):
+        may_write = "out" in named or getattr(function, "__name__", "") in _WRITERS
+        watcher.unwatched.follow(values, Access.TANGENS, may_write)
+
+
+def _meet_held(watcher: Watcher, function: FunctionType) -> None:
+    """A closure of Tangens's converts the functions that it holds, which are outside if it is."""
+    for held in held_by(function) if watcher.record.of(function) else ():
+        is_new = not watcher.record.of(held)
+        watcher.record.meet_beside(function, held)
+        if is_new and type(held) is FunctionType and package_of(held) == "tangens":
+            _meet_held(watcher, held)
+
+
+def _note_length(watcher: Watcher, value: Any) -> None:
+    if type(value) in (list, np.ndarray):
+        watcher.record.note(facts.length if type(value) is list else facts.header, value)
+    elif not note_table(watcher, value, "shape", is_attribute=True):
+        watcher.peek(value)
+
+
+def _note_method(watcher: Watcher, container: Any, name: str, args: Sequence[Any]) -> None:
+    if name in ("get", "setdefault") and args and is_constant(args[0]):
+        watcher.record.note(facts.entry, container, args[0])
+    elif name != "append" or not watcher.record.note_append(container):
+        watcher.peek(container)
+    if args and name in ("extend", "get", "pop", "setdefault"):
+        (watcher.peek if name == "extend" else watcher.use)(args[0])
+
+
+def _ask_again(watcher: Watcher, function: Any, args: Sequence[Any], named: Any) -> None:
+    """The guard on a cached function's result, or a setting, is the same call."""
+    values = [*args, *named.values()]
+    watcher.unwatched.follow(values, Access.PROTOCOLS)
+    if all(is_constant(x) or watcher.record.of(x) for x in values):
+        with suppress(Exception):  # The user's own line is about to raise it.
+            question = Question(_call, tuple(args), dict(named), is_costly=True)
+            watcher.record.note(facts.replay, function, question)
+    else:  # A later call would bring new objects, and miss the cache.
+        watcher.use(function.__wrapped__ if type(function) is _CACHED else None)
+
+
+def _call(function: Any, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
+    return function(*args, **named)

@@ -1,0 +1,237 @@
+"""The record of what one trace read from outside itself.
+
+An object is *outside* if it was there before the trace began. The function and its static arguments
+are, modules are, and so is whatever is read from one that is. Only reads from those are noted, each
+with the value that it gave the first time. A write is noted as a read just before it, so the facts
+that no longer hold at the end are the trace's side effects.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property, partial
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tangens.core.libraries import is_immutable_class, library_of
+from tangens.core.tracer import Box
+from tangens.recording import facts
+from tangens.recording.facts import ATOMS, MISSING, Fact, Read
+from tangens.recording.names import globals_of
+from tangens.tree.frozen import Frozen
+
+Place = tuple[Read, int, Any]
+
+_WRAPPED: dict[type, tuple[str, ...]] = {
+    BuiltinMethodType: ("__self__",),
+    Frozen: ("__wrapped__",),
+    MethodType: ("__func__", "__self__"),
+    MethodWrapperType: ("__self__",),
+    cached_property: ("func",),
+    classmethod: ("__func__",),
+    partial: ("func", "args", "keywords"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+}
+
+
+def wrapped_by(value: Any) -> list[Any]:
+    """What a method, a transformed function or another such wrapper holds for life."""
+    if names := _WRAPPED.get(type(value)):
+        return [getattr(value, name) for name in names]
+    if issubclass(type(value), partial) and is_transformed(value):
+        options = value._made_by[2] if hasattr(value, "_made_by") else ()
+        return [value.__wrapped__, *(x for _, x in options if callable(x))]
+    return []
+
+
+def is_transformed(function: partial[Any]) -> bool:
+    return "__wrapped__" in vars(function) and library_of(function) == "tangens"
+
+
+class Record:
+    """A loop's body inside a compiled function has a record of its own, within the function's."""
+
+    def __init__(self, outer: Record | None, is_guarded: bool) -> None:
+        self._outer: list[Record] = [*outer._outer, outer] if outer else []
+        self.is_guarded = is_guarded
+        """Whether its facts will be checked at later calls, and not only at the end."""
+        self.facts: dict[Place, Fact] = {}
+        self.changed: list[Fact] = []
+        """After the trace, the facts that it has made untrue."""
+        self.has_iterated = False
+        """Whether it may have advanced an iterator from outside, which no fact would show."""
+        self.names: dict[int, str] = {}
+        """What the user calls each object. This and the other tables go by address."""
+        self.met: set[int] = outer.met if outer else set()
+        """What has been outside of any record in this nest. A quick first test."""
+        self.regions = Counter[int]()
+        """How many parts of each array have been read."""
+        self.overwritten: set[Place] = set()
+        """The places that were written before they were read."""
+        self._outside: dict[int, Any] = {}
+        self._internal: set[Place] = set()
+        """The facts about a library's own state, which the library may change."""
+        self._variables: set[int] = outer._variables if outer else set()
+        """What a global or a closure's variable holds directly."""
+        self._logs: dict[int, int] = {}
+        """The length that each such list had before the function first appended to it."""
+
+    def of(self, value: object) -> Sequence[Record]:
+        """The records that this object is outside of, from the outermost."""
+        if (address := id(value)) not in self.met:
+            return ()
+        for at, record in enumerate(self._outer):
+            if address in record._outside:
+                return *self._outer[at:], self
+        return (self,) if address in self._outside else ()
+
+    def meet(self, value: Any) -> None:
+        """Take this object to be outside."""
+        if type(value) not in ATOMS and value is not MISSING and id(value) not in self._outside:
+            self._outside[id(value)] = value
+            self.met.add(id(value))
+            for part in wrapped_by(value):
+                self.meet(part)
+
+    def meet_beside(self, holder: object, value: object) -> None:
+        """Take a value to be outside if its holder is, which can never hold another."""
+        for record in self.of(holder)[:1]:
+            record.meet(value)
+
+    def meet_global(self, value: object) -> None:
+        (self._outer[0] if self._outer else self).meet(value)
+
+    def note(self, read: Read, holder: Any, key: Any = None, is_internal: bool = False) -> Any:
+        """Read a place, and keep the fact if this is the first read of it from outside."""
+        value = read(holder, key)
+        if records := self.of(holder):
+            _keep(Fact(read, holder, key, value), records, is_internal)
+        return value
+
+    def note_store(self, read: Read, holder: Any, key: Any) -> Any:
+        for record in self.of(holder):
+            if (read, id(holder), key) not in record.facts:
+                record.overwritten.add((read, id(holder), key))
+        return self.note(read, holder, key)
+
+    def note_inherited(self, cls: type, name: str) -> Any:
+        """A class that was made inside the trace may inherit from one that was not."""
+        for base in cls.__mro__:
+            if self.of(base) and not is_immutable_class(base):
+                self.note(facts.inherited, base, name)
+                break
+        return facts.inherited(cls, name)
+
+    def note_module(self, module: ModuleType) -> dict[str, Any]:
+        """A module's globals, which are outside if it has been imported."""
+        if sys.modules.get(vars(module).get("__name__", "")) is module:
+            self.meet_global(vars(module))
+            return vars(module)
+        namespace: dict[str, Any] = self.note(facts.namespace, module)
+        return namespace
+
+    def note_variables(self, function: FunctionType) -> None:
+        """Note a function's definition, and which object each of its variables holds."""
+        code, namespace = function.__code__, function.__globals__
+        self.meet_global(namespace)
+        self.note(facts.definition, function, "__code__")
+        for part in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, part):
+                self.note(facts.parts, self.note(facts.definition, function, part))
+        # A name that is missing may come to hide a built-in.
+        values = [self.note(facts.entry, namespace, name) for name in globals_of(code)]
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            self.meet_beside(function, cell)
+            values.append(self.note(facts.variable, cell, name))
+        self._variables.update(map(id, values))
+
+    def note_append(self, items: Any) -> bool:
+        """Whether this is a list in a variable. If nothing reads it, it is a log, as `print` is."""
+        if type(items) is not list or id(items) not in self._variables:
+            return False
+        for record in self.of(items):
+            record._logs.setdefault(id(items), len(items))
+        return True
+
+    def note_elements(self, array: Any, region: facts.Region, may_write: bool) -> None:
+        """Elements are copied only where that is needed: for a guard, or to detect a write."""
+        if not (records := self.of(array)):
+            return
+        self.note(facts.header, array)
+        may_write = may_write and array.flags.writeable
+        places = [(facts.elements, id(array), x) for x in (region, facts.EVERYWHERE)]
+        needy = [x for x in records if x.is_guarded or may_write]
+        if needy := [x for x in needy if x.facts.keys().isdisjoint(places)]:
+            _keep(Fact(facts.elements, array, region, facts.elements(array, region)), needy, False)
+
+    def judge(self) -> bool:
+        """Find the facts that no longer hold, and say whether a library's own are among them."""
+        has_internal = False
+        for place, fact in list(self.facts.items()):
+            if fact.read is facts.replay and fact.key.is_costly and not self.is_guarded:
+                continue
+            length = self._logs.get(id(fact.holder))
+            if fact.holds() and (length is None or length == len(fact.holder)):
+                if self.is_guarded and fact.read not in (facts.elements, facts.state):
+                    self.facts[place] = fact._replace(value=fact.now())  # An equal atom, perhaps.
+            elif place in self._internal:
+                has_internal = True
+            else:
+                self.changed.append(fact)
+        return has_internal
+
+    def forget_internal(self) -> None:
+        self.facts = {place: x for place, x in self.facts.items() if place not in self._internal}
+        self._internal.clear()
+
+    def holders(self) -> dict[int, Any]:
+        """The objects that were looked into."""
+        return {id(fact.holder): fact.holder for fact in self.facts.values()}
+
+    def arrays(self) -> list[Any]:
+        """The plain and traced arrays that were read."""
+        return [x for x in self.holders().values() if issubclass(type(x), np.ndarray | Box)]
+
+    def stores(self) -> list[tuple[Any, Any]]:
+        """The holder, and the key or attribute, of each place that may have been assigned."""
+        found: dict[tuple[int, Any], Any] = {}
+        for fact in self.facts.values():
+            read, holder, key, _ = fact
+            if read in (facts.entry, facts.element, facts.slot, facts.variable):
+                keys = ["cell_contents" if read is facts.variable else key]
+            elif read is facts.parts and hasattr(type(holder), "__setitem__"):
+                keys = list(holder if isinstance(holder, dict) else range(len(fact.now())))
+            else:
+                continue
+            if not (fact.holds() or fact.now() is MISSING or issubclass(type(holder), Box)):
+                found |= {(id(holder), key): holder for key in keys}
+        return [(holder, key) for (_, key), holder in found.items()]
+
+    def describe(self, fact: Fact) -> str:
+        """The place that a fact is about, by the name that the user gave it."""
+        if fact.read is facts.definition:
+            return f"the definition of {fact.holder.__name__}"
+        if type(fact.key) is str:
+            return repr(fact.key)
+        name = self.names.get(id(fact.holder))
+        return f"the contents of {name or 'a ' + type(fact.holder).__name__}"
+
+
+def _keep(fact: Fact, records: Sequence[Record], is_internal: bool) -> None:
+    place = fact.read, id(fact.holder), fact.key
+    for record in records:
+        if place not in record.facts:
+            record.facts[place] = fact
+            if is_internal:
+                record._internal.add(place)
+            if type(fact.key) is str:
+                record.names.setdefault(id(fact.value), repr(fact.key))
+            for value in fact.objects:
+                record.meet(value)
+        elif not is_internal:
+            record._internal.discard(place)
