@@ -12,6 +12,7 @@ from tangens.compiler.native.pool import pool_for
 from tangens.compiler.native.runtime import OUT_OF_MEMORY, runtime
 from tangens.compiler.native.target import Target, assembly, current_target, load
 from tangens.compiler.passes.columns import rows_outermost
+from tangens.compiler.passes.distribute import distribute
 from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.layouts import lay_out_invariants
@@ -51,6 +52,7 @@ def passes_for(
         merge_loops,
         prune,
         split_complex,
+        distribute,
         partial(plan_products, machine=machine, by_library=by_library or partial(by_blas, machine)),
         *([defer_scatters] if machine.grid else []),
         sink_reshapes,

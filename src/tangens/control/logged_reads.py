@@ -24,18 +24,9 @@ from tangens.core.graph import Graph, Node, value_of
 from tangens.core.staging import stage
 from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Type, Value
-from tangens.primitives.elementwise import Elementwise, one
 from tangens.primitives.indexing import read
 from tangens.primitives.linear import zeros
-
-
-def _second(computed: Value, logged: Value) -> Value:
-    return logged
-
-
-# Its operands are equal. The derivative flows to the first, and the value comes from the second.
-_known_as = Elementwise("known_as", _second, [one, None], expand=_second, cost=0, meaning=False)
-_known_as.is_native = False  # So it is expanded before pruning, which then drops the first.
+from tangens.primitives.logic import known_as
 
 
 class Reads:
@@ -85,7 +76,7 @@ class Reads:
                 log += found
             else:
                 log.append(value := value_of(node, operands))
-                values[node] = operand(_known_as(value, *own)) if own else value
+                values[node] = operand(known_as(value, *own)) if own else value
         return [values[output] for output in self.graph.outputs], log
 
     def _run_bodies(

@@ -11,7 +11,7 @@ from tangens.core.graph import Graph, Node
 from tangens.core.interpreter import Params, current
 from tangens.core.machine import CPU
 from tangens.core.primitive import Applied, Tangents
-from tangens.core.tangent import PAST_POLE, Tangent, Zeros
+from tangens.core.tangent import PAST_POLE
 from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Value
 from tangens.primitives.contraction import matmul
@@ -107,13 +107,11 @@ class Loop(Repetition):
             active,
         )
         carry_cotangents, totals = cut(state, spec.carries)
-        if not spec.length:  # A loop that takes no step is a branch not taken.
-            totals = [x and Tangent(x.value, Zeros.MASKED, x.hazards, x.support) for x in totals]
         return [
             None,
             *map(add_tangents, carry_running, carry_cotangents),
             *sliced_cotangents,
-            *totals,
+            *spec.masked_if_empty(totals),
         ]
 
 

@@ -69,11 +69,20 @@ class Map(Repetition):
             None,
             *map(add_tangents, totals_running, total_cotangents),
             *sliced_cotangents,
-            *sums,
+            *spec.masked_if_empty(sums),
         ]
 
 
-map_ = Map("map")
+class BoundedMap(Map):
+    """A map over a slice, whose count is known only at run time and is at most its `capacity`."""
+
+    is_batchable = False
+
+    def section(self, axis: int, *types: Any, **params: Any) -> Section | None:
+        return None
+
+
+map_, bounded_map = Map("map"), BoundedMap("bounded_map")
 
 
 def map_rows(

@@ -37,6 +37,8 @@ class LoopSpec(NamedTuple):
     reverse: bool = False
     conditional: bool = False
     """Whether it also stops once carry 0 is false. Carry 1 then counts the steps."""
+    capacity: int | None = None
+    """If it walks a slice whose length is known only at run time, the most that this can be."""
 
     def split(self, operands: Sequence[Any]) -> list[list[Any]]:
         """`[count], carries, sliced, captured`."""
@@ -50,6 +52,12 @@ class LoopSpec(NamedTuple):
         have its result discarded. Masking takes time, so other bodies get structural zeros.
         """
         return Zeros.MASKED if self.carries and self.body.has_poles else Zeros.STRUCTURAL
+
+    def masked_if_empty(self, totals: Tangents) -> Tangents:
+        """The captured operands' cotangents. A loop that takes no step is a branch not taken."""
+        if self.length:
+            return totals
+        return [x and Tangent(x.value, Zeros.MASKED, x.hazards, x.support) for x in totals]
 
     def depending_on(self, flags: Sequence[Any]) -> list[bool]:
         """Which of the body's floats depend, at some step, on the flagged operands."""

@@ -175,6 +175,8 @@ class Machine:
 
     # Threads.
     worth_threads: int = 600_000
+    worth_threads_in_slice: int = 16_000
+    """For a packet of the rows of a slice whose length is known only at run time."""
     chunk_work: int = 200_000
     most_chunks: int = 128
     large_totals: int = 512

@@ -12,8 +12,10 @@ from tangens.core.errors import TracerError, explain, user_line
 from tangens.core.labelled import unlabelled
 from tangens.core.strides import like_trial
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
-from tangens.core.types import BOOL, Value
+from tangens.core.types import BOOL, Shape, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
+from tangens.numpy.dynamic.array import DynamicArray, dynamic_gather, formula_of, viewed
+from tangens.numpy.dynamic.parts import DynamicPart
 from tangens.numpy.masked import MaskedSelection
 from tangens.numpy.selection import MaskedKey, Selection, selection_of
 from tangens.primitives.integers import as_index
@@ -25,6 +27,13 @@ def _is_scalar_mask(key: Any) -> bool:
     return isinstance(key, bool) or (getattr(key, "dtype", None) == BOOL and not key.shape)
 
 
+def _selection(shape: Shape, key: Any) -> Selection | DynamicPart:
+    if gather := dynamic_gather(shape, key):
+        return gather
+    selection = selection_of(shape, key)
+    return DynamicPart.of_slices(selection) if selection.spans else selection
+
+
 def get_item(x: Tracer, key: Any) -> Value:
     if isinstance(key, str):
         cure = "To select by name, pass a table's columns, or dict(table)."
@@ -33,12 +42,14 @@ def get_item(x: Tracer, key: Any) -> Value:
     if _is_scalar_mask(key):
         return get_item(get_item(x, None), as_operand(key)[None])
     try:
-        selection = selection_of(x.shape, key)
+        selection = _selection(x.shape, key)
     except TracerError:
         if (masked := MaskedKey.parse(x.shape, key, 0)) and not masked.is_moved:
             whole = release(masked.selection.read(operand(x)))
             return MaskedSelection(whole, masked, user_line())
         raise
+    if isinstance(selection, DynamicPart):
+        return viewed(x, selection)
     if selection.is_view and isinstance(x, Box):
         get, put, static_key = selection.read, selection.write, selection.static_key
         return View(x, Lens(get, put, lambda y: y[static_key], selection.has_static_indices))
@@ -61,6 +72,8 @@ def _anywhere(entry: Any) -> Any:
 
 
 def set_item(x: Box, key: Any, value: Any) -> None:
+    if isinstance(value, DynamicArray) and value.is_view_of(x, _selection(x.shape, key)):
+        return  # `x[:k] += v` updates a view, and then stores that view where it already is.
     x.write(operand(_updated(operand(x), key, value, "set")))
 
 
@@ -69,10 +82,17 @@ def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
     if _is_scalar_mask(key):
         return reshape(_updated(x[None], as_operand(key)[None], value, mode), x.shape)
     is_selection = isinstance(value, MaskedSelection)
-    if masked := MaskedKey.parse(x.shape, key, 0 if is_selection else np.ndim(value)):
+    is_dynamic = DynamicArray in map(type, (value, *(key if isinstance(key, tuple) else [key])))
+    axes = 0 if is_selection else np.ndim(value)
+    if not is_dynamic and (masked := MaskedKey.parse(x.shape, key, axes)):
         new = as_dtype(value.whole_for(masked) if is_selection else value, x.dtype)
         return masked.update(x, lambda old: new if mode == "set" else old + new)
-    return selection_of(x.shape, key).write(x, value, mode)
+    selection = _selection(x.shape, key)
+    if isinstance(selection, DynamicPart):
+        return selection.write(x, formula_of(value), mode)
+    if isinstance(value, DynamicArray):
+        value = value.broadcast_to(selection.shape)
+    return selection.write(x, value, mode)
 
 
 class at:
@@ -128,7 +148,8 @@ class Part:
 
     def _accepting(self, value: Any) -> Value:
         x = as_operand(self._array)
-        if not np.can_cast(dtype := common_dtype(x, value), x.dtype, "same_kind"):
+        example = value.dtype.type(0) if isinstance(value, DynamicArray) else value
+        if not np.can_cast(dtype := common_dtype(x, example), x.dtype, "same_kind"):
             cause = f"a value of type {dtype} cannot be combined into an array of {x.dtype}"
             raise TypeError(explain(cause, f"Make the array with dtype={dtype}."))
         return x
@@ -141,7 +162,13 @@ class Part:
         if mode not in ("raise", "clip", "fill"):
             raise ValueError(explain(f"get has no mode {mode!r}", "Use 'raise', 'clip' or 'fill'."))
         x = as_operand(self._array)
-        selection = Selection(x.shape, self._key, clip=mode != "raise")
+        selection = (
+            _selection(x.shape, self._key)
+            if mode == "raise"
+            else Selection(x.shape, self._key, True)
+        )
+        if isinstance(selection, DynamicPart):
+            return DynamicArray.holding(selection.read(x))
         if mode != "fill":
             return release(selection.read(x))
         if fill_value is None:

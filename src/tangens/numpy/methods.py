@@ -23,6 +23,7 @@ from tangens.numpy.dispatch import (
     array_ufunc,
     is_foreign,
 )
+from tangens.numpy.dynamic import functions  # noqa: F401  It declares them.
 from tangens.numpy.indexing import at, get_item, set_item
 from tangens.numpy.ufunc_calls import PRIMITIVES
 from tangens.numpy.writing import Flat

@@ -1,7 +1,8 @@
 """NumPy's index expressions, as windows and index operands."""
 
-import operator
-from collections.abc import Callable, Sequence
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,43 +13,54 @@ from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
-from tangens.core.tracer import SHAPE, Demand, Tracer, known, operand
+from tangens.core.tracer import SHAPE, Tracer, known, operand
 from tangens.core.types import BOOL, INT64, DType, Shape, Value, type_of
 from tangens.numpy.dispatch import as_dtype, as_operand
+from tangens.numpy.spans import Span, refusal, span_of, with_known_bounds
 from tangens.primitives.arithmetic import maximum, minimum
 from tangens.primitives.elementwise import common_shape, select
-from tangens.primitives.indexing import part_shape, read, write
+from tangens.primitives.indexing import Shifted, part_shape, read, write
 from tangens.primitives.linear import broadcast, inverse_permutation, reshape, transpose
 from tangens.primitives.logic import opaque, require
 
 _PLAIN = frozenset([int, type(None), type(...)])
-_SLICE = Demand(
-    "a slice, whose length must be fixed,",
-    "For n elements from a traced start, write x[start + tnp.arange(n)].",
-)
 
 
 class Selection:
     """What `x[key]` picks from an array of this shape.
 
     With `clip`, an index out of range takes the nearest element, and `inside` is false there.
+    With `dynamic`, a slice may have a length that is known only at run time. The selection then
+    holds that slice's first element, and `at` gives the others.
     """
 
-    def __init__(self, shape: Shape, key: Any, clip: bool = False) -> None:
+    def __init__(self, shape: Shape, key: Any, clip: bool = False, dynamic: bool = False) -> None:
         entries = _entries(shape, key)
-        window: list[range | None] = []
+        window: list[range | Shifted | None] = []
         indices: list[Value] = []
         lengths: list[int] = []
+        spans: dict[int, tuple[int, Span]] = {}
+        static_key: list[Any] = []
         self.inside: Value = np.True_
         for entry in entries:
             if entry is None:
                 lengths.append(1)
             elif isinstance(entry, slice):
-                window.append(span := range(shape[len(window)])[entry])
-                lengths.append(len(span))
+                span = span_of(entry, shape[len(window)])
+                if isinstance(span, Span):
+                    indices.append(operand(span.start))
+                    if span.is_dynamic:
+                        spans[len(lengths)] = len(indices) - 1, span
+                    entry = span.example
+                window.append(part := span.window if isinstance(span, Span) else span)
+                lengths.append(len(part))
             elif entry is not Ellipsis:
                 indices.append(self._in_range(entry, len(window), shape[len(window)], clip))
                 window.append(None)
+                entry = 0 if isinstance(indices[-1], Tracer) else indices[-1]
+            static_key.append(entry)
+        if spans and not dynamic:
+            raise refusal("this way of indexing")
         leading = _common_index_shape(indices)
         self.window = tuple(window)
         self.indices = [operand(broadcast(index, leading)) for index in indices]
@@ -62,8 +74,17 @@ class Selection:
         self._order = [*axes[moved : moved + before], *axes[:moved], *axes[moved + before :]]
         self.is_view = not leading and (bool(self.shape) or any(x is Ellipsis for x in _tuple(key)))
         self.has_static_indices = not any(isinstance(index, Tracer) for index in indices)
-        fixed = dict(zip(positions, (0 if isinstance(x, Tracer) else x for x in indices)))
-        self.static_key = tuple(fixed.get(at, x) for at, x in enumerate(entries))
+        self.static_key, self.first_gathered = tuple(static_key), before
+        self.spans = {axis + moved * (axis >= before): x for axis, x in spans.items()}
+        """For each axis of unknown length, the place of its start among the indices, and its span."""
+
+    def at(self, place: Mapping[int, Value]) -> "Selection":
+        """The same selection, so many elements further along each of its `spans`."""
+        moved, is_single = copy.copy(self), math.prod(self.indices[0].shape) == 1
+        moved.indices = [operand(reshape(x, ())) if is_single else x for x in self.indices]
+        for axis, (position, span) in self.spans.items():
+            moved.indices[position] = operand(moved.indices[position] + place[axis] * span.step)
+        return moved
 
     def _in_range(self, index: Value, axis: int, length: int, clip: bool) -> Value:
         if index.dtype.kind not in "iu":
@@ -111,7 +132,7 @@ class Selection:
         if not (self.indices and (index := self.indices[0]).shape):
             return step(x, rows)[0]
         rows = [reshape(y, (index.size, *y.shape[index.ndim :])) for y in rows]
-        if suits_sorting(combine, index.size):
+        if suits_sorting(combine, index.size) and Shifted not in map(type, self.window):
             return updated_by_sorting(x, combine, rows[0], rows[1:], self.window)
         return scan(step, x, rows)[0]
 
@@ -131,12 +152,12 @@ class Selection:
 
 
 def selection_of(shape: Shape, key: Any) -> Selection:
-    """The same as `Selection`, which for plain integers and slices is worked out only once."""
+    """A `dynamic` selection, which for plain integers and slices is worked out only once."""
     parts = []
     for entry in _tuple(key):
         part = (entry.start, entry.stop, entry.step) if type(entry) is slice else entry
         if not _PLAIN.issuperset(map(type, part if type(entry) is slice else [part])):
-            return Selection(shape, key)
+            return Selection(shape, key, dynamic=True)
         parts.append(part)
     return _plain_selection(shape, tuple(parts)) or Selection(shape, key)
 
@@ -219,9 +240,7 @@ def _entry(given: Any) -> Any:
     if given is None or given is Ellipsis:
         return given
     if isinstance(given, slice):
-        bounds = (given.start, given.stop, given.step)
-        plain = (x if x is None else operator.index(known(operand(x), _SLICE)) for x in bounds)
-        return slice(*plain)
+        return with_known_bounds(given)
     if isinstance(given, list | tuple) and not given:
         return np.zeros(0, INT64)
     return as_operand(given)

@@ -1,12 +1,14 @@
 """Reading and writing parts of arrays, and joining arrays.
 
-A window says what to take along each axis: a `range`, or None for "by the next index operand".
-The index operands are in range and share one shape, and the part that a window selects has that
-shape followed by the lengths of the ranges. So slices, integers and gathers are one primitive.
+A window says what to take along each axis: a `range`, None for "by the next index operand", or a
+`Shifted` range, which starts at that operand. The index operands are in range and share one shape,
+and the part that a window selects has that shape followed by the lengths of the ranges. So slices,
+integers and gathers are one primitive.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
@@ -34,7 +36,19 @@ from tangens.primitives.linear import (
     zeros,
 )
 
-Window: TypeAlias = tuple[range | None, ...]
+
+@dataclass(frozen=True)
+class Shifted:
+    """A range whose start is an index operand. It is not empty, and lies within its axis."""
+
+    length: int
+    step: int = 1
+
+    def __len__(self) -> int:
+        return self.length
+
+
+Window: TypeAlias = tuple[range | Shifted | None, ...]
 
 
 def part_shape(window: Window, indices: Sequence[Any]) -> Shape:
@@ -46,7 +60,7 @@ def part_shape(window: Window, indices: Sequence[Any]) -> Shape:
 @lru_cache(maxsize=4096)
 def _arrangement(window: Window) -> tuple[list[int], tuple[Any, ...]]:
     order = sorted(range(len(window)), key=lambda axis: window[axis] is not None)
-    spans = (span for span in window if span is not None)
+    spans = (span for span in window if isinstance(span, range))
     slices = (
         slice(s.start, s.stop if s.stop >= 0 else None, s.step) if s else slice(0) for s in spans
     )
@@ -57,6 +71,18 @@ def _sliced(x: Value, window: Window) -> Value:
     """A view of `x` with its indexed axes first and whole, and the others cut to the window."""
     order, key = _arrangement(window)
     return np.asarray(x).transpose(order)[key]
+
+
+def _as_gather(window: Window, indices: Sequence[Value]) -> tuple[Window, Sequence[Value]]:
+    """The same part, with an index array for every axis."""
+    shape, given = part_shape(window, indices), iter(indices)
+    leading = indices[0].ndim
+    along, arrays = iter(np.indices(shape, sparse=True)[leading:]), []
+    for span in window:
+        start = np.int64(span.start) if isinstance(span, range) else next(given)
+        start = start.reshape(start.shape + (1,) * (len(shape) - leading))
+        arrays.append(start if span is None else start + span.step * next(along))
+    return (None,) * len(window), np.broadcast_arrays(*arrays)
 
 
 def _add_at(view: Value, indices: Sequence[Value], part: Value) -> None:
@@ -89,6 +115,9 @@ class Read(Linear):
     accumulates = is_view = True
 
     def evaluate(self, x: Value, *indices: Value, window: Window) -> Value:
+        if Shifted in map(type, window):
+            window, arrays = _as_gather(window, indices)
+            return self.evaluate(x, *arrays, window=window)
         view = _sliced(x, window)
         if len(indices) == 1 and indices[0].shape and view.flags.c_contiguous:
             return view.take(indices[0], 0)  # It is several times as quick on rows.
@@ -140,6 +169,9 @@ class Write(Linear):
     is_update = True
 
     def evaluate(self, x: Value, part: Value, *indices: Value, window: Window, mode: str) -> Value:
+        if Shifted in map(type, window):
+            window, arrays = _as_gather(window, indices)
+            return self.evaluate(x, part, *arrays, window=window, mode=mode)
         result = np.array(x)
         view = _sliced(result, window)
         if mode == "set":

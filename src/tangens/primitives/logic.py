@@ -108,6 +108,15 @@ stop_gradient = Elementwise("stop_gradient", _same, expand=_same, cost=0, partwi
 opaque = Elementwise("opaque", _same, [one], expand=_same, exact=False, cost=0, partwise=True)
 
 
+def _second(computed: Value, given: Value) -> Value:
+    return given
+
+
+# Its operands are equal. The derivative flows to the first, and the value comes from the second.
+known_as = Elementwise("known_as", _second, [one, None], expand=_second, cost=0, meaning=False)
+known_as.is_native = False  # So it is expanded before pruning, which then drops the first.
+
+
 def _last(*args: Value) -> Value:
     return broadcast(args[-1], max((x.shape for x in args), key=len))
 

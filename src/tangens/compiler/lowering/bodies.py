@@ -1,11 +1,11 @@
 """Lowers loops, maps and branches. Small values are variables; large ones stay in place."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import Block, Scalar
+from tangens.compiler.kernel.ir import Block, Mode, Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
     Formula,
@@ -23,12 +23,13 @@ from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
 from tangens.compiler.schedule.cost import graph_work
+from tangens.compiler.schedule.dependences import across_lanes
 from tangens.compiler.schedule.placement import is_variable, place_rows
-from tangens.compiler.schedule.plans import Rows
-from tangens.compiler.schedule.rows import map_rows
+from tangens.compiler.schedule.plans import Rows, Split, Unrolled
+from tangens.compiler.schedule.rows import bounded_rows, map_rows
 from tangens.control.cond import branch
 from tangens.control.loop import loop
-from tangens.control.map import map_
+from tangens.control.map import bounded_map, map_
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
 from tangens.primitives.elementwise import accumulate
@@ -50,10 +51,12 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         Tape(builder, x.row()) if x.is_tape else allocate(builder, x)
         for x in node.types[spec.carries :]
     ]
+    growing = stacked if spec.length is None else []
+    if spec.capacity and builder.machine.has_lanes and not builder.block.in_lanes:
+        _reserve(growing, _steps(spec, count))
+        growing = []
 
-    with builder.loop(
-        count.at(()) if spec.length is None else spec.length, reverse=spec.reverse
-    ) as statement:
+    with builder.loop(_steps(spec, count), reverse=spec.reverse) as statement:
         index = statement.index
         variables = {
             at: _each(partial(builder.carry, statement), initial[at])
@@ -64,8 +67,7 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         statement.proceed = state[0].at(()) if spec.conditional else None
         for home in homes.values():
             builder.will_change(home.buffer)
-        for tape in stacked if spec.length is None else ():
-            builder.reserve(tape.buffer, builder.affine([(index, 1)], 1))
+        _reserve(growing, builder.affine([(index, 1)], 1))
 
         args = [single(builder, index), *state, *(x.row(index) for x in sliced), *captured]
         rows = [x.row(index) for x in stacked]
@@ -77,8 +79,21 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         pairs = [(to, x) for to, x in zip(destinations, outputs) if to]
         advance_in_memory(builder, pairs[: len(homes)], pairs[len(homes) :])
 
+    if spec.capacity and builder.plan(across_lanes, statement):
+        statement.mode, statement.body.in_lanes = Mode.LANES, True
     finals = {at: _each(builder.result, carries) for at, carries in variables.items()}
     return [*(finals.get(at, value) for at, value in enumerate(initial)), *stacked]
+
+
+def _steps(spec: LoopSpec, count: Array) -> Index:
+    if spec.length is not None:
+        return spec.length
+    return count.builder.at_most(count.at(()), spec.capacity) if spec.capacity else count.at(())
+
+
+def _reserve(tapes: Sequence[Tape | Stored], rows: Index) -> None:
+    for tape in tapes:
+        tape.builder.reserve(tape.buffer, rows)
 
 
 def _each(function: Callable[[Scalar], Scalar], small: Array) -> Registers:
@@ -100,6 +115,30 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         frame.room_for(node, at, sliced, [*initial, *captured])
         for at in range(spec.carries, len(node.types))
     ]
+    return _spread_rows(frame, node, plan, operands, stacked)
+
+
+@lowers(bounded_map)
+def _bounded_map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
+    builder, spec = frame.builder, LoopSpec(**node.params)
+    plan = builder.plan(bounded_rows, node)
+    if isinstance(plan, Rows):
+        return _loop(frame, node, *operands)
+    stacked = [Tape(builder, x.row()) for x in node.types[spec.carries :]]
+    _reserve(stacked, _steps(spec, operands[0]))
+    return _spread_rows(frame, node, plan, operands, stacked)
+
+
+def _spread_rows(
+    frame: Frame,
+    node: Node,
+    plan: Split | Unrolled,
+    operands: Sequence[Array],
+    stacked: Sequence[Stored | Tape],
+) -> list[Array]:
+    """A map's totals, and then the `stacked` arrays with their rows filled in."""
+    builder, spec = frame.builder, LoopSpec(**node.params)
+    (count,), initial, sliced, captured = spec.split(operands)
 
     def step(index: Index, totals: list[Stored]) -> None:
         args = [
@@ -113,7 +152,7 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         assign(builder, list(zip(destinations, outputs)))
 
     folds = [fold_of(frame, accumulate, type) for type in node.types[: spec.carries]]
-    sums = spread(builder, plan, step, folds)
+    sums = spread(builder, plan, step, folds, _steps(spec, count))
     totals = [
         frame.elementwise(accumulate, pair, type, {})
         for *pair, type in zip(initial, sums, node.types)

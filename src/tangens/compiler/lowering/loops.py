@@ -40,20 +40,28 @@ class Fold(NamedTuple):
 
 
 def spread(
-    builder: Builder, plan: Split | Unrolled, step: Step, folds: Sequence[Fold] = ()
+    builder: Builder,
+    plan: Split | Unrolled,
+    step: Step,
+    folds: Sequence[Fold] = (),
+    count: Index | None = None,
 ) -> list[Array]:
-    """Run a step for each index, and return the totals. An unrolled loop has none."""
+    """Run a step for each index, and return the totals. An unrolled loop has none.
+
+    A `count` may cut the plan's own short, except on a grid or where threads keep totals.
+    """
+    count = plan.count if count is None else count
     if isinstance(plan, Unrolled):
         for index in range(plan.count):
             step(index, [])
         return []
     if plan.mode is Mode.SERIAL:
-        return _one_part(builder, plan, 0, plan.count, step, folds)
+        return _one_part(builder, plan, 0, count, step, folds)
     if plan.mode is Mode.GRID:
         return _on_grid(builder, plan, step, folds)
     partials = [allocate(builder, Type((plan.parts, *f.shape), f.identity.dtype)) for f in folds]
-    with builder.loop(plan.parts, plan.mode) as loop:
-        start, steps = builder.piece(loop.index, plan.length, plan.count)
+    with builder.loop(_pieces(builder, count, plan.length), plan.mode) as loop:
+        start, steps = builder.piece(loop.index, plan.length, count)
         for partial, total in zip(partials, _one_part(builder, plan, start, steps, step, folds)):
             store(builder, [(partial.row(loop.index), total)])
     return [reduce(partial, (0,), fold) for partial, fold in zip(partials, folds)]

@@ -83,11 +83,10 @@ def _through(
     def locate(place: Place) -> Place:
         looked_up = (index.at(place[:leading]) for index in indices)
         along = iter(place[leading:])
+        starts = [span.start if isinstance(span, range) else next(looked_up) for span in window]
         return [
-            builder.affine([(next(looked_up), 1)])
-            if span is None
-            else builder.affine([(next(along), span.step)], span.start)
-            for span in window
+            builder.affine([(start, 1)] if span is None else [(start, 1), (next(along), span.step)])
+            for start, span in zip(starts, window)
         ]
 
     return locate
@@ -189,7 +188,7 @@ def _piecewise(
 def _fused_pad(
     frame: Frame, x: Array, part: Array, window: Window, updated: Callable[..., Scalar]
 ) -> Array:
-    spans = [span for span in window if span]
+    spans = [span for span in window if isinstance(span, range)]
 
     def element(place: Place) -> Scalar:
         old = x.at(place)

@@ -5,6 +5,7 @@
 What could raise or run for ever stays inside a loop that may take no step, and effects in any.
 """
 
+from tangens.control.map import bounded_map
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import LITERAL, Graph, GraphBuilder, Node
 from tangens.core.rewriting import copy, rewrite, rewrite_where, splice
@@ -28,7 +29,9 @@ def _hoisted(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> lis
     pinned = [
         x
         for x in body.nodes
-        if x.has_effects or (not spec.length and (x.bodies or x.primitive in (check, foreign)))
+        if x.has_effects
+        or (not spec.length and (x.bodies or x.primitive in (check, foreign)))
+        or (x.primitive is bounded_map and x.types[-1].is_tape)  # No body may capture a tape.
     ]
     staying = body.downstream([*body.parameters[:varying], *pinned])
     kept = [x for x in body.nodes if x in staying or _is_constant(x)]

@@ -88,6 +88,13 @@ def _is_carry(node: Node) -> bool:
 
 def _writes(body: Graph, carry: int) -> list[Node]:
     """The additions that are all that happens to a carry, if together they are smaller than it."""
+    chain = additions_to(body, carry)
+    added = sum(own.inputs[1].type.size for own in chain)
+    return chain if 2 * added < body.outputs[carry].type.size else []
+
+
+def additions_to(body: Graph, carry: int) -> list[Node]:
+    """The writes that add to parts of a carry, if they are all that happens to it."""
     chain, node = list[Node](), body.outputs[carry]
     while node.primitive is write and node.params["mode"] == "accumulate":
         chain.insert(0, node)
@@ -95,5 +102,4 @@ def _writes(body: Graph, carry: int) -> list[Node]:
     links = {node, *chain}
     uses = sum(x in links for user in body.nodes for x in user.inputs)
     is_alone = uses == len(chain) and sum(x in links for x in body.outputs) == 1
-    is_sparse = 2 * sum(own.inputs[1].type.size for own in chain) < node.type.size
-    return chain if node is body.parameters[1 + carry] and is_alone and is_sparse else []
+    return chain if node is body.parameters[1 + carry] and is_alone else []

@@ -86,7 +86,9 @@ def node_work(node: Node, machine: Machine) -> float:
 def expected_steps(node: Node, machine: Machine) -> int:
     """How many times a node runs one of its bodies."""
     steps: int | None = node.params.get("length", 1)
-    return machine.assumed_steps if steps is None else steps
+    if steps is None:
+        return min(machine.assumed_steps, node.params["capacity"] or machine.assumed_steps)
+    return steps
 
 
 def graph_work(graph: Graph, machine: Machine) -> float:

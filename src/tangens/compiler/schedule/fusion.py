@@ -82,7 +82,9 @@ def _is_pad(node: Node, machine: Machine) -> bool:
     The gradient of a stencil is a few of these on top of one another.
     """
     for _ in range(machine.most_fused_pads):
-        if node.primitive is not write or not all(x and x.step == 1 for x in node.params["window"]):
+        if node.primitive is not write or len(node.inputs) > 2:
+            return False
+        if not all(x and x.step == 1 for x in node.params["window"]):
             return False
         node, part = node.inputs
         if node.type.size <= SMALL or 2 * part.type.size <= node.type.size:

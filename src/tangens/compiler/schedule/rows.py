@@ -8,13 +8,14 @@ from tangens.compiler.schedule.cost import breadth, graph_work
 from tangens.compiler.schedule.loops import split
 from tangens.compiler.schedule.plans import AtOnce, Operand, Rows, Site, Split, Unrolled
 from tangens.control.loop import loop
-from tangens.control.map import map_
+from tangens.control.map import Map, bounded_map
 from tangens.control.repetition import LoopSpec
 from tangens.core.graph import Node
 from tangens.core.machine import Machine
 from tangens.core.types import SMALL
 from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import foreign
+from tangens.primitives.indexing import read
 
 
 def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrolled | Rows:
@@ -39,9 +40,35 @@ def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrol
     return split(site, count, work, lanes, totals)
 
 
+def bounded_rows(site: Site, node: Node) -> Split | Rows:
+    """For a map over a slice. It is planned by its capacity, and runs for its count."""
+    machine, spec = site.machine, LoopSpec(**node.params)
+    totals, work = node.types[: spec.carries], 1 + graph_work(spec.body, machine)
+    if site.in_lanes or not machine.has_lanes or any(x.size > SMALL for x in totals):
+        return Rows.IN_ORDER
+    # The slice may be short, so only heavy rows can be known to be worth waking the threads.
+    is_heavy = work * ACCUMULATORS >= machine.worth_threads_in_slice
+    site = site if is_heavy and not totals else site._replace(in_threads=True)
+    return split(site, node.params["capacity"], work, _lie_side_by_side(spec), totals)
+
+
+def _lie_side_by_side(spec: LoopSpec) -> bool:
+    """Whether neighbouring rows are small, or else read neighbouring columns of large arrays."""
+    body = spec.body
+    if any(node.bodies or node.primitive is foreign for node in body.nodes):
+        return False
+    if any(x.size > SMALL for x in (*spec.split(body.input_types)[2], *body.output_types)):
+        return False
+    varying = body.downstream(body.parameters[:1])
+    reads = (x for x in varying if x.primitive is read and x.type.size > SMALL)
+    return not any(isinstance(x.params["window"][-1], range) for x in reads)
+
+
 def _only_generates(spec: LoopSpec) -> bool:
     """Whether each row is a few numbers that follow from its index, as random bits do."""
-    is_light = not any(x.primitive in (loop, foreign, map_) for x in spec.body.walk())
+    is_light = not any(
+        x.primitive in (loop, foreign) or isinstance(x.primitive, Map) for x in spec.body.walk()
+    )
     is_small = all(0 < type.size <= SMALL for type in spec.body.output_types)
     return is_light and is_small and not (spec.carries or spec.sliced)
 
@@ -55,7 +82,7 @@ def _suits_lanes(spec: LoopSpec, count: int, row_work: float, machine: Machine) 
     rows += spec.body.output_types[spec.carries :]
     if row_work < machine.worth_a_gather * sum(x.size for x in rows if x.size > SMALL):
         return False
-    loops = [node for node in nodes if node.primitive is loop]
+    loops = [node for node in nodes if node.primitive in (loop, bounded_map)]
     if loops:  # A loop's own results are long, and cheap beside its steps.
         nodes = [inner for node in loops for inner in node.bodies[0].walk()]
     widest = max(map(breadth, nodes), default=0)
