@@ -206,3 +206,17 @@ def test_expectation_on_workers():
     with pytest.importorskip("distributed").Client(**options) as client:
         found = tg.expectation(*args, client=client, device="cuda")
     assert_same_bits(found, tg.expectation(*args, device="cuda"))
+
+
+def test_slices_with_traced_bounds():
+    def factored(a):
+        def column(k, a):
+            a[k + 1 :, k] /= a[k, k]
+            a[k + 1 :, k + 1 :] -= tnp.outer(a[k + 1 :, k], a[k, k + 1 :])
+            return a
+
+        a = tg.fori_loop(0, len(a), column, a)
+        return tg.vmap(lambda i: a[i, :i] @ a[:i, i])(tnp.arange(len(a))).sum()
+
+    function, a = tg.value_and_grad(factored), SQUARE[:20, :20]
+    assert_same(on_gpu(function)(a), in_python(function)(a), atol=1e-13)

@@ -135,6 +135,16 @@ class Holes(dict):
             [":", f"{ends[0]}:{step}", f":{ends[1]}{step}", f"{ends[0]}:{ends[1]}{step}"]
         )
 
+    def span(self):
+        """A slice of the first axis whose bounds are computed, and may lie beyond its ends."""
+        if not self.shape:
+            raise UnfitError
+        reach = self.shape[0] + 2
+        start, stop = (f"{self.integers(())} % {2 * reach} - {reach}" for _ in "ab")
+        step = self.random.choice(["", "", "", ":2", ":-1", ":-3", f":({start}) % 2 * 3 - 1"])
+        ends = [f"{start}:", f":{stop}", f"{start}:{stop}", f"{start}:{start} + 3"]
+        return self.random.choice(ends) + step
+
     def _key(self, is_dynamic):
         if not self.shape:
             raise UnfitError

@@ -95,6 +95,13 @@ GROUPS = [
         tnp.take({x}, {integers}, 0, mode='clip') ;; tnp.take({x}, {integers} % 999 - tnp.int64(500), 0, mode='wrap' if len({x}) else 'clip')
         tnp.arange(len({x})) ;; tg.at({x})[{key}].set({part})
     """, is_exact=True),
+    # Slices whose length is known only at run time.
+    group(3, NUMBERS, """
+        tnp.sum(tnp.asarray({x})[{span}], 0) ;; tnp.sum(tnp.asarray({x})[{span}] * tnp.flip(tnp.asarray({like})[{span}]))
+        tnp.asarray({x})[{span}].T @ tnp.asarray({like})[{span}] ;; tnp.prod(near(tnp.asarray({x})[{span}]), 0)
+        tg.at({x})[{span}].set(tnp.asarray({like})[{span}][::-1]) ;; tg.at({x})[{span}].add(1)
+        tnp.sum(tnp.asarray({x})[tnp.flip(tnp.arange(len({x})))[{span}]], 0) ;; tnp.sum(tnp.asarray({x})[{span}][1::2])
+    """, is_wild=False),
     group(3, REALS, """
         tg.at({x})[{key}].add({part}) ;; tg.at({x})[{key}].add({part}) ;; tg.at({x})[{key}].max({part})
         tg.at({x})[{key}].multiply({part})
@@ -171,6 +178,8 @@ WRITES = [
     "{x}[{key}] *= {part}",
     "{x}[{basic}] = {part}",
     "{x}[{basic}] -= {part}",
+    "{x}[{span}] += tnp.flip({x}[{span}])",
+    "{x}[{span}] = tnp.copy(tnp.asarray({like})[{span}])",
     "{x} += {y}",
     "{x} *= {y}",
     "{x}[...] = {x}[::-1]",

@@ -76,7 +76,7 @@ class Selection:
         self.has_static_indices = not any(isinstance(index, Tracer) for index in indices)
         self.static_key, self.first_gathered = tuple(static_key), before
         self.spans = {axis + moved * (axis >= before): x for axis, x in spans.items()}
-        """For each axis of unknown length, the place of its start among the indices, and its span."""
+        """For each axis of unknown length, which of the indices is its start, and its span."""
 
     def at(self, place: Mapping[int, Value]) -> "Selection":
         """The same selection, so many elements further along each of its `spans`."""

@@ -1,8 +1,8 @@
 """What a slice with traced bounds takes from an axis, by Python's rules.
 
-The bounds of the integers spare most of the clamping. With `i` in `range(n - 3)`, `x[i:i + 3]` needs
-none, and since its ends differ by a constant its length is fixed. The length of `x[:i]` is `i`
-itself, which is known only at run time.
+The bounds of the integers spare most of the clamping. With `i` in `range(n - 3)`, `x[i:i + 3]`
+needs none, and since its ends differ by a constant its length is fixed. The length of `x[:i]` is
+`i` itself, which is known only at run time.
 """
 
 import operator

@@ -257,7 +257,8 @@ class Emitter(Function):
         index = task.values.names[loop.index] = task.text.let(
             "atomicrmw add ptr %slots, i64 1 monotonic"
         )
-        task.text.fork(task.text.let(f"icmp slt i64 {index}, {count}"), body, "exit")
+        is_left = task.text.let(f"icmp slt i64 {index}, {task.values.get(loop.count)}")
+        task.text.fork(is_left, body, "exit")
         task.text.start(body)
         task.block(loop.body, None)
         task._count_step(loop)

@@ -23,9 +23,24 @@ from tangens.primitives.linear import broadcast
 
 FUNCTIONS: dict[Function, Function] = {}
 """NumPy's functions for dynamic arrays, which `functions.py` declares."""
-_METHODS = (
-    "all any argmax argmin clip conj conjugate copy dot max mean min prod std sum var".split()
-)  # noqa: SIM905
+_METHODS = [
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "clip",
+    "conj",
+    "conjugate",
+    "copy",
+    "dot",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
 
 
 class DynamicArray(NDArrayOperatorsMixin):
@@ -150,9 +165,10 @@ class DynamicArray(NDArrayOperatorsMixin):
         return out
 
     def __array_function__(self, function: Function, types: Any, args: Any, options: Any) -> Any:
-        if (own := FUNCTIONS.get(function)) and takes(own, args, options):
-            if (result := own(*args, **options)) is not NotImplemented:
-                return result
+        own = FUNCTIONS.get(function)
+        result = own(*args, **options) if own and takes(own, args, options) else NotImplemented
+        if result is not NotImplemented:
+            return result
         return _on_operands(function, function.__name__, args, options)
 
     def __getattr__(self, name: str) -> Any:

@@ -56,7 +56,7 @@ class Formula:
             raise refusal(f"a chain of more than {_DEEPEST} operations")
         self._known: dict[Any, tuple[Place, Value]] = {}
         self.first = self.at(dict.fromkeys(lengths, _FIRST))
-        """The first element. If no axis is dynamic it is the array, and otherwise gives its type."""
+        """The first element. It gives the type, and if no axis is dynamic it is the array."""
         self.shape: tuple[Size, ...] = tuple(
             self.lengths.get(axis, n) for axis, n in enumerate(np.shape(self.first))
         )
@@ -69,8 +69,8 @@ class Formula:
         return cls({}, lambda _: value)
 
     def at(self, place: Place) -> Value:
-        key = self.lengths and (current(), *(id(place[axis]) for axis in self.lengths))
-        if (key := key or None) not in self._known:
+        key = (current(), *(id(place[axis]) for axis in self.lengths)) if self.lengths else ()
+        if key not in self._known:
             with attributed_to(self._line):
                 found = self._element(place)
             self._known[key] = place, found if is_weak(found) else operand(found)

@@ -91,9 +91,8 @@ _REDUCTIONS: dict[Function, Function] = {
     np.argmax: partial(reductions.arg_extremum, True),
     np.argmin: partial(reductions.arg_extremum, False),
 }
-FUNCTIONS |= {
+_OTHERS: dict[Function, Function] = {
     np.matmul: reductions.product,
-    **{original: _reduction(original, own) for original, own in _REDUCTIONS.items()},
     np.linalg.norm: _norm,
     np.dot: _dot,
     np.inner: _of_vectors(np.matmul),
@@ -116,3 +115,5 @@ FUNCTIONS |= {
     np.shape: lambda a: a.shape,
     np.size: lambda a: a.size,
 }
+FUNCTIONS.update({original: _reduction(original, own) for original, own in _REDUCTIONS.items()})
+FUNCTIONS.update(_OTHERS)
