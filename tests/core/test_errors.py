@@ -77,7 +77,7 @@ MISTAKES = [
     (lambda: tg.grad(lambda x: np.array([x, x]))(1.0), tg.TracerError, "tnp.array"),
     (lambda: tg.jit(lambda i: V[i])(0), tg.TracerError, r"tg.at\(x\)\[i\].get"),
     (lambda: tg.jit(lambda x: x[x > 0])(V), tg.TracerError, "tnp.where"),
-    (lambda: tg.jit(lambda x, i: x[i : i + 2])(V, 0), tg.TracerError, "tnp.arange"),
+    (lambda: tg.jit(lambda x, i: x[i:])(V, 0), tg.TracerError, "tnp.arange"),
     (lambda: leak(tg.jit) + 1, tg.EscapedTracerError, "escaped from jit.*called at test_errors.py.*Return it"),
     (lambda: tnp.sin(leak(tg.grad)), tg.EscapedTracerError, "escaped from grad"),
     (lambda: tg.jit(tnp.sin)(leak(tg.grad)), tg.EscapedTracerError, "escaped"),

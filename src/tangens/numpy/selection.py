@@ -52,6 +52,8 @@ class Selection:
                     if span.is_dynamic:
                         spans[len(lengths)] = len(indices) - 1, span
                     entry = span.example
+                elif not span:
+                    entry = slice(0)
                 window.append(part := span.window if isinstance(span, Span) else span)
                 lengths.append(len(part))
             elif entry is not Ellipsis:
