@@ -40,12 +40,16 @@ def summarize(outcomes: list[Outcome]) -> None:
                 f"{1000 * mean:.1f}",
             )
         )
-    for reason, count in Counter(
-        x.detail for x in outcomes if x.verdict == "refused"
-    ).most_common():
-        print(f"{count:6} refused: {reason}")
     slowest = max(outcomes, key=lambda outcome: outcome.seconds)
     print(f"The slowest was seed {slowest.seed}, with {slowest.seconds:.1f} s of CPU time.")
+    refusals = defaultdict(list)  # An error's last line is its cure, which has no names in it.
+    for outcome in outcomes:
+        if outcome.verdict == "refused":
+            refusals[outcome.detail.splitlines()[-1]].append(outcome)
+    for group in sorted(refusals.values(), key=len, reverse=True):
+        print(
+            f"{len(group):6} refused like seed {group[0].seed}: {group[0].detail.splitlines()[0]}"
+        )
 
 
 def main() -> int:

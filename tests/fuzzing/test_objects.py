@@ -66,4 +66,4 @@ def test_the_judge_sees_a_wrong_jit(jit, symptom, monkeypatch):
 
 def test_a_refusal_that_the_laws_allow_is_counted(monkeypatch):
     monkeypatch.setattr(tg, "jit", refusing)
-    assert judged(subjects.writes_in) == ("refused", "it cannot be done")
+    assert judged(subjects.writes_in)[0] == "refused"

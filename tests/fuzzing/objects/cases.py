@@ -2,7 +2,6 @@
 
 import ast
 import copy
-import re
 import warnings
 from collections import deque
 from dataclasses import fields, is_dataclass, replace
@@ -72,7 +71,7 @@ class ObjectCase:
         for number, calls in enumerate(zip(found, expected), 1):
             _require_same(*calls, f"call {number}")
         if self.comparison in MAY_BE_REFUSED:
-            return ("refused", _kind_of(refusal)) if refusal else ("agreed", "")
+            return ("refused", str(refusal)) if refusal else ("agreed", "")
         if refusal:
             raise DisagreementError(f"a sound program was refused: {refusal}")
         if found[-1].is_traced and "jit" in self.stack:
@@ -164,11 +163,6 @@ def _require_same(found, expected, what):
         is_close = type(a) is type(b) is float and abs(a - b) <= 1e-12 * abs(b)
         if path != plain_path or not (a == b or is_close):
             raise DisagreementError(f"state: {what} leaves {path} = {a}, not {plain_path} = {b}")
-
-
-def _kind_of(refusal):
-    """The message's cause, without the line and the names that are the program's own."""
-    return re.sub(r" \(\S+:\d+\)", "", refusal.splitlines()[0])
 
 
 def _mapped(change, x):

@@ -3,15 +3,20 @@
 # ruff: noqa: F401, F811
 
 import copy
+import itertools
+import json
 import math
 import numbers
 import operator
+import pickle
 import random
+import statistics
 from collections import ChainMap, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import astuple, dataclass, is_dataclass, replace
 from functools import cache, cached_property, partial, reduce, singledispatch
 from threading import local
 from types import MappingProxyType, ModuleType, SimpleNamespace
@@ -19,6 +24,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.interpolate import interp1d
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -222,6 +228,23 @@ def cached(a):
     return settings
 
 
+def memoized(a):
+    """It is stale in plain Python too, until it is cleared."""
+    source = [a]
+    return cache(lambda: source[0]), source
+
+
+def remembering(a):
+    source, memo = [a], {}
+
+    def get():
+        if "a" not in memo:
+            memo["a"] = source[0]
+        return memo["a"]
+
+    return get, source, memo
+
+
 def variable(a):
     made = ContextVar("a")
     made.set(a)
@@ -231,6 +254,40 @@ def variable(a):
 def counting(a):
     while True:
         yield (a := a + 1)
+
+
+def unpacked(items):
+    first, *_ = items
+    for at, item in enumerate(items):
+        if at == 1:
+            return item
+    return first
+
+
+def by_pattern(holder):
+    match holder:
+        case [found, *_] | {"a": found} | object(a=found):
+            return found
+    return None
+
+
+def by_trial(holder):
+    try:
+        return holder["c"] if isinstance(holder, Mapping) else holder.c
+    except (AttributeError, KeyError):
+        return by_pattern(holder)
+
+
+@contextmanager
+def swapped(holder):
+    holder.a, holder.b = holder.b, holder.a
+    yield holder
+    holder.a, holder.b = holder.b, holder.a
+
+
+def while_swapped(holder):
+    with swapped(holder) as inside:
+        return inside.a
 
 
 @singledispatch

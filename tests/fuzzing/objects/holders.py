@@ -25,12 +25,16 @@ def holder(made, reads, changes="", summaries=""):
     return Holder(made, options(reads), options(changes), options(summaries))
 
 
-_ITEMS = "IT[0] ;; IT[-1] ;; next(iter(IT)) ;; [*IT][1] ;; next(reversed(IT)) ;; next(zip(IT))[0]"
+_ITEMS = """IT[0] ;; IT[-1] ;; next(iter(IT)) ;; [*IT][1] ;; next(reversed(IT)) ;; next(zip(IT))[0] ;; unpacked(IT)
+    by_pattern(IT) ;; next(itertools.chain.from_iterable([IT])) ;; (lambda a, *_: a)(*IT) ;; [*map(lambda v: v, IT)][0]"""
 _KEYS = """IT['a'] ;; IT.get('c', IT['b']) ;; next(iter(IT.values())) ;; {**IT}['a'] ;; dict(IT)['b']
-    [v for _, v in IT.items()][-1] ;; IT[max(IT)] ;; (lambda a, **_: a)(**IT)"""
-_SET_KEYS = "IT['a'] = NEW ;; IT['b'] = NEW ;; IT['c'] = NEW ;; IT.update(a=NEW)"
+    [v for _, v in IT.items()][-1] ;; IT[max(IT)] ;; (lambda a, **_: a)(**IT) ;; by_pattern(IT)"""
+_SET_KEYS = (
+    "IT['a'] = NEW ;; IT['b'] = NEW ;; IT['c'] = NEW ;; IT.update(a=NEW) ;; IT.setdefault('c', NEW)"
+)
 _OF_KEYS = "len(IT) ;; 1 + ('c' in IT) ;; 1 + isinstance(IT, Mapping)"
-_ATTRIBUTE = "IT.a ;; getattr(IT, 'a') ;; operator.attrgetter('a')(IT) ;; getattr(IT, 'c', IT.a)"
+_ATTRIBUTE = """IT.a ;; getattr(IT, 'a') ;; operator.attrgetter('a')(IT) ;; getattr(IT, 'c', IT.a) ;; by_trial(IT)
+    next(map(getattr, [IT], ['a']))"""
 _SET_ATTRIBUTE = "IT.a = NEW ;; setattr(IT, 'a', NEW) ;; IT.c = NEW ;; vars(IT)['a'] = NEW"
 _OF_ATTRIBUTES = "1 + hasattr(IT, 'c') ;; len(vars(IT))"
 
@@ -50,7 +54,7 @@ TREES = [
     holder("Pair(NEW, NEW)", "IT.a ;; IT[1] ;; IT._asdict()['b']"),
     *[holder(
         "Record(NEW, NEW)",
-        "IT.a ;; IT.b ;; IT.get() ;; vars(IT)['b'] ;; replace(IT).a",
+        "IT.a ;; IT.b ;; IT.get() ;; vars(IT)['b'] ;; replace(IT).a ;; by_pattern(IT)",
         "IT.a = NEW ;; IT.b = NEW ;; IT.swap() ;; type(IT).get = lambda self: self.b",
         "matched(IT) ;; 1 + is_dataclass(IT)",
     )] * 2,
@@ -63,7 +67,7 @@ NAMESPACES = [
     holder("SimpleNamespace(a=NEW)", _ATTRIBUTE + " ;; vars(IT)['a']", _SET_ATTRIBUTE, _OF_ATTRIBUTES),
     *[holder(
         made,
-        "IT.a ;; IT.get() ;; IT.value ;; Plain.get(IT) ;; operator.methodcaller('get')(IT) ;; copy.copy(IT).a",
+        "IT.a ;; IT.get() ;; IT.value ;; Plain.get(IT) ;; operator.methodcaller('get')(IT) ;; copy.copy(IT).a ;; while_swapped(IT)",
         """IT.a = NEW ;; IT.value = NEW ;; IT.put(NEW) ;; IT.get = partial(lambda v: v, NEW) ;; IT.__class__ = Child
         type(IT).get = lambda self: self.b ;; type(IT).value = property(lambda self: self.a, Plain.put)""",
         "1 + isinstance(IT, Child) ;; len(type(IT).__name__)",
@@ -82,6 +86,8 @@ OBJECTS = [
     holder("closure(NEW)", "IT[0]()", "IT[1](NEW)"),
     holder("defaulted(NEW)", "IT()[0] ;; IT()[1]", "IT.__defaults__ = (NEW,) ;; IT.__kwdefaults__['b'] = NEW ;; IT.__code__ = (lambda a, *, b: (b, a)).__code__"),
     holder("cached(NEW)", "IT().a", "IT().a = NEW ;; IT.cache_clear()"),
+    holder("memoized(NEW)", "IT[0]()", "IT[1][0] = NEW ;; IT[0].cache_clear() ;; IT[1][0], _ = NEW, IT[0].cache_clear()"),
+    holder("remembering(NEW)", "IT[0]()", "IT[1][0] = NEW ;; IT[2].clear() ;; IT[2]['a'] = NEW"),
     holder("partial(lambda a, b: (a, b), NEW, b=NEW)", "IT()[0] ;; IT()[1]", "IT.keywords['b'] = NEW"),
     holder("variable(NEW)", "IT.get()", "IT.set(NEW)"),
     holder("ChainMap({}, {'b': NEW, 'a': NEW})", _KEYS, _SET_KEYS, _OF_KEYS),
@@ -102,6 +108,20 @@ ARRAYS = [
 
 CONSTANTS = [
     holder("[NEW, NEW]", "max(IT) ;; sorted(IT)[0] ;; np.mean(IT) ;; np.array(IT)[1] ;; math.fsum(IT) ;; len(str(IT)) ;; (x[:2] * IT[:2]).sum()", "IT[0] = NEW ;; IT.sort() ;; IT.append(NEW)"),
+    holder(
+        "[{'a': NEW}]",
+        """json.loads(json.dumps(IT))[0]['a'] ;; pickle.loads(pickle.dumps(IT))[0]['a'] ;; copy.deepcopy(IT)[0]['a'] ;; eval(repr(IT))[0]['a']
+        float('{0[0][a]}'.format(IT)) ;; float('%(a)s' % IT[0]) ;; pd.DataFrame(IT)['a'][0] ;; (1 + (IT == [{'a': 9.0}])) ;; (1 + ({'a': 9.0} in IT))
+        astuple(Record(IT, 0))[0][0]['a'] ;; statistics.fmean(IT[0].values()) ;; max(map(operator.itemgetter('a'), IT))""",
+        "IT[0]['a'] = NEW ;; IT[0]['a'] = 9.0 ;; IT[0] = {'a': NEW} ;; IT[0] |= {'a': NEW} ;; IT[0]['a'] *= 2",
+    ),
+    holder(
+        "(lambda m: (m, m.T[1], m[::-1]))(np.full((2, 3), 1.0 * NEW))",
+        "IT[0][1, 1] ;; IT[1][-1] ;; IT[2][0].sum() ;; IT[0][:, 1][1] ;; IT[0][[1, 0], 1][0] ;; IT[0].ravel()[4] ;; IT[1][IT[1] > 0][1] ;; (x * IT[2][0]).sum()",
+        "IT[0][1, 1] = NEW ;; IT[1][1] += NEW ;; IT[2][0] = NEW ;; IT[0].flat[4] = NEW ;; IT[0][0, 0] = NEW",
+    ),
+    holder("interp1d([0, 1], [1.0 * NEW, NEW])", "float(IT(0.25)) ;; IT.y[0]", "IT.y[0] = NEW ;; IT.x = IT.x * 2"),
+    holder("np.polynomial.Polynomial([1.0 * NEW, NEW])", "IT(0.5) ;; IT.deriv()(0.5) ;; (IT + 1).coef[0]", "IT.coef[1] = NEW ;; IT.coef = IT.coef * 2"),
     holder("{NEW, NEW}", "sum(IT) ;; max(IT) ;; len(IT) ;; (1 + IT.isdisjoint([1.0, 2.0]))", "IT.add(NEW) ;; IT.update([1.0]) ;; IT.symmetric_difference_update([min(IT), 9.0 + max(IT)])"),
     holder("np.array([NEW, NEW, NEW], float)", "IT.item(0) ;; IT.tolist()[2] ;; IT.flat[1] ;; np.median(IT) ;; np.interp(0.5, [0, 1, 2], IT)", "IT[0] = NEW ;; IT[1:] = NEW ;; IT.sort()"),
     holder("inheriting(NEW)", "IT.a ;; IT.get() ;; type(IT).a", "IT.a = NEW ;; type(IT).a = NEW ;; type(IT).__base__.a = NEW"),
@@ -164,7 +184,7 @@ IN_CARRY = "tg.fori_loop(0, 2, lambda i, c: (c[0] + HELPER(x, c[1]), c[1]), (0.0
 
 CONSTANT_ROUTES = options("""
     sorted([1.0, 2.0], key=lambda v: v * (HELPER(x, p) - 2.1))[0] ;; max([1.0, 2.0], key=lambda v: v * (HELPER(x, p) - 2.1))
-    np.vectorize(lambda v: HELPER(x, p), otypes=[float])(1.0) ;; (2.0 if HELPER(x, p) > 2.1 else 3.0)
+    np.vectorize(lambda v: HELPER(x, p), otypes=[float])(1.0) ;; (2.0 if HELPER(x, p) > 2.1 else 3.0) ;; in_thread(HELPER, x, p)
 """)
 """The same, for a helper whose result is not traced."""
 # fmt: on

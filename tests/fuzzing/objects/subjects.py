@@ -3,6 +3,8 @@
 It returns true if derivatives are to be with respect to `p`, and not `x`.
 """
 
+import re
+
 from fuzzing.objects import holders
 from fuzzing.objects.holders import ARRAYS, CONSTANTS, DERIVED, OBJECTS, TABLES, TREES
 
@@ -17,7 +19,8 @@ def _tree(program, fewest=0):
 
 
 def _read(program, root):
-    program.use(program.number_in(root), is_constant=root.inside != "p")
+    is_per_thread = any(re.search(r"local|variable", x.made) for x in root.chain)
+    program.use(program.number_in(root), is_constant=root.inside != "p" and not is_per_thread)
 
 
 def reads(program):
@@ -56,7 +59,7 @@ def types(program):
 
 
 def _write(program, root):
-    program.use(program.number_in(root), program.write(root))
+    program.use(program.number_in(root) if program.chance(0.7) else "1.0", program.write(root))
     if program.chance(0.5):
         _read(program, root)
 
