@@ -160,8 +160,8 @@ def _require_same(found, expected, what):
     if np.shape(a) != np.shape(b) or not np.allclose(a, b, rtol=1e-5, atol=1e-4):
         raise DisagreementError(f"result: {what} gives {a}, not {b}")
     for (path, a), (plain_path, b) in zip(found.state, expected.state, strict=True):
-        is_close = type(a) is type(b) is float and abs(a - b) <= 1e-12 * abs(b)
-        if path != plain_path or not (a == b or is_close):
+        is_same = a == b or (type(a) is type(b) is float and np.isclose(a, b, 1e-12, 0, True))
+        if path != plain_path or not is_same:
             raise DisagreementError(f"state: {what} leaves {path} = {a}, not {plain_path} = {b}")
 
 

@@ -228,21 +228,20 @@ def cached(a):
     return settings
 
 
-def memoized(a):
-    """It is stale in plain Python too, until it is cleared."""
-    source = [a]
-    return cache(lambda: source[0]), source
+class Memo:
+    def __init__(self, a):
+        self.a, self._memo = a, {}
+        self._cached = cache(lambda: self.a)
 
+    def get(self):
+        if "a" not in self._memo:
+            self._memo["a"] = self.a
+        return self._memo["a"]
 
-def remembering(a):
-    source, memo = [a], {}
-
-    def get():
-        if "a" not in memo:
-            memo["a"] = source[0]
-        return memo["a"]
-
-    return get, source, memo
+    def put(self, a):
+        self.a = a
+        self._memo.clear()
+        self._cached.cache_clear()
 
 
 def variable(a):

@@ -130,11 +130,11 @@ def _children(x):
             return enumerate([x.args, x.keywords])
         case ContextVar():
             return [(0, x.get())]
-    # The `a` may be the class's. Whether a cached property has been computed yet is no difference.
+    # The `a` may be the class's. Whether a cache has been filled yet is no difference.
     names = sorted({*getattr(type(x), "__slots__", ()), *getattr(x, "__dict__", ()), "a"})
     return [
         (name, getattr(x, name))
         for name in names
-        if not (name.startswith("__") or type(getattr(type(x), name, None)) is cached_property)
+        if not (re.match("_[_a-z]", name) or type(getattr(type(x), name, None)) is cached_property)
         and hasattr(x, name)
     ]
