@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tangens.control.independent import as_map
 from tangens.control.counters import MOST_STEPS, counter_bounds, stays_within
 from tangens.control.execution import runs_in_python
 from tangens.control.loop import loop
@@ -157,7 +158,7 @@ class Carry:
         carries = len(first) + len(carried)
         spec = LoopSpec(body, carries, len(sliced), length, reverse, bool(condition))
         operands = [count, *first, *initial, *sliced, *captured]
-        results = by_paths(spec, operands) or current().apply(loop, operands, spec._asdict())
+        results = apply_loop(spec, operands)
         _, final, stacked = cut(results, len(first), len(carried))
         return self.leaves.hand_back(self._merged(carried, final), self.weak), stacked
 
@@ -197,3 +198,9 @@ class Carry:
 def _promoted(strong: DType, weak: DType) -> DType:
     """The dtype of an operation between an array and a Python number."""
     return np.result_type(strong, weak.type(0).item())
+
+
+def apply_loop(spec: LoopSpec, operands: Sequence[Value]) -> Sequence[Value]:
+    """The results of a loop that has just been traced, by a map if that means the same."""
+    by_map = by_paths(spec, operands) or as_map(spec, operands)
+    return by_map or list(current().apply(loop, operands, spec._asdict()))

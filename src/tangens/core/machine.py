@@ -125,6 +125,10 @@ class Machine:
     most_taped_in_cache: int = 2**22
     fewest_paths: int = 256
     """A loop over vectors of this many independent paths becomes a map of loops."""
+    fewest_independent_steps: int = 8
+    """A loop of this many independent steps becomes a map."""
+    most_slab_for_each_access: int = 4
+    """But not if that moves more elements than this for each one that a step reads or writes."""
     largest_path: int = 4 * SMALL
     large_matrix: int = 256
     """A map of products with a larger matrix becomes one product."""

@@ -1,0 +1,295 @@
+"""Turns a loop whose steps are independent into a map, which gets lanes and threads.
+
+    for j in range(1, n): x[t, j] = f(x[t - 1, j - 1], x[t, j])     becomes
+    x[t, 1:n] = map(f, x[t - 1, 0 : n - 1], x[t, 1:n])
+
+Steps are independent if each writes only to its own *slab* of an array, which one of the indices
+picks out, and reads only that slab or what no step writes. The map's body gets the slab in place of
+the array. This happens as the loop is traced, so that its derivative needs no tape.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tangens.control.accesses import Access, Accesses, Index
+from tangens.control.map import map_
+from tangens.control.packing import cut
+from tangens.control.repetition import LoopSpec
+from tangens.core.graph import ITEM, Graph, GraphBuilder, Node, with_bodies
+from tangens.core.interpreter import current
+from tangens.core.machine import CPU
+from tangens.core.rewriting import copy, splice, splice_traced
+from tangens.core.tracer import operand
+from tangens.core.types import INDEX, SMALL, Type, Value
+from tangens.primitives.indexing import Window, read, read_row, write
+from tangens.primitives.linear import move_axis
+from tangens.transforms.batching import is_batchable
+
+
+class Slab(NamedTuple):
+    """The part of an array that one step has to itself."""
+
+    position: int
+    """Of the array, among the loop's operands."""
+    axis: int
+    """The one along which the steps' slabs lie."""
+    spans: tuple[Index | range, ...]
+    """What all the slabs together take of each axis. An index is the same at every step."""
+
+    @property
+    def kept(self) -> dict[int, range]:
+        """The axes of one slab."""
+        return {
+            at: x for at, x in enumerate(self.spans) if at != self.axis and isinstance(x, range)
+        }
+
+    def type(self, whole: Node) -> Type:
+        return Type(tuple(map(len, self.kept.values())), whole.type.dtype)
+
+
+class Plan(NamedTuple):
+    slabs: dict[Node, Slab]
+    """For a parameter, with all its accesses, or else for a single read."""
+    elsewhere: dict[Node, int]
+    """The reads of a carry that no step writes over, with that carry's position."""
+
+
+def as_map(spec: LoopSpec, operands: Sequence[Value]) -> list[Value] | None:
+    """The loop's results, if its steps are independent."""
+    steps, is_plain = spec.length or 0, not (spec.conditional or spec.body.has_effects)
+    if steps < CPU.fewest_independent_steps or not is_plain or current().keeps_lines:
+        return None
+    plan = _plan(spec, steps)
+    return plan and _mapped(spec, plan, operands)
+
+
+# Deciding
+
+
+def _plan(spec: LoopSpec, steps: int) -> Plan | None:
+    body = spec.body
+    _, carries, sliced, _ = spec.split(body.parameters)
+    if any(x in body.used and x.type.size < steps for x in carries):  # As most loops have.
+        return None
+    if any(x not in body.used and x.type.size > SMALL for x in carries):
+        return None
+    accesses, plan = Accesses(spec), Plan({}, {})
+    for position, array in enumerate(body.parameters):
+        if array in body.used and array in carries:
+            found = accesses.of(position)
+            if found is None or not _plan_carry(plan, array, position, found, steps):
+                return None
+        elif array.type.size >= steps and position > len(carries) + len(sliced):
+            found = accesses.of(position) or []
+            if slab := _slab(position, found, steps):
+                plan.slabs[array] = slab
+            elif all(x.node.primitive is read for x in found):
+                _plan_reads(plan, position, found, steps)
+    return plan
+
+
+def _plan_carry(plan: Plan, array: Node, position: int, found: list[Access], steps: int) -> bool:
+    writes = [x for x in found if x.node.primitive is write]
+    reads = [x for x in found if x.node.primitive is read and not x.is_nested]
+    elsewhere = [x for x in reads if all(_are_apart(x, other, steps) for other in writes)]
+    if not (writes and (slab := _slab(position, [x for x in found if x not in elsewhere], steps))):
+        return False
+    plan.slabs[array] = slab
+    plan.elsewhere.update({x.node: position for x in elsewhere})
+    _plan_reads(plan, position, elsewhere, steps)
+    return True
+
+
+def _plan_reads(plan: Plan, position: int, reads: list[Access], steps: int) -> None:
+    """A read that is a row of the map has a row for its derivative too, rather than a scatter."""
+    for access in reads:
+        if not access.is_nested and (slab := _slab(position, [access], steps)):
+            plan.slabs[access.node] = slab
+
+
+def _slab(position: int, accesses: Sequence[Access], steps: int) -> Slab | None:
+    """The least slab that holds these accesses, unless moving it would outweigh them."""
+    if not accesses:
+        return None
+    shape, columns = accesses[0].node.inputs[0].type.shape, list(zip(*(x.axes for x in accesses)))
+    if any(isinstance(x, Index) and x.node.type != INDEX for column in columns for x in column):
+        return None
+    walks = [{_walk(x, steps, length) for x in column} for column, length in zip(columns, shape)]
+    axis = next((at for at, own in enumerate(walks) if len(own) == 1 and None not in own), None)
+    if axis is None:
+        return None
+    spans = [_common(column, accesses) or range(length) for column, length in zip(columns, shape)]
+    spans[axis] = walks[axis].pop() or range(0)
+    slab = Slab(position, axis, tuple(spans))
+    size = math.prod(map(len, slab.kept.values()))
+    return (
+        slab if size <= CPU.most_slab_for_each_access * sum(x.elements for x in accesses) else None
+    )
+
+
+def _walk(entry: Index | range, steps: int, length: int) -> range | None:
+    return entry.form.at_steps(steps, length) if isinstance(entry, Index) else None
+
+
+def _common(column: Sequence[Index | range], accesses: Sequence[Access]) -> Index | range | None:
+    """The one range that all accesses take of an axis, or their one index, if no step changes it.
+
+    That index will be computed before the loop, so it must be one that each step surely computes.
+    """
+    if len({x.form.number if isinstance(x, Index) else x for x in column}) > 1:
+        return None
+    if isinstance(column[0], range):
+        return column[0]
+    sure = (x for x, access in zip(column, accesses) if not access.is_nested)
+    return None if column[0].form.varies else next(sure, None)
+
+
+def _are_apart(a: Access, b: Access, steps: int) -> bool:
+    """Whether no element of the one, at any step, is an element of the other at any step."""
+    for x, y, length in zip(a.axes, b.axes, a.node.inputs[0].type.shape):
+        if isinstance(x, Index) and isinstance(y, Index) and not (x.form.varies or y.form.varies):
+            if x.form.terms == y.form.terms and (x.form.offset - y.form.offset) % length:
+                return True
+        elif (first := _places(x, steps, length)) and (second := _places(y, steps, length)):
+            ends = sorted([first[0], first[-1]]), sorted([second[0], second[-1]])
+            is_between = (first.start - second.start) % math.gcd(first.step, second.step)
+            if ends[0][1] < ends[1][0] or ends[1][1] < ends[0][0] or is_between:
+                return True
+    return False
+
+
+def _places(entry: Index | range, steps: int, length: int) -> range | None:
+    """All the places of an axis that an access takes over the whole loop, if they are known."""
+    if isinstance(entry, range):
+        return entry
+    if not entry.form.terms:
+        return range(entry.form.offset % length, entry.form.offset % length + 1)
+    return entry.form.at_steps(steps, length)
+
+
+# Rewriting
+
+
+def _mapped(spec: LoopSpec, plan: Plan, operands: Sequence[Value]) -> list[Value]:
+    body, slabs = spec.body, list(plan.slabs.values())
+    (count,), initial, sliced, captured = spec.split(operands)
+    places = _places_of(spec, slabs, captured)
+    rows = [
+        operand(move_axis(read(operands[slab.position], *indices, window=window), axis, 0))
+        for slab, (window, indices, axis) in zip(slabs, places)
+    ]
+    inner, needed = _body_on_slabs(spec, plan)
+    params = LoopSpec(inner, 0, len(sliced) + len(rows), spec.length)._asdict()
+    inputs = [count, *sliced, *rows, *(operands[at] for at in needed)]
+    # Plain arithmetic does best as operations on whole arrays, which fuse with the final write.
+    largest = max(x.size for x in (INDEX, *inner.output_types))
+    if is_batchable(inner) and all(x.type.size <= largest and not x.bodies for x in inner.nodes):
+        results = map_.expand(*inputs, **params)
+    else:
+        results = current().apply(map_, inputs, params)
+
+    last, stacked = cut(list(map(operand, results)), spec.carries)
+    own = {x: place for x, place in zip(plan.slabs, places)}
+    for at, carry in enumerate(body.parameters[1 : 1 + spec.carries]):
+        if carry in own:
+            window, indices, axis = own[carry]
+            part = move_axis(last[at], 0, axis)
+            last[at] = operand(write(initial[at], part, *indices, window=window, mode="set"))
+        else:  # No step reads it, so only the last one's value counts.
+            last[at] = operand(read_row(last[at], np.int64(0 if spec.reverse else count - 1)))
+    return [*last, *stacked]
+
+
+def _places_of(
+    spec: LoopSpec, slabs: Sequence[Slab], captured: Sequence[Value]
+) -> list[tuple[Window, list[Value], int]]:
+    """For each kind of slab: the window and the indices of all steps', and their axis in that."""
+    fixed = [x.node for slab in slabs for x in slab.spans if isinstance(x, Index)]
+    before = Graph(spec.split(spec.body.parameters)[3], spec.body.nodes, fixed)
+    values, places = dict(zip(fixed, before(*captured))), []
+    for slab in slabs:
+        window = tuple(x if isinstance(x, range) else None for x in slab.spans)
+        indices = [values[x.node] for x in slab.spans if isinstance(x, Index)]
+        places.append((window, indices, sum(at < slab.axis for at in slab.kept)))
+    return places
+
+
+def _body_on_slabs(spec: LoopSpec, plan: Plan) -> tuple[Graph, list[int]]:
+    """The map's body, and the positions of the loop's operands that it captures."""
+    body, builder = spec.body, GraphBuilder()
+    (index,), _, sliced, _ = spec.split(body.parameters)
+    new = {x: builder.parameter(x.type) for x in (index, *sliced)}
+    rows = {
+        x: builder.parameter(slab.type(body.parameters[slab.position]))
+        for x, slab in plan.slabs.items()
+    }
+    whole = {at: builder.parameter(x.type) for at, x in enumerate(body.parameters) if x not in new}
+    narrowing = _Narrowing({x: slab for x, slab in plan.slabs.items() if x in body.parameters})
+
+    def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Sequence[Node]:
+        if node in rows:
+            return _within(plan.slabs[node], builder, node, (rows[node], *inputs[1:]))
+        if node in plan.elsewhere:
+            return copy(builder, node, (whole[plan.elsewhere[node]], *inputs[1:]))
+        return narrowing(builder, node, inputs)
+
+    inputs = [new.get(x) or rows.get(x) or whole[at] for at, x in enumerate(body.parameters)]
+    graph = builder.graph(splice(builder, body, inputs, rule))
+    needed = {at: x for at, x in whole.items() if x in graph.used}
+    parameters = [*new.values(), *rows.values(), *needed.values()]
+    return Graph(parameters, graph.nodes, graph.outputs), list(needed)
+
+
+class _Narrowing:
+    """The rule that rewrites a body in which some parameters are replaced by their slabs."""
+
+    def __init__(self, slabs: dict[Node, Slab]) -> None:
+        self._slabs, self._results = slabs, dict[Node, Sequence[Slab | None]]()
+
+    def slab_of(self, node: Node) -> Slab | None:
+        if node.primitive is ITEM and node.inputs[0] in self._results:
+            return self._results[node.inputs[0]][int(node.params["position"])]
+        return self._slabs.get(node)
+
+    def __call__(self, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
+        slabs = list(map(self.slab_of, node.inputs))
+        if not any(slabs):
+            return copy(builder, node, inputs)
+        if slab := not node.bodies and slabs[0]:
+            self._slabs.update({node: slab} if node.primitive is write else {})
+            return _within(slab, builder, node, inputs)
+        return copy(
+            builder,
+            node,
+            inputs,
+            with_bodies(node.params, partial(self._body, node, inputs, slabs)),
+        )
+
+    def _body(
+        self, node: Node, inputs: Sequence[Node], slabs: Sequence[Slab | None], body: Graph
+    ) -> Graph:
+        """A body's parameters stand for its node's last operands."""
+        builder, first = GraphBuilder(), len(inputs) - len(body.parameters)
+        given = list(zip(body.parameters, inputs[first:], slabs[first:]))
+        inner = _Narrowing({x: slab for x, _, slab in given if slab})
+        parameters = [builder.parameter(new.type if slab else x.type) for x, new, slab in given]
+        graph = builder.graph(splice(builder, body, parameters, inner))
+        self._results[node] = list(map(inner.slab_of, body.outputs))
+        return graph
+
+
+def _within(slab: Slab, builder: GraphBuilder, node: Node, inputs: Sequence[Node]) -> list[Node]:
+    """A read or a write of an array, as one of the slab that is now its first operand."""
+    arrays, indices = cut(inputs, 1 + (node.primitive is write))
+    window, kept = node.params["window"], slab.kept
+    indexed = [at for at, span in enumerate(window) if span is None]
+    own = tuple(range(len(x)) if window[at] == x else window[at] for at, x in kept.items())
+    args = [*arrays, *(index for at, index in zip(indexed, indices) if at in kept)]
+    params = node.params | {"window": own}
+    return splice_traced(builder, lambda *args: [node.primitive(*args, **params)], args)
