@@ -14,7 +14,7 @@ import tangens.numpy as tnp
 from tangens.compiler.cuda.plan import Choose, Repeat
 from tangens.compiler.kernel.ir import Loop, Mode
 from tangens.compiler.schedule.cost import block_work, most_steps
-from tangens.core.machine import GRID
+from tangens.core.machine import GPU, GRID
 
 on_gpu = partial(tg.jit, device="cuda")
 RNG = np.random.default_rng(3)
@@ -87,6 +87,43 @@ def neighbours(x, lists):
     return tnp.sum(tg.vmap(row)(tnp.arange(len(lists)), lists))
 
 
+def some_neighbours(x, lists):
+    """A negative index stands for no neighbour."""
+
+    def term(j):
+        return tg.cond(j >= 0, lambda: x[j] ** 2 * x[j - 1], lambda: x[0])
+
+    def row(i, own):
+        return tg.scan(lambda total, j: (tnp.sin(total + term(j)), total), x[i], own)
+
+    totals, steps = tg.vmap(row)(tnp.arange(len(lists)), lists)
+    return tnp.sum(totals) + tnp.sum(steps)
+
+
+def diffused(u):
+    return tg.fori_loop(0, 3, lambda _, u: 0.3 * (tnp.roll(u, 1) + u + tnp.roll(u, -1)), u)
+
+
+def uneven_roots(u):
+    """Its threads take different numbers of steps between two barriers."""
+
+    def root(a):
+        return tg.while_loop(lambda x: tnp.abs(x * x / a - 1) > 1e-14, lambda x: (x + a / x) / 2, a)
+
+    return tg.fori_loop(0, 8, lambda _, u: diffused(tg.vmap(root)(u * u + 1)), u)
+
+
+def drawn(rng):
+    x = rng.draw(tg.random.Normal(), (7, 100))[0]
+    return x.T, x[:, :7], x[:, ::-1]
+
+
+def subtracted_at(x, terms):
+    x = x.astype(np.float32)
+    np.subtract.at(x, INDICES, terms.round())
+    return x, np.logaddexp.reduce(terms, where=terms > 0)
+
+
 def cox(slopes, x):
     risk = x @ slopes
     return tnp.sum(tnp.log(tnp.cumsum(tnp.exp(risk))) - risk)
@@ -128,6 +165,12 @@ def updated_at(x, terms):
 
 ROWS = X.reshape(1200, 10)
 PROGRAMS = {
+    "a product after a tiny one": (np.cumprod, np.array([1e-300, *[1.3] * 5000])),
+    "a product after a zero": (np.cumprod, np.array([0, *[50.0] * 999])),
+    "complex products": (np.cumprod, np.exp(1j * X[0]) * 1.1),
+    "other ufuncs": (subtracted_at, np.arange(50.0), ROWS[:, 0]),
+    "two loops that swap": (lambda x, y: (diffused(x)[5], diffused(y)[7]), X[0], X[1]),
+    "draws in another order": (drawn, tg.random.Philox4x32(1)),
     "writes": (written, X, ROWS),
     "integers": (lambda x, i: [added_at(y, i, y[i]) for y in (x, x.astype(np.int8), x > 9)], INDICES[:50], INDICES),
     "complex terms": (added_at, X[0] * 1j, INDICES, ROWS[:, 0] + 1j * ROWS[:, 1]),
@@ -156,6 +199,8 @@ GRADIENTS = {
     "a loop around CuPy": (tg.grad(recurrent), X[0], X[1]),
     "mapped gathers": (tg.grad(springs), X.reshape(-1, 3), INDICES.reshape(-1, 2) + np.array([0, 50])),
     "gathers in mapped loops": (tg.grad(neighbours), X[0], INDICES.reshape(-1, 6)),
+    "gathers in mapped branches": (tg.value_and_grad(some_neighbours), X[0], INDICES.reshape(-1, 6) - 9),
+    "mapped least squares": (tg.vmap(lambda a: tnp.linalg.lstsq(a[:, 1:], a[:, 0])[0]), X[:3].reshape(-1, 30, 10)),
     "running sums": (tg.grad(cox), X[0, :10], ROWS),
     "running products": (tg.grad(lambda x: np.cumprod(x * (x > -2) / 9 + (x > -2)).sum()), X[0]),
     "updates": (tg.grad(lambda *xs: sum(map(tnp.sum, updated_at(*xs))), (0, 1)), X[0], ROWS[:, 0]),
@@ -173,6 +218,19 @@ def test_derivatives_agree_with_the_cpu(gpu, name):
     compiled = on_gpu(function)
     assert_same(compiled(*args), tg.jit(function)(*args), atol=1e-11)  # The sums cancel.
     assert_same_bits(compiled(*args), compiled(*args))
+
+
+def test_deferred_terms_take_turns_in_a_bounded_memory(gpu, monkeypatch):
+    monkeypatch.setitem(vars(GRID), "most_deferred_terms", 1000)
+    function, lists = tg.value_and_grad(some_neighbours), INDICES.reshape(-1, 6) - 9
+    assert_same(on_gpu(function)(X[0], lists), tg.jit(function)(X[0], lists), atol=1e-12)
+    assert on_gpu(function).inspect(floats(5000), integers(4000, 100)).plan.arena_bytes < 10**7
+
+
+def test_a_poll_by_one_thread_does_not_put_it_out_of_step(gpu, monkeypatch):
+    monkeypatch.setitem(vars(GPU), "poll_interval", 3000)
+    u = np.abs(X[:5].ravel()) * 9
+    assert_same(on_gpu(uneven_roots)(u), tg.jit(uneven_roots)(u))
 
 
 @pytest.mark.parametrize("shape", [(12_000,), (40, 300)])
@@ -265,6 +323,8 @@ SCALING = {
     "mesh": (tg.grad(mesh), lambda n: (floats(n // 6, 3), integers(n), integers(n))),
     "mapped mesh": (tg.grad(springs), lambda n: (floats(n // 6, 3), integers(n, 2))),
     "neighbours": (tg.grad(neighbours), lambda n: (floats(n), integers(n, 20))),
+    "masked neighbours": (tg.grad(some_neighbours), lambda n: (floats(n), integers(n, 4))),
+    "mapped least squares": (tg.vmap(lambda a: tnp.linalg.lstsq(a, a[:, 0])[0]), lambda n: (floats(n // 240, 30, 8),)),
     "groups": (tg.grad(hierarchical, (0, 1)), lambda n: (floats(n // 200), floats(8), floats(n, 8), integers(n))),
     "survival": (tg.grad(cox), lambda n: (floats(10), floats(n, 10))),
     "all pairs": (tg.grad(all_pairs), lambda n: (floats(math.isqrt(n), 3),)),

@@ -7,7 +7,9 @@ of three, the running sum of 1 to 6 is first `1 3 6, 4 9 15`, and the second blo
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
+from typing import TypeGuard
 
 import numpy as np
 
@@ -16,8 +18,9 @@ from tangens.control.map import map_rows
 from tangens.core.interpreter import current
 from tangens.core.machine import GRID
 from tangens.core.tracer import operand
-from tangens.core.types import SMALL, Value
-from tangens.primitives.elementwise import select
+from tangens.core.types import INT64, SMALL, Type, Value
+from tangens.primitives.complex import imaginary_part, magnitude, make_complex, real_part
+from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import (
     Window,
     concatenate,
@@ -28,7 +31,8 @@ from tangens.primitives.indexing import (
     stack_rows,
     write,
 )
-from tangens.primitives.linear import broadcast, full, positions, reshape, spread
+from tangens.primitives.linear import broadcast, full, iota, positions, reshape, spread, zeros
+from tangens.primitives.representation import frexp, ldexp
 
 Combine = Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]
 """Combines earlier elements with later ones. An element has a part in each of several arrays."""
@@ -44,30 +48,63 @@ ASSOCIATIVE = frozenset(
 """The ufuncs for which the grouping of terms changes nothing but the rounding."""
 
 
-def elementwise(function: Callable[[Value, Value], Value]) -> Combine:
-    """How to combine the elements of a single array."""
-    return lambda earlier, later: [function(*earlier, *later)]
-
-
 def suits_blocks(length: int) -> bool:
-    """Whether a scan of this length that is traced now should be `associative_scan`."""
+    """Whether a scan of this length that is traced now should be `running`."""
     return current().is_for_gpu and length > GRID.longest_scan_in_turn
 
 
-def suits_sorting(function: object, count: int) -> bool:
+def suits_sorting(function: object, count: int) -> TypeGuard[np.ufunc]:
     """Whether so many updates that are traced now should be `updated_by_sorting`."""
     is_alone = current().is_for_gpu and not current().scope.is_mapped
     return is_alone and count >= GRID.fewest_sorted_updates and function in ASSOCIATIVE
 
 
-def associative_scan(combine: Combine, arrays: Sequence[Value], axis: int) -> list[Value]:
-    """Each element along the axis, combined with those before it. The arrays have one shape."""
+def running(ufunc: np.ufunc, x: Value, axis: int, starts: Value = None) -> Value:
+    """Each element along the axis, combined with those before it, back to the last of `starts`.
+
+    A block's own product may overflow where the running one does not, as after a zero. So products
+    of floats go as a mantissa and an exponent.
+    """
+    is_scaled = ufunc is np.multiply and x.dtype.kind in "fc"
+    parts = [x, zeros(Type(x.shape, INT64))] if is_scaled else [x]
+
+    def combine(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
+        joined = [ufunc(earlier[0], later[0]), *([earlier[1] + later[1]] if is_scaled else [])]
+        if starts is None:
+            return joined
+        return [*map(partial(select, later[-1]), later, joined), earlier[-1] | later[-1]]
+
+    arrays = parts if starts is None else [*parts, starts]
+    totals = _in_blocks(combine, _normalized if is_scaled else list, arrays, axis)
+    return _scaled(*totals[:2]) if is_scaled else totals[0]
+
+
+def _normalized(arrays: Sequence[Value]) -> list[Value]:
+    mantissa, exponent, *rest = arrays
+    shift = convert(frexp(magnitude(mantissa))[1], INT64)
+    return [_scaled(mantissa, -shift), exponent + shift, *rest]
+
+
+def _scaled(x: Value, exponent: Value) -> Value:
+    if x.dtype.kind == "c":
+        return make_complex(ldexp(real_part(x), exponent), ldexp(imaginary_part(x), exponent))
+    return ldexp(x, exponent)
+
+
+def _in_blocks(
+    combine: Combine,
+    prepare: Callable[[Sequence[Value]], list[Value]],
+    arrays: Sequence[Value],
+    axis: int,
+) -> list[Value]:
+    """The scan itself, of arrays of one shape."""
+    arrays = prepare(arrays)
     shape = arrays[0].shape
     outer, length, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
     block = min(length, SMALL)
     count = -(-length // block)
 
-    def in_blocks(x: Value) -> Value:
+    def cut_up(x: Value) -> Value:
         x = operand(reshape(x, (outer, length, inner)))
         if padding := count * block - length:
             x = concatenate([x, operand(full((outer, padding, inner), 1, x.dtype))], 1)
@@ -76,11 +113,11 @@ def associative_scan(combine: Combine, arrays: Sequence[Value], axis: int) -> li
     def scanned(_: Value, *rows: Value) -> tuple[list[Value], list[Value]]:
         return _in_turn(combine, rows), []
 
-    blocks, _, _ = map_rows("scan", scanned, outer * count, list(map(in_blocks, arrays)))
+    blocks, _, _ = map_rows("scan", scanned, outer * count, list(map(cut_up, arrays)))
     blocks = [reshape(x, (outer, count, block, inner)) for x in blocks]
     if count > 1:
         ends = [read_span(x, 2, range(block - 1, block)) for x in blocks]
-        totals = (rolled(x, shift=1, axis=1) for x in associative_scan(combine, ends, 1))
+        totals = (rolled(x, shift=1, axis=1) for x in _in_blocks(combine, prepare, ends, 1))
         later = combine([broadcast(x, blocks[0].shape) for x in totals], blocks)
         is_first = positions(blocks[0].shape, 1) == 0
         blocks = [select(is_first, x, y) for x, y in zip(blocks, later)]
@@ -90,12 +127,12 @@ def associative_scan(combine: Combine, arrays: Sequence[Value], axis: int) -> li
 
 def updated_by_sorting(
     x: Value,
-    function: Callable[[Value, Value], Value],
+    ufunc: np.ufunc,
     part: Value,
     indices: Sequence[Value],
     window: Window,
 ) -> Value:
-    """`x` after `function(old, row)` for each row of `part`, at indices that may repeat.
+    """`x` after `ufunc(old, row)` for each row of `part`, at indices that may repeat.
 
     Sorting brings the rows for one place together. Their running totals start afresh at each new
     place, so the last of them is the whole update, and of repeated indices the last wins.
@@ -104,14 +141,10 @@ def updated_by_sorting(
     places = sum(index * math.prod(lengths[at + 1 :]) for at, index in enumerate(indices))
     order = argsort(places, stable=True)
     part, places, *indices = (read_row(y, order) for y in (part, places, *indices))
-    is_first = spread(places != rolled(places, shift=1, axis=0), part.shape, range(1, part.ndim))
-
-    def restarting(earlier: Sequence[Value], later: Sequence[Value]) -> list[Value]:
-        return [earlier[0] | later[0], select(later[0], later[1], function(earlier[1], later[1]))]
-
-    _, totals = associative_scan(restarting, [is_first, part], 0)
-    new = function(read(x, *indices, window=window), totals)
-    return write(x, new, *indices, window=window, mode="set")
+    is_first = (places != rolled(places, shift=1, axis=0)) | (iota(length=len(part)) == 0)
+    starts = spread(is_first, part.shape, range(1, part.ndim))
+    terms = select(starts, ufunc(read(x, *indices, window=window), part), part)
+    return write(x, running(ufunc, terms, 0, starts), *indices, window=window, mode="set")
 
 
 def _in_turn(combine: Combine, arrays: Sequence[Value]) -> list[Value]:

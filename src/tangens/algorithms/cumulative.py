@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from tangens.algorithms.associative import associative_scan, elementwise, suits_blocks
+from tangens.algorithms.associative import running, suits_blocks
 from tangens.control.map import map_rows
 from tangens.control.scan import scan
 from tangens.core.interpreter import Params
@@ -45,8 +45,7 @@ class Cumulative(Primitive):
             return x
         if suits_blocks(length):
             flipped = read_span(x, axis, range(length)[::way])
-            (totals,) = associative_scan(elementwise(self.combine), [flipped], axis)
-            return read_span(totals, axis, range(length)[::way])
+            return read_span(running(self.ufunc, flipped, axis), axis, range(length)[::way])
         if x.size <= SMALL:
             rows = [read_span(x, axis, range(at, at + 1)) for at in range(length)]
             return concatenate(list(accumulate(rows[::way], self.combine))[::way], axis)

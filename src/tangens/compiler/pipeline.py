@@ -18,6 +18,7 @@ from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.layouts import lay_out_invariants
 from tangens.compiler.passes.merge import merge_loops
 from tangens.compiler.passes.nests import nest_arrays
+from tangens.compiler.passes.precompute import precompute
 from tangens.compiler.passes.products import Multiply, by_blas, plan_products
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.reshapes import sink_reshapes
@@ -59,6 +60,7 @@ def passes_for(
         partial(rows_outermost, machine=machine),
         partial(lay_out_invariants, machine=machine),
         hoist,
+        partial(precompute, machine=machine),
         partial(nest_arrays, machine=machine),
     ]
 

@@ -10,12 +10,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from tangens.core.primitive import Primitive
 from tangens.control.cond import branch
 from tangens.control.loop import loop
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import ITEM, LITERAL, Graph, Node
 from tangens.core.machine import CPU
+from tangens.core.primitive import Primitive
 from tangens.core.types import INDEX
 from tangens.primitives.arithmetic import add, subtract
 from tangens.primitives.elementwise import multiply, negative, select
@@ -51,6 +51,10 @@ class Form(NamedTuple):
                 places = range(first, first + stride * steps, stride)
                 return places if 0 <= first < length and 0 <= places[-1] < length else None
         return None
+
+
+_ANYWHERE = Form(-1, frozenset([(-1, 1)]), varies=True)
+"""Stands for the places of a slice whose start is traced."""
 
 
 class Index(NamedTuple):
@@ -137,7 +141,7 @@ class Accesses:
         inner = self._forms_in(
             spec.body, [*(self._unknown(True) for _ in range(own)), *operands[own:]]
         )
-        runs *= CPU.assumed_steps if spec.length is None else spec.length
+        runs *= spec.length or spec.capacity or CPU.assumed_steps
         return carried if self._collect(spec.body, inner, used, runs, found) == carried else None
 
     def _unknown(self, varies: bool, number: int | None = None) -> Form:
@@ -187,7 +191,7 @@ def _axes(access: Node, forms: dict[Node, Form]) -> Iterator[Index | range]:
             index = next(indices)
             yield Index(index, forms[_before_wrapping(index, length, forms)])
         else:
-            yield span
+            yield span if isinstance(span, range) else Index(next(indices), _ANYWHERE)
 
 
 def _before_wrapping(index: Node, length: int, forms: dict[Node, Form]) -> Node:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tangens.control.independent import as_map
 from tangens.control.counters import MOST_STEPS, counter_bounds, stays_within
 from tangens.control.execution import runs_in_python
+from tangens.control.independent import as_map
 from tangens.control.loop import loop
 from tangens.control.packing import cut
 from tangens.control.paths import by_paths

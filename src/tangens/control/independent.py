@@ -195,7 +195,7 @@ def _mapped(spec: LoopSpec, plan: Plan, operands: Sequence[Value]) -> list[Value
         results = current().apply(map_, inputs, params)
 
     last, stacked = cut(list(map(operand, results)), spec.carries)
-    own = {x: place for x, place in zip(plan.slabs, places)}
+    own = dict(zip(plan.slabs, places))
     for at, carry in enumerate(body.parameters[1 : 1 + spec.carries]):
         if carry in own:
             window, indices, axis = own[carry]
@@ -288,7 +288,7 @@ def _within(slab: Slab, builder: GraphBuilder, node: Node, inputs: Sequence[Node
     """A read or a write of an array, as one of the slab that is now its first operand."""
     arrays, indices = cut(inputs, 1 + (node.primitive is write))
     window, kept = node.params["window"], slab.kept
-    indexed = [at for at, span in enumerate(window) if span is None]
+    indexed = [at for at, span in enumerate(window) if not isinstance(span, range)]
     own = tuple(range(len(x)) if window[at] == x else window[at] for at, x in kept.items())
     args = [*arrays, *(index for at, index in zip(indexed, indices) if at in kept)]
     params = node.params | {"window": own}

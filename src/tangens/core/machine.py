@@ -41,6 +41,8 @@ class Grid:
     """A scatter at fewer indices takes them in turn."""
     uncrowded_totals: int = 2**14
     """A scatter into fewer elements uses copies of them, since atomics on one element queue up."""
+    most_deferred_terms: int = 2**25
+    """The rows of a map keep this many terms in memory before one scatter adds them up."""
     longest_scan_in_turn: int = 64
     """A longer running total goes in blocks."""
     largest_looped_matrix: int = 64
@@ -152,6 +154,8 @@ class Machine:
     """Outside loops, a longer row in memory compiles more quickly as a packet than as scalars."""
     worth_precomputing: int = 8
     """Rows of this much work an element are computed before their loop, across the lanes."""
+    most_precomputed: int = 2**17
+    """A loop whose terms are computed before it goes in strips of this many, to stay in cache."""
     worth_swapping: int = 128
     """A carry of this size exchanges buffers with its next value, instead of being copied."""
     widest_nested_row: int = NEVER

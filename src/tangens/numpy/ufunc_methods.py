@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tangens.algorithms.associative import ASSOCIATIVE, associative_scan, elementwise, suits_blocks
+from tangens.algorithms.associative import ASSOCIATIVE, running, suits_blocks
 from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
 from tangens.core.boundary import release
 from tangens.core.errors import explain
+from tangens.core.interpreter import current
 from tangens.core.tracer import Demand, known, operand
 from tangens.core.types import BOOL, INT64, DType, Function, Shape, Value
 from tangens.numpy import indexing
@@ -87,9 +88,11 @@ def _fold(ufunc: np.ufunc, x: Value, axes: Shape, initial: Any, where: Any) -> V
     elif initial is None:
         initial = np.asarray(ufunc.identity).astype(x.dtype)
     initial = broadcast(as_dtype(initial, x.dtype), rows.shape[1:])
-    if ufunc in ASSOCIATIVE and where is True and rows.size and suits_blocks(len(rows)):
-        (totals,) = associative_scan(elementwise(IMPLEMENTATIONS[ufunc]), [rows], 0)
-        return IMPLEMENTATIONS[ufunc](initial, totals[-1])
+    can_skip = where is True or ufunc.identity is not None
+    if ufunc in ASSOCIATIVE and can_skip and rows.size and suits_blocks(len(rows)):
+        if where is not True:
+            rows = select(masks, rows, np.asarray(ufunc.identity).astype(x.dtype))
+        return ufunc(initial, running(ufunc, rows, 0)[-1])
 
     def step(total: Value, inputs: tuple[Value, Value]) -> tuple[Value, None]:
         row, mask = inputs
@@ -108,8 +111,7 @@ def _accumulate(
         return IMPLEMENTATIONS[_ACCUMULATIONS[ufunc]](x, axis, x.dtype, out)
 
     if ufunc in ASSOCIATIVE and x.size and suits_blocks(x.shape[axis]):
-        (totals,) = associative_scan(elementwise(IMPLEMENTATIONS[ufunc]), [x], axis)
-        return store(release(totals), out)
+        return store(release(running(ufunc, x, axis)), out)
 
     def step(total: Value, row: Value) -> tuple[Value, Value]:
         following = IMPLEMENTATIONS[ufunc](total, row)
@@ -148,6 +150,12 @@ def _at(ufunc: np.ufunc, a: Any, key: Any, *others: Any) -> None:
         cause = f"{ufunc.__name__}.at takes {ufunc.nin + 1} arguments"
         raise ValueError(explain(cause, "Give the array, the indices and any second operand."))
     x = as_operand(a)
+    if ufunc in (np.add, np.subtract) and x.dtype.kind in "fc" and current().is_for_gpu:
+        # Its threads round each total once, where a loop would round after every term.
+        terms = as_dtype(others[0], dtype := common_dtype(x, *others))
+        totals = indexing.at(as_dtype(x, dtype))[key].add(terms if ufunc is np.add else -terms)
+        store(totals, a)
+        return
     is_closed = ufunc in ASSOCIATIVE and _result_dtype(ufunc, x, x.dtype.type(1)) == x.dtype
     if is_closed and common_dtype(x, *others) == x.dtype:
         part = indexing.at(x)[key]

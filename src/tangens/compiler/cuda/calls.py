@@ -145,7 +145,10 @@ class GpuDispatcher(Dispatcher):
             self._try_first(specialization.fast_path_of(run, gpu, invocation, leaves))
         for at in specialization.traced.written:  # The caller's own, rather than a packed copy.
             inputs[at] = there.get(places[at], leaves[places[at]])
-        return specialization.deliver(run(inputs), args, kwargs)
+        result = run(inputs)
+        if any(array is not leaves[at] for at, array in there.items()):
+            gpu.wait(gpu.stream())  # Another library may reuse the memory of a dropped array.
+        return specialization.deliver(result, args, kwargs)
 
     def _require_writable(self, array: Any) -> None:
         if not is_writable(array):

@@ -27,6 +27,7 @@ class Launcher:
             [gpu.xp.asarray(x, order="C") for x in arrays]
             for arrays in (constants, self._plan.kernel.tables)
         )
+        gpu.wait(gpu.stream())  # Calls on other streams use these too.
         self._contexts: dict[object, Context] = {}
         self._resize(dict.fromkeys(self._plan.tapes, GRID.first_tape_rows))
 

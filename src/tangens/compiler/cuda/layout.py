@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from tangens.compiler.cuda.plan import FIRST_SLOT, Word, aligned
 from tangens.compiler.emit.function import Module
-from tangens.compiler.emit.memory import lay_out
+from tangens.compiler.emit.memory import lay_out, swap_groups
 from tangens.compiler.kernel.ir import (
     Block,
     Branch,
@@ -34,6 +34,7 @@ class Layout:
         self.words: dict[Word, int] = {}
         self._uses = uses_in(kernel.body.statements)
         self.tapes = [x for x in self._uses if isinstance(x, Buffer) and x.is_tape]
+        self._groups = swap_groups(kernel.body.walk())
         arena = lay_out(kernel.body, self.module.bytes_of, GPU)
         self.offsets, self.arena_bytes = arena.offsets, arena.size
         for buffer in arena.variables:
@@ -48,13 +49,13 @@ class Layout:
         """Whether these are all of its uses."""
         return uses[used] == self._uses[used]
 
-    def may_overlap(self, a: Memory, b: Memory, swapped: Sequence[Buffer] = ()) -> bool:
-        """Buffers share the arena if they are never alive together. Those `swapped` move about."""
+    def may_overlap(self, a: Memory, b: Memory) -> bool:
+        """Buffers share the arena if they are never alive together. Swapped ones move about."""
         if a is b or not (isinstance(a, Buffer) and isinstance(b, Buffer)):
             return a is b
-        if a in swapped and b in swapped:
+        if b in self._groups.get(a, ()):
             return False
-        first, second = (self._ranges(swapped if x in swapped else [x]) for x in (a, b))
+        first, second = (self._ranges(self._groups.get(x, [x])) for x in (a, b))
         return any(x.start < y.stop and y.start < x.stop for x in first for y in second)
 
     def _ranges(self, buffers: Sequence[Buffer]) -> list[range]:

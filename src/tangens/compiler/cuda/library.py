@@ -1,6 +1,6 @@
 """Where compiled code would call BLAS, LAPACK or NumPy on the CPU, on a GPU it calls CuPy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
@@ -112,6 +112,20 @@ def _refuse(what: str, node: Node) -> NoReturn:
     raise NotImplementedError(explain(f"{what} cannot run on a GPU", cure, line=node.line))
 
 
+def _when_batched(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes that batching meets, which goes into bodies and, for lack of a rule, expansions."""
+    for node in nodes:
+        primitive = node.primitive
+        if (
+            node.bodies
+            or primitive.is_batchable
+            or primitive.rules & {"batch", "expand"} != {"expand"}
+        ):
+            yield node
+        else:
+            yield from _when_batched(_expansion(node))
+
+
 def _can_batch(node: Node) -> bool:
     """Some primitives can be batched, though on a CPU they do better in a map."""
     primitive = node.primitive
@@ -124,10 +138,13 @@ def batch_library_calls(graph: Graph) -> Graph:
     """A map that would call CuPy for each row becomes operations on whole arrays, if it can."""
 
     def applies(node: Node) -> bool:
-        if node.primitive is not map_ or not all(map(_can_batch, node.bodies[0].walk())):
+        if node.primitive is not map_:
             return False
-        candidates = (x for x in node.bodies[0].walk() if x.primitive.evaluate_on_gpu)
-        return any(_is_for_cupy(x, _expansion(x)) for x in candidates)
+        nodes = list(_when_batched(node.bodies[0].walk()))
+        candidates = (x for x in nodes if x.primitive.evaluate_on_gpu)
+        return all(map(_can_batch, nodes)) and any(
+            _is_for_cupy(x, _expansion(x)) for x in candidates
+        )
 
     def batched(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
         return splice_traced(builder, partial(map_.expand, **node.params), inputs)

@@ -11,7 +11,6 @@ threads that work together are those of the whole launch, or inside a loop over 
 block. A thread that fails skips ahead to the next barrier, where all of them stop.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
@@ -29,6 +28,7 @@ from tangens.compiler.cuda.layout import (
     written_by,
 )
 from tangens.compiler.cuda.threads import Thread
+from tangens.compiler.emit.memory import swap_groups
 from tangens.compiler.emit.text import ON_DEVICE, memory_type
 from tangens.compiler.kernel.ir import Block, Buffer, Loop, Mode, Scalar, Statement, Swap
 from tangens.core.types import SMALL
@@ -55,8 +55,8 @@ class Stage(Thread):
         self._has_failed = self._variable("i32", "0")
         self._is_one_phase = _is_one_grid(statements) or not any(map(takes_all_threads, statements))
         self.is_cooperative = False
-        self._swapped = _swapped_in(statements)
-        for buffer in self._swapped:
+        self._own_until_poll = self._variable("i64", str(self.machine.poll_interval))
+        for buffer in swap_groups(walk(statements)):
             self._moving[buffer] = self._variable("ptr", self.home(buffer))
 
     def emit(self, moves: Moves) -> None:
@@ -92,7 +92,7 @@ class Stage(Thread):
             for part in [[x] for x in run] if takes_all else [run]:
                 self._in_every_thread(part)
                 if is_outermost:
-                    self._put_back(_swapped_in(part))
+                    self._put_back(part)
                     self._keep_for_later_stages(part)
 
     def _in_every_thread(self, statements: list[Statement]) -> None:
@@ -144,11 +144,12 @@ class Stage(Thread):
 
     @contextmanager
     def _failing_alone(self) -> Iterator[None]:
-        """For work in which one thread may fail and another not."""
+        """For work in which one thread may fail, or poll, and another not."""
         failed, after = self.text.labels("skip", "after")
-        outer, self._on_failure = self._on_failure, failed
+        outer = self._on_failure, self._until_poll
+        self._on_failure, self._until_poll = failed, self._own_until_poll
         yield
-        self._on_failure = outer
+        self._on_failure, self._until_poll = outer
         self.text.jump(after)
         self.text.start(failed)
         self.text.do(f"store i32 1, ptr {self._has_failed}")
@@ -190,13 +191,13 @@ class Stage(Thread):
             self.values.names[loop.index] = index
             self.block(loop.body, None)
 
-    def _put_back(self, swapped: Sequence[Buffer]) -> None:
-        """Move the contents of swapped buffers to where later stages look for them."""
-        text, groups = self.text, defaultdict[tuple[str, int], list[Buffer]](list)
-        for buffer in swapped:
-            if not buffer.block.in_threads:
-                groups[memory_type(buffer.dtype), buffer.size].append(buffer)
-        for (type, size), group in groups.items():
+    def _put_back(self, statements: Sequence[Statement]) -> None:
+        """Move the contents of the buffers that these swap to where later stages look for them."""
+        text = self.text
+        for member, group in swap_groups(walk(statements)).items():
+            if member is not group[0] or member.block.in_threads:
+                continue
+            type, size = memory_type(member.dtype), member.size
             self._wait()
             self._access(set(), set(group))
             sources, homes = list(map(self.pointer, group)), list(map(self.home, group))
@@ -219,12 +220,7 @@ class Stage(Thread):
         """The threads are about to use this memory."""
         reads, writes = ({x for x in used if self._is_common(x)} for used in (reads, writes))
         pairs = [(self._writes, reads | writes), (self._reads, writes)]
-        if any(
-            self.layout.may_overlap(a, b, self._swapped)
-            for old, new in pairs
-            for a in old
-            for b in new
-        ):
+        if any(self.layout.may_overlap(a, b) for old, new in pairs for a in old for b in new):
             self._wait()
         self._reads |= reads
         self._writes |= writes
@@ -279,11 +275,6 @@ class Stage(Thread):
 def _is_one_grid(statements: Sequence[Statement]) -> bool:
     grids = (isinstance(x, Loop) and x.mode is Mode.GRID for x in statements[-1:])
     return any(grids) and is_pure(statements[:-1])
-
-
-def _swapped_in(statements: Sequence[Statement]) -> list[Buffer]:
-    swaps = (x for x in walk(statements) if isinstance(x, Swap))
-    return list(dict.fromkeys(buffer for swap in swaps for buffer in swap.buffers))
 
 
 def _unchanging(layout: Layout, statements: Sequence[Statement]) -> set[Memory]:

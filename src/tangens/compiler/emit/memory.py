@@ -1,9 +1,9 @@
 """Lays out a function's buffers in one arena. Those that are never alive together share space."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tangens.compiler.kernel.ir import Block, Buffer, Loop, Swap, buffers_of
+from tangens.compiler.kernel.ir import Block, Buffer, Loop, Statement, Swap, buffers_of
 from tangens.core.machine import Machine
 from tangens.core.types import SMALL
 
@@ -69,12 +69,19 @@ def _lifetimes(body: Block) -> dict[Buffer, tuple[int, int, int]]:
         return list(outer)
 
     visit(body, is_ours=True)
-    sharing: dict[Buffer, list[Buffer]] = {}
-    for swap in body.walk():
-        if isinstance(swap, Swap) and swap.buffers[0] in lifetimes:
-            group = list({x: None for own in swap.buffers for x in sharing.get(own, [own])})
-            sharing.update(dict.fromkeys(group, group))
-    for buffer, group in sharing.items():
+    for buffer, group in swap_groups(body.walk()).items():
+        if buffer not in lifetimes:
+            continue
         births, deaths, _ = zip(*map(lifetimes.__getitem__, group))
         lifetimes[buffer] = min(births), max(deaths), lifetimes[buffer][2]
     return lifetimes
+
+
+def swap_groups(statements: Iterable[Statement]) -> dict[Buffer, list[Buffer]]:
+    """For each buffer that is swapped, all those whose memory it may come to have."""
+    groups: dict[Buffer, list[Buffer]] = {}
+    for swap in statements:
+        if isinstance(swap, Swap):
+            group = list({x: None for own in swap.buffers for x in groups.get(own, [own])})
+            groups.update(dict.fromkeys(group, group))
+    return groups

@@ -30,10 +30,10 @@ from tangens.compiler.schedule.rows import bounded_rows, map_rows
 from tangens.control.cond import branch
 from tangens.control.loop import loop
 from tangens.control.map import bounded_map, map_
-from tangens.control.repetition import LoopSpec, Repetition
-from tangens.core.graph import ITEM, PARAMETER, Graph, Node
+from tangens.control.repetition import LoopSpec
+from tangens.control.updates import updated_parameter
+from tangens.core.graph import Node
 from tangens.primitives.elementwise import accumulate
-from tangens.primitives.indexing import write
 from tangens.primitives.logic import less_equal, not_equal
 
 
@@ -188,7 +188,7 @@ def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Ar
     large = [at for at, type in enumerate(node.types) if not is_variable(type)]
     reused: dict[int, int] = {}
     for at in large:
-        sources = (_updated_parameter(body, at) for body in node.bodies)
+        sources = (updated_parameter(body, at) for body in node.bodies)
         source = next((x for x in sources if x is not None and x not in reused.values()), None)
         if source is not None:
             reused[at] = source
@@ -225,23 +225,3 @@ def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Ar
         homes.get(at) or Registers(builder, type.shape, type.dtype, islice(merged, type.size))
         for at, type in enumerate(node.types)
     ]
-
-
-def _updated_parameter(body: Graph, position: int) -> int | None:
-    """The parameter that an output is, or is an update of."""
-    node: Node | None = body.outputs[position]
-    while node and node.primitive is not PARAMETER:
-        node = _updated_operand(node)
-    return body.parameters.index(node) if node else None
-
-
-def _updated_operand(node: Node) -> Node | None:
-    if node.primitive is write:
-        return node.inputs[0]
-    if node.primitive is not ITEM:
-        return None
-    (holder,), position = node.inputs, node.params["position"]
-    if isinstance(holder.primitive, Repetition):
-        return holder.inputs[1 + position] if position < holder.params["carries"] else None
-    sources = (_updated_parameter(body, position) for body in holder.bodies)
-    return next((holder.inputs[1 + source] for source in sources if source is not None), None)

@@ -179,8 +179,9 @@ def run_nest(builder: Builder, plan: Nest | FlatGrid, visit: Visit) -> None:
     with builder.loop(whole.size // group, Mode.GRID) as loop:
         for member in range(group):
             visit(whole.place(builder.affine([(loop.index, group)], member)))
-        if group > 1:  # Stores that stand side by side become one.
-            loop.body.statements.sort(key=lambda statement: isinstance(statement, Store))
+        if group > 1:  # The results' stores go last, where they can be joined into one.
+            own = loop.body
+            own.statements.sort(key=lambda x: isinstance(x, Store) and x.buffer.block is not own)
     for position in range(whole.size - whole.size % group, whole.size):
         visit(whole.place(position))
 

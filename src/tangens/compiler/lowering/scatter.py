@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from tangens.compiler.kernel.ir import Scalar
 from tangens.compiler.lowering.arrays import Array, Place, allocate
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import for_each, stored_copy
@@ -22,7 +23,7 @@ from tangens.primitives.arithmetic import add, maximum, rint
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.indexing import read
 from tangens.primitives.linear import broadcast, iota, positions, reduce_sum, reshape, zeros
-from tangens.primitives.logic import bitcast
+from tangens.primitives.logic import bitcast, not_equal
 from tangens.primitives.reductions import reduce_max
 
 _INT32 = np.dtype(np.int32)
@@ -31,7 +32,10 @@ _FRACTION_BITS, _NOT_FINITE = 52, 2047
 
 
 class Scatter(Primitive):
-    """`scatter(x, terms, places, op)` updates a vector. For "set", any of the repeats may win."""
+    """`scatter(x, terms, places, op)` updates a vector.
+
+    For "set", any of the repeats may win. For "max", no number is negative.
+    """
 
     is_native = True
 
@@ -55,10 +59,19 @@ scatter, unset = Scatter("scatter"), Unset("unset")
 def _scatter(frame: Frame, node: Node, x: Array, terms: Array, places: Array) -> Array:
     builder, op = frame.builder, node.params["op"]
     target, (terms, places) = frame.take(x, [terms, places])
-    update = builder.store if op == "set" else partial(builder.update_atomically, op)
 
     def visit(place: Place) -> None:
-        update(target.buffer, target.address([places.at(place)]), terms.at(place))
+        where, term = [places.at(place)], terms.at(place)
+
+        def update() -> list[Scalar]:
+            builder.update_atomically(op, target.buffer, target.address(where), term)
+            return []
+
+        if op == "set":
+            target.set(where, term)
+        else:  # Zeros change nothing, and those of masked terms often share one place.
+            zero = builder.constant(term.dtype.type(0))
+            builder.branch(frame.apply(not_equal, [term, zero], {}), update, list)
 
     for_each(builder, terms.shape, terms.cost + builder.machine.scatter_work, visit)
     return target

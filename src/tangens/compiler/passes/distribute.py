@@ -9,9 +9,9 @@ may meet, so its steps must take turns, while those of each new map can run acro
 """
 
 from tangens.compiler.passes.prune import prune
-from tangens.compiler.passes.scatters import additions_to
 from tangens.control.map import bounded_map
 from tangens.control.repetition import LoopSpec
+from tangens.control.updates import additions
 from tangens.core.graph import Graph, GraphBuilder, Node
 from tangens.core.rewriting import copy, rewrite_where
 from tangens.core.types import SMALL
@@ -34,7 +34,7 @@ def _distributed(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) ->
     body, unchanged = spec.body, spec.body.parameters[1 : 1 + spec.carries]
     for at, total in enumerate(unchanged):
         operands = list(inputs)
-        for addition in additions_to(body, at) if total.type.size > SMALL else ():
+        for addition in (additions(body, at, 1 + at) or ()) if total.type.size > SMALL else ():
             sources = total, *addition.inputs[1:]
             alone = Node(addition.primitive, sources, addition.params, total.type, addition.line)
             outputs = [alone if x is total else x for x in unchanged]

@@ -4,102 +4,132 @@
     parts, indices = map(xs, body=(x -> f(x), g(x))); t = write(t, parts, indices)
 
 That is how the gradient of `vmap(lambda i: k[i])` looks. Each of a GPU's threads would need its
-own copy of the total, so there could be only a few, while one scatter keeps them all busy.
+own copy of the total, so there could be only a few, while one scatter keeps them all busy. Writes
+come out of the loops and branches inside a row first. A side that is not taken adds zeros.
 """
 
+from collections.abc import Iterable, Sequence
 from functools import partial
 
+from tangens.compiler.passes.strips import in_strips
 from tangens.control.map import map_
+from tangens.control.packing import cut
 from tangens.control.repetition import LoopSpec, Repetition
+from tangens.control.updates import additions, updated_operand, updated_parameter
 from tangens.core.graph import ITEM, Graph, GraphBuilder, Node, with_bodies
-from tangens.core.rewriting import copy, rewrite, rewrite_where, splice_traced
+from tangens.core.machine import GRID
+from tangens.core.rewriting import closed_graph, copy, rewrite, rewrite_where, splice_traced
+from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Value
 from tangens.primitives.indexing import write
-from tangens.primitives.linear import reduce_sum
+from tangens.primitives.linear import reduce_sum, zeros
+
+Writes = list[tuple[int, Node]]
+"""Writes, each with the position of the result that it adds to."""
 
 
 def defer_scatters(graph: Graph) -> Graph:
     def deferred(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
-        inner = with_bodies(node.params, defer_scatters) or node.params
-        spec = LoopSpec(**inner)
-        return _deferred(builder, node, inputs, spec, set(range(spec.carries)))
+        spec = LoopSpec(**(with_bodies(node.params, defer_scatters) or node.params))
+        totals = [at for at in range(spec.carries) if node.types[at].size > SMALL]
+        body = _with_inner_writes(spec.body, totals)
+        totals = [at for at in totals if _is_sparse(additions(body, at, 1 + at))]
+        if not totals:
+            return copy(builder, node, inputs, spec._asdict())
+        each = sum(
+            x.inputs[1].type.size for at in totals for x in additions(body, at, 1 + at) or ()
+        )
+        rows = max(GRID.most_deferred_terms // each, 1)
+        function = partial(
+            in_strips, partial(_repeated, map_, totals), spec._replace(body=body), rows
+        )
+        return splice_traced(builder, function, inputs)
 
     return rewrite_where(graph, lambda node: node.primitive is map_, deferred)
 
 
-def _deferred(
-    builder: GraphBuilder, node: Node, inputs: tuple[Node, ...], spec: LoopSpec, totals: set[int]
-) -> list[Node]:
-    """A map, or a loop inside one, with the writes to these of its carries done after it."""
-    totals = {at for at in totals if node.types[at].size > SMALL}
-    body = _through_loops(spec.body, totals)
-    chains = {at: chain for at in sorted(totals) if (chain := _writes(body, at))}
-    outputs = [body.parameters[1 + at] if at in chains else x for at, x in enumerate(body.outputs)]
-    outputs += [x for chain in chains.values() for own in chain for x in own.inputs[1:]]
-    body = Graph(body.parameters, body.nodes, outputs)
-
-    carried = [at for at in range(spec.carries) if at not in chains]
-    kept = [*carried, *range(spec.carries, len(outputs))]
-    operands = [0, *(1 + at for at in carried), *range(1 + spec.carries, len(inputs))]
-    body = Graph([body.parameters[at] for at in operands], body.nodes, [outputs[at] for at in kept])
-    params = spec._replace(body=body, carries=len(carried))._asdict()
-    results = dict(zip(kept, copy(builder, node, [inputs[at] for at in operands], params)))
-
-    stacked = (results[at] for at in range(len(node.types), len(outputs)))
-    for at, chain in chains.items():
-        results[at] = inputs[1 + at]
-        for own in chain:
-            args = [results[at], *(next(stacked) for _ in own.inputs[1:])]
-            (results[at],) = splice_traced(builder, partial(_write_rows, own), args)
-    return [results[at] for at in range(len(node.types))]
+def _is_sparse(writes: Sequence[Node] | None) -> bool:
+    return bool(writes and 2 * sum(x.inputs[1].type.size for x in writes) < writes[0].type.size)
 
 
-def _write_rows(like: Node, total: Value, parts: Value, *indices: Value) -> list[Value]:
-    return [write(total, parts if indices else reduce_sum(parts, [0]), *indices, **like.params)]
+def _without(body: Graph, totals: dict[int, int]) -> tuple[Graph, Writes]:
+    """A body less these outputs and their parameters. The writes' operands come out instead."""
+    writes = [(at, x) for at in totals for x in additions(body, at, totals[at]) or ()]
+    outputs = [x for at, x in enumerate(body.outputs) if at not in totals]
+    outputs += [source for _, x in writes for source in x.inputs[1:]]
+    parameters = (x for at, x in enumerate(body.parameters) if at not in totals.values())
+    return Graph(parameters, body.nodes, outputs), writes
 
 
-def _through_loops(body: Graph, totals: set[int]) -> Graph:
-    """The body, in which loops of a known length leave their writes to the totals until after."""
-    wanted: dict[Node, set[int]] = {}
+def _with_writes(
+    totals: dict[int, Value], writes: Writes, results: Sequence[Value], count: int
+) -> list[Value]:
+    """The `count` results that a node had, from those that it has without its `totals`."""
+    rest = iter(results)
+    found = [totals[at] if at in totals else next(rest) for at in range(count)]
+    for at, like in writes:
+        part, *indices = (next(rest) for _ in like.inputs[1:])
+        if not indices:  # Every step adds to the same elements.
+            part = reduce_sum(part, range(part.ndim - like.inputs[1].type.ndim))
+        found[at] = operand(write(found[at], part, *indices, **like.params))
+    return found
+
+
+def _repeated(
+    primitive: Repetition, totals: Sequence[int], spec: LoopSpec, *operands: Value
+) -> list[Value]:
+    body, writes = _without(spec.body, {at: 1 + at for at in totals})
+    rest = [x for at, x in enumerate(operands) if at - 1 not in totals]
+    results = primitive(
+        *rest, **spec._replace(body=body, carries=spec.carries - len(totals))._asdict()
+    )
+    return _with_writes(
+        {at: operands[1 + at] for at in totals}, writes, results, len(spec.body.outputs)
+    )
+
+
+def _chosen(
+    node: Node, sides: Sequence[Graph], totals: dict[int, int], *operands: Value
+) -> list[Value]:
+    bodies, writes = zip(*(_without(side, totals) for side in sides))
+    kept = len(node.types) - len(totals)
+
+    def padded(body: Graph, *args: Value) -> list[Value]:
+        results, own = cut(body(*args), kept)
+        groups = (own if x is body else map(zeros, x.output_types[kept:]) for x in bodies)
+        return [*results, *(x for group in groups for x in group)]
+
+    branches = tuple(closed_graph(partial(padded, body), body.input_types) for body in bodies)
+    rest = [x for at, x in enumerate(operands) if at - 1 not in totals.values()]
+    results = node.primitive(*rest, branches=branches)
+    initial = {at: operands[1 + source] for at, source in totals.items()}
+    return _with_writes(initial, [x for own in writes for x in own], results, len(node.types))
+
+
+def _with_inner_writes(body: Graph, totals: Iterable[int]) -> Graph:
+    """The body, whose branches and loops of known length leave their writes until after them."""
+    wanted: dict[Node, list[int]] = {}
     for at in totals:
-        node = body.outputs[at]
-        while node.primitive is write or _is_carry(node):
-            if node.primitive is write:
-                node = node.inputs[0]
-            else:
-                holder, position = node.inputs[0], node.params["position"]
-                wanted.setdefault(holder, set()).add(position)
-                node = holder.inputs[1 + position]
+        node: Node | None = body.outputs[at]
+        while node:
+            if node.primitive is ITEM and node.inputs[0].params.get("length", 0) is not None:
+                wanted.setdefault(node.inputs[0], []).append(node.params["position"])
+            node = updated_operand(node)
 
     def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
-        if node not in wanted:
+        if not (node in wanted and node.bodies):
             return copy(builder, node, inputs)
-        return _deferred(builder, node, inputs, LoopSpec(**node.params), wanted[node])
+        sides = [_with_inner_writes(side, wanted[node]) for side in node.bodies]
+        sources = {at: updated_parameter(sides[0], at) for at in wanted[node]}
+        own = {
+            at: source
+            for at, source in sources.items()
+            if source is not None and all(additions(x, at, source) is not None for x in sides)
+        }
+        if not isinstance(node.primitive, Repetition):
+            return splice_traced(builder, partial(_chosen, node, sides, own), inputs)
+        spec = LoopSpec(**node.params)._replace(body=sides[0])
+        carries = [at for at, source in own.items() if source == 1 + at <= spec.carries]
+        return splice_traced(builder, partial(_repeated, node.primitive, carries, spec), inputs)
 
     return rewrite(body, rule) if wanted else body
-
-
-def _is_carry(node: Node) -> bool:
-    if node.primitive is not ITEM or not isinstance(node.inputs[0].primitive, Repetition):
-        return False
-    spec = LoopSpec(**node.inputs[0].params)
-    return spec.length is not None and bool(node.params["position"] < spec.carries)
-
-
-def _writes(body: Graph, carry: int) -> list[Node]:
-    """The additions that are all that happens to a carry, if together they are smaller than it."""
-    chain = additions_to(body, carry)
-    added = sum(own.inputs[1].type.size for own in chain)
-    return chain if 2 * added < body.outputs[carry].type.size else []
-
-
-def additions_to(body: Graph, carry: int) -> list[Node]:
-    """The writes that add to parts of a carry, if they are all that happens to it."""
-    chain, node = list[Node](), body.outputs[carry]
-    while node.primitive is write and node.params["mode"] == "accumulate":
-        chain.insert(0, node)
-        node = node.inputs[0]
-    links = {node, *chain}
-    uses = sum(x in links for user in body.nodes for x in user.inputs)
-    is_alone = uses == len(chain) and sum(x in links for x in body.outputs) == 1
-    return chain if node is body.parameters[1 + carry] and is_alone else []
