@@ -52,7 +52,7 @@ LOOPS_LEFT = {
     "a[-i, 2:5] += np.sin(a[0, :3])": 0,
     "a[i] = b @ a[i]": 0,
     "row = a[:, i]; row[t] = row.sum()": 0,
-    "a[i, 0] = tg.cond(b[i, 0] > 0, lambda: a[i, 1], lambda: -a[i, 2])": 0,
+    "a[i, 0] = tg.cond(b[i, 0] > 0, lambda a: a[i, 1], lambda a: -a[i, 2], a)": 0,
     "a[i, 0], a[i, 1] = a[i, 1], a[i, 0]": 0,
     "inner(1, 11, lambda j, a: ((i, j), b[i - 1, j] + b[i, j + 1]), a)": 0,
     "inner(1, 12, lambda j, a: ((i, j), a[i, j - 1] * b[i, j]), a)": 1,
