@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.signal
 from support import assert_same, assert_same_bits, in_python
 
 import tangens as tg
@@ -138,3 +139,24 @@ def test_half_powers(exponent):
         np.testing.assert_allclose(
             slopes, exponent * np.power(x, np.full_like(x, exponent - 1)), rtol=1e-15
         )
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("strip", [2**17, 100])
+def test_what_a_step_need_not_wait_for_is_computed_before_the_loop(reverse, strip, monkeypatch):
+    monkeypatch.setitem(vars(CPU), "most_precomputed", strip)
+    x = np.random.default_rng(strip).normal(size=250)
+
+    def filtered(x):
+        def step(level, i):
+            level = 0.9 * level + tnp.exp(x[i]) * tnp.sin(x[i - 1] * i)
+            return level, level
+
+        return tg.scan(step, 0.0, range(len(x)), reverse=reverse)
+
+    compiled, terms = tg.jit(filtered), np.exp(x) * np.sin(np.roll(x, 1) * np.arange(250))
+    way = -1 if reverse else 1
+    levels = scipy.signal.lfilter([1], [1, -0.9], terms[::way])
+    np.testing.assert_allclose(compiled(x)[1], levels[::way], atol=1e-13)
+    assert compiled(x)[0] == pytest.approx(levels[-1])
+    assert "map(" in str(compiled.inspect(x).graph)

@@ -42,6 +42,8 @@ class Form(NamedTuple):
     varies: bool = False
     """Whether it may differ between steps, or within one."""
     may_raise: bool = False
+    wrapped: tuple[int, Form] | None = None
+    """If it is a user's index, checked and made positive: the axis's length, and that index."""
 
     def at_steps(self, steps: int, length: int) -> range | None:
         """Where this index points at each step, if that is a new place of an axis each time."""
@@ -151,7 +153,8 @@ class Accesses:
     def _forms_in(self, body: Graph, parameters: Sequence[Form]) -> dict[Node, Form]:
         forms = dict(zip(body.parameters, parameters))
         for node in body.nodes:
-            forms[node] = self._form(node, [forms[source] for source in node.inputs])
+            form = self._form(node, [forms[source] for source in node.inputs])
+            forms[node] = form._replace(wrapped=_wrapped(node, forms))
         return forms
 
     def _form(self, node: Node, inputs: Sequence[Form]) -> Form:
@@ -188,20 +191,22 @@ def _axes(access: Node, forms: dict[Node, Form]) -> Iterator[Index | range]:
     indices = iter(access.inputs[1 + (access.primitive is write) :])
     for span, length in zip(access.params["window"], access.inputs[0].type.shape):
         if span is None:
-            index = next(indices)
-            yield Index(index, forms[_before_wrapping(index, length, forms)])
+            form = forms[index := next(indices)]
+            modulus, original = form.wrapped or (0, form)
+            yield Index(index, original if modulus == length else form)
         else:
             yield span if isinstance(span, range) else Index(next(indices), _ANYWHERE)
 
 
-def _before_wrapping(index: Node, length: int, forms: dict[Node, Form]) -> Node:
-    """The user's index, from the `select(i < 0, i + length, i)` that follows its range check."""
-    if index.primitive is not select or index.type != INDEX:
-        return index
-    test, shifted, checked = index.inputs
+def _wrapped(node: Node, forms: dict[Node, Form]) -> tuple[int, Form] | None:
+    """Recognizes the `select(i < 0, i + length, i)` that follows an index's range check."""
+    if node.primitive is not select or node.type != INDEX:
+        return None
+    test, shifted, checked = node.inputs
     is_checked = checked.primitive is check and checked.params["fault"].kind is IndexError
-    is_sign = test.primitive is less and test.inputs[0] is checked
-    if not (is_checked and is_sign and forms[test.inputs[1]][1:3] == (frozenset(), 0)):
-        return index
-    is_shift = forms[shifted][1:3] == (forms[checked].terms, forms[checked].offset + length)
-    return checked.inputs[1] if is_shift else index
+    if not (is_checked and test.primitive is less and test.inputs[0] is checked):
+        return None
+    limit, before, after = forms[test.inputs[1]], forms[checked], forms[shifted]
+    if limit.terms or limit.offset or after.terms != before.terms:
+        return None
+    return after.offset - before.offset, forms[checked.inputs[1]]

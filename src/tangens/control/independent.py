@@ -212,7 +212,8 @@ def _places_of(
     """For each kind of slab: the window and the indices of all steps', and their axis in that."""
     fixed = [x.node for slab in slabs for x in slab.spans if isinstance(x, Index)]
     before = Graph(spec.split(spec.body.parameters)[3], spec.body.nodes, fixed)
-    values, places = dict(zip(fixed, before(*captured))), []
+    values = dict(zip(fixed, before(*captured)))
+    places: list[tuple[Window, list[Value], int]] = []
     for slab in slabs:
         window = tuple(x if isinstance(x, range) else None for x in slab.spans)
         indices = [values[x.node] for x in slab.spans if isinstance(x, Index)]
