@@ -11,3 +11,10 @@ def empty_disk_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TANGENS_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(params=["with source", "without source"])
+def with_and_without_source(request, monkeypatch):
+    """Without it no function is converted, so all that it could read is noted."""
+    if request.param == "without source":
+        monkeypatch.setattr("tangens.recording.hooks._convert", lambda _: None)

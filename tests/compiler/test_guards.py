@@ -1,6 +1,8 @@
 """A change to anything that a compiled function read takes effect at the next call."""
 
 import dataclasses
+import gc
+import importlib.util
 import os
 import sys
 import threading
@@ -9,11 +11,13 @@ from collections import ChainMap, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from decimal import Decimal
-from functools import partial, singledispatch
+from functools import cache, partial, singledispatch
 from types import MappingProxyType, ModuleType, SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.integrate
 import scipy.sparse
 
 import tangens as tg
@@ -281,7 +285,79 @@ def class_body():
     return read, lambda: state.insert(0, 2.0)
 
 
+def behind_a_cache(clears):
+    settings = cache(lambda: SimpleNamespace(dt=1.0))
+    settings().dt = 2.0
+    return lambda: settings().dt, settings.cache_clear if clears else lambda: setattr(
+        settings(), "dt", 3.0
+    )
+
+
+def in_a_table(read, change):
+    table = pd.DataFrame({"a": np.arange(600.0), "b": 1.0, "text": "x"})
+    return lambda: float(read(table)), lambda: change(table)
+
+
+def through_an_operator(read):
+    state = [1.0]
+
+    class Number:
+        value = 1.0
+
+        def __add__(self, _):
+            return self.value * state[0]
+
+        def __iter__(self):
+            yield self + 0
+
+    return lambda: read(Number()), lambda: state.insert(0, 2.0)
+
+
+def called_back(call):
+    options = SimpleNamespace(dt=1.0)
+    return lambda: call(lambda *_: options.dt), lambda: setattr(options, "dt", 2.0)
+
+
+def part_of_a_large_array(index, written):
+    data = np.ones((100, 100))
+    return lambda: float(np.sum(data[index])), lambda: data.__setitem__(written, 2.0)
+
+
+def unpacked():
+    pairs = [[1.0, 1.0]]
+    return lambda: sum(a * b for a, b in pairs), lambda: pairs[0].__setitem__(0, 2.0)
+
+
+def in_a_pattern():
+    options = SimpleNamespace(mode="a")
+
+    def read():
+        match "a":
+            case options.mode:
+                return 1.0
+        return 2.0
+
+    return read, lambda: setattr(options, "mode", "b")
+
+
 CASES = [
+    unpacked, in_a_pattern, partial(behind_a_cache, False), partial(behind_a_cache, True),
+    *(partial(through_an_operator, read) for read in (lambda x: x + 1, sum, lambda x: max(*x, 0))),
+    *(partial(called_back, call) for call in (
+        lambda f: next(map(f, [0])), lambda f: tg.tree_map(f, [0])[0], lambda f: float(np.vectorize(f)(0)),
+        lambda f: min([1, 2], key=lambda x: x * (1.5 - f())), lambda f: scipy.integrate.quad(f, 0, 1)[0],
+    )),
+    *(partial(part_of_a_large_array, *pair) for pair in [
+        ((3, 4), (3, 4)), (3, (3, 9)), (np.s_[:, 5], (9, 5)), (([1, 7], [2, 2]), (7, 2)), (np.s_[::-1, :50], (0, 0)),
+    ]),
+    *(partial(in_a_table, *pair) for pair in [
+        (lambda t: t["a"].sum(), lambda t: t.iloc.__setitem__((5, 0), 0.0)),
+        (lambda t: t.b.sum(), lambda t: t.__setitem__("b", 2.0)),
+        (lambda t: t["a"][0], lambda t: setattr(t, "index", t.index[::-1])),
+        (lambda t: t["a"].sum(), lambda t: setattr(t, "columns", ["b", "a", "text"])),
+        (lambda t: len(t), lambda t: t.loc.__setitem__(600, [0.0, 0.0, "x"])),
+        (lambda t: (t.text == "x").sum(), lambda t: t.loc.__setitem__((5, "text"), "y")),
+    ]),
     reordered, address_used_again, setting_of_a_library, computed_name, relative_import, context_variable,
     weak_reference, record, mask, overload, class_body, partial(optional_slot, False), partial(optional_slot, True),
     *(partial(reloaded, name) for name in ("__code__", "__defaults__", "__kwdefaults__")),
@@ -300,13 +376,14 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("outer", [lambda f: f, tg.grad])
-def test_a_change_takes_effect(case, outer):
+@pytest.mark.usefixtures("with_and_without_source")
+def test_a_change_takes_effect(case):
     read, change = case()
-    function, before = outer(tg.jit(lambda x: x * read())), read()
-    assert function(1.0) == function(1.0) == before
+    function, derivative = tg.jit(lambda x: x * read()), tg.grad(tg.jit(lambda x: x * read()))
+    before = read()
+    assert function(1.0) == function(1.0) == derivative(1.0) == derivative(1.0) == before
     change()
-    assert function(1.0) == read() != before
+    assert function(1.0) == derivative(1.0) == read() != before
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -465,3 +542,93 @@ def test_a_generator_without_a_seed_raises():
     with pytest.raises(RuntimeError, match=r"tg\.random"):
         function(1.0, None)
     assert sys.getprofile() is None
+
+
+def installed(folder, name, source):
+    """A module of the user's, wherever it lies and whatever it is called."""
+    (folder / "site-packages").mkdir()
+    (path := folder / "site-packages" / f"{name}.py").write_text(source)
+    spec = importlib.util.spec_from_file_location(name, path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+@pytest.mark.parametrize("name", ["physics", "wave"])
+def test_a_module_of_the_users_wherever_it_is_installed(tmp_path, monkeypatch, name):
+    source = (
+        "SCALE = 1.0\nclass Planet:\n    def weight(self, m):\n        return SCALE * self.g * m\n"
+    )
+    monkeypatch.setitem(sys.modules, name, module := installed(tmp_path, name, source))
+    (planet := module.Planet()).g = 9.81
+    function = tg.jit(lambda m: planet.weight(m))
+    assert function(1.0) == 9.81
+    planet.g = 1.62
+    assert function(1.0) == 1.62
+    module.SCALE = 2.0
+    assert function(1.0) == 3.24
+
+
+def test_only_the_part_that_was_read_is_watched():
+    traces, data, table = (
+        [],
+        np.ones(5000),
+        pd.DataFrame({"a": np.ones(5000), "b": 1.0, "text": "x"}),
+    )
+    layers = [SimpleNamespace(size=2.0, visits=0)]
+
+    def read(x):
+        traces.append(None)
+        return x * data[7] * len(data) * table["a"].sum() * len(table) * sum(x.size for x in layers)
+
+    function = tg.jit(read)
+    for step in range(3):
+        data[8] = table.iloc[0, 1] = layers[0].visits = step
+        assert function(1.0) == 2 * 5000**3 == 2 * table.a.mean() * 5000**3
+    assert len(traces) == 1
+
+
+class Kept:
+    """Its method is compiled once for all instances, which lead back to themselves."""
+
+    __slots__ = ("parts", "weights")
+
+    def __init__(self):
+        self.weights = np.ones(3)
+        self.parts = {"weights": [self.weights]}
+
+    @tg.jit
+    def apply(self, x):
+        return x * self.parts["weights"][0].sum()
+
+
+class KeptInCycle(Kept):
+    def __init__(self):
+        super().__init__()
+        self.parts["scale"] = lambda: len(self.weights)
+
+    @tg.jit
+    def apply(self, x):
+        return x * self.parts["scale"]() * self.weights[0]
+
+
+@pytest.mark.parametrize("kind", [Kept, KeptInCycle])
+def test_a_dropped_object_is_freed(kind):
+    references = []
+    for _ in range(3):
+        model = kind()
+        assert model.apply(1.0) == model.apply(1.0) == 3
+        references.append(weakref.ref(model.weights))
+    del model
+    gc.collect()
+    # An object without weak references is let go at the next trace.
+    assert [x() is None for x in references] == [True, True, kind is KeptInCycle]
+
+
+def test_a_dropped_variable_is_freed_and_its_address_means_nothing():
+    options = {"data": [np.full(3, 1.0)]}
+    function = tg.jit(lambda x: x * options["data"][0].sum())
+    for value in range(2, 6):
+        assert function(1.0) == 3 * (value - 1)
+        reference, options = weakref.ref(options["data"][0]), None
+        assert reference() is None
+        options = {"data": [np.full(3, float(value))]}

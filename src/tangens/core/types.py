@@ -72,7 +72,7 @@ def type_of(value: Value) -> Type:
     """The type of an array, a NumPy scalar or a tracer."""
     if type(value) is float64:
         return SCALAR
-    if isinstance(value, _PLAIN):
+    if issubclass(type(value), _PLAIN):  # `isinstance` would ask a tracer for its `__class__`.
         return _new(Type, (value.shape, value.dtype, False))
     known: Type = value.type
     return known

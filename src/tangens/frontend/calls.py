@@ -11,7 +11,8 @@ from tangens.frontend.conversion import Converter
 from tangens.frontend.rewriting import Calls
 from tangens.frontend.twins import TWINS
 
-_convert = Converter(Calls(), sys.modules[__name__])
+_convert = Converter(Calls(), sys.modules[__name__]).__call__  # A method is quicker to call.
+_PLACEHOLDER = getattr(functools, "Placeholder", None)
 
 
 def callee(function: Any) -> Any:
@@ -37,8 +38,7 @@ converted = callee
 
 def is_complete(function: partial[Any]) -> bool:
     """Whether it has no placeholder among its arguments, as it may from Python 3.14 on."""
-    placeholder = getattr(functools, "Placeholder", function)
-    return not any(x is placeholder for x in function.args)
+    return _PLACEHOLDER is None or all(x is not _PLACEHOLDER for x in function.args)
 
 
 def is_constructed_plainly(cls: Any) -> bool:

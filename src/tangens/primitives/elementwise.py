@@ -193,7 +193,7 @@ class Elementwise(Primitive):
         return Type(shape, params.get("dtype", self.dtype or dtype))
 
     def simplify(self, *args: Any, **params: Any) -> Value | None:
-        if self.exact and all(isinstance(arg, np.generic) for arg in args):
+        if self.exact and all(issubclass(type(arg), np.generic) for arg in args):
             return self.evaluate(*args, **params)
         return self.shortcut(*args, **params) if self.shortcut else None
 
@@ -283,12 +283,13 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
 
 
 def is_literal(value: Value, number: float) -> bool:
-    return isinstance(value, np.generic) and bool(value == number)
+    return issubclass(type(value), np.generic) and bool(value == number)
 
 
 def is_regular(value: Any) -> bool:
     """Whether this is one known number, neither zero nor infinite nor NaN."""
-    return isinstance(value, np.generic | int | float) and bool(value) and cmath.isfinite(value)
+    is_number = issubclass(type(value), np.generic | int | float)
+    return is_number and bool(value) and cmath.isfinite(value)
 
 
 def add_tangents(a: Tangent | None, b: Tangent | None) -> Tangent | None:

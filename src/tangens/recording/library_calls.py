@@ -87,6 +87,7 @@ def _note_method(watcher: Watcher, container: Any, name: str, args: Sequence[Any
     if name in ("get", "setdefault") and args and is_constant(args[0]):
         watcher.record.note(facts.entry, container, args[0])
     elif name != "append" or not watcher.record.note_append(container):
+        watcher.record.has_stores |= name == "append" and bool(watcher.record.of(container))
         watcher.peek(container)
     if args and name in ("extend", "get", "pop", "setdefault"):
         (watcher.peek if name == "extend" else watcher.use)(args[0])

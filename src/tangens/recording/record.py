@@ -71,6 +71,8 @@ class Record:
         """What has been outside of any record in this nest. A quick first test."""
         self.regions = Counter[int]()
         """How many parts of each array have been read."""
+        self.has_stores = False
+        """Whether it has assigned to an attribute or an item that is outside."""
         self.overwritten: set[Place] = set()
         """The places that were written before they were read."""
         self._outside: dict[int, Any] = {}
@@ -115,6 +117,7 @@ class Record:
 
     def note_store(self, read: Read, holder: Any, key: Any) -> Any:
         for record in self.of(holder):
+            record.has_stores = True
             if (read, id(holder), key) not in record.facts:
                 record.overwritten.add((read, id(holder), key))
         return self.note(read, holder, key)

@@ -19,9 +19,10 @@ import numpy as np
 from tangens.core.errors import explain
 from tangens.core.interpreter import current
 from tangens.core.libraries import library_of
-from tangens.core.tracer import Box, Tracer, is_weak, operand, weakened
+from tangens.core.tracer import Box, Tracer, is_numeric, is_weak, operand, weakened
 from tangens.recording.facts import ATOMS
 from tangens.recording.hooks import run
+from tangens.recording.watcher import WATCHER
 from tangens.tree.containers import flatten_in_order, is_plain_record, is_registered
 from tangens.tree.exact import attributes_of
 from tangens.tree.frozen import NotDifferentiated
@@ -137,7 +138,19 @@ class Assignments:
 
     def __init__(self, paths: Iterable[Path], values: list[Any], root: Any = None) -> None:
         self.paths, self._root = list(paths), root
-        self._is_weak = list(map(is_weak, flatten_in_order(values)[0]))
+        leaves = flatten_in_order(values)[0]
+        self._is_weak = list(map(is_weak, leaves))
+        for leaf in filter(is_numeric, leaves):
+            if not (
+                is_weak(leaf)
+                or issubclass(type(leaf), (Tracer, np.generic))
+                or type(leaf) is np.ndarray
+            ):
+                cause = f"the function stores a {leaf.__class__.__name__} in an argument"
+                cure = (
+                    "Only numbers and plain arrays can be stored. Return it, and store it outside."
+                )
+                raise TypeError(explain(cause, cure))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Assignments) and self.paths == other.paths
@@ -225,11 +238,15 @@ class Snapshot:
 def run_on_copies(function: Any, copy: Call, given: Call, objects: Sequence[Any] = ()) -> Any:
     """Run a function on a copy of the caller's arguments. The result may be `Updated`."""
     args, kwargs = copy
-    if not (objects or any(map(_is_container, map(type, (*args, *kwargs.values()))))):
-        return run(function, *args, **kwargs)
-    snapshot = Snapshot(copy, given)
-    snapshot.watch(objects)
-    return snapshot.updated(run(function, *args, **kwargs))
+    if objects or any(map(_is_container, map(type, (*args, *kwargs.values())))):
+        snapshot = Snapshot(copy, given)
+        snapshot.watch(objects)
+        result = snapshot.updated(run(function, *args, **kwargs))
+    else:
+        result = run(function, *args, **kwargs)
+    if (watcher := WATCHER.get()) and watcher.record.has_stores:
+        return with_stray_tracers(result, watcher.record.stores())
+    return result
 
 
 def updated_alike(branches: Sequence[tuple[Any, Snapshot]]) -> list[Any]:

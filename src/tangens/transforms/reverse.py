@@ -184,7 +184,7 @@ def _identity(primitive: Primitive, args: Sequence[Value], params: Params) -> Ha
     """
     if holds_effects(params) or any(type(x) is np.ndarray for x in args):
         return None
-    identities = (Constant(x) if isinstance(x, np.generic) else id(x) for x in args)
+    identities = (Constant(x) if issubclass(type(x), np.generic) else id(x) for x in args)
     return primitive, *identities, *params.items()
 
 

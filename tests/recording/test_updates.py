@@ -1,0 +1,174 @@
+"""What a function assigns in its arguments, or in its own state, is there after the call."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tangens as tg
+import tangens.numpy as tnp
+
+
+@dataclass
+class State:
+    x: np.ndarray = field(default_factory=lambda: np.zeros(2))
+    y: np.ndarray = field(default_factory=lambda: np.ones(2))
+    t: float = 0.0
+    table: dict = field(default_factory=lambda: {"a": 1.0, "b": 2.0})
+    recent: deque = field(default_factory=lambda: deque([1.0, 2.0]))
+    log: list = field(default_factory=list)
+
+
+def advance(s):
+    s.x += 1
+    s.t += 1.0
+
+
+def swap(s):
+    s.x, s.y = s.y, s.x
+    s.x *= 2
+
+
+def rearrange(s):
+    s.table["a"] = s.table.pop("a") * 2
+    s.table["c"] = s.x + s.t
+    s.recent.rotate()
+
+
+def grow(s):
+    s.log.append(s.t + len(s.log))
+    s.table.pop("b", None)
+
+
+def by_grad(update):
+    return tg.grad(lambda s: update(s) or 1.0)
+
+
+def in_a_branch(update):
+    return tg.jit(lambda s: tg.cond(s.t > -1, update, update, s))
+
+
+@pytest.mark.parametrize("update", [advance, swap, rearrange, grow])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        tg.jit,
+        by_grad,
+        lambda f: tg.jit(by_grad(tg.jit(f))),
+        lambda f: tg.jit(tg.checkpoint(f)),
+        in_a_branch,
+    ],
+)
+def test_three_calls_leave_what_python_leaves(transform, update):
+    found, expected, function = State(), State(), transform(update)
+    for _ in range(3):
+        function(found), update(expected)
+    assert repr(found) == repr(expected)
+
+
+def test_arrays_that_change_places_are_the_callers_own():
+    x, y = (s := State()).x, s.y
+    tg.jit(swap)(s)
+    assert s.x is y and s.y is x and y.tolist() == [2, 2]
+
+
+def test_only_the_branch_that_is_taken_assigns():
+    function, s = tg.jit(lambda s: tg.cond(s.t < 2, advance, lambda _: None, s)), State()
+    for _ in range(3):
+        function(s)
+    assert (s.t, s.x.tolist()) == (2, [2, 2])
+
+
+def test_mapped_assignments_are_stacked():
+    def update(d):
+        d["y"] = d["x"] * 2
+
+    tg.vmap(update, in_axes=1)(data := {"x": np.arange(6.0).reshape(2, 3)})
+    assert data["y"].tolist() == [[0, 2, 4], [6, 8, 10]]
+    with pytest.raises(ValueError, match="assign to a copy"):
+        tg.vmap(lambda _, d: update(d), (0, None))(np.ones(2), data)
+
+
+@pytest.mark.parametrize("make", [State, lambda: SimpleNamespace(t=0.0)])
+def test_an_argument_that_is_not_differentiated(make):
+    def function(a, s):
+        s.t = s.t + a * a
+        return s.t
+
+    s = make()
+    assert [tg.grad(function)(3.0, s) for _ in range(2)] == [6, 6]
+    assert type(s.t) is float and s.t == 18
+
+
+@pytest.mark.parametrize("transform", [tg.jit, tg.grad])
+def test_what_a_copy_could_not_show_raises(transform):
+    shared = {"t": 0.0}
+
+    def through_the_argument(d):
+        d["t"] += 1
+        return shared["t"]
+
+    def through_the_closure(d):
+        shared["t"] += 1
+        return d["t"]
+
+    for function, argument in [
+        (through_the_argument, shared),
+        (through_the_closure, shared),
+        (lambda ds: ds[0].update(t=1.0) or ds[1]["t"], [shared, shared]),
+    ]:
+        with pytest.raises(ValueError, match="another way"):
+            transform(function)(argument)
+    with pytest.raises(TypeError, match="stores a Series"):
+        transform(lambda d: d.update(t=pd.Series([1.0])) or 1.0)({"t": 0.0})
+
+
+class Simulation:
+    def __init__(self):
+        self.t, self.x, self.log = 0, np.ones(2), []
+
+    def step(self, rate):
+        self.t += 1
+        self.x = self.x * rate
+        self.log.append(tnp.sum(self.x))
+        return self.t * rate
+
+
+@pytest.mark.parametrize("transform", [tg.jit, lambda f: tg.jit(tg.value_and_grad(f, 1))])
+def test_a_method_that_changes_its_object(transform):
+    found, step = Simulation(), transform(Simulation.step)
+    assert [np.ravel(step(found, 2.0))[0] for _ in range(3)] == [2, 4, 6]
+    assert (found.t, found.x.tolist(), found.log) == (3, [8, 8], [4, 8, 16])
+
+
+def test_a_clock_is_compiled_once_it_is_seen_to_run(monkeypatch):
+    time = 0.0
+
+    def tick(x):
+        nonlocal time
+        time += 0.5
+        return x * time
+
+    function = tg.jit(tick)
+    assert [function(1.0) for _ in range(3)] == [0.5, 1, 1.5]
+    monkeypatch.setattr("tangens.compiler.pipeline.load", None)
+    with pytest.warns(RuntimeWarning, match="'time' changed"):
+        assert [function(1.0) for _ in range(13)][-1] == 8
+
+
+def test_a_write_that_changed_nothing_is_made_when_it_would():
+    options = SimpleNamespace(is_used=True)
+    function = tg.jit(lambda x: setattr(options, "is_used", True) or x)
+    function(1.0)
+    options.is_used = False
+    function(1.0)
+    assert options.is_used
+
+
+def test_a_list_that_is_appended_to_and_read_and_an_iterator():
+    seen, numbers = [], iter([1.0, 2.0, 3.0])
+    count, draw = tg.jit(lambda: seen.append(0) or len(seen)), tg.jit(lambda: next(numbers))
+    assert [count() for _ in range(3)] == [draw() for _ in range(3)] == [1, 2, 3]
