@@ -1,9 +1,12 @@
 """What is known of how libraries treat the objects that they are given, and of their own."""
 
+import os
 import sys
 from array import array
 from contextvars import ContextVar
 from enum import IntEnum
+from functools import cache
+from operator import attrgetter
 from types import FunctionType
 from typing import Any
 from weakref import ReferenceType
@@ -53,6 +56,28 @@ def package_of(function: Any) -> str:
         home = getattr(function, "__module__", None) if owner is None else library_of(owner)
         return (home if isinstance(home, str) and home else package).partition(".")[0]
     return package
+
+
+def installed_package_of(value: Any) -> str:
+    """The package of a function, class or module, if it may be a library that is not known."""
+    if type(value) is FunctionType:
+        module = value.__globals__.get("__name__")
+    else:
+        module = value.__module__ if isinstance(value, type) else vars(value).get("__name__")
+    return "" if library_of(value) else _installed_package(str(module))
+
+
+@cache
+def _installed_package(module: str) -> str:
+    """An installer leaves its metadata beside a package. One that uses Tangens is a user's."""
+    package = module.partition(".")[0]
+    names, top = (getattr(sys.modules.get(x), "__dict__", {}) for x in (module, package))
+    place = next(iter(top.get("__path__", ())), top.get("__file__"))
+    folder = os.path.dirname(place) if place and module != "__main__" else ""
+    beside = os.listdir(folder) if os.path.isdir(folder) else ()
+    is_installed = any(name.endswith(".dist-info") for name in beside)
+    is_ours = is_installed and any(library_of(x) == "tangens" for x in list(names.values()))
+    return package if is_installed and not is_ours else ""
 
 
 def access_of(function: Any, package: str) -> Access:
@@ -121,6 +146,12 @@ def question_for(kind: type) -> Question | None:
         return Question(bytes)
     is_array = hasattr(kind, "__array__") and library_of(kind) in THIRD_PARTY - _KEEP_NUMPY_ARRAYS
     return Question(_as_bytes, is_costly=True) if is_array else None
+
+
+SETTINGS = {
+    "mpmath": Question(attrgetter("mp.prec")),
+}
+"""How to ask a library's module for the settings on which any of its results may depend."""
 
 
 def _as_bytes(value: object) -> bytes:

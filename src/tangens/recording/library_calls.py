@@ -4,7 +4,7 @@ In general that is all that its arguments lead to. A few common functions are kn
 """
 
 import functools
-import os
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import FunctionType
@@ -15,7 +15,7 @@ import numpy as np
 from tangens.core.libraries import is_immutable_class
 from tangens.recording import facts
 from tangens.recording.facts import Question, is_constant
-from tangens.recording.libraries import Access, access_of, held_by, package_of, words
+from tangens.recording.libraries import SETTINGS, Access, access_of, held_by, package_of, words
 from tangens.recording.tables import note_table
 from tangens.recording.watcher import CONTAINERS, Watcher
 
@@ -36,6 +36,9 @@ def note_call(
     values, package = [*args, *named.values()], package_of(function)
     owner = getattr(function, "__self__", None) if is_immutable_class(type(function)) else None
     watcher.draws.note_call(package, function, args, named)
+    if package in SETTINGS:
+        watcher.record.meet_global(module := sys.modules[package])
+        watcher.record.note(facts.replay, module, SETTINGS[package])
     if package == "tangens":
         _note_our_call(watcher, function, values, named)
     elif id(function) in _TEST_CLASSES and args:
@@ -48,7 +51,7 @@ def note_call(
         _note_length(watcher, args[0])
     elif type(owner) in CONTAINERS and function.__name__ in _SHALLOW_METHODS:
         _note_method(watcher, owner, function.__name__, args)
-    elif (type(function) is _CACHED or function is os.getenv) and watcher.record.of(function):
+    elif _is_getter(function, package) and watcher.record.of(function):
         _ask_again(watcher, function, args, named)
     elif id(function) not in _READ_NOTHING:
         if package == "numpy":  # `np.sum(x)` may call `x.sum()`.
@@ -91,6 +94,14 @@ def _note_method(watcher: Watcher, container: Any, name: str, args: Sequence[Any
         watcher.peek(container)
     if args and name in ("extend", "get", "pop", "setdefault"):
         (watcher.peek if name == "extend" else watcher.use)(args[0])
+
+
+def _is_getter(function: Any, package: str) -> bool:
+    name = function.__name__ if type(function) is FunctionType else ""
+    return type(function) is _CACHED or (package, name) in (
+        ("os", "getenv"),
+        ("pandas", "get_option"),
+    )
 
 
 def _ask_again(watcher: Watcher, function: Any, args: Sequence[Any], named: Any) -> None:

@@ -4,10 +4,14 @@ That is library code, C code, a function without source, and the user's code tha
 back, such as an operator. What it is handed is noted whole, with all that this holds. A user's
 function among that adds its variables, and the attributes and methods that it has a name for. This
 may note more than is read, which at worst costs a needless trace.
+
+Following names through a large library that Tangens does not know would take in all of it. So of an
+installed package that makes no use of Tangens, only the nearest code and state are followed.
 """
 
 import io
 import sys
+from collections import Counter, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from enum import Enum
@@ -31,6 +35,7 @@ _CONSTRUCTORS = words("__init__ __new__ __post_init__")
 _NOT_OPERATORS = _CONSTRUCTORS | words("__call__ __format__ __repr__ __str__")
 _RULES = words("expand expand_complex jvp partials rules")
 """Where a primitive or a customized function keeps the user's rules."""
+_MOST_OF_A_PACKAGE = 128
 _LEAVES = ATOMS | {CodeType, np.ufunc, object, type(np.sum)}
 
 
@@ -43,9 +48,13 @@ class Unwatched:
         """The attributes that the code which was reached has a name for."""
         self._reflects = False
         """Whether that code can also reach attributes by other names."""
-        self._holders: dict[int, tuple[Any, set[str]]] = {}
+        self._holders: dict[int, tuple[Any, set[str], str]] = {}
         """The objects of which only named attributes count, with those that are noted already."""
-        self._pending: list[tuple[Any, Access, bool]] = []
+        self._pending = deque[tuple[Any, Access, bool, str]]()
+        self._followed = Counter[str]()
+        """How many objects have been reached by way of each installed package's code."""
+        self._package = ""
+        self._given: set[int] = set()
         self._done: set[tuple[Any, ...]] = set()
         self._importers: list[FunctionType] = []
         self._library_objects: list[tuple[Any, Access]] = []
@@ -55,13 +64,14 @@ class Unwatched:
 
     def follow(self, values: Iterable[Any], access: Access, may_write: bool = False) -> None:
         """Note all that can be read from these values, and with `may_write` also written."""
-        self._may_write, self._is_in_code = may_write, False
+        self._may_write, self._is_in_code, self._package = may_write, False, ""
         self._push(values, access)
+        self._given = {id(value) for value, *_ in self._pending}
         seen: dict[tuple[Any, ...], Any] = {}
         while self._pending:
             known = len(self.names), self._reflects
             while self._pending:
-                value, access, is_internal = self._pending.pop()
+                value, access, is_internal, self._package = self._pending.popleft()
                 depth = len(self._record.of(value))
                 key = id(value), access, is_internal, depth, self._may_write
                 if key not in seen and key not in self._done:
@@ -70,7 +80,8 @@ class Unwatched:
                         self._done.add(key)
                     self._visit(value, access, is_internal, bool(depth))
             if known != (len(self.names), self._reflects):
-                for holder, noted in list(self._holders.values()):
+                for holder, noted, package in list(self._holders.values()):
+                    self._package = package
                     self._named(holder, noted)
 
     def follow_outline(self, value: Any) -> list[Any]:
@@ -86,7 +97,7 @@ class Unwatched:
         """Note the libraries' objects anew, which have changed themselves."""
         self._record.forget_internal()
         self._done.clear()
-        self._pending += [(value, access, True) for value, access in self._library_objects]
+        self._pending += [(value, access, True, "") for value, access in self._library_objects]
         self.follow_outline(None)
 
     def follow_the_rest(self, entered: Iterable[int]) -> None:
@@ -96,10 +107,18 @@ class Unwatched:
         self.follow([*never, *modules], Access.PROTOCOLS)
 
     def _push(self, values: Iterable[Any], access: Access, is_internal: bool = False) -> None:
-        self._pending += [(x, access, is_internal) for x in values if type(x) not in _LEAVES]
+        self._pending += [
+            (x, access, is_internal, self._package) for x in values if type(x) not in _LEAVES
+        ]
 
     def _visit(self, value: Any, access: Access, is_internal: bool, is_outside: bool) -> None:
         kind = type(value)
+        if issubclass(kind, FunctionType | ModuleType | type):
+            self._package = libraries.installed_package_of(value)
+        if self._package and id(value) not in self._given:
+            self._followed[self._package] += 1
+            if self._followed[self._package] > _MOST_OF_A_PACKAGE:
+                return
         if issubclass(kind, Tracer):
             self._tracer(value, is_outside)
         elif kind is FunctionType:
@@ -109,6 +128,8 @@ class Unwatched:
         elif issubclass(kind, type):
             self._may_call(value, access)
             self._class(value, access, _CONSTRUCTORS)
+        elif value is sys.modules:
+            return
         elif access is Access.TANGENS and kind in (MethodType, partial):
             self._postponed[id(value)] = value
         elif wrapped := wrapped_by(value):
@@ -133,7 +154,7 @@ class Unwatched:
         """A converted generator shows the hooks what it yields."""
         if not is_outside and not hasattr(iterator, "gi_frame"):
             self._push(facts.parts(iterator, None), access)
-        elif access < Access.ANYTHING and not isinstance(iterator, io.IOBase):
+        elif id(iterator) in self._given and not isinstance(iterator, io.IOBase):
             for record in self._record.of(iterator):
                 record.has_iterated = True
 
@@ -187,6 +208,7 @@ class Unwatched:
         if path and path != APPEND and type(value) is dict:
             self._along(self._record.note(facts.entry, value, path[0]), path[1:], reflects)
         elif not (path == APPEND and self._record.note_append(value)):
+            self._given.add(id(value) if hasattr(type(value), "__next__") else 0)
             is_open = reflects and type(value) is ModuleType
             self._push([value], Access.ANYTHING if is_open else Access.PROTOCOLS)
 
@@ -197,7 +219,8 @@ class Unwatched:
     def _module(self, module: ModuleType, access: Access) -> None:
         library = library_of(module)
         self._draws.note_library(library, self._is_in_code)
-        if not library and access is Access.ANYTHING:
+        is_open = not self._package or id(module) in self._given
+        if not library and access is Access.ANYTHING and is_open:
             self._all_globals(self._record.note_module(module))
         if library != "tangens":
             self._record.note_module(module)
@@ -299,8 +322,8 @@ class Unwatched:
 
     def _hold(self, holder: Any) -> None:
         if id(holder) not in self._holders or not self._record.of(holder):
-            self._holders[id(holder)] = holder, set()
-        self._named(*self._holders[id(holder)])
+            self._holders[id(holder)] = holder, set(), self._package
+        self._named(*self._holders[id(holder)][:2])
 
     def _named(self, holder: Any, noted: set[str]) -> None:
         """Names that an object inherits count too, as setting one would hide the class's."""
@@ -308,7 +331,9 @@ class Unwatched:
         is_class, is_module = issubclass(kind, type), issubclass(kind, ModuleType)
         own = {} if is_class or not kind.__dictoffset__ else facts.namespace(holder, None)
         is_library = bool(library_of(holder)) and not is_class
-        if not self._reflects or is_library:
+        if self._followed[self._package] > _MOST_OF_A_PACKAGE:
+            return
+        if not self._reflects or is_library or (self._package and (is_class or is_module)):
             names = {x for x in self.names if x in own}
             names |= self.names.intersection(_users_attributes(holder if is_class else kind))
         elif is_class or is_module:
@@ -330,7 +355,7 @@ class Unwatched:
                 found = record.note(facts.entry, record.note(facts.namespace, holder), name)
             else:
                 found = MISSING
-            self._push([] if found is sys.modules else [found], Access.PROTOCOLS, is_library)
+            self._push([found], Access.PROTOCOLS, is_library)
         noted |= names
 
 
