@@ -632,3 +632,16 @@ def test_a_dropped_variable_is_freed_and_its_address_means_nothing():
         reference, options = weakref.ref(options["data"][0]), None
         assert reference() is None
         options = {"data": [np.full(3, float(value))]}
+
+
+def test_a_thread_local_object_may_die_while_the_collector_runs():
+    local = threading.local()
+    local.data = [np.ones(3)]
+    function, thresholds = tg.jit(lambda x: x * local.data[0][0]), gc.get_threshold()
+    assert function(1.0) == 1
+    gc.set_threshold(1)
+    try:
+        local = SimpleNamespace(data=[np.zeros(3)])
+    finally:
+        gc.set_threshold(*thresholds)
+    assert function(1.0) == 0

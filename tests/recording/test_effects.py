@@ -102,10 +102,17 @@ def count_from_nothing(state):
 
 @pytest.mark.parametrize("transform", TRACERS[1:])
 @pytest.mark.parametrize(
-    "change", [count, count_from_nothing, lambda s: s.log.append(1), lambda s: next(s.numbers)]
+    "change",
+    [
+        count,
+        count_from_nothing,
+        lambda s: s.log.append(1),
+        lambda s: next(s.numbers),
+        lambda s: setattr(s.table, "columns", ["b"]),
+    ],
 )
 def test_a_body_may_not_change_what_is_outside_it(transform, change):
-    state = SimpleNamespace(count=0, counts={}, log=[], numbers=iter(range(9)))
+    state = SimpleNamespace(count=0, counts={}, log=[], numbers=iter(range(9)), table=TABLE.copy())
     with pytest.raises(ValueError, match="only once"):
         transform(lambda x: (change(state), x)[1])(np.ones(2))
 

@@ -15,6 +15,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
+from threading import local
 from types import (
     BuiltinMethodType,
     CellType,
@@ -88,7 +89,8 @@ def can_be_weak(value: Any) -> bool:
     """NumPy will not resize an array that has a weak reference, so only a large one gets one."""
     if type(value) is np.ndarray and value.base is None:
         return bool(value.nbytes > _WORTH_FREEING)
-    return bool(type(value).__weakrefoffset__)
+    # Python 3.11 crashes if the collector runs while it reports the death of a `threading.local`.
+    return bool(type(value).__weakrefoffset__) and not issubclass(type(value), local)
 
 
 class _Owner:
@@ -129,7 +131,7 @@ class Guards:
             self._watch_root(root)
         for fact in record.changed:
             self._deaths.append(record.describe(fact))
-        self._deaths += ["an iterator"] * record.has_iterated
+        self._deaths += record.unseen
         for fact in () if self._deaths else record.facts.values():
             self._name = record.describe(fact)
             self._add(fact)

@@ -26,6 +26,8 @@ def note_attribute(watcher: Watcher, holder: Any, name: str, action: str) -> Def
     if issubclass(kind, ModuleType):
         note_global(watcher, holder, name)
     elif issubclass(kind, type):
+        if action != GET:
+            record.note_store(facts.inherited, holder, name)
         found = record.note_inherited(holder, name)
         if found is MISSING or (_computes(found, action) and not library_of(found)):
             watcher.unwatched.follow([found, watcher.lookup(holder, name)], Access.PROTOCOLS)
@@ -58,7 +60,6 @@ def note_global(watcher: Watcher, module: ModuleType, name: str) -> None:
 def _through_super(watcher: Watcher, proxy: Any, name: str) -> Deferred:
     order = proxy.__self_class__.__mro__
     for base in order[order.index(proxy.__thisclass__) + 1 :]:
-        watcher.record.meet_beside(proxy.__self_class__, base)
         found = watcher.record.note_inherited(base, name)
         if name in vars(base):
             return _by_descriptor(watcher, proxy.__self__, found, GET)
@@ -86,6 +87,8 @@ def _of_instance(watcher: Watcher, holder: Any, name: str, action: str) -> Defer
             return method, holder, name
         if type(method) is FunctionType and library_of(method) != "tangens":
             watcher.use(holder, Access.ANYTHING, may_write=True)
+            if action != GET and library_of(holder):
+                watcher.change(holder)
     return _by_descriptor(watcher, holder, found, action)
 
 
@@ -106,5 +109,7 @@ def _by_descriptor(watcher: Watcher, holder: Any, found: Any, action: str) -> De
     else:
         is_users = not library_of(found.func if kind is cached_property else kind)
         watcher.use(found)
+        if action != GET and not is_users:
+            watcher.change(holder)
         watcher.use(holder, Access.PROTOCOLS if is_users else Access.ANYTHING, may_write=True)
     return None

@@ -79,8 +79,8 @@ class Body:
         with recording(self._name, self._roots) as record:
             yield
         lost = [x for x in record.changed if self._has_filled or not self._fills(record, x)]
-        if lost or record.has_iterated:
-            what = record.describe(lost[0]) if lost else "an iterator"
+        if lost or record.unseen:
+            what = record.describe(lost[0]) if lost else record.unseen[0]
             cause = f"{name_of(self._roots[0])} changes {what}, which is from outside {self._name}"
             cure = "Return the new value instead, or in a loop make it part of the carry."
             raise ValueError(explain(cause, f"That would happen only once, while tracing. {cure}"))

@@ -32,18 +32,10 @@ def note_item(watcher: Watcher, holder: Any, key: Any, action: str) -> Deferred:
     elif issubclass(kind, type):
         watcher.use(holder)
     elif action != GET_ITEM:
-        watcher.use(holder, Access.ANYTHING, may_write=True)
-        _claim(watcher, holder)
+        watcher.change(holder)
     elif not note_table(watcher, holder, key, is_attribute=False):
         watcher.use(holder, Access.ANYTHING, may_write=True)
     return None
-
-
-def _claim(watcher: Watcher, holder: Any) -> None:
-    """The user writes to this container, so a change in it is not its library's own affair."""
-    for part in (holder, *getattr(holder, "__dict__", {}).values()):
-        if issubclass(type(part), dict | list):
-            watcher.record.note(facts.parts, part)
 
 
 def _note_elements(watcher: Watcher, array: Any, key: Any, is_write: bool) -> None:

@@ -56,6 +56,8 @@ def note_call(
     elif id(function) not in _READ_NOTHING:
         if package == "numpy":  # `np.sum(x)` may call `x.sum()`.
             watcher.unwatched.names.add(getattr(function, "__name__", ""))
+        if args and named.get("inplace") is True:
+            watcher.change(args[0])
         is_pure = type(function) is np.ufunc and len(values) == function.nin
         watcher.unwatched.follow([function, *values], access_of(function, package), not is_pure)
 

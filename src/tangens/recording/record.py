@@ -63,8 +63,8 @@ class Record:
         self.facts: dict[Place, Fact] = {}
         self.changed: list[Fact] = []
         """After the trace, the facts that it has made untrue."""
-        self.has_iterated = False
-        """Whether it may have advanced an iterator from outside, which no fact would show."""
+        self.unseen: list[str] = []
+        """What else it may have changed, which no fact would show, such as an iterator."""
         self.names: dict[int, str] = {}
         """What the user calls each object. This and the other tables go by address."""
         self.met: set[int] = outer.met if outer else set()
@@ -97,7 +97,7 @@ class Record:
         if type(value) not in ATOMS and value is not MISSING and id(value) not in self._outside:
             self._outside[id(value)] = value
             self.met.add(id(value))
-            for part in wrapped_by(value):
+            for part in value.__bases__ if issubclass(type(value), type) else wrapped_by(value):
                 self.meet(part)
 
     def meet_beside(self, holder: object, value: object) -> None:
@@ -121,6 +121,10 @@ class Record:
             if (read, id(holder), key) not in record.facts:
                 record.overwritten.add((read, id(holder), key))
         return self.note(read, holder, key)
+
+    def note_unseen(self, holder: object) -> None:
+        for record in self.of(holder):
+            record.unseen.append(record.names.get(id(holder), f"a {type(holder).__name__}"))
 
     def note_inherited(self, cls: type, name: str) -> Any:
         """A class that was made inside the trace may inherit from one that was not."""

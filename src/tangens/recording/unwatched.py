@@ -155,8 +155,7 @@ class Unwatched:
         if not is_outside and not hasattr(iterator, "gi_frame"):
             self._push(facts.parts(iterator, None), access)
         elif id(iterator) in self._given and not isinstance(iterator, io.IOBase):
-            for record in self._record.of(iterator):
-                record.has_iterated = True
+            self._record.note_unseen(iterator)
 
     def _may_call(self, function: Any, access: Access) -> None:
         """Code that was reached may call this, and hand it any other object that was reached."""

@@ -15,7 +15,7 @@ from tangens.core.tracer import Tracer
 from tangens.recording import facts
 from tangens.recording.draws import Draws
 from tangens.recording.facts import ATOMS
-from tangens.recording.libraries import READS_ANY_GLOBAL, Access
+from tangens.recording.libraries import READS_ANY_GLOBAL, Access, has_library_state
 from tangens.recording.names import globals_of
 from tangens.recording.record import Record
 from tangens.recording.unwatched import Unwatched
@@ -65,6 +65,12 @@ class Watcher:
             self.record.note(facts.parts, value)
         elif any(hasattr(kind, x) for x in ("__bool__", "__getitem__", "__iter__", "__len__")):
             self.use(value, may_write=issubclass(kind, np.ndarray) and value.ndim > 1)
+
+    def change(self, value: Any) -> None:
+        """A library's code is asked to change the value. In its own state, that would not show."""
+        self.use(value, Access.ANYTHING, may_write=True)
+        if has_library_state(type(value)) and not issubclass(type(value), np.ndarray):
+            self.record.note_unseen(value)
 
     def enter(self, function: FunctionType, is_converted: bool, args: Sequence[Any]) -> None:
         """A user's function is about to run."""
