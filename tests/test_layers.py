@@ -25,6 +25,7 @@ LAYERS = [
     "debugging",
     "compiler",
     "special",
+    "twins",
     "random",
     "models",
     "symbolic",

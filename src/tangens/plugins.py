@@ -2,6 +2,7 @@
 
 from types import ModuleType
 
+from tangens import twins  # noqa: F401
 from tangens.control.backend import Backend, register_backend
 from tangens.numpy.dispatch import UFUNC_LIBRARIES
 from tangens.recording import callbacks

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tangens.core.caching import cached_property
-from tangens.core.errors import TracerError, explain
+from tangens.core.errors import explain
 from tangens.core.interpreter import current, is_tracing
 from tangens.core.labelled import labelled_like
 from tangens.core.strides import strides_of
@@ -210,16 +210,15 @@ def write_back(leaves: Sequence[Any], written: Mapping[int, Value], others: Iter
     if not written:
         return
     reachable = list(others)
-    for place, value in written.items():
+    for place in written:
         rest = (*leaves[:place], *leaves[place + 1 :], *reachable)
         if any(overlap(leaves[place], other) for other in rest):
             raise ValueError(explain(*OVERLAPPING))
-        if isinstance(leaves[place], np.ndarray) and isinstance(value, Tracer):
-            cause = "the function writes a traced value to an argument that is a plain array"
-            raise TracerError(explain(cause, "Make that array with tnp.array or tnp.zeros."))
     for place, value in written.items():
         if isinstance(leaves[place], Box):
             leaves[place].write(value)
+        elif isinstance(value, Tracer):
+            np.copyto(leaves[place], value)  # A plain array becomes a traced one.
         else:
             leaves[place][...] = value
     for value in written.values():

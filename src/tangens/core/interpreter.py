@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -42,6 +44,8 @@ class Interpreter:
     """Whether what is traced will run on a GPU, for which an algorithm may have another form."""
     is_linear = False
     """Whether it is differentiating a user's rule, which is linear in the tangents it is given."""
+    frame: FrameType | None = None
+    """The frame that has its `with` block, while that runs."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -51,6 +55,10 @@ class Interpreter:
         self.keeps_lines = self.keeps_lines or self.parent.keeps_lines
         self.is_for_gpu = self.is_for_gpu or self.parent.is_for_gpu
         self.lineage: frozenset[Interpreter] = self.parent.lineage | {self}
+        self.arrays: dict[int, Any] = {}
+        """What `numpy/boxing.py` knows of the plain arrays that were made under it, by address."""
+        self.on_exit: list[Callable[[bool], None]] = []
+        """These are called as its block ends, and told whether that is by an exception."""
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         """Return the primitive's result, or a list of them if it has several."""
@@ -72,15 +80,21 @@ class Interpreter:
             _current.reset(token)
 
     def __enter__(self) -> Self:
-        self._token = _current.set(self)
+        self._token, self.frame = _current.set(self), sys._getframe(1)
         # Rules also compute the branch not taken, and NumPy should not warn about its NaNs.
         self._quiet = np.errstate(all="ignore")
         self._quiet.__enter__()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         self._quiet.__exit__(None, None, None)
         _current.reset(self._token)
+        self.frame = None
+        self.arrays.clear()
+        if self.on_exit:
+            with ExitStack() as pending:  # Each is called, even if one raises.
+                while self.on_exit:
+                    pending.callback(self.on_exit.pop(), failure is not None)
 
 
 class Evaluation(Interpreter):
@@ -89,7 +103,7 @@ class Evaluation(Interpreter):
     has_tracers = False
 
     def __init__(self) -> None:
-        self.name = "evaluation"
+        self.name, self.arrays = "evaluation", {}
         self.parent = self.scope = self
         self.lineage = frozenset([self])
 

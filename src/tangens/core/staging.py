@@ -67,10 +67,12 @@ class Staging(Interpreter):
         """Where the user called the outermost staging."""
         self.builder = GraphBuilder()
         self.captured: dict[Node, Value] = {}
-        self._seen: dict[int, tuple[Value, Node]] = {}
+        self._seen: dict[int, Node] = {}
         self._tracers: dict[Node, Staged] = {}
         self._hoisted_views: dict[Node, Node] = {}
         self._known: dict[Demand, dict[Node, Any]] = {}
+        self._obstacles: dict[Node, Node] = {}
+        """For a node that could not be computed, the parameter that prevented it."""
 
     def parameters(self, types: Iterable[Type]) -> list[Value]:
         return [self.tracer(self.builder.parameter(type)) for type in types]
@@ -134,12 +136,13 @@ class Staging(Interpreter):
             if self.lifts_floats and value.dtype.kind in "fc":
                 return self._capture(value)
             return self.builder.literal(value)
-        _, node = self._seen.get(id(value), (None, None))
+        node = self._seen.get(id(value))
+        before = node and self.captured[node]  # It may be another that had the same address.
         if isinstance(value, Tracer):
-            node = node or self._capture(value)
-        elif node is None or not _same_bits(value, self.captured[node]):
+            node = node if node and before is value else self._capture(value)
+        elif not (node and type(before) is np.ndarray and _same_bits(value, before)):
             node = self._capture(_snapshot(value))
-        self._seen[id(value)] = value, node
+        self._seen[id(value)] = node
         return node
 
     def _capture(self, value: Value) -> Node:
@@ -158,12 +161,18 @@ class Staging(Interpreter):
             if node in computed:
                 sources[pending.pop()] = computed[node]
             elif node.primitive is PARAMETER:
-                sources[pending.pop()] = known(self._outer_value(node, wanted, demand), demand)
+                try:
+                    sources[pending.pop()] = known(self._outer_value(node, wanted, demand), demand)
+                except TracerError:
+                    self._obstacles |= dict.fromkeys(visited.intersection(pending), node)
+                    raise
             elif node in visited:
                 order.append(pending.pop())
             else:
                 visited.add(node)
                 pending.extend(source for source in node.inputs if source not in visited)
+                if node in self._obstacles:  # This fails at once, however long the way to it is.
+                    pending.append(self._obstacles[node])
         graph = Graph(sources, list(dict.fromkeys(order)), [wanted])
         return EVALUATION.run(graph, *sources.values(), revise=computed.setdefault)[0]
 

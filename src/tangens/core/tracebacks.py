@@ -19,8 +19,14 @@ from tangens.core.errors import (
 
 Public = TypeVar("Public", bound=Callable[..., Any])
 
-_HOOKS = os.path.join(PACKAGE, "recording", "hooks.py")
+_HOOKS = (
+    os.path.join(PACKAGE, "frontend", "calls.py"),
+    os.path.join(PACKAGE, "recording", "hooks.py"),
+    os.path.join(PACKAGE, "twins", ""),
+)
 _TRACER = re.compile(r"'(?:Weak|Box|View|Staged|Recorded|Dual)'(?: object)?")
+_SPOILED = re.compile(r"dtype\('V\d+'\)|VoidDType|type \|V\d+")
+"""How errors name the dtype that `numpy/boxing.py` gives to an array which it has replaced."""
 _CURES = {
     "a traced value does not support item": "A number has no elements. Make it with tnp.array.",
     "a traced value is not callable": "Multiply with *, and index with [].",
@@ -68,6 +74,9 @@ def _for_user(error: Exception) -> BaseException:
     shown: BaseException = error
     if isinstance(error, ValueError | SystemError) and isinstance(error.__cause__, TracerError):
         shown = error.__cause__  # NumPy hides it, as for `plain[0] = traced`.
+    if isinstance(error, TypeError) and _SPOILED.search(str(error)):
+        cause = "an array is used as it was before a traced value was stored in it"
+        shown = TracerError(explain(cause, "Make it with tnp.array.", line=_last_line(entries)))
     if type(shown) is TracerError:
         _explain_pandas(shown, entries)
     if not _is_explained(shown):
@@ -90,7 +99,7 @@ def _file_of(entry: TracebackType) -> str:
 
 def _without_our_frames(entries: list[TracebackType], keeps_last: bool) -> list[TracebackType]:
     """An error that Tangens did not foresee keeps the frame that raised it, if not a hook's."""
-    last = entries[-1] if keeps_last and _file_of(entries[-1]) != _HOOKS else None
+    last = entries[-1] if keeps_last and not _file_of(entries[-1]).startswith(_HOOKS) else None
     return [x for x in entries if x is last or not _file_of(x).startswith(PACKAGE)]
 
 
@@ -114,5 +123,9 @@ def _add_cure(error: BaseException, entries: list[TracebackType]) -> None:
     cause = _TRACER.sub("a traced value", str(error))
     cure = next((cure for pattern, cure in _CURES.items() if re.search(pattern, cause)), None)
     if cure:
-        lines = [Line(_file_of(x), x.tb_lineno) for x in entries if is_users_file(_file_of(x))]
-        error.args = (explain(cause, cure, line=lines[-1] if lines else user_line()),)
+        error.args = (explain(cause, cure, line=_last_line(entries)),)
+
+
+def _last_line(entries: list[TracebackType]) -> Line:
+    lines = [Line(_file_of(x), x.tb_lineno) for x in entries if is_users_file(_file_of(x))]
+    return lines[-1] if lines else user_line()

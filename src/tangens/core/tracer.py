@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 import numpy as np
 
 from tangens.core.array_likes import Meaning, meaning_of, refusal
-from tangens.core.errors import PACKAGE, EscapedTracerError, explain
+from tangens.core.errors import PACKAGE, EscapedTracerError, TracerError, explain
 from tangens.core.interpreter import Interpreter, current
 from tangens.core.libraries import library_of_globals
 from tangens.core.types import DTYPES, DType, Shape, Type, Value, type_of
@@ -34,10 +34,11 @@ TRUTH = Demand(
     "or list the argument in static_argnums.",
 )
 INTEGER = Demand(
-    "a size, a range or int()",
+    "int()",
     "Use tg.fori_loop for a loop and tg.at(x)[i].get() to index a plain array, "
     "or list the argument in static_argnums.",
 )
+SIZE = INTEGER._replace(use="a size, a range or an index")
 SHAPE = Demand(
     "selecting by a mask, where the result's shape depends on the data,",
     "Keep the shape, as in tnp.where(mask, x, 0).",
@@ -54,6 +55,29 @@ ARRAY = Demand(
     "tnp.array or tnp.zeros. In place of SciPy's functions, use tg.special and tnp.linalg.",
     drops_derivative=True,
 )
+
+
+_ONLY_DEMAND: ContextVar[Demand | bool] = ContextVar("only_demand", default=False)
+
+
+class tentatively:
+    """A block that has another way if a value is not known, and so makes no argument static for it.
+
+    A demand that is named by `but` still does.
+    """
+
+    def __init__(self, but: Demand | None = None) -> None:
+        self._but: Demand | bool = but or True
+
+    def __enter__(self) -> None:
+        self._token = _ONLY_DEMAND.set(_ONLY_DEMAND.get() is True or self._but)
+
+    def __exit__(self, *_: object) -> None:
+        _ONLY_DEMAND.reset(self._token)
+
+
+def may_make_static(demand: Demand) -> bool:
+    return _ONLY_DEMAND.get() in (False, demand)
 
 
 SUCCESSORS: ContextVar[Mapping[int, Value]] = ContextVar("successors", default=MappingProxyType({}))
@@ -83,6 +107,7 @@ class Tracer:
     """Only a magnitude has this. See `primitives/squares.py`."""
     is_wrapper = False
     """Whether it holds an operand, which `unwrap` gives, rather than being one."""
+    has_derivative = False
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -142,7 +167,7 @@ class Tracer:
         return int(known(operand(self), INTEGER))
 
     def __index__(self) -> int:
-        index: int = known(operand(self), INTEGER).__index__()
+        index: int = known(operand(self), SIZE).__index__()
         return index
 
     def __float__(self) -> float:
@@ -398,6 +423,20 @@ def boxed(value: Value) -> Value:
 def known(value: Value, demand: Demand) -> Value:
     """The NumPy value of an operand."""
     return value.known(demand) if isinstance(value, Tracer) else value
+
+
+def if_known(value: Any, keeps_derivative: bool = False) -> Any:
+    """The NumPy value that a tracer stands for, if that is known already. Anything else stays."""
+    if not issubclass(type(value), Tracer):
+        return value
+    bare = value.unwrap()
+    if keeps_derivative and getattr(type(bare), "has_derivative", False):
+        return value
+    try:
+        with tentatively():
+            return known(bare, NUMBER if keeps_derivative else INTEGER)
+    except TracerError:
+        return value
 
 
 def weakened(scalar: Value, bounds: Bounds = ANY_INTEGER) -> Value:

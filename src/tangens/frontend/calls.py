@@ -3,13 +3,19 @@
 import functools
 import sys
 from functools import partial
-from types import FunctionType, MethodType
+from operator import getitem, setitem
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
+from tangens.core.interpreter import is_staging
 from tangens.core.libraries import inherited, is_immutable_class
+from tangens.core.references import Holder
 from tangens.frontend.conversion import Converter
+from tangens.frontend.numba import is_numbas, python_form
 from tangens.frontend.rewriting import Calls
-from tangens.frontend.twins import TWINS
+from tangens.frontend.twins import TWINS, twin_or_same
 
 _convert = Converter(Calls(), sys.modules[__name__]).__call__  # A method is quicker to call.
 _PLACEHOLDER = getattr(functools, "Placeholder", None)
@@ -22,6 +28,10 @@ def callee(function: Any) -> Any:
         return twin
     if kind is FunctionType:
         return _convert(function) or function
+    if kind is BuiltinMethodType:
+        return twin_or_same(function)
+    if is_numbas(function):
+        return range if kind is type else partial(_call_numba, function)
     if kind is MethodType:
         return MethodType(callee(function.__func__), function.__self__)
     if kind is partial and is_complete(function):
@@ -34,6 +44,41 @@ def callee(function: Any) -> Any:
 
 
 converted = callee
+
+
+def _call_numba(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    python = python_form(function, (args, kwargs))
+    return (callee(python) if python else function)(*args, **kwargs)
+
+
+class Subscripted(Holder):
+    """Stands in for a plain array or container, whose key or new item may be traced."""
+
+    __slots__ = ("holder",)
+
+    def __init__(self, holder: Any) -> None:
+        self.holder = holder
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.holder[key] if type(key) is int else TWINS[id(getitem)](self.holder, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        TWINS[id(setitem)](self.holder, key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        del self.holder[key]
+
+
+PLAIN_HOLDERS = frozenset([dict, list, tuple, np.ndarray])
+
+
+def items(holder: Any) -> Any:
+    """An index can be unknown only in a graph."""
+    return Subscripted(holder) if type(holder) in PLAIN_HOLDERS and is_staging() else holder
+
+
+def stored_items(holder: Any) -> Any:
+    return Subscripted(holder) if type(holder) is np.ndarray else items(holder)
 
 
 def is_complete(function: partial[Any]) -> bool:

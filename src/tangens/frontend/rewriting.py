@@ -44,7 +44,7 @@ def hook(name: str, first: ast.expr, *others: ast.expr) -> ast.Call:
 
 
 class Calls(ast.NodeTransformer):
-    """Turns `f(x)` into `callee(f)(x)`."""
+    """Turns `f(x)` into `callee(f)(x)`, and `a[i]` into `items(a)[i]`."""
 
     def rewrite(self, definition: Definition) -> None:
         if isinstance(definition, ast.Lambda):
@@ -55,6 +55,14 @@ class Calls(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         node.func = hook("callee", node.func)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        if not isinstance(node.ctx, ast.Load):
+            node.value = hook("stored_items", node.value)
+        elif any(isinstance(x, ast.Name) for x in ast.walk(node.slice)):
+            node.value = hook("items", node.value)
         return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.stmt:

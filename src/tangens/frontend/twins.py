@@ -6,6 +6,7 @@ written in converted code reaches a twin.
 
 import sys
 from collections.abc import Callable
+from types import BuiltinMethodType, MethodType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,16 @@ from tangens.core.types import Function
 
 TWINS: dict[int, Function] = {}
 """By the original's address, since any callable may be looked up, hashable or not."""
+ARRAY_METHODS: dict[str, Function] = {}
+"""The twins of some methods of plain arrays, by name."""
+
+
+def twin_or_same(function: Any) -> Any:
+    """The twin of a library's function, or else that function."""
+    if type(function) is BuiltinMethodType and type(function.__self__) is np.ndarray:
+        method = ARRAY_METHODS.get(function.__name__)
+        return MethodType(method, function.__self__) if method else function
+    return TWINS.get(id(function), function)
 
 
 def twin_of(original: Function) -> Callable[[Function], Function]:

@@ -11,8 +11,19 @@ from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current
 from tangens.core.labelled import labelled, labelled_like
 from tangens.core.strides import laid_out
-from tangens.core.tracer import ARRAY, Box, Tracer, Weak, is_weak, known, operand, tracer_in
+from tangens.core.tracer import (
+    ARRAY,
+    Box,
+    Tracer,
+    Weak,
+    if_known,
+    is_weak,
+    known,
+    operand,
+    tracer_in,
+)
 from tangens.core.types import DTYPES, DType, Function, Value, type_of
+from tangens.numpy.boxing import as_box
 from tangens.primitives.elementwise import common_shape, convert, select
 from tangens.primitives.indexing import stack_rows
 from tangens.primitives.integers import converted
@@ -191,6 +202,8 @@ def store(result: Value, out: Any, casting: Any = "same_kind", where: Any = True
         cause = f"a result of shape {result.shape} cannot be stored in an array of {out.shape}"
         raise ValueError(explain(cause, "Write x = x + y, which makes a new array."))
     value = operand(broadcast(convert(operand(result), out.dtype), out.shape))
+    if type(out) is np.ndarray and isinstance(value := if_known(value, True), Tracer):
+        out = as_box(out)
     if isinstance(out, Box):
         out.write(value)
     else:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from operator import index as as_integer
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -13,7 +14,7 @@ from tangens.core.boundary import is_array
 from tangens.core.errors import explain
 from tangens.core.labelled import labelled
 from tangens.core.strides import laid_out
-from tangens.core.tracer import ARRAY, NUMBER, Box, Tracer, Weak, is_weak, known, operand, weakened
+from tangens.core.tracer import Box, Tracer, Weak, if_known, is_weak, operand, weakened
 from tangens.core.types import BOOL, FLOAT64, INT64, Function, Value
 from tangens.numpy import creation, reductions, shapes
 from tangens.numpy.dispatch import (
@@ -21,13 +22,17 @@ from tangens.numpy.dispatch import (
     UFUNC_LIBRARIES,
     array_function,
     array_ufunc,
+    as_dtype,
     is_foreign,
 )
 from tangens.numpy.dynamic import functions  # noqa: F401  It declares them.
 from tangens.numpy.indexing import at, get_item, set_item
 from tangens.numpy.ufunc_calls import PRIMITIVES
 from tangens.numpy.writing import Flat
-from tangens.primitives.integers import as_python_would, from_whole_float
+from tangens.primitives.arithmetic import fma, rint
+from tangens.primitives.elementwise import select
+from tangens.primitives.integers import as_python_would, from_whole_float, whole
+from tangens.primitives.logic import stop_gradient
 
 _ARITHMETIC: dict[str, Any] = {
     "add": np.add,
@@ -175,7 +180,18 @@ def _astype(
 
 
 def _item(self: Tracer, *index: Any) -> Any:
-    return known(operand(self), NUMBER).item(*index)
+    place = np.arange(self.size).reshape(self.shape).item(*index)  # It raises NumPy's errors.
+    return _as_lists(get_item(shapes.ravel(self), place))
+
+
+def _as_lists(self: Tracer) -> Any:
+    """Python's numbers, which are plain if their values are known."""
+    if not isinstance(value := if_known(self, keeps_derivative=True), Tracer):
+        return value.tolist()
+    if self.shape:
+        return list(map(_as_lists, _rows(self)))
+    kind = np.dtype(type(self.dtype.type(0).item()))
+    return whole(self) if kind == INT64 else weakened(as_dtype(operand(self), kind))
 
 
 def _conjugate(self: Tracer) -> Value:
@@ -207,11 +223,27 @@ def _to_device(self: Tracer, device: Any, *, stream: None = None) -> Tracer:
 
 def _rounded(self: Tracer, ndigits: int | None = None) -> Value:
     """Python's `round`, which without `ndigits` gives an integer."""
+    if ndigits is None and not self.shape and self.dtype.kind != "c":
+        return whole(self, rint)
+    if type(self) is Weak and self.dtype == FLOAT64:
+        return weakened(operand(_to_digits(operand(self), as_integer(ndigits or 0))))
     result = np.round(self, ndigits or 0)
     if ndigits is None:
         result = from_whole_float(result) if result.dtype.kind == "f" else result.astype(int)
-    is_python = is_weak(self) or (ndigits is None and not self.shape)
-    return weakened(operand(result)) if is_python else result
+    return weakened(operand(result)) if is_weak(self) else result
+
+
+def _to_digits(x: Value, ndigits: int) -> Value:
+    """Python rounds a float's exact value. Where scaling rounds it to a tie, the error decides."""
+    if not isinstance(plain := if_known(x), Tracer):
+        return round(plain.item(), ndigits)
+    scale = 10.0 ** min(abs(ndigits), 308)
+    scaled = x * scale if ndigits >= 0 else x / scale
+    error = fma(x, scale, -scaled) if ndigits >= 0 else fma(-scaled, scale, x)
+    is_false_tie = (abs(scaled - rint(scaled)) == 0.5) & (error != 0)
+    nearest = rint(scaled + select(is_false_tie, 0.25 * np.sign(error), -0.0))
+    rounded = nearest / scale if ndigits >= 0 else nearest * scale
+    return select(abs(scaled) < 2.0**53, rounded, stop_gradient(x))
 
 
 def _overwriting(function: Function) -> Function:
@@ -258,7 +290,7 @@ _METHODS: dict[str, Any] = {
     "item": _item,
     "reshape": _variadic(shapes.reshape),
     "to_device": _to_device,
-    "tolist": lambda self: known(operand(self), ARRAY).tolist(),
+    "tolist": _as_lists,
     "transpose": _variadic(shapes.transpose),
     "view": _view,
 }

@@ -13,7 +13,9 @@ import numpy as np
 
 from tangens.core.tracer import ANY_INTEGER, Bounds, Tracer, Weak, is_weak, operand, weakened
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Function, Value
+from tangens.primitives.arithmetic import trunc
 from tangens.primitives.elementwise import convert
+from tangens.primitives.linear import reshape
 from tangens.primitives.logic import require
 
 _LOWEST, _HIGHEST = ANY_INTEGER
@@ -74,7 +76,23 @@ def as_index(key: Any) -> Any:
 
 def from_whole_float(x: Value) -> Value:
     """A whole number as an int64, as `round` gives it."""
-    return _unless_overflowed((x >= -(2.0**63)) & (x < 2.0**63), operand(convert(x, INT64)))
+    cause, cure = "NaN cannot be converted to an integer", "Test for it with math.isnan."
+    integer = require(x == x, operand(convert(x, INT64)), ValueError, cause, cure)
+    return _unless_overflowed((x != x) | ((x >= -(2.0**63)) & (x < 2.0**63)), integer)
+
+
+def whole(number: Any, rounding: Function = trunc) -> Value:
+    """A traced number, or an array of one, as a Python integer."""
+    if is_python_integer(number):
+        return number
+    x = operand(reshape(operand(number), ()))
+    if x.dtype.kind in "fc":
+        return weakened(operand(from_whole_float(rounding(convert(x, FLOAT64)))))
+    integer = operand(convert(x, INT64))
+    if x.dtype == np.uint64:
+        return weakened(operand(_unless_overflowed(integer >= 0, integer)), (0, _HIGHEST))
+    info = np.iinfo(INT64 if x.dtype == BOOL else x.dtype)
+    return weakened(integer, (0, 1) if x.dtype == BOOL else (info.min, info.max))
 
 
 def converted(value: Any, dtype: DType) -> Value:

@@ -12,12 +12,15 @@ from typing import Any
 
 from tangens.core.errors import explain
 from tangens.core.libraries import is_immutable_class, library_of
+from tangens.core.references import Holder
 from tangens.core.tracer import Tracer
 from tangens.core.types import Function
+from tangens.frontend import calls
 from tangens.frontend.calls import callee, construct, is_complete, is_constructed_plainly
 from tangens.frontend.conversion import Converter
+from tangens.frontend.numba import is_numbas, python_form
 from tangens.frontend.rewriting import Reads
-from tangens.frontend.twins import TWINS
+from tangens.frontend.twins import twin_or_same
 from tangens.recording import facts
 from tangens.recording.attributes import DELETE, GET, SET, note_attribute
 from tangens.recording.facts import ATOMS
@@ -69,6 +72,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     watcher.draws.note_return()
     if id(function) in watcher.postponed:
         watcher.entered[id(function)] = function
+    if is_numbas(function) and (python := python_form(function, (args, kwargs))):
+        watcher.record.meet_beside(function, python)
+        return call(python, *args, **kwargs)
     if (kind := type(function)) is MethodType:
         return call(function.__func__, function.__self__, *args, **kwargs)
     if is_users_function(function):
@@ -91,7 +97,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = args if is_tracer else (stored_attributes(args[0]), *args[1:])
     else:
         note_call(watcher, function, args, kwargs)
-    return partial(TWINS.get(id(function), function), *args, **kwargs)
+    return partial(twin_or_same(function), *args, **kwargs)
 
 
 def use(value: Any) -> Any:
@@ -174,7 +180,7 @@ class _Attributes:
 _parts_of: Callable[[_Attributes], tuple[Watcher, Any, Any]] = vars(_Attributes)["_parts"].__get__
 
 
-class _Items:
+class _Items(Holder):
     """Stands in for an object while one of its items is read, set or deleted."""
 
     def __init__(self, watcher: Watcher, holder: Any, after: Function | None) -> None:
@@ -184,14 +190,15 @@ class _Items:
         if self._after:  # The item may be a view, which is written before it is stored.
             note_item(self._watcher, self._holder, key, SET_ITEM)
         found = note_item(self._watcher, self._holder, key, GET_ITEM)
-        value = call(*found)() if found else self._holder[key]
+        value = call(*found)() if found else calls.items(self._holder)[key]
         return self._after(value) if self._after else value
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if found := note_item(self._watcher, self._holder, key, SET_ITEM):
             call(*found, value)()
         else:
-            self._holder[key] = _stored(self._holder, peek(value) if type(key) is slice else value)
+            value = _stored(self._holder, peek(value) if type(key) is slice else value)
+            calls.stored_items(self._holder)[key] = value
 
     def __delitem__(self, key: Any) -> None:
         if found := note_item(self._watcher, self._holder, key, DELETE_ITEM):
@@ -216,7 +223,9 @@ def _hook(proxy: type, after: Function | None = None, is_store: bool = False) ->
             return proxy(watcher, holder, None) if is_store else holder
         is_inert = is_immutable_class(kind) and kind not in (super, type, ModuleType)
         is_inert = is_inert and not is_store and not watcher.record.of(holder)
-        return holder if is_inert else proxy(watcher, holder, after)
+        if is_inert:
+            return calls.items(holder) if proxy is _Items else holder
+        return proxy(watcher, holder, after)
 
     return hook
 

@@ -92,6 +92,10 @@ class Record:
                 return *self._outer[at:], self
         return (self,) if address in self._outside else ()
 
+    def outside_arrays(self) -> list[Any]:
+        """The plain arrays that are outside, whether or not they have been read."""
+        return [x for x in self._outside.values() if type(x) is np.ndarray]
+
     def meet(self, value: Any) -> None:
         """Take this object to be outside."""
         if type(value) not in ATOMS and value is not MISSING and id(value) not in self._outside:

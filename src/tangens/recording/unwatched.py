@@ -262,7 +262,7 @@ class Unwatched:
         elif access is not Access.ANYTHING and not library and libraries.is_plain(kind):
             self._hold(value)
         elif not is_internal and libraries.has_library_state(kind):
-            self._library_objects.append((value, access))
+            self._library_objects += [(value, access)] if self._record.of(value) else []
             self._contents(value, access, is_internal=True)
         else:
             self._contents(value, access, is_internal)

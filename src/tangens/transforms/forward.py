@@ -23,6 +23,7 @@ class Differentiated(Tracer):
     """A value whose derivative is being followed."""
 
     __slots__ = ("primal",)
+    has_derivative = True
 
     def __init__(self, interpreter: Interpreter, primal: Value) -> None:
         self.interpreter, self.type, self.primal = interpreter, type_of(primal), primal

@@ -1,0 +1,306 @@
+"""Turns a plain array into a traced one, at the moment when a traced value is first stored in it.
+
+`np.zeros(n)` gives NumPy's own array under a transformation too, so it serves wherever one does. At
+a traced store its elements move into a `Box`, which takes its place in the variables and containers
+of the running functions. Each view of it becomes the same view of the box.
+
+A reference that cannot be reached would go on showing the old elements. If the array outlives its
+replacement for no good reason, the store raises. Calls in progress are a good reason, as they keep
+their arguments alive. The old array is then spoiled, so that to compute with it is an error.
+"""
+
+import gc
+import sys
+import weakref
+from collections.abc import Iterator
+from functools import partial
+from inspect import CO_VARARGS, CO_VARKEYWORDS
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tangens.core.errors import PACKAGE, TracerError, explain
+from tangens.core.interpreter import EVALUATION, current
+from tangens.core.references import Replacement
+from tangens.core.tracer import Box, Lens, View, operand
+from tangens.core.types import DTYPES, Shape, Value
+from tangens.primitives.indexing import read, write
+from tangens.primitives.linear import broadcast, reshape
+from tangens.recording.watcher import WATCHER
+
+READ_ONLY = "It shows a plain array that is read-only. Write to a copy."
+_KEEPS_OLD_VARIABLES = sys.version_info >= (3, 14)
+"""Whether a frame keeps what its variables held before they were replaced, until it returns."""
+
+
+class PlainArrayError(TracerError):
+    """A traced value cannot be stored in the plain `array`."""
+
+    array: Any
+
+    @classmethod
+    def of(cls, array: Any, *details: str) -> "PlainArrayError":
+        error = cls(explain("a traced value cannot be stored in this plain array", *details))
+        error.array = array
+        return error
+
+
+def from_outside(array: Any) -> PlainArrayError:
+    return PlainArrayError.of(
+        array,
+        f"The array is from outside the function that {current().name} runs.",
+        "Make it inside, or write to a copy. In a loop's body, make it part of the carry.",
+    )
+
+
+class _Moved(NamedTuple):
+    """An array that owned its memory, and the box that has its elements now, in the same order."""
+
+    owner: weakref.ref[Any]
+    root: Box
+
+
+def note_new(array: Any) -> None:
+    """This array has just been made, so it is the running function's own wherever it is kept."""
+    if type(array) is np.ndarray and array.base is None and current() is not EVALUATION:
+        current().arrays[id(array)] = weakref.ref(array)
+
+
+def boxed_if_moved(array: Any) -> Any:
+    """The traced form of a plain array if it has one, and otherwise the array."""
+    owner = _owner(array)
+    moved = current().arrays.get(id(owner))
+    is_moved = type(moved) is _Moved and moved.owner() is owner
+    return _same_view(moved.root, owner, array) if is_moved else array
+
+
+def can_be_boxed(array: Any) -> bool:
+    owner = _owner(array)
+    is_whole = owner.flags.owndata and owner.flags.writeable and owner.dtype in DTYPES
+    is_plain = type(array) is type(owner) is np.ndarray and array.dtype == owner.dtype
+    return is_whole and is_plain and not _is_outside(owner)
+
+
+def as_box(array: Any, is_argument: bool = True) -> Box:
+    """Put a box in the place of a plain array, and return it.
+
+    With `is_argument`, a call in progress may keep the array alive, as NumPy's does for `out=`.
+    """
+    if isinstance(box := boxed_if_moved(array), Box):
+        return box
+    if not array.flags.writeable:
+        raise ValueError(explain("this array cannot be written to", READ_ONLY))
+    owner, (frames, _) = _owner(array), _frames()
+    if not can_be_boxed(array):
+        if _is_outside(owner):
+            raise from_outside(array)
+        cure = "It has memory or a dtype that Tangens cannot take over. Write to np.array(x)."
+        raise PlainArrayError.of(array, cure)
+    is_own, initial = _is_known_to_be_own(owner), _elements(owner)
+    root = Box(operand(broadcast(initial, _in_memory_order(owner).shape)))
+    current().arrays[id(owner)] = moved = _Moved(weakref.ref(owner), root)
+    is_argument = is_argument or _KEEPS_OLD_VARIABLES or _finds(owner, _arguments(frames))
+    boxes: dict[int, tuple[weakref.ref[Any], Box]] = {}
+
+    def swap(found: Any) -> Any:
+        if _owner(found) is not moved.owner() or found.dtype != root.dtype:
+            return found
+        if id(found) not in boxes or boxes[id(found)][0]() is not found:
+            boxes[id(found)] = weakref.ref(found), _same_view(root, moved.owner(), found)
+        return boxes[id(found)][1]
+
+    box = swap(array)
+    del array, owner
+    for frame in frames:
+        Replacement(swap).in_own_variables(frame)
+    if moved.owner() is not None:
+        Replacement(swap).everywhere(frames)
+    if moved.owner() is not None and not is_argument:
+        _require_dead(moved.owner)
+    if moved.owner() is not None:
+        spoiled = [moved.owner, *(reference for reference, _ in boxes.values())]
+        _spoil(spoiled)
+        if not is_own:
+            current().on_exit.append(partial(_restore, spoiled, initial))
+    return box
+
+
+def _owner(array: Any) -> Any:
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array
+
+
+def _in_memory_order(owner: Any) -> Any:
+    return owner.transpose(sorted(range(owner.ndim), key=lambda axis: -owner.strides[axis]))
+
+
+def _elements(owner: Any) -> Value:
+    """A copy of them, or just one if all have the same bits. That compiles to a fill."""
+    elements = _in_memory_order(owner)
+    words = elements.reshape(-1, 1).view(f"u{min(owner.itemsize, 8)}")
+    is_uniform = owner.size and (words == words[0]).all()
+    return elements.flat[0] if is_uniform else elements.copy()
+
+
+# Whose array it is.
+
+
+def _frames() -> tuple[list[FrameType], list[FrameType]]:
+    """The frames of the function that the current interpreter runs, and those that lead to it."""
+    frames, last = [], current().frame
+    frame: FrameType | None = sys._getframe(1)
+    while frame and last:
+        frames += [frame] if frame.f_globals is not globals() else []
+        frame = None if frame is last else frame.f_back
+    count = max((at + 1 for at, frame in enumerate(frames) if _is_users(frame)), default=0)
+    return frames[:count], frames[count:]
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(PACKAGE)
+
+
+def _arguments(frames: list[FrameType]) -> Iterator[Any]:
+    """The arrays and tuples that the user's running functions were called with."""
+    for frame in filter(_is_users, frames):
+        code, variables = frame.f_code, frame.f_locals
+        starred = (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+        yield from (x for x in map(variables.get, names) if type(x) in (np.ndarray, tuple))
+
+
+def _finds(owner: Any, roots: Any) -> bool:
+    found: list[bool] = []
+
+    def note(array: Any) -> Any:
+        found.append(_owner(array) is owner)
+        return array
+
+    Replacement(note).everywhere(roots)
+    return any(found)
+
+
+def _is_known_to_be_own(owner: Any) -> bool:
+    """Whether it was seen to be made, or the record of a whole `jit` has not seen it outside."""
+    made, watcher = current().arrays.get(id(owner)), WATCHER.get()
+    if type(made) is weakref.ref and made() is owner:
+        return True
+    is_outermost = current().scope.parent.scope is EVALUATION
+    return bool(watcher and watcher.record.is_guarded and is_outermost)
+
+
+def _is_outside(owner: Any) -> bool:
+    watcher = WATCHER.get()
+    if watcher and any(_owner(array) is owner for array in watcher.record.outside_arrays()):
+        return True
+    if _is_known_to_be_own(owner):
+        return False
+    inner, outer = _frames()
+    named = (x.f_globals.get(name) for x in filter(_is_users, inner) for name in x.f_code.co_names)
+    return not inner or _finds(owner, [*outer, *named])
+
+
+# What is left of it.
+
+
+def _require_dead(owner: weakref.ref[Any]) -> None:
+    gc.collect()
+    if (array := owner()) is not None:
+        del current().arrays[id(array)]
+        raise PlainArrayError.of(
+            array,
+            "Something that could not follow the write still uses it, such as a library's object.",
+            "Give that a copy, or make the array with tnp.array or tnp.zeros.",
+        )
+
+
+def _set_dtype(array: Any, dtype: Any) -> None:
+    if hasattr(array, "_set_dtype"):  # From NumPy 2.5 on, an assignment warns.
+        array._set_dtype(np.dtype(dtype))
+    else:
+        array.dtype = dtype
+
+
+def _spoil(arrays: list[weakref.ref[Any]]) -> None:
+    """No arithmetic takes raw bytes. A view that was not found will at least hold NaN."""
+    owner: Any = arrays[0]()
+    if owner.dtype.kind in "fc":
+        owner.fill(np.nan)
+    for array in (x() for x in arrays):
+        if array is not None:
+            _set_dtype(array, f"V{array.itemsize}")
+
+
+def _restore(arrays: list[weakref.ref[Any]], elements: Value, has_failed: bool) -> None:
+    """An array that outlives the transformation was from outside after all, as a cache's is."""
+    if arrays[0]() is not None:
+        gc.collect()
+    if (owner := arrays[0]()) is None:
+        return
+    for array in (x() for x in arrays):
+        if array is not None:
+            _set_dtype(array, elements.dtype)
+    _in_memory_order(owner)[...] = elements
+    if not has_failed:
+        cause = "a traced value was stored in a plain array that outlives the transformation"
+        raise TracerError(explain(cause, "Write to a copy of it."))
+
+
+# Its views.
+
+
+def _same_view(root: Box, owner: Any, view: Any) -> Box:
+    """The view of `root` that has the elements which `view` has of `owner`."""
+    if not view.size:
+        return Box(np.empty(view.shape, root.dtype))
+    first, start = (x.__array_interface__["data"][0] for x in (view, owner))
+    offset = (first - start) // view.itemsize
+    strides = tuple(stride // view.itemsize for stride in view.strides)
+    if view.flags.writeable:
+        if view.shape == root.shape and view.flags.c_contiguous:
+            return root
+        long = [axis for axis, length in enumerate(view.shape) if length > 1]
+        long.sort(key=lambda axis: -abs(strides[axis]))
+        steps = [(view.shape[axis], strides[axis]) for axis in long]
+        shapes = [root.shape, *[tuple(length for length, _ in steps)] * (view.size == root.size)]
+        for shape in shapes:
+            if key := _slices(shape, offset, steps):
+                part: Any = root
+                part = part.reshape(shape)[key].transpose(np.argsort(long).tolist())
+                return part.reshape(view.shape)  # type: ignore[no-any-return]
+    return _gathered(root, offset, view.shape, strides, "" if view.flags.writeable else READ_ONLY)
+
+
+def _slices(shape: Shape, offset: int, steps: list[tuple[int, int]]) -> tuple[Any, ...] | None:
+    """The key for an array of this shape that gives axes of these lengths and strides, if any."""
+    key: list[Any] = list(map(int, np.unravel_index(offset, shape) if shape else ()))
+    units = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    for length, stride in steps:
+        axis = next((at for at, unit in enumerate(units) if unit <= abs(stride)), None)
+        if axis is None or stride % units[axis] or type(start := key[axis]) is slice:
+            return None
+        step = stride // units[axis]
+        if not 0 <= start + step * (length - 1) < shape[axis]:
+            return None
+        stop = start + step * length
+        key[axis] = slice(start, stop if stop >= 0 else None, step)
+    return *key, ...
+
+
+def _gathered(root: Box, offset: int, shape: Shape, strides: Shape, locked: str) -> View:
+    grids = np.indices(shape, sparse=True)
+    places = np.broadcast_to(offset + sum(map(np.multiply, grids, strides)), shape)
+
+    def put(whole: Value, part: Value) -> Value:
+        flat = write(reshape(whole, [root.size]), part, places, window=(None,), mode="set")
+        return reshape(flat, root.shape)
+
+    lens = Lens(
+        get=lambda whole: read(reshape(whole, [root.size]), places, window=(None,)),
+        put=put,
+        layout=lambda layout: np.lib.stride_tricks.as_strided(layout, shape, strides),
+        reorders=True,
+    )
+    return View(root, lens, locked)

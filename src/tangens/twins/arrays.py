@@ -1,0 +1,132 @@
+"""The twins of NumPy's functions, its scalar types and the methods of plain arrays.
+
+NumPy hands a call over only if it sees a tracer among certain arguments. It does not for
+`np.array([a, b])`, `np.full(n, x)` or `table.take(i)`.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from tangens.core.errors import TracerError
+from tangens.core.tracer import SIZE, Box, Tracer, operand, tentatively
+from tangens.core.types import DTYPES, Function, Value
+from tangens.frontend.twins import ARRAY_METHODS, twin_of
+from tangens.numpy import creation
+from tangens.numpy.boxing import as_box, note_new
+from tangens.numpy.dispatch import IMPLEMENTATIONS, as_dtype
+
+_CALL_BACK = np.apply_along_axis, np.apply_over_axes, np.fromiter, np.piecewise
+_NEW = np.arange, np.array, np.copy, np.eye, np.full, np.full_like, np.identity, np.linspace
+_NEW += np.ones, np.ones_like, np.zeros, np.zeros_like  # type: ignore[assignment]
+NEEDS_TRACERS: Any = object()
+
+
+def attempt(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """The original's result, or `NEEDS_TRACERS`. Only a size makes an integer argument static."""
+    try:
+        with tentatively(but=SIZE):
+            return original(*args, **kwargs)
+    except (TracerError, ValueError, SystemError) as error:
+        if not is_about_tracers(error):
+            raise
+    return NEEDS_TRACERS
+
+
+def is_about_tracers(error: BaseException) -> bool:
+    """NumPy reports an error of its own for `plain[0] = traced`, with ours as the cause."""
+    return TracerError in (type(error), type(error.__cause__))
+
+
+def _twin(original: Function, traced: Function) -> Function:
+    def twin(*args: Any, **kwargs: Any) -> Any:
+        result = attempt(original, *args, **kwargs)
+        return traced(*args, **kwargs) if result is NEEDS_TRACERS else result
+
+    return twin
+
+
+def _ufunc_twin(original: Function, traced: Function) -> Function:
+    """A ufunc sees every tracer that is not inside a list."""
+    of_lists = _twin(original, traced)
+
+    def twin(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and issubclass(type(args[0]), Tracer) and not kwargs:
+            return traced(*args)
+        has_lists = not _SEQUENCES.isdisjoint(map(type, args))
+        return (of_lists if has_lists else original)(*args, **kwargs)
+
+    return twin
+
+
+_SEQUENCES = frozenset([list, tuple])
+
+
+def _making(make: Function) -> Function:
+    def twin(*args: Any, **kwargs: Any) -> Any:
+        array = make(*args, **kwargs)
+        if not (args and array is args[0]) and not kwargs.keys() & {"copy", "object"}:
+            note_new(array)
+        return array
+
+    return twin
+
+
+def _cleared(original: Function) -> Function:
+    """Zeros, unlike whatever the memory held, need not be kept as a constant of the program."""
+
+    def twin(*args: Any, **kwargs: Any) -> Any:
+        array = original(*args, **kwargs)
+        is_bare = type(array) is np.ndarray and array.flags.owndata and array.flags.c_contiguous
+        return np.zeros(array.shape, array.dtype) if is_bare and array.dtype in DTYPES else array
+
+    return twin
+
+
+@twin_of(np.fromiter)
+def _fromiter(iter: Any, dtype: Any, count: int = -1, **options: Any) -> Value:
+    items = list(iter) if count < 0 else [item for _, item in zip(range(count), iter)]
+    return _twin(np.fromiter, creation.fromiter)(items, dtype, count, **options)
+
+
+def _scalar(kind: type, value: Any) -> Value:
+    """As `np.float64(value)`, which for an array gives an array."""
+    converted = as_dtype(value, np.dtype(kind))
+    return creation.asarray(value, kind) if converted.shape else converted
+
+
+def _linear_algebra(name: str, *args: Any, **kwargs: Any) -> Any:
+    return getattr(import_module("tangens.numpy.linalg"), name).__wrapped__(*args, **kwargs)
+
+
+def _method(name: str, receiver: Callable[[Any], Box]) -> Function:
+    def traced(array: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(receiver(array), name)(*args, **kwargs)
+
+    return _twin(getattr(np.ndarray, name), traced)
+
+
+def _install() -> None:
+    twins = {
+        original: (_ufunc_twin if type(original) is np.ufunc else _twin)(original, traced)
+        for original, traced in IMPLEMENTATIONS.items()
+        if getattr(np, original.__name__, None) is original and original not in _CALL_BACK
+    }
+    for name in np.linalg.__all__:
+        if not isinstance(original := getattr(np.linalg, name), type):
+            twins[original] = _twin(original, partial(_linear_algebra, name))
+    twins |= {x.type: _twin(x.type, partial(_scalar, x.type)) for x in DTYPES}
+    twins |= {x: _making(_cleared(twins.get(x, x))) for x in (np.empty, np.empty_like, np.ndarray)}
+    twins |= {x: _making(twins[x]) for x in _NEW}
+    for original, twin in twins.items():
+        twin_of(original)(twin)
+    for name in ("choose", "clip", "compress", "dot", "repeat", "searchsorted", "take"):
+        ARRAY_METHODS[name] = _method(name, lambda array: Box(operand(array)))
+    ARRAY_METHODS.update({name: _method(name, as_box) for name in ("fill", "put")})
+    ARRAY_METHODS["copy"] = _making(np.ndarray.copy)
+
+
+_install()

@@ -1,0 +1,114 @@
+"""The twins of `min`, `max` and `sum`."""
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tangens.control.scan import scan
+from tangens.core.errors import TracerError, explain
+from tangens.core.interpreter import is_staging
+from tangens.core.tracer import (
+    Tracer,
+    if_known,
+    is_numeric,
+    is_weak,
+    operand,
+    tentatively,
+    weakened,
+)
+from tangens.core.types import INT64, Function, Value
+from tangens.frontend.twins import twin_of
+from tangens.numpy.dispatch import as_dtype, common_dtype
+from tangens.primitives.elementwise import select
+from tangens.primitives.integers import bounds_of
+from tangens.recording.hooks import converted
+
+_LONGEST_UNROLLED = 32
+
+
+def like_any_of(items: Sequence[Any], value: Value, combine: Function | None = None) -> Value:
+    """A value that stands for one of these numbers. It is a Python number if all of them are.
+
+    `combine` takes the bounds of integers to the bound of the result, as `max` does.
+    """
+    value = as_dtype(value, common_dtype(*items))
+    if not all(map(is_weak, items)):
+        return value
+    if value.dtype != INT64:
+        return weakened(value)
+    lows, highs = zip(*map(bounds_of, items))
+    return weakened(value, ((combine or min)(lows), (combine or max)(highs)))
+
+
+def _extremum(original: Function, *args: Any, **options: Any) -> Any:
+    """As in Python, an item wins only if it is strictly better, which a NaN never is."""
+    key = options.get("key") and converted(options["key"])
+    if not (is_staging() and args):
+        return original(*args, **options | ({"key": key} if key else {}))
+    is_vector = len(args) == 1 and isinstance(args[0], Tracer) and args[0].ndim == 1
+    if is_vector and args[0].size and not key and if_known(args[0]) is args[0]:
+        return _of_vector(original, args[0])
+    items = list(args[0]) if len(args) == 1 else args
+    if not items or options.keys() - {"key", "default" if len(args) == 1 else "key"}:
+        return original(*([items] if len(args) == 1 else args), **options)
+    keys = list(map(key, items)) if key else items
+    try:
+        with tentatively():
+            return items[original(range(len(items)), key=keys.__getitem__)]
+    except TracerError:
+        pass
+    beats, combine = operator.gt if original is max else operator.lt, None if key else original
+    best, best_key = items[0], keys[0]
+    for item, item_key in zip(items[1:], keys[1:]):
+        wins = _compared(beats, item_key, best_key)
+        best = _chosen(wins, item, best, combine)
+        best_key = _chosen(wins, item_key, best_key) if key else best
+    return best
+
+
+def _of_vector(original: Function, x: Any) -> Value:
+    """A NaN is skipped unless it comes first, so the first element can stand in for each."""
+    numbers = np.where(x != x, x[0], x)
+    return x[np.argmax(numbers) if original is max else np.argmin(numbers)]
+
+
+def _compared(beats: Function, new: Any, old: Any) -> Any:
+    """Tuples are compared by their first items that differ."""
+    if not (isinstance(new, tuple | list) and isinstance(old, tuple | list)):
+        wins = beats(new, old)
+        return wins if np.size(wins) == 1 else bool(np.ones(np.shape(wins)))  # That raises.
+    wins = beats(len(new), len(old))
+    for a, b in reversed([*zip(new, old)]):
+        if a is not b:
+            wins = _chosen(np.all(np.equal(a, b)), wins, _compared(beats, a, b))
+    return wins
+
+
+def _chosen(wins: Any, new: Any, old: Any, combine: Function | None = None) -> Any:
+    if not isinstance(wins := if_known(wins), Tracer) or new is old:
+        return new if new is old or wins else old
+    if type(new) is type(old) and isinstance(new, tuple | list) and len(new) == len(old):
+        parts = map(partial(_chosen, wins), new, old)
+        return new._make(parts) if hasattr(new, "_make") else type(new)(parts)
+    if not (is_numeric(new) and is_numeric(old) and np.shape(new) == np.shape(old)):
+        cause = "min or max chooses by a traced value among items that are not numbers alike"
+        raise TracerError(explain(cause, "Choose an index with np.argmin, and use tg.switch."))
+    dtype = common_dtype(new, old)
+    value = select(np.reshape(wins, ())[()], as_dtype(new, dtype), as_dtype(old, dtype))
+    return value if value.shape else like_any_of([new, old], operand(value), combine)
+
+
+twin_of(max)(partial(_extremum, max))
+twin_of(min)(partial(_extremum, min))
+
+
+@twin_of(sum)
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    """A long array is summed by a loop, in Python's order."""
+    is_long = isinstance(items, Tracer) and items.ndim and len(items) > _LONGEST_UNROLLED  # type: ignore[arg-type]
+    if not (is_long and is_staging()):
+        return sum(items, start)
+    return scan(lambda total, item: (total + item, None), start + items[0], items[1:])[0]
