@@ -1,12 +1,12 @@
 """Each mistake gets the user's line, the cause and the cure."""
 
-import math
+import array
 import re
 import traceback
 
 import numpy as np
 import pytest
-from scipy.optimize import brentq
+from scipy.integrate import quad
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -14,8 +14,8 @@ import tangens.numpy as tnp
 V, LONG = np.ones(3), np.ones(40)
 
 
-def store(array, key, value):
-    array[key] = value
+def store(holder, key, value):
+    holder[key] = value
 
 
 def leak(transform):
@@ -66,18 +66,14 @@ MISTAKES = [
     (lambda: tg.vmap(tnp.sin, out_axes=None)(V), ValueError, "may vary"),
     (lambda: tg.jit(lambda x: x if x > 0 else -x)(1.0), tg.TracerError, "`if`.*computed at test_errors.py.*tg.cond"),
     (lambda: tg.vmap(lambda x: x if x > 0 else -x)(V), tg.TracerError, "input of vmap"),
-    (lambda: tg.jit(range)(3), tg.TracerError, "static_argnums"),
-    (lambda: tg.grad(lambda x: float(x))(1.0), tg.TracerError, "would lose the derivative.*tangens.numpy"),
-    (lambda: tg.grad(lambda x: math.sin(x))(1.0), tg.TracerError, "math module"),
-    (lambda: tg.jvp(lambda x: x.item(), (1.0,), (1.0,)), tg.TracerError, "would lose"),
-    (lambda: tg.jit(lambda x: float(x))(1.0), tg.TracerError, "float"),
-    (lambda: tg.grad(lambda x: store(np.zeros(2), 0, x))(1.0), tg.TracerError, "tnp.zeros"),
-    (lambda: tg.grad(lambda x: store(np.zeros(3), ..., x))(V), tg.TracerError, "tnp.zeros"),
-    (lambda: tg.grad(lambda x: np.zeros(3).__iadd__(x))(V), tg.TracerError, "tnp.zeros"),
-    (lambda: tg.grad(lambda x: np.array([x, x]))(1.0), tg.TracerError, "tnp.array"),
-    (lambda: tg.jit(lambda i: V[i])(0), tg.TracerError, r"tg.at\(x\)\[i\].get"),
+    (lambda: tg.vmap(range)(np.arange(3)), tg.TracerError, "integer argument of jit"),
+    (lambda: tg.grad(lambda x: array.array("d", [x]))(1.0), tg.TracerError, "would lose the derivative.*library's code"),
+    (lambda: tg.grad(lambda x: store(V, 0, x))(1.0), tg.TracerError, "from outside.*copy"),
+    (lambda: tg.grad(lambda x: store(LONG, slice(3), x))(V), tg.TracerError, "from outside.*copy"),
+    (lambda: tg.jit(lambda x: LONG.__iadd__(x))(1.0), tg.TracerError, "from outside.*copy"),
+    (lambda: tg.vmap(V.__getitem__)(np.arange(3)), tg.TracerError, r"tg.at\(x\)\[i\].get"),
     (lambda: tg.jit(lambda x: x[x > 0])(V), tg.TracerError, "tnp.where"),
-    (lambda: tg.jit(lambda x, i: x[i:])(V, 0), tg.TracerError, "tnp.arange"),
+    (lambda: tg.jit(lambda x, i: x[i:])(V, np.array(0)), tg.TracerError, "tnp.arange"),
     (lambda: leak(tg.jit) + 1, tg.EscapedTracerError, "escaped from jit.*called at test_errors.py.*Return it"),
     (lambda: tnp.sin(leak(tg.grad)), tg.EscapedTracerError, "escaped from grad"),
     (lambda: tg.jit(tnp.sin)(leak(tg.grad)), tg.EscapedTracerError, "escaped"),
@@ -113,16 +109,16 @@ MISTAKES = [
     (lambda: tg.jit(lambda x: x > 0 & x < 1)(1.0), TypeError, "Bracket comparisons"),
     (lambda: tg.jit(lambda x: x ^ 2)(1.0), TypeError, r"x\*\*2"),
     (lambda: tg.jit(lambda x: f"{x:.2f}")(1.0), tg.TracerError, "debug_print"),
-    (lambda: tg.jit(lambda n: np.zeros(n))(3), TypeError, "static_argnums"),
+    (lambda: tg.jit(lambda n: np.zeros(n))(np.array(3)), TypeError, "integer argument of jit"),
     (lambda: tg.jit(lambda: tnp.zeros(3, 3))(), TypeError, "one tuple"),
-    (lambda: tg.jit(lambda i: {0: 1.0}[i])(0), KeyError, "tg.switch"),
-    (lambda: tg.jit(lambda x: store(x, 0, 1))(1.0), TypeError, "a traced value does not.*tnp.array"),
+    (lambda: tg.jit(lambda i: {0: 1.0}[i])(0.0), KeyError, "tg.switch"),
+    (lambda: tg.jit(lambda x: store(x, 0, 1))(1.0), TypeError, "a traced value does not.*np.array"),
     (lambda: tg.jit(lambda x: x(1 + x))(V), TypeError, "not callable.*Multiply"),
     (lambda: tg.grad(lambda x: x + None)(1.0), TypeError, "`return` missing"),
     (lambda: tg.jit(lambda x: x.append(1))(V), AttributeError, "tnp.stack"),
     (lambda: tg.grad(lambda x: x.detach())(V), AttributeError, "stop_gradient"),
     (lambda: tg.jit(lambda x: x + np.random.normal())(1.0), RuntimeError, "tg.random"),
-    (lambda: tg.grad(lambda x: brentq(lambda y: y - x, 0, 2))(1.0), tg.TracerError, "would lose"),
+    (lambda: tg.grad(lambda x: quad(lambda y: y - x, 0, 2))(1.0), tg.TracerError, "would lose"),
     (lambda: tg.scan(lambda c: (c, c), 0.0, V), TypeError, r"1 positional.*f\(carry, x\)"),
     (lambda: tg.scan(0.0, max, V), TypeError, r"not callable.*scan\(f, init, xs\)"),
     (lambda: tg.scan(lambda c, x: (c, x), 0.0, [0, 1, 2]), ValueError, "np.array"),

@@ -39,6 +39,8 @@ class Dispatcher:
         self.fast_paths = CellType(())
         """Those that were used last, which the native code tries in turn."""
         self._specializations: dict[Hashable, Specialization] = {}
+        self._needed: list[tuple[int, ...]] = [()]
+        """Each set of leaves that a trace has made static."""
         self._retracing = Retracing(function)
         self._ended: dict[int, str] = {}
         """The hash of the key whose trace was dropped last, and what had changed."""
@@ -86,16 +88,24 @@ class Dispatcher:
         return delivered(tree, (invocation.args, invocation.kwargs), reachable_addresses(*roots))
 
     def specialization(self, invocation: Invocation) -> Specialization:
-        key = invocation.key, current().keeps_lines
+        """This also makes static, in `invocation`, the integers whose values the trace needed."""
         with self._locks.setdefault(os.getpid(), threading.RLock()):
-            found = self._specializations.get(key)
-            if found and found.guards.hold():
-                return found
-            changed = found.guards.what_changed() if found else self._ended.get(hash(key))
-            self._retracing.note(invocation, changed, self.made_at)
+            changed = None
+            for needed in self._needed:
+                invocation.specialize(needed)
+                found = self._specializations.get(key := (invocation.key, current().keeps_lines))
+                if found and found.guards.hold():
+                    return found
+                changed = changed or (
+                    found.guards.what_changed() if found else self._ended.get(hash(key))
+                )
+            invocation.specialize(())
             self._keep_only(lambda x: x.guards.can_hold and x.guards.hold())
             # One that keeps changing its own state is traced at each call, but compiled once.
             found = self._trace(invocation, lifts_floats=self._unusable > 1)
+            self._needed += [] if found.needed in self._needed else [found.needed]
+            self._retracing.note(invocation, changed, self.made_at)
+            key = invocation.key, current().keeps_lines
             self._unusable = 0 if found.guards.can_hold else self._unusable + 1
             self._ended = {} if found.guards.can_hold else {hash(key): found.guards.what_changed()}
             if found.guards.can_hold and not any(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 
 from tangens.core.array_likes import Meaning, meaning_of
-from tangens.core.boundary import is_array
+from tangens.core.boundary import is_array, is_plain_integer
 from tangens.core.caching import cached_property
 from tangens.core.errors import explain
 from tangens.core.labelled_arguments import ArgumentLabels
@@ -38,6 +38,19 @@ class Invocation:
         self.marked, self.structure = flatten_in_order((args, kwargs))
         """`marked` holds the leaves, with each static argument still inside its `Static`."""
         self.leaves = [x.value if type(x) is Static else x for x in self.marked]
+        self._needed: list[int] = []
+
+    def specialize(self, places: Iterable[int]) -> None:
+        """Take the integers among these leaves to be static, in place of those of the last call.
+
+        Layouts and labels keep the positions that they have without it, so ask for `key` first.
+        """
+        for at in self._needed:
+            self.marked[at] = self.leaves[at]
+        self._needed = [x for x in places if x < len(self.marked)]
+        self._needed = [x for x in self._needed if is_plain_integer(self.marked[x])]
+        for at in self._needed:
+            self.marked[at] = Static(self.leaves[at])
 
     @property
     def is_input(self) -> list[bool]:

@@ -36,7 +36,7 @@ class Retracing:
         self._function, self._count = function, 0
 
     def note(self, invocation: Invocation, changed: str | None, made_at: Line | None) -> None:
-        """A trace begins: for new arguments, or for the same ones since something `changed`."""
+        """A trace was made: for new arguments, or for the same ones since something `changed`."""
         self._count += 1
         if self._count == 1 and made_at:
             self._note_first(invocation, made_at)
@@ -90,8 +90,8 @@ def _difference(old: _Signature, new: _Signature, invocation: Invocation) -> tup
             cure = (
                 "Each shape and dtype needs its own code. Pad arrays to a few sizes."
                 if invocation.is_input[at]
-                else "Each static value or object needs its own code. Make a number an ordinary "
-                "argument, reuse an object, or make its class a tree."
+                else "Each static value or object needs its own code. Keep a number out of "
+                "static_argnums and of shapes, reuse an object, or make its class a tree."
             )
             return f"{name} changed from {old.texts[at]} to {new.texts[at]}", cure
     cure = "Pass what changes as an argument, traced values above all."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from itertools import filterfalse
+from itertools import compress, count, filterfalse
 from operator import itemgetter
 from typing import Any
 
@@ -48,7 +48,12 @@ class Specialization:
                 lambda *inputs: with_stray_tracers(applied(*inputs), record.stores()),
                 Arguments((invocation.inputs, {})),
                 lifts_floats,
+                may_specialize=True,
             )
+        places = list(compress(count(), invocation.is_input))
+        self.needed = tuple(places[at] for at in self.traced.static)
+        """The leaves that became static."""
+        invocation.specialize(self.needed)
         held += filterfalse(counts_by_identity, statics)
         self.guards = Guards(record, held, filter(counts_by_identity, statics))
         self._has_updates = self.traced.result.structure.type is Updated

@@ -1,18 +1,19 @@
 """`call` runs a graph as one unit. The backward pass runs it again instead of saving values."""
 
+from bisect import bisect
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from tangens.control import execution
 from tangens.control.packing import Item, Pattern, cut, pack, unpack
-from tangens.core.boundary import Arguments, Leaves, unshared, wraps, write_back
+from tangens.core.boundary import Arguments, Leaves, is_plain_integer, unshared, wraps, write_back
 from tangens.core.graph import Graph
 from tangens.core.interpreter import ForGpu, Params, current, is_staging, is_tracing
 from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.staging import Closure, Staging
 from tangens.core.tangent import PAST_POLE
-from tangens.core.tracer import Tracer, operand
+from tangens.core.tracer import Tracer, Weak, operand
 from tangens.core.transformed import transformation
 from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.logic import opaque
@@ -121,17 +122,33 @@ class TracedFunction:
     """A user's function, traced on arguments like these.
 
     The graph's outputs are the result's operands, then the arguments that the function wrote to.
+    With `may_specialize`, an integer or a bool whose value it needs becomes `static`. The graph
+    then holds for that value alone, and has no parameter for it.
     """
 
     def __init__(
-        self, name: str, function: Function, arguments: Arguments, lifts_floats: bool = False
+        self,
+        name: str,
+        function: Function,
+        arguments: Arguments,
+        lifts_floats: bool = False,
+        may_specialize: bool = False,
     ) -> None:
         with Staging(name, lifts_floats) as staging:
-            args, kwargs = arguments.enter(staging.parameters(map(type_of, arguments.values)))
+            parameters = staging.parameters(map(type_of, arguments.values))
+            nodes = [x.node for x in parameters]
+            for node, leaf, value in zip(nodes, arguments.originals, arguments.values):
+                if may_specialize and (is_plain_integer(leaf) or _is_traced_integer(leaf)):
+                    staging.integers[node] = value
+            args, kwargs = arguments.enter(parameters)
             self.result = Leaves(function(*args, **kwargs))
             written = arguments.written()
             self.graph, self.captured = staging.close([*self.result.values, *written.values()])
-        self.written = list(written)
+        self.static = [at for at, node in enumerate(nodes) if node in staging.captured]
+        self.written = [at - bisect(self.static, at) for at in written]
+
+    def inputs_among(self, leaves: Sequence[Any]) -> list[Any]:
+        return [leaf for at, leaf in enumerate(leaves) if at not in self.static]
 
     def finish(
         self,
@@ -145,6 +162,11 @@ class TracedFunction:
         result = (self.result.pass_on if weak else self.result.release)(results)
         write_back(leaves, dict(zip(self.written, written)), others)
         return result
+
+
+def _is_traced_integer(leaf: Any) -> bool:
+    """Such a one may in turn become static in the `jit` around it."""
+    return type(leaf) is Weak and leaf.dtype.kind in "bi"
 
 
 @transformation
@@ -202,8 +224,9 @@ def _checkpointed(
         return run_on_copies(function, (merged, named), (args, kwargs))
 
     arguments = Arguments(([None if at in static else x for at, x in enumerate(args)], kwargs))
-    traced = TracedFunction("checkpoint", of_dynamic, arguments, lifts_floats=True)
+    traced = TracedFunction("checkpoint", of_dynamic, arguments, True, may_specialize=True)
+    inputs, leaves = map(traced.inputs_among, (arguments.values, arguments.originals))
     params = {"body": traced.graph, "checkpoint": prevent_cse or not is_staging()}
-    outputs = current().apply(call, [*arguments.values, *traced.captured], params)
-    result = traced.finish(outputs, arguments.originals, reachable(function), weak=True)
+    outputs = current().apply(call, [*inputs, *traced.captured], params)
+    result = traced.finish(outputs, leaves, reachable(function), weak=True)
     return delivered(result, (args, kwargs), reachable_addresses(function))

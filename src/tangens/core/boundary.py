@@ -32,6 +32,11 @@ def is_array(leaf: object) -> bool:
     return isinstance(leaf, np.ndarray | Box)
 
 
+def is_plain_integer(leaf: object) -> bool:
+    """Whether a leaf is an integer or a bool, which becomes static if its value is needed."""
+    return isinstance(leaf, int | np.integer | np.bool)
+
+
 def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
     """What a function receives in place of `leaf`: `value`, as the same kind of object.
 

@@ -21,7 +21,7 @@ from tangens.core.array_likes import Meaning, is_table, meaning_of
 from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import is_tracing
 from tangens.core.labels import BY_POSITION, Axes, Axis, aligned, axes_of
-from tangens.core.tracer import INTEGER, Box, Tracer, boxed, known, operand
+from tangens.core.tracer import Box, Tracer, boxed, if_known, operand
 from tangens.core.types import Function, Value
 
 _is_searching = ContextVar("searching", default=False)
@@ -251,10 +251,7 @@ def _part(axis: Axis | None, entry: Any) -> Axis | None:
 
 
 def _if_known(value: Any) -> Any:
-    try:
-        return known(operand(value), INTEGER) if isinstance(value, Tracer) else value
-    except TracerError:
-        return None
+    return None if isinstance(value := if_known(value), Tracer) else value
 
 
 def column_kind(kind: type) -> type:

@@ -101,9 +101,7 @@ class Replacement:
         else:
             self._in_items(holder)
             self._in_attributes(holder)
-            if not issubclass(
-                kind, _CONTAINERS
-            ):  # What C code holds is seen, but stays.
+            if not issubclass(kind, _CONTAINERS):  # What C code holds is seen, but stays.
                 self._of(tuple(gc.get_referents(holder)))
 
     def _in_variables(self, frame: FrameType, variables: Any, names: list[str]) -> None:

@@ -12,7 +12,7 @@ from tangens.core.errors import Line, TracerError, explain, user_line
 from tangens.core.graph import LITERAL, PARAMETER, Graph, GraphBuilder, Node, value_of
 from tangens.core.interpreter import EVALUATION, Interpreter, Params
 from tangens.core.primitive import Primitive
-from tangens.core.tracer import Demand, Tracer, known, operand
+from tangens.core.tracer import Demand, Tracer, known, may_make_static, operand
 from tangens.core.types import SMALL, Type, Value, type_of
 
 MOST_OPERATIONS = 500_000
@@ -71,6 +71,8 @@ class Staging(Interpreter):
         self._tracers: dict[Node, Staged] = {}
         self._hoisted_views: dict[Node, Node] = {}
         self._known: dict[Demand, dict[Node, Any]] = {}
+        self.integers: dict[Node, Value] = {}
+        """The values of the parameters that become constants if their values are needed."""
         self._obstacles: dict[Node, Node] = {}
         """For a node that could not be computed, the parameter that prevented it."""
 
@@ -177,6 +179,10 @@ class Staging(Interpreter):
         return EVALUATION.run(graph, *sources.values(), revise=computed.setdefault)[0]
 
     def _outer_value(self, parameter: Node, wanted: Node, demand: Demand) -> Value:
+        if parameter in self.integers and may_make_static(demand):
+            value = self.captured[parameter] = self.integers.pop(parameter)
+            if not isinstance(value, Tracer):  # The uses that follow get a literal.
+                self._tracers[parameter].node = self.builder.literal(value)
         if parameter in self.captured:
             return self.captured[parameter]
         made = f"was computed at {wanted.line} from" if wanted.line else "is"

@@ -28,14 +28,14 @@ _TRACER = re.compile(r"'(?:Weak|Box|View|Staged|Recorded|Dual)'(?: object)?")
 _SPOILED = re.compile(r"dtype\('V\d+'\)|VoidDType|type \|V\d+")
 """How errors name the dtype that `numpy/boxing.py` gives to an array which it has replaced."""
 _CURES = {
-    "a traced value does not support item": "A number has no elements. Make it with tnp.array.",
+    "a traced value does not support item": "A number has no elements. Make it with np.array.",
     "a traced value is not callable": "Multiply with *, and index with [].",
     "unsupported operand.*a traced value": "Give a number or an array. Is a `return` missing?",
     "unhashable type: a traced value|^Traced<": "A key must be plain. Use an array, or tg.switch.",
-    "got 'Traced<": "A size must be a plain integer. Use a shape, or list it in static_argnums.",
+    "got 'Traced<": "A size must be a plain integer. Use a shape, or an integer argument of jit.",
     "ufunc 'bitwise_xor' not supported": "Write a power as x**2.",
     "ufunc 'bitwise_(and|or)' not supported": "Bracket comparisons, as in (x > 0) & (x < 1).",
-    r"Cannot interpret '\d+' as a data type": "Give a shape as one tuple: tnp.zeros((3, 3)).",
+    r"Cannot interpret '\d+' as a data type": "Give a shape as one tuple: np.zeros((3, 3)).",
     "^'list' object has no attribute '(sum|mean|shape|T|dot|reshape)'": (
         "A list stays a list. Pass np.array(values)."
     ),

@@ -35,8 +35,7 @@ TRUTH = Demand(
 )
 INTEGER = Demand(
     "int()",
-    "Use tg.fori_loop for a loop and tg.at(x)[i].get() to index a plain array, "
-    "or list the argument in static_argnums.",
+    "Take it from a shape, or from an integer argument of jit. For a loop, use tg.fori_loop.",
 )
 SIZE = INTEGER._replace(use="a size, a range or an index")
 SHAPE = Demand(
@@ -44,15 +43,16 @@ SHAPE = Demand(
     "Keep the shape, as in tnp.where(mask, x, 0).",
 )
 TEXT = Demand("formatting", 'Print it as the code runs, with tg.debug_print("{:.2f}", x).')
+_UNCONVERTED = "Tangens cannot adapt a library's code, or code whose source it does not see."
 NUMBER = Demand(
-    "float(), the math module or storing in a plain array",
-    "Keep it traced: call tangens.numpy's functions, and make arrays with tnp.zeros or tnp.array.",
+    "converting to a plain number",
+    f"{_UNCONVERTED} There, call NumPy's functions in place of float() and the math module.",
     drops_derivative=True,
 )
 ARRAY = Demand(
     "converting to a plain array, or storing in or indexing one",
-    "To index a plain array, write tg.at(x)[i].get(). To hold traced values, make an array with "
-    "tnp.array or tnp.zeros. In place of SciPy's functions, use tg.special and tnp.linalg.",
+    f"{_UNCONVERTED} There, make arrays with tnp.array or tnp.zeros, and index with "
+    "tg.at(x)[i].get(). In place of SciPy's functions, use tg.special and tnp.linalg.",
     drops_derivative=True,
 )
 

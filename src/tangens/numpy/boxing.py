@@ -71,8 +71,9 @@ def boxed_if_moved(array: Any) -> Any:
     """The traced form of a plain array if it has one, and otherwise the array."""
     owner = _owner(array)
     moved = current().arrays.get(id(owner))
-    is_moved = type(moved) is _Moved and moved.owner() is owner
-    return _same_view(moved.root, owner, array) if is_moved else array
+    if type(moved) is _Moved and moved.owner() is owner:
+        return _same_view(moved.root, owner, array)
+    return array
 
 
 def can_be_boxed(array: Any) -> bool:
@@ -87,8 +88,8 @@ def as_box(array: Any, is_argument: bool = True) -> Box:
 
     With `is_argument`, a call in progress may keep the array alive, as NumPy's does for `out=`.
     """
-    if isinstance(box := boxed_if_moved(array), Box):
-        return box
+    if isinstance(array := boxed_if_moved(array), Box):
+        return array
     if not array.flags.writeable:
         raise ValueError(explain("this array cannot be written to", READ_ONLY))
     owner, (frames, _) = _owner(array), _frames()
@@ -110,7 +111,7 @@ def as_box(array: Any, is_argument: bool = True) -> Box:
             boxes[id(found)] = weakref.ref(found), _same_view(root, moved.owner(), found)
         return boxes[id(found)][1]
 
-    box = swap(array)
+    result: Box = swap(array)
     del array, owner
     for frame in frames:
         Replacement(swap).in_own_variables(frame)
@@ -123,7 +124,7 @@ def as_box(array: Any, is_argument: bool = True) -> Box:
         _spoil(spoiled)
         if not is_own:
             current().on_exit.append(partial(_restore, spoiled, initial))
-    return box
+    return result
 
 
 def _owner(array: Any) -> Any:

@@ -75,6 +75,8 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
                 return ufunc(*map(labelled, args))
             if _computes_itself(other, ufunc) or not hasattr(other, "__array__"):
                 return NotImplemented
+        if ufunc is np.multiply and isinstance(other, list | tuple) and _is_count(given[0]):
+            return NotImplemented  # Python repeats the list.
         if not (all(map(is_weak, args)) or _is_python_complex(*args)):
             return function(*args)
         if counts_booleans:  # Python's True + True is 2.
@@ -85,6 +87,11 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
         return as_python_would(ufunc, args, result) if result.dtype == INT64 else weakened(result)
 
     return operator
+
+
+def _is_count(value: Tracer) -> bool:
+    is_integer = value.dtype.kind in ("bi" if is_weak(value) else "iu")
+    return is_integer and not (value.shape or isinstance(value, Box))
 
 
 def _computes_itself(value: Any, ufunc: Any) -> bool:

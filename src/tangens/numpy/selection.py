@@ -13,7 +13,7 @@ from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
-from tangens.core.tracer import SHAPE, Tracer, known, operand
+from tangens.core.tracer import SHAPE, Tracer, known, operand, tentatively
 from tangens.core.types import BOOL, INT64, DType, Shape, Value, type_of
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.numpy.spans import Span, refusal, span_of, with_known_bounds
@@ -272,7 +272,8 @@ def _entries(shape: Shape, key: Any) -> list[Any]:
                 )
                 cure = "Give it the shape of the axes that it selects from."
                 raise IndexError(explain(cause, cure))
-            entries += np.nonzero(known(entry, SHAPE))
+            with tentatively():
+                entries += np.nonzero(known(entry, SHAPE))
         else:
             entries.append(entry)
     return entries

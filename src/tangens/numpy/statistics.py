@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tangens.core.errors import TracerError, explain
-from tangens.core.tracer import SHAPE, known
+from tangens.core.tracer import SHAPE, known, tentatively
 from tangens.core.types import FLOAT64, INT64, Type, Value
 from tangens.numpy import reductions, ufuncs
 from tangens.numpy.creation import full_like
@@ -104,7 +104,9 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Value:
 
 def _bin_count(bins: Value, minlength: int) -> int:
     try:
-        return max(int(known(bins, SHAPE).max(initial=-1)) + 1, int(minlength))
+        with tentatively():
+            highest = int(known(bins, SHAPE).max(initial=-1))
+        return max(highest + 1, int(minlength))
     except TracerError:
         if minlength > 0:
             return int(minlength)

@@ -16,10 +16,10 @@ import numpy as np
 
 from tangens.core.array_likes import by_class
 from tangens.core.boundary import stand_in
-from tangens.core.errors import TracerError, explain
+from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION
 from tangens.core.tangent import Tangent
-from tangens.core.tracer import INTEGER, is_numeric, is_weak, known, operand
+from tangens.core.tracer import Tracer, if_known, is_numeric, is_weak, operand
 from tangens.core.types import Value, type_of
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.linear import zeros
@@ -189,9 +189,7 @@ def _plain(leaf: Any, place: int) -> Any:
     """A leaf's numbers. If they are not known yet, some that most checks will accept."""
     if not is_numeric(leaf := unfreeze(leaf)) or isinstance(leaf, int):
         return leaf
-    try:
-        value = known(operand(leaf), INTEGER)
-    except TracerError:
+    if isinstance(value := if_known(operand(leaf)), Tracer):
         shape, dtype, _ = type_of(operand(leaf))
         value = np.full(shape, 1 - 1 / (place + 2) if dtype.kind in "fc" else 1, dtype)[()]
     return value.item() if is_weak(leaf) else value

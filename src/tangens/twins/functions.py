@@ -195,8 +195,8 @@ def _install() -> None:
     real |= {"lgamma": _checked(lambda x: _special("gammaln", select(x == -np.inf, -x, x)))}
     real |= {"frexp": _frexp, "hypot": _hypot, "log": _log, "remainder": _remainder, "ulp": _ulp}
     real |= {"fma": _checked(arithmetic.fma)} if hasattr(math, "fma") else {}
-    of_complex = {name: _checked(getattr(ufuncs, name)) for name in _COMPLEX}
-    of_complex |= {"log": _log, "phase": lambda z: ufuncs.arctan2(z.imag, z.real), "polar": _polar}
+    of_complex: dict[str, Function] = {name: _checked(getattr(ufuncs, name)) for name in _COMPLEX}
+    of_complex.update(log=_log, phase=lambda z: ufuncs.arctan2(z.imag, z.real), polar=_polar)
     for module, functions, dtype in ((math, real, float), (cmath, of_complex, complex)):
         for name, function in functions.items():
             _declare(getattr(module, name), function)
