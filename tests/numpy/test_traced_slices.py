@@ -30,6 +30,12 @@ def test_bounds_are_clamped_as_in_python(step):
     assert_same(tg.jit(tg.vmap(taken))(*cases.T), expected)
 
 
+def at_run_time(function):
+    """Compiled, with integers that cannot become static."""
+    compiled = tg.jit(lambda x, bounds: function(x, *map(int, bounds)))
+    return lambda x, *bounds: compiled(x, np.array(bounds))
+
+
 def products(a, i, j):
     small = (
         a[i, :j] @ a[:j, j]
@@ -69,7 +75,7 @@ def test_values_and_derivatives_are_those_of_plain_slices(function):
         return np.sum(np.sin(function(a.copy(), i, j)))
 
     bounds = np.array([[0, 0], [3, 19], [20, 4], [1, 20], [18, 18]])
-    compiled = tg.jit(lambda a, i, j: (function(a.copy(), i, j), tg.grad(loss)(a, i, j)))
+    compiled = at_run_time(lambda a, i, j: (function(a.copy(), i, j), tg.grad(loss)(a, i, j)))
     for i, j in bounds.tolist():
         expected = function(MATRIX.copy(), i, j), tg.grad(loss)(MATRIX, i, j)
         assert_same(compiled(MATRIX, i, j), expected, atol=1e-11)
@@ -89,7 +95,7 @@ def test_higher_derivatives():
 
     expected = tg.hessian(loss)(MATRIX[0], 18)
     for outer in (tg.jacfwd, tg.jacrev):
-        assert_same(tg.jit(outer(tg.grad(loss)))(MATRIX[0], 18), expected, atol=1e-13)
+        assert_same(at_run_time(outer(tg.grad(loss)))(MATRIX[0], 18), expected, atol=1e-13)
 
 
 def test_a_slice_that_stays_within_its_axis_has_a_fixed_length():
@@ -131,7 +137,7 @@ def store(x, i, j):
     ],
 )
 def test_lengths_broadcast_or_raise_as_in_numpy(function):
-    compiled = tg.jit(function)
+    compiled = at_run_time(function)
     for i, j in product([0, 1, 2, 3], repeat=2):
         try:
             expected = function(MATRIX[0].copy(), i, j)
@@ -156,23 +162,32 @@ def test_lengths_broadcast_or_raise_as_in_numpy(function):
 )
 def test_other_uses_are_refused(function):
     with pytest.raises(TracerError, match=r"test_traced_slices\.py"):
-        tg.jit(function)(MATRIX[0].copy(), 3)
+        at_run_time(function)(MATRIX[0].copy(), 3)
 
 
 def test_what_lies_outside_a_slice_adds_nothing_to_a_derivative():
-    gradient = tg.jit(tg.grad(lambda x, k: np.sqrt(x)[:k].sum()))
+    gradient = at_run_time(tg.grad(lambda x, k: np.sqrt(x)[:k].sum()))
     assert_same(gradient(np.array([4.0, -1.0, 0.0]), 1), np.array([0.25, 0, 0]))
 
 
 def test_a_long_sum_in_float32_does_not_drift():
     x = np.full(3_000_000, 0.1, np.float32)
-    assert_same(tg.jit(lambda x, k: x[:k].sum())(x, 2_999_000), x[:2_999_000].sum(), rtol=1e-6)
+    assert_same(at_run_time(lambda x, k: x[:k].sum())(x, 2_999_000), x[:2_999_000].sum(), rtol=1e-6)
 
 
 def test_a_product_and_its_gradient_run_across_lanes_with_nothing_stored_at_capacity():
     gradient = tg.jit(tg.grad(lambda a, j: np.exp(a[0, :j] @ a[:j, j])))
     lines = [
-        x for x in str(gradient.inspect(MATRIX, 3).schedule).splitlines() if "bounded_map" in x
+        x
+        for x in str(gradient.inspect(MATRIX, np.array(3)).schedule).splitlines()
+        if "bounded_map" in x
     ]
     assert len(lines) == 3
     assert all("across lanes" in x for x in lines)
+
+
+def test_built_ins_take_a_slice_and_a_plain_array_can_be_sliced():
+    def ends(x, i):
+        return len(x[:i]) + sum(x[i:]) + max(x[:i]) * min(x[i:]) + MATRIX[1, :i] @ x[:i]
+
+    assert_same(at_run_time(ends)(MATRIX[0], 5), ends(MATRIX[0], 5))

@@ -38,6 +38,7 @@ NEEDED = [
     lambda x, n: np.sum(x, axis=0, keepdims=n),
     lambda x, n: x.reshape(n + 2, -1),
     lambda x, n: np.repeat(x, n),
+    lambda x, n: np.sort(x[:, n:]) + TABLE[: 3 - n],
     lambda x, n: np.tile(x, n + 1),
     lambda x, n: np.concatenate([x, x], n),
     lambda x, n: np.eye(3, k=n) + np.arange(n + 1).sum() * x[0],
@@ -53,6 +54,7 @@ COMPUTED_WITH = [
     lambda x, n: x[n] + TABLE[n] + [1.0, 2.0][n] + np.array([n, 1, 2]) + np.full(3, n),
     lambda x, n: x[0][np.arange(3) <= n].sum(),
     lambda x, n: tg.fori_loop(0, n, lambda i, y: y * y, x),
+    lambda x, n: x[0, n : n + 2] + TABLE[n : n + 2],
     lambda x, n: np.roll(TABLE, n),
 ]
 

@@ -15,7 +15,7 @@ import numpy as np
 from tangens.core.errors import TracerError, explain
 from tangens.core.graph import LITERAL, value_of
 from tangens.core.staging import Staged
-from tangens.core.tracer import ANY_INTEGER, INTEGER, Tracer, known, operand, weakened
+from tangens.core.tracer import ANY_INTEGER, INTEGER, Tracer, if_known, known, operand, weakened
 from tangens.core.types import INT64, Value, type_of
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.arithmetic import add, maximum, minimum, subtract
@@ -80,19 +80,32 @@ class Span(NamedTuple):
 
 
 def with_known_bounds(key: slice) -> slice:
-    """The slice with Python integers for its bounds, which are plain if their values are known."""
-    return slice(*(x if x is None else as_integer(x) for x in (key.start, key.stop, key.step)))
+    """The slice with Python integers for its bounds, which are plain if their values are known.
+
+    An integer argument becomes static for it, unless the length is fixed without that.
+    """
+    bounds = [x if x is None else as_integer(x) for x in (key.start, key.stop, key.step)]
+    is_plain = not any(isinstance(x, Tracer) for x in bounds)
+    if is_plain or _intended(slice(*bounds), 1 if bounds[2] is None else bounds[2]):
+        return slice(*bounds)
+    return slice(*(x if x is None else _plain(x) for x in bounds))
+
+
+def _plain(given: Any) -> Any:
+    try:
+        return operator.index(known(operand(given), INTEGER))
+    except TracerError as error:
+        if type(error) is not TracerError:
+            raise
+    return given
 
 
 def as_integer(given: Any) -> Integer:
     if type(given) is int:
         return given
     value = operand(given)
-    try:
-        return operator.index(known(value, INTEGER))
-    except TracerError as error:
-        if type(error) is not TracerError:
-            raise
+    if not isinstance(plain := if_known(value), Tracer):
+        return operator.index(plain)
     if is_python_integer(given):
         return given
     if value.shape or value.dtype.kind not in "biu":
@@ -148,7 +161,7 @@ def _end(given: Integer, size: Integer, backward: Integer) -> Integer:
 
 def _intended(key: slice, step: Integer) -> int | None:
     """The length of `x[i:i + n]`, for an `i` of which nothing is known while tracing."""
-    if key.start is None or key.stop is None or type(step) is not int:
+    if key.start is None or key.stop is None or type(step) is not int or not step:
         return None
     (low, high), first, last = bounds_of(key.start), _affine(key.start), _affine(key.stop)
     if first[0] != last[0] or high - low < _UNBOUNDED:

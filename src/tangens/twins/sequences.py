@@ -1,4 +1,4 @@
-"""The twins of `min`, `max` and `sum`."""
+"""The twins of `len`, `min`, `max` and `sum`."""
 
 import operator
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ from tangens.core.tracer import (
 from tangens.core.types import INT64, Function, Value
 from tangens.frontend.twins import twin_of
 from tangens.numpy.dispatch import as_dtype, common_dtype
+from tangens.numpy.dynamic.array import DynamicArray
+from tangens.numpy.masked import MaskedSelection
 from tangens.primitives.elementwise import select
 from tangens.primitives.integers import bounds_of
 from tangens.recording.hooks import converted
@@ -48,6 +50,8 @@ def _extremum(original: Function, *args: Any, **options: Any) -> Any:
     key = options.get("key") and converted(options["key"])
     if not (is_staging() and args):
         return original(*args, **options | ({"key": key} if key else {}))
+    if len(args) == 1 and type(x := args[0]) is DynamicArray and x.ndim == 1 and not options:
+        return (np.max if original is max else np.min)(np.where(x != x, x[0], x))
     is_vector = len(args) == 1 and isinstance(args[0], Tracer) and args[0].ndim == 1
     if is_vector and args[0].size and not key and if_known(args[0]) is args[0]:
         return _of_vector(original, args[0])
@@ -105,9 +109,16 @@ twin_of(max)(partial(_extremum, max))
 twin_of(min)(partial(_extremum, min))
 
 
+@twin_of(len)
+def _len(items: Any, /) -> Any:
+    return items.shape[0] if type(items) is DynamicArray else len(items)
+
+
 @twin_of(sum)
 def _sum(items: Any, /, start: Any = 0) -> Any:
     """A long array is summed by a loop, in Python's order."""
+    if isinstance(items, DynamicArray | MaskedSelection):
+        return start + np.sum(items, 0)
     is_long = isinstance(items, Tracer) and items.ndim and len(items) > _LONGEST_UNROLLED  # type: ignore[arg-type]
     if not (is_long and is_staging()):
         return sum(items, start)

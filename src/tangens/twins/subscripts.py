@@ -11,6 +11,7 @@ from tangens.core.types import Value
 from tangens.frontend.twins import twin_of
 from tangens.numpy.boxing import as_box, boxed_if_moved, can_be_boxed, from_outside
 from tangens.numpy.dispatch import as_operand
+from tangens.numpy.dynamic.array import DynamicArray
 from tangens.numpy.masked import MaskedSelection
 from tangens.twins.arrays import is_about_tracers
 from tangens.twins.sequences import like_any_of
@@ -55,7 +56,7 @@ def _is_traced(key: Any) -> bool:
         return _is_traced((key.start, key.stop, key.step))
     if kind is tuple or kind is list:
         return any(map(_is_traced, key))
-    return issubclass(kind, Tracer | MaskedSelection)
+    return issubclass(kind, Tracer | MaskedSelection | DynamicArray)
 
 
 def _hashable(key: Any) -> Any:
