@@ -121,6 +121,7 @@ def _install() -> None:
     twins |= {x.type: _twin(x.type, partial(_scalar, x.type)) for x in DTYPES}
     twins |= {x: _making(_cleared(twins.get(x, x))) for x in (np.empty, np.empty_like, np.ndarray)}
     twins |= {x: _making(twins[x]) for x in _NEW}
+    twins[np.isscalar] = creation.isscalar
     for original, twin in twins.items():
         twin_of(original)(twin)
     for name in ("choose", "clip", "compress", "dot", "repeat", "searchsorted", "take"):
