@@ -18,6 +18,14 @@ def _tree(program, fewest=0):
     return program.chain(TREES, program.random.choice([None, ARRAYS]), fewest)
 
 
+def _argument(program):
+    """Anything, but what cannot hold traced numbers goes in an object, which is not traced."""
+    chain = _anything(program, 1)
+    return (
+        [program.random.choice(holders.NAMESPACES), chain[-1]] if chain[-1] in CONSTANTS else chain
+    )
+
+
 def _read(program, root):
     is_per_thread = any(re.search(r"local|variable", x.made) for x in root.chain)
     program.use(program.number_in(root), is_constant=root.inside != "p" and not is_per_thread)
@@ -67,7 +75,7 @@ def _write(program, root):
 def writes_in(program):
     """Writes to arguments."""
     is_tree = program.chance(0.7)
-    _write(program, program.passed(_tree(program, 1) if is_tree else _anything(program, 1)))
+    _write(program, program.passed(_tree(program, 1) if is_tree else _argument(program)))
     if program.chance(0.2):
         program.body.append("x[1] += 1")
     return is_tree and program.chance(0.3)
@@ -80,7 +88,7 @@ def writes_out(program):
 
 def aliases(program):
     """A write through one name, and a read through another."""
-    chain = _tree(program, 1) if program.chance(0.6) else _anything(program, 1)
+    chain = _tree(program, 1) if program.chance(0.6) else _argument(program)
     first = program.passed(chain) if program.chance(0.7) else program.closed_over(chain)
     if first.outside.startswith("f."):
         return _write(program, first)
