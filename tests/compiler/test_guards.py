@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import weakref
-from collections import ChainMap, deque
+from collections import ChainMap, defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from decimal import Decimal
@@ -328,6 +328,23 @@ def unpacked():
     return lambda: sum(a * b for a, b in pairs), lambda: pairs[0].__setitem__(0, 2.0)
 
 
+def in_a_converter():
+    options = SimpleNamespace(dt=1.0)
+
+    @tg.autoinit
+    class Step(tg.TreeClass):
+        size: float = tg.field(on_setattr=[lambda x: x * options.dt])
+
+    return lambda: Step(1.0).size, lambda: setattr(options, "dt", 2.0)
+
+
+def held_by(wrap):
+    options = SimpleNamespace(dt=1.0)
+    held = wrap(lambda *_: options.dt)
+    read = lambda: held(np.ones(1))[0] if callable(held) else held.copy()["missing"]
+    return read, lambda: setattr(options, "dt", 2.0)
+
+
 def in_a_pattern():
     options = SimpleNamespace(mode="a")
 
@@ -341,7 +358,8 @@ def in_a_pattern():
 
 
 CASES = [
-    unpacked, in_a_pattern, partial(behind_a_cache, False), partial(behind_a_cache, True),
+    *(partial(held_by, wrap) for wrap in (defaultdict, tg.numpy.vectorize, lambda f: np.frompyfunc(f, 1, 1))),
+    in_a_converter, unpacked, in_a_pattern, partial(behind_a_cache, False), partial(behind_a_cache, True),
     *(partial(through_an_operator, read) for read in (lambda x: x + 1, sum, lambda x: max(*x, 0))),
     *(partial(called_back, call) for call in (
         lambda f: next(map(f, [0])), lambda f: tg.tree_map(f, [0])[0], lambda f: float(np.vectorize(f)(0)),
@@ -645,3 +663,22 @@ def test_a_thread_local_object_may_die_while_the_collector_runs():
     finally:
         gc.set_threshold(*thresholds)
     assert function(1.0) == 0
+
+
+@pytest.mark.parametrize(
+    "hide", [tg.freeze, lambda x: tg.freeze({"in": [x]}), lambda x: tg.Partial(x.get)]
+)
+def test_an_object_inside_a_frozen_leaf_is_watched(hide):
+    class Options:
+        def get(self):
+            return self.dt
+
+    def read(hidden):
+        found = tg.unfreeze(hidden)
+        return found() if callable(found) else tg.tree_leaves(found)[0].dt
+
+    (options := Options()).dt = 1.0
+    function = tg.jit(lambda tree: tree[0] * read(tree[1]))
+    assert function([1.0, hide(options)]) == 1
+    options.dt = 2.0
+    assert function([1.0, hide(options)]) == 2

@@ -75,6 +75,9 @@ def test_in_code_that_is_not_converted():
             return 2 * other if isinstance(other, float) else NotImplemented
 
     names = {"np": np}
-    exec("def f(x): return 3 * x if np.isscalar(x) and isinstance(x, float) else x", names)
+    exec(
+        "def f(x): return 3 * x if np.isscalar(x) and isinstance(x, float) and not hasattr(x, '__len__') else x",
+        names,
+    )
     assert tg.grad(lambda x: Scaled() * x)(1.0) == 2
     assert tg.jit(names["f"])(1.0) == tg.grad(names["f"])(1.0) == 3

@@ -135,3 +135,11 @@ def test_a_body_may_fill_a_cache(transform, capsys):
     first, printed = transform(function)(np.ones(2)), capsys.readouterr().out
     assert first.tolist() == transform(function)(np.ones(2)).tolist()
     assert printed == capsys.readouterr().out and first.max() in (3, 9)
+
+
+def test_globals_that_a_body_makes_are_not_outside_it():
+    def body(i, x):
+        exec("x[i] = tg.cond(i > 0, lambda: x[0], lambda: -x[1])", {"tg": tg, "x": x, "i": i})
+        return x
+
+    assert tg.fori_loop(0, 2, body, np.array([1.0, 2.0])).tolist() == [-2, -2]

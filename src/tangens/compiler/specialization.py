@@ -21,9 +21,8 @@ from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
 from tangens.core.types import Function
-from tangens.recording.effects import recording
+from tangens.recording.effects import recording, static_objects
 from tangens.recording.updates import Updated, delivered, with_stray_tracers
-from tangens.tree.containers import static_parts
 from tangens.tree.unpacking import unpacker
 
 FastPath = tuple[tuple[str, ...], Function]
@@ -40,7 +39,7 @@ class Specialization:
         self, function: Function, invocation: Invocation, lifts_floats: bool = False
     ) -> None:
         statics = [*invocation.statics.values()]
-        held = [function, *static_parts(invocation.structure)]
+        held = [function, *static_objects(invocation.structure)]
         applied = invocation.applied(function)
         with recording("jit", [*held, *statics], is_guarded=True) as record:
             self.traced = TracedFunction(

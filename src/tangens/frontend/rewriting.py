@@ -198,6 +198,12 @@ class Reads(Calls):
             node.comparators = [_through("use", x) for x in node.comparators]
         return node
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        name = "expose" if isinstance(node.op, ast.Mod) else "use"  # `%` also formats.
+        node.left = _through("use", self.visit(node.left))
+        node.right = _through(name, self.visit(node.right))
+        return node
+
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         name = "peek" if isinstance(node.op, ast.Not) else "use"
         node.operand = _through(name, self.visit(node.operand))
@@ -239,7 +245,6 @@ class Reads(Calls):
             self.visit(pattern)
         return node
 
-    visit_BinOp = _passing(left="use", right="use")
     visit_If = visit_While = visit_IfExp = visit_Assert = _passing(test="peek")
     visit_FormattedValue = visit_Interpolation = _passing(value="expose")
     visit_GeneratorExp = visit_SetComp = _passing(elt="use")

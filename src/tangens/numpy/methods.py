@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from operator import index as as_integer
 from types import FunctionType
@@ -134,6 +135,16 @@ def _length(self: Tracer) -> int:
     if not self.shape:
         raise TypeError(explain(f"a traced {self.type} has no length", "It is a scalar."))
     return self.shape[0]
+
+
+class _NoLength(TypeError, AttributeError):
+    """`len` of a scalar raises the one, and `hasattr` must meet the other."""
+
+
+def _length_method(self: Tracer) -> Function:
+    if not (self.shape or is_array(self)):
+        raise _NoLength(explain(f"a traced {self.type} has no length", "It is a scalar."))
+    return partial(_length, self)
 
 
 def _rows(self: Tracer) -> Iterator[Value]:
@@ -270,7 +281,7 @@ _METHODS: dict[str, Any] = {
     "__getattr__": _unsupported_attribute,
     "__getitem__": get_item,
     "__iter__": _rows,
-    "__len__": _length,
+    "__len__": property(_length_method),
     "__contains__": lambda self, value: bool(reductions.any(self == value)),
     "__divmod__": lambda self, other: (self // other, self % other),
     "__rdivmod__": lambda self, other: (other // self, other % self),

@@ -13,7 +13,7 @@ from tangens.recording.facts import MISSING, Fact
 from tangens.recording.libraries import Access
 from tangens.recording.record import Record
 from tangens.recording.watcher import WATCHER, Watcher
-from tangens.tree.containers import flatten_open, static_parts
+from tangens.tree.containers import Structure, flatten_open, static_parts
 
 Result = TypeVar("Result")
 
@@ -50,7 +50,19 @@ def recording(name: str, roots: Sequence[Any], is_guarded: bool = False) -> Iter
 def roots_of(function: Any, *trees: Any) -> list[Any]:
     """A function, and the objects that it can be given out of these trees."""
     leaves, structure = flatten_open(trees)
-    return [function, *leaves, *static_parts(structure)]
+    return [function, *leaves, *static_objects(structure)]
+
+
+def static_objects(structure: Structure) -> list[Any]:
+    """A tree's classes and static values, with their items, which rebuilding it may take out."""
+    found = {id(x): x for x in static_parts(structure)}
+    pending = list(found.values())
+    for value in pending:
+        if issubclass(type(value), tuple | list | dict | set | frozenset):
+            new = {id(x): x for x in facts.parts(value, None) if id(x) not in found}
+            found |= new
+            pending += new.values()
+    return pending
 
 
 class CacheFilled(Exception):

@@ -1,9 +1,9 @@
 """The record of what one trace read from outside itself.
 
 An object is *outside* if it was there before the trace began. The function and its static arguments
-are, modules are, and so is whatever is read from one that is. Only reads from those are noted, each
-with the value that it gave the first time. A write is noted as a read just before it, so the facts
-that no longer hold at the end are the trace's side effects.
+are, imported modules are, and so is whatever is read from one that is. Only reads from those are
+noted, each with the value that it gave the first time. A write is noted as a read just before it,
+so the facts that no longer hold at the end are the trace's side effects.
 """
 
 from __future__ import annotations
@@ -139,17 +139,19 @@ class Record:
         return facts.inherited(cls, name)
 
     def note_module(self, module: ModuleType) -> dict[str, Any]:
-        """A module's globals, which are outside if it has been imported."""
-        if sys.modules.get(vars(module).get("__name__", "")) is module:
-            self.meet_global(vars(module))
-            return vars(module)
-        namespace: dict[str, Any] = self.note(facts.namespace, module)
+        """A module's globals."""
+        if _is_imported(namespace := vars(module)):
+            self.meet_global(namespace)
+        else:
+            self.note(facts.namespace, module)
         return namespace
 
     def note_variables(self, function: FunctionType) -> None:
         """Note a function's definition, and which object each of its variables holds."""
         code, namespace = function.__code__, function.__globals__
-        self.meet_global(namespace)
+        if _is_imported(namespace):
+            self.meet_global(namespace)
+        self.meet_beside(function, namespace)
         self.note(facts.definition, function, "__code__")
         for part in ("__defaults__", "__kwdefaults__"):
             if getattr(function, part):
@@ -190,6 +192,8 @@ class Record:
             if fact.holds() and (length is None or length == len(fact.holder)):
                 if self.is_guarded and fact.read not in (facts.elements, facts.state):
                     self.facts[place] = fact._replace(value=fact.now())  # An equal atom, perhaps.
+            elif issubclass(type(fact.holder), Box) and not self.is_guarded:
+                continue  # A traced array itself refuses a write that cannot hold.
             elif place in self._internal:
                 has_internal = True
             else:
@@ -231,6 +235,11 @@ class Record:
             return repr(fact.key)
         name = self.names.get(id(fact.holder))
         return f"the contents of {name or 'a ' + type(fact.holder).__name__}"
+
+
+def _is_imported(namespace: dict[str, Any]) -> bool:
+    """Whether these are an imported module's globals. Others may have been made in the trace."""
+    return getattr(sys.modules.get(namespace.get("__name__", "")), "__dict__", None) is namespace
 
 
 def _keep(fact: Fact, records: Sequence[Record], is_internal: bool) -> None:

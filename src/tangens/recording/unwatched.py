@@ -32,11 +32,10 @@ from tangens.recording.names import APPEND, Path, imports_of, uses_of
 from tangens.recording.record import Record, wrapped_by
 
 _CONSTRUCTORS = words("__init__ __new__ __post_init__")
+_CALL = words("__call__")
 _NOT_OPERATORS = _CONSTRUCTORS | words("__call__ __format__ __repr__ __str__")
-_RULES = words("expand expand_complex jvp partials rules")
-"""Where a primitive or a customized function keeps the user's rules."""
 _MOST_OF_A_PACKAGE = 128
-_LEAVES = ATOMS | {CodeType, np.ufunc, object, type(np.sum)}
+_LEAVES = ATOMS | {CodeType, object, type(np.sum)}
 
 
 class Unwatched:
@@ -128,7 +127,9 @@ class Unwatched:
         elif issubclass(kind, type):
             self._may_call(value, access)
             self._class(value, access, _CONSTRUCTORS)
-        elif value is sys.modules:
+            self._record.meet_beside(value, kind)
+            self._class(kind, access, _CALL)
+        elif value is sys.modules or (kind is np.ufunc and "vectorized" not in value.__name__):
             return
         elif access is Access.TANGENS and kind in (MethodType, partial):
             self._postponed[id(value)] = value
@@ -232,7 +233,8 @@ class Unwatched:
         self._done.add(key)
         names = set(_users_attributes(cls))
         if names and access is not Access.ANYTHING and not libraries.is_driven_by_library(cls):
-            names &= ({x for x in names if x.startswith("__")} - _NOT_OPERATORS) | also
+            fields = {x for x in names if _is_our_descriptor(facts.inherited(cls, x))}
+            names &= ({x for x in names if x.startswith("__")} - _NOT_OPERATORS) | also | fields
             self._hold(cls)
         for name in names:
             value = facts.inherited(cls, name)
@@ -254,7 +256,7 @@ class Unwatched:
             if library and not (is_outside or libraries.is_tree(kind)):
                 return  # Whatever it holds from outside was noted when the library was given it.
             self._record.note(facts.class_of, value)
-            self._class(kind, access, words("__call__"))
+            self._class(kind, access, _CALL)
         self._may_call(value, access)
         self._draws.note_library(library, self._is_in_code)
         if issubclass(kind, Enum):
@@ -285,7 +287,7 @@ class Unwatched:
             if not ATOMS.issuperset(map(type, parts)):
                 found += libraries.without_caches(value, parts) if is_internal else parts
         if issubclass(kind, dict) and kind is not dict:
-            found += [facts.slot(value, "default_factory")]
+            found += [note(facts.slot, value, "default_factory")]
             if hasattr(kind, "move_to_end"):
                 note(facts.replay, value, Question(libraries.order_of))
         self._push((x for x in found if x is not kind), access, is_internal)
@@ -307,16 +309,17 @@ class Unwatched:
         return objects
 
     def _tangens_object(self, value: Any, access: Access, is_outside: bool) -> None:
-        """A primitive or a customized function calls the user's rules, perhaps after the trace."""
+        """A primitive, a field or a customized function calls the user's, even after the trace."""
         own = getattr(value, "__dict__", {})
-        if issubclass(type(value), partial):
+        wrapped = own.get("__wrapped__")
+        if issubclass(type(value), partial | tuple):
             self._contents(value, access, is_internal=False)
         elif is_outside and not (hasattr(type(value), "is_builtin") and value.is_builtin):
-            for name in _RULES & own.keys():
+            for name in [x for x in own if _holds_code(own[x]) and own[x] is not wrapped]:
                 self._record.note(facts.namespace, value)
                 self._push([self._record.note(facts.entry, own, name)], Access.PROTOCOLS)
-            self._record.meet_beside(value, own.get("__wrapped__"))
-            self._push([own.get("__wrapped__")], access)
+            self._record.meet_beside(value, wrapped)
+            self._push([wrapped], access)
             self._hold(value)
 
     def _hold(self, holder: Any) -> None:
@@ -356,6 +359,14 @@ class Unwatched:
                 found = MISSING
             self._push([found], Access.PROTOCOLS, is_library)
         noted |= names
+
+
+def _holds_code(value: Any) -> bool:
+    return any(map(callable, value if type(value) in (tuple, list) else [value]))
+
+
+def _is_our_descriptor(value: Any) -> bool:
+    return hasattr(type(value), "__set__") and library_of(value) == "tangens"
 
 
 def _users_attributes(cls: type) -> list[str]:
