@@ -1,6 +1,6 @@
 """Derivatives follow attributes that are computed from others, and pass over no object."""
 
-import math
+import statistics
 from collections import namedtuple
 from dataclasses import InitVar, dataclass, field
 from fractions import Fraction
@@ -116,11 +116,11 @@ def test_a_cached_property_is_computed_anew():
 
 
 @dataclass
-class ByMath:
+class ByLibrary:
     m: float
 
     def __post_init__(self):
-        self.w = math.sqrt(self.m)
+        self.w = statistics.fmean([self.m, 1.0])
 
 
 @dataclass
@@ -141,7 +141,7 @@ class Bound:
 
 
 @pytest.mark.parametrize("run", [as_is, tg.jit])
-@pytest.mark.parametrize("p", [ByMath(4.0), Forgetful(4.0, 2.0), Bound(4.0)], ids=type)
+@pytest.mark.parametrize("p", [ByLibrary(4.0), Forgetful(4.0, 2.0), Bound(4.0)], ids=type)
 def test_one_that_cannot_be_followed_raises(run, p):
     with pytest.raises(TypeError, match=r"(?s)test_derived.*Make it a (property|method)"):
         run(tg.grad(lambda p: 1.0))(tg.tree_mask(p))

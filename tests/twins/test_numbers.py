@@ -71,9 +71,17 @@ def test_functions_of_two_floats():
     assert kinds == [type(function(0.5, 2.0)) for function in functions]
 
 
+def test_sorting_and_testing_sequences():
+    functions = [lambda *x: sorted(x), lambda *x: sorted(x, key=abs, reverse=True)]
+    functions += [lambda *x: any(x), lambda *x: all(np.array(x) > -2), lambda *x: x[0].is_integer()]
+    rng = random.Random(6)
+    rows = [[rng.randint(-4, 4) / 2 for _ in range(4)] for _ in range(30)]
+    assert compare(functions, rows) == [list, list, bool, bool, bool]
+
+
 def test_functions_of_a_complex_number():
     functions = [getattr(cmath, name) for name in COMPLEX]
-    functions += [complex, abs, lambda z: complex(z, z), lambda z: cmath.rect(z.real, z.imag)]
+    functions += [complex, abs, lambda z: complex(z.imag, 2), lambda z: cmath.rect(z.real, z.imag)]
     rng = random.Random(3)
     rows = [(complex(rng.uniform(-3, 3), rng.uniform(-3, 3)),) for _ in range(10)]
     assert compare(functions, rows) == [type(function(1j + 1)) for function in functions]

@@ -1,6 +1,7 @@
 """Plain arrays take traced values. The oracle is the same function, called without Tangens."""
 
 import functools
+import math
 import sys
 from collections import namedtuple
 from dataclasses import dataclass
@@ -184,6 +185,59 @@ def traced_index(x):
 
 
 @program
+def lists_as_operands(x):
+    a, b = np.ones(3), np.ones((2, 3))
+    a += [x[0], x[1], 1.0]
+    b[0], b[1, :2] = [x[1], 2, x[0]], (x[0], x[2])
+    items = [x[0]] + [1.0] * 2
+    return a * b + (TABLE @ [v * v for v in x])[1:] + np.add.reduce(items) + ((x[0], 0, 1) - X)
+
+
+@program
+def lists_at_a_traced_index(x):
+    i, j, items = np.argmax(x), np.argmin(x), [0.0, 1, x[0]]
+    items[i] += x[j]
+    return np.array(items) * [[1.0, 2, 3], [3, 4, 5], [5, 6, x[1]]][i][j] + [X, x, 2 * x][i]
+
+
+@program
+def parts_and_flat(x):
+    z, a = np.ones(3, complex), np.ones((2, 2))
+    real = z.real
+    z.imag[1:] = x[:2]
+    z[0] = x[2] ** 2
+    a.flat[1], a.flat[2:] = x[0], x[1:]
+    return np.r_[abs(z) * real, 0, a.ravel(), x[0], 1:3, np.c_[x, X].ravel()]
+
+
+@program
+def set_shape(x):
+    a, b = TABLE * x, (TABLE * x)[1:3]
+    a.shape, b.shape = (2, 6), 6
+    a[0] *= b
+    return a
+
+
+@program
+def vectorized(x):
+    return np.vectorize(lambda v, w: math.sin(v) * w)(x, X)
+
+
+@dataclass
+class Wave:
+    phase: float
+
+    def __post_init__(self):
+        self.point = np.zeros(2)
+        self.point[:] = math.cos(self.phase), math.sin(self.phase)
+
+
+@program
+def after_a_dataclass_is_made(x):
+    return Wave(x[0]).point * x[1]
+
+
+@program
 def stays_plain(x):
     shape, mask, order, band = np.zeros(2, int), np.zeros(3, bool), np.array([2, 0]), np.eye(3)
     shape[:], mask[1:], band[0, 1] = (1, 2), True, 0.5
@@ -194,6 +248,7 @@ def stays_plain(x):
     return (x[mask] + x[order] + (inverse @ x)[:2]).reshape(shape) * len(other[1])
 
 
+@pytest.mark.filterwarnings("ignore:Setting the shape")
 @pytest.mark.parametrize("function", PROGRAMS, ids=lambda x: x.__name__)
 def test_values_and_derivatives_are_those_of_python(function):
     steps = 1e-6 * np.eye(3)
@@ -222,6 +277,17 @@ def test_a_new_array_may_be_kept_on_an_outside_object():
     np.testing.assert_allclose(simulation.history, [0, X[0] ** 2, 0])
     gradient = tg.grad(lambda x: simulation.run(x).sum())(X)
     np.testing.assert_allclose(gradient, [2 * X[0] * X[1], X[0] ** 2, 0])
+
+
+def test_a_derivative_follows_a_derived_attribute_and_the_step_of_a_range():
+    assert tg.grad(lambda wave: wave.point[1])(Wave(0.5)).phase == pytest.approx(math.cos(0.5))
+    assert tg.grad(lambda step: np.arange(step, 1, step).sum())(0.3) == 6
+
+
+@pytest.mark.parametrize("write", ["x.shape = 3, 1", "y = 2 * x; y[1:]; y.shape = 3, 1"])
+def test_a_shape_that_others_see_cannot_be_set(write):
+    with pytest.raises((AttributeError, ValueError), match="reshape"):
+        tg.jit(lambda x: exec(write, {"x": x}))(X)
 
 
 def test_a_loop_body_makes_its_own_arrays_and_reads_tables():

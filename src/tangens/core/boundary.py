@@ -200,11 +200,15 @@ class Arguments(Leaves):
 
     def written(self) -> dict[int, Value]:
         """The final value of each operand that the function wrote to."""
-        return {
+        written = {
             place: box.value
             for place, (box, value) in enumerate(zip(self._stand_ins, self._entered))
             if isinstance(box, Box) and box.value is not value
         }
+        if any(value.shape != self._entered[place].shape for place, value in written.items()):
+            cause = "the function sets the shape of an argument"
+            raise ValueError(explain(cause, "Write x = x.reshape(shape)."))
+        return written
 
 
 def write_back(leaves: Sequence[Any], written: Mapping[int, Value], others: Iterable[Any]) -> None:

@@ -213,7 +213,7 @@ _NO_DATA = np.empty(1, np.int8)
 class Box(Tracer):
     """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
 
-    __slots__ = ("_plain_views", "_strides", "locked", "value")
+    __slots__ = ("_plain_views", "_strides", "has_views", "locked", "value")
     is_wrapper = True
     has_static_indices = True
     """Whether it is known while tracing which of its root's elements it holds."""
@@ -221,6 +221,7 @@ class Box(Tracer):
     def __init__(self, value: Value, locked: str = "") -> None:
         self.interpreter, self.type, self.value = current(), type_of(value), value
         self.locked = locked  # Why it is read-only, if it is.
+        self.has_views = False  # Whether one has ever been taken.
         self._strides: Shape | None = None
         self._plain_views: weakref.WeakValueDictionary[int, Any] | None = None
 
@@ -308,7 +309,7 @@ class View(Box):
 
     def __init__(self, base: Box, lens: Lens, locked: str = "") -> None:
         super().__init__(operand(lens.get(base.unwrap())), locked)
-        self.base, self.lens = base, lens
+        self.base, self.lens, base.has_views = base, lens, True
         self.has_static_indices = base.has_static_indices and lens.has_static_indices
         self.may_be_reordered = base.may_be_reordered or lens.reorders
         self._root, self._root_value = base.root, base.root.value

@@ -12,10 +12,12 @@ import numpy as np
 from tangens.core.interpreter import is_staging
 from tangens.core.libraries import inherited, is_immutable_class
 from tangens.core.references import Holder
+from tangens.core.tracer import Tracer
 from tangens.frontend.conversion import Converter
 from tangens.frontend.numba import is_numbas, python_form
 from tangens.frontend.rewriting import Calls
 from tangens.frontend.twins import TWINS, twin_or_same
+from tangens.tree.containers import tree_leaves
 
 _convert = Converter(Calls(), sys.modules[__name__]).__call__  # A method is quicker to call.
 _PLACEHOLDER = getattr(functools, "Placeholder", None)
@@ -28,7 +30,7 @@ def callee(function: Any) -> Any:
         return twin
     if kind is FunctionType:
         return _convert(function) or function
-    if kind is BuiltinMethodType:
+    if kind is BuiltinMethodType or kind is np.vectorize:
         return twin_or_same(function)
     if is_numbas(function):
         return range if kind is type else partial(_call_numba, function)
@@ -69,16 +71,38 @@ class Subscripted(Holder):
         del self.holder[key]
 
 
-PLAIN_HOLDERS = frozenset([dict, list, tuple, np.ndarray])
+_ARRAYS = frozenset([np.ndarray, np.flatiter])
+_TABLES = _ARRAYS | {dict, list, tuple}
+_JOINERS = frozenset([type(np.r_), type(np.c_)])
 
 
 def items(holder: Any) -> Any:
     """An index can be unknown only in a graph."""
-    return Subscripted(holder) if type(holder) in PLAIN_HOLDERS and is_staging() else holder
+    kind = type(holder)
+    return Subscripted(holder) if kind in _JOINERS or (kind in _TABLES and is_staging()) else holder
 
 
 def stored_items(holder: Any) -> Any:
-    return Subscripted(holder) if type(holder) is np.ndarray else items(holder)
+    return Subscripted(holder) if type(holder) in _ARRAYS else items(holder)
+
+
+class _Listed:
+    """Lets a plain array's operators see the tracers in a list or a tuple."""
+
+    __slots__ = ()
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+        arrays = (callee(np.array)([*x]) if type(x) in _LISTED.values() else x for x in args)
+        return getattr(ufunc, method)(*arrays, **options)
+
+
+_LISTED = {kind: type(kind.__name__, (_Listed, kind), {"__slots__": ()}) for kind in (list, tuple)}
+
+
+def listed(sequence: Any) -> Any:
+    """A list or a tuple that is written out as an operand."""
+    has_tracers = any(issubclass(type(x), Tracer) for x in tree_leaves(sequence))
+    return _LISTED[type(sequence)](sequence) if has_tracers else sequence
 
 
 def is_complete(function: partial[Any]) -> bool:
@@ -98,6 +122,15 @@ def is_constructed_plainly(cls: Any) -> bool:
 
 def construct(convert: Any, cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     instance = object.__new__(cls)
+    code = cls.__init__.__code__
+    if code.co_filename == "<string>" and "__post_init__" in code.co_names and cls.__dictoffset__:
+        # A dataclass's `__init__` has no source, so it is handed the converted method to call.
+        vars(instance)["__post_init__"] = partial(_post_init, convert, instance)
     if (returned := convert(cls.__init__)(instance, *args, **kwargs)) is not None:
         raise TypeError(f"__init__() should return None, not {type(returned).__name__!r}")
     return instance
+
+
+def _post_init(convert: Any, instance: Any, /, *fields: Any) -> Any:
+    del vars(instance)["__post_init__"]
+    return convert(instance.__post_init__)(*fields)

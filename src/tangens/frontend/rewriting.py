@@ -43,6 +43,13 @@ def hook(name: str, first: ast.expr, *others: ast.expr) -> ast.Call:
     return ast.Call(function, [first, *others], [], **place)
 
 
+def _operand(node: ast.expr, operator: ast.operator, through: str = "") -> ast.expr:
+    """An operand, after the hook `through`. In `plain + [x, y]`, NumPy must see the tracers."""
+    is_sequence = isinstance(node, ast.List | ast.ListComp | ast.Tuple)
+    node = _through(through, node) if through else node
+    return hook("listed", node) if is_sequence and not isinstance(operator, ast.Mod) else node
+
+
 class Calls(ast.NodeTransformer):
     """Turns `f(x)` into `callee(f)(x)`, and `a[i]` into `items(a)[i]`."""
 
@@ -63,6 +70,14 @@ class Calls(ast.NodeTransformer):
             node.value = hook("stored_items", node.value)
         elif any(isinstance(x, ast.Name) for x in ast.walk(node.slice)):
             node.value = hook("items", node.value)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        node.left, node.right = (_operand(self.visit(x), node.op) for x in (node.left, node.right))
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        node.target, node.value = self.visit(node.target), _operand(self.visit(node.value), node.op)
         return node
 
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.stmt:
@@ -163,7 +178,7 @@ class Reads(Calls):
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
-        node.value = _through("use", self.visit(node.value))
+        node.value = _operand(self.visit(node.value), node.op, "use")
         match node.target:
             case ast.Attribute():
                 self.visit_Attribute(node.target, "updated_attributes")
@@ -200,8 +215,8 @@ class Reads(Calls):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         name = "expose" if isinstance(node.op, ast.Mod) else "use"  # `%` also formats.
-        node.left = _through("use", self.visit(node.left))
-        node.right = _through(name, self.visit(node.right))
+        node.left = _operand(self.visit(node.left), node.op, "use")
+        node.right = _operand(self.visit(node.right), node.op, name)
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:

@@ -17,16 +17,20 @@ from tangens.core.types import Function
 
 TWINS: dict[int, Function] = {}
 """By the original's address, since any callable may be looked up, hashable or not."""
-ARRAY_METHODS: dict[str, Function] = {}
-"""The twins of some methods of plain arrays, by name."""
+METHODS: dict[tuple[type, str], Function] = {}
+"""The twins of methods that are written in C, by class and name."""
 
 
 def twin_or_same(function: Any) -> Any:
     """The twin of a library's function, or else that function."""
-    if type(function) is BuiltinMethodType and type(function.__self__) is np.ndarray:
-        method = ARRAY_METHODS.get(function.__name__)
-        return MethodType(method, function.__self__) if method else function
-    return TWINS.get(id(function), function)
+    if twin := TWINS.get(id(function)):
+        return twin
+    if type(function) is BuiltinMethodType:
+        twin = METHODS.get((type(function.__self__), function.__name__))
+        return MethodType(twin, function.__self__) if twin else function
+    if type(function) is np.vectorize:
+        return MethodType(TWINS[id(np.vectorize.__call__)], function)
+    return function
 
 
 def twin_of(original: Function) -> Callable[[Function], Function]:

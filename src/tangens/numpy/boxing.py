@@ -24,7 +24,8 @@ from tangens.core.errors import PACKAGE, TracerError, explain
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.references import Replacement
 from tangens.core.tracer import Box, Lens, View, operand
-from tangens.core.types import DTYPES, Shape, Value
+from tangens.core.types import DTYPES, DType, Shape, Value
+from tangens.primitives.complex import real_dtype
 from tangens.primitives.indexing import read, write
 from tangens.primitives.linear import broadcast, reshape
 from tangens.recording.watcher import WATCHER
@@ -61,6 +62,12 @@ class _Moved(NamedTuple):
     root: Box
 
 
+class _Replaced(NamedTuple):
+    array: weakref.ref[Any]
+    dtype: DType
+    box: Box | None
+
+
 def note_new(array: Any) -> None:
     """This array has just been made, so it is the running function's own wherever it is kept."""
     if type(array) is np.ndarray and array.base is None and current() is not EVALUATION:
@@ -79,7 +86,7 @@ def boxed_if_moved(array: Any) -> Any:
 def can_be_boxed(array: Any) -> bool:
     owner = _owner(array)
     is_whole = owner.flags.owndata and owner.flags.writeable and owner.dtype in DTYPES
-    is_plain = type(array) is type(owner) is np.ndarray and array.dtype == owner.dtype
+    is_plain = type(array) is type(owner) is np.ndarray and _has_form(array, owner.dtype)
     return is_whole and is_plain and not _is_outside(owner)
 
 
@@ -102,15 +109,17 @@ def as_box(array: Any, is_argument: bool = True) -> Box:
     root = Box(operand(broadcast(initial, _in_memory_order(owner).shape)))
     current().arrays[id(owner)] = moved = _Moved(weakref.ref(owner), root)
     is_argument = is_argument or _KEEPS_OLD_VARIABLES or _finds(owner, _arguments(frames))
-    boxes: dict[int, tuple[weakref.ref[Any], Box]] = {}
+    replaced: dict[int, _Replaced] = {}
 
     def swap(found: Any) -> Any:
-        if _owner(found) is not moved.owner() or found.dtype != root.dtype:
+        if _owner(found) is not moved.owner():
             return found
-        if id(found) not in boxes or boxes[id(found)][0]() is not found:
-            boxes[id(found)] = weakref.ref(found), _same_view(root, moved.owner(), found)
-        return boxes[id(found)][1]
+        if id(found) not in replaced or replaced[id(found)].array() is not found:
+            box = _same_view(root, moved.owner(), found) if _has_form(found, root.dtype) else None
+            replaced[id(found)] = _Replaced(weakref.ref(found), found.dtype, box)
+        return found if (box := replaced[id(found)].box) is None else box
 
+    swap(owner)
     result: Box = swap(array)
     del array, owner
     for frame in frames:
@@ -120,7 +129,7 @@ def as_box(array: Any, is_argument: bool = True) -> Box:
     if moved.owner() is not None and not is_argument:
         _require_dead(moved.owner)
     if moved.owner() is not None:
-        spoiled = [moved.owner, *(reference for reference, _ in boxes.values())]
+        spoiled = [*replaced.values()]
         _spoil(spoiled)
         if not is_own:
             current().on_exit.append(partial(_restore, spoiled, initial))
@@ -224,25 +233,25 @@ def _set_dtype(array: Any, dtype: Any) -> None:
         array.dtype = dtype
 
 
-def _spoil(arrays: list[weakref.ref[Any]]) -> None:
+def _spoil(arrays: list[_Replaced]) -> None:
     """No arithmetic takes raw bytes. A view that was not found will at least hold NaN."""
-    owner: Any = arrays[0]()
+    owner: Any = arrays[0].array()
     if owner.dtype.kind in "fc":
         owner.fill(np.nan)
-    for array in (x() for x in arrays):
-        if array is not None:
+    for reference, _, _ in arrays:
+        if (array := reference()) is not None:
             _set_dtype(array, f"V{array.itemsize}")
 
 
-def _restore(arrays: list[weakref.ref[Any]], elements: Value, has_failed: bool) -> None:
+def _restore(arrays: list[_Replaced], elements: Value, has_failed: bool) -> None:
     """An array that outlives the transformation was from outside after all, as a cache's is."""
-    if arrays[0]() is not None:
+    if arrays[0].array() is not None:
         gc.collect()
-    if (owner := arrays[0]()) is None:
+    if (owner := arrays[0].array()) is None:
         return
-    for array in (x() for x in arrays):
-        if array is not None:
-            _set_dtype(array, elements.dtype)
+    for reference, dtype, _ in arrays:
+        if (array := reference()) is not None:
+            _set_dtype(array, dtype)
     _in_memory_order(owner)[...] = elements
     if not has_failed:
         cause = "a traced value was stored in a plain array that outlives the transformation"
@@ -252,13 +261,26 @@ def _restore(arrays: list[weakref.ref[Any]], elements: Value, has_failed: bool) 
 # Its views.
 
 
+def _has_form(view: Any, dtype: DType) -> bool:
+    """Whether a view shows whole elements of this dtype, or their real or imaginary parts."""
+    is_aligned = not any(stride % dtype.itemsize for stride in view.strides)
+    return is_aligned and view.dtype in (dtype, real_dtype(dtype))
+
+
 def _same_view(root: Box, owner: Any, view: Any) -> Box:
     """The view of `root` that has the elements which `view` has of `owner`."""
+    first, start = (x.__array_interface__["data"][0] for x in (view, owner))
+    offset, is_imaginary = divmod(first - start, owner.itemsize)
+    whole: Any = _strided(root, offset, view)
+    is_part = view.itemsize < owner.itemsize
+    return (whole.imag if is_imaginary else whole.real) if is_part else whole  # type: ignore[no-any-return]
+
+
+def _strided(root: Box, offset: int, view: Any) -> Box:
+    """Slices and transposes give most views, and compile better than a gather does."""
     if not view.size:
         return Box(np.empty(view.shape, root.dtype))
-    first, start = (x.__array_interface__["data"][0] for x in (view, owner))
-    offset = (first - start) // view.itemsize
-    strides = tuple(stride // view.itemsize for stride in view.strides)
+    strides = tuple(stride // root.dtype.itemsize for stride in view.strides)
     if view.flags.writeable:
         if view.shape == root.shape and view.flags.c_contiguous:
             return root

@@ -9,9 +9,16 @@ import numpy as np
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.strides import chosen_by_layout, strides_of
-from tangens.core.tracer import Box, Lens, Tracer, View, operand
+from tangens.core.tracer import SIZE, Box, Lens, Tracer, View, known, operand
 from tangens.core.types import FLOAT64, INT64, Function, Shape, Value
-from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, supported
+from tangens.numpy.dispatch import (
+    as_dtype,
+    as_operand,
+    common_dtype,
+    holds_tracers,
+    implements,
+    supported,
+)
 from tangens.primitives.elementwise import common_shape
 from tangens.primitives.linear import (
     broadcast,
@@ -21,6 +28,7 @@ from tangens.primitives.linear import (
     reshape,
     transpose,
 )
+from tangens.primitives.logic import stop_gradient
 
 __all__ = [
     "arange",
@@ -258,5 +266,10 @@ def arange(*args: Any, dtype: Any = None, device: Any = None, **bounds: Any) -> 
         span = range(*args)
         whole = iota(length=len(span)) * span.step + span.start
         return Box(as_dtype(whole, supported(dtype or INT64)))
-    numbers: list[Any] = [np.asarray(arg)[()] if isinstance(arg, Tracer) else arg for arg in args]
-    return Box(operand(np.arange(*numbers, dtype=dtype, **bounds)))
+    numbers = [known(operand(x), SIZE) if isinstance(x, Tracer) else x for x in args]
+    points = operand(np.arange(*numbers, dtype=dtype, **bounds))
+    start, step = args[0] if args[1:] else 0, args[2] if args[2:] else 1
+    if points.dtype.kind == "f" and holds_tracers([start, step]):
+        line = start + step * iota(length=len(points))
+        return array(points + (line - stop_gradient(line)), points.dtype)  # It has the derivative.
+    return Box(points)

@@ -157,7 +157,7 @@ def holds_tracers(tree: Any) -> bool:
 
 def as_operand(value: Any) -> Value:
     """An array-like as an operand. Lists may hold tracers."""
-    if isinstance(value, _SEQUENCES) and holds_tracers(value):
+    if isinstance(value, _SEQUENCES) and holds_tracers([*value]):
         rows = list(map(as_operand, value))
         if len({row.shape for row in rows}) > 1:
             found = ", ".join(str(type_of(row)) for row in rows)

@@ -13,7 +13,7 @@ from tangens.core.labelled import unlabelled
 from tangens.core.strides import like_trial
 from tangens.core.tracer import Box, Lens, Tracer, View, operand
 from tangens.core.types import BOOL, Shape, Value
-from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype
+from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, holds_tracers
 from tangens.numpy.dynamic.array import DynamicArray, dynamic_gather, formula_of, viewed
 from tangens.numpy.dynamic.parts import DynamicPart
 from tangens.numpy.masked import MaskedSelection
@@ -79,6 +79,7 @@ def set_item(x: Box, key: Any, value: Any) -> None:
 
 def _updated(x: Value, key: Any, value: Any, mode: str) -> Value:
     key, value = as_index(unlabelled(key)), unlabelled(value) if is_table(value) else value
+    value = as_operand(value) if isinstance(value, list | tuple) and holds_tracers(value) else value
     if _is_scalar_mask(key):
         return reshape(_updated(x[None], as_operand(key)[None], value, mode), x.shape)
     is_selection = isinstance(value, MaskedSelection)

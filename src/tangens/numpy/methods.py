@@ -15,8 +15,8 @@ from tangens.core.boundary import is_array
 from tangens.core.errors import explain
 from tangens.core.labelled import labelled
 from tangens.core.strides import laid_out
-from tangens.core.tracer import Box, Tracer, Weak, if_known, is_weak, operand, weakened
-from tangens.core.types import BOOL, FLOAT64, INT64, Function, Value
+from tangens.core.tracer import Box, Tracer, View, Weak, if_known, is_weak, operand, weakened
+from tangens.core.types import BOOL, FLOAT64, INT64, Function, Value, type_of
 from tangens.numpy import creation, reductions, shapes
 from tangens.numpy.dispatch import (
     IMPLEMENTATIONS,
@@ -229,6 +229,19 @@ def _assignable(part: Function) -> property:
     return property(part, lambda self, value: part(self).__setitem__(..., value))
 
 
+def _set_shape(self: Box, shape: Any) -> None:
+    """A view of it would be left with the old shape, so it may have none."""
+    if self.has_views or (self.may_be_strided and type(self) is not View):
+        cause = f"the shape of this {self.type} array cannot be set"
+        raise AttributeError(explain(cause, "Write x = x.reshape(shape)."))
+    if type(self) is View:
+        before = View(self.base, self.lens, self.locked)
+        View.__init__(self, before, shapes.reshape(before, shape, copy=False).lens)
+    else:
+        self.write(reshaped := operand(shapes.reshape(Box(operand(self)), shape)))
+        self.type = type_of(reshaped)
+
+
 def _namespace(self: Tracer, *, api_version: str | None = None) -> Any:
     np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
     return import_module("tangens.numpy")
@@ -305,6 +318,7 @@ _METHODS: dict[str, Any] = {
     "flat": _assignable(Flat),
     "copy": lambda self, order="C": creation.copy(self, order) if isinstance(self, Box) else self,
     "flatten": lambda self, order="C": creation.copy(shapes.ravel(self, order)),
+    "is_integer": lambda self: weakened(operand(np.isfinite(self) & (np.trunc(self) == self))),
     "item": _item,
     "reshape": _variadic(shapes.reshape),
     "to_device": _to_device,
@@ -320,6 +334,7 @@ _FUNCTIONS = """
 """The methods that are NumPy's functions of the same names."""
 _WRITING = {
     "__setitem__": set_item,
+    "shape": property(vars(Tracer)["shape"].fget, _set_shape),
     "fill": lambda x, value: set_item(x, ..., value),
     "partition": _overwriting(np.partition),
     "sort": _overwriting(np.sort),

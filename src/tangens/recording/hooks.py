@@ -31,6 +31,7 @@ from tangens.recording.record import is_transformed
 from tangens.recording.watcher import WATCHER, Watcher, is_users_function
 
 _convert = Converter(Reads(), sys.modules[__name__])
+listed = calls.listed
 _BY_NAME = frozenset(map(id, [delattr, getattr, hasattr, setattr]))
 
 

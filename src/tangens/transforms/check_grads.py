@@ -8,6 +8,7 @@ import numpy as np
 from tangens.core.boundary import Leaves
 from tangens.core.errors import explain, name_of
 from tangens.core.types import Function, Value
+from tangens.recording.hooks import run
 from tangens.transforms.derivatives import jvp, vjp
 
 _MODES = {"fwd": "forward", "rev": "reverse"}
@@ -41,7 +42,8 @@ def check_grads(
         leaves = list(inputs.originals)
         for place, value in zip(floats, values):
             leaves[place] = value.copy()  # The function may write to its arguments.
-        return [x for x in Leaves(function(*inputs.rebuild(leaves))).values if x.dtype.kind in "fc"]
+        results = Leaves(run(function, *inputs.rebuild(leaves))).values
+        return [x for x in results if x.dtype.kind in "fc"]
 
     point = [inputs.values[place] for place in floats]
     precision = max(float(np.finfo(x.dtype).eps) for x in (*point, *of_floats(*point)))

@@ -21,6 +21,7 @@ from tangens.core.interpreter import EVALUATION
 from tangens.core.tangent import Tangent
 from tangens.core.tracer import Tracer, if_known, is_numeric, is_weak, operand
 from tangens.core.types import Value, type_of
+from tangens.frontend.calls import callee
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.linear import zeros
 from tangens.primitives.logic import require, stop_gradient
@@ -95,7 +96,7 @@ class _Record:
                 else:
                     kwargs[parameter.name] = value
         with _random_state_kept():
-            attributes = attributes_of(self.kind(*args, **kwargs))
+            attributes = attributes_of(callee(self.kind)(*args, **kwargs))
         found: dict[int, Any] = {}
         for name, (child, own) in self.parts.items():
             with suppress(KeyError, ValueError):  # It was set later, or replaced.

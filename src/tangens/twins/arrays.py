@@ -12,16 +12,21 @@ from typing import Any
 import numpy as np
 
 from tangens.core.errors import TracerError
-from tangens.core.tracer import SIZE, Box, Tracer, operand, tentatively
+from tangens.core.tracer import SIZE, Box, Tracer, if_known, operand, tentatively
 from tangens.core.types import DTYPES, Function, Value
-from tangens.frontend.twins import ARRAY_METHODS, twin_of
+from tangens.frontend.twins import METHODS, twin_of
 from tangens.numpy import creation
+from tangens.numpy.applying import vectorize
 from tangens.numpy.boxing import as_box, note_new
 from tangens.numpy.dispatch import IMPLEMENTATIONS, as_dtype
+from tangens.tree.containers import tree_leaves
 
 _CALL_BACK = np.apply_along_axis, np.apply_over_axes, np.fromiter, np.piecewise
 _NEW = np.arange, np.array, np.copy, np.eye, np.full, np.full_like, np.identity, np.linspace
 _NEW += np.ones, np.ones_like, np.zeros, np.zeros_like  # type: ignore[assignment]
+_READING_METHODS = """
+    choose clip compress dot max mean min prod repeat searchsorted sum take
+""".split()  # noqa: SIM905
 NEEDS_TRACERS: Any = object()
 
 
@@ -109,6 +114,25 @@ def _method(name: str, receiver: Callable[[Any], Box]) -> Function:
     return _twin(getattr(np.ndarray, name), traced)
 
 
+def _ufunc_method(name: str, ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
+    method = getattr(ufunc, name)
+    return IMPLEMENTATIONS.get(method, method)(*args, **kwargs)
+
+
+@twin_of(np.vectorize.__call__)
+def _vectorized(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not holds_unknowns((args, kwargs)):
+        return np.vectorize.__call__(function, *args, **kwargs)
+    traced = object.__new__(vectorize)
+    vars(traced).update(vars(function))
+    return traced(*args, **kwargs)
+
+
+def holds_unknowns(tree: Any) -> bool:
+    """Whether a tree holds a tracer that no plain value can stand for."""
+    return any(isinstance(if_known(x, True), Tracer) for x in tree_leaves(tree))
+
+
 def _install() -> None:
     twins = {
         original: (_ufunc_twin if type(original) is np.ufunc else _twin)(original, traced)
@@ -118,16 +142,19 @@ def _install() -> None:
     for name in np.linalg.__all__:
         if not isinstance(original := getattr(np.linalg, name), type):
             twins[original] = _twin(original, partial(_linear_algebra, name))
-    twins |= {x.type: _twin(x.type, partial(_scalar, x.type)) for x in DTYPES}
+    for kind in {x for x in np.sctypeDict.values() if np.dtype(x) in DTYPES}:
+        twins[kind] = _twin(kind, partial(_scalar, kind))
     twins |= {x: _making(_cleared(twins.get(x, x))) for x in (np.empty, np.empty_like, np.ndarray)}
     twins |= {x: _making(twins[x]) for x in _NEW}
     twins[np.isscalar] = creation.isscalar
     for original, twin in twins.items():
         twin_of(original)(twin)
-    for name in ("choose", "clip", "compress", "dot", "repeat", "searchsorted", "take"):
-        ARRAY_METHODS[name] = _method(name, lambda array: Box(operand(array)))
-    ARRAY_METHODS.update({name: _method(name, as_box) for name in ("fill", "put")})
-    ARRAY_METHODS["copy"] = _making(np.ndarray.copy)
+    for name in _READING_METHODS:
+        METHODS[np.ndarray, name] = _method(name, lambda array: Box(operand(array)))
+    METHODS.update({(np.ndarray, name): _method(name, as_box) for name in ("fill", "put")})
+    METHODS[np.ndarray, "copy"] = _making(np.ndarray.copy)
+    for name in ("accumulate", "at", "outer", "reduce", "reduceat"):
+        METHODS[np.ufunc, name] = _twin(getattr(np.ufunc, name), partial(_ufunc_method, name))
 
 
 _install()

@@ -85,7 +85,7 @@ def _float(x: Any) -> Value:
 
 
 @of_numbers(bool, has_derivative=False)
-def _bool(x: Any) -> Value:
+def truth(x: Any) -> Value:
     if x.size != 1:
         return bool(np.ones(x.shape))  # That raises.
     return as_python(reshape(operand(x), ()) != 0)

@@ -1,7 +1,8 @@
-"""The twins of `len`, `min`, `max` and `sum`."""
+"""The twins of `len`, `min`, `max`, `sum`, `sorted`, `any` and `all`."""
 
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,12 +22,14 @@ from tangens.core.tracer import (
 )
 from tangens.core.types import INT64, Function, Value
 from tangens.frontend.twins import twin_of
+from tangens.numpy.creation import array
 from tangens.numpy.dispatch import as_dtype, common_dtype
 from tangens.numpy.dynamic.array import DynamicArray
 from tangens.numpy.masked import MaskedSelection
 from tangens.primitives.elementwise import select
 from tangens.primitives.integers import bounds_of
 from tangens.recording.hooks import converted
+from tangens.twins.numbers import truth
 
 _LONGEST_UNROLLED = 32
 
@@ -59,17 +62,14 @@ def _extremum(original: Function, *args: Any, **options: Any) -> Any:
     if not items or options.keys() - {"key", "default" if len(args) == 1 else "key"}:
         return original(*([items] if len(args) == 1 else args), **options)
     keys = list(map(key, items)) if key else items
-    try:
-        with tentatively():
-            return items[original(range(len(items)), key=keys.__getitem__)]
-    except TracerError:
-        pass
+    with suppress(TracerError), tentatively():
+        return items[original(range(len(items)), key=keys.__getitem__)]
     beats, combine = operator.gt if original is max else operator.lt, None if key else original
     best, best_key = items[0], keys[0]
     for item, item_key in zip(items[1:], keys[1:]):
         wins = _compared(beats, item_key, best_key)
-        best = _chosen(wins, item, best, combine)
-        best_key = _chosen(wins, item_key, best_key) if key else best
+        best = chosen(wins, item, best, combine)
+        best_key = chosen(wins, item_key, best_key) if key else best
     return best
 
 
@@ -87,18 +87,19 @@ def _compared(beats: Function, new: Any, old: Any) -> Any:
     wins = beats(len(new), len(old))
     for a, b in reversed([*zip(new, old)]):
         if a is not b:
-            wins = _chosen(np.all(np.equal(a, b)), wins, _compared(beats, a, b))
+            wins = chosen(np.all(np.equal(a, b)), wins, _compared(beats, a, b))
     return wins
 
 
-def _chosen(wins: Any, new: Any, old: Any, combine: Function | None = None) -> Any:
+def chosen(wins: Any, new: Any, old: Any, combine: Function | None = None) -> Any:
+    """`new if wins else old`, for numbers, arrays and tuples of them."""
     if not isinstance(wins := if_known(wins), Tracer) or new is old:
         return new if new is old or wins else old
     if type(new) is type(old) and isinstance(new, tuple | list) and len(new) == len(old):
-        parts = map(partial(_chosen, wins), new, old)
+        parts = map(partial(chosen, wins), new, old)
         return new._make(parts) if hasattr(new, "_make") else type(new)(parts)
     if not (is_numeric(new) and is_numeric(old) and np.shape(new) == np.shape(old)):
-        cause = "min or max chooses by a traced value among items that are not numbers alike"
+        cause = "a traced value chooses among items that are not numbers alike"
         raise TracerError(explain(cause, "Choose an index with np.argmin, and use tg.switch."))
     dtype = common_dtype(new, old)
     value = select(np.reshape(wins, ())[()], as_dtype(new, dtype), as_dtype(old, dtype))
@@ -123,3 +124,36 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     if not (is_long and is_staging()):
         return sum(items, start)
     return scan(lambda total, item: (total + item, None), start + items[0], items[1:])[0]
+
+
+@twin_of(sorted)
+def _sorted(items: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any]:
+    """Numbers are sorted stably, with any NaN last. Python leaves those in no useful order."""
+    items, key = list(items), key and converted(key)
+    if not is_staging():
+        return sorted(items, key=key, reverse=reverse)
+    keys = list(map(key, items)) if key else items
+    places = partial(sorted, range(len(keys)), key=keys.__getitem__, reverse=reverse)
+    with suppress(TracerError), tentatively():
+        return [items[at] for at in places()]
+    if not all(is_numeric(x) and not np.ndim(x) for x in (*items, *keys)):
+        return [items[at] for at in places()]
+    step = -1 if reverse else 1
+    order = np.argsort(array(keys[::step]), stable=True)[::step]
+    return [like_any_of(items, x) for x in array(items[::step])[order]]
+
+
+def _quantified(original: Function, reduction: Function, items: Any, /) -> Any:
+    if isinstance(items, DynamicArray | MaskedSelection):
+        return weakened(operand(reduction(items)))
+    if not (is_staging() and isinstance(items, Tracer | list | tuple)):
+        return original(items)
+    with suppress(TracerError), tentatively():
+        return original(items)
+    if not isinstance(items, Tracer):
+        items = array([truth(x) if isinstance(x, Tracer) else bool(x) for x in items])
+    return truth(reduction(items) if items.size == len(items) else items[0])
+
+
+twin_of(any)(partial(_quantified, any, np.any))
+twin_of(all)(partial(_quantified, all, np.all))

@@ -1,20 +1,28 @@
 """The twins of `holder[key]` and `holder[key] = value`, for plain arrays and containers."""
 
 import operator
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from tangens.core.boundary import is_array
 from tangens.core.errors import TracerError
-from tangens.core.tracer import Box, Tracer, View, Weak, is_numeric, operand, tentatively
+from tangens.core.tracer import Box, Tracer, View, Weak, if_known, is_numeric, operand, tentatively
 from tangens.core.types import Value
 from tangens.frontend.twins import twin_of
 from tangens.numpy.boxing import as_box, boxed_if_moved, can_be_boxed, from_outside
-from tangens.numpy.dispatch import as_operand
+from tangens.numpy.dispatch import IMPLEMENTATIONS, as_dtype, as_operand, common_dtype
 from tangens.numpy.dynamic.array import DynamicArray
+from tangens.numpy.indexing import at
 from tangens.numpy.masked import MaskedSelection
-from tangens.twins.arrays import is_about_tracers
-from tangens.twins.sequences import like_any_of
+from tangens.primitives.integers import whole
+from tangens.tree.containers import tree_leaves
+from tangens.twins.arrays import NEEDS_TRACERS, attempt, holds_unknowns, is_about_tracers
+from tangens.twins.sequences import chosen, like_any_of
+
+_ITEM = "It is a list's item at a traced index. Stack the list with np.array, and index that."
 
 
 class _Borrowed(Box):
@@ -34,6 +42,10 @@ def get_item(holder: Any, key: Any, /) -> Any:
         return _from_array(holder, key)
     if kind in (list, tuple) and issubclass(type(key), Tracer):
         return _from_sequence(holder, key)
+    if holder is np.r_ or holder is np.c_:
+        return _joined(holder, key)
+    if kind is np.flatiter and _is_traced(key):
+        return get_item(holder.base.ravel(), key)
     return holder[key]
 
 
@@ -45,7 +57,12 @@ def set_item(holder: Any, key: Any, value: Any, /) -> None:
             if _stores_plainly(holder, key, value):
                 return
             holder = as_box(holder, is_argument=False)
-    holder[_hashable(key) if type(holder) is dict else key] = value
+    if type(holder) is list and issubclass(type(key), Tracer):
+        _into_list(holder, key, value)
+    elif type(holder) is np.flatiter and (_is_traced(key) or holds_unknowns(value)):
+        as_box(holder.base).flat[key] = value  # type: ignore[attr-defined]
+    else:
+        holder[_hashable(key) if type(holder) is dict else key] = value
 
 
 _NUMBERS = frozenset([bool, int, float, complex, np.float64, np.int64])
@@ -93,15 +110,61 @@ def _from_array(array: Any, key: Any) -> Any:
     return as_box(array)[key]  # type: ignore[index]
 
 
+def _known_place(index: Any) -> int | None:
+    """The plain value of a traced index, if that is known already."""
+    place = if_known(index)
+    return None if isinstance(place, Tracer) else operator.index(place)
+
+
+def _table_of(items: Any) -> Any:
+    """Numbers, or arrays or lists of them that have one shape, as an array. Otherwise None."""
+    leaves = tree_leaves(items, lambda x: type(x) not in (list, tuple))
+    is_regular = len({type(x) in (list, tuple) for x in items}) == 1
+    if not (is_regular and leaves and all(map(is_numeric, leaves))):
+        return None
+    with suppress(TypeError, ValueError):
+        return Box(as_operand(items), _ITEM)
+    return None
+
+
 def _from_sequence(items: Any, index: Any) -> Any:
-    """Numbers become a table. To choose among other items, the index must be known."""
-    try:
-        with tentatively():
-            return items[index]
-    except TracerError:
-        pass
-    is_numbers = all(is_numeric(x) and not np.ndim(x) for x in items)
-    if not (items and is_numbers and not index.shape):
+    """To choose among items that make no table, the index must be known."""
+    if index.shape or index.dtype.kind not in "biu" or _known_place(index) is not None:
         return items[index]
-    table: Any = Box(as_operand(items))
-    return like_any_of(items, table[index * 1 if index.dtype == bool else index])
+    # An argument that chooses among arrays or lists is better static, as they stay writable.
+    if not all(is_numeric(x) and not is_array(x) for x in items):
+        with suppress(TracerError):
+            return items[index]
+    if (table := _table_of(items)) is None:
+        return items[index]
+    return _like_items(items, table[whole(index)])
+
+
+def _like_items(items: Sequence[Any], chosen: Any) -> Any:
+    """One of these items, which was read from their table."""
+    if type(items[0]) not in (list, tuple):
+        return chosen if chosen.shape else like_any_of(items, chosen)
+    return tuple(map(_like_items, zip(*items), chosen))  # A write to a list would be lost.
+
+
+def _into_list(items: list[Any], index: Any, value: Any) -> None:
+    """Each number becomes the new one where the index is its own."""
+    is_numbers = all(is_numeric(x) and not is_array(x) for x in (*items, value))
+    if not (items and is_numbers and index.dtype.kind in "biu") or _known_place(index) is not None:
+        items[index] = value
+        return
+    place = at(np.arange(len(items)))[whole(index)].get()
+    items[:] = [chosen(place == own, value, old) for own, old in enumerate(items)]
+
+
+def _joined(joiner: Any, key: Any) -> Any:
+    """`np.r_[key]` or `np.c_[key]`."""
+    if (result := attempt(joiner.__getitem__, key)) is not NEEDS_TRACERS:
+        return result
+    parts: Sequence[Any] = key if type(key) is tuple else (key,)
+    if isinstance(parts[0], str):
+        return joiner[key]
+    parts = [np.r_[x] if type(x) is slice else x for x in parts]
+    dtype = common_dtype(*parts)
+    join = IMPLEMENTATIONS[np.hstack if joiner is np.r_ else np.column_stack]
+    return join([as_dtype(x, dtype) for x in parts])
