@@ -32,26 +32,54 @@ define internal i64 @wide_product(i32 %a, i32 %b) {
 }"""
 
 
-class DeviceArray(np.ndarray):
-    def __new__(cls, shape, dtype):
+class DeviceArray:
+    """Like CuPy's, it is no NumPy array and will not turn into one unasked."""
+
+    __slots__ = ("_values",)
+    __array_ufunc__ = __array_function__ = lambda *args, **options: NotImplemented
+    __hash__ = None
+
+    def __init__(self, shape, dtype):
         """Full of NaN and -1, so that a read of what was never written shows."""
-        array = np.empty(shape, dtype)
-        array.reshape(-1).view(np.uint8)[:] = 255
-        return array.view(cls)
+        self._values = np.empty(shape, dtype)
+        self._values.reshape(-1).view(np.uint8)[:] = 255
+
+    def __getattr__(self, name):
+        if name not in ("shape", "dtype", "ndim", "size", "flags", "__dlpack__"):
+            raise AttributeError(name)
+        return getattr(self._values, name)
+
+    def __array__(self, *args, **options):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def __dlpack_device__(self):
         return 2, 0
 
+    def __getitem__(self, key):
+        return on_device(self._values[..., key])
+
+    def __setitem__(self, key, new):
+        self._values[key] = new._values
+
+    def __float__(self):
+        return float(self._values)
+
     def get(self):
-        return np.array(self)
+        return np.array(self._values)
 
     @property
     def ptr(self):
-        return self.ctypes.data
+        return self._values.ctypes.data
+
+
+def on_device(values):
+    made = object.__new__(DeviceArray)
+    made._values = values
+    return made
 
 
 def array(values, order=None):
-    return np.array(values, order="C").view(DeviceArray)
+    return on_device(np.array(getattr(values, "_values", values), order="C"))
 
 
 def quietly(function):
@@ -104,13 +132,13 @@ class SimulatedGpu(Gpu):
         self.xp = SimpleNamespace(**{x: getattr(np, x) for x in np.__all__})
         self.xp.array, self.xp.asarray, self.xp.ndarray = array, array, DeviceArray
         self.xp.from_dlpack = lambda x: x.array
+        self.xp.may_share_memory = lambda a, b: np.may_share_memory(a._values, b._values)
         self.xp.linalg = SimpleNamespace(**vars(np.linalg))
         self.xp.linalg.cholesky, self.xp.linalg.solve = map(
             quietly, [np.linalg.cholesky, np.linalg.solve]
         )
         self.stream = lambda: SimpleNamespace(ptr=0, done=True)
         self.allocate = lambda size: DeviceArray(size, np.uint8)
-        self.launches = 0
 
     def is_current(self):
         return True
@@ -141,7 +169,6 @@ class SimulatedGpu(Gpu):
         function = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library[name])
         count.value = 1 if is_cooperative else min(blocks, 5)
         size.value = min(threads, 3 if has_barriers else 40)
-        self.launches += 1
         for block.value in reversed(range(count.value)):
             if has_barriers:
                 team = Block(size.value)
@@ -157,7 +184,7 @@ class SimulatedGpu(Gpu):
 
     def view(self, address, type):
         memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address)
-        return np.ndarray(type.shape, type.dtype, memory).view(DeviceArray)
+        return np.ndarray(type.shape, type.dtype, memory)
 
     def upload(self, target, source, size, stream):
         ctypes.memmove(target, source, size)

@@ -81,7 +81,7 @@ def test_a_transformation_of_a_gpu_function_takes_arrays_on_the_device(gpu):
     slopes = tg.vmap(tg.grad(cubes), (0, None))(x, 3)
     assert gpu.holds(slopes)
     assert_same(slopes.get().ravel(), 3 * X**2)
-    assert_same(tg.hessian(cubes)(x[0], 3).get(), np.diag(6 * X[:100]))
+    assert_same(tg.hessian(cubes)(gpu.xp.asarray(X[:100]), 3).get(), np.diag(6 * X[:100]))
     assert tg.grad(cubes) is tg.grad(cubes)
 
 
