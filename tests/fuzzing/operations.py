@@ -148,6 +148,7 @@ GROUPS = [
     """),
     group(0.3, "f", """
         relaxed(tg, tnp.resize({x}, 83), {integers}) ;; along_paths(tg, tnp.resize({x}, (259, 2)), {y})
+        eliminated(tg, tnp.resize({x}, (9, 9)), {integers})
     """),
     group(0.4, FLOATS, "tg.stop_gradient({x}) * {x}", has_differences=False),
     # Draws. `{rng}` is a generator, and `draw` moves it on.

@@ -56,6 +56,22 @@ def relaxed(loops, x, places):
     return loops.fori_loop(0, 4, step, (x,))[0]
 
 
+def eliminated(loops, x, places):
+    """Nested loops that write a little of a large carry, so that their reverse keeps a journal."""
+
+    def row(i, state):
+        def entry(j, state):
+            (x,) = state
+            x[i, j] = near(x[i, j] - x[i, :j] @ x[:j, j])
+            return (x,)
+
+        (x,) = loops.fori_loop(0, (i + tnp.sum(places % 5)) % 5, entry, state)
+        x[:i, i] *= near(x[i, :i])
+        return (x,)
+
+    return loops.fori_loop(0, 4, row, (x,))[0]
+
+
 def along_paths(loops, x, rate):
     """A loop over many independent rows, which becomes a map of loops."""
     rate = tnp.astype(tnp.asarray(near(tnp.sum(rate))), x.dtype)

@@ -15,6 +15,7 @@ from tangens.compiler.passes.columns import rows_outermost
 from tangens.compiler.passes.distribute import distribute
 from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
+from tangens.compiler.passes.journals import keep_journals
 from tangens.compiler.passes.layouts import lay_out_invariants
 from tangens.compiler.passes.merge import merge_loops
 from tangens.compiler.passes.nests import nest_arrays
@@ -62,6 +63,7 @@ def passes_for(
         hoist,
         partial(precompute, machine=machine),
         partial(nest_arrays, machine=machine),
+        partial(keep_journals, machine=machine),
     ]
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from tangens.control.call import as_call
 from tangens.control.logged_reads import with_logged_reads
+from tangens.control.map import bounded_map
 from tangens.control.packing import Item, cut
 from tangens.control.repetition import LoopSpec, Repetition
-from tangens.core.graph import Graph, Node
+from tangens.core.graph import ITEM, Graph, Node
 from tangens.core.interpreter import Params, current
 from tangens.core.machine import CPU
 from tangens.core.primitive import Applied, Tangents
@@ -131,6 +132,8 @@ def _worth_saving(spec: LoopSpec) -> list[Node]:
     def is_worth_it(node: Node) -> bool:
         if node not in varying or node.primitive.has_many_results:
             return False
+        if node.primitive is ITEM:  # A sum over a slice.
+            return node.inputs[0].primitive is bounded_map and not node.type.is_tape and node.type.size <= SMALL
         if not node.primitive.is_native:  # Places found by a search, say.
             return not node.primitive.is_differentiable and node.primitive.cost >= CPU.worth_taping
         if node in chain:

@@ -158,6 +158,10 @@ class Machine:
     """A loop whose terms are computed before it goes in strips of this many, to stay in cache."""
     worth_swapping: int = 128
     """A carry of this size exchanges buffers with its next value, instead of being copied."""
+    worth_a_journal: int = 64
+    """A taped carry of this size may keep what its steps overwrite, instead of copies of itself."""
+    journal_work: int = 4
+    """Entering an element in a journal and restoring it takes as long as copying this many."""
     widest_nested_row: int = NEVER
     """Operations on longer rows than this keep loops of their own."""
     short_axis: int = 4
@@ -259,6 +263,7 @@ GPU = Machine(
     fuses_large_writes=True,
     longest_fused_reduction=SMALL,
     widest_nested_row=SMALL,
+    journal_work=256,  # One thread restores the elements, while all of them share a copy.
     fewest_steps_for_layout=NEVER,
     worth_threads=NEVER,
     worth_sharing_scatter=NEVER,

@@ -13,7 +13,7 @@ from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
-from tangens.core.tracer import SHAPE, Tracer, known, operand, tentatively
+from tangens.core.tracer import SHAPE, Tracer, Weak, known, operand, tentatively
 from tangens.core.types import BOOL, INT64, DType, Shape, Value, type_of
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.numpy.spans import Span, refusal, span_of, with_known_bounds
@@ -92,6 +92,10 @@ class Selection:
         if index.dtype.kind not in "iu":
             cause = f"an index must be an integer, not {type_of(index)}"
             raise IndexError(explain(cause, "Convert it with .astype(int)."))
+        if type(index) is Weak:  # A loop's range may keep it in bounds.
+            (low, high), index = index.bounds, operand(index)
+            if low >= 0 and high < length:
+                return index
         if isinstance(index, np.generic) and -length <= int(index) < length:
             return np.int64(int(index) % length)
         if type(index) is np.ndarray and index.size and 0 <= index.min() <= index.max() < length:
@@ -245,7 +249,7 @@ def _entry(given: Any) -> Any:
         return with_known_bounds(given)
     if isinstance(given, list | tuple) and not given:
         return np.zeros(0, INT64)
-    return as_operand(given)
+    return given if type(given) is Weak and given.dtype == INT64 else as_operand(given)
 
 
 def _is_mask(entry: Any) -> bool:

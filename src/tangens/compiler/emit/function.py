@@ -261,10 +261,20 @@ class Function:
         for buffer, pointer in zip(swap.buffers[::-1], list(map(self.pointer, swap.buffers))):
             self.text.do(f"store ptr {pointer}, ptr {self._moving[buffer]}")
 
+    def longest(self, counts: str) -> str:
+        """The largest count among the running lanes."""
+        text, width, mask = self.text, self.values.width, self.values.mask
+        type = wide("i64", width)
+        if mask:
+            counts = text.select(mask, type, counts, "zeroinitializer", width)
+        return text.call("i64", f"llvm.vector.reduce.smax.v{width}i64", (type, counts))
+
     def reserve(self, statement: Reserve) -> None:
         text = self.text
         pointer, capacity = self._moving[statement.buffer], self._capacities[statement.buffer]
-        rows = self.values.get(statement.args[0])
+        width = self.values.width_of(statement.args[0])
+        rows = self.values.get(statement.args[0], width)
+        rows = self.longest(rows) if width else rows
         with self.rarely(text.let(f"icmp sgt i64 {rows}, {text.let(f'load i64, ptr {capacity}')}")):
             doubled = text.let(f"add i64 {text.let(f'shl i64 {rows}, 1')}, 14")
             sizes = ("i64", doubled), ("i64", str(self.module.bytes_of(statement.buffer)))

@@ -112,7 +112,7 @@ class Emitter(Function):
         text, values = self.text, self.values
         width = None if values.varying.isdisjoint(loop.args) else values.width
         count = values.get(loop.count, values.width_of(loop.count))
-        limit = self._longest(count) if loop.count in values.varying else count
+        limit = self.longest(count) if loop.count in values.varying else count
         initial = self._operands(loop.carries, 0)
         head, body, done = text.labels("head", "body", "done")
         before = text.jump(head)
@@ -149,14 +149,6 @@ class Emitter(Function):
         for carry, phi, first, new in zip(loop.carries, phis, initial, nexts):
             text.fill(phi, f"phi {values.type_of(carry)} [{first}, %{before}], [{new}, %{latch}]")
         text.start(done)
-
-    def _longest(self, counts: str) -> str:
-        """The largest count among the running lanes."""
-        text, width, mask = self.text, self.values.width, self.values.mask
-        type = wide("i64", width)
-        if mask:
-            counts = text.select(mask, type, counts, "zeroinitializer", width)
-        return text.call("i64", f"llvm.vector.reduce.smax.v{width}i64", (type, counts))
 
     def _lanes_going(self, loop: Loop, index: str, counts: str) -> str:
         text, values, width = self.text, self.values, self.values.width

@@ -126,7 +126,7 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
     leading = indices[0].shape if indices else ()
     plan = builder.plan(scatter_rows, node, math.prod(leading)) if leading else None
     if isinstance(plan, AtOnce):
-        positions = _positions(x, part.shape, window, indices)
+        positions = positions_of(x, part.shape, window, indices)
         return scatter_at_once(frame, plan, x, part, positions, is_sum=combine is not None)
 
     target, (part, *rest) = frame.take(x, [part, *indices])
@@ -153,7 +153,7 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
     return target
 
 
-def _positions(x: Array, shape: Shape, window: Window, indices: Sequence[Array]) -> Array:
+def positions_of(x: Array, shape: Shape, window: Window, indices: Sequence[Array]) -> Array:
     """For each element of a part, how far along it lies in the whole."""
     builder, locate = x.builder, _through(x.builder, window, indices)
     return Formula(

@@ -129,20 +129,28 @@ define ptr @tangens_grow(ptr %tape, i64 %rows, i64 %row_bytes) {{
   %overflows = extractvalue {{i64, i1}} %product, 1
   %asked = select i1 %overflows, i64 -1, i64 %bytes
   %grown = call ptr @realloc(ptr %tape, i64 %asked)
+  call void @use_huge_pages(ptr %grown, i64 %asked)
   ret ptr %grown
 }}
 
-; Faulting small pages in takes longer than most programs spend on them.
 define ptr @tangens_allocate(i64 %size) {{
   %fresh = call ptr @aligned_alloc(i64 64, i64 %size)
+  call void @use_huge_pages(ptr %fresh, i64 %size)
+  ret ptr %fresh
+}}
+
+; Faulting small pages in takes longer than most programs spend on them.
+define internal void @use_huge_pages(ptr %fresh, i64 %size) {{
   {require("exists", "ne ptr %fresh, null", "done")}
   {require("is_large", f"uge i64 %size, {_WORTH_HUGE_PAGES}", "done")}
   %address = ptrtoint ptr %fresh to i64
   %page = and i64 %address, -{mmap.PAGESIZE}
-  call i32 @madvise(i64 %page, i64 %size, i32 {_HUGE_PAGES})
+  %end = add i64 %address, %size
+  %length = sub i64 %end, %page
+  call i32 @madvise(i64 %page, i64 %length, i32 {_HUGE_PAGES})
   br label %done
 done:
-  ret ptr %fresh
+  ret void
 }}
 
 ; The last call's arena is kept for the next, which then pays for no page faults.

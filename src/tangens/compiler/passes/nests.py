@@ -41,7 +41,7 @@ from tangens.core.rewriting import copy, rewrite_bodies, splice_traced
 from tangens.core.tracer import operand
 from tangens.core.types import SMALL, Value
 from tangens.primitives.arithmetic import add
-from tangens.primitives.indexing import Concatenate, Write, write
+from tangens.primitives.indexing import Concatenate, Write, read, write
 from tangens.primitives.linear import Reduction, broadcast, move_axis, reduce_sum, zeros
 
 _MOST_LOOKED_AT = 50
@@ -111,6 +111,10 @@ def _can_be_member(node: Node, machine: Machine) -> bool:
     return node.primitive is reduce_sum if _is_total(node) else bool(section_of(*_need_of(node)))
 
 
+def _is_small_read(node: Node) -> bool:
+    return node.primitive is read and bool(node.type.size * SMALL < node.inputs[0].type.size)
+
+
 def _groups(graph: Graph, machine: Machine) -> list["_Group"]:
     stored = nodes_to_store(graph, machine)
     looping = (x for x in graph.nodes if isinstance(x.primitive, Reduction | Concatenate | Write))
@@ -119,6 +123,9 @@ def _groups(graph: Graph, machine: Machine) -> list["_Group"]:
     if len(members) < 2 or graph.has_effects:
         return []
     formulas = {x for x in graph.nodes if is_fusible(x, machine)} - members - stored
+    # A small part of an array that is then written must be read first, or the array is copied.
+    written = {x.inputs[0] for x in graph.nodes if x.primitive is write}
+    formulas -= {x for x in formulas if _is_small_read(x) and x.inputs[0] in written}
     rounds = defaultdict[Need, _Round](lambda: (0, False))
     found = defaultdict[tuple[int, int], list[Node]](list)
 

@@ -8,7 +8,7 @@ would. The test is made on the lowered loop, where each address is an affine for
 
 from collections import defaultdict
 
-from tangens.compiler.kernel.ir import Buffer, Loop, Scalar, Store, buffers_of
+from tangens.compiler.kernel.ir import LONGEST_RECORD, Buffer, Loop, Scalar, Store, buffers_of
 from tangens.compiler.schedule.plans import Site, Split
 
 
@@ -30,11 +30,11 @@ def across_lanes(site: Site, loop: Loop) -> Split | None:
 
 
 def _never_meet(addresses: set[Scalar], loop: Loop) -> bool:
-    """Whether no two steps reach one element through these addresses."""
+    """Whether no two steps reach one element. Far apart, they are quicker stored one by one."""
     forms = [x.as_affine() for x in addresses]
     terms = [dict(zip(args, factors)) for args, factors, _ in forms]
     offsets = [offset for _, _, offset in forms]
     if any(x != terms[0] for x in terms) or not (stride := terms[0].get(loop.index)):
         return False
     is_affine = all(x is loop.index or x.block is not loop.body for x in terms[0])
-    return is_affine and max(offsets) - min(offsets) < abs(stride)
+    return is_affine and max(offsets) - min(offsets) < abs(stride) <= LONGEST_RECORD

@@ -1,0 +1,93 @@
+"""How many elements of an array a write, a loop or a branch would enter in a journal."""
+
+import math
+
+from tangens.control.cond import branch
+from tangens.control.loop import loop
+from tangens.control.repetition import LoopSpec
+from tangens.core.graph import ITEM, PARAMETER, Graph, Node
+from tangens.primitives.elementwise import Elementwise
+from tangens.primitives.indexing import write
+
+Result = tuple[Node, int]
+"""A node, and which of its results."""
+
+_KEEP_ORDER = {"add", "subtract", "negative", "multiply", "minimum", "maximum", "convert"}
+_KEEP_ORDER |= {"check", "select"}
+"""The operations on integers after which an index still runs out of range, rather than round."""
+
+
+def result_of(node: Node) -> Result:
+    return (node.inputs[0], node.params["position"]) if node.primitive is ITEM else (node, 0)
+
+
+def updated_operand(node: Node, position: int) -> int | None:
+    """The operand that a result is, but for some writes to parts of it."""
+    if node.primitive is write:
+        return 0
+    if node.primitive is not branch and (
+        node.primitive is not loop or position >= node.params["carries"]
+    ):
+        return None
+    roots = {_root(body, position) for body in node.bodies}
+    root = roots.pop() if len(roots) == 1 else None
+    if node.primitive is branch:
+        return None if root is None else 1 + root
+    return root if root == 1 + position else None
+
+
+def updates(body: Graph, position: int) -> list[Result]:
+    """An output, the array that it is an update of, and so on."""
+    chain = [result_of(body.outputs[position])]
+    while (at := updated_operand(*chain[-1])) is not None:
+        chain.append(result_of(chain[-1][0].inputs[at]))
+    return chain
+
+
+def _root(body: Graph, position: int) -> int | None:
+    root = updates(body, position)[-1][0]
+    return body.parameters.index(root) if root.primitive is PARAMETER else None
+
+
+def entries_in_step(body: Graph, position: int) -> float:
+    return sum(entries(*x) for x in updates(body, position)[:-1])
+
+
+def entries(node: Node, position: int) -> float:
+    """For a result that has an `updated_operand`."""
+    if node.primitive is write:
+        return int(node.inputs[1].type.size)
+    if node.primitive is branch:
+        return max(entries_in_step(body, position) for body in node.bodies)
+    spec = LoopSpec(**node.params)
+    repeated = repeated_writes(spec)
+    return sum(
+        entries(x, at) * (1 if x in repeated else _steps(spec, x, node.types[position].size))
+        for x, at in updates(spec.body, position)[:-1]
+    )
+
+
+def repeated_writes(spec: LoopSpec) -> set[Node]:
+    """Those that go to the same place at every step, and so are entered only at the first."""
+    body = spec.body
+    varying = body.downstream(body.parameters[: 1 + spec.carries + spec.sliced])
+    writes = (x for x in body.nodes if x.primitive is write and not spec.reverse)
+    return {x for x in writes if varying.isdisjoint(x.inputs[2:])}
+
+
+def _steps(spec: LoopSpec, update: Node, size: int) -> float:
+    """A loop of unknown length is taken to walk along one row, unless nothing keeps it that short."""
+    if spec.length is not None:
+        return spec.length
+    body = spec.body
+    counted = body.downstream(body.parameters[:1])
+    integers = (x for x in counted if x.type.dtype.kind in "iu")
+    mixing = [
+        x
+        for x in integers
+        if isinstance(x.primitive, Elementwise) and x.primitive.name not in _KEEP_ORDER
+    ]
+    wandering = body.downstream([*body.parameters[1 : 1 + spec.carries], *mixing])
+    indices = [x for x in update.inputs if x.type.dtype.kind == "i" and x.type.size < size]
+    is_short = any(x in counted and x not in wandering for x in indices)
+    return math.isqrt(size) if is_short or spec.capacity else math.inf
