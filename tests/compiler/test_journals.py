@@ -78,7 +78,10 @@ def test_no_copy_of_the_array_is_taped(function):
 
 
 def test_each_lane_has_its_own_journal():
-    gradient, batch = tg.grad(loss_of(in_branches)), np.stack([np.roll(MATRIX, n) for n in range(19)])
+    gradient, batch = (
+        tg.grad(loss_of(in_branches)),
+        np.stack([np.roll(MATRIX, n) for n in range(19)]),
+    )
     expected = np.stack([in_python(gradient)(a) for a in batch])
     assert_same(tg.jit(tg.vmap(gradient))(batch), expected, atol=1e-13)
 
@@ -87,7 +90,9 @@ def test_second_derivatives():
     def curvature(a):
         return np.sum(tg.grad(loss_of(sweeps))(a) ** 2)
 
-    assert_same(tg.jit(tg.grad(curvature))(MATRIX), in_python(tg.grad(curvature))(MATRIX), atol=1e-12)
+    assert_same(
+        tg.jit(tg.grad(curvature))(MATRIX), in_python(tg.grad(curvature))(MATRIX), atol=1e-12
+    )
 
 
 def test_many_sweeps_in_a_step_are_not_entered():

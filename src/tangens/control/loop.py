@@ -133,7 +133,11 @@ def _worth_saving(spec: LoopSpec) -> list[Node]:
         if node not in varying or node.primitive.has_many_results:
             return False
         if node.primitive is ITEM:  # A sum over a slice.
-            return node.inputs[0].primitive is bounded_map and not node.type.is_tape and node.type.size <= SMALL
+            return (
+                node.inputs[0].primitive is bounded_map
+                and not node.type.is_tape
+                and node.type.size <= SMALL
+            )
         if not node.primitive.is_native:  # Places found by a search, say.
             return not node.primitive.is_differentiable and node.primitive.cost >= CPU.worth_taping
         if node in chain:

@@ -14,7 +14,7 @@ def updated_parameter(body: Graph, position: int) -> int | None:
 
 
 def updated_operand(node: Node) -> Node | None:
-    if node.primitive is write:
+    if node.primitive.is_update:
         return node.inputs[0]
     if node.primitive is not ITEM:
         return None

@@ -72,6 +72,8 @@ class Primitive:
     """If not, a `map` that holds it stays a `map`."""
     accumulates = False
     """Whether `vjp` takes over the operands' running cotangents, to add to them in place."""
+    is_update = False
+    """Whether compiled code does it in place, in its first operand."""
     is_view = False
     """Whether it only picks or reorders elements of its first operand, and so costs nothing."""
     cost = 1

@@ -21,8 +21,6 @@ class Linear(Primitive):
     """Its tangent is itself, applied to tangents. It states only its transpose."""
 
     is_native = is_partwise = True
-    is_update = False
-    """Whether compiled code does it in place, in its first operand."""
     cost = 0
 
     def transpose(self, cotangent: Value, *args: Any, **params: Any) -> Value:

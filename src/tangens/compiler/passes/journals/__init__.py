@@ -98,7 +98,10 @@ def _journaled(graph: Graph, machine: Machine, first: Result, number: int) -> Gr
         nonlocal history
         if node is holder:
             dtypes = INT64, node.types[carry].dtype
-            tapes = [_node(builder, blank_tape, dtype=x, number=2 * number + at) for at, x in enumerate(dtypes)]
+            tapes = [
+                _node(builder, blank_tape, dtype=x, number=2 * number + at)
+                for at, x in enumerate(dtypes)
+            ]
             state = _State(inputs[1 + carry], builder.literal(np.int64(0)))
             history = _History(builder, tapes, result_of(node.inputs[1 + carry]), state)
             history.may_rewind_in(graph, machine)
@@ -206,7 +209,9 @@ class _History:
         """The counts before and after adding some entries."""
         builder, count = self.builder, self.state.count
         total = _node(builder, add, count, added)
-        return count if self.has_room else _node(builder, make_room, count, *self.journal, total), total
+        return count if self.has_room else _node(
+            builder, make_room, count, *self.journal, total
+        ), total
 
     def _write(self, node: Node, inputs: Sequence[Node]) -> tuple[list[Node], Node]:
         builder, (array, part, *indices) = self.builder, inputs
@@ -224,7 +229,11 @@ class _History:
         parameters = list(map(builder.parameter, body.input_types))
         journal = [builder.parameter(x.type) for x in self.journal]
         state = _State(parameters[root], builder.parameter(INDEX))
-        return _History(builder, journal, (body.parameters[root], 0), state), parameters, state.count
+        return (
+            _History(builder, journal, (body.parameters[root], 0), state),
+            parameters,
+            state.count,
+        )
 
     def _run_forward(self, body: Graph, parameters: list[Node], position: int) -> list[Node]:
         outputs = splice(self.builder, body, parameters, self.rule)
@@ -268,7 +277,9 @@ class _History:
         count = results.pop(end)
         return results, count
 
-    def _slice_loop(self, node: Node, inputs: Sequence[Node], carry: int) -> tuple[list[Node], Node]:
+    def _slice_loop(
+        self, node: Node, inputs: Sequence[Node], carry: int
+    ) -> tuple[list[Node], Node]:
         """Each step finds its entries from its index, so the steps can still run across lanes."""
         spec = LoopSpec(**node.params)
         inner, parameters, count = self._body(spec.body, 1 + carry)

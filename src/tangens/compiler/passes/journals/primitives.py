@@ -22,7 +22,7 @@ class BlankTape(Primitive):
 class JournalStep(Primitive):
     """Its operands are one like its result, the two tapes, a count of entries, and its own."""
 
-    is_native, cost = True, 0
+    is_native, is_update, cost = True, True, 0
 
     def result_type(self, first: Type, *others: Type, **params: Any) -> Type:
         return first
