@@ -12,7 +12,6 @@ from tangens.compiler.native.pool import pool_for
 from tangens.compiler.native.runtime import OUT_OF_MEMORY, runtime
 from tangens.compiler.native.target import Target, assembly, current_target, load
 from tangens.compiler.passes.columns import rows_outermost
-from tangens.compiler.passes.distribute import distribute
 from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
 from tangens.compiler.passes.journals import keep_journals
@@ -25,7 +24,9 @@ from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.reshapes import sink_reshapes
 from tangens.compiler.passes.scatters import defer_scatters
 from tangens.compiler.passes.size_limit import limit_size
+from tangens.compiler.passes.slices import distribute, fuse_stores
 from tangens.compiler.passes.split import split_complex
+from tangens.compiler.passes.transposes import transpose_matrices
 from tangens.compiler.schedule.cost import block_work
 from tangens.compiler.schedule.plans import Schedule
 from tangens.control.in_python import EXCEPTIONS, RAISED_IN_PYTHON
@@ -54,7 +55,9 @@ def passes_for(
         merge_loops,
         prune,
         split_complex,
+        fuse_stores,
         distribute,
+        partial(transpose_matrices, machine=machine),
         partial(plan_products, machine=machine, by_library=by_library or partial(by_blas, machine)),
         *([defer_scatters] if machine.grid else []),
         sink_reshapes,

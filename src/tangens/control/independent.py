@@ -27,7 +27,7 @@ from tangens.core.machine import CPU
 from tangens.core.rewriting import copy, splice, splice_traced
 from tangens.core.tracer import operand
 from tangens.core.types import INDEX, SMALL, Type, Value
-from tangens.primitives.indexing import Window, read, read_row, write
+from tangens.primitives.indexing import Shifted, Window, read, read_row, write
 from tangens.primitives.linear import move_axis
 from tangens.transforms.batching import is_batchable
 
@@ -122,7 +122,9 @@ def _slab(position: int, accesses: Sequence[Access], steps: int) -> Slab | None:
         return None
     walks = [{_walk(x, steps, length) for x in column} for column, length in zip(columns, shape)]
     axis = next((at for at, own in enumerate(walks) if len(own) == 1 and None not in own), None)
-    if axis is None:
+    # A slice has lanes of its own, which a column would not repay the moving for.
+    is_sliced = any(Shifted(1) in x.node.params["window"] for x in accesses)
+    if axis is None or (axis and is_sliced):
         return None
     spans = [_common(column, accesses) or range(length) for column, length in zip(columns, shape)]
     spans[axis] = walks[axis].pop() or range(0)

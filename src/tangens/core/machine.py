@@ -170,6 +170,8 @@ class Machine:
     """A Jacobian with up to this many columns is computed a row at a time."""
     fewest_steps_for_layout: int = 4
     """A loop of this many steps has the arrays that each step reads laid out beforehand."""
+    worth_transposing: int = 8
+    """A matrix is transposed around a loop that goes through it by columns this many times."""
     longest_short_row: int = 64
     """A matrix with rows up to this long multiplies a vector more quickly by columns."""
 

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import islice
 
 from tangens.compiler.kernel.builder import Index
+from tangens.compiler.kernel.forwarding import forward_stores
 from tangens.compiler.kernel.ir import Block, Mode, Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
@@ -78,6 +79,8 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
                 builder.advance(carry, following)
         pairs = [(to, x) for to, x in zip(destinations, outputs) if to]
         advance_in_memory(builder, pairs[: len(homes)], pairs[len(homes) :])
+        if builder.machine.has_lanes:  # On a GPU the threads that load and store may differ.
+            forward_stores(builder, statement)
 
     if spec.capacity and builder.plan(across_lanes, statement):
         statement.mode, statement.body.in_lanes = Mode.LANES, True

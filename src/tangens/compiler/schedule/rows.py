@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tangens.compiler.kernel.ir import ACCUMULATORS
+from tangens.compiler.kernel.ir import ACCUMULATORS, Mode
 from tangens.compiler.schedule import grids
 from tangens.compiler.schedule.cost import breadth, graph_work
 from tangens.compiler.schedule.loops import split
@@ -15,7 +15,7 @@ from tangens.core.machine import Machine
 from tangens.core.types import SMALL
 from tangens.primitives.contraction import matmul
 from tangens.primitives.foreign import foreign
-from tangens.primitives.indexing import read
+from tangens.primitives.indexing import Shifted, read
 
 
 def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrolled | Rows:
@@ -37,7 +37,9 @@ def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrol
         return Unrolled(count)
     if site.free_threads > 1 and count > 1:
         return grids.map_rows(site, node, work)
-    return split(site, count, work, lanes, totals)
+    plan = split(site, count, work, lanes, totals)
+    is_sparse = plan.mode is Mode.SERIAL and not plan.lanes and upkeep > work
+    return Rows.IN_ORDER if is_sparse and not site.is_outermost else plan
 
 
 def bounded_rows(site: Site, node: Node) -> Split | Rows:
@@ -61,7 +63,7 @@ def _lie_side_by_side(spec: LoopSpec) -> bool:
         return False
     varying = body.downstream(body.parameters[:1])
     reads = (x for x in varying if x.primitive is read and x.type.size > SMALL)
-    return not any(isinstance(x.params["window"][-1], range) for x in reads)
+    return all(x.params["window"][-1] in (None, Shifted(1)) for x in reads)
 
 
 def _only_generates(spec: LoopSpec) -> bool:
@@ -73,11 +75,20 @@ def _only_generates(spec: LoopSpec) -> bool:
     return is_light and is_small and not (spec.carries or spec.sliced)
 
 
+def _only_gathers(walk: Node) -> bool:
+    """Whether a loop over a slice adds up what it looks up, as for a row of a sparse matrix."""
+    reads = (x for x in walk.bodies[0].nodes if x.primitive is read)
+    is_sum = all(x.size <= SMALL and not x.is_tape for x in walk.types)
+    return is_sum and any(x.type.dtype.kind in "iu" for x in reads)
+
+
 def _suits_lanes(spec: LoopSpec, count: int, row_work: float, machine: Machine) -> bool:
     """Whether rows run side by side, rather than each spreading its arrays over the lanes."""
     nodes = list(spec.body.walk())
     if any(node.primitive is foreign for node in nodes):  # It needs its arrays packed.
         return False
+    if any(node.params.get("capacity") and not _only_gathers(node) for node in nodes):
+        return False  # A slice fills the lanes by itself.
     _, _, rows, _ = spec.split(spec.body.input_types)
     rows += spec.body.output_types[spec.carries :]
     if row_work < machine.worth_a_gather * sum(x.size for x in rows if x.size > SMALL):

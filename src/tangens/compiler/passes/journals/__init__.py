@@ -84,9 +84,10 @@ def _tapes(graph: Graph, machine: Machine) -> dict[Result, int]:
         if position < spec.carries or row not in carries or not is_read_back:
             continue
         carry = carries.index(row)
-        if row.type.size >= machine.worth_a_journal and updated_operand(node, carry) is not None:
-            if entries_in_step(spec.body, carry) * machine.journal_work <= row.type.size:
-                found[node, carry] = position
+        if row.type.size < machine.worth_a_journal or updated_operand(node, carry) is None:
+            continue
+        if entries_in_step(spec.body, carry) * machine.journal_work <= row.type.size:
+            found[node, carry] = position
     return found
 
 
@@ -119,8 +120,8 @@ def _node(builder: GraphBuilder, primitive: Primitive, *args: Node | int, **para
 
 class _State(NamedTuple):
     array: Node
-    count: Node
-    """Of the entries in the journal."""
+    entries: Node
+    """How many the journal holds."""
 
 
 class _History:
@@ -130,7 +131,7 @@ class _History:
         self, builder: GraphBuilder, journal: Sequence[Node], version: Result, state: _State
     ) -> None:
         self.builder, self.journal, self.state = builder, journal, state
-        self.marks = {version: state.count}
+        self.marks = {version: state.entries}
         """For each version that can still be reached, oldest first, the count that it had."""
         self.current: Result | None = version
         """The version that the state holds, if it is one of them."""
@@ -207,7 +208,7 @@ class _History:
 
     def _with_room(self, added: Node | int) -> tuple[Node, Node]:
         """The counts before and after adding some entries."""
-        builder, count = self.builder, self.state.count
+        builder, count = self.builder, self.state.entries
         total = _node(builder, add, count, added)
         return count if self.has_room else _node(
             builder, make_room, count, *self.journal, total
@@ -232,7 +233,7 @@ class _History:
         return (
             _History(builder, journal, (body.parameters[root], 0), state),
             parameters,
-            state.count,
+            state.entries,
         )
 
     def _run_forward(self, body: Graph, parameters: list[Node], position: int) -> list[Node]:
@@ -251,8 +252,8 @@ class _History:
         for body in node.bodies:
             inner, parameters, count = self._body(body, at - 1)
             outputs = inner._run_forward(body, parameters, position)
-            branches.append(inner._graph([*parameters, count], [*outputs, inner.state.count]))
-        operands = [*inputs, self.state.count, *self.journal]
+            branches.append(inner._graph([*parameters, count], [*outputs, inner.state.entries]))
+        operands = [*inputs, self.state.entries, *self.journal]
         *results, count = copy(self.builder, node, operands, {"branches": tuple(branches)})
         return results, count
 
@@ -270,9 +271,9 @@ class _History:
             outputs[tape], self._taped[node, tape] = count, (self.current, (node, carry))
         end = spec.carries
         parameters.insert(1 + end, count)
-        outputs.insert(end, inner.state.count)
+        outputs.insert(end, inner.state.entries)
         spec = spec._replace(body=inner._graph(parameters, outputs), carries=end + 1)
-        operands = [*inputs[: 1 + end], self.state.count, *inputs[1 + end :], *self.journal]
+        operands = [*inputs[: 1 + end], self.state.entries, *inputs[1 + end :], *self.journal]
         results = copy(self.builder, node, operands, spec._asdict())
         count = results.pop(end)
         return results, count
@@ -286,7 +287,7 @@ class _History:
         each = int(entries_in_step(spec.body, carry))
         before, after = self._with_room(_node(self.builder, multiply, inputs[0], each))
         own = _node(inner.builder, add, count, _node(inner.builder, multiply, parameters[0], each))
-        inner.state, inner.has_room = inner.state._replace(count=own), True
+        inner.state, inner.has_room = inner.state._replace(entries=own), True
         body = inner._graph([*parameters, count], inner._run_forward(spec.body, parameters, carry))
         operands = [*inputs, before, *self.journal]
         return copy(self.builder, node, operands, spec._replace(body=body)._asdict()), after

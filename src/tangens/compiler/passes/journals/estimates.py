@@ -76,7 +76,7 @@ def repeated_writes(spec: LoopSpec) -> set[Node]:
 
 
 def _steps(spec: LoopSpec, update: Node, size: int) -> float:
-    """A loop of unknown length is taken to walk along one row, unless nothing keeps it that short."""
+    """An unknown count is taken for that of one row, unless nothing keeps the loop that short."""
     if spec.length is not None:
         return spec.length
     body = spec.body
