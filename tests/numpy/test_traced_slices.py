@@ -124,6 +124,13 @@ def store(x, i, j):
     return x
 
 
+def refilled(x, i, j):
+    x[:i] -= x[:j]
+    copy = x[:j].copy()
+    copy[:] = x[:2]
+    return x[:j] @ copy + x
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -134,6 +141,7 @@ def store(x, i, j):
         lambda x, i, j: x[i:j].max(),
         lambda x, i, j: x[:i][j],
         store,
+        refilled,
     ],
 )
 def test_lengths_broadcast_or_raise_as_in_numpy(function):

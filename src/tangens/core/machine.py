@@ -118,6 +118,8 @@ class Machine:
     """A fused element counts as at most this. A sum over operands counts shared work twice."""
     assumed_steps: int = 100
     """The count of a loop whose count is known only at run time."""
+    assumed_sparse_row: int = 8
+    """The same for a loop over a slice of indices."""
 
     # Choices that are made while tracing, before the device is known. The CPU's serve for all.
     worth_taping: int = 20

@@ -23,7 +23,7 @@ from tangens.compiler.lowering.copies import assign
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
-from tangens.compiler.schedule.cost import graph_work
+from tangens.compiler.schedule.cost import graph_work, walks_sparse_row
 from tangens.compiler.schedule.dependences import across_lanes
 from tangens.compiler.schedule.placement import is_variable, place_rows
 from tangens.compiler.schedule.plans import Rows, Split, Unrolled
@@ -82,7 +82,7 @@ def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         if builder.machine.has_lanes:  # On a GPU the threads that load and store may differ.
             forward_stores(builder, statement)
 
-    if spec.capacity and builder.plan(across_lanes, statement):
+    if spec.capacity and not walks_sparse_row(node) and builder.plan(across_lanes, statement):
         statement.mode, statement.body.in_lanes = Mode.LANES, True
     finals = {at: _each(builder.result, carries) for at, carries in variables.items()}
     return [*(finals.get(at, value) for at, value in enumerate(initial)), *stacked]

@@ -86,9 +86,16 @@ def node_work(node: Node, machine: Machine) -> float:
 def expected_steps(node: Node, machine: Machine) -> int:
     """How many times a node runs one of its bodies."""
     steps: int | None = node.params.get("length", 1)
-    if steps is None:
-        return min(machine.assumed_steps, node.params["capacity"] or machine.assumed_steps)
-    return steps
+    if steps is not None:
+        return steps
+    usual = machine.assumed_sparse_row if walks_sparse_row(node) else machine.assumed_steps
+    return min(usual, node.params["capacity"] or usual)
+
+
+def walks_sparse_row(node: Node) -> bool:
+    """Whether it is a loop over a slice that holds indices, as a row of a sparse matrix does."""
+    reads = (x for body in node.bodies for x in body.nodes if x.primitive is read)
+    return bool(node.params.get("capacity")) and any(x.type.dtype.kind in "iu" for x in reads)
 
 
 def graph_work(graph: Graph, machine: Machine) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tangens.compiler.kernel.ir import ACCUMULATORS, Mode
 from tangens.compiler.schedule import grids
-from tangens.compiler.schedule.cost import breadth, graph_work
+from tangens.compiler.schedule.cost import breadth, graph_work, walks_sparse_row
 from tangens.compiler.schedule.loops import split
 from tangens.compiler.schedule.plans import AtOnce, Operand, Rows, Site, Split, Unrolled
 from tangens.control.loop import loop
@@ -75,11 +75,8 @@ def _only_generates(spec: LoopSpec) -> bool:
     return is_light and is_small and not (spec.carries or spec.sliced)
 
 
-def _only_gathers(walk: Node) -> bool:
-    """Whether a loop over a slice adds up what it looks up, as for a row of a sparse matrix."""
-    reads = (x for x in walk.bodies[0].nodes if x.primitive is read)
-    is_sum = all(x.size <= SMALL and not x.is_tape for x in walk.types)
-    return is_sum and any(x.type.dtype.kind in "iu" for x in reads)
+def _sums_sparse_row(node: Node) -> bool:
+    return walks_sparse_row(node) and all(x.size <= SMALL and not x.is_tape for x in node.types)
 
 
 def _suits_lanes(spec: LoopSpec, count: int, row_work: float, machine: Machine) -> bool:
@@ -87,7 +84,7 @@ def _suits_lanes(spec: LoopSpec, count: int, row_work: float, machine: Machine) 
     nodes = list(spec.body.walk())
     if any(node.primitive is foreign for node in nodes):  # It needs its arrays packed.
         return False
-    if any(node.params.get("capacity") and not _only_gathers(node) for node in nodes):
+    if any(node.params.get("capacity") and not _sums_sparse_row(node) for node in nodes):
         return False  # A slice fills the lanes by itself.
     _, _, rows, _ = spec.split(spec.body.input_types)
     rows += spec.body.output_types[spec.carries :]

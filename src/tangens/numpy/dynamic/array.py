@@ -23,24 +23,7 @@ from tangens.primitives.linear import broadcast
 
 FUNCTIONS: dict[Function, Function] = {}
 """NumPy's functions for dynamic arrays, which `functions.py` declares."""
-_METHODS = [
-    "all",
-    "any",
-    "argmax",
-    "argmin",
-    "clip",
-    "conj",
-    "conjugate",
-    "copy",
-    "dot",
-    "max",
-    "mean",
-    "min",
-    "prod",
-    "std",
-    "sum",
-    "var",
-]
+_METHODS = "all any argmax argmin clip conj conjugate copy dot max mean min prod std sum var"
 
 
 class DynamicArray(NDArrayOperatorsMixin):
@@ -50,7 +33,7 @@ class DynamicArray(NDArrayOperatorsMixin):
         self,
         read: Callable[[], Formula],
         write: Callable[[Formula], None] | None = None,
-        source: tuple[Tracer, DynamicPart] | None = None,
+        source: tuple[Box, DynamicPart] | None = None,
     ) -> None:
         self._read, self._write, self._source = read, write, source
         formula = read()
@@ -161,8 +144,22 @@ class DynamicArray(NDArrayOperatorsMixin):
         if not np.can_cast(dtype := result.first.dtype, out.dtype, "same_kind"):
             cause = f"a result of type {dtype} cannot be stored in an array of {out.dtype}"
             raise TypeError(explain(cause, f"Make that array with dtype={dtype}."))
-        out._assign(result)
+        if ufunc in (np.add, np.subtract) and args[0] is out and out._can_add(result):
+            term = elementwise(partial(as_dtype, dtype=dtype), formula_of(args[1]))
+            out._add(term if ufunc is np.add else elementwise(np.negative, term))
+        else:
+            out._assign(result)
         return out
+
+    def _can_add(self, total: Formula) -> bool:
+        """Whether `+=` can be one addition in place, whose derivative is the cheapest."""
+        is_alike = (total.first.dtype, len(total.shape)) == (self.dtype, self.ndim)
+        return is_alike and self._source is not None
+
+    def _add(self, term: Formula) -> None:
+        assert self._source
+        x, part = self._source
+        x.write(part.write(operand(x), term, "add"))
 
     def __array_function__(self, function: Function, types: Any, args: Any, options: Any) -> Any:
         own = FUNCTIONS.get(function)
@@ -172,7 +169,7 @@ class DynamicArray(NDArrayOperatorsMixin):
         return _on_operands(function, function.__name__, args, options)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _METHODS:
+        if name in _METHODS.split():
             return partial(getattr(np, name), self)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")

@@ -146,7 +146,8 @@ def matched(length: Length, other: Size, may_broadcast: bool) -> Length:
         return length
     size = other.value if isinstance(other, Length) else other
     fits = (length.value == size) | (size == 1) if may_broadcast else length.value == size
-    return length._replace(value=_required(fits, length.value, length.capacity))
+    key = length.key, other.key if isinstance(other, Length) else other, may_broadcast
+    return Length(_required(fits, length.value, length.capacity), key, length.intended)
 
 
 def _required(fits: Value, length: Value, capacity: int) -> Value:
