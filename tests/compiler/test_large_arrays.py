@@ -204,3 +204,37 @@ def test_a_scalar_loop_masks_nan_and_no_more():
     gradient = tg.jit(tg.grad(final))
     assert_same_bits(gradient(np.array([4.0, -1, 16, -1])), np.array([1.0, 0, 0.25, 0]))
     assert np.isnan(gradient(np.array([4.0, -1, 16, -2]))).tolist() == [True, False, True, True]
+
+
+def test_a_matrix_that_a_loop_walks_by_columns_is_transposed_around_it():
+    def swept(a, b):
+        def column(k, a):
+            j = k % 20
+            a[1:, j] = 0.5 * a[:-1, j - 1] + b[j:, j] @ a[j:21, 3] * 0.01 + a[2, j] / 3
+            a[[0, 4], j] += np.mean(np.sin(a[:19, 2:4]), 0) / 9
+            return a
+
+        return tg.fori_loop(0, 200, column, a)
+
+    def loss(a, b):
+        return np.sum(swept(a, b) ** 2)
+
+    a, b = np.random.default_rng(0).normal(size=(2, 21, 20)) / 9
+    assert "in_order" in str(tg.jit(swept).inspect(a, b).graph)
+    for function in (swept, tg.grad(loss, (0, 1))):
+        assert_same(tg.jit(function)(a, b), in_python(function)(a, b), atol=1e-18)
+
+
+@pytest.mark.parametrize("stride", [1, -1, 2])
+def test_a_recurrence_reads_what_the_last_step_stored(stride):
+    def recurrence(x):
+        def step(k, x):
+            i = 30 + stride * k
+            x[i] += x[i - stride] * x[i + stride]
+            x[i] /= 1 + abs(x[i - stride]) + abs(x[i - 2 * stride])
+            return x
+
+        return tg.fori_loop(0, 12, step, x)
+
+    x = np.random.default_rng(0).normal(size=60)
+    assert_same_bits(tg.jit(recurrence)(x), in_python(recurrence)(x))
