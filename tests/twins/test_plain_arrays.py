@@ -290,6 +290,18 @@ def test_a_shape_that_others_see_cannot_be_set(write):
         tg.jit(lambda x: exec(write, {"x": x}))(X)
 
 
+def test_a_line_that_met_a_lone_array_still_finds_the_holders_of_a_later_one():
+    def kept(x):
+        history = []
+        for step in range(4):
+            a = np.ones(3)
+            history += [a] * (step == 2)
+            a *= x * step
+        return history[0]
+
+    np.testing.assert_allclose(tg.jit(kept)(X), 2 * X)
+
+
 def test_a_loop_body_makes_its_own_arrays_and_reads_tables():
     def step(i, total):
         a = np.ones(3)

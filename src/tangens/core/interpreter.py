@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from types import FrameType
@@ -57,6 +57,8 @@ class Interpreter:
         self.lineage: frozenset[Interpreter] = self.parent.lineage | {self}
         self.arrays: dict[int, Any] = {}
         """What `numpy/boxing.py` knows of the plain arrays that were made under it, by address."""
+        self.situations: set[Hashable] = set()
+        """Those in which it has found that nothing but variables held such an array."""
         self.on_exit: list[Callable[[bool], None]] = []
         """These are called as its block ends, and told whether that is by an exception."""
 

@@ -15,6 +15,8 @@ from tangens.core.labelled import Labelled
 from tangens.core.tracer import Tracer, plain_type
 from tangens.core.types import Function
 
+NUMBERS = frozenset([bool, int, float, complex, np.bool, np.int64, np.float64])
+"""The usual classes of plain numbers, for which twins take a short cut."""
 TWINS: dict[int, Function] = {}
 """By the original's address, since any callable may be looked up, hashable or not."""
 METHODS: dict[tuple[type, str], Function] = {}

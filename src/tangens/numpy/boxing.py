@@ -13,10 +13,10 @@ import gc
 import sys
 import weakref
 from collections.abc import Iterator
-from functools import partial
 from inspect import CO_VARARGS, CO_VARKEYWORDS
+from itertools import dropwhile, takewhile
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -55,19 +55,6 @@ def from_outside(array: Any) -> PlainArrayError:
     )
 
 
-class _Moved(NamedTuple):
-    """An array that owned its memory, and the box that has its elements now, in the same order."""
-
-    owner: weakref.ref[Any]
-    root: Box
-
-
-class _Replaced(NamedTuple):
-    array: weakref.ref[Any]
-    dtype: DType
-    box: Box | None
-
-
 def note_new(array: Any) -> None:
     """This array has just been made, so it is the running function's own wherever it is kept."""
     if type(array) is np.ndarray and array.base is None and current() is not EVALUATION:
@@ -76,18 +63,12 @@ def note_new(array: Any) -> None:
 
 def boxed_if_moved(array: Any) -> Any:
     """The traced form of a plain array if it has one, and otherwise the array."""
-    owner = _owner(array)
-    moved = current().arrays.get(id(owner))
-    if type(moved) is _Moved and moved.owner() is owner:
-        return _same_view(moved.root, owner, array)
-    return array
+    move = current().arrays.get(id(_owner(array)))
+    return move.box_for(array) if type(move) is _Move else array
 
 
 def can_be_boxed(array: Any) -> bool:
-    owner = _owner(array)
-    is_whole = owner.flags.owndata and owner.flags.writeable and owner.dtype in DTYPES
-    is_plain = type(array) is type(owner) is np.ndarray and _has_form(array, owner.dtype)
-    return is_whole and is_plain and not _is_outside(owner)
+    return _is_ordinary(array) and not _is_outside(_owner(array))
 
 
 def as_box(array: Any, is_argument: bool = True) -> Box:
@@ -100,40 +81,88 @@ def as_box(array: Any, is_argument: bool = True) -> Box:
     if not array.flags.writeable:
         raise ValueError(explain("this array cannot be written to", READ_ONLY))
     owner, (frames, _) = _owner(array), _frames()
-    if not can_be_boxed(array):
-        if _is_outside(owner):
-            raise from_outside(array)
+    # A search takes long if the function keeps a long history. If one from these same lines has
+    # found nothing, and the array has no more references than that one had, none is needed.
+    situation = *((x.f_code, x.f_lasti) for x in frames), *map(sys.getrefcount, (array, owner))
+    is_familiar = situation in current().situations
+    if not is_familiar and _is_outside(owner):
+        raise from_outside(array)
+    if not _is_ordinary(array):
         cure = "It has memory or a dtype that Tangens cannot take over. Write to np.array(x)."
         raise PlainArrayError.of(array, cure)
-    is_own, initial = _is_known_to_be_own(owner), _elements(owner)
-    root = Box(operand(broadcast(initial, _in_memory_order(owner).shape)))
-    current().arrays[id(owner)] = moved = _Moved(weakref.ref(owner), root)
-    is_argument = is_argument or _KEEPS_OLD_VARIABLES or _finds(owner, _arguments(frames))
-    replaced: dict[int, _Replaced] = {}
-
-    def swap(found: Any) -> Any:
-        if _owner(found) is not moved.owner():
-            return found
-        if id(found) not in replaced or replaced[id(found)].array() is not found:
-            box = _same_view(root, moved.owner(), found) if _has_form(found, root.dtype) else None
-            replaced[id(found)] = _Replaced(weakref.ref(found), found.dtype, box)
-        return found if (box := replaced[id(found)].box) is None else box
-
-    swap(owner)
-    result: Box = swap(array)
+    is_argument |= _KEEPS_OLD_VARIABLES or any(_owner(x) is owner for x in _arguments(frames))
+    is_own, move = _is_known_to_be_own(owner), _Move(owner)
+    current().arrays[id(owner)] = move
+    box: Box = move.box_for(array)
     del array, owner
-    for frame in frames:
-        Replacement(swap).in_own_variables(frame)
-    if moved.owner() is not None:
-        Replacement(swap).everywhere(frames)
-    if moved.owner() is not None and not is_argument:
-        _require_dead(moved.owner)
-    if moved.owner() is not None:
-        spoiled = [*replaced.values()]
-        _spoil(spoiled)
-        if not is_own:
-            current().on_exit.append(partial(_restore, spoiled, initial))
-    return result
+    if not move.redirect(frames, searches=not (is_familiar and is_argument)):
+        current().situations.add(situation)
+    if move.owner() is not None and not is_argument:
+        _require_dead(move.owner)
+    if move.owner() is not None:
+        move.spoil()
+        current().on_exit += [] if is_own else [move.undo]
+    return box
+
+
+class _Move:
+    """The move of an array's elements into a box, and of the references to it and to its views."""
+
+    def __init__(self, owner: Any) -> None:
+        self.owner, self._elements = weakref.ref(owner), _elements(owner)
+        self._root = Box(operand(broadcast(self._elements, _in_memory_order(owner).shape)))
+        self._found: dict[int, tuple[weakref.ref[Any], DType, Box | None]] = {}
+        self._count = 0
+        self.box_for(owner)
+
+    def box_for(self, array: Any) -> Any:
+        """The box that has the same elements, or the array itself if there can be none."""
+        if _owner(array) is not (owner := self.owner()):
+            return array
+        self._count += 1
+        if id(array) not in self._found or self._found[id(array)][0]() is not array:
+            has_form = _has_form(array, self._root.dtype)
+            box = _same_view(self._root, owner, array) if has_form else None
+            self._found[id(array)] = weakref.ref(array), array.dtype, box
+        return array if (box := self._found[id(array)][2]) is None else box
+
+    def redirect(self, frames: list[FrameType], searches: bool) -> bool:
+        """Replace the references, nearest first. True if the user's containers held any."""
+        for frame in frames:
+            Replacement(self.box_for).in_own_variables(frame)
+        Replacement(self.box_for).everywhere(takewhile(lambda x: not _is_users(x), frames))
+        before = self._count
+        if searches and self.owner() is not None:
+            Replacement(self.box_for).everywhere(dropwhile(lambda x: not _is_users(x), frames))
+        return self._count > before
+
+    def spoil(self) -> None:
+        """No arithmetic takes raw bytes. A view that was not found will at least hold NaN."""
+        if (owner := self.owner()) is not None and owner.dtype.kind in "fc":
+            owner.fill(np.nan)
+        for reference, dtype, _ in self._found.values():
+            if (array := reference()) is not None:
+                _set_dtype(array, f"V{dtype.itemsize}")
+
+    def undo(self, has_failed: bool) -> None:
+        """An array that outlives the transformation was from outside after all, as a cache's is."""
+        if self.owner() is not None:
+            gc.collect()
+        if (owner := self.owner()) is None:
+            return
+        for reference, dtype, _ in self._found.values():
+            if (array := reference()) is not None:
+                _set_dtype(array, dtype)
+        _in_memory_order(owner)[...] = self._elements
+        if not has_failed:
+            cause = "a traced value was stored in a plain array that outlives the transformation"
+            raise TracerError(explain(cause, "Write to a copy of it."))
+
+
+def _is_ordinary(array: Any) -> bool:
+    owner = _owner(array)
+    is_whole = owner.flags.owndata and owner.flags.writeable and owner.dtype in DTYPES
+    return is_whole and type(array) is type(owner) is np.ndarray and _has_form(array, owner.dtype)
 
 
 def _owner(array: Any) -> Any:
@@ -173,12 +202,14 @@ def _is_users(frame: FrameType) -> bool:
 
 
 def _arguments(frames: list[FrameType]) -> Iterator[Any]:
-    """The arrays and tuples that the user's running functions were called with."""
+    """The arrays that the user's running functions were called with."""
     for frame in filter(_is_users, frames):
         code, variables = frame.f_code, frame.f_locals
         starred = (code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)).bit_count()
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
-        yield from (x for x in map(variables.get, names) if type(x) in (np.ndarray, tuple))
+        for value in map(variables.get, names):
+            items = value if type(value) is tuple else [value]
+            yield from (item for item in items if type(item) is np.ndarray)
 
 
 def _finds(owner: Any, roots: Any) -> bool:
@@ -231,31 +262,6 @@ def _set_dtype(array: Any, dtype: Any) -> None:
         array._set_dtype(np.dtype(dtype))
     else:
         array.dtype = dtype
-
-
-def _spoil(arrays: list[_Replaced]) -> None:
-    """No arithmetic takes raw bytes. A view that was not found will at least hold NaN."""
-    owner: Any = arrays[0].array()
-    if owner.dtype.kind in "fc":
-        owner.fill(np.nan)
-    for reference, _, _ in arrays:
-        if (array := reference()) is not None:
-            _set_dtype(array, f"V{array.itemsize}")
-
-
-def _restore(arrays: list[_Replaced], elements: Value, has_failed: bool) -> None:
-    """An array that outlives the transformation was from outside after all, as a cache's is."""
-    if arrays[0].array() is not None:
-        gc.collect()
-    if (owner := arrays[0].array()) is None:
-        return
-    for reference, dtype, _ in arrays:
-        if (array := reference()) is not None:
-            _set_dtype(array, dtype)
-    _in_memory_order(owner)[...] = elements
-    if not has_failed:
-        cause = "a traced value was stored in a plain array that outlives the transformation"
-        raise TracerError(explain(cause, "Write to a copy of it."))
 
 
 # Its views.

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tangens.core.errors import TracerError
+from tangens.core.interpreter import is_staging
 from tangens.core.tracer import SIZE, Box, Tracer, if_known, operand, tentatively
 from tangens.core.types import DTYPES, Function, Value
 from tangens.frontend.twins import METHODS, twin_of
@@ -33,6 +34,8 @@ NEEDS_TRACERS: Any = object()
 def attempt(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     """The original's result, or `NEEDS_TRACERS`. Only a size makes an integer argument static."""
     try:
+        if not is_staging():
+            return original(*args, **kwargs)
         with tentatively(but=SIZE):
             return original(*args, **kwargs)
     except (TracerError, ValueError, SystemError) as error:
@@ -59,8 +62,8 @@ def _ufunc_twin(original: Function, traced: Function) -> Function:
     of_lists = _twin(original, traced)
 
     def twin(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and issubclass(type(args[0]), Tracer) and not kwargs:
-            return traced(*args)
+        if len(args) == 1 and not kwargs and (kind := type(args[0])) not in _SEQUENCES:
+            return (traced if issubclass(kind, Tracer) else original)(args[0])
         has_lists = not _SEQUENCES.isdisjoint(map(type, args))
         return (of_lists if has_lists else original)(*args, **kwargs)
 

@@ -18,7 +18,7 @@ from tangens.core.tracer import (
     weakened,
 )
 from tangens.core.types import FLOAT64, Function, Value
-from tangens.frontend.twins import twin_of
+from tangens.frontend.twins import NUMBERS, twin_of
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.complex import make_complex
 from tangens.primitives.integers import whole
@@ -36,8 +36,10 @@ def of_numbers(original: Function, has_derivative: bool = True) -> Callable[[Fun
 
     def register(traced: Function) -> Function:
         def twin(*args: Any, **options: Any) -> Any:
-            given = [*args, *options.values()] if options else args
-            if not any([issubclass(type(x), Tracer) for x in given]):  # noqa: C419
+            if len(args) == 1 and type(args[0]) in NUMBERS and not options:
+                return original(args[0])
+            given = [*args, *options.values()]
+            if not any(issubclass(type(x), Tracer) for x in given):
                 return original(*args, **options)
             is_constant = not any(isinstance(if_known(x, has_derivative), Tracer) for x in given)
             is_known = is_constant or not is_staging()

@@ -21,7 +21,7 @@ from tangens.core.tracer import (
     weakened,
 )
 from tangens.core.types import INT64, Function, Value
-from tangens.frontend.twins import twin_of
+from tangens.frontend.twins import NUMBERS, twin_of
 from tangens.numpy.creation import array
 from tangens.numpy.dispatch import as_dtype, common_dtype
 from tangens.numpy.dynamic.array import DynamicArray
@@ -50,6 +50,8 @@ def like_any_of(items: Sequence[Any], value: Value, combine: Function | None = N
 
 def _extremum(original: Function, *args: Any, **options: Any) -> Any:
     """As in Python, an item wins only if it is strictly better, which a NaN never is."""
+    if not options and NUMBERS.issuperset(map(type, args)):
+        return original(*args)
     key = options.get("key") and converted(options["key"])
     if not (is_staging() and args):
         return original(*args, **options | ({"key": key} if key else {}))

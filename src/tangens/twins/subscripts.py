@@ -11,7 +11,7 @@ from tangens.core.boundary import is_array
 from tangens.core.errors import TracerError
 from tangens.core.tracer import Box, Tracer, View, Weak, if_known, is_numeric, operand, tentatively
 from tangens.core.types import Value
-from tangens.frontend.twins import twin_of
+from tangens.frontend.twins import NUMBERS, twin_of
 from tangens.numpy.boxing import as_box, boxed_if_moved, can_be_boxed, from_outside
 from tangens.numpy.dispatch import IMPLEMENTATIONS, as_dtype, as_operand, common_dtype
 from tangens.numpy.dynamic.array import DynamicArray
@@ -38,8 +38,8 @@ class _Borrowed(Box):
 def get_item(holder: Any, key: Any, /) -> Any:
     if (kind := type(holder)) is dict:
         return holder[_hashable(key)]
-    if kind is np.ndarray and _is_traced(key):
-        return _from_array(holder, key)
+    if kind is np.ndarray:
+        return holder[key] if _is_integers(key) or not _is_traced(key) else _from_array(holder, key)
     if kind in (list, tuple) and issubclass(type(key), Tracer):
         return _from_sequence(holder, key)
     if holder is np.r_ or holder is np.c_:
@@ -51,7 +51,10 @@ def get_item(holder: Any, key: Any, /) -> Any:
 
 @twin_of(operator.setitem)
 def set_item(holder: Any, key: Any, value: Any, /) -> None:
-    if type(holder) is np.ndarray and not (type(value) in _NUMBERS and type(key) is int):
+    if type(holder) is np.ndarray:
+        if type(value) in NUMBERS and _is_integers(key) and holder.dtype.kind != "V":
+            holder[key] = value
+            return
         holder = boxed_if_moved(holder)
         if type(holder) is np.ndarray:
             if _stores_plainly(holder, key, value):
@@ -65,7 +68,8 @@ def set_item(holder: Any, key: Any, value: Any, /) -> None:
         holder[_hashable(key) if type(holder) is dict else key] = value
 
 
-_NUMBERS = frozenset([bool, int, float, complex, np.float64, np.int64])
+def _is_integers(key: Any) -> bool:
+    return type(key) is int or (type(key) is tuple and NUMBERS.issuperset(map(type, key)))
 
 
 def _is_traced(key: Any) -> bool:
