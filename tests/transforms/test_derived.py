@@ -1,6 +1,6 @@
 """Derivatives follow attributes that are computed from others, and pass over no object."""
 
-import statistics
+import math
 from collections import namedtuple
 from dataclasses import InitVar, dataclass, field
 from fractions import Fraction
@@ -115,21 +115,174 @@ def test_a_cached_property_is_computed_anew():
     assert tg.fori_loop(0, 2, lambda _, p: Cached(p.w), p).m == 81
 
 
+def square(x):
+    SEEN.append(x)
+    return x * x
+
+
 @dataclass
-class ByLibrary:
+class ByMath:
     m: float
 
     def __post_init__(self):
-        self.w = statistics.fmean([self.m, 1.0])
+        self.w = float(math.exp(2 * math.log(self.m)))
+
+
+@dataclass
+class ByHelpers:
+    m: float
+    w: float = 0.0
+
+    def __post_init__(self):
+        if self.m < 0:
+            raise ValueError
+        SEEN.append(self)
+        self.noise = STREAM.normal() * self.m
+        self.update()
+
+    def update(self):
+        self.w = square(self.m)
+
+
+@dataclass
+class Inherited(Overwritten):
+    def __post_init__(self):
+        super().__post_init__()
+
+
+@dataclass
+class ByMatrix:
+    m: float
+
+    def __post_init__(self):
+        low, _ = 0.5 * self.m, None
+        low *= 2
+        self.w = np.linalg.det(np.array([[low, 0], [1, self.m]]))[()]
+
+
+@dataclass
+class Rescaled:
+    m: float
+
+    def __post_init__(self):
+        self.m = self.m / 10
+        self.w = self.m**2
+
+
+class Private(tg.TreeClass):
+    def __init__(self, mass):
+        self.m = float(mass)
+        self.w = mass**2
+
+
+@dataclass
+class Lazy:
+    m: float
+    _w: float | None = None
+
+    @property
+    def w(self):
+        self._w = self.m**2 if self._w is None else self._w
+        return self._w
+
+
+@dataclass
+class Memo:
+    m: float
+    _w: float | None = None
+    w = property(lambda self: self.squared())
+
+    def squared(self):
+        if self._w is not None:
+            return self._w
+        self._w = self.m**2
+        return self._w
+
+
+SEEN, STREAM = [], np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("run", [as_is, tg.jit])
+@pytest.mark.parametrize(
+    "kind", [ByMath, ByHelpers, Inherited, ByMatrix, Rescaled, Private, Lazy, Memo]
+)
+def test_a_formula_is_followed_without_a_side_effect(run, kind):
+    p = kind(30.0 if kind is Rescaled else 3.0)
+    assert p.w == pytest.approx(9)
+    before = len(SEEN), STREAM.bit_generator.state
+    for derivative in (tg.grad, tg.jacfwd):
+        assert run(derivative(lambda p: p.w))(p).m == pytest.approx(6)
+    assert (len(SEEN), STREAM.bit_generator.state) == before
 
 
 @dataclass
 class Forgetful:
     m: float
-    scale: InitVar[float]
+    scale: InitVar[float] = 1.0
 
     def __post_init__(self, scale):
         self.w = scale * self.m
+
+
+class Unkept(tg.TreeClass):
+    def __init__(self, m, mass=1.0):
+        self.m, self.w = m, m**2 * mass
+
+
+class Converted(tg.TreeClass):
+    def __init__(self, m):
+        self.m, self.w = 1000 * m, m**2
+
+
+@dataclass
+class Looped:
+    m: float
+
+    def __post_init__(self):
+        self.w = 0.0
+        for i in range(3):
+            self.w += self.m**i
+
+
+@dataclass
+class InPlace:
+    m: float
+    w: np.ndarray = field(default_factory=lambda: np.zeros(1))
+
+    def __post_init__(self):
+        alias = self.w
+        alias[0] = self.m**2
+
+
+SOURCELESS = {"dataclass": dataclass, "np": np, "__name__": __name__}
+exec(
+    """@dataclass
+class Typed:
+    m: float
+    def __post_init__(self):
+        self.start, self.bias = 0.0, np.zeros_like(self.m)
+        self.x = self.m
+        half = self.m / 2
+        self.w = half * 3
+""",
+    SOURCELESS,
+)
+
+
+@pytest.mark.parametrize("run", [as_is, tg.jit])
+@pytest.mark.parametrize(
+    "kind", [Forgetful, Unkept, Converted, Looped, InPlace, SOURCELESS["Typed"]]
+)
+def test_one_that_cannot_be_followed_raises_if_it_is_read(run, kind):
+    for derivative in (tg.grad, tg.jacfwd):
+        with pytest.raises(TypeError, match=r"(?s)\.w is computed.*test_derived.*a property"):
+            run(derivative(lambda p: p.w.sum()))(kind(np.float64(4)))
+    assert run(tg.grad(lambda p: 2 * p.m))(kind(4.0)).m == 2
+
+
+def test_copies_and_shapes_are_told_apart_without_source():
+    gradient = tg.grad(lambda p: p.x + 2 * p.bias)(SOURCELESS["Typed"](4.0))
+    assert (gradient.m, gradient.bias) == (1, 2)
 
 
 @dataclass
@@ -140,29 +293,83 @@ class Bound:
         self.square = lambda: self.m**2
 
 
-@pytest.mark.parametrize("run", [as_is, tg.jit])
-@pytest.mark.parametrize("p", [ByLibrary(4.0), Forgetful(4.0, 2.0), Bound(4.0)], ids=type)
-def test_one_that_cannot_be_followed_raises(run, p):
-    with pytest.raises(TypeError, match=r"(?s)test_derived.*Make it a (property|method)"):
-        run(tg.grad(lambda p: 1.0))(tg.tree_mask(p))
+def test_a_function_that_is_bound_to_the_instance_raises():
+    with pytest.raises(TypeError, match=r"(?s)test_derived.*Make it a method"):
+        tg.grad(lambda p: 1.0)(tg.tree_mask(Bound(4.0)))
 
 
 @dataclass
-class Lazy:
+class Optional:
     m: float
-    _w: float | None = None
+    w: float | None = None
 
-    @property
-    def w(self):
-        self._w = self._w or self.m**2
-        return self._w
+    def __post_init__(self):
+        if self.w is None:
+            self.w = self.m**2
 
 
-def test_a_value_that_a_property_has_kept_raises():
-    p = Lazy(3.0)
-    assert p.w == 9
-    with pytest.raises(TypeError, match="cached_property"):
-        tg.grad(lambda p: p.w)(p)
+class OptionalByHand(tg.TreeClass):
+    def __init__(self, m, w=None):
+        self.m, self.w = m, m**2 if w is None else float(w)
+
+
+@pytest.mark.parametrize("run", [as_is, tg.jit])
+@pytest.mark.parametrize("kind", [Optional, OptionalByHand])
+def test_a_computed_default_raises_and_a_given_value_is_a_parameter(run, kind):
+    gradient = run(tg.grad(lambda p: p.w))
+    assert tg.tree_leaves(gradient(kind(3.0, 5.0))) == [0, 1]
+    with pytest.raises(ValueError, match=r"(?s)\.w is computed.*not given.*property"):
+        gradient(kind(3.0))
+
+
+@dataclass
+class Ball:
+    x0: float
+    speed: float
+
+    def __post_init__(self):
+        self.x, self.v = self.x0, self.speed / 2
+
+    def step(self):
+        self.v -= 1
+
+
+@pytest.mark.parametrize("run", [as_is, tg.jit])
+def test_a_state_follows_its_start_until_it_moves_on(run):
+    gradient, ball = run(tg.grad(lambda b: b.x + 4 * b.v)), Ball(0.0, 1.0)
+    assert vars(gradient(ball)) == {"x0": 1, "speed": 2, "x": 0, "v": 0}
+    ball.x += 1
+    ball.step()
+    assert vars(gradient(ball)) == {"x0": 0, "speed": 0, "x": 1, "v": 4}
+    assert tg.minimize(lambda b: (b.x - 3) ** 2, ball).x.x == pytest.approx(3)
+
+
+@dataclass
+class Sizes:
+    n: int
+    rate: float
+
+
+class Dense(tg.TreeClass):
+    def __init__(self, scale):
+        self.weight = STREAM.normal(0, scale, 2)
+
+
+class Network(tg.TreeClass):
+    def __init__(self, weight, start, sizes, scale):
+        self.weight, self.sizes, self.scale = weight, sizes, scale
+        self.bias, self.gain = np.zeros(weight.shape[0]), np.full(sizes.n, 1.0)
+        self.a = self.b = start
+        self.c, self.d = np.full(2, start), start * np.ones(2)
+        self.layers = [Dense(scale) for _ in range(2)]
+
+
+def test_parameters_that_share_only_a_shape_or_a_start_are_independent():
+    network = tg.tree_mask(Network(np.ones(2), 0.5, Sizes(2, 0.1), 0.1))
+    for _ in range(2):
+        gradient = tg.grad(lambda p: tg.tree_ravel(p)[0].sum())(network)
+        assert (tg.tree_ravel(gradient)[0] == 1).all()
+        network = tg.tree_map(lambda x: x + 1, network)
 
 
 class Layer(tg.TreeClass):

@@ -17,9 +17,15 @@ from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.elementwise import convert
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import iota, move_axis, offsets, reshape
-from tangens.transforms.derivatives import Argnums, P, Problem, is_generator, tangent_values
+from tangens.transforms.derivatives import (
+    Argnums,
+    Backward,
+    P,
+    Problem,
+    is_generator,
+    tangent_values,
+)
 from tangens.transforms.forward import push_forward
-from tangens.transforms.reverse import Pullback
 from tangens.tree.containers import tree_map
 
 
@@ -76,7 +82,7 @@ def _by_columns(problem: Problem) -> tuple[Any, Any]:
     return problem.output.rebuild(trees), aux
 
 
-def _by_rows(problem: Problem, pullback: Pullback) -> Any:
+def _by_rows(problem: Problem, pullback: Backward) -> Any:
     types = list(map(type_of, problem.output.values))
     _require_real(types, "outputs", problem)
 

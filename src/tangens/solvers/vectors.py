@@ -22,7 +22,7 @@ from tangens.primitives.linear import offsets, reshape
 from tangens.recording.effects import recording, roots_of
 from tangens.recording.hooks import run
 from tangens.transforms.derivatives import is_left_alone
-from tangens.transforms.derived import DerivedAttributes
+from tangens.transforms.derived import derived_attributes
 from tangens.tree.containers import Structure, leaf_names, tree_map, tree_structure
 
 
@@ -36,7 +36,8 @@ class Layout:
         self.name, self.leaves = name, Leaves(tree_map(as_data, tree), is_left_alone)
         require_open(name, self.leaves.all, self.leaves.structure)
         if are_unknowns:
-            DerivedAttributes(self.leaves.all, self.leaves.structure).refuse()
+            for attribute in derived_attributes(self.leaves.all, self.leaves.structure):
+                attribute.refuse(self.leaves.all)
         self.types = [
             Type(x.shape, x.dtype if x.dtype.kind in "fc" else FLOAT64) for x in self.leaves.values
         ]

@@ -1,6 +1,7 @@
 """`jvp`, `vjp`, `grad` and their kin: the two modes, on trees."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from inspect import isroutine
 from itertools import filterfalse
 from types import MethodType
@@ -14,10 +15,12 @@ from tangens.core.boundary import (
     overlap,
     positions_in,
     release,
+    stand_in,
     wraps,
     write_back,
 )
 from tangens.core.errors import explain, name_of
+from tangens.core.labelled import labelled_like
 from tangens.core.labelled_arguments import require_one_order
 from tangens.core.objects import MAKE_A_TREE, hides_numbers
 from tangens.core.primitive import Tangents
@@ -31,9 +34,9 @@ from tangens.primitives.elementwise import convert
 from tangens.primitives.linear import filled_in
 from tangens.recording.effects import reachable, reachable_addresses
 from tangens.recording.updates import delivered, run_on_copies, without_result
-from tangens.transforms.derived import DerivedAttributes
+from tangens.transforms.derived import DerivedAttribute, derived_attributes, leading_to
 from tangens.transforms.forward import push_forward
-from tangens.transforms.reverse import Pullback, record, transpose_linear
+from tangens.transforms.reverse import record, transpose_linear
 from tangens.tree.containers import (
     NotDifferentiated,
     flatten_open,
@@ -43,6 +46,7 @@ from tangens.tree.containers import (
 from tangens.tree.frozen import is_frozen
 
 Argnums = int | Sequence[int]
+Backward = Callable[[Tangents], Tangents]
 P = ParamSpec("P")
 
 _NO_AUX = Leaves(())
@@ -74,7 +78,7 @@ class Problem:
         # Copied, since the caller may write to its arrays while a pullback still needs them.
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
-        self.derived = DerivedAttributes(self.inputs.all, self.inputs.structure)
+        self.derived = derived_attributes(self.inputs.all, self.inputs.structure)
         self.fixed: Any = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
         if kwargs or len(args) > len(self.positions):
             leaves, structure = flatten_open(self.fixed)
@@ -111,15 +115,21 @@ class Problem:
                         )
                     )
 
-    def _entered(self, values: Sequence[Value]) -> Any:
-        trees, structure = self.inputs.enter(values), self.inputs.structure
-        if not self.derived.names:
-            return trees
-        return structure.unflatten(self.derived.recomputed(structure.flatten_up_to(trees)))
+    def _following(self, derived: Sequence[DerivedAttribute], *values: Value) -> list[Value]:
+        """The same operands, with these attributes computed from the others."""
+        leaves = list(self.inputs.all)
+        for at, value in zip(self.inputs.places, values):
+            leaves[at] = labelled_like(stand_in(value, leaves[at]), leaves[at])
+        for attribute in derived:
+            attribute.follow(leaves)
+        return [operand(leaves[at]) for at in self.inputs.places]
 
     def __call__(self, *values: Value) -> list[Value]:
+        return self._run(*(self._following(self.derived, *values) if self.derived else values))
+
+    def _run(self, *values: Value) -> list[Value]:
         args = list(self.fixed[0])
-        for position, argument in zip(self.positions, self._entered(values)):
+        for position, argument in zip(self.positions, self.inputs.enter(values)):
             args[position] = argument
         result = run_on_copies(self.function, (args, self.fixed[1]), self.given, self.objects)
         result, update = without_result(result)
@@ -162,9 +172,20 @@ class Problem:
         trees = self.inputs.release(values)
         return trees[0] if self.single else tuple(trees)
 
-    def record(self) -> tuple[Any, Any, Pullback]:
-        results, pullback = record(self, self.values, [True] * len(self.values), self.name)
-        return *self.finish(results), pullback
+    def record(self) -> tuple[Any, Any, Backward]:
+        active = [True] * len(self.values)
+        results, pullback = record(self._run, self.values, active, self.name)
+
+        def through_derived(cotangents: Tangents) -> Tangents:
+            """Only the formulas of the attributes that a cotangent reaches are evaluated."""
+            cotangents = pullback(cotangents)
+            reached = {at for at, x in zip(self.inputs.places, cotangents) if x}
+            if not (needed := leading_to(reached, self.derived)):
+                return cotangents
+            following = partial(self._following, needed)
+            return record(following, self.values, active, self.name)[1](cotangents)
+
+        return *self.finish(results), through_derived if self.derived else pullback
 
 
 def is_left_alone(tree: Any) -> bool:
