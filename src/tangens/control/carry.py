@@ -134,14 +134,15 @@ class Carry:
             first = [self._first_test(condition), np.int64(0)] if condition else []
             with (
                 suppress(CacheFilled),
-                function.watched(),
                 Staging(self.name, True, not length) as staging,
+                function.watched() as traced,
             ):
                 index, *_ = staging.parameters([INDEX, *map(type_of, first)])
                 before = self._merged(carried, staging.parameters(map(type_of, initial)))
                 rows = staging.parameters(type_of(x).row() for x in sliced)
                 returned, stacked = step(index, self.enter(before), rows)
                 values, promoted = self.leave(returned)
+                traced += [values, stacked]
                 changed = {at for at in fixed if not is_same(values[at], self.values[at])}
                 unbounded = self._unbounded(before, count)
                 if not (promoted or changed or unbounded):

@@ -145,8 +145,9 @@ def _choose(name: str, index: Value, functions: Sequence[Function], operands: Se
     def run(function: Function, body: Body) -> tuple[Any, dict[int, Value], Snapshot]:
         copies = arguments.enter(arguments.values)
         snapshot = Snapshot((copies, {}), (operands, {}))
-        with body.watched():
-            return run_as(_USAGE, function, *copies), arguments.written(), snapshot
+        with body.watched() as results:
+            results.append(run_as(_USAGE, function, *copies))
+        return results[0], arguments.written(), snapshot
 
     runs = [partial(run, x, Body(name, x, operands, is_branch=True)) for x in functions]
     traced = retried(_Branches, name, runs)

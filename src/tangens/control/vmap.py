@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,7 @@ class _Mapping:
         mapped = ((self.leaves[place], axis) for place, axis in self.axes.items())
         require_rows_in_one_order(mapped, "vmap's arguments")
         body = Body("vmap", self.function, self.given)
-        self.watched = nullcontext if runs_in_python() else body.watched
+        self.watched: Function = partial(nullcontext, []) if runs_in_python() else body.watched
         stacked, shared, is_invariant = retried(map_rows, "vmap", self._row, length, sliced)
         if not is_invariant:
             name = name_of(self.function)
@@ -146,8 +147,8 @@ class _Mapping:
             at: row_like(leaves[at], self.leaves[at], axis) for at, axis in self.axes.items()
         }
         copy: Any = self.structure.unflatten(labelled.get(*x) for x in enumerate(leaves))
-        with self.watched():
-            tree = run_on_copies(self.function, copy, self.given)
+        with self.watched() as results:
+            results.append(tree := run_on_copies(self.function, copy, self.given))
         boxes = {place: leaves[place] for place in rows if isinstance(leaves[place], Box)}
         self.written = [place for place, box in boxes.items() if box.value is not rows[place]]
         row, axes = Row(tree), self._result_axes(tree)

@@ -228,6 +228,8 @@ def write_back(leaves: Sequence[Any], written: Mapping[int, Value], others: Iter
             leaves[place].write(value)
         elif isinstance(value, Tracer):
             np.copyto(leaves[place], value)  # A plain array becomes a traced one.
+        elif hasattr(type(leaves[place]), "columns"):  # To a table, `...` would name a new column.
+            leaves[place].iloc[:, :] = value
         else:
             leaves[place][...] = value
     for value in written.values():

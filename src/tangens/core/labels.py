@@ -54,9 +54,13 @@ class Axis:
 
     def positions_of(self, key: Any) -> Any:
         """Where these labels are."""
-        if np.ndim(key):
-            return np.array([self.index.get_loc(label) for label in key], np.intp)
-        return self.index.get_loc(key)
+        try:
+            if np.ndim(key):
+                return np.array([self.index.get_loc(label) for label in key], np.intp)
+            return self.index.get_loc(key)
+        except KeyError:
+            cure = "Use one that it has. A traced table cannot gain a row or a column."
+            raise KeyError(explain(f"a traced table has no label {key!r}", cure)) from None
 
 
 Axes = tuple[Axis | None, ...]

@@ -89,6 +89,7 @@ A custom rule may run after the transformation that made the tracers in its clos
 
 _TYPE_TESTS = {
     "ABCMeta.__instancecheck__",
+    "is_number",
     "isscalar",
     "singledispatch.<locals>.wrapper",
     "singledispatchmethod.__get__.<locals>._method",
@@ -115,12 +116,15 @@ class Tracer:
 
         Libraries, Tangens among them, see the truth, since they could not treat it as an array.
         """
-        frame = sys._getframe(1)
+        frame = asker = sys._getframe(1)
         if frame.f_code.co_filename.startswith(PACKAGE):
             return type(self)
         while frame.f_back and frame.f_code.co_qualname in _TYPE_TESTS:
             frame = frame.f_back
-        return type(self) if library_of_globals(frame.f_globals) else plain_type(self)
+        dispatches = asker.f_globals.get("__name__") == "functools"
+        is_ours = frame.f_code.co_filename.startswith(PACKAGE)  # It calls the user's dispatcher.
+        is_library = library_of_globals(frame.f_globals) and not (is_ours and dispatches)
+        return type(self) if is_library else plain_type(self)
 
     @property
     def shape(self) -> Shape:
@@ -400,6 +404,9 @@ def operand(value: Any) -> Value:
     dtype = array.dtype.newbyteorder("=")
     if dtype not in DTYPES:
         what = array.dtype if is_numeric(value) else type(value).__name__
+        if hasattr(type(value), "columns"):
+            cure = "Select the columns of numbers, or close over the table instead of passing it."
+            raise TypeError(explain("a table with text or dates in it cannot be traced", cure))
         raise TypeError(
             explain(
                 f"a value of type {what} cannot be traced",

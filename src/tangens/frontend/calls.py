@@ -42,7 +42,7 @@ def callee(function: Any) -> Any:
         return MethodType(_convert(method) or method, function)
     if is_constructed_plainly(function):
         return partial(construct, callee, function)
-    return function
+    return twin_or_same(function)
 
 
 converted = callee

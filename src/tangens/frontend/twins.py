@@ -6,6 +6,7 @@ written in converted code reaches a twin.
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import BuiltinMethodType, MethodType
 from typing import Any
 
@@ -21,6 +22,7 @@ TWINS: dict[int, Function] = {}
 """By the original's address, since any callable may be looked up, hashable or not."""
 METHODS: dict[tuple[type, str], Function] = {}
 """The twins of methods that are written in C, by class and name."""
+_TESTS_OF_PANDAS = {"is_bool", "is_complex", "is_float", "is_integer", "is_list_like", "is_scalar"}
 
 
 def twin_or_same(function: Any) -> Any:
@@ -30,6 +32,8 @@ def twin_or_same(function: Any) -> Any:
     if type(function) is BuiltinMethodType:
         twin = METHODS.get((type(function.__self__), function.__name__))
         return MethodType(twin, function.__self__) if twin else function
+    if "cython" in type(function).__name__ and function.__name__ in _TESTS_OF_PANDAS:
+        return partial(_test_example, function)
     if type(function) is np.vectorize:
         return MethodType(TWINS[id(np.vectorize.__call__)], function)
     return function
@@ -52,6 +56,10 @@ def _isinstance(value: object, kinds: Any, /) -> bool:
     if isinstance(kinds, type) and issubclass(kinds, Tracer):
         return isinstance(value, kinds)
     return isinstance(_example(value), kinds)
+
+
+def _test_example(test: Function, value: object, *args: Any, **options: Any) -> Any:
+    return test(_example(value) if issubclass(type(value), Tracer) else value, *args, **options)
 
 
 def _example(tracer: object) -> object:

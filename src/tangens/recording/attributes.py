@@ -1,5 +1,6 @@
 """Notes what reading, setting or deleting an attribute depends on, by Python's own rules."""
 
+import weakref
 from functools import cached_property
 from threading import local
 from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
@@ -31,6 +32,8 @@ def note_attribute(watcher: Watcher, holder: Any, name: str, action: str) -> Def
         found = record.note_inherited(holder, name)
         if found is MISSING or (_computes(found, action) and not library_of(found)):
             watcher.unwatched.follow([found, watcher.lookup(holder, name)], Access.PROTOCOLS)
+    elif kind in weakref.ProxyTypes:
+        watcher.use(holder, Access.ANYTHING, may_write=True)
     elif kind is super:
         return _through_super(watcher, holder, name)
     elif issubclass(kind, np.ndarray) and name in _LAYOUT and action == GET:
@@ -108,6 +111,7 @@ def _by_descriptor(watcher: Watcher, holder: Any, found: Any, action: str) -> De
         watcher.record.note(facts.parts, holder)  # It is a named tuple's field.
     else:
         is_users = not library_of(found.func if kind is cached_property else kind)
+        watcher.record.has_stores |= kind is cached_property and bool(watcher.record.of(holder))
         watcher.use(found)
         if action != GET and not is_users:
             watcher.change(holder)

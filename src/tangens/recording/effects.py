@@ -7,13 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tangens.core.errors import explain, name_of
-from tangens.core.tracer import Box, Tracer
+from tangens.core.interpreter import current
+from tangens.core.staging import Staging
+from tangens.core.tracer import Box, Tracer, is_numeric
 from tangens.recording import facts
 from tangens.recording.facts import MISSING, Fact
 from tangens.recording.libraries import Access
 from tangens.recording.record import Record
+from tangens.recording.updates import make_plain
 from tangens.recording.watcher import WATCHER, Watcher
 from tangens.tree.containers import Structure, flatten_open, static_parts
+from tangens.tree.exact import exact_key
 
 Result = TypeVar("Result")
 
@@ -65,6 +69,14 @@ def static_objects(structure: Structure) -> list[Any]:
     return pending
 
 
+@contextmanager
+def solving(name: str, function: Any, args: Any) -> Iterator[None]:
+    """Record a solver's function, inside its staging. No number of calls is promised to it."""
+    with recording(name, roots_of(function, args)) as record:
+        yield
+    make_plain(record.stores() if record.changed else ())
+
+
 class CacheFilled(Exception):
     """A body must be traced again."""
 
@@ -79,25 +91,36 @@ class Body:
     """A function that is traced once, but runs for many rows or steps, or perhaps not at all.
 
     It may fill a cache that is outside it, but change nothing else there. Only a second trace tells
-    a cache from a counter that starts empty, so the first then ends with `CacheFilled`.
+    a cache from a counter or a flag that starts empty: it must change nothing, and compute the
+    same. So the first ends with `CacheFilled`.
     """
 
     def __init__(self, name: str, function: Any, *trees: Any, is_branch: bool = False) -> None:
         self._name, self._roots, self._is_branch = name, roots_of(function, *trees), is_branch
-        self._has_filled = False
+        self._filled = ""
+        self._first: Any = None
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
+    def watched(self) -> Iterator[list[Any]]:
+        """Watch one trace, inside its staging. The block puts its results in the list."""
+        results: list[Any] = []
         with recording(self._name, self._roots) as record:
-            yield
-        lost = [x for x in record.changed if self._has_filled or not self._fills(record, x)]
-        if lost or record.unseen:
-            what = record.describe(lost[0]) if lost else record.unseen[0]
-            cause = f"{name_of(self._roots[0])} changes {what}, which is from outside {self._name}"
+            yield results
+        was_traced = bool(record.changed) and make_plain(record.stores())
+        lost = [x for x in record.changed if self._filled or not self._fills(record, x)]
+        names = [*map(record.describe, lost), *record.unseen]
+        if self._first and self._first != _computation(results):
+            names.append(self._filled)
+        if names:
+            cause = (
+                f"{name_of(self._roots[0])} changes {names[0]}, which is from outside {self._name}"
+            )
             cure = "Return the new value instead, or in a loop make it part of the carry."
             raise ValueError(explain(cause, f"That would happen only once, while tracing. {cure}"))
+        self._first = None
         if record.changed:
-            self._has_filled = True
+            self._filled = record.describe(record.changed[0])
+            self._first = None if was_traced else _computation(results)
             raise CacheFilled
 
     def _fills(self, record: Record, fact: Fact) -> bool:
@@ -112,6 +135,14 @@ class Body:
             return False  # A cache is looked into before it is filled.
         was_empty = fact.read in _ENTRIES and (fact.value is MISSING or fact.value is None)
         return was_empty and not _holds_traced_values(now)
+
+
+def _computation(results: list[Any]) -> Any:
+    """What a trace computes, to compare with another's."""
+    staging = current().scope
+    assert isinstance(staging, Staging)
+    graph, captured = staging.close(filter(is_numeric, flatten_open(results)[0]))
+    return graph.silent, [id(x) if isinstance(x, Tracer) else exact_key(x) for x in captured]
 
 
 def _holds_traced_values(tree: Any) -> bool:

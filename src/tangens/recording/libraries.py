@@ -9,7 +9,7 @@ from functools import cache
 from operator import attrgetter
 from types import FunctionType
 from typing import Any
-from weakref import ReferenceType
+from weakref import ProxyTypes, ReferenceType
 
 import numpy as np
 
@@ -43,7 +43,7 @@ INERT = words("""_io _pytest _thread asyncio concurrent dask logging matplotlib 
 _FORMATTING = words("ascii format format_map repr str")
 _NUMERICAL = words("_operator builtins cmath itertools math numpy")
 _WITHOUT_STATE = words("_contextvars _thread abc argparse array builtins collections functools")
-_WITHOUT_STATE |= words("enum types typing")
+_WITHOUT_STATE |= words("enum queue types typing")
 """The libraries whose objects hold only what the user has put in them."""
 _KEEP_NUMPY_ARRAYS = words("astropy pandas pint scipy xarray")
 
@@ -142,6 +142,8 @@ def question_for(kind: type) -> Question | None:
         return Question(ContextVar.get, MISSING)
     if issubclass(kind, ReferenceType):
         return Question(ReferenceType.__call__)
+    if kind in ProxyTypes:
+        return Question(_behind_proxy)
     if issubclass(kind, bytearray | array | memoryview):
         return Question(bytes)
     is_array = hasattr(kind, "__array__") and library_of(kind) in THIRD_PARTY - _KEEP_NUMPY_ARRAYS
@@ -152,6 +154,10 @@ SETTINGS = {
     "mpmath": Question(attrgetter("mp.prec")),
 }
 """How to ask a library's module for the settings on which any of its results may depend."""
+
+
+def _behind_proxy(proxy: Any) -> Any:
+    return proxy.__repr__.__self__
 
 
 def _as_bytes(value: object) -> bytes:

@@ -17,6 +17,7 @@ _GLOBALS = {
     "DELETE_GLOBAL",
 }
 _CELLS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR"}
 _CONSTANTS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _GLOBAL_CODES = {dis.opmap[name] for name in _GLOBALS & dis.opmap.keys()}
 _LOAD_GLOBAL, _EXTENDED_ARG = dis.opmap["LOAD_GLOBAL"], dis.opmap["EXTENDED_ARG"]
@@ -43,6 +44,8 @@ class Uses(NamedTuple):
     imports: frozenset[str]
     attributes: frozenset[str]
     """Every name that it might use as an attribute."""
+    assigns: bool
+    """Whether it sets an attribute, an item or a global."""
 
 
 @lru_cache(maxsize=1024)
@@ -59,7 +62,9 @@ def uses_of(code: CodeType) -> Uses:
             (cells if step.opname in _CELLS else globals_).add((step.argval, _path(steps, at + 1)))
         elif step.opname == "IMPORT_NAME":  # Its operands are the level and the names to import.
             imports.add("." * steps[at - 2].argval + step.argval)
-    return Uses(frozenset(globals_), frozenset(cells), frozenset(imports), frozenset(attributes))
+    assigns = any(x.opname in _STORES for x in steps) or any(x.assigns for x in inner)
+    names = frozenset(globals_), frozenset(cells), frozenset(imports), frozenset(attributes)
+    return Uses(*names, assigns)
 
 
 def imports_of(function: FunctionType) -> list[ModuleType]:

@@ -22,10 +22,12 @@ from tangens.core.tracer import Box
 from tangens.recording import facts
 from tangens.recording.facts import ATOMS, MISSING, Fact, Read
 from tangens.recording.names import globals_of
+from tangens.tree.exact import attributes_of
 from tangens.tree.frozen import Frozen
 
 Place = tuple[Read, int, Any]
 
+_OF_CONTAINERS = facts.entry, facts.element, facts.length
 _WRAPPED: dict[type, tuple[str, ...]] = {
     BuiltinMethodType: ("__self__",),
     Frozen: ("__wrapped__",),
@@ -72,7 +74,7 @@ class Record:
         self.regions = Counter[int]()
         """How many parts of each array have been read."""
         self.has_stores = False
-        """Whether it has assigned to an attribute or an item that is outside."""
+        """Whether it may have assigned to an attribute or an item that is outside."""
         self.overwritten: set[Place] = set()
         """The places that were written before they were read."""
         self._outside: dict[int, Any] = {}
@@ -122,13 +124,17 @@ class Record:
     def note_store(self, read: Read, holder: Any, key: Any) -> Any:
         for record in self.of(holder):
             record.has_stores = True
-            if (read, id(holder), key) not in record.facts:
+            if (read, id(holder), key) not in record.facts and not record._has_all_of(holder):
                 record.overwritten.add((read, id(holder), key))
         return self.note(read, holder, key)
 
+    def _has_all_of(self, container: object) -> bool:
+        place = facts.parts, id(container), None
+        return place in self.facts and place not in self._internal
+
     def note_unseen(self, holder: object) -> None:
         for record in self.of(holder):
-            record.unseen.append(record.names.get(id(holder), f"a {type(holder).__name__}"))
+            record.unseen.append(record.name_of(holder))
 
     def note_inherited(self, cls: type, name: str) -> Any:
         """A class that was made inside the trace may inherit from one that was not."""
@@ -194,7 +200,7 @@ class Record:
                     self.facts[place] = fact._replace(value=fact.now())  # An equal atom, perhaps.
             elif issubclass(type(fact.holder), Box) and not self.is_guarded:
                 continue  # A traced array itself refuses a write that cannot hold.
-            elif place in self._internal:
+            elif place in self._internal and not _has_counted(fact):
                 has_internal = True
             else:
                 self.changed.append(fact)
@@ -221,6 +227,8 @@ class Record:
                 keys = ["cell_contents" if read is facts.variable else key]
             elif read is facts.parts and hasattr(type(holder), "__setitem__"):
                 keys = list(holder if isinstance(holder, dict) else range(len(fact.now())))
+            elif read is facts.parts and hasattr(type(holder), "__slots__"):
+                keys = list(attributes_of(holder)) if not library_of(holder) else []
             else:
                 continue
             if not (fact.holds() or fact.now() is MISSING or issubclass(type(holder), Box)):
@@ -233,8 +241,17 @@ class Record:
             return f"the definition of {fact.holder.__name__}"
         if type(fact.key) is str:
             return repr(fact.key)
-        name = self.names.get(id(fact.holder))
-        return f"the contents of {name or 'a ' + type(fact.holder).__name__}"
+        return f"the contents of {self.name_of(fact.holder)}"
+
+    def name_of(self, value: object) -> str:
+        return self.names.get(id(value), f"a {type(value).__name__}")
+
+
+def _has_counted(fact: Fact) -> bool:
+    """Whether a number has become another, as when a sampler advances. A cache starts empty."""
+    now = fact.now() if fact.read is facts.parts and type(fact.holder) is dict else ()
+    numbers = ((a, b) for a, b in zip(fact.value if now else (), now) if type(a) in (int, float))
+    return any(type(a) is type(b) and not facts.same(a, b) for a, b in numbers)
 
 
 def _is_imported(namespace: dict[str, Any]) -> bool:
@@ -245,12 +262,16 @@ def _is_imported(namespace: dict[str, Any]) -> bool:
 def _keep(fact: Fact, records: Sequence[Record], is_internal: bool) -> None:
     place = fact.read, id(fact.holder), fact.key
     for record in records:
+        if fact.read in _OF_CONTAINERS and record._has_all_of(fact.holder):
+            continue  # That fact is the older one, and the trace may have written here since.
         if place not in record.facts:
             record.facts[place] = fact
             if is_internal:
                 record._internal.add(place)
             if type(fact.key) is str:
                 record.names.setdefault(id(fact.value), repr(fact.key))
+            elif fact.read is facts.namespace:
+                record.names.setdefault(id(fact.value), record.name_of(fact.holder))
             for value in fact.objects:
                 record.meet(value)
         elif not is_internal:

@@ -19,6 +19,7 @@ from functools import partial
 from threading import local
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
+from weakref import ProxyTypes
 
 import numpy as np
 
@@ -140,7 +141,7 @@ class Unwatched:
                 self._record.note(facts.parts, value)
         elif is_generator(value):
             self._record.note(facts.state, value)
-        elif hasattr(kind, "__next__") and is_immutable_class(kind):
+        elif hasattr(kind, "__next__") and is_immutable_class(kind) and kind not in ProxyTypes:
             self._iterator(value, access, is_outside)
         else:
             self._instance(value, access, is_internal, is_outside)
@@ -186,6 +187,7 @@ class Unwatched:
         uses = uses_of(function.__code__)
         self._is_in_code, self._may_write = True, self._draws.is_running
         self._record.note_variables(function)
+        self._record.has_stores |= uses.assigns
         self.names |= uses.attributes
         reflects = not uses.attributes.isdisjoint(libraries.REFLECTIVE)
         self._reflects |= reflects

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.core.errors import explain
+from tangens.core.errors import EscapedTracerError, explain
 from tangens.core.interpreter import current
 from tangens.core.libraries import library_of
-from tangens.core.tracer import Box, Tracer, is_numeric, is_weak, operand, weakened
+from tangens.core.tracer import Box, Tracer, if_known, is_numeric, is_weak, operand, weakened
 from tangens.recording.facts import ATOMS
 from tangens.recording.hooks import run
 from tangens.recording.watcher import WATCHER
@@ -257,6 +257,31 @@ def updated_alike(branches: Sequence[tuple[Any, Snapshot]]) -> list[Any]:
         values = [reduce(_entry, path, snapshot.copy) for path in paths]
         results.append(Updated(result, values, Assignments(paths, values)) if paths else result)
     return results
+
+
+def make_plain(places: Iterable[tuple[Any, Any]]) -> bool:
+    """Replace the traced constants in these places by their values. Say whether there were any."""
+    found = False
+    for holder, key in places:
+        with suppress(ValueError, EscapedTracerError):  # It is cyclic, or from an inner trace.
+            leaves, structure = flatten_in_order(_entry(holder, key))
+            plain = [_constant(x) if issubclass(type(x), Tracer) else x for x in leaves]
+            if not all(map(is_, plain, leaves)):
+                _store(holder, key, structure.unflatten(plain))
+                found = True
+    return found
+
+
+def _constant(tracer: Tracer) -> Any:
+    if issubclass(type(value := if_known(tracer, keeps_derivative=True)), Tracer):
+        return tracer
+    return (
+        np.array(value)
+        if issubclass(type(tracer), Box)
+        else weakened(value)
+        if is_weak(tracer)
+        else value
+    )
 
 
 def with_stray_tracers(result: Any, places: Iterable[tuple[Any, Any]]) -> Any:

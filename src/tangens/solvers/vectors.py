@@ -19,7 +19,7 @@ from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.primitives.complex import make_complex
 from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import offsets, reshape
-from tangens.recording.effects import recording, roots_of
+from tangens.recording.effects import solving
 from tangens.recording.hooks import run
 from tangens.transforms.derivatives import is_left_alone
 from tangens.transforms.derived import derived_attributes
@@ -142,9 +142,9 @@ def traced(
     It captures a copy of all that the function reads, so new numbers give an equal graph.
     """
     with (
-        recording(name, roots_of(function, args)),
         searching(),
         Staging(name, lifts_floats=True) as staging,
+        solving(name, function, args),
     ):
         shared = tree_map(_lent, tuple(args))
         return staging.close(

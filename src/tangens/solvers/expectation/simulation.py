@@ -22,7 +22,7 @@ from tangens.core.types import FLOAT64, Value, type_of
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.complex import make_complex
 from tangens.random.generator import Generator
-from tangens.recording.effects import recording, roots_of
+from tangens.recording.effects import solving
 from tangens.recording.hooks import run
 from tangens.transforms.derivatives import is_left_alone
 from tangens.tree.containers import Structure, tree_flatten
@@ -48,8 +48,8 @@ class Job(NamedTuple):
         """The simulation, its inputs, and what turns its summary into the mean and the error."""
         arguments = Leaves(self.args)
         with (
-            recording("expectation", roots_of(self.payoff, self.args)),
             Staging("expectation", lifts_floats=True) as staging,
+            solving("expectation", self.payoff, self.args),
         ):
             (key,) = staging.parameters([type_of(self.rng._key)])
             shared = arguments.lend(arguments.values, "All paths share it. Write to a copy.")
