@@ -345,6 +345,29 @@ def held_by(wrap):
     return read, lambda: setattr(options, "dt", 2.0)
 
 
+def attribute_dict():
+    options = type("Options", (dict,), {"__getattr__": dict.__getitem__})(dt=1.0)
+    return lambda: options.dt, lambda: options.update(dt=2.0)
+
+
+def behind_a_proxy():
+    (options := type("Options", (), {})()).dt = 1.0
+    proxy = weakref.proxy(options)
+    return lambda: proxy.dt, lambda: setattr(options, "dt", 2.0)
+
+
+def searched(kind):
+    items = kind({1: 1})
+    return lambda: 1.0 + (2 in items), lambda: (items.extend if kind is list else items.update)(
+        {2: 2}
+    )
+
+
+def event():
+    flag = threading.Event()
+    return lambda: 1.0 + flag.is_set(), flag.set
+
+
 def in_a_pattern():
     options = SimpleNamespace(mode="a")
 
@@ -359,6 +382,7 @@ def in_a_pattern():
 
 CASES = [
     *(partial(held_by, wrap) for wrap in (defaultdict, tg.numpy.vectorize, lambda f: np.frompyfunc(f, 1, 1))),
+    attribute_dict, behind_a_proxy, event, *(partial(searched, kind) for kind in (dict, set, list)),
     in_a_converter, unpacked, in_a_pattern, partial(behind_a_cache, False), partial(behind_a_cache, True),
     *(partial(through_an_operator, read) for read in (lambda x: x + 1, sum, lambda x: max(*x, 0))),
     *(partial(called_back, call) for call in (

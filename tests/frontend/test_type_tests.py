@@ -6,6 +6,7 @@ from functools import singledispatch
 
 import numpy as np
 import pytest
+from pandas.api import types as pandas_types
 
 import tangens as tg
 
@@ -56,6 +57,14 @@ def test_the_same_answers(test, value):
     assert under_jit(test, value) == str(test(value))
     found, value = under_jvp(test, value)
     assert found == str(test(value))
+
+
+def test_a_dispatcher_that_is_transformed_itself_and_the_tests_of_pandas():
+    assert tg.jit(dispatched)(1.0) == 1
+    tests = lambda x: [
+        test(x) for test in (pandas_types.is_scalar, pandas_types.is_float, pandas_types.is_number)
+    ]
+    assert [under_jit(tests, x) for x in VALUES] == [str(tests(x)) for x in VALUES]
 
 
 def norm(x):

@@ -226,3 +226,9 @@ def test_an_array_with_named_dimensions_holds_the_tracer():
     assert total(Named(values, ("x", "t"))).tolist() == [3, 7]
     with pytest.raises(ValueError, match="Transpose"):
         tg.fori_loop(0, 2, lambda _, x: Named(x.data.T, x.dims[::-1]), Named(values, ("t", "x")))
+
+
+def test_a_selection_by_a_traced_mask_skips_nan():
+    column = pd.Series([1.0, np.nan, 3.0, 5.0])
+    function = lambda s, t: (s[t > 0].sum(), s[t > 0].mean())
+    assert tg.jit(function)(column, np.array([1.0, 1, 1, 0])) == (4, 2)

@@ -11,6 +11,7 @@ import pytest
 import scipy.stats
 
 import tangens as tg
+from tangens.recording.unwatched import Unwatched
 
 RNG, TABLE = np.random.default_rng(0), pd.DataFrame({"a": np.arange(9.0)})
 TRACERS = [
@@ -135,6 +136,62 @@ def test_a_body_may_fill_a_cache(transform, capsys):
     first, printed = transform(function)(np.ones(2)), capsys.readouterr().out
     assert first.tolist() == transform(function)(np.ones(2)).tolist()
     assert printed == capsys.readouterr().out and first.max() in (3, 9)
+
+
+def test_a_flag_is_no_cache():
+    state = SimpleNamespace(first=None)
+
+    def step(_, total):
+        if state.first is None:
+            state.first = 1.0
+            return total + 100
+        return total + 1
+
+    with pytest.raises(ValueError, match="changes 'first'"):
+        tg.fori_loop(0, 3, step, 0.0)
+
+
+@pytest.mark.parametrize("transform", [*TRACERS, lambda f: tg.jit(tg.jacrev(f))])
+def test_a_cached_constant_is_a_plain_array(transform):
+    class Model:
+        @cached_property
+        def grid(self):
+            return tg.numpy.linspace(2, 3, 2)
+
+    model = Model()
+    function = transform(lambda x: x * model.grid)
+    assert function(np.ones(2)).tolist() == function(np.ones(2)).tolist()
+    assert type(model.grid) is np.ndarray and model.grid.tolist() == [2, 3]
+
+
+def test_a_log_that_is_read_after_a_loop_and_a_stack_that_is_left_as_it_was():
+    log, stack = [], []
+    appending = lambda x: tg.fori_loop(0, 3, lambda _, y: log.append(0) or y, x) * len(log)
+    with pytest.raises(ValueError, match="only once"):
+        tg.jit(appending)(1.0)
+    assert tg.fori_loop(0, 3, lambda _, y: stack.append(2.0) or y * stack.pop(), 1.0) == 8
+
+
+def test_a_librarys_object_that_advances():
+    sampler = scipy.stats.qmc.Halton(1, scramble=False)
+    draw = lambda x: x * sampler.random(1)[0, 0]
+    assert list(map(tg.jit(draw), [1.0] * 3)) == [0, 0.5, 0.25]
+    with pytest.raises(ValueError, match="only once"):
+        tg.vmap(draw)(np.ones(2))
+
+
+def test_a_local_container_is_not_searched_at_each_use(monkeypatch):
+    def number(x):
+        seen, order = {}, []
+        for key in range(50):
+            if key not in seen:
+                seen[key] = [key]
+                order += [key]
+        return x * len(order)
+
+    visits, visit = [], Unwatched._visit
+    monkeypatch.setattr(Unwatched, "_visit", lambda *args: visits.append(0) or visit(*args))
+    assert tg.jit(number)(1.0) == 50 and len(visits) < 100
 
 
 def test_globals_that_a_body_makes_are_not_outside_it():

@@ -172,3 +172,24 @@ def test_a_list_that_is_appended_to_and_read_and_an_iterator():
     seen, numbers = [], iter([1.0, 2.0, 3.0])
     count, draw = tg.jit(lambda: seen.append(0) or len(seen)), tg.jit(lambda: next(numbers))
     assert [count() for _ in range(3)] == [draw() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_column_of_a_table_that_is_an_argument():
+    tg.jit(lambda d: d.__setitem__("a", d["a"] * 2))(
+        table := pd.DataFrame({"a": [1.0, 2.0], "b": 3.0})
+    )
+    assert table.to_dict("list") == {"a": [2, 4], "b": [3, 3]}
+
+
+def test_a_derivative_fills_no_private_cache_in_the_callers_tree():
+    @dataclass
+    class Spring:
+        m: float
+        _w: float = None
+
+        def w(self):
+            self._w = self.m**2 if self._w is None else self._w
+            return self._w
+
+    spring = Spring(3.0)
+    assert [tg.grad(Spring.w)(spring).m for _ in range(2)] == [6, 6]

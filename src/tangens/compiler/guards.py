@@ -118,6 +118,7 @@ class Guards:
         self.on_death = self._deaths.listeners
         """What to call, with its name, when one of the objects dies. No guard holds after that."""
         self._kept: dict[int, object] = {}
+        self._weak: dict[int, weakref.ref[Any]] = {}
         self._owners: list[_Owner] = []
         self._is_safe: set[int] = set()
         """The addresses that the guards so far have shown to be in use."""
@@ -136,14 +137,14 @@ class Guards:
             self._name = record.describe(fact)
             self._add(fact)
         self._guards += self._last
-        if self._deaths or any(type(x) is weakref.ref for x in self._kept.values()):
+        if self._deaths or self._weak:
             self._guards.insert(
                 0, (_guard("PyList_Size", id(self._deaths), 0, 0, self._deaths), "")
             )
         self.native = [guard for guard, _ in self._guards]
         if self.native:  # An entry point keeps the guards, and so all that they need.
             self.native[0] = self.native[0]._replace(
-                kept=(self.native[0], self._kept, self._owners)
+                kept=(self.native[0], self._kept, self._weak, self._owners)
             )
 
     def hold(self) -> bool:
@@ -176,11 +177,10 @@ class Guards:
                 self._keep(part)
 
     def _weakly(self, value: Any) -> weakref.ref[Any]:
-        known = self._kept.get(-id(value))
-        if not isinstance(known, weakref.ref):
+        if id(value) not in self._weak:
             report = partial(self._deaths.report, self._name)
-            known = self._kept[-id(value)] = weakref.ref(value, report)
-        return known
+            self._weak[id(value)] = weakref.ref(value, report)
+        return self._weak[id(value)]
 
     def _watch_root(self, root: object) -> None:
         if can_be_weak(root):

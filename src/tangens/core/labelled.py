@@ -31,7 +31,7 @@ _SKIPPING_NAN: dict[Function, Function] = {
     for name in ["sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax"]
 } | {np.amin: np.nanmin, np.amax: np.nanmax, np.any: np.any, np.all: np.all}
 _RUNNING: dict[Function, Function] = {np.cumsum: np.nancumsum, np.cumprod: np.nancumprod}
-_ELEMENTWISE: set[Function] = {np.clip, np.round, np.around}
+_ELEMENTWISE: set[Function] = {np.clip, np.round, np.around, np.fix}
 _PICKING: set[Function] = {np.flip, np.repeat, np.squeeze, np.take}
 _REDUCTIONS = {function.__name__: function for function in (*_SKIPPING_NAN, *_RUNNING)}
 _PLAIN_ATTRIBUTES = {"shape", "ndim", "size", "dtype", "item", "tolist"}
@@ -132,7 +132,9 @@ class Labelled(NDArrayOperatorsMixin):
         data, axis = self.data, {"index": 0, "columns": 1}.get(axis, axis)
         skips = options.pop("skipna", _defaults(self._kind, "max").get("skipna", False))
         skips = skips and (self._has_gaps or not _is_searching.get())
-        skips = skips and data.dtype.kind in "fc" and isinstance(data, Tracer | np.ndarray)
+        skips = skips and data.dtype.kind in "fc"
+        if skips and not isinstance(data, Tracer | np.ndarray):  # It was selected by a traced mask.
+            data, skips = data.without_nan(), False
         if function in _RUNNING:
             found = (_RUNNING[function] if skips else function)(data, axis or 0, *rest, **options)
             return self._like(np.where(np.isnan(data), data, found) if skips else found)
@@ -150,6 +152,8 @@ class Labelled(NDArrayOperatorsMixin):
             if function in _PICKING and len(self._axes) == 1 and self._axes[0]:
                 positions = boxed(np.arange(len(self)))
                 return self.iloc[function(positions, *unlabelled(args[1:]), **options)]
+            if function is np.argsort and len(self._axes) == 1:
+                return self._like(function(*unlabelled(args), **options))
             if function is np.transpose and len(args) == 1 and not options:
                 return self.T
         return function(*unlabelled(args), **unlabelled(options))
@@ -157,7 +161,8 @@ class Labelled(NDArrayOperatorsMixin):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
         args = tuple(map(labelled, args))
         if method != "__call__":
-            return getattr(ufunc, method)(*unlabelled(args), **unlabelled(options))
+            found = getattr(ufunc, method)(*unlabelled(args), **unlabelled(options))
+            return self._like(found) if method == "accumulate" else found
         if ufunc is np.matmul and not options:
             return _product(*args)
         (out, *_) = options.get("out", [None])

@@ -210,7 +210,9 @@ class Reads(Calls):
         self.generic_visit(node)
         if not all(isinstance(x, ast.Is | ast.IsNot) for x in node.ops):
             node.left = _through("use", node.left)
-            node.comparators = [_through("use", x) for x in node.comparators]
+            is_search = len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn)
+            name = "searched" if is_search else "use"
+            node.comparators = [_through(name, x) for x in node.comparators]
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:

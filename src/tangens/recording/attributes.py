@@ -3,7 +3,12 @@
 import weakref
 from functools import cached_property
 from threading import local
-from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
+from types import (
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -19,7 +24,6 @@ GET, SET, DELETE = "__getattr__", "__setattr__", "__delattr__"
 _OF_DESCRIPTORS = {GET: "__get__", SET: "__set__", DELETE: "__delete__"}
 _OF_PROPERTIES = {GET: "fget", SET: "fset", DELETE: "fdel"}
 _LAYOUT = words("dtype itemsize nbytes ndim shape size strides")
-_USUAL_LOOKUPS = [x.__getattribute__ for x in (object, SimpleNamespace, dict, list, tuple)]
 
 
 def note_attribute(watcher: Watcher, holder: Any, name: str, action: str) -> Deferred:
@@ -30,7 +34,9 @@ def note_attribute(watcher: Watcher, holder: Any, name: str, action: str) -> Def
         if action != GET:
             record.note_store(facts.inherited, holder, name)
         found = record.note_inherited(holder, name)
-        if found is MISSING or (_computes(found, action) and not library_of(found)):
+        if name == "__dict__":
+            watcher.use(holder, Access.ANYTHING)
+        elif found is MISSING or (_computes(found, action) and not library_of(found)):
             watcher.unwatched.follow([found, watcher.lookup(holder, name)], Access.PROTOCOLS)
     elif kind in weakref.ProxyTypes:
         watcher.use(holder, Access.ANYTHING, may_write=True)
@@ -43,7 +49,7 @@ def note_attribute(watcher: Watcher, holder: Any, name: str, action: str) -> Def
         watcher.use(watcher.lookup(holder, name))
     elif action == GET and note_table(watcher, holder, name, is_attribute=True):
         return None
-    elif is_immutable_class(kind) or facts.inherited(kind, "__getattribute__") in _USUAL_LOOKUPS:
+    elif type(facts.inherited(kind, "__getattribute__")) is WrapperDescriptorType:
         return _of_instance(watcher, holder, name, action)
     else:
         watcher.use(holder, Access.ANYTHING, may_write=True)
@@ -88,10 +94,13 @@ def _of_instance(watcher: Watcher, holder: Any, name: str, action: str) -> Defer
         method = watcher.lookup(holder, action)
         if is_users_function(method):
             return method, holder, name
-        if type(method) is FunctionType and library_of(method) != "tangens":
-            watcher.use(holder, Access.ANYTHING, may_write=True)
+        is_usual = type(method) is WrapperDescriptorType and method.__name__ == action
+        if not (method is MISSING or is_usual or library_of(method) == "tangens"):
             if action != GET and library_of(holder):
                 watcher.change(holder)
+            watcher.use(holder, Access.ANYTHING, may_write=True)
+        elif method is MISSING and type(holder) is MethodType:  # It has its function's attributes.
+            watcher.use(holder.__func__, Access.ANYTHING)
     return _by_descriptor(watcher, holder, found, action)
 
 

@@ -7,7 +7,9 @@ cases where none is seen: the generators that a whole process shares, and those 
 import os
 import random
 import sys
-from collections.abc import Mapping, Sequence, Set
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence, Set
 from traceback import walk_stack
 from types import FrameType
 from typing import Any
@@ -37,6 +39,15 @@ def _shared_states() -> list[Any]:
     if "numpy.random" in sys.modules:
         states.append(facts.state(vars(np.random.mtrand)["_rand"], None))
     return states
+
+
+def is_another_threads(read: Callable[[], object]) -> bool:
+    """Whether something that has changed goes on changing while this thread waits a moment."""
+    if threading.active_count() == 1:
+        return False
+    before = read()
+    time.sleep(0.05)
+    return type(before) in facts.ATOMS and not facts.same(before, read())
 
 
 class Draws:
@@ -69,7 +80,8 @@ class Draws:
     def note_return(self) -> None:
         """The libraries that were running have returned."""
         if self._before and not self._lasts:
-            self.has_drawn |= any(a != b for a, b in zip(self._before, _shared_states()))
+            if any(a != b for a, b in zip(self._before, _shared_states())):
+                self.has_drawn |= not is_another_threads(lambda: repr(_shared_states()))
             self._before = None
 
     def note_names(self, names: Set[str]) -> None:

@@ -11,6 +11,7 @@ from tangens.core.interpreter import current
 from tangens.core.staging import Staging
 from tangens.core.tracer import Box, Tracer, is_numeric
 from tangens.recording import facts
+from tangens.recording.draws import is_another_threads
 from tangens.recording.facts import MISSING, Fact
 from tangens.recording.libraries import Access
 from tangens.recording.record import Record
@@ -45,6 +46,10 @@ def recording(name: str, roots: Sequence[Any], is_guarded: bool = False) -> Iter
         cause = f"{name_of(roots[0])} draws from a NumPy or Python generator under {name}"
         cure = "That draw would be made once, and then repeat. Pass in a tg.random generator."
         raise RuntimeError(explain(cause, cure))
+    for fact in watcher.record.changed:
+        if id(fact.holder) in watcher.record.repeats:
+            cause = f"{watcher.record.name_of(fact.holder)} is read, but a body appends to it"
+            raise ValueError(explain(cause, "That would happen only once. Return it as scan's y."))
     if changed & {facts.elements, facts.header}:
         cause = f"{name_of(roots[0])} writes to a plain array from outside {name}"
         cure = "Pass the array as an argument, or in a loop make it part of the carry."
@@ -108,6 +113,8 @@ class Body:
             yield results
         was_traced = bool(record.changed) and make_plain(record.stores())
         lost = [x for x in record.changed if self._filled or not self._fills(record, x)]
+        if lost and not record.has_stores and is_another_threads(lost[0].now):
+            return
         names = [*map(record.describe, lost), *record.unseen]
         if self._first and self._first != _computation(results):
             names.append(self._filled)
@@ -133,6 +140,8 @@ class Body:
             return all(x.holds() or self._fills(record, x) for x in entries)
         if self._is_branch and (fact.read, id(fact.holder), fact.key) in record.overwritten:
             return False  # A cache is looked into before it is filled.
+        if self._is_branch and type(now) in (bool, int, str):
+            return False  # That is a flag, which the branch not taken must not set.
         was_empty = fact.read in _ENTRIES and (fact.value is MISSING or fact.value is None)
         return was_empty and not _holds_traced_values(now)
 

@@ -24,11 +24,11 @@ from tangens.frontend.twins import twin_or_same
 from tangens.recording import facts
 from tangens.recording.attributes import DELETE, GET, SET, note_attribute
 from tangens.recording.facts import ATOMS
-from tangens.recording.items import DELETE_ITEM, GET_ITEM, SET_ITEM, note_item
+from tangens.recording.items import DELETE_ITEM, GET_ITEM, SET_ITEM, note_item, note_search
 from tangens.recording.libraries import Access
-from tangens.recording.library_calls import note_call
+from tangens.recording.library_calls import is_arithmetic, note_call
 from tangens.recording.record import is_transformed
-from tangens.recording.watcher import WATCHER, Watcher, is_users_function
+from tangens.recording.watcher import CONTAINERS, WATCHER, Watcher, is_users_function
 
 _convert = Converter(Reads(), sys.modules[__name__])
 listed = calls.listed
@@ -71,6 +71,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (watcher := WATCHER.get()) is None:
         return partial(callee(function), *args, **kwargs)
     watcher.draws.note_return()
+    if is_arithmetic(function) and not kwargs and all(map(watcher.is_local, args)):
+        return partial(twin_or_same(function), *args)
     if id(function) in watcher.postponed:
         watcher.entered[id(function)] = function
     if is_numbas(function) and (python := python_form(function, (args, kwargs))):
@@ -81,7 +83,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if is_users_function(function):
         found = _convert(function)
         watcher.enter(function, found is not None, [*args, *kwargs.values()])
-        return partial(found or function, *args, **kwargs)
+        return partial(found or callee(function), *args, **kwargs)
     method = None if kind is FunctionType else watcher.lookup(function, "__call__")
     if is_users_function(method):
         return call(method, function, *args, **kwargs)
@@ -110,9 +112,26 @@ def use(value: Any) -> Any:
 
 def written(value: Any) -> Any:
     """The value is the left operand of `+=` or the like, which may change it."""
+    if type(value) in (list, dict):
+        return peek(value)
     if type(value) not in ATOMS and (watcher := WATCHER.get()):
         watcher.use(value, may_write=True)
     return value
+
+
+def searched(value: Any) -> Any:
+    """The value is the right operand of `in`."""
+    watcher = WATCHER.get() if type(value) in CONTAINERS else None
+    return _Searched(watcher, value) if watcher else use(value)
+
+
+class _Searched:
+    def __init__(self, watcher: Watcher, container: Any) -> None:
+        self._watcher, self._container = watcher, container
+
+    def __contains__(self, key: Any) -> bool:
+        note_search(self._watcher, self._container, key)
+        return key in self._container
 
 
 def expose(value: Any) -> Any:
@@ -156,7 +175,11 @@ class _Attributes:
 
     def __getattribute__(self, name: str) -> Any:
         watcher, holder, after = _parts_of(self)
+        if not after and (id(holder), name) in watcher.plain_reads:
+            return getattr(holder, name)
         found = note_attribute(watcher, holder, name, GET)
+        if not found and (watcher.record.of(holder) or type(holder) is ModuleType):
+            watcher.plain_reads[id(holder), name] = holder
         try:
             value = call(*found)() if found else getattr(holder, name)
         except AttributeError:
@@ -174,8 +197,10 @@ class _Attributes:
 
     def __delattr__(self, name: str) -> None:
         watcher, holder, _ = _parts_of(self)
-        found = note_attribute(watcher, holder, name, DELETE)
-        call(*found)() if found else delattr(holder, name)
+        if found := note_attribute(watcher, holder, name, DELETE):
+            call(*found)()
+        else:
+            delattr(holder, name)
 
 
 _parts_of: Callable[[_Attributes], tuple[Watcher, Any, Any]] = vars(_Attributes)["_parts"].__get__

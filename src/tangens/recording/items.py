@@ -38,13 +38,26 @@ def note_item(watcher: Watcher, holder: Any, key: Any, action: str) -> Deferred:
     return None
 
 
+def note_search(watcher: Watcher, container: Any, key: Any) -> None:
+    """Note `key in container`. A dict or a set compares the key only with those of its hash."""
+    kind = type(container)
+    if kind is dict and is_constant(key):
+        watcher.record.note(facts.entry, container, key)
+    elif kind in (dict, set, frozenset) and not watcher.record.of(container):
+        return
+    elif is_constant(key) and {*map(type, container)} <= ATOMS | {tuple}:
+        watcher.peek(container)
+    else:
+        watcher.use(container)
+
+
 def _note_elements(watcher: Watcher, array: Any, key: Any, is_write: bool) -> None:
     """Parts of a large array are noted by themselves, until that costs more than the whole."""
     record, index = watcher.record, key if type(key) is tuple else (key,)
     if not record.of(array) and not array.dtype.hasobject:
         return
-    record.regions[id(array)] += 1
-    is_whole = array.dtype.hasobject or record.regions[id(array)] * SMALL_ARRAY > array.nbytes
+    record.reads[id(array)] += 1
+    is_whole = array.dtype.hasobject or record.reads[id(array)] * SMALL_ARRAY > array.nbytes
     if is_whole or not _is_plain(index):
         is_element = array.ndim == 1 and type(key) is int and array.dtype.kind != "V"
         watcher.use(array, may_write=is_write or not is_element)

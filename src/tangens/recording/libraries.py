@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from enum import IntEnum
 from functools import cache
 from operator import attrgetter
+from threading import local
 from types import FunctionType
 from typing import Any
 from weakref import ProxyTypes, ReferenceType
@@ -89,6 +90,12 @@ def access_of(function: Any, package: str) -> Access:
     name = getattr(function, "__name__", type(function).__name__) if package in _NUMERICAL else None
     is_numerical = name and name not in REFLECTIVE and name not in _FORMATTING
     return Access.PROTOCOLS if is_numerical else Access.ANYTHING
+
+
+def is_inert(kind: type, library: str) -> bool:
+    """Whether there is nothing to watch in this class's instances."""
+    holds_data = hasattr(kind, "__setitem__") or issubclass(kind, tuple | local)
+    return library in INERT and not (holds_data or kind.__name__ in ("Event", "Future"))
 
 
 def is_tree(cls: type) -> bool:

@@ -4,6 +4,7 @@ In general that is all that its arguments lead to. A few common functions are kn
 """
 
 import functools
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -21,13 +22,23 @@ from tangens.recording.watcher import CONTAINERS, Watcher
 
 _READ_NOTHING = frozenset(map(id, [callable, functools.partial, id, print, super]))
 _TEST_CLASSES = frozenset(map(id, [isinstance, issubclass, type]))
-_ITERATE = frozenset(map(id, [enumerate, filter, iter, list, map, next, reversed, tuple, zip]))
-_SHALLOW_METHODS = words("""append appendleft clear copy extend get insert items keys pop popleft
-    reverse setdefault values""")
+_ITERATE = frozenset(map(id, [enumerate, iter, list, next, reversed, tuple, zip]))
+_SHALLOW_METHODS = words("""add append appendleft clear copy discard extend get insert items keys
+    pop popleft reverse setdefault update values""")
 """The methods of containers that look inside no item."""
 _WRITERS = words("at copyto fill fill_diagonal place put putmask")
 """Those of Tangens's functions that write to an argument other than `out`."""
+_ARITHMETIC = frozenset(map(id, [abs, float, int, len, max, min, pow, range, round]))
+_ARITHMETIC |= frozenset(map(id, filter(callable, vars(math).values())))
+_MOST_REPLAYS = 16
 _CACHED = type(functools.cache(id))
+
+
+def is_arithmetic(function: Any) -> bool:
+    """Whether this is one of the commonest functions, which read nothing but their arguments."""
+    if type(function) is np.ufunc:
+        return "vectorized" not in function.__name__
+    return id(function) in _ARITHMETIC
 
 
 def note_call(
@@ -36,6 +47,7 @@ def note_call(
     values, package = [*args, *named.values()], package_of(function)
     owner = getattr(function, "__self__", None) if is_immutable_class(type(function)) else None
     watcher.draws.note_call(package, function, args, named)
+    watcher.draws.note_library(package, lasts=False)
     if package in SETTINGS:
         watcher.record.meet_global(module := sys.modules[package])
         watcher.record.note(facts.replay, module, SETTINGS[package])
@@ -44,8 +56,11 @@ def note_call(
     elif id(function) in _TEST_CLASSES and args:
         watcher.lookup(args[0], "__class__")
         watcher.unwatched.follow([x for x in args[1:] if type(x) is tuple], Access.TANGENS)
+    elif (function is map or function is filter) and len(args) > 1 and args[0] is not None:
+        for value in args[1:]:
+            watcher.peek(value)
     elif id(function) in _ITERATE and not (function is iter and len(args) > 1):
-        for value in values[function in (map, filter) :]:
+        for value in values:
             watcher.peek(value)
     elif function is len and args:
         _note_length(watcher, args[0])
@@ -94,8 +109,11 @@ def _note_method(watcher: Watcher, container: Any, name: str, args: Sequence[Any
     elif name != "append" or not watcher.record.note_append(container):
         watcher.record.has_stores |= name == "append" and bool(watcher.record.of(container))
         watcher.peek(container)
-    if args and name in ("extend", "get", "pop", "setdefault"):
-        (watcher.peek if name == "extend" else watcher.use)(args[0])
+    if name == "extend" and args:
+        watcher.peek(args[0])
+    elif name not in ("append", "appendleft", "insert"):  # The others hash their argument.
+        for value in args if name == "update" else args[:1]:
+            watcher.use(value)
 
 
 def _is_getter(function: Any, package: str) -> bool:
@@ -110,12 +128,17 @@ def _ask_again(watcher: Watcher, function: Any, args: Sequence[Any], named: Any)
     """The guard on a cached function's result, or a setting, is the same call."""
     values = [*args, *named.values()]
     watcher.unwatched.follow(values, Access.PROTOCOLS)
-    if all(is_constant(x) or watcher.record.of(x) for x in values):
-        with suppress(Exception):  # The user's own line is about to raise it.
-            question = Question(_call, tuple(args), dict(named), is_costly=True)
+    question = Question(_call, tuple(args), dict(named), is_costly=True)
+    watcher.record.reads[id(function)] += 1
+    # A later call would bring new objects and miss the cache. And many numbers are quicker to
+    # guard by what they were computed from.
+    is_new = not all(is_constant(x) or watcher.record.of(x) for x in values)
+    is_many = watcher.record.reads[id(function)] > _MOST_REPLAYS and type(function) is _CACHED
+    with suppress(Exception):  # The user's own line is about to raise it.
+        if is_new or (is_many and is_constant(facts.replay(function, question))):
+            watcher.use(getattr(function, "__wrapped__", None))
+        else:
             watcher.record.note(facts.replay, function, question)
-    else:  # A later call would bring new objects, and miss the cache.
-        watcher.use(function.__wrapped__ if type(function) is _CACHED else None)
 
 
 def _call(function: Any, args: Sequence[Any], named: Mapping[str, Any]) -> Any:

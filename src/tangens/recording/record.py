@@ -71,10 +71,12 @@ class Record:
         """What the user calls each object. This and the other tables go by address."""
         self.met: set[int] = outer.met if outer else set()
         """What has been outside of any record in this nest. A quick first test."""
-        self.regions = Counter[int]()
-        """How many parts of each array have been read."""
+        self.reads = Counter[int]()
+        """How often a part of each array, or a result of each cached function, was read."""
         self.has_stores = False
         """Whether it may have assigned to an attribute or an item that is outside."""
+        self.repeats: set[int] = set()
+        """The logs that a body inside it has appended to, once instead of at every run."""
         self.overwritten: set[Place] = set()
         """The places that were written before they were read."""
         self._outside: dict[int, Any] = {}
@@ -128,6 +130,10 @@ class Record:
                 record.overwritten.add((read, id(holder), key))
         return self.note(read, holder, key)
 
+    def knows_all_of(self, container: object) -> bool:
+        """Whether there is no more to note of which items a container has."""
+        return all(record._has_all_of(container) for record in self.of(container))
+
     def _has_all_of(self, container: object) -> bool:
         place = facts.parts, id(container), None
         return place in self.facts and place not in self._internal
@@ -171,10 +177,12 @@ class Record:
 
     def note_append(self, items: Any) -> bool:
         """Whether this is a list in a variable. If nothing reads it, it is a log, as `print` is."""
-        if type(items) is not list or id(items) not in self._variables:
+        is_variable = type(items) is list and id(items) in self._variables
+        if not (is_variable and len(self.of(items)) > len(self._outer)):
             return False
         for record in self.of(items):
             record._logs.setdefault(id(items), len(items))
+            record.repeats.update([id(items)] if record is not self else ())
         return True
 
     def note_elements(self, array: Any, region: facts.Region, may_write: bool) -> None:
@@ -194,8 +202,7 @@ class Record:
         for place, fact in list(self.facts.items()):
             if fact.read is facts.replay and fact.key.is_costly and not self.is_guarded:
                 continue
-            length = self._logs.get(id(fact.holder))
-            if fact.holds() and (length is None or length == len(fact.holder)):
+            if fact.holds():
                 if self.is_guarded and fact.read not in (facts.elements, facts.state):
                     self.facts[place] = fact._replace(value=fact.now())  # An equal atom, perhaps.
             elif issubclass(type(fact.holder), Box) and not self.is_guarded:
@@ -259,9 +266,12 @@ def _is_imported(namespace: dict[str, Any]) -> bool:
     return getattr(sys.modules.get(namespace.get("__name__", "")), "__dict__", None) is namespace
 
 
-def _keep(fact: Fact, records: Sequence[Record], is_internal: bool) -> None:
-    place = fact.read, id(fact.holder), fact.key
+def _keep(given: Fact, records: Sequence[Record], is_internal: bool) -> None:
     for record in records:
+        fact, length = given, record._logs.get(id(given.holder))
+        if length is not None:  # It is read after all, so what counts is how it began.
+            fact = Fact(facts.parts, given.holder, None, given.holder[:length])
+        place = fact.read, id(fact.holder), fact.key
         if fact.read in _OF_CONTAINERS and record._has_all_of(fact.holder):
             continue  # That fact is the older one, and the trace may have written here since.
         if place not in record.facts:

@@ -147,8 +147,10 @@ class Unwatched:
             self._instance(value, access, is_internal, is_outside)
 
     def _tracer(self, tracer: Tracer, is_outside: bool) -> None:
-        self.tracers += [tracer] * is_outside
-        if is_outside and isinstance(tracer, Box):
+        if not is_outside:
+            return
+        self.tracers.append(tracer)
+        if isinstance(tracer, Box):
             self._record.meet_beside(tracer, tracer.root)
             self._record.note(facts.slot, tracer.root, "value")
 
@@ -249,7 +251,7 @@ class Unwatched:
         kind, library = type(value), library_of(value)
         if "cython_function" in kind.__name__:
             return
-        if library in libraries.INERT and not issubclass(kind, dict | tuple | local):
+        if libraries.is_inert(kind, library):
             return
         if not is_immutable_class(kind):
             if library == "tangens" and not libraries.is_tree(kind):
@@ -286,13 +288,19 @@ class Unwatched:
                 found += [self._record.note(facts.replay, value, question)]
         elif not issubclass(kind, local | FunctionType):
             parts = note(facts.parts, value)
-            if not ATOMS.issuperset(map(type, parts)):
+            if not self._lead_nowhere(parts):
                 found += libraries.without_caches(value, parts) if is_internal else parts
         if issubclass(kind, dict) and kind is not dict:
             found += [note(facts.slot, value, "default_factory")]
             if hasattr(kind, "move_to_end"):
                 note(facts.replay, value, Question(libraries.order_of))
         self._push((x for x in found if x is not kind), access, is_internal)
+
+    def _lead_nowhere(self, parts: list[Any]) -> bool:
+        """Whether these are all atoms or the trace's own tracers. A long list often is."""
+        kinds = {*map(type, parts)} - ATOMS
+        are_tracers = all(issubclass(kind, Tracer) for kind in kinds)
+        return not kinds or (are_tracers and self._record.met.isdisjoint(map(id, parts)))
 
     def _array(self, array: Any) -> list[Any]:
         """Note its elements, and return the objects that it holds."""

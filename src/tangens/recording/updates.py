@@ -55,6 +55,10 @@ class _Moved:
         self.path = path
 
 
+def _is_differentiating() -> bool:
+    return current() is not current().scope
+
+
 def _is_container(kind: type) -> bool:
     if kind in _LEAVES or issubclass(kind, Tracer | NotDifferentiated):
         return False
@@ -85,15 +89,15 @@ def _store(container: Any, key: Any, value: Any) -> None:
     if key is _Special.ALL:
         container.clear()
         (container.update if isinstance(container, dict) else container.extend)(value)
-    elif not issubclass(type(container), (dict, *_SEQUENCES)):
-        is_deleted = value is _Special.ABSENT
-        object.__delattr__(container, key) if is_deleted else object.__setattr__(
-            container, key, value
-        )
+    elif issubclass(type(container), (dict, *_SEQUENCES)):
+        if value is _Special.ABSENT:
+            del container[key]
+        else:
+            container[key] = value
     elif value is _Special.ABSENT:
-        del container[key]
+        object.__delattr__(container, key)
     else:
-        container[key] = value
+        object.__setattr__(container, key, value)
 
 
 def _containers(call: Call, repeated: set[int] | None = None) -> Containers:
@@ -219,12 +223,26 @@ class Snapshot:
             raise ValueError(explain(*_ALIASED))
         return _assigned(self._copies)
 
+    def _is_cache(self, path: Path) -> bool:
+        """Whether a private attribute was empty. Filled, it would be a leaf of its own."""
+        holder = reduce(_entry, path[:-1], self.copy)
+        before = self._copies.get(id(holder), (None, None, {}))[2].get(path[-1])
+        return (
+            not isinstance(holder, dict)
+            and type(path[-1]) is str
+            and path[-1].startswith("_")
+            and before is None
+        )
+
     def updated(self, result: Any) -> Any:
         """After `s.a, s.b = s.b, s.a`, the caller's own arrays change places, as in Python."""
         for address, (_, holder, _) in self._shared.items():
             keys = [path[-1] for path in _assigned({address: self._shared[address]})]
             result = with_stray_tracers(result, [(holder, key) for key in keys])
-        if not (assigned := self.assigned()):
+        assigned = self.assigned()
+        if _is_differentiating():
+            assigned = {path: x for path, x in assigned.items() if not self._is_cache(path)}
+        if not assigned:
             return result
         paths = {id(x): path for path, x, _ in self._copies.values()}
         for path, _, entries in self._copies.values():

@@ -38,6 +38,8 @@ class Watcher:
         self.entered: dict[int, Any] = outer.entered if outer else {}
         """Those that have been called, and all the user's functions that have."""
         self.unwatched = Unwatched(self.record, self.draws, self.postponed)
+        self.plain_reads: dict[tuple[int, str], Any] = {}
+        """The attributes that have been noted, and need no more than Python's own read."""
         self._noted: set[tuple[int, int]] = set()
 
     def finish(self) -> None:
@@ -62,7 +64,8 @@ class Watcher:
         if self.is_local(value) or (is_immutable_class(kind) and not self.record.of(value)):
             return
         if kind in CONTAINERS or self.lookup(value, "__iter__") is tuple.__iter__:
-            self.record.note(facts.parts, value)
+            if not self.record.knows_all_of(value):
+                self.record.note(facts.parts, value)
         elif any(hasattr(kind, x) for x in ("__bool__", "__getitem__", "__iter__", "__len__")):
             self.use(value, may_write=issubclass(kind, np.ndarray) and value.ndim > 1)
 
