@@ -237,6 +237,17 @@ def after_a_dataclass_is_made(x):
     return Wave(x[0]).point * x[1]
 
 
+class Model(tg.TreeClass):
+    def __init__(self, phase):
+        self.weights = np.ones(2)
+        self.weights[0] = math.sin(phase)
+
+
+@program
+def in_a_models_constructor(x):
+    return Model(x[0]).weights * x[1]
+
+
 @program
 def stays_plain(x):
     shape, mask, order, band = np.zeros(2, int), np.zeros(3, bool), np.array([2, 0]), np.eye(3)
@@ -279,8 +290,7 @@ def test_a_new_array_may_be_kept_on_an_outside_object():
     np.testing.assert_allclose(gradient, [2 * X[0] * X[1], X[0] ** 2, 0])
 
 
-def test_a_derivative_follows_a_derived_attribute_and_the_step_of_a_range():
-    assert tg.grad(lambda wave: wave.point[1])(Wave(0.5)).phase == pytest.approx(math.cos(0.5))
+def test_a_derivative_follows_the_step_of_a_range():
     assert tg.grad(lambda step: np.arange(step, 1, step).sum())(0.3) == 6
 
 

@@ -182,7 +182,8 @@ def trace(function: Function) -> Callable[..., Graph]:
 
     @wraps(function)
     def graph_of(*args: Any, **kwargs: Any) -> Graph:
-        return TracedFunction("trace", converted(function), Arguments((args, kwargs))).graph
+        arguments = Arguments((args, kwargs))
+        return TracedFunction("trace", converted(function), arguments, may_specialize=True).graph
 
     return graph_of
 

@@ -12,7 +12,7 @@ import numpy as np
 from tangens.core.interpreter import is_staging
 from tangens.core.libraries import inherited, is_immutable_class
 from tangens.core.references import Holder
-from tangens.core.tracer import Tracer
+from tangens.core.tracer import Tracer, Weak
 from tangens.frontend.conversion import Converter
 from tangens.frontend.numba import is_numbas, python_form
 from tangens.frontend.rewriting import Calls
@@ -84,6 +84,20 @@ def items(holder: Any) -> Any:
 
 def stored_items(holder: Any) -> Any:
     return Subscripted(holder) if type(holder) in _ARRAYS else items(holder)
+
+
+def hashable(key: Any) -> Any:
+    """A set or a dict needs the value of a Python integer or bool."""
+    if type(key) is tuple and Weak in map(type, key):
+        return tuple(map(hashable, key))
+    if type(key) is Weak and key.dtype.kind in "bi":
+        return bool(key) if key.dtype.kind == "b" else int(key)
+    return key
+
+
+def singleton(value: Any) -> Any:
+    """`value is True` needs the value of a Python bool."""
+    return bool(value) if type(value) is Weak and value.dtype.kind == "b" else value
 
 
 class _Listed:

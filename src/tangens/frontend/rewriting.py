@@ -80,6 +80,15 @@ class Calls(ast.NodeTransformer):
         node.target, node.value = self.visit(node.target), _operand(self.visit(node.value), node.op)
         return node
 
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        match node.ops, node.comparators:
+            case [ast.In() | ast.NotIn()], _ if not isinstance(node.left, ast.Constant):
+                node.left = hook("hashable", node.left)
+            case [ast.Is() | ast.IsNot()], [ast.Constant(bool())]:
+                node.left = hook("singleton", node.left)
+        return node
+
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.stmt:
         node.decorator_list = [hook("converted", self.visit(x)) for x in node.decorator_list]
         self.visit(node.args)
@@ -207,7 +216,7 @@ class Reads(Calls):
     visit_comprehension = visit_For
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        self.generic_visit(node)
+        super().visit_Compare(node)
         if not all(isinstance(x, ast.Is | ast.IsNot) for x in node.ops):
             node.left = _through("use", node.left)
             is_search = len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn)

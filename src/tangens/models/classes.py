@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from tangens.core.errors import explain
+from tangens.core.interpreter import is_tracing
 from tangens.models.mutation import changing, may_change
 from tangens.models.paths import TreePart
 from tangens.models.printing import tree_repr, tree_str
 from tangens.models.values import tree_equal
+from tangens.recording.hooks import converted
 from tangens.tree.containers import flatten_whole, register_record
 
 
@@ -25,7 +27,8 @@ class _ImmutableMeta(ABCMeta):
             takes_arguments = cls.__new__ is not object.__new__
             instance = cls.__new__(cls, *args, **kwargs) if takes_arguments else cls.__new__(cls)
             with changing([instance]):
-                instance.__init__(*args, **kwargs)
+                initialize = converted(instance.__init__) if is_tracing() else instance.__init__
+                initialize(*args, **kwargs)
             return instance
 
     @property

@@ -12,7 +12,9 @@ from inspect import Parameter
 from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
 from tangens.core.errors import explain, name_of
+from tangens.core.interpreter import is_tracing
 from tangens.models.parts import copied
+from tangens.recording.hooks import run
 
 Class = TypeVar("Class", bound=type)
 Converter = Callable[[Any], Any]
@@ -210,7 +212,7 @@ def autoinit(cls: Class) -> Class:
             elif x.kind in ("VAR_POS", "VAR_KW"):
                 setattr(self, x.name, () if x.kind == "VAR_POS" else {})
         if hasattr(self, "__post_init__"):
-            self.__post_init__()
+            run(self.__post_init__) if is_tracing() else self.__post_init__()
 
     receiver = Parameter("_self", Parameter.POSITIONAL_ONLY)
     vars(__init__)["__signature__"] = inspect.Signature([receiver, *signature.parameters.values()])

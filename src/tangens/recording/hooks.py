@@ -31,7 +31,7 @@ from tangens.recording.record import is_transformed
 from tangens.recording.watcher import CONTAINERS, WATCHER, Watcher, is_users_function
 
 _convert = Converter(Reads(), sys.modules[__name__])
-listed = calls.listed
+hashable, listed, singleton = calls.hashable, calls.listed, calls.singleton
 _BY_NAME = frozenset(map(id, [delattr, getattr, hasattr, setattr]))
 
 

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import numpy as np
 from tangens.core.boundary import is_array
 from tangens.core.errors import TracerError
 from tangens.core.tracer import Box, Tracer, View, Weak, if_known, is_numeric, operand, tentatively
-from tangens.core.types import Value
-from tangens.frontend.twins import NUMBERS, twin_of
+from tangens.core.types import Function, Value
+from tangens.frontend.calls import hashable
+from tangens.frontend.twins import METHODS, NUMBERS, twin_of
 from tangens.numpy.boxing import as_box, boxed_if_moved, can_be_boxed, from_outside
 from tangens.numpy.dispatch import IMPLEMENTATIONS, as_dtype, as_operand, common_dtype
 from tangens.numpy.dynamic.array import DynamicArray
@@ -37,7 +39,7 @@ class _Borrowed(Box):
 @twin_of(operator.getitem)
 def get_item(holder: Any, key: Any, /) -> Any:
     if (kind := type(holder)) is dict:
-        return holder[_hashable(key)]
+        return holder[key if type(key) is Weak and key in holder else hashable(key)]
     if kind is np.ndarray:
         return holder[key] if _is_integers(key) or not _is_traced(key) else _from_array(holder, key)
     if kind in (list, tuple) and issubclass(type(key), Tracer):
@@ -65,7 +67,7 @@ def set_item(holder: Any, key: Any, value: Any, /) -> None:
     elif type(holder) is np.flatiter and (_is_traced(key) or holds_unknowns(value)):
         as_box(holder.base).flat[key] = value  # type: ignore[attr-defined]
     else:
-        holder[_hashable(key) if type(holder) is dict else key] = value
+        holder[hashable(key) if type(holder) is dict else key] = value
 
 
 def _is_integers(key: Any) -> bool:
@@ -78,15 +80,6 @@ def _is_traced(key: Any) -> bool:
     if kind is tuple or kind is list:
         return any(map(_is_traced, key))
     return issubclass(kind, Tracer | MaskedSelection | DynamicArray)
-
-
-def _hashable(key: Any) -> Any:
-    """A dict needs the value of a Python integer or bool."""
-    if type(key) is tuple and Weak in map(type, key):
-        return tuple(map(_hashable, key))
-    if type(key) is Weak and key.dtype.kind in "bi":
-        return bool(key) if key.dtype.kind == "b" else int(key)
-    return key
 
 
 def _stores_plainly(array: Any, key: Any, value: Any) -> bool:
@@ -172,3 +165,11 @@ def _joined(joiner: Any, key: Any) -> Any:
     dtype = common_dtype(*parts)
     join = IMPLEMENTATIONS[np.hstack if joiner is np.r_ else np.column_stack]
     return join([as_dtype(x, dtype) for x in parts])
+
+
+def _keyed(method: Function, holder: Any, /, *args: Any) -> Any:
+    return method(holder, *map(hashable, args[:1]), *args[1:])
+
+
+for _name in ("get", "pop", "setdefault"):
+    METHODS[dict, _name] = partial(_keyed, getattr(dict, _name))
