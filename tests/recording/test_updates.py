@@ -144,6 +144,22 @@ def test_a_method_that_changes_its_object(transform):
     assert (found.t, found.x.tolist(), found.log) == (3, [8, 8], [4, 8, 16])
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, tg.grad])
+def test_an_attribute_that_is_only_written_needs_no_new_trace(transform):
+    traces, first, model = [], SimpleNamespace(), None
+
+    def function(x):
+        traces.append(None)
+        model.last = 2 * x
+        return model.last * x
+
+    compiled, model = tg.jit(transform(function)), first
+    assert [(compiled(x), model.last)[1] for x in (1.0, 2.0, 3.0)] == [2, 4, 6] and len(traces) == 1
+    model = SimpleNamespace()
+    compiled(4.0)
+    assert (first.last, model.last) == (6, 8)
+
+
 def test_a_clock_is_compiled_once_it_is_seen_to_run(monkeypatch):
     time = 0.0
 

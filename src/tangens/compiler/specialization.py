@@ -22,7 +22,7 @@ from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
 from tangens.core.types import Function
 from tangens.recording.effects import recording, static_objects
-from tangens.recording.updates import Updated, delivered, with_stray_tracers
+from tangens.recording.updates import Updated, delivered, with_stores
 from tangens.tree.unpacking import unpacker
 
 FastPath = tuple[tuple[str, ...], Function]
@@ -44,7 +44,7 @@ class Specialization:
         with recording("jit", [*held, *statics], is_guarded=True) as record:
             self.traced = TracedFunction(
                 "jit",
-                lambda *inputs: with_stray_tracers(applied(*inputs), record.stores()),
+                lambda *inputs: with_stores(applied(*inputs), record),
                 Arguments((invocation.inputs, {})),
                 lifts_floats,
                 may_specialize=True,

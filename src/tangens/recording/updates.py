@@ -20,8 +20,9 @@ from tangens.core.errors import EscapedTracerError, explain
 from tangens.core.interpreter import current
 from tangens.core.libraries import library_of
 from tangens.core.tracer import Box, Tracer, if_known, is_numeric, is_weak, operand, weakened
-from tangens.recording.facts import ATOMS
+from tangens.recording.facts import ATOMS, entry
 from tangens.recording.hooks import run
+from tangens.recording.record import Record
 from tangens.recording.watcher import WATCHER
 from tangens.tree.containers import flatten_in_order, is_plain_record, is_registered
 from tangens.tree.exact import attributes_of
@@ -155,6 +156,11 @@ class Assignments:
                     "Only numbers and plain arrays can be stored. Return it, and store it outside."
                 )
                 raise TypeError(explain(cause, cure))
+
+    @property
+    def places(self) -> list[tuple[Any, Any]]:
+        """The holder and the key of each, where the paths start at `root`."""
+        return [(self._root[at], key) for at, key in self.paths]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Assignments) and self.paths == other.paths
@@ -314,3 +320,14 @@ def with_stray_tracers(result: Any, places: Iterable[tuple[Any, Any]]) -> Any:
                 holders.append(holder)
                 values.append(value)
     return Updated(result, values, Assignments(paths, values, holders)) if paths else result
+
+
+def with_stores(result: Any, record: Record) -> Any:
+    """The same for a whole trace. Each call repeats these stores, so a place that was only
+    written, as by `self.last = x`, needs no guard.
+    """
+    updated = with_stray_tracers(result, record.stores())
+    for holder, key in updated.assignments.places if updated is not result else ():
+        if (place := (entry, id(holder), key)) in record.overwritten:
+            record.facts.pop(place, None)
+    return updated
