@@ -133,6 +133,79 @@ def test_a_write_reaches_a_column(run):
     assert column.tolist() == [1, 7, 6]
 
 
+def tables():
+    frame = pd.DataFrame({"a": [1.0, 2.0, 4.0], "b": [3.0, np.nan, 5.0]}, [2, 0, 1])
+    return frame, pd.Series([1.0, np.nan, 4.0], ["x", "y", "z"])
+
+
+def compiled(statements):
+    names = {"np": np, "pd": pd}
+    exec(f"def f(d, s):\n    {statements}\n    return d.sum().sum() + s.sum()", names)
+    return names["f"]
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "d['a'] = d['a'] * 2; d.b += 1; d *= 2; s.x = 3.0",
+        "d['a'] = d.b[::-1]; d.iloc[0, 1] = 7.0; d.loc[0, 'b'] = 8.0; s.loc['x':'y'] = 2.0",
+        "d[d.a > 1] = 0.0; s[s > 2] = 0.0",
+        "old = d['a']; d['a'] = old * 2; s *= old.sum()",
+        "e = d.copy(); e['c'] = e.a * e.b; s *= e.assign(k=lambda t: t.c + 1).k.sum()",
+        "a, t, head = d.a, d.T, s[:1]; a[0] = 9.0; t *= 2; head *= 2",
+    ],
+)
+def test_writes_to_tables_act_as_in_pandas(statements):
+    pytest.importorskip("pandas", "3")
+    function, expected = compiled(statements), tables()
+    total = function(*expected)
+    for run in (tg.jit(function), lambda *x: tg.vjp(function, *x)[0]):
+        assert run(*(found := tables())) == total
+        assert all(a.equals(b) for a, b in zip(found, expected))
+
+
+@pytest.mark.parametrize(
+    ("statements", "cause"),
+    [
+        ("d['c'] = d.a", "adds the column 'c'"),
+        ("d['a'] = d.a > 1", "column of bool"),
+        ("d.astype(int).iloc[0, 0] = 0.5", "room for floats"),
+        ("del d['a']", "`del`"),
+        ("s.index = list('cab')", "attribute index"),
+        ("s['new'] = 1.0", "no label 'new'"),
+        ("d['q']", "no label 'q'"),
+        ("hasattr(s, 'rolling')", "no rolling"),
+        ("s == s[::-1]", "compared"),
+    ],
+)
+def test_a_write_or_a_lookup_that_cannot_be_followed_raises(statements, cause):
+    with pytest.raises(Exception, match=rf"{cause}.*\(<string>:2\)\n"):
+        tg.jit(compiled(statements))(*tables())
+
+
+def test_a_table_of_several_dtypes_says_which_column_is_at_fault():
+    with pytest.raises(TypeError, match=r"(?s)column 'name'.*select_dtypes"):
+        tg.jit(lambda d: d.a)(pd.DataFrame({"a": [1.0], "name": ["x"]}))
+    for function in (lambda d: d.iloc[:, 0], lambda d: d.__imul__(2)):
+        with pytest.raises(Exception, match="several dtypes"):
+            tg.jit(function)(pd.DataFrame({"n": [2**60 + 1], "a": [1.0]}))
+
+
+@pytest.mark.parametrize("run", [WAYS["argument"], WAYS["jvp"]])
+def test_gaps_are_found_and_skipped(run):
+    def gaps(w, d, s):
+        y, e = w * s, w * d
+        some, none, rows = y[y != 6], y[y > 9], e[e.a > 2]
+        masked = some.sum(), some.mean(), some.max(), some.prod(), none.min(), rows.sum()
+        masked += y[y != 0].std(), rows.mean(), rows.var(), np.sum(some)
+        found = pd.isna(y), pd.notna(e), pd.isna(y.iloc[1]), y.isna(), (y * np.nan).any()
+        kept = np.fix(y[::-1]) + s, np.add.accumulate(e.a[::-1]) + d.a, np.argsort(e.a[::-1]) + d.a
+        located = y.loc["z"], y.loc["y":], e.loc[[0, 1], "a"], e.loc[1], e.loc[e.a > 2, "b"].sum()
+        return masked, [1.0 * x for x in found], kept, located, y.fillna(w), e.a.clip(d.b)
+
+    assert_like_python(run, gaps, *tables())
+
+
 class Length(NDArrayOperatorsMixin):
     """A wrapper with a unit, whose ufuncs work in metres."""
 

@@ -86,3 +86,17 @@ def refusal(value: Any) -> TypeError:
             line=_line_outside(type(value)),
         )
     )
+
+
+def not_numbers(table: Any) -> TypeError:
+    """The error for a table that is no array of numbers."""
+    kind, names = type(table).__name__, getattr(table, "columns", ())
+    columns = {f"the column {name!r} of a {kind}": table[name] for name in names}
+    odd = (x for x, column in columns.items() if np.asarray(column).dtype.kind not in "iuf")
+    what = next(odd, f"a {kind}")
+    cause = f"{what} holds {getattr(columns.get(what, table), 'dtype', 'objects')}"
+    cure = (
+        "Pass only columns of numbers, as with table.select_dtypes('number') "
+        "or {name: table[name] for name in names}, or close over the table."
+    )
+    return TypeError(explain(f"{cause}, so it cannot be traced", cure))

@@ -76,7 +76,7 @@ class ArgumentLabels:
 
     def attached(self, stand_ins: Sequence[Any]) -> list[Any]:
         return [
-            self._tables[at]._like(unlabelled(x)) if at in self._tables else x
+            self._tables[at]._standing_in(unlabelled(x)) if at in self._tables else x
             for at, x in enumerate(stand_ins)
         ]
 

@@ -109,7 +109,10 @@ def _explain_pandas(error: TracerError, entries: list[TracebackType]) -> None:
     users = [x for x in outside if not _is_pandas(x)]
     if users and _is_pandas(outside[-1]):
         cause = "pandas cannot compute with a traced value here"
-        cure = "Take its numbers first, as in table.to_numpy() @ x, or call tnp.matmul(table, x)."
+        cure = (
+            "Use tnp's function for it, such as tnp.isnan(x) or tnp.matmul(table, x), "
+            "or take a table's numbers first, as in table.to_numpy() @ x."
+        )
         error.args = (explain(cause, cure, line=Line(_file_of(users[-1]), users[-1].tb_lineno)),)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
 
-from tangens.core.array_likes import Meaning, meaning_of, refusal
+from tangens.core.array_likes import Meaning, meaning_of, not_numbers, refusal
 from tangens.core.errors import PACKAGE, EscapedTracerError, TracerError, explain
 from tangens.core.interpreter import Interpreter, current
 from tangens.core.libraries import library_of_globals
@@ -403,6 +403,8 @@ def operand(value: Any) -> Value:
     array = np.asarray(value)
     dtype = array.dtype.newbyteorder("=")
     if dtype not in DTYPES:
+        if meaning is Meaning.TABLE:
+            raise not_numbers(value)
         what = array.dtype if is_numeric(value) else type(value).__name__
         if hasattr(type(value), "columns"):
             cure = "Select the columns of numbers, or close over the table instead of passing it."

@@ -29,7 +29,7 @@ def callee(function: Any) -> Any:
     if twin := TWINS.get(id(function)):
         return twin
     if kind is FunctionType:
-        return _convert(function) or function
+        return _convert(function) or twin_or_same(function)
     if kind is BuiltinMethodType or kind is np.vectorize:
         return twin_or_same(function)
     if is_numbas(function):

@@ -7,12 +7,13 @@ written in converted code reaches a twin.
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from tangens.core.labelled import Labelled
+from tangens.core.libraries import library_of
 from tangens.core.tracer import Tracer, plain_type
 from tangens.core.types import Function
 
@@ -25,6 +26,20 @@ METHODS: dict[tuple[type, str], Function] = {}
 _TESTS_OF_PANDAS = {"is_bool", "is_complex", "is_float", "is_integer", "is_list_like", "is_scalar"}
 
 
+def _isna(obj: Any) -> Any:
+    is_traced = issubclass(type(obj), Tracer | Labelled)
+    return np.isnan(obj) if is_traced else sys.modules["pandas"].isna(obj)
+
+
+def _notna(obj: Any) -> Any:
+    is_traced = issubclass(type(obj), Tracer | Labelled)
+    return ~np.isnan(obj) if is_traced else sys.modules["pandas"].notna(obj)
+
+
+_PANDAS: dict[str, Function] = {"isna": _isna, "notna": _notna}
+"""By name, since pandas may be imported later."""
+
+
 def twin_or_same(function: Any) -> Any:
     """The twin of a library's function, or else that function."""
     if twin := TWINS.get(id(function)):
@@ -34,6 +49,8 @@ def twin_or_same(function: Any) -> Any:
         return MethodType(twin, function.__self__) if twin else function
     if "cython" in type(function).__name__ and function.__name__ in _TESTS_OF_PANDAS:
         return partial(_test_example, function)
+    if type(function) is FunctionType and function.__qualname__ in _PANDAS:
+        return _PANDAS[function.__qualname__] if library_of(function) == "pandas" else function
     if type(function) is np.vectorize:
         return MethodType(TWINS[id(np.vectorize.__call__)], function)
     return function

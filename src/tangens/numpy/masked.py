@@ -42,12 +42,6 @@ class MaskedSelection(NDArrayOperatorsMixin):
     def _with_same_mask(self, whole: Value) -> "MaskedSelection":
         return MaskedSelection(whole, self._masked, self._line)
 
-    def without_nan(self) -> "MaskedSelection":
-        if self._masked.is_moved or self._masked.mask.shape != self._whole.shape:
-            raise self._refusal()
-        mask = as_operand(self._masked.mask & (self._whole == self._whole))
-        return MaskedSelection(self._whole, self._masked._replace(mask=mask), self._line)
-
     def whole_for(self, masked: MaskedKey) -> Value:
         """The unmasked array, for a use that applies the mask `masked`. The two must agree."""
         own, other = self._masked.mask, masked.mask
