@@ -184,9 +184,10 @@ def test_a_write_that_changed_nothing_is_made_when_it_would():
     assert options.is_used
 
 
+@pytest.mark.usefixtures("with_and_without_source")
 def test_a_list_that_is_appended_to_and_read_and_an_iterator():
-    seen, numbers = [], iter([1.0, 2.0, 3.0])
-    count, draw = tg.jit(lambda: seen.append(0) or len(seen)), tg.jit(lambda: next(numbers))
+    seen, data = [], SimpleNamespace(numbers=iter([1.0, 2.0, 3.0]))
+    count, draw = tg.jit(lambda: seen.append(0) or len(seen)), tg.jit(lambda: next(data.numbers))
     assert [count() for _ in range(3)] == [draw() for _ in range(3)] == [1, 2, 3]
 
 

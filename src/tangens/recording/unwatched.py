@@ -158,8 +158,10 @@ class Unwatched:
         """A converted generator shows the hooks what it yields."""
         if not is_outside and not hasattr(iterator, "gi_frame"):
             self._push(facts.parts(iterator, None), access)
-        elif id(iterator) in self._given and not isinstance(iterator, io.IOBase):
-            self._record.note_unseen(iterator)
+        elif not isinstance(iterator, io.IOBase):
+            is_advanced = "next" in self.names and not self._package
+            if is_advanced or id(iterator) in self._given:
+                self._record.note_unseen(iterator)
 
     def _may_call(self, function: Any, access: Access) -> None:
         """Code that was reached may call this, and hand it any other object that was reached."""
