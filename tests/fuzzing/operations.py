@@ -101,6 +101,7 @@ GROUPS = [
         tnp.asarray({x})[{span}].T @ tnp.asarray({like})[{span}] ;; tnp.prod(near(tnp.asarray({x})[{span}]), 0)
         tg.at({x})[{span}].set(tnp.asarray({like})[{span}][::-1]) ;; tg.at({x})[{span}].add(1)
         tnp.sum(tnp.asarray({x})[tnp.flip(tnp.arange(len({x})))[{span}]], 0) ;; tnp.sum(tnp.asarray({x})[{span}][1::2])
+        tnp.sum(tnp.asarray({x})[{span}] * tnp.sum(tnp.outer(tnp.ravel({x})[{span}], tnp.ravel({like})[{span}])))
     """, is_wild=False),
     group(3, REALS, """
         tg.at({x})[{key}].add({part}) ;; tg.at({x})[{key}].add({part}) ;; tg.at({x})[{key}].max({part})

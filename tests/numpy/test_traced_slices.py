@@ -12,10 +12,11 @@ from tangens.core.errors import TracerError
 
 RNG = np.random.default_rng(0)
 MATRIX = RNG.normal(size=(21, 21))
+BOUNDS = np.array([[0, 0], [3, 19], [20, 4], [1, 20], [18, 18]])
 ORDER = RNG.integers(-21, 21, 21)
 
 
-@pytest.mark.parametrize("step", [1, -1, 3, None], ids=str)
+@pytest.mark.parametrize("step", [1, -3, None], ids=str)
 def test_bounds_are_clamped_as_in_python(step):
     def taken(start, stop, stride):
         x, keys = tnp.arange(1, 8), [(start, stop), (start, None), (None, stop)]
@@ -74,17 +75,37 @@ def test_values_and_derivatives_are_those_of_plain_slices(function):
     def loss(a, i, j):
         return np.sum(np.sin(function(a.copy(), i, j)))
 
-    bounds = np.array([[0, 0], [3, 19], [20, 4], [1, 20], [18, 18]])
     compiled = at_run_time(lambda a, i, j: (function(a.copy(), i, j), tg.grad(loss)(a, i, j)))
-    for i, j in bounds.tolist():
+    for i, j in BOUNDS.tolist():
         expected = function(MATRIX.copy(), i, j), tg.grad(loss)(MATRIX, i, j)
         assert_same(compiled(MATRIX, i, j), expected, atol=1e-11)
+
+
+def test_mapped_forward_derivatives():
+    def loss(a, i, j):
+        return np.sum(np.sin(assignments(a.copy(), i, j))) + a[i, :j] @ a[:j, j]
 
     def slope(i, j):
         return tg.jvp(lambda a: loss(a, i, j), (MATRIX,), (MATRIX.T,))[1]
 
-    expected = np.array([slope(*row) for row in bounds.tolist()])
-    assert_same(tg.vmap(slope)(*bounds.T), expected, atol=1e-10)
+    expected = np.array([slope(*row) for row in BOUNDS.tolist()])
+    assert_same(tg.vmap(slope)(*BOUNDS.T), expected, atol=1e-10)
+
+
+def test_a_product_that_is_broadcast_is_computed_once():
+    def reflected(a, k):
+        v = a[k:, k].copy()
+        v[0] += tg.special.erf(v).sum()
+        a = a.copy()
+        a[k:, k:] -= np.outer(v, v @ a[k:, k:]) / (v @ v)
+        return np.sum(np.sin(a))
+
+    def depth(graph):
+        return max((1 + depth(x) for node in graph.nodes for x in node.bodies), default=0)
+
+    function = tg.value_and_grad(reflected)
+    assert_same(at_run_time(function)(MATRIX, 3), function(MATRIX, 3), atol=1e-13)
+    assert depth(tg.trace(reflected)(MATRIX, np.array(3))) == 2
 
 
 def test_higher_derivatives():
@@ -141,6 +162,7 @@ def refilled(x, i, j):
         lambda x, i, j: x[i:j].max(),
         lambda x, i, j: x[:i][j],
         store,
+        lambda x, i, j: (x[:i].__setitem__(j, 7), x)[1],
         refilled,
     ],
 )

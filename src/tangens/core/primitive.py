@@ -213,6 +213,7 @@ def defer(
     If there is none, raise `error` again. Looking only after a failure keeps other calls quick.
     """
     for leaf in tree_leaves((args, kwargs)):
-        if hasattr(type(leaf), "__array_function__") and not is_numeric(leaf):
+        is_slice = hasattr(type(leaf), "as_operand")  # One whose length is unknown.
+        if hasattr(type(leaf), "__array_function__") and (is_slice or not is_numeric(leaf)):
             return leaf.__array_function__(function, (type(leaf),), args, kwargs)
     raise error

@@ -14,16 +14,17 @@ from tangens.core.errors import TracerError, explain
 from tangens.core.interpreter import current
 from tangens.core.labelled import Labelled
 from tangens.core.tracer import Box, Tracer, operand
-from tangens.core.types import DType, Function, Shape, Value
+from tangens.core.types import SMALL, DType, Function, Shape, Value
 from tangens.numpy.dispatch import as_dtype, store
 from tangens.numpy.dynamic.formula import Formula, elementwise, stored_as
-from tangens.numpy.dynamic.parts import DynamicPart, indexed
+from tangens.numpy.dynamic.parts import DynamicPart, indexed, with_element
 from tangens.numpy.spans import Length, refusal
+from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.linear import broadcast
 
 FUNCTIONS: dict[Function, Function] = {}
 """NumPy's functions for dynamic arrays, which `functions.py` declares."""
-_METHODS = "all any argmax argmin clip conj conjugate copy dot max mean min prod std sum var"
+_METHODS = "all any argmax argmin clip conj conjugate dot max mean min prod round std sum var"
 
 
 class DynamicArray(NDArrayOperatorsMixin):
@@ -92,6 +93,13 @@ class DynamicArray(NDArrayOperatorsMixin):
     def astype(self, dtype: Any) -> Any:
         return DynamicArray.holding(elementwise(lambda x: x.astype(dtype), self._read()))
 
+    def copy(self) -> Any:
+        """A small part of a large array is read now, or a write to that would copy it all."""
+        formula = self._read()
+        room = math.prod(x.capacity if isinstance(x, Length) else x for x in formula.shape)
+        is_small = self._source and room * SMALL <= self._source[0].size
+        return DynamicArray.holding(formula.stored() if is_small else formula)
+
     def fill(self, value: Any) -> None:
         self[...] = value
 
@@ -114,9 +122,12 @@ class DynamicArray(NDArrayOperatorsMixin):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         entries = key if isinstance(key, tuple) else (key,)
-        if not all(x is Ellipsis or (isinstance(x, slice) and _is_whole(x)) for x in entries):
+        if all(x is Ellipsis or (isinstance(x, slice) and _is_whole(x)) for x in entries):
+            self._assign(formula_of(value))
+        elif self.ndim == 1 and isinstance(key, int | np.integer | Tracer) and not np.ndim(value):
+            self._assign(with_element(self._read(), key, as_dtype(value, self.dtype)))
+        else:
             raise refusal("a write to a part")
-        self._assign(formula_of(value))
 
     def _assign(self, value: Formula) -> None:
         if not self._write:
@@ -162,6 +173,8 @@ class DynamicArray(NDArrayOperatorsMixin):
         x.write(part.write(operand(x), term, "add"))
 
     def __array_function__(self, function: Function, types: Any, args: Any, options: Any) -> Any:
+        if isinstance(function, Elementwise) and not options:  # One of `tg.special`, say.
+            return DynamicArray.holding(elementwise(function, *map(formula_of, args)))
         own = FUNCTIONS.get(function)
         result = own(*args, **options) if own and takes(own, args, options) else NotImplemented
         if result is not NotImplemented:

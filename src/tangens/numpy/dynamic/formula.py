@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tangens.control.loop import loop
 from tangens.control.map import map_rows
 from tangens.control.repetition import LoopSpec, Repetition, Step
 from tangens.core.errors import attributed_to, explain, user_line
@@ -26,9 +27,9 @@ from tangens.numpy.dispatch import as_operand
 from tangens.numpy.spans import Length, refusal
 from tangens.primitives.arithmetic import minimum
 from tangens.primitives.elementwise import common_shape, select
-from tangens.primitives.indexing import read_row
+from tangens.primitives.indexing import Shifted, read, read_row, write
 from tangens.primitives.integers import bounds_of
-from tangens.primitives.linear import move_axis, reshape, without
+from tangens.primitives.linear import full, move_axis, reshape, without
 from tangens.primitives.logic import require
 
 Place: TypeAlias = Mapping[int, Value]
@@ -49,7 +50,10 @@ class Formula:
         lengths: Mapping[int, Length],
         element: Callable[[Place], Any],
         sources: Sequence["Formula"] = (),
+        reduces: bool = False,
     ) -> None:
+        self.reduces: bool = reduces or any(x.reduces and x.lengths for x in sources)
+        """Whether each element takes a reduction, and so is too costly to compute many times."""
         self.lengths, self._element, self._line = dict(lengths), element, user_line()
         self.depth: int = 1 + max((x.depth for x in sources), default=0)
         if self.depth > _DEEPEST:
@@ -126,9 +130,33 @@ class Formula:
 
         return Formula({at: x for at, x in self.lengths.items() if at != axis}, element, [self])
 
+    def stored(self) -> "Formula":
+        """The same elements, computed now into an array with room for the most there can be."""
+        axes = sorted(self.lengths)
+        shape = tuple(x.capacity if isinstance(x, Length) else x for x in self.shape)
+        window = tuple(Shifted(1) if at in axes else range(n) for at, n in enumerate(shape))
+
+        def fill(x: Value, *indices: Value) -> Value:
+            if len(indices) == len(axes):
+                element = self.at(dict(zip(axes, indices)))
+                return operand(write(x, element, *indices, window=window, mode="set"))
+
+            def step(index: Value, state: list[Value], _: Any) -> tuple[list[Value], list[Value]]:
+                return [fill(state[0], *indices, index)], []
+
+            return walk(loop, self.lengths[axes[len(indices)]], step, [x])[0][0]
+
+        array = fill(full(shape, 0, self.first.dtype))
+        return Formula(self.lengths, lambda p: read(array, *(p[at] for at in axes), window=window))
+
+    def for_reuse(self) -> "Formula":
+        """Ready to have each element used many times."""
+        return self.stored() if self.reduces and self.lengths else self
+
     def stretched(self, shape: Sequence[Size]) -> "Formula":
         """Ready to be broadcast to a shape, whose lengths have been checked against its own."""
         result = self.expanded(len(shape))
+        result = result.for_reuse() if lengths_in(shape).keys() - result.lengths else result
         for axis, (own, wanted) in enumerate(zip(result.shape, shape)):
             if not isinstance(wanted, Length):
                 result = result.fixed(axis, wanted, True) if isinstance(own, Length) else result

@@ -106,7 +106,10 @@ _OTHERS: dict[Function, Function] = {
     np.sinc: lambda x: _elementwise(np.sinc, x),
     np.real: lambda val: val.real,
     np.imag: lambda val: val.imag,
-    np.copy: lambda a: DynamicArray.holding(formula_of(a)),
+    np.copy: lambda a: a.copy(),
+    np.round: lambda a, decimals=0: DynamicArray.holding(
+        elementwise(lambda x: np.round(x, decimals), formula_of(a))
+    ),
     np.zeros_like: partial(_filled, 0),
     np.empty_like: partial(_filled, 0),
     np.ones_like: partial(_filled, 1),

@@ -7,8 +7,7 @@ import numpy as np
 
 from tangens.control.loop import loop
 from tangens.control.map import bounded_map
-from tangens.core.errors import explain
-from tangens.core.tracer import operand
+from tangens.core.tracer import operand, weakened
 from tangens.core.types import BOOL, Shape, Value
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.numpy.dynamic.formula import (
@@ -30,6 +29,7 @@ from tangens.numpy.spans import (
     span_of,
     with_known_bounds,
 )
+from tangens.primitives.arithmetic import maximum
 from tangens.primitives.elementwise import select
 from tangens.primitives.logic import require
 
@@ -157,13 +157,28 @@ def _sliced(x: Formula, axis: int, key: slice) -> Formula:
 
 def _element(x: Formula, axis: int, given: Any) -> Formula:
     """One element along a dynamic axis, which becomes a static axis of length 1."""
-    if as_operand(given).dtype.kind not in "iu":
-        raise IndexError(explain("an index must be an integer", "Convert it with .astype(int)."))
-    index, length = operand(as_integer(given)), x.lengths[axis].value
-    cause = f"index {{}} is out of bounds for axis {axis} of a slice"
-    index = require(
-        (index >= -length) & (index < length), index, IndexError, cause, "Keep it in range."
-    )
-    index = operand(select(index < 0, index + length, index))
+    index = _in_range(given, x.lengths[axis])
     others = {at: own for at, own in x.lengths.items() if at != axis}
     return Formula(others, lambda place: x.at({**place, axis: index}), [x])
+
+
+def with_element(x: Formula, given: Any, value: Value) -> Formula:
+    """A vector with one element replaced."""
+    if not x.lengths:
+        raise refusal("a write through a further view")
+    length = x.lengths[0]
+    index = _in_range(given, length)
+    # An empty slice must raise too, so the length waits for the index's check.
+    checked = weakened(operand(maximum(length.value, index)), (0, length.capacity))
+    return Formula(
+        {0: length._replace(value=checked)}, lambda p: select(p[0] == index, value, x.at(p)), [x]
+    )
+
+
+def _in_range(given: Any, length: Length) -> Value:
+    if (found := as_operand(given)).shape or found.dtype.kind not in "iu":
+        raise refusal("an index other than an integer")
+    index, size = operand(as_integer(given)), length.value
+    cause, cure = "index {} is out of bounds for a slice", "Keep it in range."
+    index = require((index >= -size) & (index < size), index, IndexError, cause, cure)
+    return operand(select(index < 0, index + size, index))

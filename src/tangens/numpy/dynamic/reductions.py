@@ -45,7 +45,7 @@ def _folded(
 
     dynamic = sorted(x.lengths.keys() & axes)
     others = {axis: length for axis, length in x.lengths.items() if axis not in axes}
-    return Formula(others, lambda place: reshape(total(place, dynamic), shape), [x])
+    return Formula(others, lambda place: reshape(total(place, dynamic), shape), [x], True)
 
 
 def _sum(x: Formula, axes: Axes, plus: Function = add) -> Formula:
@@ -153,13 +153,14 @@ def product(a: Formula, b: Formula) -> Formula:
         raise refusal("a product of other arrays than vectors and matrices")
     vectors = [axis for axis, x in enumerate((a, b)) if len(x.shape) == 1]
     a, b = a.expanded(2), b if len(b.shape) == 2 else b.rearranged([0, None], lambda x: x[:, None])
+    a, b = a.for_reuse() if 1 in b.lengths else a, b.for_reuse() if 0 in a.lengths else b
     left, right = a.shape[1], b.shape[0]
     if isinstance(left, Length) and isinstance(right, Length):
         result = _contracted(a, b, matched(left, right, False))
     else:
         a = a.fixed(1, right, False) if isinstance(left, Length) and isinstance(right, int) else a
         b = b.fixed(0, left, False) if isinstance(right, Length) and isinstance(left, int) else b
-        result = Formula(a.lengths | b.lengths, lambda p: np.matmul(a.at(p), b.at(p)), [a, b])
+        result = Formula(a.lengths | b.lengths, lambda p: np.matmul(a.at(p), b.at(p)), [a, b], True)
     return result.squeezed(vectors)
 
 

@@ -1,11 +1,13 @@
-"""How many elements of an array a write, a loop or a branch would enter in a journal."""
+"""Which tapes are worth replacing, by how many elements their journals would have to hold."""
 
 import math
+from collections import defaultdict
 
 from tangens.control.cond import branch
 from tangens.control.loop import loop
 from tangens.control.repetition import LoopSpec
 from tangens.core.graph import ITEM, PARAMETER, Graph, Node
+from tangens.core.machine import Machine
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.indexing import write
 
@@ -15,6 +17,32 @@ Result = tuple[Node, int]
 _KEEP_ORDER = {"add", "subtract", "negative", "multiply", "minimum", "maximum", "convert"}
 _KEEP_ORDER |= {"check", "select"}
 """The operations on integers after which an index still runs out of range, rather than round."""
+
+
+def tapes_to_replace(graph: Graph, machine: Machine) -> dict[Result, int]:
+    """For each carry that is worth a journal, the result of its loop that is its tape."""
+    uses = defaultdict[Result, list[tuple[Node, int] | None]](list)
+    for node in graph.nodes:
+        for at, source in enumerate(node.inputs):
+            if source.primitive is ITEM:
+                uses[result_of(source)].append((node, at))
+    for output in graph.outputs:
+        uses[result_of(output)].append(None)
+    found = {}
+    for (node, position), (use, *others) in uses.items():
+        if others or not use or node.primitive is not loop or use[0].primitive is not loop:
+            continue
+        spec, back = LoopSpec(**node.params), LoopSpec(**use[0].params)
+        carries, row = spec.split(spec.body.parameters)[1], spec.body.outputs[position]
+        is_read_back = back.reverse != spec.reverse and 0 < use[1] - back.carries <= back.sliced
+        if position < spec.carries or row not in carries or not is_read_back:
+            continue
+        carry = carries.index(row)
+        if row.type.size < machine.worth_a_journal or updated_operand(node, carry) is None:
+            continue
+        if entries_in_step(spec.body, carry) * machine.journal_work <= row.type.size:
+            found[node, carry] = position
+    return found
 
 
 def result_of(node: Node) -> Result:
