@@ -52,9 +52,10 @@ class Formula:
         sources: Sequence["Formula"] = (),
         reduces: bool = False,
     ) -> None:
+        self.lengths: dict[int, Length] = dict(lengths)
+        self._element, self._line = element, user_line()
         self.reduces: bool = reduces or any(x.reduces and x.lengths for x in sources)
         """Whether each element takes a reduction, and so is too costly to compute many times."""
-        self.lengths, self._element, self._line = dict(lengths), element, user_line()
         self.depth: int = 1 + max((x.depth for x in sources), default=0)
         if self.depth > _DEEPEST:
             raise refusal(f"a chain of more than {_DEEPEST} operations")

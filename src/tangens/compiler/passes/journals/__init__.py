@@ -15,37 +15,20 @@ the same journal, and a use of an earlier version rewinds to it. A use that does
 keeps its own operand, which lowering then has to copy.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.compiler.passes.journals.estimates import (
-    Result,
-    entries,
-    entries_in_step,
-    repeated_writes,
-    result_of,
-    tapes_to_replace,
-    updated_operand,
-)
+from tangens.compiler.passes.journals.estimates import Result, result_of, tapes_to_replace
 from tangens.compiler.passes.journals.history import History, OutOfOrderError, State, node_of
-from tangens.compiler.passes.journals.primitives import blank_tape, make_room, remember, rewind
-from tangens.control.loop import loop
-from tangens.control.repetition import LoopSpec
-from tangens.core.graph import ITEM, Graph, GraphBuilder, Node
+from tangens.compiler.passes.journals.primitives import blank_tape
+from tangens.core.graph import Graph, GraphBuilder, Node
 from tangens.core.machine import Machine
-from tangens.core.primitive import Primitive
-from tangens.core.rewriting import copy, has_bodies, rewrite, rewrite_bodies, splice
-from tangens.core.types import INDEX, INT64
-from tangens.primitives.arithmetic import add
-from tangens.primitives.elementwise import multiply, select
-from tangens.primitives.indexing import write
-from tangens.primitives.logic import equal
+from tangens.core.rewriting import copy, has_bodies, rewrite, rewrite_bodies
+from tangens.core.types import INT64
 
 
 def keep_journals(graph: Graph, machine: Machine) -> Graph:
