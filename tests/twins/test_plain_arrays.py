@@ -174,6 +174,13 @@ def tables(x):
 
 
 @program
+def a_table_that_is_in_use_as_a_row_is_taken(x):
+    own, i = TABLE + 1, np.argmax(x)
+    other = own.copy()
+    return (own @ own[i])[1:] + other[0] * other[i] * x
+
+
+@program
 def traced_index(x):
     i, a, b, c = np.argmax(x), np.zeros((3, 3)), np.ones(3), np.zeros(3)
     row = a[i]
@@ -310,6 +317,46 @@ def test_a_line_that_met_a_lone_array_still_finds_the_holders_of_a_later_one():
         return history[0]
 
     np.testing.assert_allclose(tg.jit(kept)(X), 2 * X)
+
+
+def test_a_tangent_does_not_follow_a_later_write_to_a_plain_factor():
+    def scaled(x):
+        a = np.arange(3.0)
+        y = x * a
+        a[:] = 7
+        return y
+
+    assert tg.jvp(scaled, (2.0,), (1.0,))[1].tolist() == [0, 1, 2]
+
+
+def random_view(rng, array):
+    for _ in range(rng.integers(3)):
+        steps = rng.choice([1, 1, 2, -1, -2], array.ndim)
+        key = [
+            slice(int(rng.integers(n)) or None, None, int(k)) for n, k in zip(array.shape, steps)
+        ]
+        key[0] = key[0] if array.ndim < 2 or rng.random() < 0.7 else 0
+        array = array[tuple(key)].transpose(rng.permutation(array[tuple(key)].ndim))
+        array = array.reshape(-1) if array.flags.c_contiguous and rng.random() < 0.3 else array
+    return array
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_views_follow_a_store(seed):
+    def stored(x):
+        rng = np.random.default_rng(seed)
+        shape = rng.integers(1, 5, rng.integers(1, 4))
+        owner = np.arange(shape.prod(), dtype=float).reshape(shape, order="CF"[seed % 2])
+        owner = owner.copy("K") if seed % 3 else owner
+        views = [random_view(rng, owner) for _ in range(4)]
+        views[0][...] = x * views[0]
+        views[1] += x
+        return owner, views
+
+    for found, expected in zip(
+        *map(tg.tree_leaves, (tg.jvp(stored, (3.0,), (1.0,))[0], stored(3.0)))
+    ):
+        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def test_a_loop_body_makes_its_own_arrays_and_reads_tables():

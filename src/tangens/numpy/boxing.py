@@ -71,10 +71,11 @@ def can_be_boxed(array: Any) -> bool:
     return _is_ordinary(array) and not _is_outside(_owner(array))
 
 
-def as_box(array: Any, is_argument: bool = True) -> Box:
+def as_box(array: Any, is_argument: bool = True, is_read: bool = False) -> Box:
     """Put a box in the place of a plain array, and return it.
 
     With `is_argument`, a call in progress may keep the array alive, as NumPy's does for `out=`.
+    With `is_read` no write follows yet, so what still holds the array may use it until one does.
     """
     if isinstance(array := boxed_if_moved(array), Box):
         return array
@@ -100,7 +101,9 @@ def as_box(array: Any, is_argument: bool = True) -> Box:
     if move.owner() is not None and not is_argument:
         _require_dead(move.owner)
     if move.owner() is not None:
-        move.spoil()
+        box.root.on_write = move.spoil if is_read else None
+        if not is_read:
+            move.spoil()
         current().on_exit += [] if is_own else [move.undo]
     return box
 
@@ -112,7 +115,7 @@ class _Move:
         self.owner, self._elements = weakref.ref(owner), _elements(owner)
         self._root = Box(operand(broadcast(self._elements, _in_memory_order(owner).shape)))
         self._found: dict[int, tuple[weakref.ref[Any], DType, Box | None]] = {}
-        self._count = 0
+        self._count, self._is_spoiled = 0, False
         self.box_for(owner)
 
     def box_for(self, array: Any) -> Any:
@@ -138,6 +141,7 @@ class _Move:
 
     def spoil(self) -> None:
         """No arithmetic takes raw bytes. A view that was not found will at least hold NaN."""
+        self._is_spoiled = True
         if (owner := self.owner()) is not None and owner.dtype.kind in "fc":
             owner.fill(np.nan)
         for reference, dtype, _ in self._found.values():
@@ -146,9 +150,9 @@ class _Move:
 
     def undo(self, has_failed: bool) -> None:
         """An array that outlives the transformation was from outside after all, as a cache's is."""
-        if self.owner() is not None:
+        if self._is_spoiled and self.owner() is not None:
             gc.collect()
-        if (owner := self.owner()) is None:
+        if not self._is_spoiled or (owner := self.owner()) is None:
             return
         for reference, dtype, _ in self._found.values():
             if (array := reference()) is not None:

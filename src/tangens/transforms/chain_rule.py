@@ -234,7 +234,8 @@ def _term(
     )
     after_pole = hazards & POLE
     if is_literal(value, 1) and not is_weak(partial):
-        product = partial
+        is_callers = type(partial) is np.ndarray and any(partial is x for x in at.args)
+        product = partial.copy() if is_callers else partial  # The caller may write to its array.
     elif limits.has_pole:
         support = tangent.support.get() if tangent.support and uses_support else np.bool_(not zeros)
         if is_literal(support, True) and not (zeros and limits.near_pole):

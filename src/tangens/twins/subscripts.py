@@ -104,7 +104,7 @@ def _from_array(array: Any, key: Any) -> Any:
     if type(part) is not View or not can_be_boxed(array):
         return part
     del part  # A view must show later writes, and pass on its own.
-    return as_box(array)[key]  # type: ignore[index]
+    return as_box(array, is_read=True)[key]  # type: ignore[index]
 
 
 def _known_place(index: Any) -> int | None:
