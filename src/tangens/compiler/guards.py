@@ -34,11 +34,10 @@ from tangens.compiler.native.calling import Guard
 from tangens.compiler.native.functions import address_of, guard_counter
 from tangens.compiler.native.records import Address
 from tangens.core.caching import cached_property
-from tangens.core.libraries import is_immutable_class
+from tangens.core.libraries import is_exported, is_immutable_class
 from tangens.core.tracer import Tracer
 from tangens.recording import facts
 from tangens.recording.facts import ATOMS, MISSING, Fact, is_constant
-from tangens.recording.libraries import is_exported
 from tangens.recording.record import Record, wrapped_by
 
 _READERS = {

@@ -56,6 +56,12 @@ def _library(module: str | None, file: str | None) -> str:
     return package if first.removesuffix(".py") in sys.stdlib_module_names else ""
 
 
+def is_exported(function: Any) -> bool:
+    """Whether a library's module has this function by its name. It holds nothing of the user's."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    return bool(module and library_of(module) and vars(module).get(function.__name__) is function)
+
+
 def is_immutable_class(cls: type) -> bool:
     """Whether this class is written in C, so that none of its attributes can be replaced."""
     return bool(cls.__flags__ & _IMMUTABLE_TYPE)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tangens.core.interpreter import is_staging
-from tangens.core.libraries import inherited, is_immutable_class
+from tangens.core.libraries import inherited, is_exported, is_immutable_class
 from tangens.core.references import Holder
 from tangens.core.tracer import Tracer, Weak
 from tangens.frontend.conversion import Converter
@@ -21,15 +21,22 @@ from tangens.tree.containers import tree_leaves
 
 _convert = Converter(Calls(), sys.modules[__name__]).__call__  # A method is quicker to call.
 _PLACEHOLDER = getattr(functools, "Placeholder", None)
+_UNCHANGED: dict[int, Any] = {}
+"""The libraries' functions that were found to have no twin, by their addresses."""
 
 
 def callee(function: Any) -> Any:
     """What converted code calls in place of a function: its twin, or its converted form."""
+    if known := TWINS.get(address := id(function)) or _UNCHANGED.get(address):
+        return known
     kind = type(function)
-    if twin := TWINS.get(id(function)):
-        return twin
-    if kind is FunctionType:
-        return _convert(function) or twin_or_same(function)
+    if kind is FunctionType and (found := _convert(function)):
+        return found
+    if kind is FunctionType or kind is np.ufunc or function is range:
+        found = twin_or_same(function)
+        if found is function and is_exported(function):
+            _UNCHANGED[address] = function
+        return found
     if kind is BuiltinMethodType or kind is np.vectorize:
         return twin_or_same(function)
     if is_numbas(function):

@@ -14,7 +14,7 @@ from weakref import ProxyTypes, ReferenceType
 
 import numpy as np
 
-from tangens.core.libraries import THIRD_PARTY, is_immutable_class, library_of
+from tangens.core.libraries import THIRD_PARTY, is_exported, is_immutable_class, library_of
 from tangens.recording import facts
 from tangens.recording.facts import MISSING, Question
 from tangens.tree.containers import is_registered
@@ -126,12 +126,6 @@ def without_caches(holder: Any, parts: list[Any]) -> list[Any]:
         return [x for key, x in holder.items() if not str(key).endswith(("_cache", "_references"))]
     cache = facts.slot(holder, "_cache")  # And pandas keeps a list of each array's views.
     return [x for x in parts if x is not cache and type(x).__name__ != "BlockValuesRefs"]
-
-
-def is_exported(function: FunctionType) -> bool:
-    """Whether a library's module has this function by its name. It holds nothing of the user's."""
-    module = sys.modules.get(function.__module__)
-    return bool(module and library_of(module) and vars(module).get(function.__name__) is function)
 
 
 def held_by(function: FunctionType) -> list[Any]:
