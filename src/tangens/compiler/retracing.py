@@ -43,10 +43,8 @@ class Retracing:
         elif self._count == _WORTH_A_WARNING - 1:
             self._previous = _described(invocation)
         elif self._count == _WORTH_A_WARNING and changed:
-            cure = "Pass what changes as an argument, where a new value needs no new trace. If the "
-            cure += (
-                "function itself changes it, pass it in a dict or a dataclass, or do that outside."
-            )
+            cure = "Pass what changes as an argument, where a new value needs no new trace.\n  "
+            cure += "If the function itself changes it, pass it in a dict or a dataclass."
             self._warn(f"{changed} changed", cure)
         elif self._count == _WORTH_A_WARNING:
             self._warn(*_difference(self._previous, _described(invocation), invocation))
