@@ -11,6 +11,10 @@ SQUARES = {
     "abs": (lambda x: np.square(abs(x)).sum(), 2 * np.eye(2)),
     "complex": (lambda x: abs(x[0] + 1j * x[1]) ** 2, 2 * np.eye(2)),
     "hypot": (lambda x: np.hypot(*x) ** 2.0, 2 * np.eye(2)),
+    "scaled": (lambda x: (3 * np.linalg.norm(x) / 2) ** 2, 4.5 * np.eye(2)),
+    "weighted": (lambda x: ((abs(x) / np.array([1.0, -2.0])) ** 2).sum(), np.diag([2, 0.5])),
+    "by one": (lambda x: (np.hypot(*x) * 1.0) ** 2, 2 * np.eye(2)),
+    "product": (lambda x: (size := np.linalg.norm(x)) * size, 2 * np.eye(2)),
     "std": (lambda x: np.std(x) ** 2, np.eye(2) - 0.5),
 }
 
@@ -22,6 +26,25 @@ def test_the_hessian_at_zero(run, function, hessian):
         assert_same(run(mode(mode(function)))(np.zeros(2)), hessian)
     x = np.array([0.3, -0.7])
     assert_same(run(tg.value_and_grad(function))(x), (function(x), hessian @ x))
+
+
+@pytest.mark.parametrize("run", [as_is, tg.jit])
+def test_a_scale_is_differentiated_and_may_be_written_to_later(run):
+    def function(x, scale):
+        weights = np.array([1.0, 3.0])
+        size = abs(x) * weights / scale
+        weights[0] = 5.0
+        return (size**2).sum() + (np.linalg.norm(x) / scale) ** 2
+
+    gradient = run(tg.grad(function, (0, 1)))(np.array([1.0, -1.0]), 2.0)
+    assert_same(gradient, (np.array([1.0, -5.0]), -3.0))
+
+
+def test_a_scale_that_changes_between_calls_takes_effect():
+    weights = np.ones(2)
+    gradient = tg.jit(tg.grad(lambda x: ((abs(x) * weights) ** 2).sum()))
+    for weights[0] in (1.0, 2.0, 3.0):
+        assert_same(gradient(np.ones(2)), 2 * weights**2)
 
 
 def test_a_magnitude_that_was_written_to_is_squared_as_it_is():

@@ -42,6 +42,8 @@ class Interpreter:
     """Whether this is inside a `map`, whose rows run side by side."""
     is_for_gpu = False
     """Whether what is traced will run on a GPU, for which an algorithm may have another form."""
+    has_magnitudes = False
+    """Whether a tracer of its own or of an ancestor's may have a `smooth_square`."""
     is_linear = False
     """Whether it is differentiating a user's rule, which is linear in the tangents it is given."""
     frame: FrameType | None = None
@@ -54,6 +56,7 @@ class Interpreter:
         self.scope: Interpreter = self.parent.scope
         self.keeps_lines = self.keeps_lines or self.parent.keeps_lines
         self.is_for_gpu = self.is_for_gpu or self.parent.is_for_gpu
+        self.has_magnitudes = self.parent.has_magnitudes
         self.lineage: frozenset[Interpreter] = self.parent.lineage | {self}
         self.arrays: dict[int, Any] = {}
         """What `numpy/boxing.py` knows of the plain arrays that were made under it, by address."""

@@ -104,7 +104,7 @@ class Tracer:
     __slots__ = ("interpreter", "smooth_square", "type")
     interpreter: Interpreter
     type: Type
-    smooth_square: Callable[[], Value]
+    smooth_square: Any
     """Only a magnitude has this. See `primitives/squares.py`."""
     is_wrapper = False
     """Whether it holds an operand, which `unwrap` gives, rather than being one."""

@@ -22,7 +22,7 @@ from tangens.primitives.indexing import concatenate, read_row, read_span
 from tangens.primitives.linear import iota, positions, reduce_sum, reshape, spread, transpose
 from tangens.primitives.logic import require
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
-from tangens.primitives.squares import with_square
+from tangens.primitives.squares import SmoothSquare, with_square
 
 __all__ = [
     "all",
@@ -74,7 +74,7 @@ _norm_sqrt = elementwise(
 def norm_sqrt(squares: Value) -> Value:
     """`sqrt` for a sum of squares. At the corner at zero, its derivative is set to 0."""
     squares = operand(squares)
-    return with_square(_norm_sqrt(squares), lambda: squares)
+    return with_square(_norm_sqrt(squares), SmoothSquare((), squares))
 
 
 def weights_like(x: Value, axes: Shape, weights: Any) -> Value:

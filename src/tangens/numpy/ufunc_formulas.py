@@ -15,7 +15,7 @@ from tangens.primitives.complex import complex_sign, on_parts
 from tangens.primitives.elementwise import Elementwise, convert, multiply, select
 from tangens.primitives.power import half_power, raise_to
 from tangens.primitives.power import power as general_power
-from tangens.primitives.squares import square, with_square
+from tangens.primitives.squares import SmoothSquare, as_it_is_now, square, with_square
 
 _MAX_UNROLLED_POWER, _MAX_HALF_POWER = 64, 8
 
@@ -68,11 +68,11 @@ def power(x: Value, y: Value) -> Value:
 def magnitude(x: Value) -> Value:
     if x.dtype.kind == "c":
         return hypot(operand(x.real), operand(x.imag))
-    return with_square(absolute(x), lambda: raise_to(x, 2))
+    return with_square(absolute(x), SmoothSquare([x]))
 
 
 def hypot(x: Value, y: Value) -> Value:
-    return with_square(roots.hypot(x, y), lambda: raise_to(x, 2) + raise_to(y, 2))
+    return with_square(roots.hypot(x, y), SmoothSquare([*map(as_it_is_now, (x, y))]))
 
 
 def reciprocal(x: Value) -> Value:

@@ -135,7 +135,18 @@ class Elementwise(Primitive):
                 shape, shapes_differ = self._common_shape(operands) if shape else own, bool(shape)
         if shapes_differ:
             operands = [operand(broadcast(x, shape)) if x.shape else x for x in operands]
-        return boxed(current().apply(self, operands, params))
+        result = (here := current()).apply(self, operands, params)
+        return boxed(self._as_magnitude(operands, result) if here.has_magnitudes else result)
+
+    def _as_magnitude(self, operands: Sequence[Value], result: Value) -> Value:
+        """A magnitude that is scaled passes on its smooth square. See `squares.py`."""
+        if self is multiply or self.name == "divide":
+            x, y = operands
+            if smooth := getattr(x, "smooth_square", None):
+                return smooth.passed_on(self, x, y, result)
+            if self is multiply and (smooth := getattr(y, "smooth_square", None)):
+                return smooth.passed_on(self, y, x, result)
+        return result
 
     def on_float64(self, args: Sequence[Any], params: Params) -> Value | None:
         """The quick path: the result, or None unless there is nothing to promote or broadcast."""
@@ -163,6 +174,8 @@ class Elementwise(Primitive):
         if integers and integers == len(args):  # Integers alone stay integers.
             return None
         result = here.apply(self, operands, params)
+        if here.has_magnitudes:
+            result = self._as_magnitude(operands, result)
         return boxed(result) if shape else result
 
     def _common_dtype(self, args: Sequence[Any]) -> DType:
