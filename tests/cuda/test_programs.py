@@ -220,3 +220,16 @@ def test_slices_with_traced_bounds():
 
     function, a = tg.value_and_grad(factored), SQUARE[:20, :20]
     assert_same(on_gpu(function)(a), in_python(function)(a), atol=1e-13)
+
+
+def test_a_gradient_that_keeps_a_journal():
+    def swept(a):
+        def step(i, a):
+            a[i, i] = tnp.tanh(a[i, i:] @ a[i:, i] + a[i - 1, i - 1])
+            return a
+
+        return tnp.sum(tg.fori_loop(0, len(a), step, a) ** 2)
+
+    gradient, a = on_gpu(tg.grad(swept)), SQUARE[:20, :20]
+    assert_same(gradient(a), in_python(tg.grad(swept))(a), atol=1e-13)
+    assert "rewind" in str(gradient.inspect(a).graph)
