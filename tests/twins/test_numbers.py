@@ -74,9 +74,10 @@ def test_functions_of_two_floats():
 def test_sorting_and_testing_sequences():
     functions = [lambda *x: sorted(x), lambda *x: sorted(x, key=abs, reverse=True)]
     functions += [lambda *x: any(x), lambda *x: all(np.array(x) > -2), lambda *x: x[0].is_integer()]
+    functions += [lambda *x: any(v > 1 for v in x), lambda *x: all(v for v in (1, *x))]
     rng = random.Random(6)
     rows = [[rng.randint(-4, 4) / 2 for _ in range(4)] for _ in range(30)]
-    assert compare(functions, rows) == [list, list, bool, bool, bool]
+    assert compare(functions, rows) == [list, list, *[bool] * 5]
 
 
 def test_functions_of_a_complex_number():

@@ -217,7 +217,7 @@ _NO_DATA = np.empty(1, np.int8)
 class Box(Tracer):
     """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
 
-    __slots__ = ("_plain_views", "_strides", "has_views", "locked", "on_write", "value")
+    __slots__ = ("_plain_views", "_strides", "has_views", "locked", "before_write", "value")
     is_wrapper = True
     has_static_indices = True
     """Whether it is known while tracing which of its root's elements it holds."""
@@ -226,7 +226,7 @@ class Box(Tracer):
         self.interpreter, self.type, self.value = current(), type_of(value), value
         self.locked = locked  # Why it is read-only, if it is.
         self.has_views = False  # Whether one has ever been taken.
-        self.on_write: Callable[[], None] | None = None  # It is called once, before a write.
+        self.before_write: Callable[[], None] | None = None  # It is called once, before a write.
         self._strides: Shape | None = None
         self._plain_views: weakref.WeakValueDictionary[int, Any] | None = None
 
@@ -275,8 +275,8 @@ class Box(Tracer):
         """Replace all the elements."""
         if reason := self.locked or self._obstacle(value):
             raise ValueError(explain(f"this {self.type} array cannot be written to here", reason))
-        if notify := self.on_write:
-            self.on_write = None
+        if notify := self.before_write:
+            self.before_write = None
             notify()
         self.value = value
 

@@ -101,7 +101,7 @@ def as_box(array: Any, is_argument: bool = True, is_read: bool = False) -> Box:
     if move.owner() is not None and not is_argument:
         _require_dead(move.owner)
     if move.owner() is not None:
-        box.root.on_write = move.spoil if is_read else None
+        box.root.before_write = move.spoil if is_read else None
         if not is_read:
             move.spoil()
         current().on_exit += [] if is_own else [move.undo]

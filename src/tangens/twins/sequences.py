@@ -1,9 +1,10 @@
 """The twins of `len`, `min`, `max`, `sum`, `sorted`, `any` and `all`."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -148,6 +149,8 @@ def _sorted(items: Any, /, *, key: Any = None, reverse: Any = False) -> list[Any
 def _quantified(original: Function, reduction: Function, items: Any, /) -> Any:
     if isinstance(items, DynamicArray | MaskedSelection):
         return weakened(operand(reduction(items)))
+    if is_staging() and type(items) is GeneratorType and items.__name__ == "<genexpr>":
+        items = list(_until_decided(items, original is any))
     if not (is_staging() and isinstance(items, Tracer | list | tuple)):
         return original(items)
     with suppress(TracerError), tentatively():
@@ -155,6 +158,15 @@ def _quantified(original: Function, reduction: Function, items: Any, /) -> Any:
     if not isinstance(items, Tracer):
         items = array([truth(x) if isinstance(x, Tracer) else bool(x) for x in items])
     return truth(reduction(items) if items.size == len(items) else items[0])
+
+
+def _until_decided(items: Iterator[Any], decisive: bool) -> Iterator[Any]:
+    """Only an item whose truth is known can end the search."""
+    for item in items:
+        holds = truth(item) if isinstance(item, Tracer) else bool(item)
+        yield (holds := if_known(holds))
+        if not isinstance(holds, Tracer) and holds == decisive:
+            return
 
 
 twin_of(any)(partial(_quantified, any, np.any))
