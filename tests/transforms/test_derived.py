@@ -254,6 +254,23 @@ class InPlace:
         alias[0] = self.m**2
 
 
+@dataclass
+class ByName:
+    m: float
+
+    def __post_init__(self):
+        for name, value in {"w": self.m**2}.items():
+            setattr(self, name, value)
+
+
+@dataclass(frozen=True)
+class ByDict:
+    m: float
+
+    def __post_init__(self):
+        vars(self).update(w=self.m**2)
+
+
 SOURCELESS = {"dataclass": dataclass, "np": np, "__name__": __name__}
 exec(
     """@dataclass
@@ -271,7 +288,7 @@ class Typed:
 
 @pytest.mark.parametrize("run", [as_is, tg.jit])
 @pytest.mark.parametrize(
-    "kind", [Forgetful, Unkept, Converted, Looped, InPlace, SOURCELESS["Typed"]]
+    "kind", [Forgetful, Unkept, Converted, Looped, InPlace, ByName, ByDict, SOURCELESS["Typed"]]
 )
 def test_one_that_cannot_be_followed_raises_if_it_is_read(run, kind):
     for derivative in (tg.grad, tg.jacfwd):
@@ -283,6 +300,30 @@ def test_one_that_cannot_be_followed_raises_if_it_is_read(run, kind):
 def test_copies_and_shapes_are_told_apart_without_source():
     gradient = tg.grad(lambda p: p.x + 2 * p.bias)(SOURCELESS["Typed"](4.0))
     assert (gradient.m, gradient.bias) == (1, 2)
+
+
+@dataclass
+class Entries:
+    m: float
+    cache: dict = field(default_factory=dict)
+    state: dict = field(default_factory=lambda: {"x": 1.0})
+
+    def w(self):
+        if "w" not in self.cache:
+            self.cache["w"] = self.m**2
+        return self.cache["w"]
+
+    def step(self, name):
+        if name in self.state:
+            self.state[name] += self.m
+
+
+def test_a_filled_dict_is_a_cache_and_an_updated_one_is_a_state():
+    p = Entries(3.0)
+    assert p.w() == 9
+    with pytest.raises(TypeError, match=r"Entries\.cache is computed"):
+        tg.grad(Entries.w)(p)
+    assert tg.grad(lambda p: p.state["x"])(p).state == {"x": 1}
 
 
 @dataclass

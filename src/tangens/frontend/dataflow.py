@@ -40,6 +40,8 @@ from tangens.frontend.steps import (
 from tangens.frontend.twins import twin_or_same
 
 _MOST_INLINED, _MOST_REPEATS = 100, 12
+ANY_OTHER = "__dict__"
+"""The attribute that stands for those whose names are computed, as by `setattr(self, name, x)`."""
 _OPERATORS = ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Tuple, ast.List, ast.Dict
 
 
@@ -112,12 +114,15 @@ class Instance:
     def opaque(self, flows: Iterable[Step]) -> Step:
         """The result of unknown code, which may read any attribute if it gets the instance."""
         flows = list(flows)
-        return opaque([*flows, *map(self.read, self.attributes if self.itself in flows else ())])
+        names = [*self.attributes] if self.itself in flows else []
+        return opaque([*flows, *map(self.read, names)])
 
     def held(self, name: str) -> Step:
         return self.attributes.get(name) or self.before.setdefault(name, parameter(name))
 
     def read(self, name: str) -> Step:
+        if name == ANY_OTHER:
+            return self.attributes.setdefault(name, opaque())
         member = inherited(self.kind, name)
         if isinstance(member, property | functools.cached_property) and name not in self.attributes:
             return self.run(member.fget if isinstance(member, property) else member.func)
@@ -278,7 +283,11 @@ class _Frame:
         if name in ("setattr", "__setattr__") and len(args) > 1:
             if isinstance(args[-2].known, str) and args[:-2] in ([], [instance.itself]):
                 instance.assign(args[-2].known, args[-1])
+            elif args[0] is instance.itself:
+                write_to(instance.read(ANY_OTHER), args[-1:])
             return opaque()
+        if name == "vars" and args == [instance.itself]:
+            return instance.read(ANY_OTHER)
         if method := self._own_method(node.func):
             args = args[name == "__new__" :]
             if isinstance(method, staticmethod):
@@ -313,7 +322,7 @@ class _Frame:
         flows = [*(receiver or [callee]), *args, *keywords.values()]
         first = [*receiver, *args][:1]
         if (first and name in WRITES) or "out" in keywords:
-            write_to(keywords.get("out") or first[0], flows)
+            write_to(keywords.get("out") or first[0], flows[1:])
             return opaque(flows)
         if name in DRAWS or self._is_random(callee.known):
             self.instance.has_drawn = True

@@ -1,14 +1,14 @@
 """Which attributes of a class are computed from which others, going by its methods' source."""
 
 import dis
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, auto
 from functools import cache
 from types import FunctionType
 from typing import Any
 
 from tangens.core.libraries import library_of
-from tangens.frontend.dataflow import Instance
+from tangens.frontend.dataflow import ANY_OTHER, Instance
 from tangens.frontend.steps import Role, Step
 
 Path = tuple[str, ...]
@@ -46,6 +46,12 @@ class Formula:
         self.sources = set(self._sources(self._step, (), set()))
         """The attributes whose numbers reach it, and theirs in turn, as in `("inner", "m")`."""
 
+    def among(self, names: Sequence[str]) -> list[str]:
+        """Which of an instance's attributes it is for."""
+        if self.name == ANY_OTHER:
+            return [name for name in names if name not in self._instance.attributes]
+        return [self.name] if self.name in names else []
+
     def _is_own(self, step: Step) -> bool:
         return _is_alike(self.name, step.parameter) and not step.flows
 
@@ -67,6 +73,7 @@ class Formula:
             return
         seen.add((step, path))
         self.is_drawn |= step.role is Role.DRAW
+        self.is_update |= step.role is Role.READ and step.origin.parameter == step.name == self.name
         if holder := self._holder(step):
             yield holder, *path
             return
@@ -112,9 +119,18 @@ def _methods_that_assign(kind: type) -> Iterator[FunctionType]:
     for name, member in members.items():
         method: Any = member.fget if isinstance(member, property) else member
         is_users = type(method) is FunctionType and not library_of(method)
-        opcodes = method.__code__.co_code[::2] if is_users else b""
-        if name not in _CONSTRUCTORS and dis.opmap["STORE_ATTR"] in opcodes:
+        assigns = is_users and (_has(method, "STORE_ATTR") or _fills_entries(method))
+        if assigns and name not in _CONSTRUCTORS:
             yield method
+
+
+def _has(method: FunctionType, opcode: str) -> bool:
+    return dis.opmap[opcode] in method.__code__.co_code[::2]
+
+
+def _fills_entries(method: FunctionType) -> bool:
+    """As `if key not in self.cache: self.cache[key] = ...` does."""
+    return _has(method, "CONTAINS_OP") and _has(method, "STORE_SUBSCR")
 
 
 def _formulas(instance: Instance) -> list[Formula]:
@@ -132,10 +148,14 @@ def formulas_of(kind: type) -> list[Formula]:
     for method in _methods_that_assign(kind):
         if method.__code__ not in constructed.inlined:
             (instance := Instance(kind)).run(method)
+            filled = {
+                x: y for x, y in instance.before.items() if y.flows and _fills_entries(method)
+            }
+            instance.attributes = filled | instance.attributes
             for formula in _formulas(instance):
                 if formula.is_update:
                     updated.add(formula.name)
-                elif formula.is_default and formula.sources:  # It fills a cache.
+                elif formula.sources and (formula.is_default or formula.name in filled):  # A cache.
                     found.pop(formula.name, None)
                     found[formula.name] = formula
                     if formula.binding is Binding.BY_DEFAULT:

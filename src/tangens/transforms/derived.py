@@ -51,10 +51,10 @@ def _is_float(leaf: Any) -> bool:
 class DerivedAttribute:
     """An attribute of an instance in a tree. It is known by its places among the tree's leaves."""
 
-    def __init__(self, formula: Formula, record: Structure, start: int) -> None:
+    def __init__(self, name: str, formula: Formula, record: Structure, start: int) -> None:
         self._formula, self._record, self._start = formula, record, start
-        self.name = f"{getattr(record.type, '__name__', '')}.{formula.name}"
-        self._structure, self.places = _part(record, start, (formula.name,))
+        self.name = f"{getattr(record.type, '__name__', '')}.{name}"
+        self._structure, self.places = _part(record, start, (name,))
         paths = (path for path in formula.sources if path[0] in record.entries())
         self.sources = {at for path in paths for at in _part(record, start, path)[1]}
 
@@ -146,8 +146,8 @@ def derived_attributes(leaves: Sequence[Any], structure: Structure) -> list[Deri
         if has_functions and any(map(_is_float, leaves[start : start + record.num_leaves])):
             _refuse_bound_functions(leaves, record, start)
         for formula in _formulas_of(record.type):  # type: ignore[arg-type]
-            if formula.name in record.entries():
-                x = DerivedAttribute(formula, record, start)
+            for name in formula.among(record.entries()):
+                x = DerivedAttribute(name, formula, record, start)
                 if all(any(_is_float(leaves[at]) for at in own) for own in (x.places, x.sources)):
                     found.append(x)
     return found
