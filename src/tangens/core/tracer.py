@@ -217,7 +217,7 @@ _NO_DATA = np.empty(1, np.int8)
 class Box(Tracer):
     """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
 
-    __slots__ = ("_plain_views", "_strides", "has_views", "locked", "before_write", "value")
+    __slots__ = ("_plain_views", "_strides", "before_write", "has_views", "locked", "value")
     is_wrapper = True
     has_static_indices = True
     """Whether it is known while tracing which of its root's elements it holds."""

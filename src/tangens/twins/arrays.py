@@ -23,11 +23,14 @@ from tangens.numpy.dispatch import IMPLEMENTATIONS, as_dtype
 from tangens.tree.containers import tree_leaves
 
 _CALL_BACK = np.apply_along_axis, np.apply_over_axes, np.fromiter, np.piecewise
+"""To try one of these first would run the user's code twice."""
 _NEW = np.arange, np.array, np.copy, np.eye, np.full, np.full_like, np.identity, np.linspace
 _NEW += np.ones, np.ones_like, np.zeros, np.zeros_like  # type: ignore[assignment]
+"""These make a new array, unless they are told not to copy."""
 _READING_METHODS = """
     choose clip compress dot max mean min prod repeat searchsorted sum take
 """.split()  # noqa: SIM905
+_SEQUENCES = frozenset([list, tuple])
 NEEDS_TRACERS: Any = object()
 
 
@@ -70,13 +73,12 @@ def _ufunc_twin(original: Function, traced: Function) -> Function:
     return twin
 
 
-_SEQUENCES = frozenset([list, tuple])
-
-
 def _making(make: Function) -> Function:
+    """It notes that its array is new, so that the function may store in it wherever it is kept."""
+
     def twin(*args: Any, **kwargs: Any) -> Any:
         array = make(*args, **kwargs)
-        if not (args and array is args[0]) and not kwargs.keys() & {"copy", "object"}:
+        if "copy" not in kwargs:
             note_new(array)
         return array
 
