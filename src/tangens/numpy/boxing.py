@@ -122,8 +122,8 @@ class _Move:
             return array
         self._count += 1
         if id(array) not in self._found or self._found[id(array)][0]() is not array:
-            has_form = has_form(array, self._root.dtype)
-            box = same_view(self._root, owner, array) if has_form else None
+            has_box = has_form(array, self._root.dtype)
+            box = same_view(self._root, owner, array) if has_box else None
             self._found[id(array)] = weakref.ref(array), array.dtype, box
         return array if (box := self._found[id(array)][2]) is None else box
 
