@@ -200,3 +200,10 @@ def test_globals_that_a_body_makes_are_not_outside_it():
         return x
 
     assert tg.fori_loop(0, 2, body, np.array([1.0, 2.0])).tolist() == [-2, -2]
+
+
+def test_code_without_source_may_not_assign_to_a_librarys_object_in_a_body():
+    names = {"line": np.polynomial.Polynomial([1.0, 2.0])}
+    exec("def row(x):\n    line.coef = line.coef * 2\n    return x * line.coef[0]", names)
+    with pytest.raises(ValueError, match="changes"):
+        tg.vmap(names["row"])(np.ones(3))

@@ -76,7 +76,8 @@ class Unwatched:
                 key = id(value), access, is_internal, depth, self._may_write
                 if key not in seen and key not in self._done:
                     seen[key] = value
-                    if depth and self._skipped is None:  # Any other object may yet change.
+                    # Any other object may yet change, and an iterator may yet be advanced.
+                    if depth and self._skipped is None and not hasattr(type(value), "__next__"):
                         self._done.add(key)
                     self._visit(value, access, is_internal, bool(depth))
             if known != (len(self.names), self._reflects):
@@ -272,6 +273,8 @@ class Unwatched:
         elif not is_internal and libraries.has_library_state(kind):
             self._library_objects += [(value, access)] if self._record.of(value) else []
             self._contents(value, access, is_internal=True)
+            if self._is_in_code and self._record.has_stores:
+                self._hold(value)  # What the user's code may assign is not the library's own.
         else:
             self._contents(value, access, is_internal)
 

@@ -13,6 +13,7 @@ Opening a frozen leaf gives its floats and arrays as leaves, and keeps the rest 
 
 import threading
 import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import cached_property
@@ -37,17 +38,23 @@ _PUBLIC, _WHOLE, _OPEN, _ORDERED = _NAMESPACES
 _keep_order = optree.dict_insertion_ordered(True, namespace=_ORDERED)
 _keep_order.__enter__()
 
+_CYCLIC = (
+    f"this tree is cyclic, or nested more than {optree.MAX_RECURSION_DEPTH} deep\n"
+    "  Remove the reference from a part to what holds it, or keep the parts in a list."
+)
+
 _registered: set[type] = set()
 _records: dict[type, bool] = {}
 _registering = threading.Lock()
 
 
 _USUAL_LEAVES = frozenset([np.ndarray, np.float64, float])
-_stops_at = dict.fromkeys(_USUAL_LEAVES, True)
+_stops_at = dict.fromkeys([*_USUAL_LEAVES, OrderedDict], True)
 """For each class that has been met, whether flattening stops at it before optree looks it up.
 
 That is quicker for the usual leaves. It is needed for a named tuple with a constructor of its own,
-which optree would run again. Such a class is then registered as a record.
+which optree would run again. Such a class is then registered as a record. It is also needed for an
+`OrderedDict`, in which optree does not see the effect of `move_to_end`.
 """
 
 
@@ -235,18 +242,40 @@ def _flatten(tree: Any, is_leaf: IsLeaf, namespace: str) -> tuple[list[Any], Str
             _stops_at[kind] = _has_own_constructor(kind)
             continue
         except RecursionError:
-            raise ValueError(
-                f"this tree is cyclic, or nested more than {optree.MAX_RECURSION_DEPTH} deep\n"
-                "  Remove the reference from a part to what holds it, or keep the parts in a list."
-            ) from None
+            raise ValueError(_CYCLIC) from None
         kinds = set(map(type, leaves)) - _USUAL_LEAVES - _registered
         unseen = [
-            kind for kind in kinds if hasattr(kind, "__dataclass_fields__") or _stops_at.get(kind)
+            kind
+            for kind in kinds - {OrderedDict}
+            if hasattr(kind, "__dataclass_fields__") or _stops_at.get(kind)
         ]
+        if not unseen and OrderedDict in kinds:
+            return _with_ordered_dicts_opened(leaves, structure, is_leaf, namespace)
         if not unseen:
             return leaves, structure
         for kind in unseen:
             register_record(kind)
+
+
+def _with_ordered_dicts_opened(
+    leaves: list[Any], structure: Structure, is_leaf: IsLeaf, namespace: str
+) -> tuple[list[Any], Structure]:
+    def opened(leaf: Any) -> tuple[list[Any], Structure]:
+        if type(leaf) is not OrderedDict or (is_leaf and is_leaf(leaf)):
+            return [leaf], optree.treespec_leaf()
+        values = [*leaf.values()]
+        inner, level = _flatten(
+            values, is_leaf and (lambda x: x is not values and is_leaf(x)), namespace
+        )
+        return inner, optree.treespec_ordereddict(zip(leaf, level.children()), namespace=namespace)
+
+    try:
+        parts = [opened(leaf) for leaf in leaves]
+    except RecursionError:
+        raise ValueError(_CYCLIC) from None
+    structures = (x for _, x in parts)
+    whole = structure.transform(None, lambda _: next(structures))
+    return [leaf for inner, _ in parts for leaf in inner], whole
 
 
 def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
