@@ -22,6 +22,8 @@ class Fault(NamedTuple):
     file: str
     right: str
     wrong: str
+    subject: str = ""
+    """For a fault at the boundary with Python, what the programs that hunt it are about."""
 
     def planted_in(self, package: Path) -> str:
         text = (package / self.file).read_text()
@@ -97,6 +99,69 @@ FAULTS = [
         "not width or (is_contiguous and (self.mask is None or _is_padded(buffer)))",
         "not width or is_contiguous",
     ),
+    Fault(
+        "A keyword's default is not guarded",
+        "recording/record.py",
+        'for part in ("__defaults__", "__kwdefaults__"):',
+        'for part in ("__defaults__",):',
+        "reads",
+    ),
+    Fault(
+        "A closure's variable is not guarded",
+        "recording/record.py",
+        "self.note(facts.variable, cell, name)",
+        "facts.variable(cell, name)",
+        "reads",
+    ),
+    Fault(
+        "A method is not guarded in its class",
+        "recording/watcher.py",
+        "self.record.note_inherited(self.record.note(facts.class_of, instance), name)",
+        "facts.inherited(type(instance), name)",
+        "reads",
+    ),
+    Fault(
+        "An `OrderedDict` is guarded without its order",
+        "recording/unwatched.py",
+        'if hasattr(kind, "move_to_end"):',
+        "if False:",
+        "reads",
+    ),
+    Fault(
+        "A list that grew in an argument does not reach the caller",
+        "recording/updates.py",
+        "found[*path, _Special.ALL] = _entry(container, _Special.ALL)",
+        "pass",
+        "writes_in",
+    ),
+    Fault(
+        "A container may be changed though it has an alias",
+        "recording/updates.py",
+        "if not repeated.isdisjoint(map(id, containers)):",
+        "if False:",
+        "aliases",
+    ),
+    Fault(
+        "A loop's body may change what is outside it",
+        "recording/effects.py",
+        "names = [*map(record.describe, lost), *record.unseen]",
+        "names, record.changed = [], []",
+        "writes_out",
+    ),
+    Fault(
+        "An advanced iterator goes unnoticed",
+        "recording/unwatched.py",
+        "self._record.note_unseen(iterator)",
+        "pass",
+        "draws",
+    ),
+    Fault(
+        "A derived attribute does not follow its field",
+        "transforms/derivatives.py",
+        "attribute.follow(leaves)",
+        "pass",
+        "parameters",
+    ),
 ]
 
 
@@ -108,15 +173,16 @@ def fuzz(source: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
 
 def hunt(fault: Fault) -> str | None:
     """How the fuzzer first shows the fault, if it does."""
+    only = ["--only", fault.subject] if fault.subject else []
     with TemporaryDirectory() as folder:
         package = Path(shutil.copytree(ROOT / "src" / "tangens", Path(folder) / "tangens"))
         (package / fault.file).write_text(fault.planted_in(package))
-        report = fuzz(Path(folder), "0", str(SEEDS), "--first").stdout
+        report = fuzz(Path(folder), "0", str(SEEDS), "--first", *only).stdout
     found = re.search(r"^# (\w+): python \S+ (\d+).*?^# (\w+), on", report, re.M | re.S)
     if not found:
         return None
     verdict, seed, comparison = found.groups()
-    if fuzz(ROOT / "src", seed).returncode:
+    if fuzz(ROOT / "src", seed, *only).returncode:
         raise RuntimeError(f"Seed {seed} fails with no fault planted. Mend that first.")
     return f"seed {seed}, `{comparison}` {verdict}"
 

@@ -3,11 +3,13 @@
 import pytest
 
 import tangens as tg
+from fuzzing.campaign import Runner
 from fuzzing.judging import DisagreementError
 from fuzzing.objects import subjects
 from fuzzing.objects.cases import ObjectCase
 from tangens.core.errors import explain
 
+SLICE = 12
 PROGRAM = """\
 # project/main.py
 import numpy as np
@@ -21,6 +23,15 @@ def steps():
     yield p
     yield p
 """
+
+
+@pytest.mark.parametrize("subject", subjects.SUBJECTS)
+def test_a_slice_finds_nothing(subject):
+    with Runner(subject, family=ObjectCase) as runner:
+        outcomes = list(map(runner.run, range(SLICE)))
+    faults = [f"seed {x.seed} {x.verdict}\n{x.case}\n{x.detail}" for x in outcomes if x.is_fault]
+    assert not faults, "\n\n".join(faults)
+    assert sum(x.verdict == "agreed" for x in outcomes) >= SLICE / 4, "nearly all were refused"
 
 
 def stale(function):

@@ -88,25 +88,28 @@ class ObjectCase:
 
     def _transformed(self, main):
         """The calls that returned, and the message of the error that ended them, if one did."""
+        calls = []
+        try:
+            calls += self._calls(main)
+        except Exception as error:
+            if error.args and isinstance(error.args[0], Explanation):
+                return calls, error.args[0]
+            raise
+        return calls, None
 
+    def _calls(self, main):
         def transformed(function, name):
             given = [self.argnum] if name in _DERIVATIVES else [(0, None)] * (name == "vmap")
             return getattr(tg, name)(function, *given)
 
-        function, calls = reduce(transformed, reversed(self.stack), main.f), []
+        function = reduce(transformed, reversed(self.stack), main.f)
         for args in self._arguments(main):
             direction = _numbers(args[self.argnum]) if self.has_slopes else []
-            try:
-                result, is_traced = _watched(function, args)
-            except Exception as error:
-                if error.args and isinstance(error.args[0], Explanation):
-                    return calls, error.args[0]
-                raise
+            result, is_traced = _watched(function, args)
             if self.has_slopes:
                 terms = (a * b for a, b in zip(_numbers(result), direction, strict=True))
                 result = sum(np.reshape(x, (*self.rows, -1)).sum(-1) for x in terms)
-            calls.append(Call(result, self._state(args[0]), is_traced))
-        return calls, None
+            yield Call(result, self._state(args[0]), is_traced)
 
     def _plain(self, main, moved=None):
         """The calls in plain Python. In the one that is `moved`, an argument is a little larger."""

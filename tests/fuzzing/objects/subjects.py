@@ -67,7 +67,10 @@ def types(program):
 
 
 def _write(program, root):
-    program.use(program.number_in(root) if program.chance(0.7) else "1.0", program.write(root))
+    """A list in a variable is read too. Otherwise appending to it is output, as `print` is."""
+    write = program.write(root)
+    is_read = program.chance(0.7) or write.startswith(f"{root.inside}.append(")
+    program.use(program.number_in(root) if is_read else "1.0", write)
     if program.chance(0.5):
         _read(program, root)
 

@@ -17,6 +17,7 @@ import pandas as pd
 
 import tangens as tg
 from fuzzing.objects.programs import EDITED, NO_SOURCE
+from tangens.core.tracer import Tracer
 
 
 @contextmanager
@@ -98,7 +99,9 @@ def variables_of(modules):
 
 
 def _parts(path, x, above):
-    if issubclass(type(x), int | float | np.number):  # A tracer may pass `isinstance`.
+    if issubclass(type(x), Tracer):
+        x = np.asarray(x + 0)[()]  # One that has escaped must raise here, as at any other use.
+    if isinstance(x, int | float | np.number):
         yield path, float(x)
     elif id(x) not in above:
         yield path, x if type(x) is str else type(x).__name__
@@ -107,8 +110,6 @@ def _parts(path, x, above):
 
 
 def _children(x):
-    if type(x).__module__.startswith("tangens"):
-        return []
     match x:
         case pd.Series() | pd.DataFrame():
             return enumerate([*map(list, x.axes), x.to_numpy()])
