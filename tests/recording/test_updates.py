@@ -210,3 +210,17 @@ def test_a_derivative_fills_no_private_cache_in_the_callers_tree():
 
     spring = Spring(3.0)
     assert [tg.grad(Spring.w)(spring).m for _ in range(2)] == [6, 6]
+
+
+def test_a_stored_container_of_the_callers_stays_the_same_object():
+    state, latest = {"m": 0.0}, {}
+
+    @tg.jit
+    def store(x):
+        state["m"] = x
+        latest["state"], latest["pair"] = state, (x, state)
+
+    for x in (1.0, 2.0, 3.0):
+        store(x)
+        assert state == {"m": x} and latest["pair"][0] == x
+        assert latest["state"] is state and latest["pair"][1] is state

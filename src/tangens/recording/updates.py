@@ -309,16 +309,28 @@ def _constant(tracer: Tracer) -> Any:
 
 
 def with_stray_tracers(result: Any, places: Iterable[tuple[Any, Any]]) -> Any:
-    """Add to a result the traced values left in the caller's own objects, as by `self.x = x`."""
+    """Add to a result the traced values left in the caller's own objects, as by `self.x = x`.
+
+    A container that the caller had before is not copied. What was stored in it has its own place.
+    """
     holders, paths, values = list[Any](), list[Path](), list[Any]()
+    watcher = WATCHER.get()
+
+    def is_callers(x: object) -> bool:
+        return bool(watcher and _is_container(type(x)) and watcher.record.of(x))
+
     for holder, key in places:
         with suppress(ValueError):  # It is cyclic.
-            leaves = flatten_in_order(value := _entry(holder, key))[0]
+            leaves, structure = flatten_in_order(_entry(holder, key), is_callers)
             tracers = [x for x in leaves if issubclass(type(x), Tracer)]
             if tracers and all(x.interpreter in current().lineage for x in tracers):
                 paths.append((len(holders), key))
                 holders.append(holder)
-                values.append(value)
+                for at, leaf in enumerate(leaves):
+                    if is_callers(leaf):
+                        leaves[at] = _Moved((len(holders),))
+                        holders.append(leaf)
+                values.append(structure.unflatten(leaves))
     return Updated(result, values, Assignments(paths, values, holders)) if paths else result
 
 
