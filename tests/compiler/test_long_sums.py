@@ -45,4 +45,4 @@ def test_a_matrix_product_drifts_no_more_than_one_block_does(shape):
 def test_each_term_is_added_once(length):
     x = np.random.default_rng(length).integers(-9, 10, length).astype(np.float32)
     assert tg.jit(tnp.sum)(x) == x.astype(int).sum()
-    assert on_gpu(lambda x: (tnp.sum(x),), (x[:20_000],)) == (x[:20_000].astype(int).sum(),)
+    assert on_gpu(tnp.sum, as_if_large=False)(x[:20_000]) == x[:20_000].astype(int).sum()
