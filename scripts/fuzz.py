@@ -3,6 +3,7 @@
 python scripts/fuzz.py 0 100000
 python scripts/fuzz.py 4711 --shrink
 python scripts/fuzz.py 0 20000 --objects
+python scripts/fuzz.py 0 20000 --statements
 """
 
 import argparse
@@ -17,6 +18,7 @@ from fuzzing.campaign import Outcome, Runner
 from fuzzing.cases import COMPARISONS, Case
 from fuzzing.objects.cases import ObjectCase
 from fuzzing.objects.subjects import SUBJECTS
+from fuzzing.statements.cases import StatementCase
 
 BY_NAME = {comparison.__name__: comparison for comparison in (*COMPARISONS, *SUBJECTS)}
 
@@ -57,6 +59,7 @@ def main() -> int:
     parser.add_argument("start", type=int, help="the first seed")
     parser.add_argument("stop", type=int, nargs="?", help="the seed after the last")
     parser.add_argument("--objects", action="store_true", help="fuzz objects and change")
+    parser.add_argument("--statements", action="store_true", help="fuzz branches and loops")
     parser.add_argument("--only", choices=BY_NAME, help="make this comparison on every program")
     parser.add_argument("--shrink", action="store_true", help="cut each faulty program down")
     parser.add_argument("--first", action="store_true", help="stop at the first fault")
@@ -70,6 +73,8 @@ def main() -> int:
     only = BY_NAME.get(options.only)
     family = ObjectCase if only in SUBJECTS or (options.objects and not only) else Case
     flags = f" --only {options.only}" if only else " --objects" * options.objects
+    if options.statements:
+        family, flags = StatementCase, " --statements"
     with Runner(only, options.patience, family) as runner:
         try:
             for seed in seeds:

@@ -73,3 +73,8 @@ def mapped_once(function):
 
 RUNNERS = [as_is, tg.jit, mapped_once]
 MODES = [tg.jacfwd, tg.jacrev]
+
+
+def unrolled(items):
+    """A loop over an iterator is traced step by step, however long it is."""
+    return iter(items)

@@ -26,6 +26,7 @@ LAYERS = [
     "compiler",
     "special",
     "twins",
+    "statements",
     "random",
     "models",
     "symbolic",

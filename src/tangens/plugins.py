@@ -5,7 +5,8 @@ from types import ModuleType
 from tangens import twins  # noqa: F401
 from tangens.control.backend import Backend, register_backend
 from tangens.numpy.dispatch import UFUNC_LIBRARIES
-from tangens.recording import callbacks
+from tangens.recording import callbacks, hooks
+from tangens.statements import hooks as flow
 
 
 def _compiler() -> Backend:
@@ -22,5 +23,6 @@ def _special_functions() -> ModuleType:
 
 def install() -> None:
     callbacks.install()
+    hooks.flow = flow
     register_backend(_compiler)
     UFUNC_LIBRARIES["scipy.special"] = _special_functions

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 from fuzzing import machines
 from fuzzing.fences import Fences
-from support import assert_same, assert_same_bits, in_python, looped
+from support import assert_same, assert_same_bits, in_python, looped, unrolled
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -145,7 +145,7 @@ def test_carries_that_change_places(step):
 def test_carries_change_places_in_threads_and_in_many_loops():
     def run(x, loops):
         state = x, 2 * x, x * x
-        for _ in range(loops):
+        for _ in unrolled(range(loops)):
             state = tg.fori_loop(0, 3, lambda _, state: STEPS["leapfrog"](*state), state)
         return state[1]
 
@@ -176,7 +176,7 @@ def test_stencils(mode):
 def test_rows_are_gathered_and_stored_whole(length, dtype):
     def row(x, table, place):
         near = tg.cond(place > 2, lambda: table[place] * x[::-1], lambda: x)
-        return tnp.stack([near[at] + at * x[at - 1] for at in range(length)])
+        return tnp.stack([near[at] + at * x[at - 1] for at in unrolled(range(length))])
 
     x, table = (normal(rows, length).astype(dtype) for rows in (37, 6))
     check(with_gradient(tg.vmap(row, (0, None, 0))), x, table, np.arange(37) % 6)

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from support import unrolled
 
 import tangens as tg
 from tangens.compiler.native import layout
@@ -12,7 +13,7 @@ from tangens.primitives import foreign
 
 
 def grown(x, steps):
-    for _ in range(steps):
+    for _ in unrolled(range(steps)):
         x = x * 1.00001
     return x
 
@@ -40,7 +41,7 @@ def test_tracing_stops_at_the_limit(monkeypatch):
 )
 def test_what_expands_past_the_limit_is_refused_before_it_is_expanded(monkeypatch, step, x, steps):
     def repeated(x):
-        for _ in range(steps):
+        for _ in unrolled(range(steps)):
             x = step(x)
         return x
 
@@ -51,7 +52,7 @@ def test_what_expands_past_the_limit_is_refused_before_it_is_expanded(monkeypatc
 
 
 def indexed(x):
-    for i in range(600):
+    for i in unrolled(range(600)):
         x[i + 1] += x[i] * 0.5
     return x
 
@@ -78,7 +79,7 @@ def test_a_few_calls_of_a_primitive_with_a_long_expansion_are_refused(monkeypatc
             return x
 
     def repeated(x):
-        for _ in range(200):
+        for _ in unrolled(range(200)):
             x = long(x)
         return x
 

@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 import pytest
 from random_programs import inputs, program
-from support import assert_interrupted, assert_same, in_python
+from support import assert_interrupted, assert_same, in_python, unrolled
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -16,7 +16,7 @@ from tangens.core.machine import CPU
 
 def test_the_steps_of_an_unrolled_loop_share_their_code():
     def smoothed(x):
-        for _ in range(120):
+        for _ in unrolled(range(120)):
             x = x + 0.01 * tnp.roll(x, 1)
         return x
 
@@ -40,7 +40,7 @@ def test_the_text_does_not_depend_on_addresses():
 
 def test_a_signal_stops_a_loop_of_short_loops():
     def step(_, x):
-        for _ in range(60):
+        for _ in unrolled(range(60)):
             x = x / x.sum()
         return x
 

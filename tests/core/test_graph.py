@@ -45,7 +45,7 @@ def test_bodies_print_under_their_node():
 
 def test_a_long_chain_needs_no_deep_stack():
     def chain(x):
-        for _ in range(5000):
+        for _ in iter(range(5000)):  # A loop over an iterator is unrolled.
             x = x + 1
         return x
 

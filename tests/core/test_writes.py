@@ -204,7 +204,7 @@ def test_separate_parts_of_one_array_do_not_overlap():
 def test_a_long_chain_of_views():
     def function(x):
         view = x
-        for _ in range(1500):
+        for _ in iter(range(1500)):
             view = view[1:]
         x[-1] = 5
         return view.sum()

@@ -94,7 +94,7 @@ def test_in_trees_and_keywords():
 
 def test_which_are_needed_may_depend_on_the_others():
     def either(which, m, n):
-        return np.ones([m, n][which] if which > 5 else (m, None, n)[which]) * (m + n)
+        return np.ones((m, None, n)[which]) * (m + n)
 
     calls = [((0, 2, 3), {}), ((0, 2, 4), {}), ((2, 2, 4), {}), ((2, 5, 4), {}), ((0, 5, 4), {})]
     assert traces_and_check(either, calls * 2) == 3

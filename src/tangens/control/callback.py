@@ -95,6 +95,8 @@ class Silence(Interpreter):
     """Leaves out effects, for running a function a second time."""
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
+        if "is_effect" in params:
+            return args[-1]
         return [] if primitive is _effect else self.parent.apply(primitive, args, silenced(params))
 
 

@@ -95,20 +95,25 @@ class _Branches:
             staging.run(staging.close, staging.run(outputs, result))
             for staging, result in zip(self.stagings, self.results)
         ]
-        if not isinstance(index, Tracer) and (is_staging() or is_batchable(closures[index].graph)):
-            return closures[index].graph(*closures[index].captured)
-        # Every branch takes all that any of them captured. A tracer is passed only once.
-        operands = {_key(node, x): x for closure in closures for node, x in closure.pairs}
-        branches = []
-        for closure in closures:
-            own = {_key(node, value): node for node, value in closure.pairs}
-            parameters = [
-                own.get(key) or Node(PARAMETER, (), {}, type_of(value))
-                for key, value in operands.items()
-            ]
-            branches.append(Graph(parameters, closure.graph.nodes, closure.graph.outputs))
-        params = {"branches": tuple(branches)}
-        return list(current().apply(branch, [index, *operands.values()], params))
+        return apply_branch(index, closures)
+
+
+def apply_branch(index: Value, closures: Sequence[Closure]) -> list[Value]:
+    """The results of the closure at `index`."""
+    if not isinstance(index, Tracer) and (is_staging() or is_batchable(closures[index].graph)):
+        return closures[index].graph(*closures[index].captured)
+    # Every branch takes all that any of them captured. A tracer is passed only once.
+    operands = {_key(node, x): x for closure in closures for node, x in closure.pairs}
+    branches = []
+    for closure in closures:
+        own = {_key(node, value): node for node, value in closure.pairs}
+        parameters = [
+            own.get(key) or Node(PARAMETER, (), {}, type_of(value))
+            for key, value in operands.items()
+        ]
+        branches.append(Graph(parameters, closure.graph.nodes, closure.graph.outputs))
+    params = {"branches": tuple(branches)}
+    return list(current().apply(branch, [index, *operands.values()], params))
 
 
 def _key(parameter: Node, captured: Value) -> int:

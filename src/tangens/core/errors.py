@@ -12,8 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+ON_USERS_BEHALF = (
+    os.path.join(PACKAGE, "frontend", "calls.py"),
+    os.path.join(PACKAGE, "recording", "hooks.py"),
+    os.path.join(PACKAGE, "twins", ""),
+)
+"""The files that carry out an operation in place of the user's own line."""
 _FOLDERS = [*np.__path__, *getattr(find_spec("scipy"), "submodule_search_locations", ())]
 _LIBRARIES = (PACKAGE, *(folder + os.sep for folder in _FOLDERS), contextlib.__file__)
+UNROLLED = (
+    "A loop that cannot be rolled is traced step by step. Mend what its warning names, loop over a "
+    "range or an array, or use tg.scan."
+)
 
 
 class TracerError(TypeError):

@@ -51,8 +51,9 @@ class Node:
         self.type = result if isinstance(result, Type) else _NO_VALUE
         """That of its one result. A node with many is used only through its `ITEM`s."""
         self.bodies = bodies = bodies_in(params) if primitive.has_many_results else ()
-        self.has_effects: bool = any(x.has_effects for x in bodies) if bodies else not self.types
-        """An operation without results, such as printing, is there for its effect."""
+        is_effect = not self.types or "is_effect" in params
+        self.has_effects: bool = any(x.has_effects for x in bodies) if bodies else is_effect
+        """A raise is there for its effect, as is an operation without results, like a print."""
 
     @property
     def result_type(self) -> ResultType:

@@ -73,6 +73,10 @@ class Interpreter:
         """The graph to compile and run in place of this one."""
         return graph
 
+    def adopt(self, box: Any) -> bool:
+        """Take over an array from an outer scope, if it may be written to under this one."""
+        return False
+
     def deliver(self, value: Value) -> None:
         """See a value that is about to be handed to the user."""
 

@@ -45,6 +45,15 @@ def _may_hold(kind: type) -> bool:
     return issubclass(kind, (Holder, *_CONTAINERS)) or (is_searched and not issubclass(kind, type))
 
 
+def set_variables(frame: FrameType, values: dict[str, Any]) -> None:
+    """Assign to the variables of a running function."""
+    variables = frame.f_locals
+    for name, value in values.items():
+        variables[name] = value
+    if values and sys.version_info < (3, 13):  # Until then, `f_locals` is a copy.
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
 class Replacement:
     """Passes each array that it finds through `swap`, and stores what that returns in its place."""
 
@@ -106,10 +115,7 @@ class Replacement:
 
     def _in_variables(self, frame: FrameType, variables: Any, names: list[str]) -> None:
         changed = {x: new for x in names if (new := self._of(variables[x])) is not variables[x]}
-        for name, new in changed.items():
-            variables[name] = new
-        if changed and sys.version_info < (3, 13):  # Until then, `f_locals` is a copy.
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+        set_variables(frame, changed)
 
     def _in_items(self, holder: Any) -> None:
         base: Any = next((x for x in (dict, list, deque) if issubclass(type(holder), x)), None)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tangens.core.errors import Line, TracerError, explain, user_line
+from tangens.core.errors import UNROLLED, Line, TracerError, explain, user_line
 from tangens.core.graph import LITERAL, PARAMETER, Graph, GraphBuilder, Node, value_of
 from tangens.core.interpreter import EVALUATION, Interpreter, Params
 from tangens.core.primitive import Primitive
@@ -68,6 +68,8 @@ class Staging(Interpreter):
         self.builder = GraphBuilder()
         self.captured: dict[Node, Value] = {}
         self._seen: dict[int, Node] = {}
+        self.on_close: list[Callable[[], None]] = []
+        """Each raises if the graph must not be used."""
         self._tracers: dict[Node, Staged] = {}
         self._hoisted_views: dict[Node, Node] = {}
         self._known: dict[Demand, dict[Node, Any]] = {}
@@ -76,11 +78,18 @@ class Staging(Interpreter):
         self._obstacles: dict[Node, Node] = {}
         """For a node that could not be computed, the parameter that prevented it."""
 
+    @property
+    def size(self) -> int:
+        """The number of values that have been traced."""
+        return len(self._tracers)
+
     def parameters(self, types: Iterable[Type]) -> list[Value]:
         return [self.tracer(self.builder.parameter(type)) for type in types]
 
     def close(self, outputs: Iterable[Any]) -> Closure:
         """The finished graph, which captures only what it uses."""
+        for check in self.on_close:
+            check()
         graph = self.builder.graph([self.node_of(operand(output)) for output in outputs])
         used = graph.used
         captured = [node for node in self.captured if node in used]
@@ -126,7 +135,7 @@ class Staging(Interpreter):
         if tracer is None:
             if len(self._tracers) >= MOST_OPERATIONS:
                 cause = f"{self.name} has traced more than {MOST_OPERATIONS:,} operations"
-                cure = "A Python loop is traced step by step. Use tg.scan or tg.fori_loop instead."
+                cure = UNROLLED
                 raise RuntimeError(explain(cause, cure))
             tracer = self._tracers[node] = Staged(self, node)
         return tracer

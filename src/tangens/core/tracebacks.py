@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from tangens.core.errors import (
+    ON_USERS_BEHALF,
     PACKAGE,
     Explanation,
     Line,
@@ -19,11 +20,6 @@ from tangens.core.errors import (
 
 Public = TypeVar("Public", bound=Callable[..., Any])
 
-_HOOKS = (
-    os.path.join(PACKAGE, "frontend", "calls.py"),
-    os.path.join(PACKAGE, "recording", "hooks.py"),
-    os.path.join(PACKAGE, "twins", ""),
-)
 _TRACER = re.compile(r"'(?:Weak|Box|View|Staged|Recorded|Dual)'(?: object)?")
 _SPOILED = re.compile(r"dtype\('V\d+'\)|VoidDType|type \|V\d+")
 """How errors name the dtype that `numpy/boxing.py` gives to an array which it has replaced."""
@@ -43,7 +39,7 @@ _CURES = {
         "Use tg.grad for a derivative, and tg.stop_gradient to leave one out."
     ),
     "traced .* no attribute '(append|extend)'": (
-        "An array keeps its shape. Collect values in a list and tnp.stack them, or use tg.scan."
+        "An array keeps its shape. Collect values in a list and tnp.stack them."
     ),
 }
 """Advice to add to errors that Python or NumPy raises itself, keyed by a pattern of the text."""
@@ -99,7 +95,11 @@ def _file_of(entry: TracebackType) -> str:
 
 def _without_our_frames(entries: list[TracebackType], keeps_last: bool) -> list[TracebackType]:
     """An error that Tangens did not foresee keeps the frame that raised it, if not a hook's."""
-    last = entries[-1] if keeps_last and not _file_of(entries[-1]).startswith(_HOOKS) else None
+    last = (
+        entries[-1]
+        if keeps_last and not _file_of(entries[-1]).startswith(ON_USERS_BEHALF)
+        else None
+    )
     return [x for x in entries if x is last or not _file_of(x).startswith(PACKAGE)]
 
 

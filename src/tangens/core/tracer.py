@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import reduce
 from types import MappingProxyType
-from typing import Any, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, NamedTuple, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 
 from tangens.core.array_likes import Meaning, meaning_of, not_numbers, refusal
-from tangens.core.errors import PACKAGE, EscapedTracerError, TracerError, explain
+from tangens.core.errors import ON_USERS_BEHALF, PACKAGE, EscapedTracerError, TracerError, explain
 from tangens.core.interpreter import Interpreter, current
 from tangens.core.libraries import library_of_globals
 from tangens.core.types import DTYPES, DType, Shape, Type, Value, type_of
@@ -30,12 +30,12 @@ class Demand(NamedTuple):
 
 TRUTH = Demand(
     "`if`, `while`, `and`, `or` or bool()",
-    "Use tnp.where, tnp.maximum, tg.cond or tg.while_loop, and & or | between conditions, "
-    "or list the argument in static_argnums.",
+    "Tangens stages these only in a function whose source it can read, and not in a generator or "
+    "in a function that a library calls. Use tnp.where, tg.cond or tg.while_loop there.",
 )
 INTEGER = Demand(
     "int()",
-    "Take it from a shape, or from an integer argument of jit. For a loop, use tg.fori_loop.",
+    "Take it from a shape, or from an integer argument of jit.",
 )
 SIZE = INTEGER._replace(use="a size, a range or an index")
 SHAPE = Demand(
@@ -79,6 +79,18 @@ class tentatively:
 def may_make_static(demand: Demand) -> bool:
     return _ONLY_DEMAND.get() in (False, demand)
 
+
+class Observer(Protocol):
+    """Is told of the uses of a tracer that would otherwise go by its identity, not its value."""
+
+    def text_of(self, tracer: Tracer, field: str) -> str:
+        """What stands in a string for `field.format(value)`."""
+
+    def note_hash(self, tracer: Tracer) -> None:
+        """The user's code makes it a key."""
+
+
+OBSERVER: ContextVar[Observer | None] = ContextVar("observer", default=None)
 
 SUCCESSORS: ContextVar[Mapping[int, Value]] = ContextVar("successors", default=MappingProxyType({}))
 """The values that replace some tracers, by id.
@@ -184,10 +196,26 @@ class Tracer:
         return np.array(known(operand(self), ARRAY), dtype)
 
     def __format__(self, spec: str) -> str:
+        if spec and (observer := OBSERVER.get()) and if_known(self) is self:
+            return observer.text_of(self, f"{{:{spec}}}")
         return format(known(operand(self), TEXT), spec) if spec else str(self)
 
+    def __str__(self) -> str:
+        return observer.text_of(self, "{!s}") if (observer := OBSERVER.get()) else repr(self)
+
+    def __hash__(self) -> int:
+        if observer := OBSERVER.get():
+            file = sys._getframe(1).f_code.co_filename
+            if not file.startswith(PACKAGE) or file.startswith(ON_USERS_BEHALF):
+                observer.note_hash(self)
+        return object.__hash__(self)
+
     def __repr__(self) -> str:
-        return f"Traced<{self.type}>"
+        return (
+            observer.text_of(self, "{!r}")
+            if (observer := OBSERVER.get())
+            else f"Traced<{self.type}>"
+        )
 
 
 Bounds: TypeAlias = tuple[int, int]
@@ -208,7 +236,8 @@ class Weak(Tracer):
         """An integer without its checks for overflow, if an index's own check will serve."""
 
     def unwrap(self) -> Value:
-        return self.value if self.interpreter is current() else self.value.unwrap()
+        value = self.value
+        return value if self.interpreter is current() and not value.is_wrapper else value.unwrap()
 
 
 _NO_DATA = np.empty(1, np.int8)
@@ -217,7 +246,16 @@ _NO_DATA = np.empty(1, np.int8)
 class Box(Tracer):
     """A traced array. Writing swaps the immutable value inside, so writes never reach a graph."""
 
-    __slots__ = ("_plain_views", "_strides", "before_write", "has_views", "locked", "value")
+    __slots__ = (
+        "__weakref__",
+        "_plain_views",
+        "_strides",
+        "aliases",
+        "before_write",
+        "has_views",
+        "locked",
+        "value",
+    )
     is_wrapper = True
     has_static_indices = True
     """Whether it is known while tracing which of its root's elements it holds."""
@@ -227,6 +265,7 @@ class Box(Tracer):
         self.locked = locked  # Why it is read-only, if it is.
         self.has_views = False  # Whether one has ever been taken.
         self.before_write: Callable[[], None] | None = None  # It is called once, before a write.
+        self.aliases: Any = None  # The arrays that it is on some paths: `statements/aliases.py`.
         self._strides: Shape | None = None
         self._plain_views: weakref.WeakValueDictionary[int, Any] | None = None
 
@@ -273,7 +312,13 @@ class Box(Tracer):
 
     def write(self, value: Value) -> None:
         """Replace all the elements."""
-        if reason := self.locked or self._obstacle(value):
+        self.replace(value, self.locked)
+        if self.aliases:
+            self.aliases.note_write()
+
+    def replace(self, value: Value, locked: str = "") -> None:
+        """As `write`, but the array's own lock is not heeded, and its aliases are not told."""
+        if reason := locked or self._obstacle(value):
             raise ValueError(explain(f"this {self.type} array cannot be written to here", reason))
         if notify := self.before_write:
             self.before_write = None
@@ -285,7 +330,7 @@ class Box(Tracer):
         here = current()
         if self._plain_views:
             return "A plain view of it, which could not follow the write, is in use. Copy that."
-        if self.interpreter.scope is not here.scope:
+        if self.interpreter.scope is not here.scope and not here.scope.adopt(self):
             return (
                 f"It was made outside the function that {here.scope.name} runs. Write to a copy "
                 "and return it; in a loop, make it part of the carry."

@@ -42,6 +42,6 @@ class Converter:
                 return None
             self._rewriting.rewrite(source.definition)
             code = source.compile()
-        except (NotImplementedError, RecursionError):  # As for a sum of a thousand terms.
+        except (NotImplementedError, RecursionError, SyntaxError):  # As for too deep a nest.
             return None
         return code and linked(code, self._hooks)

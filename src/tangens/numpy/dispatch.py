@@ -24,8 +24,9 @@ from tangens.core.tracer import (
 )
 from tangens.core.types import DTYPES, DType, Function, Value, type_of
 from tangens.numpy.boxing import as_box
+from tangens.numpy.rows import stacked_runs
 from tangens.primitives.elementwise import common_shape, convert, select
-from tangens.primitives.indexing import stack_rows
+from tangens.primitives.indexing import concatenate
 from tangens.primitives.integers import converted
 from tangens.primitives.linear import broadcast
 from tangens.tree.containers import tree_leaves, tree_map
@@ -158,12 +159,12 @@ def holds_tracers(tree: Any) -> bool:
 def as_operand(value: Any) -> Value:
     """An array-like as an operand. Lists may hold tracers."""
     if isinstance(value, _SEQUENCES) and holds_tracers([*value]):
-        rows = list(map(as_operand, value))
-        if len({row.shape for row in rows}) > 1:
-            found = ", ".join(str(type_of(row)) for row in rows)
+        runs = list(stacked_runs(value, as_operand))
+        if len({run.shape[1:] for run in runs}) > 1:
+            found = ", ".join(str(type_of(run).row()) for run in runs)
             raise ValueError(explain(f"an array cannot be made of {found}", "Give rows one shape."))
-        dtype = np.result_type(*(row.dtype for row in rows))
-        return operand(stack_rows([convert(row, dtype) for row in rows]))
+        dtype = np.result_type(*(run.dtype for run in runs))
+        return operand(concatenate([convert(run, dtype) for run in runs], 0))
     return operand(value)
 
 

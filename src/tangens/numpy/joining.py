@@ -20,6 +20,7 @@ from tangens.numpy.dispatch import (
     store,
     supported,
 )
+from tangens.numpy.rows import row_in
 from tangens.numpy.shapes import atleast_1d, atleast_2d, atleast_3d, checked_axes, ndim, sliced
 from tangens.primitives import indexing, linear
 
@@ -85,6 +86,9 @@ def concatenate(
 def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: str = "same_kind"
 ) -> Value:
+    if type(arrays) is list and dtype is None and any(row_in(x) is not None for x in arrays):
+        whole = as_operand(arrays)
+        return store(release(linear.move_axis(whole, 0, *checked_axes(axis, whole.ndim))), out)
     pieces = _operands("stack", arrays, dtype, casting)
     if len({piece.shape for piece in pieces}) > 1:
         raise _mismatch("stack", pieces, "Give them all one shape.")

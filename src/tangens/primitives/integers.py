@@ -44,7 +44,7 @@ def as_python_would(ufunc: np.ufunc, args: tuple[Any, ...], wrapped: Value) -> V
     """An operator's result for Python integers, given the int64 that NumPy's `ufunc` computes."""
     bounds = list(map(bounds_of, args))
     if ufunc in (np.floor_divide, np.remainder) and bounds[1][0] <= 0 <= bounds[1][1]:
-        cause, cure = "a Python integer is divided by zero", "Test the divisor with tg.cond."
+        cause, cure = "a Python integer is divided by zero", "Test the divisor first."
         wrapped = require(operand(args[1]) != 0, wrapped, ZeroDivisionError, cause, cure)
     if ufunc in (np.left_shift, np.right_shift) and bounds[1][0] < 0:
         cause, cure = "a Python integer is shifted by a negative count", "Shift the other way."

@@ -69,15 +69,21 @@ class Fault(NamedTuple):
     cure: str
     line: Line | None
     """None if the user's code is not inside the traced function, but calls it."""
+    raises: Callable[[], None] | None = None
+    """Raises an error of the user's instead. Its check is kept even though nothing uses it."""
 
     def error(self, value: int) -> Exception:
+        try:
+            self.raises() if self.raises else None
+        except Exception as error:
+            return error
         return self.kind(explain(self.cause.format(value), self.cure, line=self.line))
 
     def __str__(self) -> str:
         return self.kind.__name__
 
 
-def _check(holds: Value, value: Value, fault: Fault) -> Value:
+def _check(holds: Value, value: Value, fault: Fault, **_: Any) -> Value:
     if not holds.all():
         raise fault.error(int(np.broadcast_to(value, holds.shape)[~holds][0]))
     return np.broadcast_to(value, holds.shape or value.shape)
@@ -88,7 +94,7 @@ check = Elementwise(
     _check,
     conditions=1,
     exact=False,  # Not folded, for a failure in a branch that is never taken is no error.
-    simplify=lambda holds, value, fault: value if is_literal(holds, True) else None,
+    simplify=lambda holds, value, **_: value if is_literal(holds, True) else None,
 )
 
 
@@ -97,6 +103,12 @@ def require(holds: Value, value: Value, kind: type[Exception], cause: str, cure:
     line, scope = user_line(), current().scope
     is_outside = isinstance(scope, Staging) and scope.entered == line
     return check(holds, value, fault=Fault(kind, cause, cure, None if is_outside else line))
+
+
+def fail(kind: type[Exception], raises: Callable[[], None]) -> None:
+    """Have the code call `raises` if it gets here. Unlike a callback, this can run in lanes."""
+    params = {"fault": Fault(kind, "", "", None, raises), "is_effect": True}
+    current().apply(check, [np.False_, np.int64(0)], params)
 
 
 def _same(x: Value, **_: Any) -> Value:

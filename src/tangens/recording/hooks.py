@@ -11,15 +11,17 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tangens.core.errors import explain
+from tangens.core.interpreter import current
 from tangens.core.libraries import is_immutable_class, library_of
 from tangens.core.references import Holder
+from tangens.core.staging import Staging
 from tangens.core.tracer import Tracer
 from tangens.core.types import Function
 from tangens.frontend import calls
 from tangens.frontend.calls import callee, construct, is_complete, is_constructed_plainly
 from tangens.frontend.conversion import Converter
+from tangens.frontend.flow import Flow
 from tangens.frontend.numba import is_numbas, python_form
-from tangens.frontend.rewriting import Reads
 from tangens.frontend.twins import twin_or_same
 from tangens.recording import facts
 from tangens.recording.attributes import DELETE, GET, SET, note_attribute
@@ -30,16 +32,24 @@ from tangens.recording.library_calls import is_arithmetic, note_call
 from tangens.recording.record import is_transformed
 from tangens.recording.watcher import CONTAINERS, WATCHER, Watcher, is_users_function
 
-_convert = Converter(Reads(), sys.modules[__name__])
 hashable, listed, singleton = calls.hashable, calls.listed, calls.singleton
+_convert = Converter(Flow(), sys.modules[__name__])
+flow: Any = None
+"""The hooks for control flow, which `plugins.py` connects."""
 _BY_NAME = frozenset(map(id, [delattr, getattr, hasattr, setattr]))
 
 
 def run(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a user's function from Tangens: converted, and watched if a record is in progress."""
-    if WATCHER.get() is None:
+    if WATCHER.get() is not None:
+        return _returned(call(function, *args, **kwargs)())
+    if not isinstance(current().scope, Staging):
         return callee(function)(*args, **kwargs)
-    return _returned(call(function, *args, **kwargs)())
+    token = WATCHER.set(Watcher(None, is_guarded=False, is_running=False))  # For control flow.
+    try:
+        return call(function, *args, **kwargs)()
+    finally:
+        WATCHER.reset(token)
 
 
 def run_as(usage: str, function: Any, *args: Any) -> Any:
@@ -99,6 +109,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_tracer = issubclass(type(args[0]), Tracer)
         args = args if is_tracer else (stored_attributes(args[0]), *args[1:])
     else:
+        watcher.permit(function)
         note_call(watcher, function, args, kwargs)
     return partial(twin_or_same(function), *args, **kwargs)
 

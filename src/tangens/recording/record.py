@@ -196,6 +196,10 @@ class Record:
         if needy := [x for x in needy if x.facts.keys().isdisjoint(places)]:
             _keep(Fact(facts.elements, array, region, facts.elements(array, region)), needy, False)
 
+    def users_facts(self) -> list[Fact]:
+        """Those that are not about a library's own state, in the order in which they were noted."""
+        return [fact for place, fact in self.facts.items() if place not in self._internal]
+
     def judge(self) -> bool:
         """Find the facts that no longer hold, and say whether a library's own are among them."""
         has_internal = False

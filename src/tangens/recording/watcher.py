@@ -84,6 +84,9 @@ class Watcher:
             self._noted.add(key)
             self.record.note_variables(function)
 
+    def permit(self, function: Any) -> None:
+        """A function that is not converted is about to be called. A subclass may object."""
+
     def lookup(self, instance: object, name: str) -> Any:
         """An attribute of an object's class."""
         if is_immutable_class(type(instance)) or library_of(type(instance)) == "tangens":

@@ -14,6 +14,8 @@ def remove_dead(body: Block, outputs: Iterable[Buffer]) -> None:
             pending += [] if statement.written else [statement]  # Such as a call that prints.
             for buffer in statement.written:
                 writers[buffer].append(statement)
+        elif isinstance(statement, Scalar) and getattr(statement.detail, "raises", None):
+            pending.append(statement)
 
     live: set[Statement | Buffer] = set()
     while pending:

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import islice
 
 from tangens.compiler.schedule.cost import breadth
-from tangens.core.errors import explain
+from tangens.core.errors import UNROLLED, explain
 from tangens.core.graph import ITEM, LITERAL, Graph, Node
 from tangens.core.inlining import scalar_expansion
 from tangens.core.staging import stage_expansion
@@ -31,7 +31,7 @@ def limit_size(graph: Graph) -> Graph:
             f"this function would compile to about {size:,} instructions, "
             f"and the limit is {MOST_INSTRUCTIONS:,}"
         )
-        cure = "A Python loop is traced step by step. Use tg.scan or tg.fori_loop instead."
+        cure = UNROLLED
         raise RuntimeError(explain(cause, cure, line=graph.nodes[len(graph.nodes) // 2].line))
     return graph
 

@@ -1,0 +1,149 @@
+"""Rewrites the expressions that run a part of themselves never, once or many times.
+
+Such a part becomes a function for a hook to call: `a and b` is `both(a, lambda: b)`.
+"""
+
+import ast
+from typing import Any
+
+from tangens.frontend.flow.liveness import Names
+from tangens.frontend.flow.statements import OUTLINED
+from tangens.frontend.flow.syntax import (
+    assign,
+    call_of,
+    flow,
+    function_of,
+    hook_name,
+    iterable,
+    load,
+)
+from tangens.frontend.rewriting import hook, place_of
+
+_ITEM, _EMIT = ".item", ".emit"
+
+
+class Expressions(ast.NodeTransformer):
+    def __init__(self, maybe_unbound: Names) -> None:
+        self._maybe_unbound = maybe_unbound
+
+    def _leave(self, node: ast.AST) -> Any:
+        return node
+
+    visit_ClassDef = visit_Constant = visit_arg = visit_TypeAlias = _leave
+    visit_MatchValue = visit_MatchClass = visit_MatchMapping = _leave
+
+    def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Any:
+        if getattr(node, "name", "") == OUTLINED:
+            return self.generic_visit(node)
+        self.visit(node.args)
+        return node
+
+    visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        is_unsure = isinstance(node.ctx, ast.Load) and node.id in self._maybe_unbound
+        return flow("bound", node, node.id) if is_unsure else node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        self.generic_visit(node)
+        if not (isinstance(node.target, ast.Name) and node.target.id in self._maybe_unbound):
+            return [node]
+        name, place = node.target.id, place_of(node.target)
+        return [*assign([name], self.visit(load(name, place)), place), node]
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        if isinstance(node.func, ast.Attribute) and node.func.attr in ("branch", "truth"):
+            node.args[0] = _as_test(node.args[0])
+        call = call_of(node, "sum")
+        if not call or call.keywords or len(call.args) not in (2, 3):
+            return self.generic_visit(node)  # type: ignore[return-value]
+        function, terms, *start = call.args
+        if not (isinstance(terms, ast.GeneratorExp) and _can_loop(terms)):
+            return self.generic_visit(node)  # type: ignore[return-value]
+        given = self.visit(function), *self._loops(terms), *map(self.visit, start)
+        return ast.copy_location(flow("summed", *given), node)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        if not _can_loop(node):
+            return self.generic_visit(node)  # type: ignore[return-value]
+        return ast.copy_location(flow("listed", *self._loops(node)), node)
+
+    def _loops(self, node: ast.ListComp | ast.GeneratorExp) -> tuple[ast.expr, ast.expr]:
+        """What the first `for` goes over, and a function of `emit` and one item of that."""
+        place = place_of(node)
+        body: ast.expr = ast.Call(load(_EMIT, place), [self.visit(node.elt)], [], **place)
+        for loop in reversed(node.generators):
+            for test in reversed(loop.ifs):
+                body = flow("when", self.visit(_as_test(test)), function_of(body))
+            items, unpacking = iterable(loop.iter)
+            item = hook(unpacking, load(_ITEM, place)) if unpacking else load(_ITEM, place)
+            once = ast.comprehension(loop.target, ast.Tuple([item], ast.Load(), **place), [], 0)
+            items, step = self.visit(items), ast.ListComp(body, [once], **place)
+            body = flow("each", items, function_of(step, _ITEM))
+        return items, function_of(step, _EMIT, _ITEM)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        match node:
+            case ast.Subscript(
+                ast.Call(args=[holder]) as items,
+                ast.UnaryOp(ast.USub(), ast.Constant(int(count))),
+                ast.Load(),
+            ) if hook_name(items) == "items" and count:
+                node.value = flow("last_items", holder, count)
+        return node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        if not _can_defer(node.body, node.orelse):
+            return self.generic_visit(node)  # type: ignore[return-value]
+        arms = (function_of(self.visit(x)) for x in (node.body, node.orelse))
+        return ast.copy_location(flow("choose", self.visit(_as_test(node.test)), *arms), node)
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        if not _can_defer(*node.values[1:]):
+            return self.generic_visit(node)  # type: ignore[return-value]
+        first, *others = map(self.visit, node.values)
+        name = "both" if isinstance(node.op, ast.And) else "either"
+        return ast.copy_location(flow(name, first, *map(function_of, others)), node)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        if not isinstance(node.op, ast.Not):
+            return self.generic_visit(node)  # type: ignore[return-value]
+        return ast.copy_location(flow("negation", self.visit(_as_test(node.operand))), node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        if len(node.ops) == 1 or not _can_defer(*node.comparators):
+            return self.generic_visit(node)  # type: ignore[return-value]
+        place, links = place_of(node), list[ast.expr]()
+        for operator, right in zip(node.ops, node.comparators):
+            test = ast.Compare(load(".a", place), [operator], [load(".b", place)], **place)
+            links += function_of(test, ".a", ".b"), function_of(self.visit(right))
+        return ast.copy_location(flow("chained", self.visit(node.left), *links), node)
+
+
+def _as_test(node: ast.expr) -> ast.expr:
+    """Where just its truth matters, the parts of an expression need not be of one type."""
+    inner = node.args[0] if isinstance(node, ast.Call) and hook_name(node) == "peek" else node
+    if not isinstance(inner, ast.BoolOp):
+        return node
+    inner.values = [flow("truth", x) for x in (*inner.values[:-1], hook("peek", inner.values[-1]))]
+    return inner
+
+
+def _can_defer(*nodes: ast.AST) -> bool:
+    """Whether these mean the same inside a lambda."""
+    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+        if isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await):
+            return False
+        if isinstance(node, ast.Name) and node.id == "super":
+            return False
+    return True
+
+
+def _can_loop(node: ast.ListComp | ast.GeneratorExp) -> bool:
+    """A closure in a comprehension sees the last item, and would see its own in a lambda."""
+    sums = filter(None, (call_of(x, "sum") for x in ast.walk(node)))
+    consumed = {node, *(x for call in sums for x in call.args[1:2])}
+    closures = (x for x in ast.walk(node) if isinstance(x, ast.Lambda | ast.GeneratorExp))
+    is_async = any(loop.is_async for loop in node.generators)
+    return _can_defer(node) and consumed.issuperset(closures) and not is_async

@@ -1,0 +1,83 @@
+"""Makes and recognizes the few kinds of nodes that the rewriting of control flow deals in."""
+
+import ast
+from typing import Any
+
+from tangens.frontend.rewriting import hook, place_of
+
+
+def flow(name: str, first: ast.expr, *others: Any) -> ast.Call:
+    """The call `hooks.flow.name(first, *others)`. An argument that is no node is a constant."""
+    place = place_of(first)
+    rest = (x if isinstance(x, ast.expr) else ast.Constant(x, **place) for x in others)
+    call = hook("flow", first, *rest)
+    call.func = ast.Attribute(call.func, name, ast.Load(), **place)
+    return call
+
+
+def hook_name(node: ast.AST) -> str:
+    """The hook that this node calls, if it calls one."""
+    match node:
+        case ast.Call(ast.Attribute(ast.Constant(), name), [_, *_]):
+            return name
+    return ""
+
+
+def call_of(node: ast.AST, *names: str) -> ast.Call | None:
+    """`call(f, x)`, if this is the rewritten form of `f(x)` and `f` has one of these names."""
+    match node:
+        case ast.Call(ast.Call(_, [ast.Name(name) | ast.Attribute(attr=name), *_]) as call, []):
+            return call if hook_name(call) == "call" and name in names else None
+    return None
+
+
+def header_of(node: Any) -> dict[str, Any]:
+    """The place of a compound statement's first line, which is all that a traceback should show."""
+    last = getattr(node, "test", None) or getattr(node, "iter", None)
+    if last is None:
+        return place_of(node) | {"end_lineno": node.lineno, "end_col_offset": node.col_offset}
+    return place_of(node) | {"end_lineno": last.end_lineno, "end_col_offset": last.end_col_offset}
+
+
+def load(name: str, place: dict[str, Any]) -> ast.Name:
+    return ast.Name(name, ast.Load(), **place)
+
+
+def store(name: str, place: dict[str, Any]) -> ast.Name:
+    return ast.Name(name, ast.Store(), **place)
+
+
+def assign(names: Any, value: Any, place: dict[str, Any]) -> list[ast.stmt]:
+    """`a = b = value`, or nothing if there are no names."""
+    node = value if isinstance(value, ast.expr) else ast.Constant(value, **place)
+    targets: list[ast.expr] = [store(name, place) for name in sorted(names)]
+    return [ast.Assign(targets, node, **place)] if targets else []
+
+
+def no_arguments() -> ast.arguments:
+    return ast.arguments([], [], None, [], [], None, [])
+
+
+def function_of(body: ast.expr, *names: str) -> ast.Lambda:
+    place, arguments = place_of(body), no_arguments()
+    arguments.args = [ast.arg(name, **place) for name in names]
+    return ast.Lambda(arguments, body, **place)
+
+
+_SEQUENCES = "count", "enumerate", "prange", "range", "reversed", "zip"
+
+
+def iterable(node: ast.expr) -> tuple[ast.expr, str]:
+    """What a loop goes over, with `range` and its kin left uncalled; and the hook for an item."""
+    each = hook_name(node).removesuffix("_each") if hook_name(node).endswith("_each") else ""
+    inner = node.args[0] if each and isinstance(node, ast.Call) else node
+    return _lazy(inner), each
+
+
+def _lazy(node: ast.expr) -> ast.expr:
+    inner = node.args[0] if isinstance(node, ast.Call) and hook_name(node) == "peek" else node
+    if not (call := call_of(inner, *_SEQUENCES)):
+        return node
+    lazy = flow("iterable", call.args[0], *map(_lazy, call.args[1:]))
+    lazy.keywords = call.keywords
+    return ast.copy_location(lazy, node)

@@ -1,0 +1,213 @@
+"""Traces some of the user's statements, in the user's own frame, and then undoes what they did."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import CellType, FrameType
+from typing import Any, Self, TypeAlias, TypeVar
+
+from tangens.core.graph import Node
+from tangens.core.interpreter import made_current
+from tangens.core.staging import Staging
+from tangens.core.tracer import OBSERVER, Box, Tracer
+from tangens.core.types import Value
+from tangens.numpy.boxing import from_outside
+from tangens.recording import facts
+from tangens.recording.facts import MISSING
+from tangens.recording.names import globals_of
+from tangens.recording.watcher import WATCHER
+from tangens.statements.places import Place, Variable
+from tangens.statements.raising import Texts, is_raised_by_user
+from tangens.statements.refusal import Refusal
+from tangens.statements.undoing import Changes
+from tangens.statements.watching import BlockWatcher
+
+Result = TypeVar("Result")
+Steps: TypeAlias = Generator["Step", None, Result]
+"""Has the user's frame run a block for each step that it yields."""
+
+BLOCK: ContextVar[Block | None] = ContextVar("block", default=None)
+"""The innermost block that is being traced."""
+IS_CATCHING = ContextVar("is_catching", default=False)
+"""Whether converted code is inside a `try` that has handlers."""
+_OVER_VALUES = ArithmeticError, LookupError, NameError
+"""Python's errors that are no mistake in a branch that is not taken."""
+
+
+class Step:
+    """One run of a block. While the block is traced, an error in it is handed to the hook."""
+
+    def __init__(self, item: Any, is_traced: bool = False) -> None:
+        self._item, self._is_traced = item, is_traced
+        self._error: BaseException | None = None
+        self.result: Any = False
+        """A `while` puts the truth of its test here."""
+
+    def __enter__(self) -> Any:
+        item, self._item = self._item, None
+        return item
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        self._error = error if self._is_traced else None
+        return self._is_traced
+
+    def run(self) -> Steps[Any]:
+        yield self
+        if self._error is not None:
+            raise self._take_error()
+        return self.result
+
+    def _take_error(self) -> Any:
+        error, self._error = self._error, None
+        return error
+
+
+class Unreachable(Exception):
+    """Every path through a statement raises when the code runs, so nothing follows it."""
+
+
+class Block(Staging):
+    """With `is_trial`, Python can run the statements instead, should they not be fit to trace."""
+
+    def __init__(
+        self, name: str, frame: FrameType, is_trial: bool = False, may_not_run: bool = True
+    ) -> None:
+        super().__init__(name, lifts_floats=True, may_not_run=may_not_run)
+        self.outer, self._users_frame = BLOCK.get(), frame
+        self.is_trial: bool = is_trial or bool(self.outer and self.outer.is_trial)
+        self.texts: Texts = self.outer.texts if self.outer else Texts()
+        self.watcher = BlockWatcher(WATCHER.get(), self.is_trial)
+        self.values: dict[Place, Any] = {}
+        """What it assigned to each place outside it."""
+        self.boxes: dict[int, tuple[Box, Value]] = {}
+        """The arrays from outside that it wrote to, each with its last value."""
+        self.error: BaseException | None = None
+        """What it raises whenever it runs."""
+        self.first_values: dict[Node, Value] = {}
+        """What the parameters are at a loop's first step."""
+        self.has_traced_test = False
+        """Whether it branches on a value that Python would not know either."""
+        self._adopted: list[tuple[Box, Value, Any]] = []
+        self._prepared: dict[Place, Any] = {}
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self.frame = self._users_frame
+        return self
+
+    def __exit__(self, *details: Any) -> None:
+        for place, value in reversed(self._prepared.items()):
+            place.set(value)
+        for box, value, interpreter in self._adopted:
+            self.boxes[id(box)] = box, box.value
+            box.value, box.interpreter = value, interpreter
+        self._adopted.clear()
+        super().__exit__(*details)
+
+    def adopt(self, box: Box) -> bool:
+        scope = self.scope
+        while isinstance(scope, Block) and scope is not box.interpreter.scope:
+            scope = scope.parent.scope
+        if scope is not box.interpreter.scope or box.interpreter not in self.lineage:
+            return False
+        self._adopted.append((box, box.value, box.interpreter))
+        box.interpreter = self
+        return True
+
+    def prepare(self, place: Place, value: Any) -> None:
+        """Give a place the value that it has as the block starts."""
+        self._prepared.setdefault(place, place.get())
+        self.values[place] = value
+        place.set(value)
+
+    def trace(self, steps: Steps[Any], roots: Iterable[Any], may_raise: bool) -> Steps[None]:
+        """Run the steps. Besides the frame's variables, they can reach the `roots`."""
+        frame, record = self._users_frame, self.watcher.record
+        before, marks = dict(frame.f_locals), len(self.texts.fields)
+        for value in (*before.values(), *roots):
+            record.meet(value) if not issubclass(type(value), Tracer) else None
+        record.meet_global(frame.f_globals)
+        for name in globals_of(frame.f_code):
+            record.note(facts.entry, frame.f_globals, name)
+        tokens: Any = WATCHER.set(self.watcher), BLOCK.set(self), OBSERVER.set(self)
+        try:
+            yield from steps
+        except Exception as error:
+            if not may_raise or not self._defer(error):
+                raise
+        finally:
+            for token in tokens:
+                token.var.reset(token)
+            self.watcher.draws.close()
+            changes = self._undo(before)
+        self._judge(changes, marks)
+
+    def _defer(self, error: Exception) -> bool:
+        """Have the compiled code raise an error, if Python would raise it just where this runs."""
+        is_python = isinstance(error, _OVER_VALUES) and not self.is_trial
+        if isinstance(error, Unreachable):
+            self.error = error.args[0]
+            return True
+        if not (is_python or is_raised_by_user(error)):
+            return False
+        if IS_CATCHING.get():
+            cause = f"{type(error).__name__} is raised under a traced test, inside a `try`"
+            raise Refusal.of(cause, "Compiled code cannot catch it. Test with `if` instead.")
+        self.texts.raise_later(error)
+        self.error = error
+        return True
+
+    def _undo(self, before: dict[str, Any]) -> Changes:
+        frame, after = self._users_frame, dict(self._users_frame.f_locals)
+        changes = Changes(self.watcher.record.users_facts())
+        restored = dict(frame.f_locals)  # A closure that was called has facts about its cells.
+        for place, value in changes.values.items():
+            name = str(place.key)
+            is_own = type(place.holder) is CellType and after.get(name, MISSING) is value
+            if not (is_own and restored.get(name, MISSING) is not value):
+                self.values[place] = value
+        for name in {**before, **after}:
+            if (old := before.get(name, MISSING)) is not (new := after.get(name, MISSING)):
+                self.values[Variable(frame, name)] = new
+                Variable(frame, name).set(old)
+        return changes
+
+    def _judge(self, changes: Changes, marks: int) -> None:
+        if changes.arrays:
+            raise self.run(from_outside, changes.arrays[0])
+        unseen = [f"a {type(x).__name__}" for x in changes.others] + self.watcher.record.unseen
+        if unseen:
+            cure = "Keep what changes in variables, arrays, lists, dicts or attributes."
+            raise Refusal.of(f"this {self.name} changes {unseen[0]}", cure, line=self.line)
+        if unused := [at for at in self.texts.unused if at >= marks]:
+            cure = "Its text is known only as the code runs, so it can only be printed or raised."
+            line = self.texts.fields[unused[0]].line
+            raise Refusal.of("a traced value is made into a string", cure, line=line)
+
+    @contextmanager
+    def replayed(self) -> Iterator[None]:
+        """Put everything back as the block left it, for a while."""
+        values = [(place, place.get()) for place in self.values]
+        boxes = [(box, box.value) for box, _ in self.boxes.values()]
+        _restore(self.values.items(), self.boxes.values())
+        try:
+            with made_current(self):
+                yield
+        finally:
+            _restore(reversed(values), boxes)
+
+    def text_of(self, tracer: Tracer, field: str) -> str:
+        return self.texts.mark(tracer, field)
+
+    def note_hash(self, tracer: Tracer) -> None:
+        cure = "A key must be known while tracing. Compare with ==, or index an array."
+        raise Refusal.of(f"a traced {tracer.type} is used as a key of a dict or a set", cure)
+
+
+def _restore(values: Iterable[tuple[Place, Any]], boxes: Iterable[tuple[Box, Value]]) -> None:
+    for place, value in values:
+        place.set(value)
+    for box, value in boxes:
+        box.value = value

@@ -1,0 +1,135 @@
+"""`if`, and the expressions that choose, on a traced test."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from tangens.control.cond import apply_branch
+from tangens.control.packing import cut
+from tangens.core.errors import TracerError, explain
+from tangens.core.interpreter import current
+from tangens.core.tracer import TRUTH, Tracer, if_known, known, operand, weakened
+from tangens.core.types import BOOL, INT64, Value
+from tangens.numpy.boxing import PlainArrayError, as_box, boxed_if_moved
+from tangens.primitives.elementwise import convert
+from tangens.primitives.linear import reshape
+from tangens.statements.block import BLOCK, IS_CATCHING, Block, Step, Steps, Unreachable
+from tangens.statements.merging import Merge, Names, Path, is_live, require_traced
+from tangens.statements.places import Place, Result
+from tangens.statements.refusal import Refusal
+from tangens.statements.static import is_known
+
+Arm = Callable[[bool, bool], Steps[Any]]
+"""Runs one side of a branch. It is told which, and whether that is being traced."""
+_NAME = "this branch"
+
+
+def truth(value: Any) -> Any:
+    """`bool(value)`, or a traced one if the value is not known."""
+    if not issubclass(type(value), Tracer):
+        return bool(value)
+    if value.size != 1:
+        cause = f"the truth value of an array of {value.size} elements is ambiguous"
+        raise ValueError(explain(cause, "Use .any() or .all(), or np.where to choose by element."))
+    if not isinstance(found := if_known(value), Tracer):
+        return bool(found)
+    return weakened(operand(convert(reshape(operand(value), ()), BOOL)), (0, 1))
+
+
+def negation(value: Any) -> Any:
+    return not test if type(test := truth(value)) is bool else test ^ True
+
+
+def plain_step(side: bool, is_traced: bool) -> Steps[Any]:
+    return Step(side, is_traced).run()
+
+
+def branch(
+    test: Any, arm: Arm, frame: FrameType, lives: Sequence[Names], roots: Sequence[Any] = ()
+) -> Steps[Any]:
+    """Run the side that a `truth` picks. `lives` has the variables that matter after each."""
+    while isinstance(test, Tracer):
+        try:
+            return (yield from _traced(test, arm, frame, lives, roots))
+        except PlainArrayError as error:
+            arrays = to_box(error)
+        except Unreachable:
+            raise
+        except Exception as error:
+            test = made_static(test, error)
+            continue
+        as_box(arrays.pop())
+    return (yield from arm(bool(test), False))
+
+
+def to_box(error: PlainArrayError) -> list[Any]:
+    """The array that must be traced before a retry, in a list that can give up its reference."""
+    if boxed_if_moved(error.array) is not error.array:  # A retry would fail in the same way.
+        raise error
+    return [error.array]
+
+
+def made_static(value: Any, error: Exception) -> Any:
+    """The value of a test or a bound, if it follows from integer arguments. Otherwise it raises."""
+    try:
+        return known(operand(value), TRUTH).item()
+    except TracerError:
+        pass
+    if IS_CATCHING.get() and not isinstance(error, Refusal):
+        cause = f"tracing raises {type(error).__name__} under a traced test, inside a `try`"
+        raise Refusal.of(cause, "Compiled code cannot catch it.") from error
+    raise error
+
+
+def note_test(test: Value) -> bool:
+    """Tell the enclosing blocks of a test that unrolling them would not decide, if this is one."""
+    block = BLOCK.get()
+    is_traced = not (block and is_known(operand(test), at_first_step=True))
+    while block and is_traced:
+        block.has_traced_test, block = True, block.outer
+    return is_traced
+
+
+def _traced(
+    test: Any, arm: Arm, frame: FrameType, lives: Sequence[Names], roots: Sequence[Any]
+) -> Steps[Any]:
+    is_traced = note_test(test)
+    merge, result, blocks = Merge(_NAME), Result(None), list[Block]()
+    for side in (True, False):
+        with Block("branch", frame) as block:
+            block.watcher.may_print |= is_traced
+            yield from block.trace(_keeping(arm(side, True), block, result), roots, may_raise=True)
+        blocks.append(block)
+        merge.include(block, lives[0] | lives[1])
+    needs = [partial(_is_needed, block, live) for block, live in zip(blocks, lives)]
+    for _ in range(2):  # A container that both sides change is opened only by the second.
+        for block, is_needed in zip(blocks, needs):
+            with block.replayed():
+                merge.widen(is_needed)
+    paths, closures = list[Path](), []
+    for block, is_needed in zip(blocks, needs):
+        with block.replayed():
+            paths.append(merge.path(is_needed))
+            closures.append(block.close([*paths[-1].operands(), *merge.contents()]))
+    require_traced(sharing := merge.sharing(paths))
+    index = operand(convert(operand(test), INT64))
+    operands, contents = cut(apply_branch(index, closures[::-1]), len(paths[0].leaves))
+    if blocks[0].error and blocks[1].error:
+        is_inside = isinstance(current().scope, Block)
+        raise Unreachable(blocks[0].error) if is_inside else blocks[0].error
+    sharing.apply(parts := merge.wrapped(paths, operands))
+    merge.write(contents)
+    values, copies = merge.values(parts)
+    merge.forbid_changes(merge.shared_containers(paths), copies)
+    for place, value in values.items():
+        place.set(value)
+    return result.get()
+
+
+def _keeping(steps: Steps[Any], block: Block, result: Result) -> Steps[None]:
+    block.values[result] = yield from steps
+
+
+def _is_needed(block: Block, live: Names, place: Place) -> bool:
+    return not block.error and is_live(place, live)

@@ -1,0 +1,243 @@
+"""The hooks that converted code calls for its control flow. `frontend/flow` shows where."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial, reduce
+from types import FrameType, FunctionType
+from typing import Any
+
+from tangens.core.errors import explain
+from tangens.core.interpreter import current
+from tangens.core.tracer import Tracer
+from tangens.core.types import Function
+from tangens.frontend.calls import callee
+from tangens.frontend.flow.statements import Site
+from tangens.frontend.twins import twin_of
+from tangens.recording import facts, hooks
+from tangens.recording.facts import MISSING, Fact
+from tangens.recording.watcher import WATCHER
+from tangens.statements import branching
+from tangens.statements.block import BLOCK, IS_CATCHING, Step, Steps, Unreachable
+from tangens.statements.branching import negation, plain_step, truth
+from tangens.statements.looping import for_loop, while_loop
+from tangens.statements.merging import Names
+from tangens.statements.places import MaybeBound
+from tangens.statements.refusal import Refusal
+from tangens.statements.sequences import Finite, Indexed, is_finite, lazily
+from tangens.statements.undoing import appended, last_item
+from tangens.statements.watching import BlockRecord
+
+Thunk = Callable[[], Any]
+_PLAIN = {side: (nullcontext(side),) for side in (False, True)}
+__all__ = ["negation", "truth"]
+
+
+# Statements.
+
+
+def branch(test: Any, lives: Sequence[Names]) -> Iterable[Any]:
+    if type(test := truth(test)) is bool:
+        return _PLAIN[test]
+    return branching.branch(test, plain_step, sys._getframe(1), lives)
+
+
+def for_(items: Any, site: tuple[Any, ...]) -> Iterable[Step]:
+    return for_loop(items, Site(*site), sys._getframe(1))
+
+
+def while_(site: tuple[Any, ...]) -> Iterable[Step]:
+    return while_loop(Site(*site), sys._getframe(1))
+
+
+def iterable(function: Any, /, *args: Any, **options: Any) -> Any:
+    """A call that a loop goes over, as an `Indexed` if it can be one."""
+    if (found := lazily(callee(function), args, options)) is not None:
+        for value in args:
+            hooks.peek(value) if not isinstance(value, Indexed) else None
+        return found
+    is_ours = any(function is x for x in (enumerate, reversed, zip))
+    has_end = (
+        is_ours
+        and any(is_finite(x) for x in args)
+        and all(map(is_finite, args[: None if function is zip else 1]))
+    )
+    given = (x.plain() if isinstance(x, Finite | Indexed) else x for x in args)
+    items = hooks.peek(hooks.call(function, *given, **options)())
+    return Finite(items) if has_end else items
+
+
+def bound(value: Any, name: str) -> Any:
+    """The value of a variable that may not have been assigned."""
+    if type(value) is MaybeBound:
+        _choose(value.is_bound, _nothing, partial(bound, MISSING, name), sys._getframe(1))
+        return value.value
+    if value is MISSING:
+        cause = f"cannot access local variable {name!r} where it is not associated with a value"
+        raise UnboundLocalError(explain(cause))
+    return value
+
+
+@contextmanager
+def catching(_: None) -> Iterator[None]:
+    """Around the body of a `try` that has handlers."""
+    if (block := BLOCK.get()) and block.is_trial:
+        raise Refusal.of("a `try` may catch an error that only a known index shows")
+    token = IS_CATCHING.set(True)
+    try:
+        yield
+    finally:
+        IS_CATCHING.reset(token)
+
+
+def refusal(_: None) -> Any:
+    """The errors that no handler of the user's may catch."""
+    return Refusal, Unreachable
+
+
+@twin_of(print)
+def _print(*values: Any, **options: Any) -> None:
+    if (block := BLOCK.get()) and block is current().scope:
+        parts = (x if issubclass(type(x), Tracer) else str(x) for x in values)
+        block.texts.call_later(partial(print, **options), parts)
+    else:
+        print(*values, **options)
+
+
+def last_items(holder: Any, count: int) -> Any:
+    """As `hooks.items`, where the key is `-count`."""
+    record = getattr(WATCHER.get(), "record", None)
+    if type(holder) is not list or not isinstance(record, BlockRecord) or len(holder) < count:
+        return hooks.items(holder)
+    record.note_end(Fact(last_item, holder, count, None))
+    before = record.facts.get((appended, id(holder), None))
+    if not before or len(holder) - count < before.value:
+        record.meet_beside(holder, holder[-count])
+    return holder
+
+
+# Expressions.
+
+
+def _nothing() -> None:
+    pass
+
+
+def _choose(test: Any, first: Thunk, second: Thunk, frame: FrameType) -> Any:
+    if type(test := truth(test)) is bool:
+        return first() if test else second()
+
+    def arm(side: bool, _: bool) -> Steps[Any]:
+        yield from ()
+        return first() if side else second()
+
+    live = frozenset(frame.f_code.co_cellvars)
+    return _finished(branching.branch(test, arm, frame, (live, live), _held_by(first, second)))
+
+
+def _held_by(*thunks: Any) -> list[Any]:
+    """What these closures and partials hold, which the frame that made them may not show."""
+    held = {id(x): x for x in thunks}
+    for thunk in (pending := list(thunks)):
+        cells = thunk.__closure__ or () if type(thunk) is FunctionType else ()
+        parts = thunk.args if type(thunk) is partial else [facts.variable(x, "") for x in cells]
+        pending += [x for x in parts if id(x) not in held]
+        held |= {id(x): x for x in parts}
+    return pending
+
+
+def _finished(steps: Steps[Any]) -> Any:
+    """The result of steps that need no frame to run a block."""
+    try:
+        next(steps)
+    except StopIteration as stop:
+        return stop.value
+    raise AssertionError("an expression has no statements")
+
+
+def choose(test: Any, first: Thunk, second: Thunk) -> Any:
+    return _choose(test, first, second, sys._getframe(1))
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+def _short_circuit(side: bool, frame: FrameType, value: Any, *rest: Thunk) -> Any:
+    """The first value whose truth is not `side`, or else the last."""
+    for at, following in enumerate(rest):
+        if type(test := truth(value)) is not bool:
+            going_on = partial(_continued, side, frame, *rest[at:])
+            ending = partial(_identity, value)
+            return _choose(test, *((going_on, ending) if side else (ending, going_on)), frame)
+        if test is not side:
+            break
+        value = following()
+    return value
+
+
+def _continued(side: bool, frame: FrameType, first: Thunk, *rest: Thunk) -> Any:
+    return _short_circuit(side, frame, first(), *rest)
+
+
+def both(value: Any, *rest: Thunk) -> Any:
+    return _short_circuit(True, sys._getframe(1), value, *rest)
+
+
+def either(value: Any, *rest: Thunk) -> Any:
+    return _short_circuit(False, sys._getframe(1), value, *rest)
+
+
+def chained(left: Any, *links: Function) -> Any:
+    """`a < b < c`, given `a`, and then a comparison and a thunk for each further operand."""
+    return _chained(sys._getframe(1), left, *links)
+
+
+def _chained(frame: FrameType, left: Any, compare: Function, operand: Thunk, *rest: Any) -> Any:
+    holds = compare(left, right := operand())
+    return _short_circuit(
+        True, frame, holds, *[partial(_chained, frame, right, *rest)] * bool(rest)
+    )
+
+
+# Comprehensions.
+
+
+def each(items: Any, body: Function, frame: FrameType | None = None) -> None:
+    frame = frame or sys._getframe(1)
+    live = frozenset(frame.f_code.co_cellvars)
+    for step in for_loop(items, Site("", live, live, live, False), frame, _held_by(body)):
+        with step as item:
+            body(item)
+
+
+def when(test: Any, body: Thunk) -> None:
+    _choose(test, lambda: body() and None, _nothing, sys._getframe(1))
+
+
+def listed(items: Any, body: Function) -> list[Any]:
+    found: list[Any] = []
+    each(items, partial(body, partial(_append, found)), sys._getframe(1))
+    return found
+
+
+def _append(items: list[Any], item: Any) -> None:
+    hooks.call(items.append, item)()
+
+
+def summed(function: Any, items: Any, body: Function, *start: Any) -> Any:
+    """`function(terms, *start)`. If that is Python's `sum`, no list of the terms is made."""
+    if function is not sum:
+        terms = (term for term in listed(items, body))
+        return hooks.call(function, terms, *start)()
+    total, floats = [hooks.use(start[0]) if start else 0], list[Any]()
+    each(items, partial(body, partial(_add, total, floats.append)), sys._getframe(1))
+    is_plain = type(total[0]) is float and reduce(operator.add, floats, *start or [0]) == total[0]
+    return sum(floats, *start) if is_plain else total[0]  # From 3.12 on, it rounds less.
+
+
+def _add(total: list[Any], keep: Function, term: Any) -> None:
+    hooks.stored_items(total)[0] = hooks.items(total)[0] + term
+    if type(term) in (float, int) and BLOCK.get() is None:
+        keep(term)

@@ -1,0 +1,245 @@
+"""`for` and `while`. Python runs their steps until the rest can be, or must be, rolled."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from traceback import extract_tb
+from types import FrameType
+from typing import Any
+
+from tangens.control.counters import MOST_STEPS
+from tangens.core.errors import Explanation, Line, is_users_file, user_line
+from tangens.core.interpreter import current
+from tangens.core.references import Holder
+from tangens.core.staging import Staging
+from tangens.core.tracer import Box, Tracer
+from tangens.core.types import Value
+from tangens.frontend.flow.statements import Site
+from tangens.numpy.boxing import PlainArrayError, as_box, can_be_boxed
+from tangens.statements.block import IS_CATCHING, Step, Steps
+from tangens.statements.branching import branch, made_static, negation, note_test, to_box, truth
+from tangens.statements.places import Variable
+from tangens.statements.refusal import Refusal
+from tangens.statements.rolling import Demands, NothingToRoll, Rest, Roll, SharedArrays
+from tangens.statements.sequences import Indexed, index_of, indexed, is_finite
+from tangens.statements.static import ENDLESS
+
+LONGEST_UNROLLED = 16
+"""A loop of up to this many steps is unrolled, so that small arrays can stay in registers."""
+LONGEST_UNROLLED_NEST = 4
+"""The same, for a loop that holds another."""
+WORTH_A_WARNING = 200
+"""The number of steps from which an unrolled loop is slow to compile."""
+_ATTEMPTS = 3
+
+
+class Loop:
+    """One run of a loop statement."""
+
+    def __init__(self, site: Site, frame: FrameType) -> None:
+        self.site, self.frame, self.taken = site, frame, 0
+        self.stride = 1
+        """How many of Python's steps make one of the rolled loop."""
+        self.longest = LONGEST_UNROLLED_NEST if site.has_loops else LONGEST_UNROLLED
+        self._scope, self._attempts = current().scope, 0
+        self.may_try = isinstance(self._scope, Staging) and not IS_CATCHING.get()
+        self._size = self._traced_so_far()
+        self._arrays: list[Box] | None = None
+        """Those that the carries could hold before Python took a step."""
+        self.obstacle = "it is inside a `try`" if IS_CATCHING.get() else ""
+        """Why it is not rolled."""
+
+    def _traced_so_far(self) -> int:
+        return self._scope.size if isinstance(self._scope, Staging) else 0
+
+    def goes_on(self) -> Any:
+        """Whether no jump has ended the loop."""
+        return not self.site.stop or negation(Variable(self.frame, self.site.stop).get())
+
+    def unless_stopped(
+        self, run: Callable[[bool], Steps[Any]], is_traced: bool, roots: Sequence[Any] = ()
+    ) -> Steps[Any]:
+        """The result of `run(is_traced)`, or False if a jump has ended the loop."""
+        if (goes_on := self.goes_on()) is True:
+            return run(is_traced)
+
+        def arm(side: bool, is_inside: bool) -> Steps[Any]:
+            return (yield from run(is_traced or is_inside)) if side else False
+
+        lives = self.site.read | self.site.finished | self.site.stopped, self.site.stopped
+        return branch(goes_on, arm, self.frame, lives, roots)
+
+    def roll(self, rest: Rest, demands: Demands = Demands.SOUND) -> Steps[None]:
+        note_test(rest.count)
+        note_test(rest.goes_on)
+        while True:
+            try:
+                return (
+                    yield from Roll(rest, self.site, self.frame, demands, self._is_private).run()
+                )
+            except PlainArrayError as error:
+                arrays = to_box(error)
+            as_box(arrays.pop())
+
+    def try_to_roll(self, rest: Rest) -> Steps[bool]:
+        """If this fails, it has changed nothing. Another step in Python may make it succeed."""
+        self._attempts += 1
+        self.may_try = self._attempts < _ATTEMPTS
+        demands = Demands.EXACT if self.may_try else Demands.EXACT_UNLESS_TRACED
+        while (found := (yield from self._attempt(rest, demands))) and found is not True:
+            as_box(found.pop())
+        return bool(found)
+
+    def _attempt(self, rest: Rest, demands: Demands) -> Steps[Any]:
+        """True, False, or a list of the plain array that must be traced first."""
+        roll = Roll(rest, self.site, self.frame, demands, self._is_private)
+        try:
+            yield from roll.run()
+        except NothingToRoll:
+            self.may_try, self.obstacle = False, ""
+        except Exception as error:
+            self.obstacle = _summary(error)
+            if isinstance(error, SharedArrays) and self.stride == 1:
+                self.stride = error.period
+            if self._arrays is None and roll.arrays:
+                self._arrays = [x for x in roll.arrays if isinstance(x, Box)]
+            # A loop over plain values alone keeps its plain arrays.
+            is_traced = roll.has_met_tracers() or self._is_costly()
+            if isinstance(error, PlainArrayError) and is_traced and can_be_boxed(error.array):
+                with suppress(PlainArrayError):
+                    return to_box(error)
+        else:
+            return True
+        return False
+
+    def _is_costly(self) -> bool:
+        """Whether Python's steps have made the graph grow."""
+        return 0 < self.taken <= self._traced_so_far() - self._size
+
+    def _is_private(self, array: Any) -> bool:
+        is_new = self._arrays is not None and not any(x is array for x in self._arrays)
+        return is_new and isinstance(array, Box)
+
+    def count_step(self) -> None:
+        """Python has taken one more."""
+        self.taken += 1
+        if self.taken == WORTH_A_WARNING and self.obstacle and self._is_costly():
+            message = f"this loop is unrolled, which is slow to compile, because {self.obstacle}"
+            registry, line = self.frame.f_globals.setdefault("__warningregistry__", {}), user_line()
+            warnings.warn_explicit(message, UserWarning, line.file, line.number, registry=registry)
+
+
+def _summary(error: Exception) -> str:
+    """An error's first line, which names the user's."""
+    text = str(error).partition("\n")[0]
+    if error.args and isinstance(error.args[0], Explanation):
+        return text
+    entries = [x for x in extract_tb(error.__traceback__) if is_users_file(x.filename)]
+    line = Line(entries[-1].filename, entries[-1].lineno or 0) if entries else user_line()
+    return f"a traced step raises {type(error).__name__}: {text} ({line})"
+
+
+def _run(item: Any, is_traced: bool) -> Steps[Any]:
+    return Step(item, is_traced).run()
+
+
+def for_loop(items: Any, site: Site, frame: FrameType, roots: Sequence[Any] = ()) -> Steps[None]:
+    if (sequence := indexed(items)) is None:
+        return _over_iterator(Loop(site, frame), items)
+    return _OverSequence(Loop(site, frame), sequence, roots).run()
+
+
+def _over_iterator(loop: Loop, items: Any) -> Steps[None]:
+    loop.obstacle = "it goes over no range, array or list of numbers"
+    for item in items:
+        yield from loop.unless_stopped(partial(_run, item), False, [item])
+        loop.count_step()
+        if isinstance(goes_on := loop.goes_on(), Tracer) and not is_finite(items):
+            cause = f"a traced test ends a loop over a {type(items).__name__}"
+            cure = "Loop over a range, an array or a list, or write a `while` loop."
+            goes_on = made_static(goes_on, Refusal.of(cause, cure))
+        if goes_on is False:
+            return
+
+
+class _OverSequence(Holder):
+    def __init__(self, loop: Loop, sequence: Indexed, roots: Sequence[Any]) -> None:
+        self._loop, self._sequence, self._roots = loop, sequence, roots
+        self._length = sequence.length
+
+    def run(self) -> Steps[None]:
+        yield from self._steps()
+        if not isinstance(self._length, Tracer) and self._length >= ENDLESS:
+            for flag in self._loop.site.exit_flags:
+                Variable(self._loop.frame, flag).set(True)
+
+    def _steps(self) -> Steps[None]:
+        loop = self._loop
+        if isinstance(self._length, Tracer) and (yield from self._roll_unless_static()):
+            return
+        while (left := self._length - loop.taken) > 0 and (goes_on := loop.goes_on()) is not False:
+            if goes_on is not True and left >= ENDLESS and not loop.may_try:
+                yield from loop.roll(self._rest())
+                return
+            is_due = loop.may_try and left > loop.longest and not left % loop.stride
+            if is_due and (yield from loop.try_to_roll(self._rest())):
+                return
+            step = partial(self._step, loop.taken)
+            yield from loop.unless_stopped(step, False, self._sequence.arrays())
+            loop.count_step()
+            if not isinstance(length := self._sequence.length, Tracer):
+                self._length = length
+
+    def _roll_unless_static(self) -> Steps[bool]:
+        """An integer argument becomes static if the loop can then be traced, or traced better."""
+        for demands in (Demands.NO_STALE_ARRAYS, Demands.SOUND):
+            try:
+                yield from self._loop.roll(self._rest(), demands)
+                return True
+            except Exception as error:
+                try:
+                    self._length = made_static(self._length, error)
+                    return False
+                except SharedArrays:
+                    continue
+        raise AssertionError("the last demands allow any sharing")
+
+    def _step(self, index: Any, is_traced: bool) -> Steps[Any]:
+        return _run(self._sequence.item(index), is_traced)
+
+    def _rolled_step(self, counter: Value) -> Steps[Any]:
+        loop = self._loop
+        for first in range(loop.taken, loop.taken + loop.stride):
+            yield from self._step(index_of(counter, first, loop.stride, self._length), True)
+        return loop.goes_on()
+
+    def _rest(self) -> Rest:
+        loop, count = self._loop, self._length
+        count = count if isinstance(count, Tracer) else (count - loop.taken) // loop.stride
+        roots = [*self._roots, *self._sequence.arrays()]
+        return Rest(self._rolled_step, count, loop.goes_on(), bool(loop.site.stop), roots)
+
+
+def while_loop(site: Site, frame: FrameType) -> Steps[None]:
+    def tested(is_traced: bool) -> Steps[Any]:
+        return loop.unless_stopped(partial(_run, True), is_traced)
+
+    def rolled_step(_: Value) -> Steps[Any]:
+        yield from _run(False, True)
+        return (yield from tested(True))
+
+    loop = Loop(site, frame)
+    while (goes_on := truth((yield from tested(False)))) is not False:
+        rest = Rest(rolled_step, MOST_STEPS, goes_on, True)
+        if goes_on is not True:
+            try:
+                yield from loop.roll(rest)
+                return
+            except Exception as error:
+                if not made_static(goes_on, error):
+                    break
+        elif loop.may_try and loop.taken >= loop.longest and (yield from loop.try_to_roll(rest)):
+            return
+        yield Step(False)
+        loop.count_step()

@@ -1,0 +1,222 @@
+"""Merges the states in which several paths leave the variables, containers and arrays."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from operator import is_
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tangens.core.interpreter import Interpreter, current
+from tangens.core.staging import Staging
+from tangens.core.tracer import Box, operand
+from tangens.core.types import Value
+from tangens.numpy.boxing import from_outside
+from tangens.recording.facts import MISSING
+from tangens.statements.aliases import Sharing, Stale
+from tangens.statements.block import Block
+from tangens.statements.patterns import (
+    ANY,
+    Joiner,
+    Leaf,
+    Maybe,
+    Mismatch,
+    Pattern,
+    built,
+    children_of,
+    leaves,
+)
+from tangens.statements.places import Place, Variable
+from tangens.statements.refusal import Refusal
+from tangens.statements.watching import BlockRecord
+
+Names = frozenset[str]
+_COPIES: WeakKeyDictionary[Interpreter, set[int]] = WeakKeyDictionary()
+"""In each staging, the addresses of the containers that are others on only some paths."""
+
+
+def is_live(place: Place, names: Names) -> bool:
+    """Whether a place may be read, where these variables may."""
+    if not isinstance(place, Variable):
+        return True
+    return place.key in names or place.key in place.holder.f_code.co_freevars
+
+
+class Path(NamedTuple):
+    """The state on one path, as far as it is not the same on all."""
+
+    leaves: list[Leaf]
+    parts: list[Any]
+    """The number or array at each leaf."""
+    places: list[Place]
+    """The place that each leaf is in."""
+    containers: list[Any]
+    """Those that hold the parts."""
+
+    def operands(self) -> list[Value]:
+        return list(map(Leaf.operand, self.leaves, self.parts))
+
+
+class Merge:
+    def __init__(self, name: str, is_loop: bool = False) -> None:
+        self._name, self.outer = name, current()
+        self._joiner = Joiner(self.outer, self.is_outside, is_loop)
+        self.records: list[BlockRecord] = []
+        self.patterns: dict[Place, Pattern] = {}
+        self.boxes: dict[int, Box] = {}
+        """The arrays that some path writes to."""
+        self.stale: dict[int, tuple[Box, Stale]] = {}
+        self.copies: dict[int, Any] = {}
+        """The containers that stand for a loop's carries, and so are from no outside."""
+
+    def is_outside(self, value: Any) -> bool:
+        return id(value) not in self.copies and any(record.of(value) for record in self.records)
+
+    def _kind_of(self, array: Any) -> str:
+        """Whether a plain array is "new", from "outside", or a "constant" of the transformation."""
+        while isinstance(array, np.ndarray):
+            if records := next(filter(None, (x.of(array) for x in self.records)), None):
+                is_own = isinstance(records[0], BlockRecord) and array.flags.writeable
+                return "outside" if is_own else "constant"
+            array = array.base
+        return "new"
+
+    def include(self, block: Block, live: Names, ignored: type | None = None) -> None:
+        """Make room for all that a block has changed."""
+        self.records.append(block.watcher.record)
+        if block.error:
+            return
+        for place in block.values:
+            if is_live(place, live) and type(place) is not ignored:
+                self.patterns.setdefault(place, ANY)
+        for address, (box, value) in block.boxes.items():
+            if type(value) is Stale:
+                self.stale.setdefault(address, (box, value))
+            self.boxes[address] = box
+        for address in self.stale:
+            self.boxes.pop(address, None)
+
+    def layout(self) -> tuple[Any, ...]:
+        return dict(self.patterns), [*self.boxes], [*self.stale]
+
+    def widen(self, is_needed: Callable[[Place], bool]) -> None:
+        """Generalize the patterns to fit the present state."""
+        for place, pattern in self.patterns.items():
+            self.patterns[place] = self.joined(place, pattern, _value_at(place, is_needed))
+
+    def joined(
+        self, place: Place, pattern: Pattern, value: Any, is_repeated: bool = False
+    ) -> Pattern:
+        try:
+            return (
+                self._joiner.repeated(value) if is_repeated else self._joiner.joined(pattern, value)
+            )
+        except Mismatch as error:
+            cause = f"{place} is not the same kind of value on each path through {self._name}"
+            found = "It is {} on one, and {} on another.".format(*error.args)
+            cure = (
+                "Give it one shape and dtype. Only numbers and arrays can vary, in like containers."
+            )
+            raise Refusal.of(cause, found, cure) from None
+
+    def path(self, is_needed: Callable[[Place], bool]) -> Path:
+        """The present state, which the patterns must fit."""
+        path = Path([], [], [], [])
+        for place, pattern in self.patterns.items():
+            if type(pattern) is Maybe and not isinstance(place, Variable):
+                cause = f"{place} exists on only some paths through {self._name}"
+                raise Refusal.of(cause, "Assign it beforehand.")
+            for leaf, part in leaves(pattern, _value_at(place, is_needed), path.containers):
+                path.leaves.append(leaf)
+                path.parts.append(part)
+                path.places.append(place)
+        return path
+
+    def contents(self) -> list[Value]:
+        return list(map(operand, self.boxes.values()))
+
+    def sharing(self, paths: Iterable[Path], found: Sharing | None = None) -> Sharing:
+        found = Sharing() if found is None else found
+        for path in paths:
+            found.add(path.parts, self.outer, self._kind_of)
+        return found
+
+    def shared_containers(self, paths: Iterable[Path]) -> list[Any]:
+        """The mutable containers on these paths that can also be reached in another way."""
+        found, known = [], _COPIES.get(self.outer.scope, ())
+        for path in paths:
+            addresses = list(map(id, path.containers))
+            found += [
+                x
+                for x in path.containers
+                if is_mutable(x)
+                and (
+                    self.is_outside(x)
+                    or id(x) in known
+                    or id(x) in self.copies
+                    or addresses.count(id(x)) > 1
+                )
+            ]
+        return found
+
+    def wrapped(self, paths: Sequence[Path], values: Iterable[Value]) -> list[Any]:
+        """The leaves as the user's values. Those that are one array on each path are one box."""
+        made: dict[Any, Any] = {}
+        keys = [
+            tuple(id(path.parts[at]) for path in paths) if leaf.is_array else at
+            for at, leaf in enumerate(paths[0].leaves)
+        ]
+        for key, leaf, value in zip(keys, paths[0].leaves, values):
+            made.setdefault(key, leaf.wrap(value))
+        return [made[key] for key in keys]
+
+    def values(self, parts: Iterable[Any]) -> tuple[dict[Place, Any], list[Any]]:
+        """What each place holds if the leaves have these parts; and the new containers."""
+        rest, made = iter(parts), list[Any]()
+        values = {place: built(x, rest, made) for place, x in self.patterns.items()}
+        return {place: x for place, x in values.items() if self.patterns[place] is not ANY}, made
+
+    def write(self, contents: Iterable[Value]) -> None:
+        for box, value in (*zip(self.boxes.values(), contents), *self.stale.values()):
+            box.replace(value)
+
+    def forbid_changes(self, originals: list[Any], copies: list[Any]) -> None:
+        """A copy may be one of the originals in Python, so neither may change from now on."""
+        scope = self.outer.scope
+        if originals and isinstance(scope, Staging):
+            watched = [x for x in (*originals, *copies) if is_mutable(x)]
+            _COPIES.setdefault(scope, set()).update(map(id, watched))
+            cause = f"a container changes, which is another on only some paths through {self._name}"
+            error = Refusal.of(cause, "Assign a copy of it there, such as dict(x) or list(x).")
+            scope.on_close.append(partial(_require_same, watched, _contents(watched), error))
+
+
+def require_traced(sharing: Sharing) -> None:
+    """A plain array cannot be made stale, so it must become a box before it is linked for good."""
+    for origin in sharing.outside.values():
+        if type(origin) is np.ndarray:
+            raise from_outside(origin)
+
+
+def _value_at(place: Place, is_needed: Callable[[Place], bool]) -> Any:
+    value = place.get() if is_needed(place) else ANY
+    is_ours = isinstance(place, Variable) and place.key.startswith(".")
+    return ANY if is_ours and value is MISSING else value
+
+
+def is_mutable(container: Any) -> bool:
+    is_frozen = getattr(getattr(container, "__dataclass_params__", None), "frozen", False)
+    is_generator = type(container).__module__.startswith("tangens.random")
+    return not (isinstance(container, tuple) or is_frozen or is_generator or container is None)
+
+
+def _contents(containers: list[Any]) -> list[Any]:
+    found = (children_of(x) or ([], None) for x in containers)
+    return [x for children, _ in found for x in (*children, MISSING)]
+
+
+def _require_same(containers: list[Any], before: list[Any], error: Refusal) -> None:
+    after = _contents(containers)
+    if len(after) != len(before) or not all(map(is_, after, before)):
+        raise error

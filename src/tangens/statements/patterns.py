@@ -1,0 +1,264 @@
+"""What the values that one place can hold have in common, where paths meet.
+
+A pattern is the part that is known while tracing. The rest are its leaves, which are operands of
+the branch or the loop. Patterns only ever get more general, so a loop's reach a fixed point.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tangens.core.interpreter import Interpreter
+from tangens.core.tracer import ANY_INTEGER, Bounds, Box, Tracer, is_weak, operand, weakened
+from tangens.core.types import DTYPES, INT64, Type, Value, type_of
+from tangens.numpy.dynamic.array import DynamicArray
+from tangens.numpy.masked import MaskedSelection
+from tangens.primitives.integers import bounds_of, converted
+from tangens.primitives.linear import zeros
+from tangens.recording.facts import ATOMS, MISSING, same
+from tangens.recording.libraries import is_plain
+from tangens.statements.places import MaybeBound
+from tangens.tree.containers import flatten_in_order
+
+ANY: Any = object()
+"""A value that will never be read, and the pattern of nothing but those."""
+
+
+@dataclass(frozen=True, eq=False)
+class Same:
+    """One and the same value on each path."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Same and same(self.value, other.value)
+
+
+@dataclass(frozen=True)
+class Leaf:
+    type: Type
+    is_weak: bool = False
+    is_array: bool = False
+    bounds: Bounds = ANY_INTEGER
+
+    def __str__(self) -> str:
+        if self.is_weak:
+            return type(self.type.dtype.type(0).item()).__name__
+        return f"an array {self.type}" if self.is_array else str(self.type)
+
+    def operand(self, value: Any) -> Value:
+        return operand(zeros(self.type)) if value is ANY else converted(value, self.type.dtype)
+
+    def wrap(self, value: Value) -> Any:
+        if self.is_array:
+            return Box(value)
+        return weakened(value, self.bounds) if self.is_weak else value
+
+
+@dataclass(frozen=True)
+class Tree:
+    structure: Any
+    children: tuple["Pattern", ...]
+
+
+@dataclass(frozen=True)
+class Maybe:
+    """A variable that some paths leave unassigned. Its first leaf says whether it has a value."""
+
+    inner: "Pattern"
+
+
+Pattern: TypeAlias = Same | Leaf | Tree | Maybe
+_FLAG = Leaf(Type((), np.dtype(bool)))
+
+
+class Mismatch(Exception):
+    """Two values have no pattern in common. Its arguments describe them."""
+
+
+def leaf_of(value: Any) -> Leaf | None:
+    """The pattern of a number or an array by itself."""
+    kind = type(value)
+    is_numpy = (kind in ATOMS or kind is np.ndarray) and getattr(value, "dtype", None) in DTYPES
+    if not (is_numpy or issubclass(kind, Tracer) or kind in (bool, int, float, complex)):
+        return None
+    found = value.type if isinstance(value, Tracer) else type_of(operand(value))
+    bounds = bounds_of(value) if is_weak(value) and found.dtype.kind in "bi" else ANY_INTEGER
+    is_array = kind is np.ndarray or issubclass(kind, Box) or bool(found.shape)
+    return Leaf(found, is_weak(value), is_array, bounds)
+
+
+def _common(a: Leaf, b: Leaf) -> Leaf:
+    """A number may become a wider kind of number, since its type cannot be left to run time."""
+    if a.is_array or b.is_array:
+        if a != b:
+            raise Mismatch(a, b)
+        return a
+    examples = (x.type.dtype.type(0).item() if x.is_weak else x.type.dtype for x in (a, b))
+    dtype = np.result_type(*examples)
+    for x in (a, b):
+        is_widened = not x.is_weak and x.type.dtype != dtype
+        could_wrap = x.is_weak and dtype.kind in "iu" and not np.can_cast(np.int32, dtype)
+        if could_wrap or (is_widened and (x.type.dtype.kind, dtype.char) not in _EXACT):
+            raise Mismatch(a, b)
+    weak = a.is_weak and b.is_weak
+    bounds = min(a.bounds[0], b.bounds[0]), max(a.bounds[1], b.bounds[1])
+    return Leaf(
+        Type((), dtype), weak, False, bounds if weak and dtype.kind in "bi" else ANY_INTEGER
+    )
+
+
+_EXACT = {("i", "d"), ("i", "D"), ("f", "D")}
+
+
+class _Instance(NamedTuple):
+    """The structure of an object of the user's own class, which is no tree."""
+
+    type: Any
+    names: tuple[str, ...]
+
+    def unflatten(self, children: list[Any]) -> Any:
+        vars(instance := self.type.__new__(self.type)).update(zip(self.names, children))
+        return instance
+
+
+def _is_instance(kind: type) -> bool:
+    is_ordinary = kind.__new__ is object.__new__ and not hasattr(kind, "__del__")  # type: ignore[comparison-overlap]
+    has_dict = kind.__dictoffset__ and not getattr(kind, "__slots__", ())
+    return kind is SimpleNamespace or bool(is_plain(kind) and is_ordinary and has_dict)
+
+
+def children_of(value: Any) -> tuple[list[Any], Any] | None:
+    if type(value) in ATOMS or issubclass(type(value), Tracer | np.ndarray):
+        return None
+    children, structure = flatten_in_order(value, lambda x: x is not value)
+    if not structure.is_leaf():
+        return children, structure
+    if _is_instance(type(value)):
+        return [*vars(value).values()], _Instance(type(value), tuple(vars(value)))
+    return None
+
+
+class Joiner:
+    """Generalizes patterns for use under the interpreter `outer`."""
+
+    def __init__(
+        self, outer: Interpreter, is_outside: Callable[[Any], bool], is_loop: bool
+    ) -> None:
+        self._outer, self._is_outside, self._is_loop = outer, is_outside, is_loop
+
+    def joined(self, pattern: Pattern, value: Any) -> Pattern:
+        if value is ANY or (type(pattern) is Same and same(pattern.value, value)):
+            return pattern
+        if pattern is ANY:
+            return self._lifted(value)
+        if type(pattern) is Same and _is_unsure(pattern.value):
+            pattern = self._opened(pattern.value)
+        if type(pattern) is Maybe or _is_unsure(value):
+            inner = pattern.inner if type(pattern) is Maybe else pattern
+            return Maybe(self.joined(inner, _parts(value)[1]))
+        if type(pattern) is Same:
+            opened = self._opened(pattern.value, Same)
+            if type(opened) is Same:
+                raise Mismatch(_described(pattern.value), _described(value))
+            pattern = opened
+        if type(pattern) is Leaf and (leaf := leaf_of(value)):
+            return self._bounded(_common(pattern, leaf))
+        children, structure = children_of(value) or ([], None)
+        if type(pattern) is Tree and structure == pattern.structure:
+            return Tree(structure, tuple(map(self.joined, pattern.children, children)))
+        raise Mismatch(_described(pattern), _described(value))
+
+    def repeated(self, value: Any) -> Pattern:
+        """The pattern of a value that each step of a loop makes anew, unless it is from outside."""
+        is_tracer = issubclass(type(value), Tracer)
+        if is_tracer or type(value) in ATOMS or self._is_outside(value):
+            return self._lifted(value)
+        if type(opened := self._opened(value, self.repeated)) is Same:
+            raise Mismatch(f"a new {type(value).__name__}", "another")
+        return opened
+
+    def _bounded(self, leaf: Leaf) -> Leaf:
+        return (
+            replace(leaf, bounds=ANY_INTEGER)
+            if self._is_loop and leaf.type.dtype == INT64
+            else leaf
+        )
+
+    def _lifted(self, value: Any) -> Pattern:
+        """The pattern of one value, which must hold no tracer of the block that made it."""
+        if issubclass(type(value), Tracer):
+            is_outer = value.interpreter in self._outer.lineage
+            return Same(value) if is_outer else self._opened(value)
+        if isinstance(value, DynamicArray | MaskedSelection) and not self._is_outside(value):
+            raise Mismatch("an array whose length is traced", "needed after the block")
+        if type(value) in ATOMS or type(value) is np.ndarray or value is MISSING:
+            return Same(value)
+        if self._is_outside(value) and not isinstance(value, tuple):
+            return Same(value)
+        opened = self._opened(value)
+        parts = opened.children if type(opened) is Tree else [opened]
+        return Same(value) if all(type(x) is Same for x in parts) else opened
+
+    def _opened(self, value: Any, of_child: Callable[[Any], Pattern] | None = None) -> Pattern:
+        if _is_unsure(value):
+            return Maybe(self.joined(ANY, _parts(value)[1]))
+        if leaf := leaf_of(value):
+            return self._bounded(leaf)
+        if found := children_of(value):
+            return Tree(found[1], tuple(map(of_child or self._lifted, found[0])))
+        return Same(value)
+
+
+def _is_unsure(value: Any) -> bool:
+    return value is MISSING or type(value) is MaybeBound
+
+
+def _parts(value: Any) -> tuple[Any, Any]:
+    """Whether a variable that holds this is bound, and to what."""
+    if value is MISSING or value is ANY:
+        return np.False_, ANY
+    return tuple(value) if type(value) is MaybeBound else (np.True_, value)
+
+
+def _described(value: Any) -> str:
+    if type(value) is Tree:
+        return f"a {value.structure.type.__name__} of {len(value.children)}"
+    if (leaf := value if type(value) is Leaf else leaf_of(value)) is not None:
+        return str(leaf)
+    if found := children_of(value):
+        return f"a {type(value).__name__} of {len(found[0])}" if value is not None else "None"
+    return repr(value) if type(value) in ATOMS else f"a {type(value).__name__}"
+
+
+def leaves(pattern: Pattern, value: Any, opened: list[Any]) -> Iterator[tuple[Leaf, Any]]:
+    """Each leaf, with its part of a value that fits. The containers on the way join `opened`."""
+    if type(pattern) is Leaf:
+        yield pattern, value
+    elif type(pattern) is Maybe:
+        is_bound, inner = _parts(value)
+        yield _FLAG, is_bound
+        yield from leaves(pattern.inner, inner, opened)
+    elif type(pattern) is Tree:
+        found = None if value is ANY else children_of(value)
+        opened += [value] if found else []
+        for at, child in enumerate(pattern.children):
+            yield from leaves(child, found[0][at] if found else ANY, opened)
+
+
+def built(pattern: Pattern, parts: Iterator[Any], made: list[Any]) -> Any:
+    """The value that has these parts for its leaves. Its new containers join `made`."""
+    if type(pattern) is Leaf:
+        return next(parts)
+    if type(pattern) is Maybe:
+        is_bound, value = next(parts), built(pattern.inner, parts, made)
+        if isinstance(is_bound, Tracer):
+            return MaybeBound(is_bound, value)
+        return value if is_bound else MISSING
+    if type(pattern) is Tree:
+        made.append(pattern.structure.unflatten([built(x, parts, made) for x in pattern.children]))
+        return made[-1]
+    return pattern.value if type(pattern) is Same else MISSING

@@ -1,0 +1,1 @@
+"""Fuzzes branches, loops and jumps, written as source files, against Python itself."""
