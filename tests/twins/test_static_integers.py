@@ -46,6 +46,7 @@ NEEDED = [
     lambda x, n: {0: x, 1: -x}[n],
     lambda x, n: x * {1: 5.0}.get(n, 2.0),
     lambda x, n: x * (n in {1, 7}) + ((n, 2) not in {(0, 2)}),
+    lambda x, n: x * {"w0": 2, "w1": 3}[f"w{n}"] + "x01".index(str(n)),
     lambda x, n: x * ((n > 0) is True),
     lambda x, n: x * len([None] * n) * math.factorial(n + 2),
     lambda x, n: tg.scan(lambda c, _: (c * 2, c), x, length=n + 1)[1],

@@ -8,9 +8,11 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from tangens.core.caching import cached_property
 from tangens.core.errors import user_line
 from tangens.core.types import Value
 
@@ -64,6 +66,11 @@ class Interpreter:
         """Those in which it has found that nothing but variables held such an array."""
         self.on_exit: list[Callable[[bool], None]] = []
         """These are called as its block ends, and told whether that is by an exception."""
+
+    @cached_property
+    def iterated(self) -> WeakValueDictionary[int, Any]:
+        """What holds the plain arrays that loops under it are going over."""
+        return WeakValueDictionary()
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         """Return the primitive's result, or a list of them if it has several."""

@@ -26,6 +26,7 @@ from typing import Any
 import numpy as np
 
 from tangens.core.array_likes import by_class
+from tangens.core.interpreter import EVALUATION, current
 from tangens.core.libraries import library_of
 
 _BUILT_IN = CellType, FunctionType, GeneratorType, MethodType, SimpleNamespace, deque, dict, list
@@ -37,6 +38,12 @@ class Holder:
     """A base for those of Tangens's own classes whose attributes are searched, as a user's are."""
 
     __slots__ = ()
+
+
+def note_iterated(holder: Holder) -> None:
+    """A loop is about to go over the array in this holder, to which no variable will lead."""
+    if current() is not EVALUATION:
+        current().iterated[id(holder)] = holder
 
 
 @by_class

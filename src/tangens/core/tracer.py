@@ -6,6 +6,7 @@ import math
 import sys
 import weakref
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import reduce
 from types import MappingProxyType
@@ -234,6 +235,13 @@ class Weak(Tracer):
         self.bounds = bounds
         self.unchecked: Weak | None = None
         """An integer without its checks for overflow, if an index's own check will serve."""
+
+    def __format__(self, spec: str) -> str:
+        """An integer in a string may be part of a name, so it is given if it can be known."""
+        if not spec and self.dtype.kind in "bi":
+            with suppress(TracerError):
+                return format(known(operand(self), TEXT))
+        return super().__format__(spec)
 
     def unwrap(self) -> Value:
         value = self.value

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Iterator
 from functools import partial
 from operator import getitem, setitem
 from types import BuiltinMethodType, FunctionType, MethodType
@@ -11,7 +12,7 @@ import numpy as np
 
 from tangens.core.interpreter import is_staging
 from tangens.core.libraries import inherited, is_exported, is_immutable_class
-from tangens.core.references import Holder
+from tangens.core.references import Holder, note_iterated
 from tangens.core.tracer import Tracer, Weak
 from tangens.frontend.conversion import Converter
 from tangens.frontend.numba import is_numbas, python_form
@@ -91,6 +92,27 @@ def items(holder: Any) -> Any:
 
 def stored_items(holder: Any) -> Any:
     return Subscripted(holder) if type(holder) in _ARRAYS else items(holder)
+
+
+class _Rows(Holder):
+    """Stands in for a plain array in a loop's header, and follows it if it becomes traced."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        note_iterated(self)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.array[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def rows(items: Any) -> Any:
+    return _Rows(items) if type(items) is np.ndarray and items.ndim else items
 
 
 def hashable(key: Any) -> Any:

@@ -89,6 +89,16 @@ class Calls(ast.NodeTransformer):
                 node.left = hook("singleton", node.left)
         return node
 
+    def visit_For(self, node: ast.For) -> ast.AST:
+        match node.iter:
+            case ast.Call(ast.Name("enumerate" | "reversed" | "zip"), args):
+                self.generic_visit(node)
+                args[:] = [x if isinstance(x, ast.Starred) else hook("rows", x) for x in args]
+            case _:
+                self.generic_visit(node)
+                node.iter = hook("rows", node.iter)
+        return node
+
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.stmt:
         node.decorator_list = [hook("converted", self.visit(x)) for x in node.decorator_list]
         self.visit(node.args)

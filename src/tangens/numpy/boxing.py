@@ -131,7 +131,8 @@ class _Move:
         """Replace the references, nearest first. True if the user's containers held any."""
         for frame in frames:
             Replacement(self.box_for).in_own_variables(frame)
-        Replacement(self.box_for).everywhere(takewhile(lambda x: not _is_users(x), frames))
+        nearest = takewhile(lambda x: not _is_users(x), frames)
+        Replacement(self.box_for).everywhere([*nearest, *current().iterated.values()])
         before = self._count
         if searches and self.owner() is not None:
             Replacement(self.box_for).everywhere(dropwhile(lambda x: not _is_users(x), frames))

@@ -1,4 +1,4 @@
-"""The twins of `float`, `int`, `bool`, `complex` and `pow`, and the frame for those of `math`."""
+"""The twins of `float`, `int`, `bool`, `complex`, `str` and `pow`, and a frame for more."""
 
 import operator
 from collections.abc import Callable
@@ -107,6 +107,12 @@ def _complex(real: Any = 0, imag: Any = None) -> Value:
     a, b = scalar(real, COMPLEX128), scalar(imag, COMPLEX128)
     first = a.real - b.imag if np.iscomplexobj(imag) else a.real
     return as_python(make_complex(first, b.real + a.imag if np.iscomplexobj(real) else b.real))
+
+
+@twin_of(str)
+def _str(*args: Any, **options: Any) -> str:
+    is_number = len(args) == 1 and type(args[0]) is Weak
+    return format(args[0]) if is_number else str(*args, **options)
 
 
 @twin_of(str)
