@@ -115,12 +115,6 @@ def _str(*args: Any, **options: Any) -> str:
     return format(args[0]) if is_number else str(*args, **options)
 
 
-@twin_of(str)
-def _str(*args: Any, **options: Any) -> str:
-    is_number = len(args) == 1 and type(args[0]) is Weak
-    return format(args[0]) if is_number else str(*args, **options)
-
-
 @twin_of(pow)
 def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
     """A modular power needs integers of any length, and so needs its operands' values."""
