@@ -180,6 +180,7 @@ def a_table_that_is_in_use_as_a_row_is_taken(x):
     return (own @ own[i])[1:] + other[0] * other[i] * x
 
 
+@program
 def while_a_loop_goes_over_it(x):
     a, b, c = np.ones((2, 3)), np.ones(3), np.ones((3, 2))
     for row in a:
@@ -188,7 +189,10 @@ def while_a_loop_goes_over_it(x):
         b[(i + 1) % 3] = value * x[i]
     for row, before in zip(c[1:], c):
         row *= before * x[1]
-    return a * b + c.T
+    u, v = np.ones(3), np.zeros(3)
+    for field in (u, v, u):
+        field[0] += x[2] ** 2
+    return a * b + c.T + u * v
 
 
 @program
@@ -338,11 +342,6 @@ def test_a_tangent_does_not_follow_a_later_write_to_a_plain_factor():
         return y
 
     assert tg.jvp(scaled, (2.0,), (1.0,))[1].tolist() == [0, 1, 2]
-
-
-def test_a_loop_follows_the_array_that_it_goes_over():
-    function = while_a_loop_goes_over_it
-    np.testing.assert_allclose(tg.jvp(function, (X,), (X,))[0], function(X))
 
 
 def random_view(rng, array):

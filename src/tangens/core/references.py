@@ -40,8 +40,8 @@ class Holder:
     __slots__ = ()
 
 
-def note_iterated(holder: Holder) -> None:
-    """A loop is about to go over the array in this holder, to which no variable will lead."""
+def note_iterated(holder: object) -> None:
+    """A loop is about to go over the arrays in this holder, to which no variable will lead."""
     if current() is not EVALUATION:
         current().iterated[id(holder)] = holder
 

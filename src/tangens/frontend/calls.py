@@ -4,6 +4,7 @@ import functools
 import sys
 from collections.abc import Iterator
 from functools import partial
+from itertools import count, takewhile
 from operator import getitem, setitem
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -95,24 +96,27 @@ def stored_items(holder: Any) -> Any:
 
 
 class _Rows(Holder):
-    """Stands in for a plain array in a loop's header, and follows it if it becomes traced."""
+    """Stands in for what a loop goes over, and follows the arrays in it that become traced."""
 
-    def __init__(self, array: Any) -> None:
-        self.array = array
+    def __init__(self, items: Any) -> None:
+        self.items = items
         note_iterated(self)
 
     def __len__(self) -> int:
-        return len(self.array)
+        return len(self.items)
 
     def __getitem__(self, index: int) -> Any:
-        return self.array[index]
+        return self.items[index]
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+        indices = takewhile(lambda index: index < len(self), count())  # A list may grow.
+        return map(self.__getitem__, indices if type(self.items) is list else range(len(self)))
 
 
 def rows(items: Any) -> Any:
-    return _Rows(items) if type(items) is np.ndarray and items.ndim else items
+    if (kind := type(items)) is list or kind is tuple:
+        return _Rows(items) if items and type(items[0]) in (np.ndarray, tuple) else items
+    return _Rows(items) if kind is np.ndarray and items.ndim else items
 
 
 def hashable(key: Any) -> Any:

@@ -273,7 +273,7 @@ class Unwatched:
         elif not is_internal and libraries.has_library_state(kind):
             self._library_objects += [(value, access)] if self._record.of(value) else []
             self._contents(value, access, is_internal=True)
-            if self._is_in_code and self._record.has_stores:
+            if self._is_in_code and self._record.has_stores and self._record.of(value):
                 self._hold(value)  # What the user's code may assign is not the library's own.
         else:
             self._contents(value, access, is_internal)

@@ -11,10 +11,11 @@ from typing import Any
 from tangens.control.counters import MOST_STEPS
 from tangens.core.errors import Explanation, Line, is_users_file, user_line
 from tangens.core.interpreter import current
-from tangens.core.references import Holder
+from tangens.core.references import Holder, note_iterated
 from tangens.core.staging import Staging
 from tangens.core.tracer import Box, Tracer
 from tangens.core.types import Value
+from tangens.frontend.calls import rows
 from tangens.frontend.flow.statements import Site
 from tangens.numpy.boxing import PlainArrayError, as_box, can_be_boxed
 from tangens.statements.block import IS_CATCHING, Step, Steps
@@ -146,7 +147,8 @@ def _run(item: Any, is_traced: bool) -> Steps[Any]:
 
 def for_loop(items: Any, site: Site, frame: FrameType, roots: Sequence[Any] = ()) -> Steps[None]:
     if (sequence := indexed(items)) is None:
-        return _over_iterator(Loop(site, frame), items)
+        note_iterated(steps := _over_iterator(Loop(site, frame), rows(items)))
+        return steps
     return _OverSequence(Loop(site, frame), sequence, roots).run()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tangens.control.counters import MOST_STEPS
-from tangens.core.references import Holder
+from tangens.core.references import Holder, note_iterated
 from tangens.core.tracer import Bounds, Box, Tracer, Weak, if_known, operand, plain_type, weakened
 from tangens.core.types import DTYPES, INT64, SMALL, Value
 from tangens.numpy.boxing import boxed_if_moved
@@ -108,6 +108,7 @@ class Range(Indexed):
 class Rows(Indexed):
     def __init__(self, array: Any) -> None:
         self._array, self._length = array, array.shape[0]
+        note_iterated(self)
 
     def item(self, index: Any) -> Any:
         is_plain = type(self._array) is np.ndarray
