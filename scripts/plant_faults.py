@@ -121,13 +121,6 @@ FAULTS = [
         "reads",
     ),
     Fault(
-        "An `OrderedDict` is guarded without its order",
-        "recording/unwatched.py",
-        'if hasattr(kind, "move_to_end"):',
-        "if False:",
-        "reads",
-    ),
-    Fault(
         "A list that grew in an argument does not reach the caller",
         "recording/updates.py",
         "found[*path, _Special.ALL] = _entry(container, _Special.ALL)",

@@ -1,6 +1,7 @@
 """What would happen once while tracing, though the user means it to repeat, raises."""
 
 import random
+from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from types import SimpleNamespace
@@ -207,3 +208,16 @@ def test_code_without_source_may_not_assign_to_a_librarys_object_in_a_body():
     exec("def row(x):\n    line.coef = line.coef * 2\n    return x * line.coef[0]", names)
     with pytest.raises(ValueError, match="changes"):
         tg.vmap(names["row"])(np.ones(3))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, tg.jit])
+def test_a_branch_may_not_add_an_entry_to_any_kind_of_dict(transform):
+    entries = defaultdict(float)
+
+    @transform
+    def add(entries):
+        entries["new"] = 1.5
+        return 1.0
+
+    with pytest.raises(ValueError, match="from outside cond"):
+        tg.jit(lambda x: tg.cond(x > 0, lambda: add(entries), lambda: 2.0))(-1.0)

@@ -138,7 +138,8 @@ class Body:
             keys = {**before, **fact.holder}
             entries = (Fact(facts.entry, fact.holder, x, before.get(x, MISSING)) for x in keys)
             return all(x.holds() or self._fills(record, x) for x in entries)
-        if self._is_branch and (fact.read, id(fact.holder), fact.key) in record.overwritten:
+        is_overwritten = (fact.read, id(fact.holder), fact.key) in record.overwritten
+        if self._is_branch and (is_overwritten or record.has_unknown_store):
             return False  # A cache is looked into before it is filled.
         if self._is_branch and type(now) in (bool, int, str):
             return False  # That is a flag, which the branch not taken must not set.

@@ -77,6 +77,8 @@ class Record:
         """Whether it may have assigned to an attribute or an item that is outside."""
         self.repeats: set[int] = set()
         """The logs that a body inside it has appended to, once instead of at every run."""
+        self.has_unknown_store = False
+        """Whether something outside was assigned to, at a place that `overwritten` lacks."""
         self.overwritten: set[Place] = set()
         """The places that were written before they were read."""
         self._outside: dict[int, Any] = {}
@@ -141,6 +143,10 @@ class Record:
     def note_unseen(self, holder: object) -> None:
         for record in self.of(holder):
             record.unseen.append(record.name_of(holder))
+
+    def note_unknown_store(self, holder: object) -> None:
+        for record in self.of(holder):
+            record.has_unknown_store = True
 
     def note_inherited(self, cls: type, name: str) -> Any:
         """A class that was made inside the trace may inherit from one that was not."""

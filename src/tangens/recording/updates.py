@@ -179,6 +179,8 @@ class Assignments:
             elif was_weak and not np.ndim(leaf):
                 leaves[at] = weakened(operand(leaf))
         for container, path, value in zip(containers, self.paths, structure.unflatten(leaves)):
+            if watcher := WATCHER.get():
+                watcher.record.note_unknown_store(container)
             _store(container, path[-1], value)
 
 

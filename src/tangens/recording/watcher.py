@@ -71,6 +71,7 @@ class Watcher:
 
     def change(self, value: Any) -> None:
         """A library's code is asked to change the value. In its own state, that would not show."""
+        self.record.note_unknown_store(value)
         self.use(value, Access.ANYTHING, may_write=True)
         if has_library_state(type(value)) and not issubclass(type(value), np.ndarray):
             self.record.note_unseen(value)
