@@ -69,6 +69,14 @@ def through_objects(x):
     return counter.total + calls + table["a"] + array[1]
 
 
+def plain_view(x):
+    table = np.arange(1.0, 7.0)
+    part = table[:2]
+    while x > 1:
+        part, x = table[2:4], x / 2
+    return x * part[0]
+
+
 def assigned_on_one_path(x):
     if x > 0:
         y = x * x
@@ -76,7 +84,8 @@ def assigned_on_one_path(x):
 
 
 @pytest.mark.parametrize(
-    "function", [piecewise, early, halving, endless, through_objects, assigned_on_one_path]
+    "function",
+    [piecewise, early, halving, endless, through_objects, plain_view, assigned_on_one_path],
 )
 def test_values_and_derivatives_are_pythons(function):
     values, slopes = tg.jit(tg.vmap(tg.value_and_grad(lambda x: 1.0 * function(x))))(POINTS)

@@ -114,7 +114,8 @@ class Sharing:
                 elif type(origin) is np.ndarray and (kind := kind_of(origin)) == "constant":
                     self.locks[at] = _CONSTANT
                 elif type(origin) is np.ndarray and kind == "outside":
-                    self.outside[at, id(origin)] = origin
+                    owner = origin.base if type(origin.base) is np.ndarray else origin
+                    self.outside[at, id(owner)] = owner
         self.pairs |= {(i, j) for (i, a), (j, b) in combinations(arrays, 2) if may_be_one(a, b)}
 
     def apply(self, boxes: Sequence[Value]) -> None:

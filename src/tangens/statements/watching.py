@@ -22,14 +22,16 @@ from tangens.statements.refusal import Refusal
 from tangens.statements.undoing import appended
 
 _PURE = words("""_collections _functools _operator abc bisect builtins cmath collections copy
-    dataclasses enum fractions functools itertools math numba numbers numpy operator optree scipy
-    statistics tangens types typing""")
+    dataclasses enum fractions functools itertools math numba numbers numpy operator optree
+    reprlib scipy statistics tangens types typing annotationlib""")
 """The libraries whose functions do nothing but compute, or change what they are given."""
 _TABLES = words("astropy mpmath pandas pint sympy xarray")
 """These too, but their objects' changes cannot be undone."""
 _IMPURE = words("""__import__ breakpoint dump eval exec fromfile genfromtxt hash id input load
     loadtxt open print save savetxt savez savez_compressed seed set_printoptions seterr show to_csv
     tofile""")
+_PLAIN_DATA = {""} | words("_abc builtins dataclasses enum fractions tangens types typing")
+"""The libraries whose objects never change, or keep their state where facts show it."""
 _RESTORED = dict, list, tuple, deque, set, frozenset, slice, np.ndarray, np.dtype, type, ModuleType
 _CURE = "A block that depends on a traced value is traced once, however often it runs."
 
@@ -112,6 +114,6 @@ def _can_restore(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return kind is np.ndarray and not value.dtype.hasobject
-    is_known = library_of(kind) in ("", "builtins", "enum", "fractions", "tangens", "types")
+    is_known = library_of(kind) in _PLAIN_DATA
     is_restored = issubclass(kind, (Tracer, *_RESTORED)) or is_tree(kind) or is_known
     return is_restored and kind not in (bytearray, memoryview)

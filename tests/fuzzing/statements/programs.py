@@ -94,7 +94,7 @@ class Program:
         return self._random.random() < 0.3 * self._depth
 
     def _index(self):
-        own = [*self._indices * 3, *(f"{x} - 1" for x in self._indices)]
+        own = [*self._indices * 3, *(f"({x} - 1)" for x in self._indices)]
         return self._pick(*own, "0", "-1", "7", "k % 20", "m % 20")
 
     def _integer(self):
