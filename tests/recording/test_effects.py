@@ -221,3 +221,10 @@ def test_a_branch_may_not_add_an_entry_to_any_kind_of_dict(transform):
 
     with pytest.raises(ValueError, match="from outside cond"):
         tg.jit(lambda x: tg.cond(x > 0, lambda: add(entries), lambda: 2.0))(-1.0)
+
+
+def test_a_table_may_not_be_resized_while_it_is_an_argument():
+    names = {"table": pytest.importorskip("pandas").DataFrame({"a": [1.0, 2.0]})}
+    exec("def widen(given):\n    table['b'] = 3.0\n    return given['a'].sum()", names)
+    with pytest.raises(ValueError, match="overlaps"):
+        tg.jit(names["widen"])(names["table"])

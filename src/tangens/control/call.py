@@ -7,7 +7,17 @@ from typing import Any
 
 from tangens.control import execution
 from tangens.control.packing import Item, Pattern, cut, pack, unpack
-from tangens.core.boundary import Arguments, Leaves, is_plain_integer, unshared, wraps, write_back
+from tangens.core.array_likes import is_table
+from tangens.core.boundary import (
+    OVERLAPPING,
+    Arguments,
+    Leaves,
+    is_plain_integer,
+    unshared,
+    wraps,
+    write_back,
+)
+from tangens.core.errors import explain
 from tangens.core.graph import Graph
 from tangens.core.interpreter import ForGpu, Params, current, is_staging, is_tracing
 from tangens.core.primitive import Applied, Primitive, Tangents
@@ -142,6 +152,9 @@ class TracedFunction:
                     staging.integers[node] = value
             args, kwargs = arguments.enter(parameters)
             self.result = Leaves(function(*args, **kwargs))
+            pairs = zip(arguments.originals, parameters)
+            if any(is_table(leaf) and leaf.shape != x.shape for leaf, x in pairs):
+                raise ValueError(explain(*OVERLAPPING))  # It was resized under another name.
             written = arguments.written()
             self.graph, self.captured = staging.close([*self.result.values, *written.values()])
         self.static = [at for at, node in enumerate(nodes) if node in staging.captured]
