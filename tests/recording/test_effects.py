@@ -228,3 +228,10 @@ def test_a_table_may_not_be_resized_while_it_is_an_argument():
     exec("def widen(given):\n    table['b'] = 3.0\n    return given['a'].sum()", names)
     with pytest.raises(ValueError, match="overlaps"):
         tg.jit(names["widen"])(names["table"])
+
+
+def test_code_without_source_may_not_relabel_a_table_in_a_body():
+    names = {"table": pytest.importorskip("pandas").DataFrame({"a": [1.0], "b": [2.0]})}
+    exec("def row(x):\n    table.columns = table.columns[::-1]\n    return x", names)
+    with pytest.raises(ValueError, match="changes"):
+        tg.vmap(names["row"])(np.ones(3))

@@ -23,6 +23,7 @@ from weakref import ProxyTypes
 
 import numpy as np
 
+from tangens.core.array_likes import is_table
 from tangens.core.libraries import is_immutable_class, library_of
 from tangens.core.tracer import Box, Tracer
 from tangens.recording import facts, libraries
@@ -274,9 +275,16 @@ class Unwatched:
             self._library_objects += [(value, access)] if self._record.of(value) else []
             self._contents(value, access, is_internal=True)
             if self._is_in_code and self._record.has_stores and self._record.of(value):
-                self._hold(value)  # What the user's code may assign is not the library's own.
+                self._assignable(value)
         else:
             self._contents(value, access, is_internal)
+
+    def _assignable(self, value: Any) -> None:
+        """What the user's code may assign in a library's object is not the library's own."""
+        self._hold(value)
+        for name in self.names & {"columns", "index"} if is_table(value) else ():
+            if hasattr(type(value), name):
+                self._record.note(facts.replay, value, Question(getattr, name))
 
     def _contents(self, value: Any, access: Access, is_internal: bool) -> None:
         kind, note = type(value), partial(self._record.note, is_internal=is_internal)
