@@ -235,3 +235,14 @@ def test_code_without_source_may_not_relabel_a_table_in_a_body():
     exec("def row(x):\n    table.columns = table.columns[::-1]\n    return x", names)
     with pytest.raises(ValueError, match="changes"):
         tg.vmap(names["row"])(np.ones(3))
+
+
+def test_a_branch_may_not_reorder_a_dict():
+    entries = {"b": 1.0, "a": 2.0}
+
+    def reorder():
+        entries["b"] = entries.pop("b")
+        return 1.0
+
+    with pytest.raises(ValueError, match="from outside cond"):
+        tg.jit(lambda x: tg.cond(x > 0, reorder, lambda: 2.0))(-1.0)

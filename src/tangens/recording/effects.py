@@ -137,7 +137,8 @@ class Body:
             before = dict(zip(fact.value[::2], fact.value[1::2]))
             keys = {**before, **fact.holder}
             entries = (Fact(facts.entry, fact.holder, x, before.get(x, MISSING)) for x in keys)
-            return all(x.holds() or self._fills(record, x) for x in entries)
+            is_in_order = [*keys] == [*fact.holder]
+            return is_in_order and all(x.holds() or self._fills(record, x) for x in entries)
         is_overwritten = (fact.read, id(fact.holder), fact.key) in record.overwritten
         if self._is_branch and (is_overwritten or record.has_unknown_store):
             return False  # A cache is looked into before it is filled.
