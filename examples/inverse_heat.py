@@ -11,7 +11,6 @@ from importlib.util import find_spec
 import numpy as np
 
 import tangens as tg
-import tangens.numpy as tnp
 from tangens.random import Normal, Philox4x32
 
 CELLS, PIXELS, FRAMES = 24, 8, 5  # Cells and pixels are counted along one side.
@@ -34,19 +33,16 @@ def film(log_k, temperature):
     cells = len(log_k)
     steps = int(np.ceil(4 * LARGEST_K * INTERVAL * cells**2))  # Fewer would be unstable.
     scale = INTERVAL / steps * cells**2
-    along_x = scale * tnp.exp((log_k[:, 1:] + log_k[:, :-1]) / 2)
-    along_y = scale * tnp.exp((log_k[1:] + log_k[:-1]) / 2)
-
-    def step(_, u):
-        flow_x = tnp.pad(along_x * tnp.diff(u, axis=1), [(0, 0), (1, 1)])
-        flow_y = tnp.pad(along_y * tnp.diff(u, axis=0), [(1, 1), (0, 0)])
-        return u + tnp.diff(flow_x, axis=1) + tnp.diff(flow_y, axis=0)
-
-    def frame(u, _):
-        u = tg.fori_loop(0, steps, step, u)
-        return u, u.reshape(PIXELS, cells // PIXELS, PIXELS, -1).mean(axis=(1, 3))
-
-    return tg.scan(frame, temperature, None, length=FRAMES)[1]
+    along_x = scale * np.exp((log_k[:, 1:] + log_k[:, :-1]) / 2)
+    along_y = scale * np.exp((log_k[1:] + log_k[:-1]) / 2)
+    u, pictures = temperature, []
+    for _ in range(FRAMES):
+        for _ in range(steps):
+            flow_x = np.pad(along_x * np.diff(u, axis=1), [(0, 0), (1, 1)])
+            flow_y = np.pad(along_y * np.diff(u, axis=0), [(1, 1), (0, 0)])
+            u = u + np.diff(flow_x, axis=1) + np.diff(flow_y, axis=0)
+        pictures.append(u.reshape(PIXELS, cells // PIXELS, PIXELS, -1).mean(axis=(1, 3)))
+    return np.array(pictures)
 
 
 def experiments(log_k):
@@ -61,8 +57,8 @@ def misfits(log_k, pictures):
 
 def loss(log_k, pictures):
     """The negative log-posterior, under a prior that prefers smooth plates."""
-    roughness = sum(tnp.sum(tnp.diff(log_k, axis=axis) ** 2) for axis in (0, 1))
-    return tnp.sum(misfits(log_k, pictures) ** 2) / 2 + SMOOTHING * roughness
+    roughness = sum(np.sum(np.diff(log_k, axis=axis) ** 2) for axis in (0, 1))
+    return np.sum(misfits(log_k, pictures) ** 2) / 2 + SMOOTHING * roughness
 
 
 def draw(pictures, truth, found):

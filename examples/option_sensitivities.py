@@ -6,7 +6,6 @@ from importlib.util import find_spec
 import numpy as np
 
 import tangens as tg
-import tangens.numpy as tnp
 from tangens.random import Normal, Philox4x32
 
 MARKET = {"spot": 100.0, "volatility": 0.2, "rate": 0.03, "years": 1.0}
@@ -17,21 +16,18 @@ def discounted_payoff(rng, market):
     """One path of the share's price. It goes step by step, as an exotic option's would have to."""
     dt = market["years"] / STEPS
     drift = (market["rate"] - market["volatility"] ** 2 / 2) * dt
-    log_return = Normal(drift, market["volatility"] * tnp.sqrt(dt))
-
-    def step(_, state):
-        log_price, rng = state
+    log_return = Normal(drift, market["volatility"] * np.sqrt(dt))
+    log_price = np.log(market["spot"])
+    for _ in range(STEPS):
         change, rng = rng.draw(log_return)
-        return log_price + change, rng
-
-    log_price, _ = tg.fori_loop(0, STEPS, step, (tnp.log(market["spot"]), rng))
-    return tnp.exp(-market["rate"] * market["years"]) * tnp.maximum(tnp.exp(log_price) - STRIKE, 0)
+        log_price += change
+    return np.exp(-market["rate"] * market["years"]) * max(np.exp(log_price) - STRIKE, 0)
 
 
 def black_scholes(market):
-    spread = market["volatility"] * tnp.sqrt(market["years"])
-    present_strike = STRIKE * tnp.exp(-market["rate"] * market["years"])
-    upper = tnp.log(market["spot"] / present_strike) / spread + spread / 2
+    spread = market["volatility"] * np.sqrt(market["years"])
+    present_strike = STRIKE * np.exp(-market["rate"] * market["years"])
+    upper = np.log(market["spot"] / present_strike) / spread + spread / 2
     return market["spot"] * Normal().cdf(upper) - present_strike * Normal().cdf(upper - spread)
 
 

@@ -50,14 +50,13 @@ def loss(model, x):
 
 @tg.jit
 def train(state, steps):
-    def update(_, state):
-        x, rng = state["rng"].draw(Uniform(-2.0, 2.0), (BATCH, 1))
-        slope = tg.grad(loss)(state["model"], x)
-        velocity = tg.tree_map(lambda v, g: 0.9 * v - RATE * g, state["velocity"], slope)
-        model = tg.tree_map(lambda w, v: w + v, state["model"], velocity)
-        return {"model": model, "velocity": velocity, "rng": rng, "step": state["step"] + 1}
-
-    return tg.fori_loop(0, steps, update, state)
+    model, velocity, rng = state["model"], state["velocity"], state["rng"]
+    for _ in range(steps):
+        x, rng = rng.draw(Uniform(-2.0, 2.0), (BATCH, 1))
+        slope = tg.grad(loss)(model, x)
+        velocity = tg.tree_map(lambda v, g: 0.9 * v - RATE * g, velocity, slope)
+        model = tg.tree_map(lambda w, v: w + v, model, velocity)
+    return {"model": model, "velocity": velocity, "rng": rng, "step": state["step"] + steps}
 
 
 def main():

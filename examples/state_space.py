@@ -11,7 +11,6 @@ from importlib.util import find_spec
 import numpy as np
 
 import tangens as tg
-import tangens.numpy as tnp
 from tangens.random import Normal
 
 # fmt: off
@@ -29,17 +28,14 @@ YEARS = np.arange(1871, 1971)
 
 def loss(variances, flows):
     """The negative log-likelihood. Nothing is known of the level before the first year."""
-
-    def update(belief, flow):
-        level, variance = belief
+    level, variance, surprise = flows[0], variances["noise"], 0.0
+    for flow in flows[1:]:
         variance += variances["drift"]
         total = variance + variances["noise"]
+        surprise -= Normal(level, np.sqrt(total)).log_prob(flow)
         gain = variance / total
-        surprise = -Normal(level, tnp.sqrt(total)).log_prob(flow)
-        return (level + gain * (flow - level), (1 - gain) * variance), surprise
-
-    _, surprises = tg.scan(update, (flows[0], variances["noise"]), flows[1:])
-    return surprises.sum()
+        level, variance = level + gain * (flow - level), (1 - gain) * variance
+    return surprise
 
 
 @tg.jit
@@ -47,8 +43,8 @@ def smooth(variances, flows):
     """The mean and standard deviation of each year's level given all years: Tweedie's formulas."""
     noise = variances["noise"]
     slopes = tg.grad(loss, argnums=1)(variances, flows)
-    curvatures = tnp.diag(tg.hessian(loss, argnums=1)(variances, flows))
-    return flows - noise * slopes, tnp.sqrt(noise - noise**2 * curvatures)
+    curvatures = np.diag(tg.hessian(loss, argnums=1)(variances, flows))
+    return flows - noise * slopes, np.sqrt(noise - noise**2 * curvatures)
 
 
 def draw(level, deviation):

@@ -6,7 +6,6 @@ The exact posterior of this model is a Gamma too, so the fit can be judged again
 import numpy as np
 
 import tangens as tg
-import tangens.numpy as tnp
 from tangens.random import Gamma, Philox4x32, Poisson
 
 PRIOR = Gamma(shape=0.5, scale=10.0)
@@ -16,23 +15,23 @@ OBSERVATIONS, DRAWS, STEPS = 8, 32, 4000
 
 def approximation(logs):
     """Its parameters are the logs of the shapes and of the means."""
-    return Gamma(tnp.exp(logs[0]), tnp.exp(logs[1] - logs[0]))
+    return Gamma(np.exp(logs[0]), np.exp(logs[1] - logs[0]))
 
 
 def evidence_bound(logs, rng, counts):
     rates, _ = rng.draw(approximation(logs), (DRAWS, len(TRUE_RATES)))
     joint = PRIOR.log_prob(rates) + Poisson(rates).log_prob(counts[:, None]).sum(axis=0)
     # The density's own gradient has mean zero, so leaving it out only removes noise.
-    return tnp.sum(joint - approximation(tg.stop_gradient(logs)).log_prob(rates)) / DRAWS
+    return np.sum(joint - approximation(tg.stop_gradient(logs)).log_prob(rates)) / DRAWS
 
 
 @tg.jit
 def fit(rng, counts):
-    def ascend(step, logs):
+    logs = np.zeros((2, len(TRUE_RATES)))
+    for step in range(STEPS):
         slope = tg.grad(evidence_bound)(logs, rng.derive(step), counts)
-        return logs + 0.01 * tnp.clip(slope, -5, 5)
-
-    return approximation(tg.fori_loop(0, STEPS, ascend, tnp.zeros((2, len(TRUE_RATES)))))
+        logs += 0.01 * np.clip(slope, -5, 5)
+    return approximation(logs)
 
 
 def main():
