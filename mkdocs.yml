@@ -49,6 +49,7 @@ nav:
   - index.md
   - examples.md
   - jax.md
+  - numba.md
   - Guide:
       - transformations.md
       - loops.md

@@ -131,20 +131,39 @@ def test_a_later_call_enters_no_python():
     assert not entered and result.tolist() == [2.0] * 1000
 
 
+class Dispatcher:
+    """Stands in for what `numba.njit` returns. Like Numba's code, it has a generator of its own."""
+
+    __module__ = "numba.core.registry"
+
+    def __init__(self, py_func):
+        self.py_func, self.state = py_func, np.random.get_state()
+
+    def __call__(self, x):
+        assert type(x) is np.ndarray
+        result = self.py_func(x)
+        np.random.set_state(self.state)
+        return result
+
+
+def test_a_draw_in_a_numba_function_of_plain_values_raises(monkeypatch):
+    @Dispatcher
+    def noise(x):
+        return np.random.normal(x)
+
+    @Dispatcher
+    def twice(x):
+        return 2 * noise(x)
+
+    monkeypatch.setitem(sys.modules, "numba", SimpleNamespace())
+    with pytest.raises(RuntimeError, match="draws from"):
+        tg.jit(lambda x: x + twice(TABLE))(1.0)
+
+
 def test_numba_is_taken_by_its_source(monkeypatch):
     class prange:
         def __new__(cls, *bounds):
             return range(*bounds)
-
-    class Dispatcher:
-        __module__ = "numba.core.registry"
-
-        def __init__(self, py_func):
-            self.py_func = py_func
-
-        def __call__(self, x):
-            assert type(x) is np.ndarray
-            return self.py_func(x)
 
     @Dispatcher
     def squares(x):

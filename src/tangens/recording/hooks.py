@@ -25,6 +25,7 @@ from tangens.frontend.numba import is_numbas, python_form
 from tangens.frontend.twins import twin_or_same
 from tangens.recording import facts
 from tangens.recording.attributes import DELETE, GET, SET, note_attribute
+from tangens.recording.draws import source_if_drawing
 from tangens.recording.facts import ATOMS
 from tangens.recording.items import DELETE_ITEM, GET_ITEM, SET_ITEM, note_item, note_search
 from tangens.recording.libraries import Access
@@ -85,7 +86,9 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return partial(twin_or_same(function), *args)
     if id(function) in watcher.postponed:
         watcher.entered[id(function)] = function
-    if is_numbas(function) and (python := python_form(function, (args, kwargs))):
+    if is_numbas(function) and (
+        python := python_form(function, (args, kwargs)) or source_if_drawing(function)
+    ):
         watcher.record.meet_beside(function, python)
         return call(python, *args, **kwargs)
     if (kind := type(function)) is MethodType:
