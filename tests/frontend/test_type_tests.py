@@ -78,6 +78,15 @@ def test_under_every_transformation():
     assert tg.grad(norm)(x).tolist() == tg.jacfwd(tg.checkpoint(norm))(x).tolist() == [2, 4, 6]
 
 
+def test_an_abstract_class_is_never_matched_falsely_in_code_that_is_not_converted():
+    names = {"Iterable": Iterable}
+    exec("def f(x): return x.sum() if isinstance(x, Iterable) else 3 * x", names)
+    assert tg.jit(names["f"])(np.ones(2)) == 2
+    for transform in (tg.jit, tg.grad):
+        with pytest.raises(tg.TracerError, match=r"Iterable.*<string>:1"):
+            transform(names["f"])(1.0)
+
+
 def test_in_code_that_is_not_converted():
     class Scaled:
         def __mul__(self, other):

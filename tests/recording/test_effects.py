@@ -1,7 +1,7 @@
 """What would happen once while tracing, though the user means it to repeat, raises."""
 
 import random
-from collections import defaultdict
+from collections import ChainMap, UserDict, defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from types import SimpleNamespace
@@ -221,6 +221,18 @@ def test_a_branch_may_not_add_an_entry_to_any_kind_of_dict(transform):
 
     with pytest.raises(ValueError, match="from outside cond"):
         tg.jit(lambda x: tg.cond(x > 0, lambda: add(entries), lambda: 2.0))(-1.0)
+
+
+@pytest.mark.parametrize("kind", [dict, ChainMap, UserDict])
+def test_a_branch_may_not_update_a_mapping(kind):
+    entries = kind({"old": 1.0})
+
+    def add():
+        entries.update(new=1.5)
+        return 1.0
+
+    with pytest.raises(ValueError, match="from outside cond"):
+        tg.jit(lambda x: tg.cond(x > 0, add, lambda: 2.0))(-1.0)
 
 
 def test_a_table_may_not_be_resized_while_it_is_an_argument():

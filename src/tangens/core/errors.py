@@ -1,5 +1,6 @@
 """Errors that name the user's line, the cause and the cure."""
 
+import abc
 import contextlib
 import os
 import sys
@@ -19,7 +20,8 @@ ON_USERS_BEHALF = (
 )
 """The files that carry out an operation in place of the user's own line."""
 _FOLDERS = [*np.__path__, *getattr(find_spec("scipy"), "submodule_search_locations", ())]
-_LIBRARIES = (PACKAGE, *(folder + os.sep for folder in _FOLDERS), contextlib.__file__)
+_STANDARD = contextlib.__file__, abc.ABCMeta.__instancecheck__.__code__.co_filename
+_LIBRARIES = (PACKAGE, *(folder + os.sep for folder in _FOLDERS), *_STANDARD)
 UNROLLED = (
     "A loop that cannot be rolled is traced step by step. Mend what its warning names, loop over a "
     "range or an array, or use tg.scan."

@@ -137,7 +137,11 @@ class Tracer:
         dispatches = asker.f_globals.get("__name__") == "functools"
         is_ours = frame.f_code.co_filename.startswith(PACKAGE)  # It calls the user's dispatcher.
         is_library = library_of_globals(frame.f_globals) and not (is_ours and dispatches)
-        return type(self) if is_library else plain_type(self)
+        if is_library:
+            return type(self)
+        if asker.f_code.co_qualname == "ABCMeta.__instancecheck__":
+            _refuse_false_match(self, asker.f_locals["cls"])
+        return plain_type(self)
 
     @property
     def shape(self) -> Shape:
@@ -426,6 +430,13 @@ def plain_type(value: Any) -> type:
         return np.ndarray
     kind: type = value.dtype.type
     return type(kind().item()) if type(value) is Weak else kind
+
+
+def _refuse_false_match(tracer: Tracer, kind: type) -> None:
+    """An abstract class also accepts a value by its true class, which may have more methods."""
+    if issubclass(type(tracer), kind) and not issubclass(plain_type(tracer), kind):
+        cause = f"this test of a traced value for {kind.__name__} would differ from a plain call's"
+        raise TracerError(explain(cause, "Test `np.ndim(x)`, or test for a class of numbers."))
 
 
 def is_numeric(leaf: object) -> bool:
