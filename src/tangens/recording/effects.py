@@ -134,8 +134,6 @@ class Body:
         """Whether plain values were put where there were none."""
         now = fact.now()
         if fact.read is facts.parts and isinstance(fact.holder, dict):
-            if self._is_branch:
-                return False  # Nobody was seen to look for the entry first, as in a cache.
             before = dict(zip(fact.value[::2], fact.value[1::2]))
             keys = {**before, **fact.holder}
             entries = (Fact(facts.entry, fact.holder, x, before.get(x, MISSING)) for x in keys)

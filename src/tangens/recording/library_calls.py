@@ -48,6 +48,8 @@ def note_call(
     owner = getattr(function, "__self__", None) if is_immutable_class(type(function)) else None
     watcher.draws.note_call(package, function, args, named)
     watcher.draws.note_library(package, lasts=False)
+    if getattr(function, "__name__", "") == "update":  # Unlike a cache, it does not look first.
+        watcher.record.note_unknown_store(args[0] if owner is None and args else owner)
     if package in SETTINGS:
         watcher.record.meet_global(module := sys.modules[package])
         watcher.record.note(facts.replay, module, SETTINGS[package])

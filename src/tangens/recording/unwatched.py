@@ -194,6 +194,7 @@ class Unwatched:
         self._is_in_code, self._may_write = True, self._draws.is_running
         self._record.note_variables(function)
         self._record.has_stores |= uses.assigns
+        self._record.has_unknown_store |= "update" in uses.attributes
         self.names |= uses.attributes
         reflects = not uses.attributes.isdisjoint(libraries.REFLECTIVE)
         self._reflects |= reflects
