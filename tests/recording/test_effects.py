@@ -203,6 +203,20 @@ def test_globals_that_a_body_makes_are_not_outside_it():
     assert tg.fori_loop(0, 2, body, np.array([1.0, 2.0])).tolist() == [-2, -2]
 
 
+def test_a_bodys_library_object_stays_guarded_when_another_fills_its_cache():
+    line = np.polynomial.Polynomial([1.0, 2.0])
+    table = pytest.importorskip("pandas").DataFrame({"a": [1.0, 2.0, 3.0], "b": 4.0})
+
+    @tg.jit
+    def f(x):
+        slopes = tg.fori_loop(0, 2, lambda _, total: total + line.deriv()(0.5), x)
+        return slopes + np.vectorize(lambda _: table.loc[2, "b"], otypes=[float])(1.0)
+
+    assert f(0.0) == 8
+    line.coef = line.coef * 2
+    assert f(0.0) == 12
+
+
 def test_code_without_source_may_not_assign_to_a_librarys_object_in_a_body():
     names = {"line": np.polynomial.Polynomial([1.0, 2.0])}
     exec("def row(x):\n    line.coef = line.coef * 2\n    return x * line.coef[0]", names)

@@ -21,6 +21,7 @@ from tangens.core.libraries import is_immutable_class, library_of
 from tangens.core.tracer import Box
 from tangens.recording import facts
 from tangens.recording.facts import ATOMS, MISSING, Fact, Read
+from tangens.recording.libraries import Access
 from tangens.recording.names import globals_of
 from tangens.tree.exact import attributes_of
 from tangens.tree.frozen import Frozen
@@ -81,6 +82,8 @@ class Record:
         """Whether something outside was assigned to, at a place that `overwritten` lacks."""
         self.overwritten: set[Place] = set()
         """The places that were written before they were read."""
+        self.library_objects: list[tuple[Any, Access]] = []
+        """Those outside that have state of their own, whether it or a body inside used them."""
         self._outside: dict[int, Any] = {}
         self._internal: set[Place] = set()
         """The facts about a library's own state, which the library may change."""

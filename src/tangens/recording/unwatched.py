@@ -58,7 +58,6 @@ class Unwatched:
         self._given: set[int] = set()
         self._done: set[tuple[Any, ...]] = set()
         self._importers: list[FunctionType] = []
-        self._library_objects: list[tuple[Any, Access]] = []
         self._is_in_code = self._may_write = False
         self._skipped: list[Any] | None = None
         self.tracers: list[Tracer] = []
@@ -99,7 +98,7 @@ class Unwatched:
         """Note the libraries' objects anew, which have changed themselves."""
         self._record.forget_internal()
         self._done.clear()
-        self._pending += [(value, access, True, "") for value, access in self._library_objects]
+        self._pending += [(x, access, True, "") for x, access in self._record.library_objects]
         self.follow_outline(None)
 
     def follow_the_rest(self, entered: Iterable[int]) -> None:
@@ -273,7 +272,8 @@ class Unwatched:
         elif access is not Access.ANYTHING and not library and libraries.is_plain(kind):
             self._hold(value)
         elif not is_internal and libraries.has_library_state(kind):
-            self._library_objects += [(value, access)] if self._record.of(value) else []
+            for record in self._record.of(value):
+                record.library_objects.append((value, access))
             self._contents(value, access, is_internal=True)
             if self._is_in_code and self._record.has_stores and self._record.of(value):
                 self._assignable(value)
