@@ -49,13 +49,13 @@ These apply under a transformation. Outside one, each function is NumPy's own.
 
 | function | difference |
 |---|---|
-| `sort`, `argsort` | As in the array API standard, `tnp.sort` and `tnp.argsort` are stable unless `stable=False`, and take `descending`, outside a transformation too. NaN comes last in both directions. `np.sort`, `np.argsort` and the array methods keep NumPy's default, which is not stable. Compiled code sorts rows of up to 32 elements itself. For longer rows it calls NumPy, and holds the GIL during that call. `median`, `quantile` and `percentile` sort in the same way. |
+| `sort`, `argsort` | As in the array API standard, `tnp.sort` and `tnp.argsort` are stable unless `stable=False`, and take `descending`, outside a transformation too. NaN comes last in both directions. `np.sort`, `np.argsort` and the array methods keep NumPy's default, which is not stable. Compiled code sorts rows of up to 32 elements itself. For longer rows it calls NumPy's C routines directly, on any thread and without the GIL. Up to three medians or quantiles of a long row are found by selection, in linear time. |
 | the transforms of `tnp.fft` | Compiled code has transforms of its own. Lengths whose prime factors are at most 13 are several times as quick as others. Gradients follow JAX's convention. |
 | `bincount` | If the integers are not known while tracing, `minlength` sets the result's length, and an integer that has no bin raises `ValueError`. |
 | `repeat`, `tile`, `pad`, `split` | Repeat counts, pad widths and split positions must be known while tracing. The shift of `roll` may be traced. |
 | `nonzero`, `flatnonzero` | A traced mask gives [selections](arrays.md#masks), whose length is not known while tracing. |
 | `argwhere`, `compress`, `extract`, `insert`, `delete`, `reduceat` | The mask or the indices must be known while tracing, as they always are under `grad` without `jit` or `vmap`. `delete` also accepts a single traced integer. |
-| `partition`, `argpartition` | The order of the elements on either side of `kth`, which NumPy leaves unspecified, may differ from NumPy's. |
+| `partition`, `argpartition` | NumPy leaves the order on either side of `kth` unspecified, and its own depends on the processor. `tnp.partition` and `tnp.argpartition` have one order, in plain calls too, which may differ from NumPy's. Each `kth` holds the element that a stable sort would put there. A long row takes linear time for up to three of them. |
 | `quantile`, `percentile` | A traced `q` out of range gives NaN. |
 | `histogram`, `histogram2d`, `histogramdd` | The number of bins must be known while tracing. The counts have derivatives only with respect to the weights. |
 | `vectorize`, `apply_along_axis` | Under `jit` and `vmap` your function is traced and mapped with `vmap`, so it may not [change what is outside it](transformations.md#side-effects). |

@@ -178,6 +178,7 @@ PROGRAMS = {
     "ufuncs": (lambda x: (np.maximum.accumulate(x, 1), np.logaddexp.reduce(x.ravel())), X),
     "reductions": (lambda x: (x.reshape(2, -1).sum(1), x.reshape(-1, 3).max(0), x.sum((0, 1))), X),
     "partitions": (lambda x: (np.partition(x, 9)[:, 9], np.argpartition(x.ravel(), 700)[700]), X),
+    "long medians": (tg.value_and_grad(np.median), X),
     "many buffers": (lambda xs: reduce(np.add, xs), list(X.reshape(600, 20))),
 }  # fmt: skip
 

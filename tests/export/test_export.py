@@ -101,6 +101,8 @@ def test_long_sums_sorts_transforms_and_tapes_keep_their_bits(linked, cpu):
             np.sum(np.sin(1e10 * x)),
             np.sort(ties, stable=True),
             np.argsort(ties, stable=True),
+            np.median(x),
+            np.argpartition(ties, 40),
             np.fft.fft(z),
             root,
         )

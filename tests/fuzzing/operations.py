@@ -116,6 +116,8 @@ GROUPS = [
     group(1, REALS, """
         tnp.sort({x}, {axis}) ;; tnp.argsort({x}, {axis}, stable=True)
         tnp.searchsorted(tnp.sort(tnp.ravel({x})), {y}, 'right')
+        tnp.partition({x}, 0, {axis}) ;; tnp.argpartition({x}, -1, {axis})
+        tnp.quantile(tnp.resize({x}, 2000), 0.3, method='lower')
     """, is_exact=True),
     group(4, NUMBERS, """
         {x} @ {factor} ;; {x} @ {factor} ;; tnp.matrix_transpose({x}) @ {x} ;; tnp.vecdot({x}, {like}) ;; tnp.outer({x}, {y})

@@ -6,6 +6,8 @@ from support import RUNNERS, assert_same, assert_same_bits
 
 import tangens as tg
 import tangens.numpy as tnp
+from tangens.algorithms.selection import _sample
+from tangens.primitives.foreign import foreign
 
 FLOATS = [-np.inf, -1.5, -1e-40, -0.0, 0.0, 1e-40, 2, np.inf, np.nan, -np.nan]
 CHOICES = {
@@ -77,3 +79,63 @@ def test_other_axes_and_other_elements():
     assert tnp.sort(["b", "a"]).tolist() == ["a", "b"]
     with pytest.raises(ValueError, match="kind"):
         tg.jit(lambda x: np.sort(x, kind="bubble"))(x)
+
+
+def hard_rows(dtype, length):
+    """Distinct, tied, ordered and clustered rows, and one that misleads a sample of it."""
+    rng, steps = np.random.default_rng(length), np.arange(length)
+    misleading = steps.copy()
+    misleading[_sample(steps)] += length
+    rows = [
+        rng.permutation(length) - 99,
+        steps % 2,
+        steps,
+        misleading,
+        rng.integers(40, size=length),
+    ]
+    rows = [*np.array(rows).astype(dtype), rng.choice(np.array(CHOICES[dtype], dtype), length)]
+    if np.dtype(dtype).kind == "f":
+        cluster = 1 + rng.integers(50, size=length) * np.finfo(dtype).eps
+        rows += [np.where(steps == 5, -np.inf, cluster), np.where(steps % 3, np.nan, rows[0])]
+    return np.array(rows, dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+def test_long_rows_need_no_python(dtype):
+    def function(x):
+        return tnp.sort(x), tnp.argsort(x), np.argsort(x), tnp.argpartition(x, 1400)
+
+    x, compiled = hard_rows(dtype, 2100), tg.jit(function)
+    order, found = np.array([order_of(row, False) for row in x]), compiled(x)
+    assert_same_bits(found, function(x))
+    assert_same_bits(found[:2], (np.take_along_axis(x, order, -1), order))
+    assert_same(found[3][:, 1400], order[:, 1400])
+    assert_same(np.sort(found[3][:, :1400]), np.sort(order[:, :1400]))
+    calls = [node for node in compiled.inspect(x).graph.walk() if node.primitive is foreign]
+    assert calls and not any(node.params["function"].is_python for node in calls)
+
+
+@pytest.mark.parametrize(("dtype", "kth"), [(np.float64, [-1, 0, 50]), (bool, 7), (complex, 3)])
+def test_a_partition_has_one_order(dtype, kth):
+    x = np.random.default_rng(0).choice(np.array(CHOICES[dtype], dtype), (30, 60))
+    found = tg.jit(lambda x: tnp.partition(x, kth))(x)
+    assert_same_bits(found, tnp.partition(x, kth))
+    assert_same_bits(found[:, kth], np.sort(x, stable=True)[:, kth])
+    with pytest.raises(ValueError, match="out of bounds"):
+        tnp.partition(x, 60)
+
+
+def test_quantiles_of_long_rows_are_selected():
+    x, quantile = hard_rows(np.float64, 2100), tg.jit(lambda x, q: np.nanquantile(x, q, 1))
+    x[np.isinf(x)] = 0
+    assert "order_statistics" in str(tg.trace(lambda x: np.median(x, 1))(x))
+    for q in (0.0, 0.001, 0.31, 0.5, 0.999, 1.0):
+        assert_same(quantile(x, q), np.nanquantile(x, q, 1))
+    assert_same(tg.jit(lambda x: np.median(x, 0))(x.T), np.median(x, 1))
+
+
+@pytest.mark.parametrize("run", RUNNERS[:2])
+def test_the_derivative_of_a_long_median_follows_its_elements(run):
+    x, expected = hard_rows(np.float64, 2100)[4], np.zeros(2100)
+    expected[order_of(x, False)[1049:1051]] = 0.5
+    assert_same(run(tg.grad(np.median))(x), expected)

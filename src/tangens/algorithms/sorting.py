@@ -1,7 +1,7 @@
 """Sorting and searching along the last axis, with NaN after every number.
 
-A short sort is a network of selects, which runs across SIMD lanes. A long one calls NumPy, or in
-exported code is a merge sort.
+A short sort is a network of selects, which runs across SIMD lanes. A long one calls NumPy's C
+routines, or in exported code is a merge sort.
 """
 
 import math
@@ -11,13 +11,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tangens.control.in_python import by_numpy
+from tangens.algorithms.long_sorts import sorted_vector, sorting_order
 from tangens.control.map import map_elements, map_rows
 from tangens.control.scan import fori_loop, scan
 from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Pieces, Primitive
 from tangens.core.tracer import operand
-from tangens.core.types import INT64, DType, Shape, Type, Value, type_of
+from tangens.core.types import INT64, DType, Type, Value
 from tangens.primitives.arithmetic import add, minimum
 from tangens.primitives.complex import imaginary_part, real_part
 from tangens.primitives.elementwise import convert, select
@@ -40,7 +40,7 @@ _LONGEST_TRANSPOSITION = 12
 _FEWEST_TO_REPAIR = 1000
 
 
-def _precedes(a: Value, b: Value) -> Value:
+def precedes(a: Value, b: Value) -> Value:
     if a.dtype.kind == "c":
         return _precedes_by_keys(_keys(a), _keys(b))
     if a.dtype.kind != "f":
@@ -56,10 +56,10 @@ def _keys(z: Value) -> list[Value]:
 
 def _precedes_by_keys(a: Sequence[Value], b: Sequence[Value]) -> Value:
     """The first keys that differ decide."""
-    first = _precedes(a[0], b[0])
+    first = precedes(a[0], b[0])
     if len(a) == 1:
         return first
-    is_tie = invert(_precedes(b[0], a[0]))
+    is_tie = invert(precedes(b[0], a[0]))
     return bitwise_or(first, bitwise_and(is_tie, _precedes_by_keys(a[1:], b[1:])))
 
 
@@ -87,23 +87,23 @@ def _by_network(
 ) -> Value:
     """Sort each row. If `with_places`, return the indices that sort it instead."""
 
-    def sort_row(_: Value, row: Value) -> tuple[list[Value], list[Value]]:
+    def sort_row(row: Value) -> Value:
         places = np.arange(len(row))
         items = [[read_row(row, at), at][: 1 + with_places] for at in places]
         for low, high in network(len(row)):
             swaps, pairs = is_before(*items[high], *items[low]), list(zip(items[low], items[high]))
             items[low] = [select(swaps, b, a) for a, b in pairs]
             items[high] = [select(swaps, a, b) for a, b in pairs]
-        return [operand(stack_rows([item[-1] for item in items]))], []
+        return stack_rows([item[-1] for item in items])
 
-    return _each_row(sort_row, x)
+    return each_row(sort_row, x)
 
 
 def _merged_order(x: Value) -> Value:
     """The indices that sort each row, by a bottom-up merge sort, which is stable."""
     length, last = x.shape[-1], x.shape[-1] - 1
 
-    def sort_row(_: Value, row: Value) -> tuple[list[Value], list[Value]]:
+    def sort_row(row: Value) -> Value:
         def merge_runs(level: Value, order: Value) -> Value:
             run = np.int64(1) << level
 
@@ -112,37 +112,39 @@ def _merged_order(x: Value) -> Value:
                 middle, end = minimum(start + run, length), minimum(start + 2 * run, length)
                 i, j = (select(place == start, *pair) for pair in zip((start, middle), heads))
                 left, right = (read_row(order, minimum(at, last)) for at in (i, j))
-                is_less = _precedes(read_row(row, right), read_row(row, left))
+                is_less = precedes(read_row(row, right), read_row(row, left))
                 is_right = (j < end) & ((i >= middle) | is_less)
                 return (i + ~is_right, j + is_right), select(is_right, right, left)
 
             return scan(take_one, (np.int64(0), np.int64(0)), iota(length=length))[1]
 
-        return [operand(fori_loop(0, last.bit_length(), merge_runs, iota(length=length)))], []
+        return fori_loop(0, last.bit_length(), merge_runs, iota(length=length))
 
-    return _each_row(sort_row, x)
-
-
-def _each_row(sort_row: Callable[[Value, Value], Any], x: Value) -> Value:
-    if x.ndim == 1:
-        return sort_row(0, x)[0][0]
-    rows = operand(reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])))
-    (result,), _, _ = map_rows("sort", sort_row, len(rows), [rows])
-    return reshape(result, x.shape)
+    return each_row(sort_row, x)
 
 
-def _is_short(x: Value) -> bool:
+def each_row(function: Callable[..., Value], *arrays: Value) -> Value:
+    """Map a function from vectors to a vector over all axes but the last."""
+    if not (leading := arrays[0].shape[:-1]):
+        return operand(function(*arrays))
+    count = math.prod(leading)
+    rows = [operand(reshape(x, (count, x.shape[-1]))) for x in arrays]
+    (result,), _, _ = map_rows("sort", lambda _, *own: ([operand(function(*own))], []), count, rows)
+    return reshape(result, (*leading, result.shape[-1]))
+
+
+def is_short(x: Value) -> bool:
     return bool(0 < x.shape[-1] <= _LONGEST_NETWORK and x.dtype.kind != "c")
 
 
-def _in_order(order: Value, x: Value) -> Value:
+def in_order(order: Value, x: Value) -> Value:
     rows = (positions(order.shape, axis) for axis in range(order.ndim - 1))
     return read(x, *rows, order, window=(None,) * order.ndim)
 
 
-def _order_margins(order: Value, x: Value) -> list[Value]:
+def order_margins(order: Value, x: Value) -> list[Value]:
     """How far each element in this order is above the one before it, and below the next."""
-    ordered, last, length = _in_order(order, x), x.ndim - 1, x.shape[-1]
+    ordered, last, length = in_order(order, x), x.ndim - 1, x.shape[-1]
     gaps = read_span(ordered, last, range(1, length)) - read_span(ordered, last, range(length - 1))
     end = full((*x.shape[:-1], 1), np.inf, x.dtype)
     return [concatenate([end, gaps], last), concatenate([gaps, end], last)]
@@ -157,7 +159,13 @@ class Sort(AlongRows):
     """Equal floats can differ in sign, if they are zeros or NaNs. `stable` keeps their order."""
 
     def evaluate(self, x: Value, stable: bool) -> Value:
-        _sort_into(x, result := np.empty_like(x), stable)
+        """NumPy's unstable sort is several times as fast, so floats use it and are repaired."""
+        result = np.sort(x, stable=stable and x.dtype.kind == "c")
+        if stable and x.dtype.kind == "f":
+            if not x.all():
+                result[result == 0] = x[x == 0]
+            if np.isnan(result[..., -1:]).any():
+                result[np.isnan(result)] = x[np.isnan(x)]
         return result
 
     def evaluate_on_gpu(self, xp: Any, x: Value, stable: bool) -> Value:
@@ -167,21 +175,23 @@ class Sort(AlongRows):
         return x
 
     def expand(self, x: Value, stable: bool) -> Value:
-        if not _is_short(x):
-            if x.size and current().is_standalone:
-                return _in_order(_merged_order(x), x)
-            return by_numpy(_sort_into, type_of(x), x, stable=stable)
+        if not x.size:
+            return x
+        if not is_short(x):
+            if current().is_standalone:
+                return in_order(_merged_order(x), x)
+            return each_row(partial(sorted_vector, stable=stable), x)
         if not stable or x.dtype.kind != "f":
-            return _by_network(x, _precedes)
+            return _by_network(x, precedes)
         if x.shape[-1] <= _LONGEST_TRANSPOSITION:
-            return _by_network(x, _precedes, network=_transposition_network)
+            return _by_network(x, precedes, network=_transposition_network)
         return _from_keys(_by_network(_distinct_keys(x), less), x.dtype)
 
     def jvp(self, tangents: Sequence[Value], result: Value, *args: Any, **params: Any) -> Value:
-        return _in_order(argsort(*args, **params), tangents[0])
+        return in_order(argsort(*args, **params), tangents[0])
 
     def pieces(self, *types: Type, **params: Any) -> Pieces | None:
-        pieces = Pieces(_order_margins, partial(argsort, stable=True), _in_order, is_kink=True)
+        pieces = Pieces(order_margins, partial(argsort, stable=True), in_order, is_kink=True)
         return pieces if types[0].dtype.kind == "f" else None
 
 
@@ -206,17 +216,6 @@ def _from_keys(keys: Value, dtype: DType) -> Value:
     return select(is_negative, -size, size)
 
 
-def _sort_into(x: Value, out: Value, stable: bool) -> None:
-    """NumPy's unstable sort is several times as fast, so floats use it and are then repaired."""
-    out[...] = x
-    out.sort(stable=stable and x.dtype.kind == "c")
-    if stable and x.dtype.kind == "f":
-        if not x.all():
-            out[out == 0] = x[x == 0]
-        if np.isnan(out[..., -1:]).any():
-            out[np.isnan(out)] = x[np.isnan(x)]
-
-
 def _stable_order(x: Value) -> Value:
     """For many wide numbers it is quicker to sort unstably, and then sort each run of ties."""
     length = x.shape[-1]
@@ -232,35 +231,27 @@ def _stable_order(x: Value) -> Value:
     return np.sort(runs + order) - runs
 
 
-def _places(x: Value, stable: bool, kth: Shape) -> Value:
-    if _is_short(x):  # The network sorts in full, and is stable.
-        return np.argsort(x, stable=True)
-    return np.argpartition(x, kth) if kth else _stable_order(x) if stable else np.argsort(x)
-
-
-def _places_into(x: Value, out: Value, stable: bool, kth: Shape) -> None:
-    out[...] = _places(x, stable, kth)
-
-
 class ArgSort(AlongRows):
-    """With `kth`, only the elements at those places need be where sorting would put them."""
-
     is_differentiable = False
 
-    def evaluate(self, x: Value, stable: bool, kth: Shape = ()) -> Value:
-        return _places(x, stable, kth)
+    def evaluate(self, x: Value, stable: bool) -> Value:
+        if is_short(x):  # The network is stable.
+            return np.argsort(x, stable=True)
+        return _stable_order(x) if stable else np.argsort(x)
 
-    def evaluate_on_gpu(self, xp: Any, x: Value, stable: bool, kth: Shape = ()) -> Value:
+    def evaluate_on_gpu(self, xp: Any, x: Value, stable: bool) -> Value:
         return xp.argsort(x, kind="stable")
 
-    def result_type(self, x: Type, stable: bool, kth: Shape = ()) -> Type:
+    def result_type(self, x: Type, stable: bool) -> Type:
         return Type(x.shape, INT64)
 
-    def expand(self, x: Value, stable: bool, kth: Shape = ()) -> Value:
-        if not _is_short(x):
-            if x.size and current().is_standalone:
+    def expand(self, x: Value, stable: bool) -> Value:
+        if not x.size:
+            return full(x.shape, 0, INT64)
+        if not is_short(x):
+            if current().is_standalone:
                 return _merged_order(x)
-            return by_numpy(_places_into, Type(x.shape, INT64), x, stable=stable, kth=kth)
+            return each_row(partial(sorting_order, stable=stable), x)
 
         def is_before(a: Value, i: Value, b: Value, j: Value) -> Value:
             return _precedes_by_keys([a, i], [b, j])
@@ -268,7 +259,7 @@ class ArgSort(AlongRows):
         return _by_network(x, is_before, with_places=True)
 
     def pieces(self, *types: Type, **params: Any) -> Pieces | None:
-        pieces = Pieces(_order_margins, partial(self, stable=True), lambda order, x: order)
+        pieces = Pieces(order_margins, partial(self, stable=True), lambda order, x: order)
         return pieces if types[0].dtype.kind == "f" else None
 
 
@@ -290,9 +281,7 @@ class Search(Primitive):
         def place(value: Value) -> Value:
             def is_past(at: Value) -> Value:
                 entry = read_row(table, at)
-                return (
-                    _precedes(entry, value) if side == "left" else invert(_precedes(value, entry))
-                )
+                return precedes(entry, value) if side == "left" else invert(precedes(value, entry))
 
             start, length = np.int64(0), len(table)
             while half := length // 2:

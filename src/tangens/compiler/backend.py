@@ -2,5 +2,6 @@
 
 from tangens.compiler.entry import run_compiled
 from tangens.compiler.native.functions import c_callback
+from tangens.compiler.native.sorts import sort_address
 
-__all__ = ["c_callback", "run_compiled"]
+__all__ = ["c_callback", "run_compiled", "sort_address"]

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Protocol
 
 from tangens.core.graph import Graph
-from tangens.core.types import Value
+from tangens.core.types import DType, Value
 
 
 class Backend(Protocol):
@@ -23,6 +23,9 @@ class Backend(Protocol):
         failed: Callable[[BaseException, int], None],
     ) -> "ctypes._CFunctionType":
         """A C function of pointers. An error that escapes goes to `failed`, with the last one."""
+
+    def sort_address(self, name: str, dtype: DType) -> int:
+        """The address of a C function of pointers that calls one of NumPy's sorting routines."""
 
 
 _load: Callable[[], Backend]

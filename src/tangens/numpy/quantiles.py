@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tangens.algorithms import sorting
+from tangens.algorithms import selection, sorting
 from tangens.core.boundary import release
 from tangens.core.errors import explain
 from tangens.core.tracer import Tracer
@@ -13,12 +13,14 @@ from tangens.core.types import FLOAT64, INT64, Function, Shape, Value
 from tangens.numpy import reductions
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store
 from tangens.numpy.elementwise import clip, where
+from tangens.numpy.joining import stack
 from tangens.numpy.running import cumsum
-from tangens.numpy.shapes import kept_shape, merge_axes, reduced_axes
+from tangens.numpy.shapes import broadcast_to, kept_shape, merge_axes, reduced_axes
 from tangens.numpy.sorting import argsort
 from tangens.numpy.taking import take, take_along_axis
 from tangens.numpy.ufuncs import ceil, floor, isnan, rint
 from tangens.primitives.elementwise import select
+from tangens.primitives.indexing import read_span
 from tangens.primitives.linear import full, move_axis, reshape
 from tangens.primitives.logic import require
 
@@ -53,7 +55,7 @@ _INTERPOLATING: dict[str, Rank] = {
 
 
 class _Sample:
-    """The elements to reduce, sorted along a new first axis. NaNs come last."""
+    """The elements to reduce, as rows. Ranks count along a new first axis, and NaNs come last."""
 
     def __init__(self, a: Any, axis: Any, keepdims: bool, skips_nan: bool) -> None:
         self._x = x = as_operand(a)
@@ -62,21 +64,32 @@ class _Sample:
         self.shape: Shape = kept_shape(x.shape, axes) if keepdims else rows.shape[:-1]
         if not rows.shape[-1]:
             rows = full((*rows.shape[:-1], 1), np.nan, reductions.floating(x).dtype)
-        self.ordered = move_axis(sorting.sort(rows, stable=False), rows.ndim - 1, 0)
+        self.rows = rows
         self.skips_nan = skips_nan and x.dtype.kind == "f"
-        self.count = reductions.sum(rows == rows, -1) if self.skips_nan else len(self.ordered)
+        self.count = reductions.sum(rows == rows, -1) if self.skips_nan else rows.shape[-1]
 
-    def at(self, ranks: Value) -> Value:
-        """The elements at these ranks, clipped. `ranks` has as many axes as `ordered`."""
-        ranks = as_dtype(clip(ranks, 0, self.count - 1), INT64)
-        if ranks.size == len(ranks):
-            return take(self.ordered, reshape(ranks, [ranks.size]), 0)
-        return take_along_axis(self.ordered, ranks, 0)
+    def at(self, *neighbours: Value) -> list[Value]:
+        """The elements at these ranks, clipped. Each array of them has as many axes as the rows.
+
+        A second one equals the first, or is one more.
+        """
+        ranks = [as_dtype(clip(x, 0, self.count - 1), INT64) for x in neighbours]
+        last, wanted = self.rows.ndim - 1, len(ranks[0])
+        if selection.suits_selection(self.rows, wanted):
+            shape = wanted, *self.rows.shape[:-1]
+            pairs = stack([broadcast_to(x, shape) for x in (ranks[0], ranks[-1])], 1)
+            pairs = move_axis(reshape(pairs, (2 * wanted, *shape[1:])), 0, last)
+            found = move_axis(selection.order_statistics(self.rows, pairs), last, 0)
+            return [read_span(found, 0, range(at, 2 * wanted, 2)) for at in range(len(ranks))]
+        ordered = move_axis(sorting.sort(self.rows, stable=False), last, 0)
+        if ranks[0].size == wanted:
+            return [take(ordered, reshape(x, [wanted]), 0) for x in ranks]
+        return [take_along_axis(ordered, x, 0) for x in ranks]
 
     def between(self, ranks: Value, dtype: Any) -> Value:
         """Interpolates from the nearer neighbour, so that both ends are exact."""
         lower = floor(ranks)
-        low, high = (as_dtype(self.at(lower + step), dtype) for step in (0, 1))
+        low, high = (as_dtype(x, dtype) for x in self.at(lower, lower + 1))
         part = as_dtype(ranks - lower, dtype)
         return select(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
 
@@ -92,9 +105,9 @@ class _Sample:
         return require(is_valid, reductions.sum(below, -1), ValueError, cause, cure)
 
     def propagate_nan(self, result: Value) -> Value:
-        if self.skips_nan or self.ordered.dtype.kind != "f":
+        if self.skips_nan or self.rows.dtype.kind != "f":
             return result
-        return select(isnan(self.ordered[-1]), np.nan, result)
+        return select(reductions.any(isnan(self.rows), -1), np.nan, result)
 
 
 def _median(original: Function, skips_nan: bool) -> Function:
@@ -106,8 +119,8 @@ def _median(original: Function, skips_nan: bool) -> Function:
         keepdims: bool = False,
     ) -> Value:
         sample = _Sample(a, axis, keepdims, skips_nan)
-        count = sample.count + np.zeros((1,) * sample.ordered.ndim, int)
-        low, high = (reductions.floating(sample.at(n // 2)) for n in (count - 1, count))
+        count = sample.count + np.zeros((1,) * sample.rows.ndim, int)
+        low, high = map(reductions.floating, sample.at((count - 1) // 2, count // 2))
         middle = select(count % 2 == 1, low, (low + high) / 2)
         return store(release(reshape(sample.propagate_nan(middle), sample.shape)), out)
 
@@ -131,7 +144,7 @@ def _quantile(original: Function, scale: int, skips_nan: bool) -> Function:
             cause = f"{original.__name__} cannot use the method {method!r} here"
             raise ValueError(explain(cause, f"Use one of {', '.join(methods)}."))
         sample, given = _Sample(a, axis, keepdims, skips_nan), as_dtype(q, FLOAT64)
-        fractions = reshape(given, (given.size, *(1,) * (sample.ordered.ndim - 1)))
+        fractions = reshape(given, (given.size, *(1,) * (sample.rows.ndim - 1)))
         fractions = fractions if scale == 1 else fractions / scale
         is_valid = (given >= 0) & (given <= scale)
         if not (isinstance(is_valid, Tracer) or is_valid.all()):
@@ -141,11 +154,11 @@ def _quantile(original: Function, scale: int, skips_nan: bool) -> Function:
         if method == "linear" and scale == 1 and as_operand(q).dtype.kind in "biu":
             method = "lower"  # NumPy does not interpolate at the integers 0 and 1.
         if weights is not None:
-            result = sample.at(sample.weighted_ranks(weights, fractions))
+            (result,) = sample.at(sample.weighted_ranks(weights, fractions))
         elif method in _DISCRETE:
-            result = sample.at(_DISCRETE[method](sample.count, fractions))
+            (result,) = sample.at(_DISCRETE[method](sample.count, fractions))
         else:
-            dtype = common_dtype(reductions.floating(sample.ordered), q)
+            dtype = common_dtype(reductions.floating(sample.rows), q)
             result = sample.between(_INTERPOLATING[method](sample.count, fractions), dtype)
         if result.dtype.kind == "f":
             result = select(is_valid, sample.propagate_nan(result), np.nan)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tangens.algorithms import sorting
+from tangens.algorithms import selection, sorting
 from tangens.core.errors import explain
 from tangens.core.interpreter import is_tracing
 from tangens.core.types import DTYPES, Function, Value
@@ -104,21 +104,34 @@ def isin(
     return nearest != values if invert else nearest == values
 
 
-@implements(np.argpartition)
-def argpartition(
-    a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: Any = None
-) -> Value:
-    x, axis = along(_reversed_if(descending, a), axis)
-    indices = as_shape(kth)
-    np.partition(np.zeros(x.shape[axis], bool), indices)  # Raises if one is out of range.
-    return _along_last(sorting.argsort, x, axis, stable=False, kth=indices)
+def _partitioning(original: Function) -> Function:
+    """NumPy's order within each part depends on the processor, so plain calls use ours too."""
+
+    def traced(
+        a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: Any = None
+    ) -> Value:
+        x, last = along(_reversed_if(descending, a), axis)
+        length, given = x.shape[last], as_shape(kth)
+        if outside := [k for k in given if length and not -length <= k < length]:
+            cause = f"kth({outside[0]}) out of bounds ({length})"
+            raise ValueError(explain(cause, f"Give a rank from {-length} to {length - 1}."))
+        np.partition([], kth, kind="introselect" if kind is None else kind)  # Raises if not valid.
+        ranks = tuple(sorted({k % max(length, 1) for k in given}))
+        order = _along_last(selection.argpartition, x, last, ranks=ranks)
+        return order if original is np.argpartition else take_along_axis(a, order, axis)
+
+    dispatched = implements(original)(traced)
+
+    @wraps(dispatched)
+    def function(a: Any, kth: Any, *args: Any, **options: Any) -> Value:
+        is_numbers = type(a) is np.ndarray and a.dtype in DTYPES
+        is_ours = is_numbers and len(args) <= 2 and "order" not in options
+        return (traced if is_ours else dispatched)(a, kth, *args, **options)
+
+    return function
 
 
-@implements(np.partition)
-def partition(
-    a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: Any = None
-) -> Value:
-    return take_along_axis(a, argpartition(a, kth, axis, descending=descending), axis)
+partition, argpartition = _partitioning(np.partition), _partitioning(np.argpartition)
 
 
 @implements(np.lexsort)

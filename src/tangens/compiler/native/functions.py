@@ -23,14 +23,18 @@ _new_builtin = ctypes.PYFUNCTYPE(_OBJECT, _POINTER, _OBJECT, _POINTER)(
 _CountHolding = ctypes.PYFUNCTYPE(_WORD, _POINTER, _WORD)
 
 
+def numpy_function(place: int) -> int:
+    """The address at this place in the table of NumPy's C interface."""
+    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
+    unwrap = ctypes.PYFUNCTYPE(_POINTER, _OBJECT, ctypes.c_char_p)
+    return word_at(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None) + 8 * place)
+
+
 @once
 def _calling() -> dict[str, int]:
     """The addresses of the functions of `calling.py`, which are compiled once."""
     imports = runtime() | {name: id(x) for name, x in calling.OBJECTS.items()}
-    capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    unwrap = ctypes.PYFUNCTYPE(_POINTER, _OBJECT, ctypes.c_char_p)
-    table = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    imports |= {name: word_at(table + 8 * at) for name, at in _NUMPY_FUNCTIONS.items()}
+    imports |= {name: numpy_function(at) for name, at in _NUMPY_FUNCTIONS.items()}
     return load_for_good(calling.TEXT, imports, optimize=True)
 
 

@@ -24,7 +24,7 @@ from tangens.compiler.native.runtime import load_for_good, runtime
 from tangens.compiler.native.target import once
 from tangens.core.errors import explain
 from tangens.core.system import UNSIGNED_LONG, YIELD, at_fork, blas_thread_controls, usable_cores
-from tangens.primitives.foreign import ForeignFunction
+from tangens.primitives.foreign import ForeignFunction, Routine
 
 MOST_THREADS = 256
 _YIELDS_BEFORE_SLEEP = 300
@@ -296,7 +296,8 @@ def pool() -> dict[str, int]:
 
 def pool_for(functions: Iterable[ForeignFunction]) -> dict[str, int]:
     """The pool's addresses for a kernel that calls these foreign functions."""
-    if all(function.is_python for function in functions) or not (found := blas_thread_controls()):
+    calls_blas = any(isinstance(function, Routine) for function in functions)
+    if not calls_blas or not (found := blas_thread_controls()):
         return pool()
     for name, address in zip(["tangens_get_blas_threads", "tangens_set_blas_threads"], found):
         ctypes.c_void_p.from_address(pool()[name]).value = address
