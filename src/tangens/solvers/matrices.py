@@ -38,6 +38,14 @@ def scaled(matrix: Matrix, rows: Value | None = None, columns: Value | None = No
     return matrix if columns is None else matrix * columns
 
 
+def balanced(magnitudes: Matrix, scales: Value, rounds: int) -> Value:
+    """Ruiz's scaling of a symmetric matrix, from these scales, so that rows add up to about 1."""
+    for _ in range(rounds):
+        sums = scales * (magnitudes @ scales)
+        scales = scales / np.sqrt(np.where((sums > 0) & (sums < np.inf), sums, 1))
+    return scales
+
+
 def is_finite(matrix: Matrix) -> Value:
     return tnp.all(tnp.isfinite(matrix.values if type(matrix) is SparseMatrix else matrix))
 

@@ -37,6 +37,11 @@ class Scaled:
         self.bounds = Bounds(*map(self.z, program.bounds))
         self.limits = Bounds(*(side * units.weights[1:] for side in program.limits))
         self._latest: dict[str, tuple[bytes, Any]] = {}
+        jacobian, hessian = program.jacobian_pattern, program.hessian_pattern
+        self._factors = units.weights[jacobian.rows] * units.lengths[jacobian.indices]
+        """What each entry of the Jacobian is multiplied by."""
+        self._lengths = units.lengths[hessian.rows], units.lengths[hessian.indices]
+        """And each entry of the Hessian. The product of the two might overflow."""
 
     def z(self, x: Value) -> Value:
         return (x - self.units.origin) / self.units.lengths
@@ -54,23 +59,21 @@ class Scaled:
         """SciPy's methods step back from a high value, but not from NaN."""
         return self.values(z)[0] if np.isfinite(self.values(z)).all() else 1e50
 
-    def jacobian(self, z: Value) -> Any:
-        def scaled(x: Value) -> Any:
-            pattern, (_, lengths, weights) = self.program.jacobian_pattern, self.units
-            factors = weights[pattern.rows] * lengths[pattern.indices]
-            return pattern.to_scipy(self.program.jacobian(x).data * factors)
+    def jacobian_entries(self, z: Value) -> Value:
+        return self._once("jacobian", z, lambda x: self.program.jacobian_entries(x) * self._factors)
 
-        return self._once("jacobian", z, scaled)
+    def hessian_entries(self, z: Value, weights: Value) -> Value:
+        entries = self.program.hessian_entries(self.x(z), weights * self.units.weights)
+        return entries * self._lengths[0] * self._lengths[1]
+
+    def jacobian(self, z: Value) -> Any:
+        return self.program.jacobian_pattern.to_scipy(self.jacobian_entries(z))
 
     def gradient(self, z: Value) -> Value:
-        jacobian, gradient = self.jacobian(z), np.zeros(len(z))
-        gradient[jacobian.indices[: jacobian.indptr[1]]] = jacobian.data[: jacobian.indptr[1]]
-        return gradient
+        return self.program.gradient(self.jacobian_entries(z))
 
     def hessian(self, z: Value, weights: Value) -> Any:
-        pattern, lengths = self.program.hessian_pattern, self.units.lengths
-        entries = self.program.hessian(self.x(z), weights * self.units.weights).data
-        return pattern.to_scipy(entries * lengths[pattern.rows] * lengths[pattern.indices])
+        return self.program.hessian_pattern.to_scipy(self.hessian_entries(z, weights))
 
     def _once(self, name: str, z: Value, compute: Callable[[Value], Any]) -> Any:
         """Solvers ask for the loss and for the constraints apart."""
@@ -217,7 +220,7 @@ def by_uno(scaled: Scaled, z: Value, options: dict[str, Any]) -> Candidate:
         jacobian.nnz - first,
         jacobian.rows[first:] - 1,
         jacobian.indices[first:],
-        filling(lambda z: scaled.jacobian(z).data[first:]),
+        filling(lambda z: scaled.jacobian_entries(z)[first:]),
     )
     model.set_lagrangian_sign_convention(uno.MULTIPLIER_POSITIVE)
     model.set_lagrangian_hessian(
@@ -225,7 +228,7 @@ def by_uno(scaled: Scaled, z: Value, options: dict[str, Any]) -> Candidate:
         uno.LOWER_TRIANGLE,
         hessian.rows[is_lower],
         hessian.indices[is_lower],
-        filling(lambda z, own, others: scaled.hessian(z, np.r_[own, others]).data[is_lower]),
+        filling(lambda z, own, others: scaled.hessian_entries(z, np.r_[own, others])[is_lower]),
     )
     model.set_initial_primal_iterate(z)
     solver = uno.UnoSolver()
@@ -234,6 +237,7 @@ def by_uno(scaled: Scaled, z: Value, options: dict[str, Any]) -> Candidate:
     solver.set_option("max_iterations", options["maxiter"])
     # Scaling each linear system takes a fifth of the time, and few problems need it.
     solver.set_option("MUMPS_use_scaling", bool(np.any(scaled.units.weights != 1)))
+    solver.set_option("iterative_refinement_min_steps", 0)  # It refines where that is needed.
     solver.set_termination_callback(lambda latest, *_: not scaled.goes_on(latest[: len(z)]))
     found = solver.optimize(model)
     of_bounds = np.add(found.lower_bound_dual_solution, found.upper_bound_dual_solution)

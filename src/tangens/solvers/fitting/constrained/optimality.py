@@ -27,6 +27,7 @@ _STRICTER = 100
 _EXACT = 1e-11
 _REGULARIZATION = 1e-12
 """It lets Newton's method take redundant constraints and flat directions."""
+_REFINEMENTS = 2
 _NEGLIGIBLE = 1e-9
 _MOST_CANCELLATION = 1e3
 """Redundant constraints can have any multipliers that cancel, and those must hide no slope."""
@@ -43,6 +44,7 @@ class Conditions:
         (x, multipliers, sides), (low, high) = candidate, program.rows
         self.loss, self.gradient, self.rows, self.jacobian = program.linearized(x)
         self.hessian = program.hessian(x, np.r_[1, multipliers[: -len(x)]])
+        self._normals, self._curvatures = abs(self.jacobian), abs(self.hessian)
         self.travel = abs(x - start)
         self.is_equation = low == high
         self.aims = np.where(
@@ -55,7 +57,7 @@ class Conditions:
     def _system(self) -> tuple[Any, Value]:
         """The Jacobian of the conditions with its units taken out, and the factors that do that."""
         active = self.jacobian[self.candidate.sides != 0]
-        forces = abs(self.gradient) + abs(self.candidate.multipliers) @ abs(self.jacobian)
+        forces = abs(self.gradient) + abs(self.candidate.multipliers) @ self._normals
         return equilibrated(self.hessian, active, forces, self.travel)
 
     @property
@@ -69,16 +71,16 @@ class Conditions:
         size = abs(self.candidate.x)
         reach = np.minimum(self.travel, size) + 1e-5 * (size + self.travel)
         excess = abs(self.rows - self.aims) - _NOISE * abs(self.aims)
-        return _STRICTER * _share(excess, abs(self.jacobian) @ reach)
+        return _STRICTER * _share(excess, self._normals @ reach)
 
     @cached_property
     def slopes(self) -> Value:
         """Each unknown's, as a share."""
         x, multipliers = self.candidate.x, np.where(self.is_pulling, 0, self.candidate.multipliers)
-        curvatures = abs(self.hessian)
+        curvatures = self._curvatures
         terms = abs(self.gradient) + curvatures @ self.travel
         most = _MOST_CANCELLATION * np.max(terms * self.lengths) / self.lengths
-        terms += np.minimum(abs(multipliers) @ abs(self.jacobian), most)
+        terms += np.minimum(abs(multipliers) @ self._normals, most)
         excess = abs(self.gradient + multipliers @ self.jacobian) - _NOISE * (curvatures @ abs(x))
         return _share(excess, terms)
 
@@ -99,11 +101,8 @@ class Conditions:
         ]
         if not (np.isfinite(matrix.data).all() and np.isfinite(gaps).all()):
             return None
-        shift = sparse.diags_array(np.where(np.arange(len(gaps)) < size, 1, -1) * _REGULARIZATION)
         try:
-            step = -scales * splu((matrix + shift).tocsc(), panel_size=4, relax=1).solve(
-                scales * gaps
-            )
+            step = -scales * _solved(matrix, scales * gaps, size)
         except RuntimeError:  # It is singular.
             return None
         multipliers = multipliers.copy()
@@ -122,12 +121,12 @@ class Conditions:
 
         No share shows that an unknown is near its start, or that a multiplier is near 0.
         """
-        (x, multipliers, sides), normals = self.candidate, abs(self.jacobian)
+        (x, multipliers, sides), normals = self.candidate, self._normals
         moves, forces = self.travel / self.lengths, abs(multipliers) * (normals @ self.lengths)
         noise = _NEGLIGIBLE * max(moves.max(), np.max(abs(self.gradient) * self.lengths))
         is_still, is_idle = (moves < noise) & (sides[-len(x) :] == 0), forces < noise
         is_steep, is_violated = self.slopes > _EXACT, self.violations > _EXACT
-        is_suspect = abs(self.hessian) @ is_steep + is_violated @ normals > 0
+        is_suspect = self._curvatures @ is_steep + is_violated @ normals > 0
         seen = {x.tobytes() + multipliers.tobytes()}
         for unmoved, unloaded in [
             (is_still & is_suspect, is_idle & (normals @ is_steep > 0)),
@@ -169,7 +168,7 @@ class Conditions:
     def _sizes(self) -> Value:
         """Each unknown's, in `lengths`. One near 0 goes by what the others add to the loss."""
         size = abs(self.candidate.x)
-        worth = size @ (abs(self.gradient) + abs(self.hessian) @ size)
+        worth = size @ (abs(self.gradient) + self._curvatures @ size)
         usual = np.sqrt(worth) if worth > 0 else 1 / self.lengths
         return np.where(size / self.lengths > _NEGLIGIBLE * usual, size / self.lengths, usual)
 
@@ -197,6 +196,16 @@ def _best_cleaned(now: Conditions, best: Conditions, first: Conditions) -> Condi
             if clean.error < min(best.error, 10 * _NEGLIGIBLE) and not clean.is_above(first):
                 return clean
     return best
+
+
+def _solved(matrix: Any, gaps: Value, unknowns: int) -> Value:
+    """By regularized factors. Iterative refinement takes out the error that this makes."""
+    shift = np.where(np.arange(len(gaps)) < unknowns, 1, -1) * _REGULARIZATION
+    factors = splu((matrix + sparse.diags_array(shift)).tocsc(), panel_size=4, relax=1)
+    step = factors.solve(gaps)
+    for _ in range(_REFINEMENTS):
+        step += factors.solve(gaps - matrix @ step)
+    return step
 
 
 def _share(excess: Value, whole: Value) -> Value:

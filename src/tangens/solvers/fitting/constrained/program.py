@@ -14,7 +14,7 @@ from tangens.core.tracer import operand
 from tangens.core.types import Value
 from tangens.solvers.fitting.bounds import Bounds
 from tangens.solvers.fitting.objective import Model
-from tangens.sparse.pattern import Pattern
+from tangens.sparse.pattern import Pattern, derived_once
 from tangens.sparsity.compression import jacobian_on
 from tangens.sparsity.patterns import pattern_of
 from tangens.transforms.derivatives import tangent_values
@@ -48,21 +48,38 @@ class Program:
         self.evaluations += 1
         return run_compiled(self._graph, [x, *self._captured])[0]
 
+    def jacobian_entries(self, x: Value) -> Value:
+        return run_compiled(self._jacobian, [x, *self._captured])[0]
+
+    def hessian_entries(self, x: Value, weights: Value) -> Value:
+        return run_compiled(self._hessian, [x, weights, *self._captured])[0]
+
     def jacobian(self, x: Value) -> Any:
         """Its first row is the loss's gradient."""
-        (entries,) = run_compiled(self._jacobian, [x, *self._captured])
-        return self.jacobian_pattern.to_scipy(entries)
+        return self.jacobian_pattern.to_scipy(self.jacobian_entries(x))
 
     def hessian(self, x: Value, weights: Value) -> Any:
         """That of `weights @ values(x)`."""
-        (entries,) = run_compiled(self._hessian, [x, weights, *self._captured])
-        return self.hessian_pattern.to_scipy(entries)
+        return self.hessian_pattern.to_scipy(self.hessian_entries(x, weights))
+
+    def gradient(self, entries: Value) -> Value:
+        """The loss's, from the Jacobian's entries."""
+        pattern, gradient = self.jacobian_pattern, np.zeros(self.jacobian_pattern.shape[1])
+        gradient[pattern.indices[: pattern.indptr[1]]] = entries[: pattern.indptr[1]]
+        return gradient
 
     def linearized(self, x: Value) -> tuple[Value, Value, Value, Any]:
         """The loss, its gradient, the rows' values and their Jacobian."""
-        values, jacobian = self.values(x), self.jacobian(x)
-        rows = sparse.vstack([jacobian[1:], sparse.eye_array(len(x), format="csr")], "csr")
-        return values[0], jacobian[:1].toarray()[0], np.concatenate([values[1:], x]), rows
+        values, entries, pattern = self.values(x), self.jacobian_entries(x), self.jacobian_pattern
+        rows = _of_rows(pattern).to_scipy(np.r_[entries[pattern.indptr[1] :], np.ones(len(x))])
+        return values[0], self.gradient(entries), np.concatenate([values[1:], x]), rows
+
+
+@derived_once
+def _of_rows(jacobian: Pattern) -> Pattern:
+    """A Jacobian's pattern without the loss's row, and with a row for each unknown."""
+    identity = sparse.eye_array(jacobian.shape[1], format="csr")
+    return Pattern.of(sparse.vstack([jacobian.to_scipy()[1:], identity], "csr"))
 
 
 def _kept(derive: Any) -> Any:

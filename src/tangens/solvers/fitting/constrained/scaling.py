@@ -11,6 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from tangens.core.types import Value
+from tangens.solvers.matrices import balanced
+
+_ROUNDS = 20
 
 
 def equilibrated(hessian: Any, normals: Any, forces: Value, travel: Value) -> tuple[Any, Value]:
@@ -18,11 +21,11 @@ def equilibrated(hessian: Any, normals: Any, forces: Value, travel: Value) -> tu
 
     `forces` are the sizes of each unknown's slopes, and `travel` is how far it has come.
     """
-    matrix = sparse.block_array([[hessian, normals.T], [normals, None]], format="csc")
+    corner = sparse.csr_array((normals.shape[0],) * 2)
+    # SciPy joins blocks much sooner if all are in compressed rows.
+    matrix = sparse.block_array([[hessian, normals.T.tocsr()], [normals, corner]], format="csr")
     lengths = _lengths(abs(hessian), forces, travel)
-    magnitudes, scales = abs(matrix), np.r_[lengths, 1 / _or(abs(normals) @ lengths, 1)]
-    for _ in range(20):
-        scales /= np.sqrt(_or(scales * (magnitudes @ scales), 1))
+    scales = balanced(abs(matrix), np.r_[lengths, 1 / _or(abs(normals) @ lengths, 1)], _ROUNDS)
     matrix.data *= scales[matrix.indices] * np.repeat(scales, np.diff(matrix.indptr))
     return matrix, scales
 

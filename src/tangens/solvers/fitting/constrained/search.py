@@ -98,7 +98,7 @@ def _relative_units(program: Program, x: Value) -> Units:
 
 def _curvature_units(program: Program, x: Value) -> Units:
     """Those in which the loss curves alike along each unknown, and Newton's step has length 1."""
-    gradient = program.jacobian(x)[:1].toarray()[0]
+    gradient = program.gradient(program.jacobian_entries(x))
     curvatures = abs(program.hessian(x, np.r_[1, np.zeros(len(program.limits.low))]).diagonal())
     is_known = (curvatures > 0) & (curvatures < np.inf) & np.isfinite(gradient)
     gain = np.sum(gradient[is_known] ** 2 / curvatures[is_known])
