@@ -3,6 +3,8 @@
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import lru_cache
+from itertools import compress, count, filterfalse
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -16,10 +18,19 @@ from tangens.core.strides import strides_of
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
 from tangens.core.types import INT64, Value, type_of
-from tangens.tree.containers import IsLeaf, flatten_open, frozen_places, is_same_structure, tree_map
+from tangens.tree.containers import (
+    IsLeaf,
+    Structure,
+    flatten_open,
+    frozen_places,
+    is_same_structure,
+    tree_map,
+)
 from tangens.tree.frozen import is_frozen
 
 Wrapper = TypeVar("Wrapper", bound=Callable[..., Any])
+_BARE = frozenset([np.ndarray, np.float64, float, int, Box])
+_LEAF = flatten_open(0)[1]
 IN_LOOP = ContextVar("in_loop", default=False)
 OVERLAPPING = (
     "the function writes to an argument that overlaps another of its arrays",
@@ -29,7 +40,7 @@ OVERLAPPING = (
 
 def is_array(leaf: object) -> bool:
     """Whether a leaf is mutable, as arrays are and numbers are not."""
-    return isinstance(leaf, np.ndarray | Box)
+    return issubclass(type(leaf), Box) if isinstance(leaf, Tracer) else isinstance(leaf, np.ndarray)
 
 
 def is_plain_integer(leaf: object) -> bool:
@@ -93,6 +104,20 @@ def _like_original(value: Any, leaf: Any) -> Any:
     return np.array(value) if not is_tracing() else Box(value)
 
 
+def flattened(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
+    """`flatten_open`, but quicker for one array or number, and for a list of them."""
+    if issubclass(type(tree), Tracer) or type(tree) in _BARE:
+        return [tree], _LEAF
+    if type(tree) is list and _BARE.issuperset(map(type, tree)) and not (is_leaf and is_leaf(tree)):
+        return tree.copy(), _list_structure(len(tree))
+    return flatten_open(tree, is_leaf)
+
+
+@lru_cache(maxsize=64)
+def _list_structure(length: int) -> Structure:
+    return flatten_open([0] * length)[1]
+
+
 class Leaves:
     """A tree split into its numeric leaves, as operands, and its others, such as strings.
 
@@ -100,12 +125,14 @@ class Leaves:
     """
 
     def __init__(self, tree: Any, is_leaf: IsLeaf = None) -> None:
-        self._leaves, self.structure = flatten_open(tree, is_leaf)
-        self._is_leaf = is_leaf
-        self.places = [place for place, leaf in enumerate(self._leaves) if is_numeric(leaf)]
+        self._leaves, self.structure = flattened(tree, is_leaf)
+        self._is_leaf, kind = is_leaf, self.structure.type
+        self.is_flat = kind is None or (kind is list and self.structure.is_one_level())
+        """Whether it is a leaf or a list of leaves, and so holds no record and nothing frozen."""
+        self.places = list(compress(count(), map(is_numeric, self._leaves)))
         """For each operand, its position among all the leaves."""
-        self.originals = [self._leaves[place] for place in self.places]
-        self.values = [operand(leaf) for leaf in self.originals]
+        self.originals = list(map(self._leaves.__getitem__, self.places))
+        self.values = list(map(operand, self.originals))
 
     @property
     def all(self) -> list[Any]:
@@ -113,7 +140,7 @@ class Leaves:
 
     @property
     def others(self) -> list[Any]:
-        return [leaf for leaf in self._leaves if not is_numeric(leaf)]
+        return list(filterfalse(is_numeric, self._leaves))
 
     def is_like(self, other: "Leaves") -> bool:
         """Whether it has the same containers, with operands in the same places."""
@@ -126,8 +153,7 @@ class Leaves:
     @cached_property
     def frozen(self) -> list[int]:
         """Which of the operands are inside frozen leaves."""
-        is_flat = self.structure.type is list and self.structure.is_one_level()
-        inside = frozen_places(self.structure) if self.values and not is_flat else ()
+        inside = frozen_places(self.structure) if self.values and not self.is_flat else ()
         return [at for at, place in enumerate(self.places) if place in inside] if inside else []
 
     @cached_property
@@ -151,7 +177,7 @@ class Leaves:
         leaves = list(self._leaves)
         for place, value in zip(self.places, values, strict=True):
             leaves[place] = value
-        for place in self._frozen_numbers:
+        for place in () if self.is_flat else self._frozen_numbers:
             leaves[place] = _like_original(leaves[place], self._leaves[place])
         return self.structure.unflatten(leaves)
 
@@ -199,7 +225,7 @@ class Arguments(Leaves):
     def enter(self, values: Sequence[Value]) -> Any:
         """The tree that the function receives, with `values` for the operands."""
         self._entered = values
-        self._stand_ins = [stand_in(*pair) for pair in zip(values, self.originals)]
+        self._stand_ins = list(map(stand_in, values, self.originals))
         return self.rebuild(map(labelled_like, self._stand_ins, self.originals))
 
     def written(self) -> dict[int, Value]:
@@ -241,6 +267,8 @@ def write_back(leaves: Sequence[Any], written: Mapping[int, Value], others: Iter
 
 
 def overlap(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is np.ndarray and a is not b and a.flags.owndata and b.flags.owndata:
+        return False
     if isinstance(a, Box) and isinstance(b, Box):
         if a.root is not b.root:
             return False

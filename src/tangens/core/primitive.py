@@ -92,6 +92,8 @@ class Primitive:
     """If not, a `map` that holds it stays a `map`."""
     accumulates = False
     """Whether `vjp` takes over the operands' running cotangents, to add to them in place."""
+    has_plain_vjp = False
+    """Whether `plain_vjp` may be tried. It must have no effects, and be cheap to run twice."""
     is_update = False
     """Whether compiled code does it in place, in its first operand."""
     is_view = False
@@ -205,6 +207,16 @@ class Primitive:
         """Reverse mode's backward pass: the cotangent of each active operand."""
         raise NotImplementedError
 
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        """The same on NumPy values without marks, in which zero times infinity may give NaN."""
+        if self.has_many_results:
+            given: Any = [None if x is None else Tangent(x) for x in cotangent]
+        else:
+            given = Tangent(cotangent)
+        active = list(map(bool, applied.active))
+        found = self.vjp(given, applied._replace(active=active, running=[None] * len(active)))
+        return [x and x.value for x in found]
+
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         """The results for a whole batch. It and the mapped operands have one more leading axis."""
         raise NotImplementedError
@@ -225,8 +237,8 @@ def _real_or_complex(real: Rule, complex: Rule, /, *args: Value, **params: Any) 
 
 def bind(primitive: Primitive, *args: Any, **params: Any) -> Value:
     """Apply a primitive under the current interpreter."""
-    result = current().apply(primitive, [operand(arg) for arg in args], params)
-    return [boxed(item) for item in result] if primitive.has_many_results else boxed(result)
+    result = current().apply(primitive, list(map(operand, args)), params)
+    return list(map(boxed, result)) if primitive.has_many_results else boxed(result)
 
 
 def defer(

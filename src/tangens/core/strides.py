@@ -41,7 +41,7 @@ def strides_of(array: Any) -> Shape | None:
     """The least strides that allow the same views as an array's. None if it is C-contiguous."""
     if not (isinstance(array, np.ndarray) or (isinstance(array, Box) and array.may_be_strided)):
         return None
-    array = layout_of(array)
+    array = array if type(array) is np.ndarray else layout_of(array)
     if array.flags.c_contiguous or not any(array.strides):
         return None
     strides, step, end = [0] * array.ndim, 1, array.itemsize
@@ -92,8 +92,8 @@ class LayoutsKey:
 
 
 def _is_reordered(value: Any) -> bool:
-    if isinstance(value, Box):
-        return value.may_be_reordered
+    if isinstance(value, Tracer):
+        return issubclass(type(value), Box) and value.may_be_reordered  # type: ignore[attr-defined]
     if isinstance(value, np.ndarray):
         return value.ndim > 1 and not value.flags.c_contiguous
     return type(value) in (list, tuple) and any(map(_is_reordered, value))
@@ -122,7 +122,7 @@ def laid_out(result: Value, function: Function, args: Sequence[Any], options: An
     if type(result) is not Box or len(result.type.shape) < 2:
         return result
     options = options or {}
-    operands = (*args, *options.values())
+    operands = (*args, *options.values()) if options else args
     may_reorder = function in _MAY_REORDER or ("order" in options and type(function) is np.ufunc)
     if not (may_reorder or any(map(_is_reordered, operands))):
         return result

@@ -7,6 +7,8 @@ from functools import wraps
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from tangens.core.errors import (
     ON_USERS_BEHALF,
     PACKAGE,
@@ -17,6 +19,7 @@ from tangens.core.errors import (
     is_users_file,
     user_line,
 )
+from tangens.core.tracer import Tracer
 
 Public = TypeVar("Public", bound=Callable[..., Any])
 
@@ -123,8 +126,12 @@ def _is_pandas(entry: TracebackType) -> bool:
 def _add_cure(error: BaseException, entries: list[TracebackType]) -> None:
     if not (isinstance(error, TypeError | KeyError | AttributeError) and len(error.args) == 1):
         return
-    cause = _TRACER.sub("a traced value", str(error))
-    cure = next((cure for pattern, cure in _CURES.items() if re.search(pattern, cause)), None)
+    cause, cure = _TRACER.sub("a traced value", str(error)), None
+    if isinstance(error, AttributeError) and isinstance(error.obj, Tracer) and error.name:
+        error.args = (cause := f"a traced {error.obj.type} has no attribute {error.name!r}",)
+        if hasattr(np.ndarray, error.name) and not error.name.startswith("_"):
+            cure = "Write it with the functions of tangens.numpy."
+    cure = next((cure for pattern, cure in _CURES.items() if re.search(pattern, cause)), cure)
     if cure:
         error.args = (explain(cause, cure, line=_last_line(entries)),)
 

@@ -8,8 +8,9 @@ import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from operator import attrgetter
 from types import MappingProxyType
-from typing import Any, NoReturn, Protocol, Self, TypeAlias
+from typing import Any, NoReturn, Protocol, Self, TypeAlias, cast
 
 import numpy as np
 
@@ -70,13 +71,9 @@ class Tracer:
             _refuse_false_match(self, asker.f_locals["cls"])
         return plain_type(self)
 
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
+    # These are read so often that a function in Python would be felt.
+    shape = cast(Shape, property(attrgetter("type.shape")))
+    dtype = cast(DType, property(attrgetter("type.dtype")))
 
     @property
     def ndim(self) -> int:
@@ -193,6 +190,7 @@ class Weak(Tracer, metaclass=MayBeScalar):
 
 
 _NO_DATA = np.empty(1, np.int8)
+_PLAIN, _NUMBERS = (np.ndarray, np.generic), (int, float, complex)
 
 
 class Box(Tracer):
@@ -213,7 +211,8 @@ class Box(Tracer):
     """Whether it is known while tracing which of its root's elements it holds."""
 
     def __init__(self, value: Value, locked: str = "") -> None:
-        self.interpreter, self.type, self.value = current(), type_of(value), value
+        self.interpreter, self.value = current(), value
+        self.type = value.type if isinstance(value, Tracer) else type_of(value)
         self.locked = locked  # Why it is read-only, if it is.
         self.has_views = False  # Whether one has ever been taken.
         self.before_write: Callable[[], None] | None = None  # It is called once, before a write.
@@ -298,8 +297,8 @@ class Box(Tracer):
 def is_weak(value: object) -> bool:
     """Whether this is a Python number, traced or not."""
     if isinstance(value, Tracer):
-        return isinstance(value, Weak)
-    return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
+        return issubclass(type(value), Weak)
+    return isinstance(value, _NUMBERS) and not isinstance(value, np.generic)
 
 
 def plain_type(value: Any) -> type:
@@ -321,9 +320,11 @@ def _refuse_false_match(tracer: Tracer, kind: type) -> None:
 
 def is_numeric(leaf: object) -> bool:
     """Whether a tree's leaf is an array or a number, rather than a string or other object."""
-    if isinstance(leaf, np.ndarray | np.generic):
+    if isinstance(leaf, Tracer):
+        return True
+    if isinstance(leaf, _PLAIN):
         return leaf.dtype.kind in "biufc"
-    return isinstance(leaf, Tracer | int | float | complex) or hasattr(type(leaf), "__array__")
+    return isinstance(leaf, _NUMBERS) or hasattr(type(leaf), "__array__")
 
 
 _ARRAY, _SCALAR_TYPES = np.ndarray, frozenset(dtype.type for dtype in DTYPES)
@@ -331,13 +332,14 @@ _ARRAY, _SCALAR_TYPES = np.ndarray, frozenset(dtype.type for dtype in DTYPES)
 
 def operand(value: Any) -> Value:
     """Turn what a user passes into what a primitive takes: a NumPy value or a bare tracer."""
-    kind = type(value)
+    if (kind := type(value)) is Box:
+        kind = type(value := value.value)
     if kind is _ARRAY and value.dtype in DTYPES:
         return value if value.ndim else value[()]
     if kind in _SCALAR_TYPES:
         return value
     if isinstance(value, Tracer):
-        return value.unwrap()
+        return value.unwrap() if value.is_wrapper or value.interpreter is not current() else value
     if (meaning := meaning_of(kind)) is Meaning.OWN:
         if hasattr(kind, "as_operand"):  # An array of unknown length, which may have one after all.
             return value.as_operand()

@@ -29,11 +29,12 @@ class View(Box):
     may_be_reordered: bool
 
     def __init__(self, base: Box, lens: Lens, locked: str = "") -> None:
-        super().__init__(operand(lens.get(base.unwrap())), locked)
+        super().__init__(operand(lens.get(operand(base))), locked)
         self.base, self.lens, base.has_views = base, lens, True
         self.has_static_indices = base.has_static_indices and lens.has_static_indices
         self.may_be_reordered = base.may_be_reordered or lens.reorders
-        self._root, self._root_value = base.root, base.root.value
+        self._root = base.root
+        self._root_value = self._root.value
 
     @property
     def root(self) -> Box:
@@ -48,7 +49,7 @@ class View(Box):
 
     def unwrap(self) -> Value:
         """Its elements, which are taken from the root again if that has been written to."""
-        value = self._root.unwrap()
+        value = operand(self._root)
         if self._root.value is self._root_value and self.interpreter in current().lineage:
             return self.value
         for view in self._path():

@@ -172,7 +172,7 @@ def holds_tracers(tree: Any) -> bool:
 
 def as_operand(value: Any) -> Value:
     """An array-like as an operand. Lists may hold tracers."""
-    if isinstance(value, _SEQUENCES) and holds_tracers([*value]):
+    if issubclass(type(value), _SEQUENCES) and holds_tracers([*value]):
         runs = list(stacked_runs(value, as_operand))
         if len({run.shape[1:] for run in runs}) > 1:
             found = ", ".join(str(type_of(run).row()) for run in runs)
@@ -184,7 +184,7 @@ def as_operand(value: Any) -> Value:
 
 def as_dtype(value: Any, dtype: DType) -> Value:
     """An array-like as an operand of this dtype. A Python integer that does not fit raises."""
-    if type(value) in (int, float):
+    if (kind := type(value)) is int or kind is float:
         try:
             return dtype.type(value)
         except OverflowError:
@@ -192,9 +192,9 @@ def as_dtype(value: Any, dtype: DType) -> Value:
             raise OverflowError(
                 explain(cause, "Write it as a float, or use a wider dtype.")
             ) from None
-    if type(value) is Weak:
+    if kind is Weak:
         return converted(value, dtype)
-    value = as_operand(value)
+    value = as_operand(value) if issubclass(kind, _SEQUENCES) else operand(value)
     return value if value.dtype == dtype else operand(convert(value, dtype))
 
 
@@ -204,14 +204,15 @@ def common_dtype(*values: Any) -> DType:
 
 
 def _promotion_example(value: Any) -> Any:
-    if is_weak(value):
-        return value.dtype.type(0).item() if isinstance(value, Tracer) else value
-    return value.dtype if isinstance(value, Tracer) else as_operand(value).dtype
+    if isinstance(value, Tracer):
+        return value.dtype.type(0).item() if issubclass(type(value), Weak) else value.dtype
+    return value if is_weak(value) else as_operand(value).dtype
 
 
 def store(result: Value, out: Any, casting: Any = "same_kind", where: Any = True) -> Value:
     """Write a result into `out`, if that is given, at the elements where `where` is true."""
-    (out,) = out if isinstance(out, tuple) else (out,)
+    if type(out) is tuple:
+        (out,) = out
     if out is None:
         return result
     if not np.can_cast(result.dtype, out.dtype, casting):

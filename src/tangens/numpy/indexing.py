@@ -19,7 +19,7 @@ from tangens.numpy.dynamic.array import DynamicArray, dynamic_gather, formula_of
 from tangens.numpy.dynamic.parts import DynamicPart
 from tangens.numpy.masked import MaskedSelection
 from tangens.numpy.masked_indices import MaskedIndices
-from tangens.numpy.selection import MaskedKey, Selection, selection_of
+from tangens.numpy.selection import MaskedKey, Selection, plain_selection
 from tangens.primitives.integers import as_index
 from tangens.primitives.linear import reshape
 
@@ -32,11 +32,13 @@ def _is_scalar_mask(key: Any) -> bool:
 def _selection(shape: Shape, key: Any) -> Selection | DynamicPart:
     if gather := dynamic_gather(shape, key):
         return gather
-    selection = selection_of(shape, key)
+    selection = plain_selection(shape, key) or Selection(shape, key, dynamic=True)
     return DynamicPart.of_slices(selection) if selection.spans else selection
 
 
 def get_item(x: Tracer, key: Any) -> Value:
+    if plain := plain_selection(x.shape, key):
+        return _view(x, plain) if plain.is_view and isinstance(x, Box) else plain.read(operand(x))
     if isinstance(key, str):
         cure = "To select by name, pass a table's columns, or dict(table)."
         raise IndexError(explain(f"a traced {x.type} has no column {key!r}", cure))
@@ -55,14 +57,18 @@ def get_item(x: Tracer, key: Any) -> Value:
     if isinstance(selection, DynamicPart):
         return viewed(x, selection)
     if selection.is_view and isinstance(x, Box):
-        get, put, static_key = selection.read, selection.write, selection.static_key
-        return View(x, Lens(get, put, lambda y: y[static_key], selection.has_static_indices))
+        return _view(x, selection)
     found = selection.read(operand(x))
     if type(found) is Box and found.ndim > 1 and isinstance(x, Box):
         entries = key if isinstance(key, tuple) else (key,)
         if len(entries) > 1 or x.may_be_reordered:  # NumPy gathers with the index arrays outermost.
             return like_trial(found, operator.getitem, (x, tuple(map(_anywhere, entries))), {})
     return found
+
+
+def _view(x: Box, selection: Selection) -> View:
+    layout = operator.itemgetter(selection.static_key)
+    return View(x, Lens(selection.read, selection.write, layout, selection.has_static_indices))
 
 
 def _anywhere(entry: Any) -> Any:

@@ -5,7 +5,7 @@ from functools import partial
 from importlib import import_module
 from operator import index as as_integer
 from types import FunctionType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
         args = (given[1], given[0]) if is_reflected else given
         if primitive and (result := primitive.on_float64(args, {})) is not None:
             if type(result) is Box:
-                return laid_out(result, ufunc, args)
+                return laid_out(result, ufunc, args) if len(result.type.shape) > 1 else result
             return weakened(result) if type(given[0]) is Weak and is_weak(given[-1]) else result
         if not isinstance(other := given[-1], _ARRAY_LIKE):
             if is_table(other):
@@ -83,7 +83,7 @@ def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> 
                 return NotImplemented
         if ufunc is np.multiply and isinstance(other, list | tuple) and _is_count(given[0]):
             return NotImplemented  # Python repeats the list.
-        if not (all(map(is_weak, args)) or _is_python_complex(*args)):
+        if type(given[0]) is Box or not (all(map(is_weak, args)) or _is_python_complex(*args)):
             return function(*args)
         if counts_booleans:  # Python's True + True is 2.
             args = tuple(map(_as_number, args))
@@ -112,15 +112,6 @@ def _is_python_complex(left: Any, right: Any = None) -> bool:
     """Whether this is `complex op float64`, which Python computes, as float64 is a `float`."""
     is_complex = type(left) is complex or (type(left) is Weak and left.dtype.kind == "c")
     return is_complex and not is_array(right) and getattr(right, "dtype", None) == FLOAT64
-
-
-def _unsupported_attribute(self: Tracer, name: str) -> NoReturn:
-    if name == "smooth_square":  # Every square asks, so this spares it the message.
-        raise AttributeError(name)
-    cause = f"a traced {self.type} has no attribute {name!r}"
-    if hasattr(np.ndarray, name) and not name.startswith("_"):
-        cause = explain(cause, "Write it with the functions of tangens.numpy.")
-    raise AttributeError(cause)
 
 
 def _as_number(weak: Any) -> Any:
@@ -175,6 +166,8 @@ def _array_function(self: Tracer, function: Function, types: Any, args: Any, opt
 
 def _array_ufunc(self: Tracer, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
     operands = *args, *options.get("out", ())
+    if not any(map(is_foreign, map(type, operands))):
+        return array_ufunc(self, ufunc, method, *args, **options)
     if any(_computes_itself(x, ufunc) and hasattr(x, "__array_ufunc__") for x in operands):
         return NotImplemented
     if table := next(([labelled(x)] for x in operands if is_table(x) and np.ndim(x)), None):
@@ -288,7 +281,6 @@ _METHODS: dict[str, Any] = {
     "__array_namespace__": array_namespace,
     "__array_ufunc__": _array_ufunc,
     "__pandas_priority__": 5000,  # Above a DataFrame's, so that pandas leaves operators to us.
-    "__getattr__": _unsupported_attribute,
     "__getitem__": get_item,
     "__iter__": _rows,
     "__len__": property(_length_method),

@@ -7,7 +7,6 @@ import numpy as np
 
 from tangens.core.boundary import release
 from tangens.core.errors import explain
-from tangens.core.tracer import boxed, operand
 from tangens.core.types import Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store, supported
 from tangens.numpy.joining import stack
@@ -34,25 +33,29 @@ __all__ = [
 
 def _factors(name: str, x1: Any, x2: Any, dtype: Any = None) -> tuple[Value, Value]:
     a, b = as_operand(x1), as_operand(x2)
-    if not (a.shape and b.shape and a.shape[-1] == b.shape[-min(b.ndim, 2)]):
+    if not (a.shape and b.shape and a.shape[-1] == b.shape[-2:][0]):
         cause = f"{name} cannot multiply the shapes {a.shape} and {b.shape}"
         cure = "The first's last axis must be as long as the second's rows. To scale, use *."
         raise ValueError(explain(cause, cure))
+    if dtype is None and a.dtype == b.dtype:
+        return a, b
     dtype = supported(dtype or common_dtype(a, b))
     return as_dtype(a, dtype), as_dtype(b, dtype)
 
 
 def _contract(a: Value, b: Value) -> Value:
     """Sum over the last axis of `a` and the first of `b`, as one matrix product."""
-    rows, columns = a.shape[:-1], b.shape[1:]
-    left, right = reshape(a, (math.prod(rows), len(b))), reshape(b, (len(b), math.prod(columns)))
-    return boxed(operand(reshape(contraction.matmul(left, right), (*rows, *columns))))
+    rows, (inner, *columns) = a.shape[:-1], b.shape
+    left, right = reshape(a, (math.prod(rows), inner)), reshape(b, (inner, math.prod(columns)))
+    return reshape(contraction.matmul(left, right), (*rows, *columns))
 
 
 @implements(np.matmul)
 def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Value:
     a, b = _factors("matmul", x1, x2, dtype)
-    if b.ndim <= 2 or a.ndim == 1:
+    if len(b.shape) <= 2:
+        return store(_contract(a, b), out)
+    if a.ndim == 1:
         return store(dot(a, b), out)
     leading = common_shape("matmul", [a.shape[:-2], b.shape[:-2]])
     a, b = (broadcast(x, (*leading, *x.shape[-2:])) for x in (a, b))

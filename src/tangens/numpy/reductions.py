@@ -1,6 +1,5 @@
 """Sums, products, means, variances and extrema, with and without NaN."""
 
-import builtins
 import math
 from functools import partial
 from typing import Any
@@ -53,6 +52,7 @@ __all__ = [
 ]
 
 _BLOCK = 1024
+_WIDE: dict[str, DType] = {"b": INT64, "i": INT64, "u": np.dtype("u8")}
 # Each reduction, with the operation that it repeats and that operation's identity.
 _FOLDS: dict[Function, tuple[Function, int | None]] = {
     reduce_sum: (add, 0),
@@ -103,7 +103,7 @@ def _reduce(
     where: Any = True,
 ) -> Value:
     axes, (combine, identity) = reduced_axes(x, axis), _FOLDS[primitive]
-    is_empty = builtins.any(x.shape[at] == 0 for at in axes)
+    is_empty = 0 in map(x.shape.__getitem__, axes)
     neutral = initial if identity is None else identity
     if neutral is None and (is_empty or where is not True):
         cause = f"an array of shape {x.shape} may have no largest or smallest element"
@@ -124,19 +124,19 @@ def _reduce(
 def widened(a: Any, dtype: Any = None) -> Value:
     """The operand in the dtype of NumPy's `sum` and `prod`, which widen integers to 64 bits."""
     x = as_operand(a)
-    wide: DType = {"b": INT64, "i": INT64, "u": np.dtype("u8")}.get(x.dtype.kind, x.dtype)
-    return as_dtype(x, supported(dtype or wide))
+    wide = dtype or _WIDE.get(x.dtype.kind)
+    return x if wide is None else as_dtype(x, supported(wide))
 
 
 def floating(a: Any, dtype: Any = None) -> Value:
     """The operand in the dtype of NumPy's `mean`, which turns integers into float64."""
     x = as_operand(a)
-    return as_dtype(x, supported(dtype or (x.dtype if x.dtype.kind in "fc" else FLOAT64)))
+    return as_dtype(x, supported(dtype or FLOAT64)) if dtype or x.dtype.kind not in "fc" else x
 
 
 def _count(x: Value, axis: Any, keepdims: bool, where: Any) -> Value:
     if where is True:
-        return math.prod(x.shape[at] for at in reduced_axes(x, axis))
+        return math.prod(map(x.shape.__getitem__, reduced_axes(x, axis)))
     return sum(_mask(where, x), axis, np.finfo(np.result_type(x.dtype, 1.0)).dtype, None, keepdims)
 
 
@@ -184,7 +184,7 @@ def mean(
     where: Any = True,
 ) -> Value:
     x = floating(a, dtype)
-    total = sum(x, axis, x.dtype, keepdims=keepdims, where=where)
+    total = _reduce(reduce_sum, x, axis, keepdims=keepdims, where=where)
     return store(release(as_dtype(total / _count(x, axis, keepdims, where), x.dtype)), out)
 
 

@@ -14,6 +14,7 @@ from tangens.control.scan import scan
 from tangens.core.demands import SHAPE, tentatively
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
+from tangens.core.primitive import bind
 from tangens.core.tracer import Tracer, Weak, known, operand
 from tangens.core.types import BOOL, INT64, DType, Shape, Value, type_of
 from tangens.numpy.dispatch import as_dtype, as_operand
@@ -75,6 +76,7 @@ class Selection:
         axes = range(len(self.shape))
         moved = len(leading)
         self._order = [*axes[moved : moved + before], *axes[:moved], *axes[moved + before :]]
+        self._is_reordered = bool(moved and before)
         self.is_view = not leading and (bool(self.shape) or any(x is Ellipsis for x in _tuple(key)))
         self.has_static_indices = not any(isinstance(index, Tracer) for index in indices)
         self.static_key, self.first_gathered = tuple(static_key), before
@@ -113,7 +115,9 @@ class Selection:
         return operand(index)
 
     def read(self, x: Value) -> Value:
-        part = read(x, *self.indices, window=self.window)
+        part = bind(read, x, *self.indices, window=self.window)
+        if part.shape == self.shape and not self._is_reordered:
+            return part
         return transpose(reshape(part, self._unordered), self._order)
 
     def read_or(self, x: Value, fill: Value) -> Value:
@@ -158,15 +162,15 @@ class Selection:
         return reshape(part, part_shape(self.window, self.indices))
 
 
-def selection_of(shape: Shape, key: Any) -> Selection:
-    """A `dynamic` selection, which for plain integers and slices is worked out only once."""
+def plain_selection(shape: Shape, key: Any) -> Selection | None:
+    """What a key of plain integers and slices picks, which is worked out only once."""
     parts = []
-    for entry in _tuple(key):
+    for entry in key if type(key) is tuple else (key,):
         part = (entry.start, entry.stop, entry.step) if type(entry) is slice else entry
         if not _PLAIN.issuperset(map(type, part if type(entry) is slice else [part])):
-            return Selection(shape, key, dynamic=True)
+            return None
         parts.append(part)
-    return _plain_selection(shape, tuple(parts)) or Selection(shape, key)
+    return _plain_selection(shape, tuple(parts))
 
 
 @lru_cache(maxsize=4096)

@@ -49,6 +49,8 @@ __all__ = [
 
 def checked_axes(axes: Any, ndim: int) -> Shape:
     """One axis or several, as a tuple of distinct axes that are not negative."""
+    if type(axes) is int and -ndim <= axes < ndim:
+        return (axes % ndim,)
     try:
         return normalize_axis_tuple(axes, ndim)
     except ValueError as error:
@@ -64,8 +66,8 @@ def checked_axes(axes: Any, ndim: int) -> Shape:
 def reduced_axes(x: Value, axis: Any) -> Shape:
     """The axes that a reduction's `axis` names. None names them all."""
     if axis is None or (not x.shape and axis in (0, -1)):
-        return tuple(range(x.ndim))
-    return checked_axes(axis, x.ndim)
+        return tuple(range(len(x.shape)))
+    return checked_axes(axis, len(x.shape))
 
 
 def kept_shape(shape: Shape, axes: Shape) -> Shape:

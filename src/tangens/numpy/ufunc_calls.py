@@ -93,7 +93,7 @@ def _with_quick_path(primitive: Elementwise, original: np.ufunc, usual: Function
     def function(*args: Any, **options: Any) -> Any:
         is_bare = len(args) == arity and not options and current().has_tracers
         result = primitive.on_float64(args, options) if is_bare else None
-        if type(result) is Box:
+        if type(result) is Box and len(result.type.shape) > 1:
             return laid_out(result, original, args)
         return usual(*args, **options) if result is None else result
 

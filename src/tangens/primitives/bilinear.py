@@ -20,6 +20,7 @@ class Bilinear(Primitive):
     """
 
     is_batchable = False
+    has_plain_vjp = True
 
     def transpose_first(self, cotangent: Value, b: Value, /, **params: Any) -> Value:
         raise NotImplementedError

@@ -25,7 +25,7 @@ class Matmul(Primitive):
     If `absorbing`, a term with a zero factor is zero whatever its other factor is.
     """
 
-    is_native = True
+    is_native = has_plain_vjp = True
 
     def __call__(self, a: Value, b: Value, absorbing: bool = False) -> Value:
         if a.shape[-1] == 1:
@@ -67,6 +67,13 @@ class Matmul(Primitive):
             self._chain(cotangent, _flip(a), not left, is_left=False, **applied.params)
             if right
             else None,
+        ]
+
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        (a, b), (left, right) = applied.args, applied.active
+        return [
+            _product(cotangent, b.mT) if left else None,
+            _product(a.mT, cotangent) if right else None,
         ]
 
     def _chain(
@@ -123,6 +130,10 @@ class Matmul(Primitive):
             return reshape(product, without(product.shape, axis))
 
         return Section(axes, compute)
+
+
+def _product(a: Value, b: Value) -> Value:
+    return a * b if a.shape[-1] == 1 else a @ b
 
 
 def _any(flags: Value, axis: int) -> Value:

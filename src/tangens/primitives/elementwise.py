@@ -4,17 +4,17 @@ import cmath
 import math
 import operator
 from collections.abc import Sequence
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from numpy import float64
+from numpy import float64, ndarray
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.primitive import OptionalRule, Pieces, Primitive, Rule, Section, defer
 from tangens.core.tangent import EVERYWHERE, Tangent, Zeros, derived
-from tangens.core.tracer import Tracer, Weak, boxed, operand
+from tangens.core.tracer import Box, Tracer, Weak, boxed, operand
 from tangens.core.types import BOOL, FLOAT64, SCALAR, DType, Shape, Type, Value
 from tangens.primitives.linear import (
     batch_length,
@@ -28,6 +28,7 @@ Function = TypeVar("Function", bound=Rule)
 
 _NUMBERS = frozenset([int, float, complex])
 _WEAK = _NUMBERS | {Weak}
+_broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 class Gate(NamedTuple):
@@ -70,7 +71,7 @@ class Elementwise(Primitive):
     partials: for each operand, `(*operands, result) -> partial`: a value, a `Gate` or None.
     expand: the operation in simpler ones. Without it, the code emitter knows it by name.
     expand_complex, partwise, meaning: as in `Primitive`.
-    on_scalars: Python's operator, which on float64 scalars is quicker than NumPy's function.
+    on_scalars: Python's operator, which on scalars is quicker than NumPy's function.
     conditions: how many leading operands are booleans; the others share one dtype.
     dtype: the result's, if it is not theirs.
     floating: whether integer operands become floats.
@@ -111,7 +112,7 @@ class Elementwise(Primitive):
         if expand:
             vars(self)["expand"] = expand
         super().__init__(name)
-        self.is_native = self.is_builtin
+        self.is_native = self.has_plain_vjp = self.is_builtin
 
     def __call__(self, *args: Any, **params: Any) -> Value:
         if len(args) == 1 and type(args[0]) is float64 and current() is EVALUATION:
@@ -134,9 +135,9 @@ class Elementwise(Primitive):
             if arg.dtype != dtype and place >= self.conditions:
                 operands[place] = operand(convert(arg, dtype))
             if (own := arg.shape) and own != shape:
-                shape, shapes_differ = self._common_shape(operands) if shape else own, bool(shape)
+                shape, shapes_differ = own, bool(shape)
         if shapes_differ:
-            operands = [operand(broadcast(x, shape)) if x.shape else x for x in operands]
+            operands = self._broadcast(operands)
         result = (here := current()).apply(self, operands, params)
         return boxed(self._as_magnitude(operands, result) if here.has_magnitudes else result)
 
@@ -153,34 +154,48 @@ class Elementwise(Primitive):
         return result
 
     def on_float64(self, args: Sequence[Any], params: Params) -> Value | None:
-        """The quick path: the result, or None unless there is nothing to promote or broadcast."""
+        """The quick path: the result, or None unless there is nothing to promote."""
         here, operands, integers = current(), [], 0
         shape: Shape = ()
+        shapes_differ = False
         own: Any
         for x in args:
-            if isinstance(x, Tracer):
+            if (kind := type(x)) is Box:
+                kind = type(x := x.value)
+            if kind is float64:
+                own = SCALAR
+            elif kind is ndarray and x.ndim:
+                own = x
+            elif kind is float or kind is int:
+                own, x, integers = SCALAR, float64(x), integers + (kind is int)
+            elif isinstance(x, Tracer):
                 own = x.type
                 if x.is_wrapper or x.interpreter is not here:
                     x = x.unwrap()
-            elif (kind := type(x)) is np.ndarray and x.ndim:
-                own = x
-            elif kind is float64:
-                own = SCALAR
-            elif kind is float or kind is int:
-                own, x, integers = SCALAR, float64(x), integers + (kind is int)
             else:
                 return None
             if own is not SCALAR:
-                if own.dtype is not FLOAT64 or (shape and own.shape not in (shape, ())):
+                if own.dtype is not FLOAT64:
                     return None
-                shape = shape or own.shape
+                if own.shape and own.shape != shape:
+                    shape, shapes_differ = own.shape, bool(shape)
             operands.append(x)
         if integers and integers == len(args):  # Integers alone stay integers.
             return None
+        if shapes_differ:
+            operands = self._broadcast(operands)
         result = here.apply(self, operands, params)
         if here.has_magnitudes:
             result = self._as_magnitude(operands, result)
-        return boxed(result) if shape else result
+        return Box(result) if shape and here.has_tracers else result
+
+    def _broadcast(self, operands: Sequence[Value]) -> list[Value]:
+        shape = common_shape(self.name, [x.shape for x in operands])
+        apply, params = current().apply, {"shape": shape}
+        return [
+            operand(apply(broadcast, [x], params)) if x.shape and x.shape != shape else x
+            for x in operands
+        ]
 
     def _common_dtype(self, args: Sequence[Any]) -> DType:
         dtypes = {arg.dtype for arg in args if type(arg) not in _WEAK}
@@ -191,14 +206,11 @@ class Elementwise(Primitive):
             dtype = np.result_type(*(dtypes or [getattr(arg, "dtype", arg) for arg in args]))
         return FLOAT64 if self.floating and dtype.kind not in "fc" else dtype
 
-    def _common_shape(self, args: Sequence[Any]) -> Shape:
-        return common_shape(self.name, [getattr(arg, "shape", ()) for arg in args])
-
     def evaluate(self, *args: Any, **params: Any) -> Value:
         if self.on_scalars and type(args[0]) is float64:
             return self.on_scalars(*args)
         result = self.function(*args, **params)
-        return result if type(result) is float64 else result[()]
+        return result if result.ndim else result[()]
 
     def result_type(self, *types: Type, **params: Any) -> Type:
         shape, dtype = types[0].shape, types[-1].dtype
@@ -294,7 +306,7 @@ def deferring(function: Function) -> Function:
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
     """The shape that operands broadcast to."""
     try:
-        return np.broadcast_shapes(*shapes)
+        return _broadcast_shapes(*map(tuple, shapes))
     except ValueError:
         raise ValueError(
             explain(

@@ -96,6 +96,21 @@ def _add_at(view: Value, indices: Sequence[Value], part: Value) -> None:
         np.add.at(view, tuple(indices), part)
 
 
+def write_in_place(
+    x: Value, part: Value, indices: Sequence[Value], window: Window, mode: str
+) -> None:
+    """What `write` does, to a NumPy array itself."""
+    if Shifted in map(type, window):
+        window, indices = _as_gather(window, indices)
+    view = _sliced(x, window)
+    if mode == "set":
+        view[*indices] = part
+    elif indices and indices[0].shape:
+        _add_at(view, indices, part)
+    else:
+        view[*indices] += part
+
+
 def _batch_window(
     window: Window, indices: Sequence[Value], mapped: Sequence[bool], length: int, along_rows: bool
 ) -> tuple[Window, list[Value]]:
@@ -169,17 +184,7 @@ class Write(Linear):
     is_update = True
 
     def evaluate(self, x: Value, part: Value, *indices: Value, window: Window, mode: str) -> Value:
-        if Shifted in map(type, window):
-            window, arrays = _as_gather(window, indices)
-            return self.evaluate(x, part, *arrays, window=window, mode=mode)
-        result = np.array(x)
-        view = _sliced(result, window)
-        if mode == "set":
-            view[indices] = part
-        elif indices and indices[0].shape:
-            _add_at(view, indices, part)
-        else:
-            view[indices] += part
+        write_in_place(result := np.array(x), part, indices, window, mode)
         return result[()]
 
     def result_type(self, x: Type, part: Type, *indices: Type, window: Window, mode: str) -> Type:
@@ -255,6 +260,11 @@ class Concatenate(Linear):
             moved(partial(read_span, axis=axis, span=span), cotangent) if wanted else None
             for wanted, span in zip(applied.active, map(range, starts, starts[1:]))
         ]
+
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        axis = applied.params["axis"]
+        starts, before = offsets([x.shape[axis] for x in applied.args]), [slice(None)] * axis
+        return [cotangent[*before, span] for span in map(slice, starts, starts[1:])]
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         length = batch_length(args, mapped)

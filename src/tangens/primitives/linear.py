@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -13,6 +14,7 @@ from tangens.core.staging import Staged
 from tangens.core.tangent import NOWHERE, Mask, Tangent, Zeros, derived
 from tangens.core.tracer import operand
 from tangens.core.types import INT64, SMALL, DType, Shape, Type, Value, type_of
+from tangens.primitives.plain import repeated
 
 Item = TypeVar("Item")
 
@@ -20,7 +22,7 @@ Item = TypeVar("Item")
 class Linear(Primitive):
     """Its tangent is itself, applied to tangents. It states only its transpose."""
 
-    is_native = is_partwise = True
+    is_native = is_partwise = has_plain_vjp = True
     cost = 0
 
     def transpose(self, cotangent: Value, *args: Any, **params: Any) -> Value:
@@ -38,14 +40,13 @@ class Linear(Primitive):
 
         return apply(*args[: len(filled)]), moved(apply, *filled, in_place=self.is_update)
 
-    def record(
-        self, args: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Any, Any]:
-        kept = [type_of(arg) if _is_float(arg) else arg for arg in args]
-        return current().apply(self, args, params), kept
-
     def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
         return [moved(lambda x: self.transpose(x, *applied.args, **applied.params), cotangent)]
+
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        if type(self).vjp is not Linear.vjp:
+            return super().plain_vjp(cotangent, applied)
+        return [self.transpose(cotangent, *applied.args, **applied.params)]
 
 
 def moved(function: Callable[..., Value], *tangents: Tangent, in_place: bool = False) -> Tangent:
@@ -103,6 +104,13 @@ def made_by(primitive: Primitive, value: Value) -> Value | None:
     return None
 
 
+@lru_cache(maxsize=1024)
+def _repeated_axes(own: Shape, shape: Shape) -> Shape:
+    """The axes along which a broadcast to `shape` repeats."""
+    padded = (1,) * (len(shape) - len(own)) + own
+    return tuple(axis for axis, length in enumerate(shape) if padded[axis] != length)
+
+
 class Broadcast(Linear):
     """Repeats along new leading axes and axes of length one."""
 
@@ -110,17 +118,20 @@ class Broadcast(Linear):
         return x if x.shape == tuple(shape) else bind(self, x, shape=tuple(shape))
 
     def evaluate(self, x: Value, shape: Shape) -> Value:
-        return np.broadcast_to(x, shape)
+        return repeated(x, shape)
 
     def result_type(self, x: Type, shape: Shape) -> Type:
-        if np.broadcast_shapes(x.shape, shape) != shape:
+        if x.ndim > len(shape) or any(n not in (1, m) for n, m in zip(x.shape[::-1], shape[::-1])):
             raise ValueError(f"{x} does not broadcast to {shape}")
         return Type(shape, x.dtype)
 
     def transpose(self, cotangent: Value, x: Type, shape: Shape) -> Value:
-        padded = (1,) * (len(shape) - x.ndim) + x.shape
-        axes = [axis for axis, length in enumerate(shape) if padded[axis] != length]
-        return reshape(reduce_sum(cotangent, axes), x.shape)
+        return reshape(reduce_sum(cotangent, _repeated_axes(x.shape, shape)), x.shape)
+
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        shape = applied.args[0].shape
+        total = reduce_sum.evaluate(cotangent, _repeated_axes(shape, cotangent.shape))
+        return [total.reshape(shape)[()]]
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         return broadcast_rows(args[0], True, len(args[0]), params["shape"])
@@ -156,6 +167,9 @@ class Reshape(Linear):
     def transpose(self, cotangent: Value, x: Type, shape: Shape) -> Value:
         return self(cotangent, x.shape)
 
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        return [cotangent.reshape(applied.args[0].shape)[()]]
+
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         return self(args[0], (len(args[0]), *params["shape"]))
 
@@ -173,7 +187,7 @@ class Transpose(Linear):
 
     def __call__(self, x: Value, axes: Iterable[int]) -> Value:
         axes = tuple(axes)
-        return x if axes == tuple(range(x.ndim)) else bind(self, x, axes=axes)
+        return x if axes == tuple(range(len(x.shape))) else bind(self, x, axes=axes)
 
     def evaluate(self, x: Value, axes: Shape) -> Value:
         return x.transpose(axes)
@@ -230,10 +244,16 @@ class Sum(Reduction, Linear):
             # On short rows `reduce` is slow. It sums in pairs, for accuracy, only along long ones.
             if x.shape[inner[-1]] <= SMALL and not set(inner) <= set(axes):
                 return np.einsum(x, range(x.ndim), [at for at in range(x.ndim) if at not in axes])
-        return super().evaluate(x, axes)
+        return np.add.reduce(x, axes, x.dtype)
 
     def transpose(self, cotangent: Value, x: Type, axes: Shape) -> Value:
         return spread(cotangent, x.shape, axes)
+
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        shape, axes = applied.args[0].shape, applied.params["axes"]
+        if cotangent.shape:
+            cotangent = cotangent.reshape([1 if at in axes else n for at, n in enumerate(shape)])
+        return [repeated(cotangent, shape)]
 
 
 class Iota(Primitive):

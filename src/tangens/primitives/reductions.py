@@ -27,6 +27,7 @@ class Extremum(Reduction):
     """The largest or smallest element. Those that tie for it share the derivative equally."""
 
     expand_complex = False  # Complex numbers have no order.
+    has_plain_vjp = True
 
     def forward(self, args: Sequence[Value], tangents: Tangents, params: Params) -> tuple[Any, Any]:
         result, (tangent,) = current().apply(self, args, params), tangents

@@ -27,6 +27,7 @@ class Stale(Tracer):
     """The value of a box after a write to another, which may be the same array."""
 
     __slots__ = ("_line", "_written")
+    is_wrapper = True
 
     def __init__(self, box: Box, line: Line) -> None:
         self.interpreter, self.type, self._line, self._written = (

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import isroutine
-from itertools import filterfalse
+from itertools import filterfalse, product, starmap
 from types import MethodType
 from typing import Any, ParamSpec
 
@@ -12,6 +12,7 @@ import numpy as np
 from tangens.core.boundary import (
     Arguments,
     Leaves,
+    flattened,
     overlap,
     positions_in,
     release,
@@ -79,21 +80,20 @@ class Problem:
         # Copied, since the caller may write to its arrays while a pullback still needs them.
         self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
         self.types = list(map(type_of, self.values))
-        self.derived = derived_attributes(self.inputs.all, self.inputs.structure)
+        tree = self.inputs
+        self.derived = [] if tree.is_flat else derived_attributes(tree.all, tree.structure)
         self.fixed: Any = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
         if kwargs or len(args) > len(self.positions):
-            leaves, structure = flatten_open(self.fixed)
+            leaves, _ = flattened([x for x in (*self.fixed[0], kwargs or None) if x is not None])
             self.objects += filterfalse(is_numeric, leaves)
-            if any(map(self._overlaps, leaves)):
-                locked = map(self._locked_if_overlapping, leaves)
-                self.fixed = structure.unflatten(locked)
-
-    def _overlaps(self, leaf: Any) -> bool:
-        return any(overlap(leaf, array) for array in self.inputs.originals)
+            if any(starmap(overlap, product(leaves, self.inputs.originals))):
+                leaves, structure = flatten_open(self.fixed)
+                self.fixed = structure.unflatten(map(self._locked_if_overlapping, leaves))
 
     def _locked_if_overlapping(self, leaf: Any) -> Any:
         reason = "It overlaps an argument that is being differentiated. Pass a copy of one of them."
-        return Box(operand(leaf), reason) if self._overlaps(leaf) else leaf
+        overlaps = any(overlap(leaf, array) for array in self.inputs.originals)
+        return Box(operand(leaf), reason) if overlaps else leaf
 
     def require_floats(self) -> None:
         if all(map(is_left_alone, self.inputs.others)) and all(
@@ -193,7 +193,7 @@ class Problem:
             following = partial(self._following, needed)
             return record(following, self.values, active, self.name)[1](cotangents)
 
-        return *self.finish(results), through_derived if self.derived else pullback
+        return *self.finish(results), through_derived if self.derived else pullback.without_marks
 
 
 def is_left_alone(tree: Any) -> bool:

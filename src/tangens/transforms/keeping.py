@@ -13,10 +13,11 @@ import numpy as np
 from tangens.core.interpreter import EVALUATION, Params
 from tangens.core.staging import stage
 from tangens.core.tracer import Tracer
-from tangens.core.types import DType, Type, Value
+from tangens.core.types import DType, Type, Value, type_of
 from tangens.primitives.elementwise import Elementwise, Gate
+from tangens.primitives.plain import repeated
 
-_WORTH_DROPPING = 4096
+WORTH_DROPPING = 4096
 
 
 def unchanging(x: Value, slot: int | None = None) -> Value:
@@ -26,7 +27,14 @@ def unchanging(x: Value, slot: int | None = None) -> Value:
     if all(x.strides):
         return x.copy()
     once = x[tuple(slice(None if stride else 1) for stride in x.strides)]  # It is a broadcast.
-    return np.broadcast_to(once.copy(), x.shape)
+    return repeated(once.copy(), x.shape)
+
+
+def type_or_indices(x: Value) -> Any:
+    """What the transpose of a linear primitive needs of an operand. Of floats, that is the type."""
+    if x.dtype.kind not in "fc":
+        return unchanging(x)
+    return x.type if isinstance(x, Tracer) else type_of(x)
 
 
 def kept(
@@ -37,12 +45,12 @@ def kept(
     params: Params,
 ) -> list[Value]:
     """The operands and then the result, with a placeholder for a large one that no partial uses."""
-    if not (type(result) is np.ndarray and result.size >= _WORTH_DROPPING and primitive.is_builtin):
+    if not (type(result) is np.ndarray and result.size >= WORTH_DROPPING and primitive.is_builtin):
         return [*map(unchanging, args, slots), result]
     dtypes, active = tuple(x.dtype for x in args), tuple(slot is not None for slot in slots)
     used = EVALUATION.run(_used_by_partials, primitive, dtypes, active, *params.items())
     return [
-        unchanging(x, slot) if flag or not x.shape else np.broadcast_to(x.dtype.type(1), x.shape)
+        unchanging(x, slot) if flag or not x.shape else repeated(x.dtype.type(1), x.shape)
         for x, slot, flag in zip([*args, result], [*slots, 0], used)
     ]
 

@@ -17,7 +17,7 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float64
+from numpy import float64, ndarray
 
 from tangens.core.caching import cached_property
 from tangens.core.errors import Line, attributed_to, user_line
@@ -41,7 +41,8 @@ from tangens.transforms.chain_rule import (
     zeros_of,
 )
 from tangens.transforms.forward import Differentiated, Flat
-from tangens.transforms.keeping import kept, unchanging
+from tangens.transforms.keeping import WORTH_DROPPING, kept, type_or_indices, unchanging
+from tangens.transforms.plain_sweep import plain_sweep
 
 Slot = int | None
 """Where a value's cotangent is kept during the backward pass: from 1 up, or None for nowhere."""
@@ -89,7 +90,8 @@ class Reverse(Interpreter):
         """A tracer with a new slot, if the value can have a derivative."""
         if value.dtype.kind not in "fc":
             return value
-        tracer = Recorded(self, value)
+        tracer = _new(Recorded)
+        tracer.interpreter, tracer.type, tracer.primal = self, type_of(value), value
         tracer.slot = self.slot_count = self.slot_count + 1
         return tracer
 
@@ -99,13 +101,14 @@ class Reverse(Interpreter):
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         primals: list[Value] = []
         sources: list[Slot] = []
-        is_active = False
+        is_active = has_plain_array = False
         for x in args:
             if type(x) is Recorded and x.interpreter is self:
                 is_active = True
                 primals.append(x.primal)
                 sources.append(x.slot)
             else:
+                has_plain_array = has_plain_array or type(x) is ndarray
                 primals.append(x)
                 sources.append(None)
         if not (is_active and primitive.is_differentiable):
@@ -116,21 +119,29 @@ class Reverse(Interpreter):
         traced: Any
         line = user_line()._replace(is_backward=True) if self.keeps_lines else None
         if isinstance(primitive, Elementwise):
-            is_direct = self.parent is EVALUATION and type(primals[0]) is float64
-            if is_direct and primitive.on_scalars:
+            if self.parent is not EVALUATION:
+                result = self.parent.apply(primitive, primals, params)
+            elif primitive.on_scalars:
                 result = primitive.on_scalars(*primals)
             else:
-                result = self.parent.apply(primitive, primals, params)
+                result = primitive.evaluate(*primals, **params)
             if type(result) is float64:  # This is `track`, without the cost of calling it.
                 traced = _new(Recorded)
                 traced.interpreter, traced.type, traced.primal = self, SCALAR, result
                 traced.slot = self.slot_count = self.slot_count + 1
             elif (traced := self.track(result)) is result:
                 return result
-            elif result.shape:
+            elif has_plain_array or (type(result) is ndarray and result.size >= WORTH_DROPPING):
                 *primals, result = kept(primitive, primals, result, sources, params)
             self.steps.append(
                 (primitive, sources, traced.slot, result, primals, params, line, None)
+            )
+        elif isinstance(primitive, Linear):
+            traced = self.track(self.parent.apply(primitive, primals, params))
+            slots = [traced.slot]
+            needed = list(map(type_or_indices, args))
+            self.steps.append(
+                (primitive, sources, slots, None, needed, params, line, primitive.vjp)
             )
         elif primitive.rules.isdisjoint(["record", "vjp", "jvp"]):
             traced = operand(self.run(primitive.expand, *args, **params))
@@ -161,7 +172,7 @@ class Reverse(Interpreter):
         tracers = list(map(self.track, result if is_many else [result]))
         params = silenced(params) if is_many else params
         self.steps.append(
-            Step(primitive, sources, self.slots(tracers), needed, args, params, line, vjp)
+            (primitive, sources, self.slots(tracers), needed, args, params, line, vjp)
         )
         return tracers if is_many else tracers[0]
 
@@ -201,6 +212,15 @@ class Pullback:
         self.active = active
         self.steps, self.is_linear = reverse.steps, reverse.is_linear
         self.inputs, self.outputs, self.keeps_lines = inputs, outputs, reverse.keeps_lines
+        self.is_plain = reverse.parent is EVALUATION
+
+    def without_marks(self, cotangents: Tangents) -> list[Tangent | None]:
+        """The same as a call, where only the values matter of what goes in and what comes out."""
+        if self.is_plain and current() is EVALUATION:
+            seeds = [(slot, x.value) for slot, x in zip(self.outputs, cotangents) if slot and x]
+            if (found := plain_sweep(self.steps, seeds, self.inputs)) is not None:
+                return [None if x is None else Tangent(x) for x in found]
+        return self(cotangents)
 
     def __call__(self, cotangents: Tangents, running: Tangents = ()) -> list[Tangent | None]:
         """What reaches each argument is added to its `running` cotangent."""

@@ -34,6 +34,7 @@ class Cholesky(MatrixPrimitive):
     """The lower factor, from the lower triangle."""
 
     cure = "If it fails only by rounding, add a small multiple of the identity."
+    has_plain_vjp = True
 
     def types(self, a: Type) -> list[Type]:
         return [a]

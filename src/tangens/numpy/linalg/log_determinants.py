@@ -25,6 +25,8 @@ def from_pivots(pivots: Value, is_odd: Value) -> list[Value]:
 
 
 class Slogdet(MatrixPrimitive):
+    has_plain_vjp = True
+
     def types(self, a: Type) -> list[Type]:
         return [Type((), a.dtype), reals(a)]
 

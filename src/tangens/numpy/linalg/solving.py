@@ -54,6 +54,7 @@ class Solve(MatrixPrimitive):
     """
 
     cure = "The system has no unique solution. Use lstsq or pinv, or add to the diagonal."
+    has_plain_vjp = True
 
     def __call__(self, a: Value, b: Value, transposed: bool = False, **form: bool) -> Value:
         return bind(self, a, b, transposed=transposed, **form)[0] if b.size else b
