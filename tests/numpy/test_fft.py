@@ -69,3 +69,16 @@ def test_a_mapped_loop_and_its_gradient(length):
 def test_long_cosine_and_sine_transforms(transform):
     length = 65 if transform is scipy.fft.dct else 80
     check(lambda x: [transform(x, type) for type in (1, 2, 3, 4)], signal(2, length).real)
+
+
+@pytest.mark.parametrize(("forward", "back"), [("rfft", "irfft"), ("fft", "ifft")])
+def test_a_repeated_transform_is_compiled_once(forward, back):
+    def step(x):
+        return getattr(np.fft, back)(getattr(np.fft, forward)(x, axis=0)[::-1], axis=0)
+
+    def function(x):
+        return step(tg.fori_loop(0, 4, lambda _, x: step(x), step(x)))
+
+    x, compiled = np.random.default_rng(0).normal(size=(20, 1)), tg.jit(function)
+    np.testing.assert_allclose(compiled(x), function(x), atol=1e-13)
+    assert "butterflies" not in str(compiled.inspect(x).graph)

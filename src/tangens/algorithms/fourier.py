@@ -43,7 +43,7 @@ class Fourier(Linear):
 
     def expand(self, x: Value, kind: str, length: int, axis: int) -> Value:
         shape = self.result_type(type_of(x), kind, length, axis).shape
-        if length <= (_LONGEST_BY_MATRIX if fft.radices_of(length) else _LONGEST_AWKWARD_BY_MATRIX):
+        if is_by_matrix(length):
             return _by_matrix(x, kind, length, axis)
         x = reshape(x, (math.prod(shape[:axis]), x.shape[axis], math.prod(shape[axis + 1 :])))
         return reshape(fft.irfft(x, length) if kind == "irfft" else getattr(fft, kind)(x), shape)
@@ -60,6 +60,10 @@ class Fourier(Linear):
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
         return self(*args, **params | {"axis": params["axis"] + 1})
+
+
+def is_by_matrix(length: int) -> bool:
+    return length <= (_LONGEST_BY_MATRIX if fft.radices_of(length) else _LONGEST_AWKWARD_BY_MATRIX)
 
 
 def _along(weights: Value, axis: int, x: Value | Type) -> Value:

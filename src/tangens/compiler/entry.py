@@ -19,6 +19,7 @@ from tangens.compiler.native.functions import builtin
 from tangens.compiler.native.records import NULL, Address
 from tangens.compiler.native.target import Target, current_target
 from tangens.compiler.pipeline import Program, compile_graph
+from tangens.compiler.subroutines import sharing_transforms
 from tangens.control.call import gpu_call
 from tangens.core.graph import Graph
 from tangens.core.speculation import (
@@ -146,9 +147,10 @@ def program_of(graph: Graph, refuted: Refuted = frozenset()) -> Program:
 
         return compile_graph(offloaded(graph))
     if refuted is None or not (any(map(has_variants, graph.walk())) and can_start_afresh(graph)):
-        return compile_graph(graph)
+        return compile_graph(graph, sharing_transforms(graph))
     without = cache(lambda assumption: program_of(graph, refuted | {assumption}))
-    return replace(compile_graph(speculated(graph, refuted)), without=without)
+    variant = speculated(graph, refuted)
+    return replace(compile_graph(variant, sharing_transforms(variant)), without=without)
 
 
 def run_compiled(graph: Graph, args: Sequence[Value]) -> list[Value]:

@@ -128,8 +128,8 @@ def machine_of(target: Target) -> Machine:
 
 
 @without_collections()
-def compile_graph(graph: Graph) -> Program:
-    return EVALUATION.run(_generate, improved(graph, passes_for(CPU)), current_target())
+def compile_graph(graph: Graph, expand: Expand = as_declared) -> Program:
+    return EVALUATION.run(_generate, improved(graph, passes_for(CPU, expand)), current_target())
 
 
 @lru_cache(maxsize=64)
