@@ -38,6 +38,8 @@ Finish = Callable[[tuple[Value, ...]], object]
 """Makes what a call returns from the tuple of a program's outputs."""
 
 _CANONICAL = {np.dtype(dtype.name): np.dtype(dtype.name) for dtype in DTYPES}
+_ORIGIN = np.zeros(1, np.int64)
+"""The offsets of a result that replaces all of an argument."""
 
 
 def admissible(leaf: object) -> Value:
@@ -60,6 +62,7 @@ def make_entry(
     guards: Sequence[Guard] = (),
     written: Sequence[int] = (),
     reachable: Sequence[NDArray[Any]] = (),
+    patched: Sequence[int] = (),
 ) -> Callable[..., Any]:
     """An entry point for arguments like these admissible `leaves`.
 
@@ -68,6 +71,7 @@ def make_entry(
 
     Its last outputs are also copied to the inputs that are `written`. It refuses a call if the
     memory of one of those meets another input's, or that of an array that is `reachable`.
+    Those that are `patched` get only some elements, whose offsets follow (see `patches.py`).
     """
     # A kernel takes the addresses of its inputs, constants, outputs and tables, in that order.
     free = count()
@@ -76,7 +80,7 @@ def make_entry(
     ]
     sizes = [x.nbytes if isinstance(x, np.ndarray) else 0 for x in compress(leaves, is_input)]
     bounds = list(map(np.lib.array_utils.byte_bounds, reachable))
-    return _entry(parameters, sizes, constants, finish, guards, written, bounds, program)
+    return _entry(parameters, sizes, constants, finish, guards, written, patched, bounds, program)
 
 
 def _entry(
@@ -86,6 +90,7 @@ def _entry(
     finish: Finish | None,
     guards: Sequence[Guard],
     written: Sequence[int],
+    patched: Sequence[int],
     bounds: Sequence[tuple[int, int]],
     program: Program,
 ) -> Callable[..., Any]:
@@ -99,8 +104,18 @@ def _entry(
 
     writes, spans = list[Write](), list[Span]()
     if written:
-        for at, result in zip(written, results[-len(written) :]):
-            writes.append(Write(inputs[at], at, result.slot, sizes[at]))
+        sources = results[-len(written) - len(patched) :]
+        offsets = dict(zip(patched, sources[len(written) :]))
+        for k, (at, source) in enumerate(zip(written, sources)):
+            pieces = 1, sizes[at], len(slots)
+            if k in offsets:
+                pieces = (
+                    source.shape[0],
+                    program.graph.input_types[at].dtype.itemsize,
+                    offsets[k].slot,
+                )
+            writes.append(Write(inputs[at], at, source.slot, sizes[at], *pieces))
+        slots.append(_ORIGIN.ctypes.data)
         spans += map(Span, range(len(inputs)), sizes)
         for low, high in bounds:
             spans.append(Span(len(slots), high - low))
@@ -114,7 +129,7 @@ def _entry(
             program.report(status, payload)
         except Misspeculation as error:
             assert program.without
-            given = parameters, sizes, constants, finish, guards, written, bounds
+            given = parameters, sizes, constants, finish, guards, written, patched, bounds
             successor.cell_contents = _entry(*given, program.without(str(error)))
 
     tables = parameters, guards, results, writes, spans, slots

@@ -14,6 +14,7 @@ from tangens.compiler.entry import Finish, admissible, make_entry, program_of
 from tangens.compiler.guards import Guards, can_be_weak
 from tangens.compiler.invocation import Invocation, counts_by_identity
 from tangens.compiler.native.calling import Guard
+from tangens.compiler.patches import Patched, with_patches
 from tangens.control.call import TracedFunction, call
 from tangens.core.boundary import Arguments, Leaves
 from tangens.core.caching import cached_property
@@ -75,9 +76,13 @@ class Specialization:
         return delivered(result, (args, kwargs), self._addresses) if self._has_updates else result
 
     @cached_property
+    def _patched(self) -> Patched:
+        return with_patches(self.traced.graph, self.traced.written)
+
+    @cached_property
     def program(self) -> Any:
         """A `Program`, or whatever a subclass compiles for its device."""
-        return program_of(self.traced.graph)
+        return program_of(self._patched.graph)
 
     def run(self, invocation: Invocation) -> object:
         """Call it by the slow path. Its guards have just been checked."""
@@ -93,7 +98,19 @@ class Specialization:
         result = self._guarded_entry(invocation)(*leaves)
         if result is NotImplemented:  # Compiling, or another thread, has changed something since.
             result = self._new_entry(invocation, ())(*leaves)
-        return traced.finish(result, invocation.inputs, self.arrays) if traced.written else result
+        if not traced.written:
+            return result
+        outputs = self._unpatched(result, list(compress(leaves, invocation.is_input)))
+        return traced.finish(outputs, invocation.inputs, self.arrays)
+
+    def _unpatched(self, outputs: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+        """The outputs of the traced graph, with the whole new value of each written argument."""
+        written, first = self.traced.written, len(self.traced.result.values)
+        wholes = list(outputs[: first + len(written)])
+        for k, offsets in zip(self._patched.arguments, outputs[len(wholes) :]):
+            wholes[first + k] = inputs[written[k]].copy()
+            wholes[first + k].put(offsets, outputs[first + k])
+        return wholes
 
     def fast_path(self, invocation: Invocation) -> FastPath:
         if not self.known_fast_path:
@@ -135,7 +152,8 @@ class Specialization:
         assemble, count = assembler(traced.result), len(traced.result.values)
         finish = (lambda outputs: assemble(outputs[:count])) if assemble else itemgetter(0)
         given = self.program, self._leaves(invocation), invocation.is_input, traced.captured
-        return make_entry(*given, finish, self.guards.native, traced.written, arrays)
+        writes = traced.written, arrays, self._patched.arguments
+        return make_entry(*given, finish, self.guards.native, *writes)
 
 
 def of_trees(entry: Function, invocation: Invocation) -> Function:

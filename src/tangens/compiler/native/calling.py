@@ -88,6 +88,12 @@ class Write(NamedTuple):
     slot: int
     source: int
     size: int
+    """Of the argument, in bytes."""
+    pieces: int
+    """The result is copied in so many pieces, of `piece_size` bytes each."""
+    piece_size: int
+    offsets: int
+    """The slot of the pieces' places in the argument, which are counted in pieces."""
 
 
 class Entry(NamedTuple):
@@ -359,7 +365,15 @@ define internal ptr @run(ptr %entry, ptr %slots, ptr %cells, ptr %objects) {{
   {require("has_run", "ne ptr %ran, null", "failed")}
   {for_each("write", "entry.writes", Write)}
     {load_item("target", "slots", "write.slot")}{load_item("source", "slots", "write.source")}
-    call ptr @memcpy(ptr %target, ptr %source, i64 %write.size)
+    {load_item("offsets", "slots", "write.offsets")}
+    {loop("piece", "write.pieces")}
+      {load_item("offset", "offsets", "piece.index", "i64")}
+      %to = mul i64 %offset, %write.piece_size
+      %from = mul i64 %piece.index, %write.piece_size
+      %to.at = getelementptr i8, ptr %target, i64 %to
+      %from.at = getelementptr i8, ptr %source, i64 %from
+      call ptr @memcpy(ptr %to.at, ptr %from.at, i64 %write.piece_size)
+    {end("piece")}
   {end("write")}
   {for_each("scalar", "entry.results", Result)}
     {require("has_no_axes", "eq i64 %scalar.shape.count, 0", "scalar.next")}
