@@ -32,7 +32,7 @@ class Case(NamedTuple):
         return large | {axis: 10 * large[axis]}
 
     def build(self, lib):
-        """The function to time and its arguments, which are NumPy's and the same every time."""
+        """The function, not yet compiled, and its arguments, which are the same every time."""
         rng = np.random.default_rng(0)
         if self.program.group == "jobs":
             return self.program.build(lib, rng)
@@ -40,11 +40,7 @@ class Case(NamedTuple):
         args = (model.params, *model.data)
         if self.form == "hvp":
             args = (optree.tree_map(lambda x: rng.normal(size=np.shape(x)), model.params), *args)
-        function = in_form(lib, model, self.form)
-        return (
-            lib.jit(function) if self.mode == "compiled" else function,
-            optree.tree_map(self.cast, args),
-        )
+        return in_form(lib, model, self.form), optree.tree_map(self.cast, args)
 
     def cast(self, leaf):
         leaf = np.asarray(leaf)

@@ -43,6 +43,8 @@ class Program:
     """It needs no more of NumPy than arrays of CasADi's scalars support."""
     sampled: bool = False
     """It draws from the library's own generator, so only its statistics can agree."""
+    through_numpy: bool = False
+    """Each call takes NumPy's arrays and makes one of its result, as an optimizer's calls do."""
 
 
 def declare(sizes, **traits):
@@ -59,5 +61,5 @@ def program(small, large, **traits):
 
 
 def job(**traits):
-    """Declare a job, which returns a transformed function and its arguments, not a `Model`."""
+    """Declare a job, which returns a function to compile and its arguments, not a `Model`."""
     return declare({}, group="jobs", looped=True, **traits)

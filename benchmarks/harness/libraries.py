@@ -1,16 +1,16 @@
 """Each library behind the same few names, which are those of JAX and Tangens.
 
-`prepare(case)` gives a function and its arguments as the library likes them, and `wait` returns
-once a result is computed.
+`build` makes a case's data. `stage` then gives its function and arguments as the library likes
+them, which starts the library's back end. `wait` returns once a result is computed.
 """
 
 import inspect
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
 import optree
-from programs.loops import LOOPS
+from programs import loops
 
 TRANSFORMATIONS = ["grad", "hessian", "jacfwd", "jacrev", "jvp", "vmap"]
 
@@ -24,17 +24,26 @@ def identity(value):
 
 
 class Library(SimpleNamespace):
-    wait = staticmethod(identity)
+    jit = place = wait = staticmethod(identity)
+
+    def build(self, case):
+        return case.build(self)
+
+    def stage(self, case, function, args):
+        if case.mode == "compiled":
+            function = self.jit(function)
+        if case.program.through_numpy:
+            return lambda: np.asarray(function(*args)), ()
+        return function, self.place(args)
 
     def prepare(self, case):
-        return case.build(self)
+        return self.stage(case, *self.build(case))
 
 
 class Tangens(Library):
     def __init__(self):
         import tangens as tg
 
-        tg.jit(identity)  # LLVM starts here, so that this counts as start-up, as JAX's does.
         super().__init__(
             **names_from(
                 tg, *TRANSFORMATIONS, "jit", "scan", "while_loop", "numpy", "special", "at"
@@ -53,8 +62,6 @@ class Jax(Library):
         import jax
         import jax.scipy
 
-        jax.numpy.zeros(1).block_until_ready()
-
         def draw(key, name, *args, shape=()):
             key, own = jax.random.split(key)
             return getattr(jax.random, name.lower())(own, *args, shape=shape), key
@@ -72,13 +79,13 @@ class Jax(Library):
             rng=jax.random.key,
             split=jax.random.split,
             draw=draw,
+            place=jax.device_put,
             wait=jax.block_until_ready,
         )
 
-    def prepare(self, case):
+    def build(self, case):
         self.config.update("jax_enable_x64", case.dtype == "float64")
-        function, args = case.build(self)
-        return function, self.device_put(args)
+        return case.build(self)
 
 
 class Torch(Library):
@@ -102,6 +109,7 @@ class Torch(Library):
             "astype": torch.Tensor.to,
             "logaddexp": taking_numbers(torch.logaddexp),
             "maximum": torch.clamp_min,
+            "sort": lambda x: torch.sort(x).values,
             "take_along_axis": lambda x, places, axis: x.take_along_dim(places.long(), axis),
             "zeros": lambda shape, dtype: torch.zeros(shape, dtype=dtype),
         }
@@ -109,30 +117,53 @@ class Torch(Library):
         super().__init__(
             **names_from(torch.func, *TRANSFORMATIONS),
             torch=torch,
-            jit=identity,
+            place=partial(optree.tree_map, torch.from_numpy),
             numpy=SimpleNamespace(**numpy),
             special=SimpleNamespace(**special),
             solve_triangular=solve_triangular,
             at=lambda array: Updates(array=array),
         )
 
-    def prepare(self, case):
+    def build(self, case):
         self.torch.set_default_dtype(getattr(self.torch, case.dtype))
-        function, args = case.build(self)
-        return function, optree.tree_map(self.torch.from_numpy, args)
+        return case.build(self)
+
+
+class CompiledTorch(Torch):
+    """`torch.compile` of the graph of those operations.
+
+    `make_fx` records the graph first, so that no Python in a program can break it in pieces.
+    """
+
+    def stage(self, case, function, args):
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        leaves, structure = optree.tree_flatten(self.place(args))
+
+        def flat(*leaves):
+            return optree.tree_leaves(function(*structure.unflatten(leaves)))
+
+        self.torch.compiler.reset()
+        graph = make_fx(flat)(*leaves)
+        return self.torch.compile(graph, fullgraph=True, dynamic=False), leaves
 
 
 class Numba(Library):
     """The loops in `programs.loops`, on the arguments of the programs that they are named for."""
 
-    def __init__(self):
+    def __init__(self, parallel=False):
         import numba
+        from scipy import special
 
+        loops.prange = numba.prange
         super().__init__(
-            compile=numba.njit(fastmath=True, error_model="numpy"), jit=identity, numpy=np
+            jit=cache(numba.njit(fastmath=True, error_model="numpy", parallel=parallel)),
+            numpy=np,
+            special=special,
+            jacfwd=identity,
         )
 
-    def prepare(self, case):
-        loop, leaves = LOOPS[case.name], optree.tree_leaves(case.build(self)[1])
+    def stage(self, case, _, args):
+        loop, leaves = loops.LOOPS[case.name], optree.tree_leaves(args)
         dimensions = list(inspect.signature(loop).parameters)[len(leaves) :]
-        return self.compile(loop), (*leaves, *(case.dimensions[name] for name in dimensions))
+        return self.jit(loop), (*leaves, *(case.dimensions[name] for name in dimensions))

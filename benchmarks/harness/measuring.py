@@ -29,6 +29,7 @@ CASE_LIMIT_SECONDS = 120
 class Measurement(NamedTuple):
     steady: float = 0.0
     first: float = 0.0
+    """Wrapping the function and calling it once. In a fresh process, that starts the back end."""
     cold: float = 0.0
     """The import and the first call. Like the memory, it needs a fresh process to mean much."""
     megabytes: float = 0.0
@@ -61,9 +62,9 @@ def loaded(side):
 @lru_cache(maxsize=1)
 def warmed_up(side, case):
     library, importing = loaded(side)
-    function, args = library.prepare(case)
-    wait = library.wait
+    built, wait = library.build(case), library.wait
     began = time.perf_counter()
+    function, args = library.stage(case, *built)
     result = wait(function(*args))
     first = time.perf_counter() - began
     megabytes = peak_megabytes()
@@ -117,23 +118,30 @@ def measure_each(side, cases, budget, fresh=False):
                 yield case, found
 
 
-def measure_and_save(side, cases, folder, budget, fresh, reuse):
-    """Measurements by case. With `reuse`, a saved one serves while its program is unchanged."""
-    path = folder / f"{side}{'-fresh' if fresh else ''}.json"
-    saved = json.loads(path.read_text()) if path.exists() else {}
-    measurements = {
-        case: Measurement(**entry["measurement"])
-        for case in cases
-        if reuse and (entry := saved.get(str(case))) and entry["source"] == source_digest(case)
-    }
-    missing = [case for case in cases if case not in measurements or measurements[case].error]
-    for case, found in measure_each(side, missing, budget, fresh):
-        measurements[case] = found
-        saved[str(case)] = {"source": source_digest(case), "measurement": found._asdict()}
-        path.with_suffix(".partial").write_text(json.dumps(saved))
-        path.with_suffix(".partial").replace(path)
-    return measurements
+class Store:
+    """One side's saved measurements. Each serves while the code that it timed is unchanged."""
 
+    def __init__(self, side, folder, fresh):
+        self.side, self.fresh = side, fresh
+        self.path = folder / f"{side}{'-fresh' if fresh else ''}.json"
+        self.entries = json.loads(self.path.read_text()) if self.path.exists() else {}
 
-def source_digest(case):
-    return hashlib.sha256(inspect.getsource(case.program.build).encode()).hexdigest()[:16]
+    def digest(self, case):
+        source = inspect.getsource(case.program.build) + SIDES[self.side].own_source(case)
+        return hashlib.sha256(source.encode()).hexdigest()[:16]
+
+    def saved(self, cases):
+        return {
+            case: Measurement(**entry["measurement"])
+            for case in cases
+            if (entry := self.entries.get(str(case))) and entry["source"] == self.digest(case)
+        }
+
+    def measure(self, cases, budget, reuse):
+        """Measure and save the cases. With `reuse`, skip those that are saved and did not fail."""
+        saved = self.saved(cases) if reuse else {}
+        missing = [case for case in cases if case not in saved or saved[case].error]
+        for case, found in measure_each(self.side, missing, budget, self.fresh):
+            self.entries[str(case)] = {"source": self.digest(case), "measurement": found._asdict()}
+            self.path.with_suffix(".partial").write_text(json.dumps(self.entries))
+            self.path.with_suffix(".partial").replace(self.path)

@@ -14,7 +14,7 @@ AXES = {
     "mode": ["compiled", "plain"],
 }
 DEFAULTS = {"size": AXES["size"], "dtype": ["float64"], "form": ["gradient"], "mode": ["compiled"]}
-GROUPS = ["main", "held-out", "jobs"]
+GROUPS = ["main", "held-out", "fresh", "jobs"]
 
 
 def parser_for(description):

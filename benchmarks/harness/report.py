@@ -2,12 +2,22 @@
 
 import sys
 from collections import defaultdict
-from itertools import product
+from itertools import chain, product
 from math import floor
+from operator import attrgetter
 from statistics import geometric_mean
 
 # Mid-tones on a transparent ground read on light and dark pages alike.
-INK, COLOURS = "#7d8590", ["#2f81f7", "#d9730d", "#2da44e", "#a371f7"]
+INK = "#7d8590"
+DOTS = {"small": ("#2f81f7", "o"), "large": ("#d9730d", "D"), "fixed": ("#2da44e", "s")}
+FORMS = {
+    "value": "value",
+    "gradient": "gradient",
+    "hvp": "Hessian product",
+    "jacobian": "Jacobian",
+    "job": "job",
+}
+C_TARGET = 1.25
 
 
 def duration(seconds):
@@ -39,29 +49,79 @@ def table(title, columns, rows, worst="lowest"):
     return markdown(title + (f" ({shared})" if shared else ""), lines)
 
 
-def overview(ratios):
+def headings(cases):
+    """What to call a case's column: its form, and its other settings where they vary."""
+    label = labeller([case._replace(size="", form="") for case in cases])
+    return lambda case: f"{FORMS[case.form]} {label(case)}".strip()
+
+
+def in_order(cases):
+    return sorted(cases, key=lambda case: (list(FORMS).index(case.form), case.size != "small"))
+
+
+def overview(ratios, rival):
     """A row for each program and a column for each form. A cell has the ratio at each size."""
-    labels = labeller([case._replace(size="") for case in ratios])
-    cells = defaultdict(list)
-    for case, ratio in ratios.items():
-        cells[case.name, labels(case) or case.form].append(ratio)
+    heading, cells = headings(ratios), defaultdict(dict)
+    for case in in_order(ratios):
+        cells[case.name, heading(case)][case.size] = ratios[case]
     names, columns = (list(dict.fromkeys(keys)) for keys in zip(*cells))
+    sizes = [size for size in ["small", "large"] if any(case.size == size for case in ratios)]
 
     def pooled(names, columns):
-        return [ratio for key in product(names, columns) for ratio in cells[key]]
+        return [ratio for key in product(names, columns) for ratio in cells[key].values()]
+
+    def cell(found):
+        shown = sizes if found.keys() & sizes else found
+        return " / ".join(figure(found[size]) if size in found else "-" for size in shown)
 
     def summary(title, measure):
         return [f"**{title}**", *(measure(pooled(names, [column])) for column in columns)]
 
     lines = [["program", *columns], ["---", *["--:"] * len(columns)]]
     for name in sorted(names, key=lambda name: -geometric_mean(pooled([name], columns))):
-        lines.append([f"`{name}`", *(" / ".join(map(figure, cells[name, x])) for x in columns)])
+        lines.append([f"`{name}`", *(cell(cells[name, column]) for column in columns)])
     lines += [
         summary("geometric mean", lambda found: times(geometric_mean(found))),
         summary("at least 2x", lambda found: f"{sum(x >= 2 for x in found)} of {len(found)}"),
         summary("under 1x", lambda found: str(sum(x < 1 for x in found))),
     ]
-    return markdown("Overview", lines)
+    at = f", {' / '.join(sizes)}" if sizes else ""
+    caption = (
+        f"Each cell is the time of {rival} over Tangens's{at}. Losses are in bold. "
+        f"The geometric mean of all {len(ratios)} is {times(geometric_mean(ratios.values()))}."
+    )
+    return markdown(f"Against {rival}", lines, caption)
+
+
+def beside_c(pairs):
+    """A row for each program, from Tangens's time and that of the C in each case."""
+    sizes = list(dict.fromkeys(case.size for case in in_order(pairs)))
+    cells = {
+        (case.name, case.size): [duration(ours), duration(theirs), excess(ours / theirs)]
+        for case, (ours, theirs) in pairs.items()
+    }
+    means = [
+        geometric_mean(ours / theirs for case, (ours, theirs) in pairs.items() if case.size == size)
+        for size in sizes
+    ]
+    lines = [
+        ["program", *chain(*([f"Tangens, {size}", "C", "ratio"] for size in sizes))],
+        ["---", *["--:"] * 3 * len(sizes)],
+        *(
+            [f"`{name}`", *chain(*(cells.get((name, size), [""] * 3) for size in sizes))]
+            for name in dict.fromkeys(case.name for case in pairs)
+        ),
+        ["**geometric mean**", *chain(*(["", "", excess(mean)] for mean in means))],
+    ]
+    caption = (
+        "A ratio is Tangens's time over that of the C, so less is better. "
+        f"Those over the target of {C_TARGET}x are in bold."
+    )
+    return markdown("Beside gradients written in C", lines, caption)
+
+
+def excess(ratio):
+    return f"**{times(ratio)}**" if ratio > C_TARGET else times(ratio)
 
 
 def by_rival(ratios):
@@ -81,8 +141,9 @@ def figure(ratio):
     return f"**{text}**" if ratio < 1 else text
 
 
-def markdown(heading, lines):
-    return "\n".join([f"## {heading}", "", *(f"| {' | '.join(line)} |" for line in lines), "", ""])
+def markdown(heading, lines, caption=""):
+    rows = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return "".join(f"{part}\n\n" for part in [f"## {heading}", caption, rows] if part)
 
 
 def labeller(cases):
@@ -102,21 +163,28 @@ def publish(text, faults, path):
     sys.exit(1 if faults else 0)
 
 
-def draw_chart(ratios, path):
-    """A row for each program, with a dot for each of its cases, on a logarithmic axis."""
+def draw_chart(ratios, rival, path, by_form=False):
+    """A row for each program or form, with a dot for each of its cases, on a logarithmic axis."""
     import matplotlib as mpl
     from matplotlib.figure import Figure
 
-    by_name = {}
-    for case, ratio in ratios.items():
-        by_name.setdefault(case.name, []).append(ratio)
-    names = sorted(by_name, key=lambda name: geometric_mean(by_name[name]))
+    row_of, rows = headings(ratios) if by_form else attrgetter("name"), defaultdict(list)
+    for case in in_order(ratios):
+        rows[row_of(case)].append(ratios[case])
+    names = list(rows)[::-1] if by_form else sorted(rows, key=lambda x: geometric_mean(rows[x]))
+    sizes = list(dict.fromkeys(case.size for case in in_order(ratios)))
+    # A form's row is crowded, so each size has its own line in it.
+    pitch, spread = (0.4, 0.3) if by_form else (0.28, 0)
     inked = ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"]
-    with mpl.rc_context(dict.fromkeys(inked, INK) | {"font.size": 11, "svg.hashsalt": "chart"}):
-        figure = Figure(figsize=(8, 1.5 + 0.28 * len(names)), layout="constrained")
+    style = {"font.size": 11, "svg.hashsalt": "chart", "svg.fonttype": "none"}
+    with mpl.rc_context(dict.fromkeys(inked, INK) | style):
+        figure = Figure(figsize=(8, 1.2 + pitch * len(names)), layout="constrained")
         axes = figure.subplots()
-        for size, colour, marker in zip(dict.fromkeys(c.size for c in ratios), COLOURS, "oDs"):
-            dots = [(r, names.index(case.name)) for case, r in ratios.items() if case.size == size]
+        for place, size in enumerate(sizes):
+            shift, (colour, marker) = spread * ((len(sizes) - 1) / 2 - place), DOTS[size]
+            dots = [
+                (r, names.index(row_of(c)) + shift) for c, r in ratios.items() if c.size == size
+            ]
             axes.scatter(*zip(*dots), s=16, color=colour, marker=marker, label=size, zorder=3)
         mean = geometric_mean(ratios.values())
         axes.axvline(1, color=INK, linewidth=1.5)
@@ -126,7 +194,7 @@ def draw_chart(ratios, path):
         axes.xaxis.set_major_formatter(
             lambda ratio, _: f"{ratio:g}x" if ratio >= 1 else f"1/{1 / ratio:g}"
         )
-        axes.set_xlabel("Speed of Tangens over the best rival (right of 1x is faster)")
+        axes.set_xlabel(f"Speed of Tangens over {rival} (right of 1x is faster)")
         axes.set_yticks(range(len(names)), names)
         axes.set_ylim(-0.7, len(names) - 0.3)
         axes.tick_params(length=0)

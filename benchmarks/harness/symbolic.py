@@ -1,17 +1,19 @@
 """CasADi as a library: a program runs on NumPy arrays of its scalars, with every loop unrolled."""
 
 import operator
-from functools import cache, partialmethod
+from functools import cache, partial, partialmethod, reduce
 from types import SimpleNamespace
 
 import numpy as np
 import optree
 
-from .libraries import Library, identity
+from .libraries import Library
 
 
 class Scalar:
     """One of CasADi's scalars, kept from taking over the NumPy operations that it appears in."""
+
+    dtype = np.dtype(object)
 
     def __init__(self, expression):
         self.expression = expression
@@ -26,8 +28,61 @@ for name in ["add", "sub", "mul", "truediv", "pow", "neg"]:
     function = getattr(operator, name)
     setattr(Scalar, f"__{name}__", partialmethod(Scalar.apply, function))
     setattr(Scalar, f"__r{name}__", partialmethod(Scalar.apply, lambda a, b, f=function: f(b, a)))
-for name in ["sin", "cos", "exp", "log", "sqrt"]:
-    setattr(Scalar, name, partialmethod(Scalar.apply, operator.methodcaller(name)))
+
+ELEMENTWISE = {name: name for name in ["sin", "cos", "exp", "log", "sqrt", "tanh"]} | {
+    "abs": "fabs",
+    "arccos": "acos",
+    "arctan2": "atan2",
+    "maximum": "fmax",
+    "minimum": "fmin",
+}
+
+
+def elementwise(function):
+    """One of CasADi's functions, on arrays that mix its scalars with numbers."""
+
+    def on_scalars(*args):
+        return Scalar(
+            function(*(x.expression if isinstance(x, Scalar) else float(x) for x in args))
+        )
+
+    return lambda *args: np.frompyfunc(on_scalars, len(args), 1)(*args)
+
+
+def array_functions(casadi):
+    """The parts of `numpy` and `special` that the symbolic programs use."""
+    xp = SimpleNamespace(**vars(np))
+    vars(xp).update({name: elementwise(getattr(casadi, own)) for name, own in ELEMENTWISE.items()})
+    erf = elementwise(casadi.erf)
+
+    def logsumexp(x, axis=None, keepdims=False):
+        rows = np.ravel(x) if axis is None else np.moveaxis(x, axis, 0)
+        most = reduce(xp.maximum, rows)
+        total = most + xp.log(np.sum(xp.exp(rows - most), axis=0))
+        return np.expand_dims(total, axis) if keepdims else total
+
+    xp.logaddexp = lambda a, b: xp.maximum(a, b) + xp.log(1 + xp.exp(-xp.abs(a - b)))
+    xp.clip = lambda x, low, high: xp.minimum(xp.maximum(x, low), high)
+    xp.linalg = SimpleNamespace(cross=np.cross, norm=lambda x, axis: xp.sqrt(np.sum(x * x, axis)))
+    return xp, SimpleNamespace(
+        expit=lambda x: 1 / (1 + xp.exp(-x)),
+        ndtr=lambda x: (1 + erf(x / 2**0.5)) / 2,
+        logsumexp=logsumexp,
+        log_softmax=lambda x, axis: x - logsumexp(x, axis, keepdims=True),
+    )
+
+
+class Updates:
+    def __init__(self, array):
+        self.array = array
+
+    def __getitem__(self, index):
+        return SimpleNamespace(add=partial(self.added, index))
+
+    def added(self, index, values):
+        result = self.array.copy()
+        np.add.at(result, index, values)
+        return result
 
 
 def stack(items):
@@ -44,11 +99,10 @@ def shaped_like(tree, flat):
     return structure.unflatten(piece.reshape(leaf.shape) for piece, leaf in zip(pieces, leaves))
 
 
-def scan(step, carry, xs):
-    outputs = []
-    for x in xs:
-        carry, output = step(carry, x)
-        outputs.append(output)
+def scan(step, carry, xs, length=None, reverse=False):
+    outputs = [None] * (length or len(optree.tree_leaves(xs)[0]))
+    for t in range(len(outputs))[:: -1 if reverse else 1]:
+        carry, outputs[t] = step(carry, optree.tree_map(operator.itemgetter(t), xs))
     return carry, stack(outputs)
 
 
@@ -58,7 +112,7 @@ class Casadi(Library):
     def __init__(self, native=False):
         import casadi
 
-        numpy = vars(np) | {"linalg": SimpleNamespace(cross=np.cross)}
+        numpy, special = array_functions(casadi)
         compiler = {
             "jit": True,
             "compiler": "shell",
@@ -67,8 +121,9 @@ class Casadi(Library):
         super().__init__(
             casadi=casadi,
             options={"cse": True} | (compiler if native else {}),
-            numpy=SimpleNamespace(**numpy),
-            jit=identity,
+            numpy=numpy,
+            special=special,
+            at=Updates,
             scan=scan,
             vmap=lambda function: lambda *args: stack([function(*row) for row in zip(*args)]),
         )
@@ -106,8 +161,10 @@ class Casadi(Library):
         # Only Hessian products come here, whose result is shaped like the parameters.
         return None, shaped_like(primals[0], self.substituted(product, function, primals[0]))
 
-    def jacfwd(self, function, argnums):
+    def jacfwd(self, function, argnums=0):
         """The Jacobians of a vector in leading arguments that are vectors."""
+        if argnums == 0:
+            return lambda *args: self.jacfwd(function, (0,))(*args)[0]
 
         def jacobians(*args):
             vectors, rest = args[: len(argnums)], args[len(argnums) :]
@@ -118,8 +175,7 @@ class Casadi(Library):
 
     jacrev = jacfwd
 
-    def prepare(self, case):
-        function, args = case.build(self)
+    def stage(self, case, function, args):
         # Indices stay numbers, since the graph is built from them.
         traced = optree.tree_map(lambda x: self.symbols(x) if x.dtype.kind == "f" else x, args)
         pairs = [

@@ -2,6 +2,7 @@
 
 from . import (  # noqa: F401
     control,
+    fresh,
     gaussian_processes,
     held_out,
     jobs,

@@ -35,7 +35,13 @@ def particle_filter(lib, rng, particles, days):
     return Model(loss, np.array([-0.2, 0.9, 0.3]), data)
 
 
-@held_out({"ions": 16, "reach": 1}, {"ions": 1000, "reach": 5}, linear_in="ions", mapped=True)
+@held_out(
+    {"ions": 16, "reach": 1},
+    {"ions": 1000, "reach": 5},
+    linear_in="ions",
+    mapped=True,
+    symbolic=True,
+)
 def ewald_sum(lib, rng, ions, reach):
     """The reciprocal-space energy of a periodic box of charges."""
     xp = lib.numpy
@@ -189,7 +195,9 @@ def sinkhorn_fit(lib, rng, points, rounds):
     return Model(loss, rng.normal(size=(points, 2)), (rng.normal(size=(points, 2)) + 1,))
 
 
-@held_out({"poses": 4}, {"poses": 5000}, linear_in="poses", mapped=True, residuals=True)
+@held_out(
+    {"poses": 4}, {"poses": 5000}, linear_in="poses", mapped=True, residuals=True, symbolic=True
+)
 def arm_calibration(lib, rng, poses):
     """Where a seven-jointed arm's hand ends up, in its Denavit-Hartenberg parameters."""
     xp = lib.numpy

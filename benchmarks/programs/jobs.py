@@ -32,7 +32,7 @@ def ode_gradient(lib, rng):
 
         return lib.scan(step, (xp.ones(2), 0.0), None, length=10_000)[0][1]
 
-    return lib.jit(lib.grad(loss)), (np.array([1.5, 1.0, 1.0, 3.0]),)
+    return lib.grad(loss), (np.array([1.5, 1.0, 1.0, 3.0]),)
 
 
 @job()
@@ -50,7 +50,7 @@ def mapped_newton(lib, rng):
 
         return lib.while_loop(lambda state: xp.abs(state[1]) > 1e-12, improve, (np.pi, 1.0))[0]
 
-    return lib.jit(lib.vmap(solve)), (
+    return lib.vmap(solve), (
         rng.uniform(0, 2 * np.pi, 200_000),
         rng.uniform(0, 0.95, 200_000),
     )
@@ -66,30 +66,29 @@ def fifth_derivative(lib, rng):
 
     for _ in range(5):
         function = lib.grad(function)
-    return lib.jit(lib.vmap(function)), (np.linspace(0.5, 10, 100_000),)
+    return lib.vmap(function), (np.linspace(0.5, 10, 100_000),)
 
 
 def rosenbrock(xp, x):
     return xp.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
 
 
-@job()
+@job(through_numpy=True)
 def small_call(lib, rng):
     """A gradient in 4 numbers, NumPy array in and out."""
-    gradient, x = lib.jit(lib.grad(partial(rosenbrock, lib.numpy))), rng.normal(size=4)
-    return lambda: np.asarray(gradient(x)), ()
+    return lib.grad(partial(rosenbrock, lib.numpy)), (rng.normal(size=4),)
 
 
 @job()
 def dense_hessian(lib, rng):
     """A 100 by 100 Hessian."""
-    return lib.jit(lib.hessian(partial(rosenbrock, lib.numpy))), (rng.normal(size=100),)
+    return lib.hessian(partial(rosenbrock, lib.numpy)), (rng.normal(size=100),)
 
 
 @job()
 def long_gradient(lib, rng):
     """A gradient in a million numbers, through slices."""
-    return lib.jit(lib.grad(partial(rosenbrock, lib.numpy))), (rng.normal(size=1_000_000),)
+    return lib.grad(partial(rosenbrock, lib.numpy)), (rng.normal(size=1_000_000),)
 
 
 @job()
@@ -104,7 +103,7 @@ def heat_adjoint(lib, rng):
 
         return xp.sum(lib.scan(step, u, None, length=200)[0] ** 2)
 
-    return lib.jit(lib.grad(loss)), (rng.uniform(0.1, 0.4, 1999), rng.normal(size=2000))
+    return lib.grad(loss), (rng.uniform(0.1, 0.4, 1999), rng.normal(size=2000))
 
 
 @job()
@@ -119,7 +118,7 @@ def network_gradient(lib, rng):
 
     shapes = [(784, 256), (256, 256), (256, 10), (128, 784)]
     *weights, x = (rng.standard_normal(shape, np.float32) / 16 for shape in shapes)
-    return lib.jit(lib.grad(loss)), (weights, x)
+    return lib.grad(loss), (weights, x)
 
 
 def heston_payoff(lib, parameters, rng, shape):
@@ -149,7 +148,7 @@ def paths_mapped(lib, _):
         payoff = partial(heston_payoff, lib, parameters, shape=())
         return lib.vmap(payoff)(lib.split(rng, 50_000)).mean()
 
-    return lib.jit(lib.grad(price)), (HESTON, lib.rng(1))
+    return lib.grad(price), (HESTON, lib.rng(1))
 
 
 @job(sampled=True)
@@ -159,13 +158,13 @@ def paths_in_vectors(lib, _):
     def price(parameters, rng):
         return heston_payoff(lib, parameters, rng, (50_000,)).mean()
 
-    return lib.jit(lib.grad(price)), (HESTON, lib.rng(1))
+    return lib.grad(price), (HESTON, lib.rng(1))
 
 
 @job(sampled=True)
 def normal_fill(lib, _):
     """A million float64 normal variates."""
-    return lib.jit(lambda rng: lib.draw(rng, "Normal", shape=(1_000_000,))[0]), (lib.rng(2),)
+    return lambda rng: lib.draw(rng, "Normal", shape=(1_000_000,))[0], (lib.rng(2),)
 
 
 @job(sampled=True)
@@ -175,4 +174,4 @@ def gamma_gradient(lib, _):
     def total(shapes, rng):
         return lib.draw(rng, "Gamma", shapes, shape=shapes.shape)[0].sum()
 
-    return lib.jit(lib.grad(total)), (np.linspace(0.2, 20, 100_000), lib.rng(3))
+    return lib.grad(total), (np.linspace(0.2, 20, 100_000), lib.rng(3))

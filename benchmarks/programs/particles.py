@@ -23,7 +23,7 @@ def lennard_jones(lib, rng, atoms):
     return Model(energy, positions)
 
 
-@program({"atoms": 22}, {"atoms": 50_000}, linear_in="atoms", mapped=True)
+@program({"atoms": 22}, {"atoms": 50_000}, linear_in="atoms", mapped=True, symbolic=True)
 def bonded_forces(lib, rng, atoms):
     """The bond, angle and torsion terms of a force field, over lists of atom indices."""
     xp = lib.numpy
@@ -56,7 +56,13 @@ def bonded_forces(lib, rng, atoms):
     return Model(energy, positions, (*lists, rng.uniform(200, 400, atoms - 1)))
 
 
-@program({"bodies": 3, "steps": 100}, {"bodies": 32, "steps": 1000}, linear_in="steps", looped=True)
+@program(
+    {"bodies": 3, "steps": 100},
+    {"bodies": 32, "steps": 1000},
+    linear_in="steps",
+    looped=True,
+    symbolic=True,
+)
 def gravity_orbits(lib, rng, bodies, steps):
     """Where leapfrog steps take a planetary system, in its masses and first velocities."""
     xp, dt = lib.numpy, 0.005
@@ -85,7 +91,7 @@ def gravity_orbits(lib, rng, bodies, steps):
     return Model(loss, {"mass": mass, "velocity": velocity}, (start, 1.01 * start))
 
 
-@program({"atoms": 27}, {"atoms": 15_000}, linear_in="atoms", mapped=True)
+@program({"atoms": 27}, {"atoms": 15_000}, linear_in="atoms", mapped=True, symbolic=True)
 def embedded_atoms(lib, rng, atoms):
     """The energy of a metal cluster from a list of neighbouring pairs."""
     # At the top of the file, SciPy's import would be left out of every program's cold start.

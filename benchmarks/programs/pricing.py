@@ -10,6 +10,7 @@ from harness.catalog import Model, program
     linear_in="paths",
     looped=True,
     mapped=True,
+    symbolic=True,
 )
 def libor_swaption(lib, rng, paths, rates):
     """A swaption in the LIBOR market model, in each forward rate and its volatility."""
@@ -34,7 +35,14 @@ def libor_swaption(lib, rng, paths, rates):
     return Model(price, params, (rng.normal(size=(paths, expiry)),))
 
 
-@program({"quotes": 30}, {"quotes": 100_000}, linear_in="quotes", mapped=True, residuals=True)
+@program(
+    {"quotes": 30},
+    {"quotes": 100_000},
+    linear_in="quotes",
+    mapped=True,
+    residuals=True,
+    symbolic=True,
+)
 def smile_calibration(lib, rng, quotes):
     """The errors of Black's prices under a surface SVI parametrization of implied variance."""
     xp, ndtr = lib.numpy, lib.special.ndtr
@@ -54,7 +62,13 @@ def smile_calibration(lib, rng, quotes):
     return Model.of_residuals(lib, residuals, params, (strike, maturity, quoted))
 
 
-@program({"nodes": 20, "steps": 10}, {"nodes": 400, "steps": 250}, linear_in="steps", looped=True)
+@program(
+    {"nodes": 20, "steps": 10},
+    {"nodes": 400, "steps": 250},
+    linear_in="steps",
+    looped=True,
+    symbolic=True,
+)
 def american_put(lib, rng, nodes, steps):
     """Implicit finite differences with early exercise, in the local volatility of each node."""
     xp, rate, dt, dx = lib.numpy, 0.05, 1 / steps, 2 / nodes

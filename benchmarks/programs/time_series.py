@@ -56,7 +56,13 @@ def kalman_filter(lib, rng, steps, states, sensors):
     return Model(loss, params, (rng.normal(size=(steps, sensors)),))
 
 
-@program({"steps": 100, "states": 3}, {"steps": 5000, "states": 16}, linear_in="steps", looped=True)
+@program(
+    {"steps": 100, "states": 3},
+    {"steps": 5000, "states": 16},
+    linear_in="steps",
+    looped=True,
+    symbolic=True,
+)
 def hidden_markov(lib, rng, steps, states):
     """The forward algorithm in log space, with normal emissions."""
     xp, special = lib.numpy, lib.special
@@ -81,7 +87,11 @@ def hidden_markov(lib, rng, steps, states):
 
 
 @program(
-    {"series": 2, "months": 48}, {"series": 6, "months": 10_000}, linear_in="months", looped=True
+    {"series": 2, "months": 48},
+    {"series": 6, "months": 10_000},
+    linear_in="months",
+    looped=True,
+    symbolic=True,
 )
 def holt_winters(lib, rng, series, months):
     """Forecast errors of seasonal exponential smoothing, for a few series at once."""

@@ -16,6 +16,7 @@ from .common import (
     {"rows": 30_000, "groups": 200, "draws": 8},
     linear_in="rows",
     mapped=True,
+    symbolic=True,
 )
 def multilevel_advi(lib, rng, rows, groups, draws):
     """The mean-field bound of a logistic regression with an intercept for each group."""
@@ -75,7 +76,13 @@ def count_autoencoder(lib, rng, batch, genes, hidden):
     return Model(loss, params, (counts, rng.normal(size=(batch, latent))))
 
 
-@program({"draws": 16, "layers": 2}, {"draws": 20_000, "layers": 8}, linear_in="draws", mapped=True)
+@program(
+    {"draws": 16, "layers": 2},
+    {"draws": 20_000, "layers": 8},
+    linear_in="draws",
+    mapped=True,
+    symbolic=True,
+)
 def planar_flow(lib, rng, draws, layers):
     """The bound of a planar normalizing flow on Neal's funnel in 5 dimensions."""
     xp = lib.numpy
