@@ -10,7 +10,8 @@ static const double DAMPING = 0.95;
 
 static vector misses[GROUPS][MONTHS];
 
-static void smooth(const double logits[][3], const double y[][MONTHS], double d_logits[][3], int group) {
+static void smooth(const double logits[][3], const double y[][MONTHS], double d_logits[][3],
+                   int group) {
     /* Spare lanes repeat the last series. */
     int series[LANES];
     vector rates[3], seasons[PERIOD], level = {0}, *tape = misses[group];

@@ -17,7 +17,8 @@ static void add_paths(const double *start, const double *sigma, const double noi
     for (int i = 0; i < RATES; i++) rates[i] = start[i] + (vector){0};
     for (int t = 0; t < EXPIRY; t++) {
         /* The exposure is the shock plus the drift, which sums over the rates so far. */
-        vector exposure = sqrt(TENOR) * (vector){noise[0][t], noise[1][t], noise[2][t], noise[3][t]};
+        vector shock = {noise[0][t], noise[1][t], noise[2][t], noise[3][t]};
+        vector exposure = sqrt(TENOR) * shock;
         for (int i = t + 1; i < RATES; i++) {
             exposure += TENOR * sigma[i] * (shares[t][i] = share_of(rates[i]));
             growth[i] = sigma[i] * (exposure - TENOR / 2 * sigma[i]);

@@ -17,6 +17,12 @@ static inline vector zero_unless(mask keep, vector x) { return (vector)(keep & (
 /* An array of vectors, seen as its numbers. */
 static inline double *numbers(vector *x) { return (double *)x; }
 
+static inline vector load(const double *unaligned) {
+    vector x;
+    memcpy(&x, unaligned, sizeof x);
+    return x;
+}
+
 #ifdef __AVX__
 #include <immintrin.h>
 
@@ -24,7 +30,7 @@ static inline int any(mask x) { return _mm256_movemask_pd((vector)x); }
 static inline vector root(vector x) { return _mm256_sqrt_pd(x); }
 static inline vector rounded(vector x) { return _mm256_round_pd(x, _MM_FROUND_NEARBYINT); }
 
-/* Keeps -ffast-math from regrouping `x` with its neighbours, which can lengthen a dependent chain. */
+/* Keeps -ffast-math from regrouping `x` with its neighbours, which can lengthen a chain. */
 static inline vector apart(vector x) {
     __asm__("" : "+x"(x));
     return x;

@@ -1,37 +1,46 @@
 /* The adjoint-state method, with no tape: the scheme is reversible, so the backward pass runs the
- * wave back beside its adjoint. Scaled by the squared speed, the adjoint obeys the same scheme. Each
- * thread keeps the same rows throughout, in its own cache.
+ * wave back beside its adjoint. Scaled by the squared speed, the adjoint obeys the same scheme.
+ * Each thread keeps the same rows throughout, in its own cache.
  */
 
-#include <string.h>
+#include "team.h"
+#include "vector.h"
 
-/* A border of zeros surrounds each field, and rows start on whole vectors. */
-enum { MARGIN = 4, STRIDE = SIDE + MARGIN, RECEIVER_ROW = 2, MIDDLE = SIDE / 2 };
+/* A border of zeros surrounds each field. Rows go in pairs, which share loads. */
+enum { BLOCKS = SIDE / LANES, STRIDE = BLOCKS + 1, PAIR = 2, RECEIVERS = 2, MIDDLE = SIDE / 2 };
+_Static_assert(SIDE % LANES == 0, "rows must fill whole vectors");
 
-typedef double Field[(SIDE + 2) * STRIDE] __attribute__((aligned(64)));
+#define EACH_OF_PAIR UNROLLED for (int r = 0; r < PAIR; r++)
 
-static struct {
-    Field square, wave[2], adjoint[2], image;
-} all;
+typedef vector Field[(SIDE + 2) * STRIDE];
+
+static Field squares, waves[2], adjoints[2], images;
 static double misfit[STEPS][SIDE / 2];
 
-static inline double *row(double *field, int i) { return field + (i + 1) * STRIDE; }
+static inline vector *row(vector *field, int i) { return field + (i + 1) * STRIDE; }
 
-static inline double laplacian(const double *u) {
-    return u[-STRIDE] + u[STRIDE] + u[-1] + u[1] - 4 * u[0];
+static inline vector laplacian(vector *u) {
+    return u[-STRIDE] + u[STRIDE] + load(numbers(u) - 1) + load(numbers(u) + 1) - 4 * u[0];
 }
 
 /* `other` goes in as the field on one side of `now` in time, and comes out as that on the other. */
-static inline void advance(double *restrict other, const double *now, const double *square) {
-    for (int j = 0; j < SIDE; j++) other[j] = 2 * now[j] - other[j] + square[j] * laplacian(now + j);
+static inline void advance(vector *restrict other, vector *restrict now, vector *restrict square) {
+    for (int b = 0; b < BLOCKS; b++) EACH_OF_PAIR {
+        int at = r * STRIDE + b;
+        other[at] = 2 * now[at] - other[at] + square[at] * laplacian(now + at);
+    }
 }
 
-static inline void retreat(double *restrict other, const double *now, const double *square,
-                           const double *adjoint, double *restrict image) {
-    for (int j = 0; j < SIDE; j++) {
-        double curvature = laplacian(now + j);
-        other[j] = 2 * now[j] - other[j] + square[j] * curvature;
-        image[j] += adjoint[j] * curvature;
+/* The same for the wave and its adjoint at once. */
+static inline void retreat(vector *restrict other, vector *restrict now, vector *restrict square,
+                           vector *restrict d_other, vector *restrict d_now,
+                           vector *restrict image) {
+    for (int b = 0; b < BLOCKS; b++) EACH_OF_PAIR {
+        int at = r * STRIDE + b;
+        vector curvature = laplacian(now + at);
+        other[at] = 2 * now[at] - other[at] + square[at] * curvature;
+        d_other[at] = 2 * d_now[at] - d_other[at] + square[at] * laplacian(d_now + at);
+        image[at] += d_other[at] * curvature;
     }
 }
 
@@ -39,36 +48,39 @@ void gradient(const double speed[][SIDE], const double *wavelet, const double re
               double d_speed[][SIDE]) {
 #pragma omp parallel
     {
-#pragma omp for schedule(static)
-        for (int i = 0; i < SIDE; i++) {
-            double *zeroed[] = {all.wave[0], all.wave[1], all.adjoint[0], all.adjoint[1], all.image};
+        int first = PAIR * share_start(SIDE / PAIR), end = PAIR * share_end(SIDE / PAIR);
+        int has_source = first <= MIDDLE && MIDDLE < end;
+        int has_receivers = first <= RECEIVERS && RECEIVERS < end;
+        vector *zeroed[] = {waves[0], waves[1], adjoints[0], adjoints[1], images};
+        for (int i = first; i < end; i++) {
             for (int k = 0; k < 5; k++) memset(row(zeroed[k], i), 0, sizeof(double[SIDE]));
-            for (int j = 0; j < SIDE; j++) row(all.square, i)[j] = speed[i][j] * speed[i][j];
+            for (int j = 0; j < SIDE; j++) numbers(row(squares, i))[j] = speed[i][j] * speed[i][j];
         }
         for (int t = 0; t < STEPS; t++) {
-#pragma omp for schedule(static)
-            for (int i = 0; i < SIDE; i++) {
-                double *after = row(all.wave[(t + 1) % 2], i);
-                advance(after, row(all.wave[t % 2], i), row(all.square, i));
-                if (i == MIDDLE) after[MIDDLE] += wavelet[t];
-                if (i == RECEIVER_ROW)
-                    for (int k = 0; k < SIDE / 2; k++) misfit[t][k] = after[2 * k] - recorded[t][k];
-            }
+            vector *now = waves[t % 2], *after = waves[1 - t % 2];
+            meet();
+            if (has_source) numbers(row(after, MIDDLE))[MIDDLE] -= wavelet[t];
+            for (int i = first; i < end; i += PAIR)
+                advance(row(after, i), row(now, i), row(squares, i));
+            if (has_receivers)
+                for (int k = 0; k < SIDE / 2; k++)
+                    misfit[t][k] = numbers(row(after, RECEIVERS))[2 * k] - recorded[t][k];
         }
         for (int t = STEPS - 1; t >= 0; t--) {
-#pragma omp for schedule(static)
-            for (int i = 0; i < SIDE; i++) {
-                double *adjoint = row(all.adjoint[(t + 1) % 2], i), *square = row(all.square, i);
-                double *before = row(all.wave[(t + 1) % 2], i);
-                advance(adjoint, row(all.adjoint[t % 2], i), square);
-                if (i == RECEIVER_ROW)
-                    for (int k = 0; k < SIDE / 2; k++) adjoint[2 * k] += square[2 * k] * misfit[t][k];
-                retreat(before, row(all.wave[t % 2], i), square, adjoint, row(all.image, i));
-                if (i == MIDDLE) before[MIDDLE] += wavelet[t];
-            }
+            vector *now = waves[t % 2], *before = waves[1 - t % 2];
+            vector *d_now = adjoints[t % 2], *d_before = adjoints[1 - t % 2];
+            meet();
+            if (has_source) numbers(row(before, MIDDLE))[MIDDLE] -= wavelet[t];
+            if (has_receivers)
+                for (int j = 0; j < SIDE; j += 2)
+                    numbers(row(d_before, RECEIVERS))[j] -=
+                        numbers(row(squares, RECEIVERS))[j] * misfit[t][j / 2];
+            for (int i = first; i < end; i += PAIR)
+                retreat(row(before, i), row(now, i), row(squares, i), row(d_before, i),
+                        row(d_now, i), row(images, i));
         }
-#pragma omp for schedule(static)
-        for (int i = 0; i < SIDE; i++)
-            for (int j = 0; j < SIDE; j++) d_speed[i][j] = 2 * row(all.image, i)[j] / speed[i][j];
+        for (int i = first; i < end; i++)
+            for (int j = 0; j < SIDE; j++)
+                d_speed[i][j] = 2 * numbers(row(images, i))[j] / speed[i][j];
     }
 }

@@ -56,13 +56,7 @@ def bonded_forces(lib, rng, atoms):
     return Model(energy, positions, (*lists, rng.uniform(200, 400, atoms - 1)))
 
 
-@program(
-    {"bodies": 3, "steps": 100},
-    {"bodies": 32, "steps": 1000},
-    linear_in="steps",
-    looped=True,
-    symbolic=True,
-)
+@program({"bodies": 3, "steps": 100}, {"bodies": 32, "steps": 1000}, linear_in="steps", looped=True)
 def gravity_orbits(lib, rng, bodies, steps):
     """Where leapfrog steps take a planetary system, in its masses and first velocities."""
     xp, dt = lib.numpy, 0.005

@@ -36,13 +36,7 @@ def lstm_language(lib, rng, steps, batch, hidden):
     return Model(loss, params, (rng.integers(64, size=(steps + 1, batch)),))
 
 
-@program(
-    {"steps": 50, "hidden": 8},
-    {"steps": 4000, "hidden": 32},
-    linear_in="steps",
-    looped=True,
-    symbolic=True,
-)
+@program({"steps": 50, "hidden": 8}, {"steps": 4000, "hidden": 32}, linear_in="steps", looped=True)
 def leaky_rnn(lib, rng, steps, hidden):
     """A leaky Elman network that identifies a system from one long recording."""
     xp = lib.numpy

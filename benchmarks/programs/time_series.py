@@ -56,13 +56,7 @@ def kalman_filter(lib, rng, steps, states, sensors):
     return Model(loss, params, (rng.normal(size=(steps, sensors)),))
 
 
-@program(
-    {"steps": 100, "states": 3},
-    {"steps": 5000, "states": 16},
-    linear_in="steps",
-    looped=True,
-    symbolic=True,
-)
+@program({"steps": 100, "states": 3}, {"steps": 5000, "states": 16}, linear_in="steps", looped=True)
 def hidden_markov(lib, rng, steps, states):
     """The forward algorithm in log space, with normal emissions."""
     xp, special = lib.numpy, lib.special
