@@ -38,7 +38,7 @@ def test_only_what_is_written_is_returned(function, dtype):
         assert_same((ours, small), (theirs, their_small))
     assert all(x.size < 100 for x in compiled.inspect(ours, small, 2).graph.output_types)
 
-    ours = np.asfortranarray(ours)
+    ours, theirs = map(np.asfortranarray, (ours, theirs))
     assert_same(compiled(ours, small, 3), function(theirs, their_small, 3))
     assert_same(ours, theirs)
 
