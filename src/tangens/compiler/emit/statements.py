@@ -22,6 +22,7 @@ from tangens.compiler.kernel.ir import (
     Scalar,
     Store,
     Swap,
+    Tail,
     buffers_of,
 )
 from tangens.compiler.schedule.cost import polls, unpolled_work
@@ -215,9 +216,12 @@ class Emitter(Function):
         count = values.get(loop.count)
         values.width, values.lane, values.varying = width, loop.index, varying_values(loop)
         is_whole = known_factor(loop.count) % width == 0
-        if loop.count.op == "constant" and (loop.has_tail or is_whole or loop.count.low < width):
+        is_masked = loop.tail is Tail.MASKED
+        if loop.tail is Tail.OVERLAPPING and not is_whole:
+            self._overlapping_packets(loop, count)
+        elif loop.count.op == "constant" and (not is_masked or is_whole or loop.count.low < width):
             self._known_packets(loop, max(loop.count.low, 0))
-        elif is_whole or not loop.has_tail:
+        elif is_whole or is_masked:
             self._packets(loop, "0", count, None if is_whole else count)
         else:  # Only the tail pays for a mask.
             tail = text.let(f"and i64 {count}, {-width}")
@@ -241,6 +245,13 @@ class Emitter(Function):
         with text.stepping(start, stop, str(loop.width)) as first:
             first = text.let(f"sub i64 {mirror}, {first}") if loop.reverse else first
             self._packet(loop, first, limit and self._lanes_below(first, limit))
+            self._count_step(loop)
+
+    def _overlapping_packets(self, loop: Loop, count: str) -> None:
+        text = self.text
+        last = "i64", text.let(f"sub i64 {count}, {loop.width}")
+        with text.stepping("0", count, str(loop.width)) as first:
+            self._packet(loop, text.call("i64", "llvm.smin.i64", ("i64", first), last), None)
             self._count_step(loop)
 
     def _packet(self, loop: Loop, first: str, mask: str | None) -> None:

@@ -40,6 +40,8 @@ class KernelBuilder:
         self._floor = self.root  # Nothing moves out of a branch, for it may not be taken.
         self._made: dict[object, tuple[Scalar, Block]] = {}
         self._constants: dict[Hashable, Scalar] = {}
+        self._highest: dict[frozenset[tuple[Scalar, int]], int] = {}
+        """For some sums of terms, a lower limit than follows from the terms' own."""
 
     # Values
 
@@ -113,9 +115,28 @@ class KernelBuilder:
         )
         ends = [sorted((term.low * factor, term.high * factor)) for term, factor in sums.items()]
         low, high = (offset + sum(column) for column in zip(*ends))
+        if self._highest:
+            high = min(high, offset + self._highest.get(frozenset(sums.items()), high - offset))
         if low >= LOWEST and high <= HIGHEST:
             total.low, total.high = low, high
         return total
+
+    def below(self, index: Index, limit: int) -> Index:
+        """An index that the caller knows to be below a limit, as that of a step in a chunk is."""
+        if isinstance(index, Scalar) and index.op == "affine":
+            terms, factors, offset = index.as_affine()
+            self._highest[frozenset(zip(terms, factors))] = limit - 1 - offset
+        return self.affine([(index, 1)])
+
+    def skipping(self, index: Index, gap: range) -> Index:
+        """The integer at this index, among those that are not in the gap."""
+        value, past = self.scalar(index), self.affine([(index, 1)], len(gap))
+        if value.high < gap.start or value.low >= gap.start:
+            return index if value.high < gap.start else past
+        is_before = self.value("less", BOOL, (value, self.scalar(gap.start)))
+        found = self.value("select", INT64, (is_before, value, self.scalar(past)))
+        found.low, found.high = value.low, value.high + len(gap)
+        return found
 
     def divmod(self, index: Index, divisor: int) -> tuple[Index, Index]:
         """Of an index that is not negative."""

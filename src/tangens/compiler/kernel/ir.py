@@ -17,7 +17,7 @@ from tangens.primitives.logic import Fault
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 ACCUMULATORS = 16
-"""How many running totals a reduction keeps. Its packets' width divides it."""
+"""How many running totals a long reduction keeps. Its packets' width divides it."""
 WIDEST_PACKET = 32
 LONGEST_RECORD = 4
 """Lanes whose elements lie at most this far apart load them as one stretch."""
@@ -33,6 +33,17 @@ class Mode(Enum):
     """On a GPU, whose threads are both threads and lanes."""
     BLOCKS = auto()
     """On a GPU, each step has a block of threads, which share the grids inside the step."""
+
+
+class Tail(Enum):
+    """How a loop over lanes takes the last steps, which do not fill a packet."""
+
+    MASKED = auto()
+    """Every packet runs under a mask."""
+    SEPARATE = auto()
+    """The last packet has code of its own, so that the others need no mask."""
+    OVERLAPPING = auto()
+    """The last packet starts early, and repeats some steps."""
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -73,7 +84,7 @@ class Buffer:
     is_tape: bool = False
     is_swapped: bool = False
     holds_lanes: bool = False
-    """Whether each row of `ACCUMULATORS` elements is one running total for each lane."""
+    """Whether each of its rows is one running total for each lane."""
     number: int = field(default_factory=count().__next__)
     """Later buffers have higher ones."""
 
@@ -184,8 +195,7 @@ class Loop:
     proceed: Scalar | None = None
     width: int = 1
     """Of a loop over lanes, how many steps run at once."""
-    has_tail: bool = False
-    """Of a loop over lanes, whether the last packet has code of its own."""
+    tail: Tail = Tail.MASKED
 
     @property
     def args(self) -> tuple[Scalar, ...]:
@@ -226,6 +236,11 @@ def buffers_of(statement: Statement) -> list[Buffer]:
     if isinstance(statement, Scalar):
         return [statement.buffer] if statement.op == "load" else []
     return list(statement.buffers) if isinstance(statement, Effect) else []
+
+
+def lanes_for(steps: int) -> int:
+    """The narrowest packet that holds this many steps."""
+    return max(1 << (steps - 1).bit_length(), 2)
 
 
 def wrapped(number: int) -> int:

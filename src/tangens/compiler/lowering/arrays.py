@@ -26,6 +26,8 @@ class Array:
     is_dense = True
     is_scattered = False
     """Whether it draws on elements that are held one to a register."""
+    is_piecewise = False
+    """Whether each element takes a test of which piece of a pad or a concatenation it lies in."""
     cost = 0
     depth = 0
     group = 1
@@ -179,6 +181,7 @@ class Formula(Array):
         self.reads_elsewhere = frozenset().union(*(source.reads_elsewhere for source in sources))
         self.is_dense = all(source.is_dense for source in sources)
         self.is_scattered = any(source.is_scattered for source in sources)
+        self.is_piecewise = any(source.is_piecewise for source in sources)
         self.cost = min(cost + sum(x.cost for x in set(sources)), builder.machine.most_element_work)
         self.group = max((source.group for source in sources), default=1)
         self.depth = 1 + max((source.depth for source in sources), default=0)

@@ -15,14 +15,13 @@ from itertools import product
 from typing import NamedTuple
 
 from tangens.compiler.kernel.builder import Index
-from tangens.compiler.kernel.ir import ACCUMULATORS, Mode, Scalar, Store
+from tangens.compiler.kernel.ir import Mode, Scalar, Store
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate, uniform
-from tangens.compiler.lowering.builder import Builder
+from tangens.compiler.lowering.builder import Builder, Visit
 from tangens.compiler.schedule import grids, loops
-from tangens.compiler.schedule.plans import Bands, FlatGrid, Nest, PartialTotals, Split, Unrolled
+from tangens.compiler.schedule.plans import Bands, FlatGrid, Nest, PartialTotals, Peeled, Split, Steps, Unrolled
 from tangens.core.types import BOOL, SMALL, Shape, Type
 
-Visit = Callable[[Place], object]
 Step = Callable[[Index, list[Stored]], object]
 """`step(index, totals)` updates the totals in place."""
 
@@ -41,7 +40,7 @@ class Fold(NamedTuple):
 
 def spread(
     builder: Builder,
-    plan: Split | Unrolled,
+    plan: Steps,
     step: Step,
     folds: Sequence[Fold] = (),
     count: Index | None = None,
@@ -55,6 +54,8 @@ def spread(
         for index in range(plan.count):
             step(index, [])
         return []
+    if isinstance(plan, Peeled):
+        return _peeled(builder, plan, step, folds)
     if plan.mode is Mode.SERIAL:
         return _one_part(builder, plan, 0, count, step, folds)
     if plan.mode is Mode.GRID:
@@ -65,6 +66,22 @@ def spread(
         for partial, total in zip(partials, _one_part(builder, plan, start, steps, step, folds)):
             store(builder, [(partial.row(loop.index), total)])
     return [reduce(partial, (0,), fold) for partial, fold in zip(partials, folds)]
+
+
+def _peeled(builder: Builder, plan: Peeled, step: Step, folds: Sequence[Fold]) -> list[Array]:
+    middle = range(plan.start, plan.start + plan.middle.count)
+
+    def in_middle(index: Index, totals: list[Stored]) -> None:
+        step(builder.affine([(index, 1)], middle.start), totals)
+
+    def at_ends(index: Index, _: object) -> None:
+        for total in totals:
+            builder.will_change(total.buffer)
+        step(builder.skipping(index, middle), totals)
+
+    totals = list(map(stored_copy, spread(builder, plan.middle, in_middle, folds)))
+    spread(builder, plan.ends, at_ends)
+    return list(totals)
 
 
 def _on_grid(builder: Builder, plan: Split, step: Step, folds: Sequence[Fold]) -> list[Array]:
@@ -99,7 +116,7 @@ def _one_part(
     stride: int = 1,
 ) -> list[Array]:
     """The totals of the steps `start`, `start + stride` and so on."""
-    copies = ACCUMULATORS if plan.lanes else 1
+    copies = plan.copies
 
     def cleared(fold: Fold) -> Stored:
         size = math.prod(fold.shape) * copies
@@ -122,7 +139,8 @@ def _one_part(
             else:
                 lane = builder.divmod(loop.index, copies)[1]
                 own = [Stored(builder, x.shape[:-1], x.buffer, lane, copies) for x in totals]
-                step(builder.affine([(start, 1), (loop.index, stride)]), own)
+                index = builder.affine([(start, 1), (loop.index, stride)])
+                step(builder.below(index, plan.count), own)
         return totals
 
     return list(map(_across_copies, totals_of(start, steps, plan.blocks), folds))
@@ -165,7 +183,7 @@ def _across_copies(totals: Stored, fold: Fold) -> Array:
 def run_nest(builder: Builder, plan: Nest | FlatGrid, visit: Visit) -> None:
     """Visit every place in the shape that a plan was made for."""
 
-    def descend(place: dict[int, Index], rest: Sequence[tuple[int, Split | Unrolled]]) -> None:
+    def descend(place: dict[int, Index], rest: Sequence[tuple[int, Steps]]) -> None:
         if not rest:
             visit([place[axis] for axis in range(len(place))])
             return
@@ -187,11 +205,18 @@ def run_nest(builder: Builder, plan: Nest | FlatGrid, visit: Visit) -> None:
 
 
 def for_each(
-    builder: Builder, shape: Shape, cost: int, visit: Visit, may_unroll: bool = True, group: int = 1
+    builder: Builder,
+    shape: Shape,
+    cost: int,
+    visit: Visit,
+    may_unroll: bool = True,
+    group: int = 1,
+    is_piecewise: bool = False,
 ) -> None:
     """Visit every place in a shape, in the order that suits what `visit` reads and writes."""
     strides = builder.strides(shape, visit)
-    plan = builder.plan(loops.elementwise, shape, cost, strides, may_unroll, group)
+    seams = builder.seams(shape, visit) if is_piecewise else None
+    plan = builder.plan(loops.elementwise, shape, cost, strides, seams, may_unroll, group)
     run_nest(builder, plan, visit)
 
 
@@ -210,7 +235,8 @@ def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], may_unroll: b
     sources = [source for _, source in pairs]
     cost, group = sum(x.cost for x in sources), grids.group_size(builder.site, sources)
     may_unroll = may_unroll and any(source.fits_registers for source in sources)
-    for_each(builder, pairs[0][0].shape, cost, visit, may_unroll, group)
+    is_piecewise = any(source.is_piecewise for source in sources)
+    for_each(builder, pairs[0][0].shape, cost, visit, may_unroll, group, is_piecewise)
 
 
 def stored_copy(array: Array, may_unroll: bool = True) -> Stored:
@@ -237,11 +263,12 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold, may_fuse: bool = False) ->
         return reduce(_partial_totals(rows, parts, fold), [parts.axis], fold)
     if x.is_dense and len(kept) > 1 and list(axes) == list(range(len(axes))):
         return reduce(x.reshaped((count, math.prod(shape))), [0], fold, may_fuse).reshaped(shape)
-    plan = builder.plan(loops.reduction, x, axes, strides, fold.is_sum)
+    seams = builder.seams(x.shape, x.at) if x.is_piecewise else None
+    plan = builder.plan(loops.reduction, x, axes, strides, seams, fold.is_sum)
     if isinstance(plan, Bands):
         return _in_bands(x.transposed([*axes, *kept]), plan, fold._replace(shape=shape))
 
-    def total(place: dict[int, Index], rest: Sequence[tuple[int, Split | Unrolled]]) -> Scalar:
+    def total(place: dict[int, Index], rest: Sequence[tuple[int, Steps]]) -> Scalar:
         if not rest:
             return x.at([place[axis] for axis in range(len(x.shape))])
         (axis, loop), *inner = rest

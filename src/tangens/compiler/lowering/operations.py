@@ -142,7 +142,7 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
             builder.will_change(into[0].buffer)
             into[0].set(where, updated(partial(into[0].at, where), new))
 
-        for_each(builder, part.shape[len(leading) :], part.cost, visit)
+        for_each(builder, part.shape[len(leading) :], part.cost, visit, is_piecewise=part.is_piecewise)
 
     if not leading:
         write_row(0, [target])
@@ -159,18 +159,12 @@ def _written_aside(x: Array, part: Array, window: Window) -> Stored:
     """A new array of the part and the rim around it, for which nothing is copied twice."""
     builder, spans = x.builder, [span for span in window if isinstance(span, range)]
     result = allocate(builder, Type(x.shape, x.dtype))
-    for_each(
-        builder,
-        part.shape,
-        part.cost,
-        partial(_copy, [(part, _through(builder, window, ()))], result),
-    )
+    _copy([(part, _through(builder, window, ()))], result)
     for axis, (span, length) in enumerate(zip(spans, x.shape)):
         for side in filter(None, [range(span.start), range(span.stop, length)]):
             rim = *spans[:axis], side, *map(range, x.shape[axis + 1 :])
             locate = _through(builder, rim, ())
-            piece = x.viewed(tuple(map(len, rim)), locate)
-            for_each(builder, piece.shape, piece.cost, partial(_copy, [(piece, locate)], result))
+            _copy([(x.viewed(tuple(map(len, rim)), locate), locate)], result)
     return result
 
 
@@ -219,6 +213,7 @@ def _fused_pad(
 
     result = Formula(frame.builder, x.shape, x.dtype, element, [x, part], cost=2)
     result.reads_elsewhere, result.is_dense = result.reads_elsewhere | part.reads, False
+    result.is_piecewise = True
     return result
 
 
@@ -240,9 +235,7 @@ def _concatenate(frame: Frame, node: Node, *pieces: Array) -> Array:
     spans = map(range, starts, starts[1:])
     locators = [_through(builder, span_window(result.shape, axis, span), ()) for span in spans]
     for positions in copied_together(pieces, axis):
-        group = [(pieces[at], locators[at]) for at in positions]
-        cost = sum(piece.cost for piece, _ in group)
-        for_each(builder, group[0][0].shape, cost, partial(_copy, group, result))
+        _copy([(pieces[at], locators[at]) for at in positions], result)
     return result
 
 
@@ -261,12 +254,20 @@ def _fused_concatenation(frame: Frame, type: Type, axis: int, first: Array, seco
             lambda: second.at(moved(-cut)),
         )
 
-    return Formula(builder, type.shape, type.dtype, element, [first, second], cost=2).rearranging()
+    result = Formula(builder, type.shape, type.dtype, element, [first, second], cost=2)
+    result.is_piecewise = True
+    return result.rearranging()
 
 
-def _copy(pieces: Sequence[Placed], whole: Stored, place: Place) -> None:
-    for piece, locate in pieces:
-        whole.set(locate(place), piece.at(place))
+def _copy(pieces: Sequence[Placed], whole: Stored) -> None:
+    """Store pieces of one shape in one loop."""
+
+    def visit(place: Place) -> None:
+        for piece, locate in pieces:
+            whole.set(locate(place), piece.at(place))
+
+    cost, is_piecewise = sum(x.cost for x, _ in pieces), any(x.is_piecewise for x, _ in pieces)
+    for_each(whole.builder, pieces[0][0].shape, cost, visit, is_piecewise=is_piecewise)
 
 
 def fold_of(frame: Frame, primitive: Elementwise, type: Type) -> Fold:

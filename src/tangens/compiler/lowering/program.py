@@ -42,7 +42,7 @@ def lower(graph: Graph, machine: Machine, schedule: Schedule | None = None) -> K
     assign(builder, copies)
     remove_dead(builder.root, arguments[len(inputs) :])
     for loop, plan in packets(builder.root, machine).items():
-        loop.width, loop.has_tail = plan.width, plan.has_tail
+        loop.width, loop.tail = plan.width, plan.tail
         if loop.count.high > plan.width:  # The many loops of one packet would crowd the print.
             builder.record(loop.node, plan)
     for slot, buffer in enumerate([*arguments, *frame.tables]):

@@ -11,6 +11,7 @@ Every choice depends on shapes alone, so a reduction's order is the same on any 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from tangens.compiler.kernel.ir import ACCUMULATORS, WIDEST_PACKET, Mode
 from tangens.compiler.schedule.cost import access_work
@@ -19,9 +20,12 @@ from tangens.compiler.schedule.plans import (
     FlatGrid,
     Nest,
     Operand,
+    Peeled,
     ReductionNests,
+    Seams,
     Site,
     Split,
+    Steps,
     Strides,
     Unrolled,
 )
@@ -58,7 +62,7 @@ def cascaded(site: Site, plan: Split, work: float, sums: Sequence[Type]) -> Spli
     """
     if all(total.dtype != FLOAT32 for total in sums):
         return plan
-    machine, copies = site.machine, ACCUMULATORS if plan.lanes else 1
+    machine, copies = site.machine, plan.copies
     upkeep = sum(total.size for total in sums)
     terms = max(
         machine.longest_single_sum, int(machine.work_for_each_total * upkeep / max(work, 1))
@@ -102,12 +106,17 @@ def lane_axis(
 
 
 def nest(
-    site: Site, shape: Shape, work: float, lanes: int | None, unrolled: int = 1
+    site: Site,
+    shape: Shape,
+    work: float,
+    lanes: int | None,
+    unrolled: int = 1,
+    seams: Seams | None = None,
 ) -> Nest | FlatGrid:
     """For visiting every index of a shape, with at most `unrolled` visits written out."""
     if site.suits_grid(math.prod(shape), work):
         return FlatGrid(shape)
-    return _nest_over(site, shape, range(len(shape)), work, lanes, unrolled)
+    return _nest_over(site, shape, range(len(shape)), work, lanes, unrolled, seams)
 
 
 def _nest_over(
@@ -117,35 +126,55 @@ def _nest_over(
     work: float,
     lanes: int | None,
     unrolled: int,
+    seams: Seams | None,
     totals: Sequence[Type] = (),
     are_sums: bool = True,
 ) -> Nest:
     """The long axes go outermost, then the one for the lanes, then the short ones."""
     short = site.machine.short_axis
     order = sorted(axes, key=lambda axis: 1 if axis == lanes else 2 * (shape[axis] <= short))
-    loops: list[tuple[int, Split | Unrolled]] = []
+    loops: list[tuple[int, Steps]] = []
     for at, axis in enumerate(order):
         count, inner = shape[axis], math.prod(shape[other] for other in order[at + 1 :])
         if count == 1 or (lanes not in order[at:] and count * inner <= unrolled):
             loops.append((axis, Unrolled(count)))
-        else:
-            here = _inside(site, Nest(tuple(loops)))
-            loops.append((axis, split(here, count, work * inner, axis == lanes, totals, are_sums)))
+            continue
+        here = _inside(site, Nest(tuple(loops)))
+        middle = _middle(site, count, seams(axis)) if seams and axis == lanes else range(count)
+        loop: Steps = split(here, len(middle), work * inner, axis == lanes, totals, are_sums)
+        if ends := count - len(middle):
+            is_cheap = ends * work * inner <= site.machine.most_unrolled_work
+            loop = Peeled(middle.start, loop, Unrolled(ends) if is_cheap else Split(ends))
+        loops.append((axis, loop))
     return Nest(tuple(loops))
+
+
+def _middle(site: Site, count: int, seams: set[int]) -> range:
+    """The longest run of steps that crosses no seam, if few are left. Otherwise all the steps."""
+    longest = max((range(*ends) for ends in pairwise(sorted({0, *seams, count}))), key=len)
+    most = min(site.machine.most_peeled_steps, count // 4)
+    return longest if count - len(longest) <= most else range(count)
 
 
 def _inside(site: Site, plan: Nest | FlatGrid) -> Site:
     """The site of the steps of a plan that is carried out here."""
     if isinstance(plan, FlatGrid):
         return Site(site.machine, in_lanes=True, in_threads=True, is_outermost=False)
-    loops = [loop for _, loop in plan.loops if isinstance(loop, Split)]
+    middles = (loop.middle if isinstance(loop, Peeled) else loop for _, loop in plan.loops)
+    loops = [loop for loop in middles if isinstance(loop, Split)]
     in_lanes = site.in_lanes or any(x.lanes for x in loops)
     in_threads = site.in_threads or any(x.mode is not Mode.SERIAL for x in loops)
     return Site(site.machine, in_lanes, in_threads, is_outermost=False)
 
 
 def elementwise(
-    site: Site, shape: Shape, cost: int, strides: Strides, may_unroll: bool = True, group: int = 1
+    site: Site,
+    shape: Shape,
+    cost: int,
+    strides: Strides,
+    seams: Seams | None,
+    may_unroll: bool = True,
+    group: int = 1,
 ) -> Nest | FlatGrid:
     """For computing and storing each element of a shape. A `group` of neighbours share work."""
     size = math.prod(shape)
@@ -155,11 +184,11 @@ def elementwise(
         return Nest(tuple(enumerate(map(Unrolled, shape))))
     work = cost + 2 * site.machine.access_work
     lanes = lane_axis(site, shape, work, strides)
-    return nest(site, shape, work, lanes, site.machine.most_unrolled_steps)
+    return nest(site, shape, work, lanes, site.machine.most_unrolled_steps, seams)
 
 
 def reduction(
-    site: Site, x: Operand, axes: Sequence[int], strides: Strides, is_sum: bool
+    site: Site, x: Operand, axes: Sequence[int], strides: Strides, seams: Seams | None, is_sum: bool
 ) -> ReductionNests | Bands:
     machine, count = site.machine, math.prod(x.shape[axis] for axis in axes)
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
@@ -183,7 +212,7 @@ def reduction(
         shape = tuple(x.shape[axis] for axis in kept)
         results = nest(site, shape, count * work, kept.index(lanes) if lanes in kept else None)
         site = _inside(site, results)
-    terms = _nest_over(site, x.shape, axes, work, lanes, unrolled, [Type((), x.dtype)], is_sum)
+    terms = _nest_over(site, x.shape, axes, work, lanes, unrolled, seams, [Type((), x.dtype)], is_sum)
     return ReductionNests(results, terms, count * work)
 
 

@@ -8,12 +8,16 @@ from tangens.compiler.kernel.ir import (
     WIDEST_PACKET,
     Block,
     Branch,
+    Effect,
     Loop,
     Mode,
     Scalar,
+    Store,
+    Tail,
     buffers_of,
+    lanes_for,
 )
-from tangens.compiler.schedule.cost import block_work, loop_shares, most_steps
+from tangens.compiler.schedule.cost import loop_shares, most_steps
 from tangens.compiler.schedule.plans import Packets
 from tangens.core.machine import Machine
 
@@ -27,8 +31,34 @@ def _packets(loop: Loop, machine: Machine, share: float) -> Packets:
     # Loops of one packet count as hot too. They clear and combine running totals, which stay in
     # registers only if every loop that touches them has the same width.
     is_hot = share >= machine.hot_share or most_steps(loop) <= ACCUMULATORS
-    has_tail = is_hot and block_work(loop.body) <= machine.largest_body_with_tail
-    return Packets(machine.forced_width or _width(loop, machine, is_hot), has_tail)
+    width = min(machine.forced_width or _width(loop, machine, is_hot), lanes_for(loop.count.high))
+    return Packets(width, _tail(loop, width, machine, is_hot))
+
+
+def _tail(loop: Loop, width: int, machine: Machine, is_hot: bool) -> Tail:
+    """Repeating steps takes the least code, but is a waste in a loop of few packets."""
+    is_worth_code = is_hot and sum(1 for _ in loop.body.walk()) <= machine.largest_body_with_tail
+    fewest = machine.fewest_packets_to_overlap if is_worth_code else 1
+    if loop.count.low >= fewest * width and _may_repeat_steps(loop, width):
+        return Tail.OVERLAPPING
+    return Tail.SEPARATE if is_worth_code else Tail.MASKED
+
+
+def _may_repeat_steps(loop: Loop, width: int) -> bool:
+    """Whether a packet may start at any step, and take steps again that have been taken."""
+    read, written = set(), set()
+    for statement in loop.body.walk():
+        shared = [x for x in buffers_of(statement) if not x.block.in_lanes]
+        if isinstance(statement, Store):
+            written.update(shared)
+        elif isinstance(statement, Effect) and shared:
+            return False
+        elif isinstance(statement, Scalar):
+            read.update(shared)
+            # The emitter relies on such a remainder not wrapping around within a packet.
+            if statement.op in ("modulo", "quotient") and statement.divisor % width == 0:
+                return False
+    return not loop.reverse and read.isdisjoint(written)
 
 
 def _width(loop: Loop, machine: Machine, is_hot: bool) -> int:
@@ -44,11 +74,7 @@ def _width(loop: Loop, machine: Machine, is_hot: bool) -> int:
     elif is_hot and _usual_scalars(loop.body) <= machine.moderate_body:
         width *= 2
     has_totals = any(buffer.holds_lanes for x in scalars for buffer in buffers_of(x))
-    return min(
-        width,
-        ACCUMULATORS if has_totals else WIDEST_PACKET,
-        max(1 << (loop.count.high - 1).bit_length(), 2),
-    )
+    return min(width, ACCUMULATORS if has_totals else WIDEST_PACKET)
 
 
 def _usual_scalars(block: Block) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol, TypeAlias
 
-from tangens.compiler.kernel.ir import Buffer, Mode
+from tangens.compiler.kernel.ir import ACCUMULATORS, Buffer, Mode, Tail, lanes_for
 from tangens.core.graph import Graph, Node
 from tangens.core.machine import Machine
 from tangens.core.printing import show
@@ -66,6 +66,8 @@ class Operand(Protocol):
 Strides: TypeAlias = Callable[[], list[list[int | None]]]
 """For each axis of a loop nest, how far each of its loads and stores moves at a step along that
 axis, or None where that is irregular. It takes a trial lowering, so it is called only if needed."""
+Seams: TypeAlias = Callable[[int], set[int]]
+"""For one axis of a loop nest, the indices at which it passes into another piece of some array."""
 
 
 class Placement(StrEnum):
@@ -110,6 +112,11 @@ class Split:
     blocks: tuple[int, ...] = ()
     """For cascade summation within a part: the steps in a block at each level, largest first."""
 
+    @property
+    def copies(self) -> int:
+        """How many running totals a part keeps for each of its results."""
+        return min(lanes_for(self.length), ACCUMULATORS) if self.lanes else 1
+
     def __str__(self) -> str:
         how = {
             Mode.THREADS: f" in {self.parts} chunks on threads",
@@ -121,10 +128,31 @@ class Split:
 
 
 @dataclass(frozen=True, slots=True)
+class Peeled:
+    """A loop whose steps from `start` on are a `middle`, which lies in one piece of every pad or
+    concatenation that it reads. The steps at both `ends` run apart, and only they test for that.
+    """
+
+    start: int
+    middle: Split
+    ends: Split | Unrolled
+
+    @property
+    def count(self) -> int:
+        return self.middle.count + self.ends.count
+
+    def __str__(self) -> str:
+        return f"{self.middle} and {self.ends.count} peeled"
+
+
+Steps: TypeAlias = Split | Unrolled | Peeled
+
+
+@dataclass(frozen=True, slots=True)
 class Nest:
     """A loop for each axis of a shape, outermost first."""
 
-    loops: tuple[tuple[int, Split | Unrolled], ...]
+    loops: tuple[tuple[int, Steps], ...]
 
     def __str__(self) -> str:
         loops = {axis: loop for axis, loop in self.loops if loop.count > 1}
@@ -249,8 +277,7 @@ class Packets:
     """How many steps of a loop over lanes run at once."""
 
     width: int
-    has_tail: bool
-    """Whether the last packet has code of its own, so that the others need no mask."""
+    tail: Tail
 
     def __str__(self) -> str:
         return f"packets of {self.width}"
