@@ -20,7 +20,7 @@ from tangens.numpy.sequences import linspace
 from tangens.numpy.shapes import along, broadcast_to, checked_axes, moveaxis
 from tangens.numpy.taking import take
 from tangens.primitives.elementwise import select
-from tangens.primitives.indexing import read_row, read_span, rolled, write
+from tangens.primitives.indexing import read, read_row, read_span, rolled, write
 from tangens.primitives.linear import broadcast, iota, reshape
 
 __all__ = ["pad", "repeat", "roll", "tile"]
@@ -73,6 +73,8 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Value:
     return release(x)
 
 
+Widths = list[tuple[int, int]]
+"""For each axis, how many elements to put before and after."""
 Padding = Callable[[Value, int, Any], Value]
 """`(x, width, setting)` gives the `width` rows to put before the first row of `x`."""
 
@@ -111,6 +113,7 @@ _STATISTICS = {
 }
 _LOCAL_MODES = "constant", "empty", "linear_ramp", "edge", "reflect", "symmetric"
 """The modes that read only the `width + 1` rows nearest to the edge."""
+_COPYING_MODES = "edge", "wrap", "reflect", "symmetric"
 # Each mode's padding, its keyword and that keyword's default.
 _MODES: dict[str, tuple[Padding, str | None, Any]] = {
     "constant": (_constant, "constant_values", 0),
@@ -138,10 +141,10 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
     setting = options.get(keyword or "", default)
     is_one_number = not isinstance(setting, list | tuple) and not np.ndim(setting)
     if padding is _constant and is_one_number and x.size > SMALL:  # This fuses into a stencil.
-        window = tuple(range(before, before + n) for (before, _), n in zip(widths, x.shape))
-        shape = [span.stop + after for span, (_, after) in zip(window, widths)]
-        filled = broadcast(as_dtype(setting, x.dtype), shape)
-        return release(write(filled, x, window=window, mode="set"))
+        return release(_framed(x, widths, as_dtype(setting, x.dtype)))
+    is_narrow = all(max(pair) < length for pair, length in zip(widths, x.shape))
+    if mode in _COPYING_MODES and setting != "odd" and is_narrow and x.size > SMALL:
+        return release(_with_copied_rims(x, widths, mode))
     settings = _settings(setting, x.ndim)
     for axis, ((before, after), (first, last)) in enumerate(zip(widths, settings)):
         pieces, whole = [x], range(x.shape[axis])
@@ -154,7 +157,37 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
     return release(x)
 
 
-def _widths(given: Any, ndim: int) -> list[tuple[int, int]]:
+def _inner_window(x: Value, widths: Widths) -> tuple[range, ...]:
+    return tuple(range(before, before + n) for (before, _), n in zip(widths, x.shape))
+
+
+def _framed(x: Value, widths: Widths, value: Value) -> Value:
+    shape = [length + sum(pair) for pair, length in zip(widths, x.shape)]
+    return write(broadcast(value, shape), x, window=_inner_window(x, widths), mode="set")
+
+
+def _with_copied_rims(x: Value, widths: Widths, mode: Any) -> Value:
+    """Each rim is one slice, which is written in place. So is its cotangent.
+
+    It is added to -0.0, which changes no number and leaves no zeros for the derivative to mask.
+    """
+    nothing = np.negative(np.zeros((), x.dtype)) if x.dtype.kind in "fc" else x.dtype.type(0)
+    padded, window = _framed(x, widths, nothing), list(_inner_window(x, widths))
+    for axis, (pair, inner) in enumerate(zip(widths, tuple(window))):
+        sources = np.pad(inner, pair, mode).tolist()
+        for rim in filter(None, [range(inner.start), range(inner.stop, len(sources))]):
+            first, last = sources[rim[0]], sources[rim[-1]]
+            step = 1 if first <= last else -1
+            window[axis] = range(first, last + step, step)
+            part = read(padded, window=tuple(window))
+            window[axis] = rim
+            part = broadcast(part, list(map(len, window)))
+            padded = write(padded, part, window=tuple(window), mode="add")
+        window[axis] = range(len(sources))
+    return padded
+
+
+def _widths(given: Any, ndim: int) -> Widths:
     widths = np.zeros((ndim, 2), int)
     for axis, counts in given.items() if isinstance(given, dict) else [(..., given)]:
         widths[axis] = _plain_counts(counts)
@@ -168,7 +201,7 @@ def _settings(given: Any, ndim: int) -> Any:
     return broadcast_to(given, (ndim, 2))
 
 
-def _padded_by(function: Function, x: Value, widths: list[tuple[int, int]], options: Any) -> Value:
+def _padded_by(function: Function, x: Value, widths: Widths, options: Any) -> Value:
     """The user's function writes the padding of each 1-D slice in turn."""
     for axis, pair in enumerate(widths):
         lines = moveaxis(x, axis, -1)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tangens.compiler.emit.arithmetic import affine, compute
 from tangens.compiler.emit.text import Text, literal, ramp, scalar_type, wide
 from tangens.compiler.kernel.ir import Block, Scalar, wrapped
+from tangens.core.types import BOOL
 
 
 class Linear(NamedTuple):
@@ -62,11 +63,19 @@ class Values:
             return self.names.get(value) or self._outer(value)
         if value not in self._vectors:
             first, stride = self.linear.get(value) or (self.get(value), 0)
-            vector = self.text.splat(scalar_type(value.dtype), first, width)
+            vector = self._splat(value, first, width)
             if stride:
                 vector = self.text.let(f"add <{width} x i64> {vector}, {ramp(width, stride)}")
             self._vectors[value] = vector
         return self._vectors[value]
+
+    def _splat(self, like: Scalar, value: str, width: int) -> str:
+        """A flag goes through a comparison, or LLVM would pack the masks that it meets."""
+        text = self.text
+        if like.dtype != BOOL or not value.startswith("%"):
+            return text.splat(scalar_type(like.dtype), value, width)
+        ones = text.splat("i64", text.let(f"zext i1 {value} to i64"), width)
+        return text.let(f"icmp sgt <{width} x i64> {ones}, zeroinitializer")
 
     def running(self, condition: str) -> str:
         """The running lanes in which a condition holds."""

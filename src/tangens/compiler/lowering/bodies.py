@@ -19,14 +19,14 @@ from tangens.compiler.lowering.arrays import (
     stored,
 )
 from tangens.compiler.lowering.carries import advance_in_memory
-from tangens.compiler.lowering.copies import assign
+from tangens.compiler.lowering.copies import assign, stored_in
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
 from tangens.compiler.schedule.cost import graph_work, walks_sparse_row
 from tangens.compiler.schedule.dependences import across_lanes
-from tangens.compiler.schedule.placement import is_variable, place_rows, stays_in_memory
-from tangens.compiler.schedule.plans import Rows, Split, Unrolled
+from tangens.compiler.schedule.placement import is_variable, place_rows, shared_layout, stays_in_memory
+from tangens.compiler.schedule.plans import Rows, Seams, Steps
 from tangens.compiler.schedule.rows import bounded_rows, map_rows
 from tangens.control.cond import branch
 from tangens.control.loop import loop
@@ -113,7 +113,7 @@ def _each(function: Callable[[Scalar], Scalar], small: Array) -> Registers:
 def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     builder, spec = frame.builder, LoopSpec(**node.params)
     _, initial, sliced, captured = spec.split(operands)
-    plan = builder.plan(map_rows, node, sliced)
+    plan = builder.plan(map_rows, node, sliced, _seams_between_rows(sliced))
     if plan is Rows.ON_DEMAND:
         return _on_demand(frame, node, captured)
     if plan is Rows.IN_ORDER:
@@ -122,7 +122,19 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         frame.room_for(node, at, sliced, [*initial, *captured])
         for at in range(spec.carries, len(node.types))
     ]
-    return _spread_rows(frame, node, plan, operands, stacked)
+    shared = [stored_in(x, builder.plan(shared_layout, x, plan)) for x in captured]
+    return _spread_rows(frame, node, plan, [operands[0], *initial, *sliced, *shared], stacked)
+
+
+def _seams_between_rows(sliced: Sequence[Array]) -> Seams | None:
+    if not (pieced := [x for x in sliced if x.is_piecewise and x.size]):
+        return None
+
+    def visit(place: Place) -> None:
+        for x in pieced:
+            x.at([*place, *(length // 2 for length in x.shape[1:])])
+
+    return pieced[0].builder.seams(pieced[0].shape[:1], visit)
 
 
 @lowers(bounded_map)
@@ -139,7 +151,7 @@ def _bounded_map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
 def _spread_rows(
     frame: Frame,
     node: Node,
-    plan: Split | Unrolled,
+    plan: Steps,
     operands: Sequence[Array],
     stacked: Sequence[Stored | Tape],
 ) -> list[Array]:
@@ -191,7 +203,7 @@ def _on_demand(frame: Frame, node: Node, captured: list[Array]) -> list[Array]:
 
 @lowers(branch)
 def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Array]:
-    builder = frame.builder
+    builder, count = frame.builder, len(node.types)
     large = [at for at, type in enumerate(node.types) if not is_variable(type)]
     reused: dict[int, int] = {}
     for at in large:
@@ -206,7 +218,8 @@ def _branch(frame: Frame, node: Node, index: Array, *operands: Array) -> list[Ar
     }
 
     def run(position: int) -> list[Scalar]:
-        outputs = frame.call(node.bodies[position], args, [homes[at].buffer for at in reused])
+        donated, destinations = [homes[at].buffer for at in reused], map(homes.get, range(count))
+        outputs = frame.call(node.bodies[position], args, donated, list(destinations))
         assign(builder, [(home, outputs[at]) for at, home in homes.items()])
         return [
             x

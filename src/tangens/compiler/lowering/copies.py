@@ -7,6 +7,7 @@ from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allo
 from tangens.compiler.lowering.builder import Builder
 from tangens.compiler.lowering.loops import store, stored_copy
 from tangens.compiler.schedule import placement
+from tangens.compiler.schedule.plans import AxisOrder
 from tangens.core.types import Shape, Type
 from tangens.primitives.linear import inverse_permutation
 
@@ -28,8 +29,13 @@ def stored_for_reading(array: Array) -> Array:
     """A copy in memory, with its axes there in the order that the scheduler chooses."""
     builder = array.builder
     layout = builder.plan(placement.layout, array, builder.strides(array.shape, array.at))
+    return stored_in(array, layout) if layout else stored_copy(array)
+
+
+def stored_in(array: Array, layout: AxisOrder | None) -> Array:
+    """A copy in memory with its axes in this order, if one is given."""
     if layout is None:
-        return stored_copy(array)
+        return array
     return stored_copy(array.transposed(layout.order)).transposed(inverse_permutation(layout.order))
 
 

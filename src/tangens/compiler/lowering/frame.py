@@ -79,7 +79,9 @@ class Frame:
             if destination and not placement.is_variable(destination) and output.primitive is ITEM
         }
         frame.values = {
-            x: frame._settled(arg) for x, arg in zip(graph.parameters, args) if x in graph.used
+            x: frame._settled(_loaded_if_small(arg) if arg.cost else arg)
+            for x, arg in zip(graph.parameters, args)
+            if x in graph.used
         }
         caller = self.builder.node
         frame._lower_nodes(graph)

@@ -140,20 +140,22 @@ def _nest_over(
             loops.append((axis, Unrolled(count)))
             continue
         here = _inside(site, Nest(tuple(loops)))
-        middle = _middle(site, count, seams(axis)) if seams and axis == lanes else range(count)
-        loop: Steps = split(here, len(middle), work * inner, axis == lanes, totals, are_sums)
-        if ends := count - len(middle):
-            is_cheap = ends * work * inner <= site.machine.most_unrolled_work
-            loop = Peeled(middle.start, loop, Unrolled(ends) if is_cheap else Split(ends))
-        loops.append((axis, loop))
+        loop = split(here, count, work * inner, axis == lanes, totals, are_sums)
+        own = seams(axis) if seams and loop.lanes else set()
+        loops.append((axis, peeled(site, loop, work * inner, own)))
     return Nest(tuple(loops))
 
 
-def _middle(site: Site, count: int, seams: set[int]) -> range:
-    """The longest run of steps that crosses no seam, if few are left. Otherwise all the steps."""
-    longest = max((range(*ends) for ends in pairwise(sorted({0, *seams, count}))), key=len)
-    most = min(site.machine.most_peeled_steps, count // 4)
-    return longest if count - len(longest) <= most else range(count)
+def peeled(site: Site, plan: Split, work: float, seams: set[int]) -> Split | Peeled:
+    """Keeps the plan for the longest run of steps that crosses no seam, if few others are left."""
+    middle = max((range(*ends) for ends in pairwise(sorted({0, *seams, plan.count}))), key=len)
+    count, ends = len(middle), plan.count - len(middle)
+    if not 0 < ends <= min(site.machine.most_peeled_steps, plan.count // 4):
+        return plan
+    length = min(plan.length, count)
+    shortened = replace(plan, count=count, length=length, parts=-(-count // length))
+    is_cheap = ends * work <= site.machine.most_unrolled_work
+    return Peeled(middle.start, shortened, Unrolled(ends) if is_cheap else Split(ends))
 
 
 def _inside(site: Site, plan: Nest | FlatGrid) -> Site:

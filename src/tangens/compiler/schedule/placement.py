@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
 
 from tangens.compiler.schedule.loops import lane_axis
-from tangens.compiler.schedule.plans import AxisOrder, Operand, Placement, Site, Strides
+from tangens.compiler.schedule.plans import AxisOrder, Operand, Placement, Site, Split, Steps, Strides
 from tangens.control.map import map_
 from tangens.core.graph import ITEM, Node
 from tangens.core.types import SMALL, Type
@@ -97,6 +97,21 @@ def layout(site: Site, array: Operand, strides: Strides) -> AxisOrder | None:
     if lanes is None or lanes == axes[-1]:
         return None
     return AxisOrder((*(axis for axis in axes if axis != lanes), lanes))
+
+
+def shared_layout(site: Site, array: Operand, rows: Steps) -> AxisOrder | None:
+    """For an array that all the rows of a map read, each by itself across the lanes.
+
+    A list of points becomes a list for each coordinate, which spares every row the shuffles.
+    """
+    machine, long = site.machine, [axis for axis, length in enumerate(array.shape) if length > 1]
+    if not (site.has_free_lanes and isinstance(rows, Split)) or rows.lanes or len(long) != 2:
+        return None
+    points, coordinates = (array.shape[axis] for axis in long)
+    if not (array.is_stored and coordinates <= machine.short_axis < min(points, rows.count)):
+        return None
+    others = (axis for axis in range(len(array.shape)) if axis != long[0])
+    return AxisOrder((*others, long[0])) if array.size > SMALL else None
 
 
 def place_rows(site: Site, sliced: Operand) -> Placement | None:

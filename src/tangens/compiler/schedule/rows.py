@@ -6,8 +6,8 @@ from tangens.compiler.kernel.ir import ACCUMULATORS, Mode
 from tangens.compiler.schedule import grids
 from tangens.compiler.schedule.cost import breadth, graph_work, walks_sparse_row
 from tangens.compiler.schedule.fusion import nodes_to_store
-from tangens.compiler.schedule.loops import split
-from tangens.compiler.schedule.plans import AtOnce, Operand, Rows, Site, Split, Unrolled
+from tangens.compiler.schedule.loops import peeled, split
+from tangens.compiler.schedule.plans import AtOnce, Operand, Rows, Seams, Site, Split, Steps, Unrolled
 from tangens.control.loop import loop
 from tangens.control.map import Map, bounded_map
 from tangens.control.repetition import LoopSpec
@@ -24,7 +24,7 @@ from tangens.primitives.linear import broadcast, reshape, transpose
 _SHAPING = broadcast, reshape, transpose
 
 
-def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrolled | Rows:
+def map_rows(site: Site, node: Node, sliced: Sequence[Operand], seams: Seams | None) -> Steps | Rows:
     machine, spec, count = site.machine, LoopSpec(**node.params), node.params["length"]
     if machine.recomputes_generated_rows and _only_generates(spec):
         return Rows.ON_DEMAND
@@ -44,6 +44,8 @@ def map_rows(site: Site, node: Node, sliced: Sequence[Operand]) -> Split | Unrol
     if site.free_threads > 1 and count > 1:
         return grids.map_rows(site, node, work)
     plan = split(site, count, work, lanes, totals)
+    if plan.lanes and seams and row_work <= machine.most_unrolled_work:
+        return peeled(site, plan, work, seams(0))
     is_sparse = plan.mode is Mode.SERIAL and not plan.lanes and upkeep > work
     return Rows.IN_ORDER if is_sparse and not site.is_outermost else plan
 
