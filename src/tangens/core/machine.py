@@ -267,6 +267,7 @@ class Machine:
     tile_area: int = 12
     """Of a tile where each lane has a product of its own."""
     fewest_tiled_columns: int = 8
+    most_unpacked_tiles: int = 2
     long_side: int = 1024
     """A side of this length or more is cut into blocks of `product_block`."""
     product_block: int = 256

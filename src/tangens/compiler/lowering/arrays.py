@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product
+from typing import Any
 
 from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import Buffer, Scalar
@@ -161,6 +162,26 @@ class Stored(Array):
         shape = self.shape[1:]
         offset = self.builder.affine([(self.offset, 1), (index, math.prod(shape) * self.step)])
         return Stored(self.builder, shape, self.buffer, offset, self.step)
+
+
+class ByColumns(Stored):
+    """A matrix whose transpose is in memory. Only code that takes it by rows may be given one."""
+
+    is_dense = False
+
+    def __init__(self, columns: Stored) -> None:
+        super().__init__(columns.builder, columns.shape[::-1], columns.buffer)
+        self._columns = columns
+
+    def address(self, place: Place) -> Index:
+        return self._columns.address(place[::-1])
+
+    def reshaped(self, shape: Shape) -> Any:
+        return Array.reshaped(self, shape)
+
+    def row(self, index: Index) -> Stored:
+        start, step = self.address([index, 0]), self.shape[0] * self._columns.step
+        return Stored(self.builder, self.shape[1:], self.buffer, start, step)
 
 
 class Formula(Array):

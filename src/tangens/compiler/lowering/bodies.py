@@ -9,6 +9,7 @@ from tangens.compiler.kernel.forwarding import forward_stores
 from tangens.compiler.kernel.ir import Block, Mode, Scalar
 from tangens.compiler.lowering.arrays import (
     Array,
+    ByColumns,
     Formula,
     Place,
     Registers,
@@ -25,7 +26,7 @@ from tangens.compiler.lowering.loops import spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
 from tangens.compiler.schedule.cost import graph_work, walks_sparse_row
 from tangens.compiler.schedule.dependences import across_lanes
-from tangens.compiler.schedule.placement import is_variable, place_rows, shared_layout, stays_in_memory
+from tangens.compiler.schedule.placement import is_variable, place_rows, shared_layout, stays_in_memory, total_layout
 from tangens.compiler.schedule.plans import Rows, Seams, Steps
 from tangens.compiler.schedule.rows import bounded_rows, map_rows
 from tangens.control.cond import branch
@@ -158,8 +159,10 @@ def _spread_rows(
     """A map's totals, and then the `stacked` arrays with their rows filled in."""
     builder, spec = frame.builder, LoopSpec(**node.params)
     (count,), initial, sliced, captured = spec.split(operands)
+    turned = [builder.plan(total_layout, node, at, plan) for at in range(spec.carries)]
 
-    def step(index: Index, totals: list[Stored]) -> None:
+    def step(index: Index, given: list[Stored]) -> None:
+        totals = [ByColumns(x) if layout else x for x, layout in zip(given, turned)]
         args = [
             single(builder, builder.scalar(index)),
             *totals,
@@ -171,7 +174,9 @@ def _spread_rows(
         assign(builder, list(zip(destinations, outputs)))
 
     folds = [fold_of(frame, accumulate, type) for type in node.types[: spec.carries]]
-    sums = spread(builder, plan, step, folds, _steps(spec, count))
+    folds = [x._replace(shape=x.shape[::-1]) if layout else x for x, layout in zip(folds, turned)]
+    found = spread(builder, plan, step, folds, _steps(spec, count))
+    sums = [x.transposed(layout.order) if layout else x for x, layout in zip(found, turned)]
     totals = [
         frame.elementwise(accumulate, pair, type, {})
         for *pair, type in zip(initial, sums, node.types)

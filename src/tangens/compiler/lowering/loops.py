@@ -222,9 +222,9 @@ def for_each(
 
 def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], may_unroll: bool = True) -> None:
     """Write arrays of one shape in one loop. Each step reads all its values before it writes."""
-    if all(source.is_dense for _, source in pairs) and pairs[0][0].size > 1:
+    if all(to.is_dense and source.is_dense for to, source in pairs) and pairs[0][0].size > 1:
         pairs = [(to.reshaped((to.size,)), source.reshaped((to.size,))) for to, source in pairs]
-    elif len(pairs) == 1 and (original := pairs[0][1].before_reshaping):
+    elif len(pairs) == 1 and pairs[0][0].is_dense and (original := pairs[0][1].before_reshaping):
         pairs = [(pairs[0][0].reshaped(original.shape), original)]
 
     def visit(place: Place) -> None:

@@ -47,8 +47,9 @@ def _in_panels(frame: Frame, node: Node, x: Array) -> Array:
 def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
     builder, shape, is_absorbing = frame.builder, node.type.shape, node.params["absorbing"]
     fold = fold_of(frame, accumulate, Type((), a.dtype))
-    match builder.plan(tiling.product, node):
+    match builder.plan(tiling.product, node, b, builder.strides(b.shape, b.at)):
         case Tiles() as plan:
+            b = stored_copy(b) if b.cost else b  # It was left to be packed.
             return _in_each_lane(frame, plan, a, b, allocate(builder, node.type), is_absorbing)
         case ColumnTiles() as plan:
             parts = _across_lanes(frame, plan, a, b, is_absorbing)
@@ -81,11 +82,13 @@ def _across_lanes(
         def from_start(k: Index) -> Index:
             return builder.affine([(start, 1), (k, 1)])
 
-        packed = allocate(builder, Type((depth,), a.dtype))
-        with builder.loop(count) as loop:
-            packed.set([loop.index], b.at([*leading, from_start(loop.index), column]))
         left = a.viewed((rows, depth), lambda p: [*leading, p[0], from_start(p[1])])
-        right = packed.viewed((depth, columns), lambda p: p[:1])
+        right = b.viewed((depth, columns), lambda p: [*leading, from_start(p[0]), column])
+        if plan.packs:
+            packed = allocate(builder, Type((depth,), a.dtype))
+            with builder.loop(count) as loop:
+                packed.set([loop.index], right.at([loop.index, column]))
+            right = packed.viewed((depth, columns), lambda p: p[:1])
         target = _matrix_at(result, [part, *leading])
         first, tiles = builder.piece(band, plan.band, -(-rows // height))
         with builder.loop(tiles) as loop:

@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from tangens.compiler.schedule.cost import element_work, is_gather, terms_of
+from tangens.compiler.schedule.tiling import suits_column_tiles
 from tangens.control.map import map_
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph, Node
@@ -36,7 +37,8 @@ def nodes_to_store(graph: Graph, machine: Machine, small: int = SMALL) -> set[No
     large = [node for node in graph.nodes if is_fusible(node, machine) and node.type.size > small]
     costs: dict[Node, int] = {}
     for node in large:
-        fused = {x for at, x in enumerate(node.inputs) if costs.get(x) and not _rereads(node, at)}
+        costly = ((at, x) for at, x in enumerate(node.inputs) if costs.get(x))
+        fused = {x for at, x in costly if not _rereads(node, at, machine)}
         total = element_work(node, machine) + terms_of(node) * sum(costs[x] for x in fused)
         costs[node] = min(total, machine.worth_storing + 1)
     if not any(costs.values()):
@@ -55,7 +57,7 @@ def nodes_to_store(graph: Graph, machine: Machine, small: int = SMALL) -> set[No
         # A view reads its operand at other indices, so its uses share no work with others.
         moves = node in costs and not isinstance(node.primitive, Elementwise)
         for position, source in enumerate(node.inputs):
-            if costs.get(source) and _rereads(node, position):
+            if costs.get(source) and _rereads(node, position, machine):
                 uses[source].add(_REPEATED)
             elif costs.get(source):
                 uses[source] |= {
@@ -104,20 +106,21 @@ def _is_pad(node: Node, machine: Machine) -> bool:
     return False
 
 
-def _rereads(node: Node, position: int) -> bool:
+def _rereads(node: Node, position: int, machine: Machine) -> bool:
     """Whether a node may look at each element of this operand many times."""
     source = node.inputs[position].type
     if source.size <= SMALL:  # Or at one after another, where a packet could compute them at once.
         return not isinstance(node.primitive, Elementwise) and node.primitive is not reshape
     if node.primitive is matmul:
-        return bool(node.type.shape[-1 - position] > 1)
+        is_packed = position == 1 and machine.has_lanes and suits_column_tiles(node, machine)
+        return bool(node.type.shape[-1 - position] > 1) and not is_packed
     if isinstance(node.primitive, Generated):
         return position == 0
     if isinstance(node.primitive, Repetition):
         spec = LoopSpec(**node.params)
         is_captured = position > spec.carries + spec.sliced
         is_long = position > spec.carries and source.row().size > SMALL
-        return is_captured or (is_long and not _is_handed_on(spec.body, position))
+        return is_captured or (is_long and not _is_handed_on(spec.body, position, machine))
     if node.primitive is write and any(index.type.shape for index in node.inputs[2:]):
         return position == 1  # A scatter is sequential, so its values are best computed beforehand.
     if node.primitive.has_many_results or (position == 0 and is_gather(node)):
@@ -125,7 +128,7 @@ def _rereads(node: Node, position: int) -> bool:
     return node.primitive in _VIEWS and bool(node.type.size > source.size)
 
 
-def _is_handed_on(body: Graph, position: int) -> bool:
+def _is_handed_on(body: Graph, position: int, machine: Machine) -> bool:
     """Whether a body only gives this parameter to one map, which reads each element once."""
     parameter = body.parameters[position]
     uses = [
@@ -133,4 +136,4 @@ def _is_handed_on(body: Graph, position: int) -> bool:
     ]
     if len(uses) != 1 or parameter in body.outputs:
         return False
-    return uses[0][0].primitive is map_ and not _rereads(*uses[0])
+    return uses[0][0].primitive is map_ and not _rereads(*uses[0], machine)

@@ -7,8 +7,9 @@ from collections.abc import Container, Hashable, Sequence
 from tangens.compiler.schedule.loops import lane_axis
 from tangens.compiler.schedule.plans import AxisOrder, Operand, Placement, Site, Split, Steps, Strides
 from tangens.control.map import map_
+from tangens.control.repetition import LoopSpec
 from tangens.core.graph import ITEM, Node
-from tangens.core.types import SMALL, Type
+from tangens.core.types import SMALL, Shape, Type
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
 from tangens.primitives.indexing import Window
@@ -100,18 +101,37 @@ def layout(site: Site, array: Operand, strides: Strides) -> AxisOrder | None:
 
 
 def shared_layout(site: Site, array: Operand, rows: Steps) -> AxisOrder | None:
-    """For an array that all the rows of a map read, each by itself across the lanes.
+    """For an array that all the rows of a map read."""
+    return _by_coordinates(site, array.shape, rows) if array.is_stored else None
 
-    A list of points becomes a list for each coordinate, which spares every row the shuffles.
+
+def total_layout(site: Site, node: Node, position: int, rows: Steps) -> AxisOrder | None:
+    """For a total of a map, if each row adds to it by one inner map over the total's own rows."""
+    body = node.bodies[0]
+    total, result = body.parameters[1 + position], body.outputs[position]
+    if total.type.ndim != 2 or result.primitive is not ITEM:
+        return None
+    (inner,), users = result.inputs, [x for x in body.nodes if total in x.inputs]
+    if inner.primitive is not map_ or users != [inner] or inner.inputs.count(total) > 1:
+        return None
+    spec = LoopSpec(**inner.params)
+    is_by_rows = total in spec.split(inner.inputs)[2] and result.params["position"] >= spec.carries
+    is_alone = body.outputs.count(result) == 1 and all(result not in x.inputs for x in body.nodes)
+    return _by_coordinates(site, total.type.shape, rows) if is_by_rows and is_alone else None
+
+
+def _by_coordinates(site: Site, shape: Shape, rows: Steps) -> AxisOrder | None:
+    """A list of points becomes a list for each coordinate, if the rows of a map each go through it
+    across the lanes. That spares every row the shuffles.
     """
-    machine, long = site.machine, [axis for axis, length in enumerate(array.shape) if length > 1]
+    long = [axis for axis, length in enumerate(shape) if length > 1]
     if not (site.has_free_lanes and isinstance(rows, Split)) or rows.lanes or len(long) != 2:
         return None
-    points, coordinates = (array.shape[axis] for axis in long)
-    if not (array.is_stored and coordinates <= machine.short_axis < min(points, rows.count)):
+    points, coordinates = (shape[axis] for axis in long)
+    if not coordinates <= site.machine.short_axis < min(points, rows.count):
         return None
-    others = (axis for axis in range(len(array.shape)) if axis != long[0])
-    return AxisOrder((*others, long[0])) if array.size > SMALL else None
+    others = (axis for axis in range(len(shape)) if axis != long[0])
+    return AxisOrder((*others, long[0])) if points * coordinates > SMALL else None
 
 
 def place_rows(site: Site, sliced: Operand) -> Placement | None:

@@ -254,6 +254,8 @@ class ColumnTiles:
     band: int
     depth: int
     nest: Nest | FlatGrid
+    packs: bool
+    """Whether a lane first copies its column, which then lies in order for all the tiles."""
 
     def __str__(self) -> str:
         return f"tiles of {self.height} rows, {self.depth} deep: {self.nest}"

@@ -4,7 +4,7 @@ import math
 
 from tangens.compiler.kernel.ir import LONGEST_RECORD, Mode
 from tangens.compiler.schedule.loops import nest
-from tangens.compiler.schedule.plans import ColumnTiles, FlatGrid, Nest, Site, Tiles
+from tangens.compiler.schedule.plans import ColumnTiles, FlatGrid, Nest, Operand, Site, Strides, Tiles
 from tangens.core.graph import Node
 from tangens.core.machine import Machine
 from tangens.core.types import FLOAT32, SMALL, Type
@@ -28,7 +28,7 @@ def suits_column_tiles(product: Node, machine: Machine) -> bool:
     return bool(is_wide or is_long)
 
 
-def product(site: Site, node: Node) -> ColumnTiles | Tiles | None:
+def product(site: Site, node: Node, right: Operand, strides: Strides) -> ColumnTiles | Tiles | None:
     """None means that it is computed as a reduction of elementwise products."""
     machine, (*batch, rows, columns) = site.machine, node.type.shape
     inner = node.inputs[0].type.shape[-1]
@@ -50,7 +50,9 @@ def product(site: Site, node: Node) -> ColumnTiles | Tiles | None:
     band = block // height if rows >= machine.long_side else tiles
     shape = -(-inner // depth), *batch, -(-tiles // band), columns
     loops = nest(site, shape, band * height * depth / 2, lanes=len(shape) - 1)
-    return ColumnTiles(height, band, depth, loops)
+    is_at_hand = band <= machine.most_unpacked_tiles and right.cost <= 1
+    packs = not (is_at_hand and set(strides()[-1]) <= {0, 1})
+    return ColumnTiles(height, band, depth, loops, packs)
 
 
 def triangle(site: Site, rows: int) -> Tiles:
