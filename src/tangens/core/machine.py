@@ -258,6 +258,8 @@ class Machine:
     largest_body_with_tail: int = 150
     largest_untested_side: int = 30
     """Running this short a side of a branch is cheaper than testing whether any lane takes it."""
+    most_wide_carries: int = 3
+    """More variables of an inner loop would not fit the registers, in packets of four vectors."""
     fewest_packets_to_overlap: int = 8
     most_peeled_steps: int = 32
     """So many steps at the ends of a row may run in turn, to spare the others a test of their piece."""

@@ -22,9 +22,7 @@ def lay_out(body: Block, size_of: Callable[[Buffer], int], machine: Machine) -> 
     """Place the buffers that this block declares, but not those of the threads that it starts."""
     lifetimes = _lifetimes(body)
     tapes = [buffer for buffer in lifetimes if buffer.is_tape]
-    small = [x for x in lifetimes if not x.is_tape and x.size <= SMALL][
-        : machine.most_stack_buffers
-    ]
+    small = [x for x in lifetimes if _is_small(x, machine)][: machine.most_stack_buffers]
     offsets: dict[Buffer, int] = {}
     alive: list[tuple[int, int, int]] = []  # Start and end in memory, and end in time.
     size = 0
@@ -39,6 +37,11 @@ def lay_out(body: Block, size_of: Callable[[Buffer], int], machine: Machine) -> 
         offsets[buffer], size = offset, max(size, offset + length)
         alive.append((offset, offset + length, dies))
     return Layout(offsets, size, small, tapes)
+
+
+def _is_small(buffer: Buffer, machine: Machine) -> bool:
+    rows = machine.short_axis if buffer.holds_lanes else 1
+    return not buffer.is_tape and buffer.size <= rows * SMALL
 
 
 def _lifetimes(body: Block) -> dict[Buffer, tuple[int, int, int]]:

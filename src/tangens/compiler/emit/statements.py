@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tangens.compiler.emit.analysis import known_factor, varying_values
+from tangens.compiler.emit.analysis import known_factor, varying_values, wide_flags
 from tangens.compiler.emit.function import Function, Module
 from tangens.compiler.emit.records import runs_in
 from tangens.compiler.emit.text import ramp, scalar_type, wide
@@ -215,6 +215,7 @@ class Emitter(Function):
         text, values, width = self.text, self.values, loop.width
         count = values.get(loop.count)
         values.width, values.lane, values.varying = width, loop.index, varying_values(loop)
+        values.wide_flags = {} if self.machine.has_masks else wide_flags(loop, values.varying)
         is_whole = known_factor(loop.count) % width == 0
         is_masked = loop.tail is Tail.MASKED
         if loop.tail is Tail.OVERLAPPING and not is_whole:

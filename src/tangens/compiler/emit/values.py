@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from tangens.compiler.emit.analysis import LOGIC
 from tangens.compiler.emit.arithmetic import affine, compute
 from tangens.compiler.emit.text import Text, literal, ramp, scalar_type, wide
 from tangens.compiler.kernel.ir import Block, Scalar, wrapped
-from tangens.core.types import BOOL
 
 
 class Linear(NamedTuple):
@@ -35,6 +35,8 @@ class Values:
         self._vectors: dict[Scalar, str] = {}
         self.lane: Scalar | None = None
         """The index of the loop over lanes."""
+        self.wide_flags: dict[Scalar, int] = {}
+        """The flags that the processor holds as integers, with their size in bytes."""
 
     @contextmanager
     def scope(self, block: Block, mask: str | None) -> Iterator[None]:
@@ -63,19 +65,11 @@ class Values:
             return self.names.get(value) or self._outer(value)
         if value not in self._vectors:
             first, stride = self.linear.get(value) or (self.get(value), 0)
-            vector = self._splat(value, first, width)
+            vector = self.text.splat(scalar_type(value.dtype), first, width)
             if stride:
                 vector = self.text.let(f"add <{width} x i64> {vector}, {ramp(width, stride)}")
             self._vectors[value] = vector
         return self._vectors[value]
-
-    def _splat(self, like: Scalar, value: str, width: int) -> str:
-        """A flag goes through a comparison, or LLVM would pack the masks that it meets."""
-        text = self.text
-        if like.dtype != BOOL or not value.startswith("%"):
-            return text.splat(scalar_type(like.dtype), value, width)
-        ones = text.splat("i64", text.let(f"zext i1 {value} to i64"), width)
-        return text.let(f"icmp sgt <{width} x i64> {ones}, zeroinitializer")
 
     def running(self, condition: str) -> str:
         """The running lanes in which a condition holds."""
@@ -91,6 +85,9 @@ class Values:
         if width and (linear := self._as_linear(scalar)):
             self.linear[scalar] = linear
             return
+        if width and scalar.op in LOGIC and scalar in self.wide_flags:
+            self.names[scalar] = self._logic(scalar, f"i{8 * self.wide_flags[scalar]}")
+            return
         args = [self.get(x, width) for x in scalar.args]
         if width and scalar.op in ("truncated_quotient", "truncated_remainder"):
             # An idle lane may hold any divisor, and the processor traps on some.
@@ -98,6 +95,18 @@ class Values:
             ones = f"splat ({element} 1)"
             args[1] = self.text.select(self.mask, wide(element, width), args[1], ones, width)
         self.names[scalar] = compute(self.text, scalar, args, width)
+
+    def _logic(self, scalar: Scalar, element: str) -> str:
+        """Combines flags as wide integers. LLVM would pack them, and unpack the result."""
+        text, width, type = self.text, self.width, wide(element, self.width)
+
+        def widened(flag: Scalar) -> str:
+            if flag in self.varying or flag.op == "constant":
+                return text.let(f"sext <{width} x i1> {self.get(flag, width)} to {type}")
+            return text.splat(element, text.let(f"sext i1 {self.get(flag)} to {element}"), width)
+
+        result = text.let(f"{scalar.op} {type} {', '.join(map(widened, scalar.args))}")
+        return text.let(f"icmp slt {type} {result}, zeroinitializer")
 
     def _as_linear(self, scalar: Scalar) -> Linear | None:
         if scalar.op not in ("affine", "modulo", "quotient") or any(

@@ -26,7 +26,13 @@ from tangens.compiler.lowering.loops import spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
 from tangens.compiler.schedule.cost import graph_work, walks_sparse_row
 from tangens.compiler.schedule.dependences import across_lanes
-from tangens.compiler.schedule.placement import is_variable, place_rows, shared_layout, stays_in_memory, total_layout
+from tangens.compiler.schedule.placement import (
+    is_variable,
+    place_rows,
+    shared_layout,
+    stays_in_memory,
+    total_layout,
+)
 from tangens.compiler.schedule.plans import Rows, Seams, Steps
 from tangens.compiler.schedule.rows import bounded_rows, map_rows
 from tangens.control.cond import branch

@@ -19,7 +19,16 @@ from tangens.compiler.kernel.ir import Mode, Scalar, Store
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate, uniform
 from tangens.compiler.lowering.builder import Builder, Visit
 from tangens.compiler.schedule import grids, loops
-from tangens.compiler.schedule.plans import Bands, FlatGrid, Nest, PartialTotals, Peeled, Split, Steps, Unrolled
+from tangens.compiler.schedule.plans import (
+    Bands,
+    FlatGrid,
+    Nest,
+    PartialTotals,
+    Peeled,
+    Split,
+    Steps,
+    Unrolled,
+)
 from tangens.core.types import BOOL, SMALL, Shape, Type
 
 Step = Callable[[Index, list[Stored]], object]
@@ -119,11 +128,13 @@ def _one_part(
     copies = plan.copies
 
     def cleared(fold: Fold) -> Stored:
-        size = math.prod(fold.shape) * copies
-        buffer = builder.buffer(fold.identity.dtype, size, holds_lanes=plan.lanes)
-        total = Stored(builder, (*fold.shape, copies), buffer)
-        store(builder, [(total, uniform(builder, total.shape, fold.identity))], not plan.lanes)
-        return total
+        count = math.prod(fold.shape)
+        buffer = builder.buffer(fold.identity.dtype, count * copies, holds_lanes=plan.lanes)
+        # A few rows are each one packet at a constant address, and so can stay in registers.
+        rows = count if plan.lanes and 0 < count <= builder.machine.short_axis else 1
+        for row in map(Stored(builder, (rows, buffer.size // rows), buffer).row, range(rows)):
+            store(builder, [(row, uniform(builder, row.shape, fold.identity))], not plan.lanes)
+        return Stored(builder, (*fold.shape, copies), buffer)
 
     def totals_of(start: Index, steps: Index, blocks: Sequence[int]) -> list[Stored]:
         totals = list(map(cleared, folds))

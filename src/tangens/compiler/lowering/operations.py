@@ -142,7 +142,9 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
             builder.will_change(into[0].buffer)
             into[0].set(where, updated(partial(into[0].at, where), new))
 
-        for_each(builder, part.shape[len(leading) :], part.cost, visit, is_piecewise=part.is_piecewise)
+        for_each(
+            builder, part.shape[len(leading) :], part.cost, visit, is_piecewise=part.is_piecewise
+        )
 
     if not leading:
         write_row(0, [target])

@@ -214,7 +214,9 @@ def reduction(
         shape = tuple(x.shape[axis] for axis in kept)
         results = nest(site, shape, count * work, kept.index(lanes) if lanes in kept else None)
         site = _inside(site, results)
-    terms = _nest_over(site, x.shape, axes, work, lanes, unrolled, seams, [Type((), x.dtype)], is_sum)
+    terms = _nest_over(
+        site, x.shape, axes, work, lanes, unrolled, seams, [Type((), x.dtype)], is_sum
+    )
     return ReductionNests(results, terms, count * work)
 
 

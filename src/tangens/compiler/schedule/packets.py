@@ -69,7 +69,9 @@ def _width(loop: Loop, machine: Machine, is_hot: bool) -> int:
     scalars = [statement for statement in loop.body.walk() if isinstance(statement, Scalar)]
     widest = max((x.dtype.itemsize for x in scalars if x.dtype.kind == "f"), default=8)
     width = machine.vector_bytes // widest
-    if is_hot and len(scalars) <= machine.short_body and width >= machine.fewest_lanes:
+    carries = max((len(x.carries) for x in loop.body.walk() if isinstance(x, Loop)), default=0)
+    is_short = len(scalars) <= machine.short_body and carries <= machine.most_wide_carries
+    if is_hot and is_short and width >= machine.fewest_lanes:
         width = max(2 * width, ACCUMULATORS)
     elif is_hot and _usual_scalars(loop.body) <= machine.moderate_body:
         width *= 2

@@ -5,7 +5,15 @@ from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
 
 from tangens.compiler.schedule.loops import lane_axis
-from tangens.compiler.schedule.plans import AxisOrder, Operand, Placement, Site, Split, Steps, Strides
+from tangens.compiler.schedule.plans import (
+    AxisOrder,
+    Operand,
+    Placement,
+    Site,
+    Split,
+    Steps,
+    Strides,
+)
 from tangens.control.map import map_
 from tangens.control.repetition import LoopSpec
 from tangens.core.graph import ITEM, Node

@@ -7,7 +7,16 @@ from tangens.compiler.schedule import grids
 from tangens.compiler.schedule.cost import breadth, graph_work, walks_sparse_row
 from tangens.compiler.schedule.fusion import nodes_to_store
 from tangens.compiler.schedule.loops import peeled, split
-from tangens.compiler.schedule.plans import AtOnce, Operand, Rows, Seams, Site, Split, Steps, Unrolled
+from tangens.compiler.schedule.plans import (
+    AtOnce,
+    Operand,
+    Rows,
+    Seams,
+    Site,
+    Split,
+    Steps,
+    Unrolled,
+)
 from tangens.control.loop import loop
 from tangens.control.map import Map, bounded_map
 from tangens.control.repetition import LoopSpec
@@ -24,7 +33,9 @@ from tangens.primitives.linear import broadcast, reshape, transpose
 _SHAPING = broadcast, reshape, transpose
 
 
-def map_rows(site: Site, node: Node, sliced: Sequence[Operand], seams: Seams | None) -> Steps | Rows:
+def map_rows(
+    site: Site, node: Node, sliced: Sequence[Operand], seams: Seams | None
+) -> Steps | Rows:
     machine, spec, count = site.machine, LoopSpec(**node.params), node.params["length"]
     if machine.recomputes_generated_rows and _only_generates(spec):
         return Rows.ON_DEMAND

@@ -4,7 +4,15 @@ import math
 
 from tangens.compiler.kernel.ir import LONGEST_RECORD, Mode
 from tangens.compiler.schedule.loops import nest
-from tangens.compiler.schedule.plans import ColumnTiles, FlatGrid, Nest, Operand, Site, Strides, Tiles
+from tangens.compiler.schedule.plans import (
+    ColumnTiles,
+    FlatGrid,
+    Nest,
+    Operand,
+    Site,
+    Strides,
+    Tiles,
+)
 from tangens.core.graph import Node
 from tangens.core.machine import Machine
 from tangens.core.types import FLOAT32, SMALL, Type
