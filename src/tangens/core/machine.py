@@ -262,7 +262,7 @@ class Machine:
     """More variables of an inner loop would not fit the registers, in packets of four vectors."""
     fewest_packets_to_overlap: int = 8
     most_peeled_steps: int = 32
-    """So many steps at the ends of a row may run in turn, to spare the others a test of their piece."""
+    """So many steps at the ends of a row may run in turn, to spare the rest their tests."""
 
     # Matrix products.
     tile_rows: int = 6

@@ -1,0 +1,79 @@
+"""The ends of rows: peeled steps, last packets that overlap, and points laid out by coordinate."""
+
+import numpy as np
+import pytest
+
+import tangens as tg
+
+random = np.random.default_rng(0)
+
+
+def schedule(function, *args):
+    return str(tg.jit(function).inspect(*args).schedule)
+
+
+def lorenz(x):
+    return (np.roll(x, -1, -1) - np.roll(x, 2, -1)) * np.roll(x, 1, -1) - x
+
+
+def laplacian(x):
+    p = np.pad(x, 1)
+    return p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2] - 4 * x
+
+
+@pytest.mark.parametrize("shape", [(37,), (3, 70), (400_003,)])
+def test_rolled_rows_are_peeled_in_stores_and_in_reductions(shape):
+    def f(x):
+        return lorenz(x), np.max(lorenz(2 * x), axis=-1), np.sum(lorenz(3 * x))
+
+    x = random.integers(-9, 9, shape).astype(float)
+    assert schedule(f, x).count("peeled") >= 3
+    for ours, theirs in zip(tg.jit(f)(x), f(x)):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def test_the_adjoint_of_a_stencil_in_a_loop_is_the_stencil():
+    def loss(x, weights):
+        return np.sum(weights * tg.fori_loop(0, 4, lambda _, x: laplacian(x), x))
+
+    x, weights = random.integers(-9, 9, (2, 21, 45)).astype(float)
+    expected = laplacian(laplacian(laplacian(laplacian(weights))))
+    np.testing.assert_array_equal(tg.jit(tg.grad(loss))(x, weights), expected)
+
+
+@pytest.mark.parametrize("mode", ["edge", "wrap", "reflect", "symmetric"])
+def test_a_pad_copies_its_rims_with_their_signs_and_its_gradient_counts_them(mode):
+    def padded(x):
+        return np.pad(x, [(1, 3), (0, 2), (4, 1)], mode)
+
+    def both(x):
+        return padded(x), tg.grad(lambda x: np.sum(padded(x)))(x)
+
+    x = random.choice([0.0, -0.0, 1.0, -np.inf], (4, 3, 5))
+    ours, gradient = tg.jit(both)(x)
+    assert ours.tobytes() == padded(x).tobytes()
+    counts = np.bincount(padded(np.arange(x.size).reshape(x.shape)).ravel())
+    np.testing.assert_array_equal(gradient.ravel(), counts)
+
+
+@pytest.mark.parametrize("length", [5, 19, 131])
+def test_no_step_that_updates_an_array_is_taken_twice(length):
+    def f(x, y):
+        for _ in range(50):
+            x += y
+        return 2 * y
+
+    x, y = np.zeros(length), np.arange(length, dtype=float)
+    np.testing.assert_array_equal(tg.jit(f)(x, y), 2 * y)
+    np.testing.assert_array_equal(x, 50 * y)
+
+
+@pytest.mark.parametrize("count", [7, 70, 700])
+def test_the_forces_between_pairs_of_points(count):
+    def energy(x):
+        return np.sum(1 / (1 + np.sum((x[:, None] - x[None]) ** 2, axis=-1)))
+
+    x = random.normal(size=(count, 3))
+    apart = x[:, None] - x[None]
+    expected = -4 * np.sum(apart / (1 + np.sum(apart**2, -1, keepdims=True)) ** 2, axis=1)
+    np.testing.assert_allclose(tg.jit(tg.grad(energy))(x), expected, atol=1e-11)
