@@ -203,7 +203,7 @@ class Access(Values):
         mask = (
             None if buffer.block.in_lanes and self._masks[buffer.block] == self.mask else self.mask
         )
-        if width and mask and is_contiguous and _is_padded(buffer):
+        if width and mask and is_contiguous and _is_padded(buffer) and not self.known_lanes:
             old = self.text.let(f"load {type}, ptr {address}, align {align}")
             value, mask = self.text.select(mask, type, value, old, width), None
         if not width or (is_contiguous and not mask):
