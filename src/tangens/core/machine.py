@@ -238,6 +238,8 @@ class Machine:
     crowded_scatter: int = 128
     """With this many terms for each element, threads add them up in copies of their own."""
     worth_sharing_scatter: int = 40_000
+    worth_library_threads: int = 2**25
+    """Between loops on the pool's threads, a smaller call of BLAS or LAPACK runs on one."""
     worth_releasing_gil: int = 50_000
 
     # Lanes.

@@ -16,11 +16,14 @@ from tangens.compiler.kernel.ir import (
     ForeignCall,
     Kernel,
     Loop,
+    Mode,
     Reserve,
     Scalar,
     Swap,
 )
 from tangens.compiler.native.runtime import KEEPS_REGISTERS, OUT_OF_MEMORY
+from tangens.compiler.schedule.cost import suits_one_thread
+from tangens.core.caching import cached_property
 from tangens.core.machine import Machine
 from tangens.primitives.logic import Fault
 
@@ -35,6 +38,10 @@ class Module:
     definitions: list[str] = field(default_factory=list)
     tasks: dict[str, str] = field(default_factory=dict)
     """Their names, by the text of their bodies."""
+
+    @cached_property
+    def has_threads(self) -> bool:
+        return any(isinstance(x, Loop) and x.mode is Mode.THREADS for x in self.kernel.body.walk())
 
     def text(self) -> str:
         return "\n\n".join([*self.definitions, "\n".join(sorted(self.declarations)), METADATA])
@@ -250,7 +257,11 @@ class Function:
         offsets = map(self.values.get, call.args)
         args = [("ptr", address) for address in map(self.values.element, call.buffers, offsets)]
         name = f"foreign{self.module.kernel.functions.index(call.function)}"
+        is_small = self.module.has_threads and suits_one_thread(call, self.machine)
+        began = self.text.call("i64", "tangens_begin_small_blas") if is_small else None
         self.text.call("void", name, *args, *[("ptr", "%context")] * call.function.is_python)
+        if began:
+            self.text.call("void", "tangens_end_small_blas", ("i64", began))
         self.exit_if_failed()
 
     def update_atomically(self, update: Atomic) -> None:

@@ -6,7 +6,8 @@ helper that has not started. Helpers stay awake for a moment in case more work f
 Each thread begins with a *range* of neighbouring chunks, and then steals from the others' ranges.
 So a loop that runs many times finds its data in the cache of the core that had it last.
 
-While a loop that calls BLAS is shared, BLAS is set to one thread, so that threads do not nest.
+While a loop that calls BLAS is shared, BLAS is set to one thread, so that threads do not nest. So it
+is for a small call between shared loops, after which its threads would spin on the pool's cores.
 
 All that threads hand to one another passes through sequentially consistent atomics, so a weak
 memory order changes nothing. The caller writes the ranges before it publishes `@job`, and a helper
@@ -127,10 +128,7 @@ alone:
   call void @tangens_poll(ptr %context)
   ret void
 limit:
-  %get = load ptr, ptr @tangens_get_blas_threads
-  %before = call i32 %get()
-  store i32 %before, ptr @blas_threads
-  call void @set_blas_threads(i32 1)
+  call void @limit_blas()
   br label %publish
 publish:
   call void @divide(ptr @ranges, i64 %useful, i64 %chunks)
@@ -157,7 +155,36 @@ done:
   ret void
 }}
 
-; Does nothing unless BLAS had several threads when a loop that calls it was shared.
+; Keeps BLAS to one thread, unless another caller has the pool. It returns whether it did.
+define i64 @tangens_begin_small_blas() {{
+  %get = load ptr, ptr @tangens_get_blas_threads
+  {require("can_limit", "ne ptr %get, null", "unchanged")}
+  %was_taken = atomicrmw xchg ptr @tangens_state, i64 1 seq_cst
+  {require("is_ours", "eq i64 %was_taken, 0", "unchanged")}
+  call void @limit_blas()
+  ret i64 1
+unchanged:
+  ret i64 0
+}}
+
+define void @tangens_end_small_blas(i64 %began) {{
+  {require("has_begun", "ne i64 %began, 0", "done")}
+  call void @tangens_restore_blas()
+  store atomic i64 0, ptr @tangens_state seq_cst, align 8
+  br label %done
+done:
+  ret void
+}}
+
+define internal void @limit_blas() {{
+  %get = load ptr, ptr @tangens_get_blas_threads
+  %before = call i32 %get()
+  store i32 %before, ptr @blas_threads
+  call void @set_blas_threads(i32 1)
+  ret void
+}}
+
+; Does nothing unless BLAS had several threads when it was limited.
 define internal void @set_blas_threads(i32 %count) {{
   %before = load i32, ptr @blas_threads
   {require("had_many", "sgt i32 %before, 1", "done")}

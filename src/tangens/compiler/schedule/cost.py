@@ -22,7 +22,7 @@ from tangens.core.types import SMALL
 from tangens.numpy.linalg.generated import Generated
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise
-from tangens.primitives.foreign import foreign
+from tangens.primitives.foreign import Routine, foreign
 from tangens.primitives.indexing import concatenate, read, write
 from tangens.primitives.linear import Linear, Reduction
 
@@ -129,6 +129,12 @@ def _statement_work(statement: Statement) -> float:
     if isinstance(statement, ForeignCall):
         return 1 + math.pow(sum(buffer.size for buffer in statement.buffers), _MATRIX_EXPONENT)
     return 1 + sum(map(block_work, statement.blocks))
+
+
+def suits_one_thread(call: ForeignCall, machine: Machine) -> bool:
+    """Whether this is a call of BLAS or LAPACK that is not worth waking their threads for."""
+    is_small = _statement_work(call) <= machine.worth_library_threads
+    return isinstance(call.function, Routine) and is_small and not call.block.in_threads
 
 
 def loop_shares(body: Block, machine: Machine) -> dict[Loop, float]:
