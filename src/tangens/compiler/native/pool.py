@@ -6,8 +6,8 @@ helper that has not started. Helpers stay awake for a moment in case more work f
 Each thread begins with a *range* of neighbouring chunks, and then steals from the others' ranges.
 So a loop that runs many times finds its data in the cache of the core that had it last.
 
-While a loop that calls BLAS is shared, BLAS is set to one thread, so that threads do not nest. So it
-is for a small call between shared loops, after which its threads would spin on the pool's cores.
+While a loop that calls BLAS is shared, BLAS is set to one thread, so that threads do not nest. It
+is also for a small call between shared loops, after which its threads would spin on our cores.
 
 All that threads hand to one another passes through sequentially consistent atomics, so a weak
 memory order changes nothing. The caller writes the ranges before it publishes `@job`, and a helper
