@@ -145,6 +145,9 @@ class CompiledTorch(Torch):
 
         self.torch.compiler.reset()
         graph = make_fx(flat)(*leaves)
+        # Forward mode leaves unused checks of shapes, which `torch.compile` refuses.
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
         return self.torch.compile(graph, fullgraph=True, dynamic=False), leaves
 
 

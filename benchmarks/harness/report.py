@@ -56,7 +56,11 @@ def headings(cases):
 
 
 def in_order(cases):
-    return sorted(cases, key=lambda case: (list(FORMS).index(case.form), case.size != "small"))
+    return sorted(cases, key=lambda case: list(FORMS).index(case.form))
+
+
+def sizes_of(cases):
+    return [size for size in DOTS if any(case.size == size for case in cases)]
 
 
 def overview(ratios, rival):
@@ -65,7 +69,7 @@ def overview(ratios, rival):
     for case in in_order(ratios):
         cells[case.name, heading(case)][case.size] = ratios[case]
     names, columns = (list(dict.fromkeys(keys)) for keys in zip(*cells))
-    sizes = [size for size in ["small", "large"] if any(case.size == size for case in ratios)]
+    sizes = [size for size in sizes_of(ratios) if size != "fixed"]
 
     def pooled(names, columns):
         return [ratio for key in product(names, columns) for ratio in cells[key].values()]
@@ -95,7 +99,7 @@ def overview(ratios, rival):
 
 def beside_c(pairs):
     """A row for each program, from Tangens's time and that of the C in each case."""
-    sizes = list(dict.fromkeys(case.size for case in in_order(pairs)))
+    sizes = sizes_of(pairs)
     cells = {
         (case.name, case.size): [duration(ours), duration(theirs), excess(ours / theirs)]
         for case, (ours, theirs) in pairs.items()
@@ -172,7 +176,7 @@ def draw_chart(ratios, rival, path, by_form=False):
     for case in in_order(ratios):
         rows[row_of(case)].append(ratios[case])
     names = list(rows)[::-1] if by_form else sorted(rows, key=lambda x: geometric_mean(rows[x]))
-    sizes = list(dict.fromkeys(case.size for case in in_order(ratios)))
+    sizes = sizes_of(ratios)
     # A form's row is crowded, so each size has its own line in it.
     pitch, spread = (0.4, 0.3) if by_form else (0.28, 0)
     inked = ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"]
