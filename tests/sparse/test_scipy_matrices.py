@@ -235,3 +235,102 @@ def test_the_zeros_and_duplicates_that_scipy_keeps_are_kept():
         return (2 * from_values(x[:3]).tocsc()).data, sp.tril(a, 1).data, sp.hstack([a, a]).data
 
     assert_like_scipy(f, VALUES * (np.arange(10) != 2))
+
+
+HOLED = np.array([1.0, 0, 4])
+
+
+def assert_same_entries(found, expected):
+    assert (type(found), found.nnz) == (type(expected), expected.nnz)
+    for name in ("data", "indices", "indptr"):
+        parts = (getattr(x.tocsr().sorted_indices(), name) for x in (found, expected))
+        np.testing.assert_array_equal(*parts)
+
+
+def summed(x):
+    return from_values(x) + from_values(x)
+
+
+LEAVES_PRUNED = DROPS_ZEROS | {
+    "cancelled": lambda x: -(from_values(x) - from_values(np.array([1.0, 1, 5]))) / 2,
+    "stacked": lambda x: sp.hstack([summed(x), sp.eye_array(2, format="csr")], "coo"),
+    "as lil": lambda x: stored(x).tolil(),
+    "as dok": lambda x: summed(x).todok(),
+    "kept": lambda x: from_values(x) * x[1],
+    "cured": lambda x: eliminated(summed(x) * x[1]),
+    "nested": lambda x: tg.jit(lambda a: a.T)(summed(x)),
+    "branches": lambda x: tg.cond(x[0] > 0, summed, lambda x: summed(-x), x),
+    "carried": lambda x: tg.fori_loop(0, 2, lambda _, a: a + a, summed(x)),
+}
+
+
+@pytest.mark.parametrize("name", LEAVES_PRUNED)
+def test_a_result_has_the_entries_of_scipys(name):
+    make = LEAVES_PRUNED[name]
+    with tg.disable_jit():
+        expected = make(HOLED.copy())
+    assert_same_entries(tg.jit(make)(HOLED), expected)
+    assert_same_entries(tg.jvp(make, (HOLED,), (HOLED,))[0], expected)
+
+
+def by_while(x):
+    a, count = from_values(x), x[0]
+    while count < 3:
+        a, count = a + a, count + 1
+    return a
+
+
+def by_if(x):
+    return summed(x) if x[0] > 0 else from_values(x)
+
+
+def zeroed_through_a_view(x):
+    a = summed(x)
+    view = a.T
+    view *= x[1]
+    return a
+
+
+MAY_KEEP_SOME = {
+    "scaled": lambda x: summed(x) * x[2],
+    "stacked": lambda x: sp.hstack([summed(x), from_values(x)]),
+    "loop": lambda x: tg.fori_loop(0, 2, lambda _, a: a + a, from_values(x)),
+    "cond": lambda x: tg.cond(x[0] < 0, from_values, summed, x),
+    "while": by_while,
+    "if": by_if,
+    "view": zeroed_through_a_view,
+    "mapped": lambda x: tg.tree_map(lambda data: data * x[2], summed(x)),
+}
+
+
+@pytest.mark.parametrize("name", MAY_KEEP_SOME)
+def test_a_result_is_refused_if_it_is_not_known_which_zeros_scipy_keeps(name):
+    compiled, full = tg.jit(MAY_KEEP_SOME[name]), np.array([1.0, 2, 4])
+    assert_same_entries(compiled(full), MAY_KEEP_SOME[name](full))
+    with pytest.raises(ValueError, match="zero that SciPy may drop"):
+        compiled(HOLED)
+
+
+def test_a_later_step_of_a_loop_counts_no_zero_that_an_earlier_one_dropped():
+    def step(_, state):
+        return state[0] + state[0], state[1] + state[0].nnz
+
+    count = tg.jit(lambda x: tg.fori_loop(0, 2, step, (from_values(x), 0))[1])
+    assert count(HOLED + 1) == 6
+    with pytest.raises(ValueError, match="zero that SciPy may drop"):
+        count(HOLED)
+
+
+def test_derivatives_keep_their_zeros():
+    full = HOLED + 1
+    _, tangent = tg.jvp(lambda x: summed(x) * x[0], (full,), (HOLED * [0, 0, 1],))
+    np.testing.assert_array_equal(tangent.data, [0, 0, 16])
+    gradient = tg.jit(lambda x: tg.grad(lambda a: a[1, 1])(summed(x)))(full)
+    np.testing.assert_array_equal(gradient.data, [0, 0, 1])
+
+
+def test_compiled_code_tells_an_argument_that_lacks_zeros_from_one_that_keeps_them():
+    transposed = tg.jit(lambda a: a.T)
+    for make in (summed, from_values, summed):
+        found, _ = tg.jvp(lambda x, make=make: transposed(make(x)), (HOLED,), (HOLED,))
+        assert_same_entries(found, make(HOLED).T)

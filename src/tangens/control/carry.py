@@ -83,6 +83,7 @@ class Carry:
                 else "Return the same containers, with a number or an array wherever one came in. "
                 "To collect a value from each step, return it as scan's y.",
             )
+        self.leaves.admit(found)
         if any(a is not b and a != b for a, b in zip(found.others, self.leaves.others)):
             raise self._error("a leaf that is no number", "Only numbers and arrays can vary.")
         values, promoted, self._returned = [], {}, found.originals
@@ -127,12 +128,12 @@ class Carry:
         `step(index, state, rows)` returns the next state and the operands to stack. A `condition`
         on the state's operands adds two carries in front: whether to go on, and the step count.
         The body is traced again if it promotes a Python number, changes a frozen leaf, takes an
-        integer out of its assumed bounds, or fills a cache.
+        integer out of its assumed bounds, changes a stand-in's remark, or fills a cache.
         """
         fixed, function = set(self.leaves.frozen), Body(self.name, self.function, *self.outside)
         while True:
             carried = [at for at in range(len(self.values)) if at not in fixed]
-            initial = [self.values[at] for at in carried]
+            initial, structure = [self.values[at] for at in carried], self.leaves.structure
             first = [self._first_test(condition), np.int64(0)] if condition else []
             with (
                 suppress(CacheFilled),
@@ -147,7 +148,7 @@ class Carry:
                 traced += [values, stacked]
                 changed = {at for at in fixed if not is_same(values[at], self.values[at])}
                 unbounded = self._unbounded(before, count)
-                if not (promoted or changed or unbounded):
+                if not (promoted or changed or unbounded) and self.leaves.structure is structure:
                     status = [condition(values), add(index, 1)] if condition else []
                     outputs = [*status, *(values[at] for at in carried), *stacked]
                     body, captured = staging.close(outputs)

@@ -161,6 +161,8 @@ def _choose(name: str, index: Value, functions: Sequence[Function], operands: Se
     results = [staging.run(Leaves, tree) for staging, tree in zip(traced.stagings, trees)]
     traced.results = [(x, writes) for x, (_, writes, _) in zip(results, traced.results)]
     dtypes = _common_dtypes(name, functions, results)
+    for other in results[1:]:
+        results[0].admit(other)
     written = sorted({place for _, writes in traced.results for place in writes})
 
     def outputs(returned: tuple[Leaves, dict[int, Value]]) -> list[Value]:

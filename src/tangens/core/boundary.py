@@ -21,6 +21,7 @@ from tangens.core.types import INT64, Value, type_of
 from tangens.tree.containers import (
     IsLeaf,
     Structure,
+    common_structure,
     flatten_open,
     frozen_places,
     is_same_structure,
@@ -145,6 +146,10 @@ class Leaves:
     def is_like(self, other: "Leaves") -> bool:
         """Whether it has the same containers, with operands in the same places."""
         return self.places == other.places and is_same_structure(self.structure, other.structure)
+
+    def admit(self, other: "Leaves") -> None:
+        """Make the structure hold also for the values of a tree that it `is_like`."""
+        self.structure = common_structure(self.structure, other.structure)
 
     def replace_others(self, others: Iterable[Any]) -> None:
         rest = iter(others)

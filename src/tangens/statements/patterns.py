@@ -27,7 +27,7 @@ from tangens.recording.libraries import is_plain
 from tangens.statements.choices import Choice, is_label, parts_of
 from tangens.statements.places import MaybeBound
 from tangens.statements.runs import Run
-from tangens.tree.containers import flatten_in_order, is_same_structure
+from tangens.tree.containers import common_structure, flatten_in_order, is_same_structure
 from tangens.twins.sequences import one_of_each
 
 ANY: Any = object()
@@ -226,6 +226,7 @@ class Joiner:
             return self.bounded(_common(pattern, leaf))
         children, structure = children_of(value) or ([], None)
         if type(pattern) is Tree and is_same_structure(structure, pattern.structure):
+            structure = common_structure(structure, pattern.structure)
             return Tree(structure, tuple(map(self.joined, pattern.children, children)))
         raise Mismatch(_described(pattern), _described(value))
 

@@ -44,6 +44,7 @@ from tangens.tree.containers import (
     flatten_open,
     leaf_names,
     tree_flatten,
+    without_remarks,
 )
 from tangens.tree.frozen import is_frozen
 
@@ -166,6 +167,8 @@ class Problem:
             aux, update, *others = self.aux.release(results[middle:end])
             self.output.replace_others(others)
         trees = self.output.release(results[:middle]), aux
+        for leaves in (self.inputs, self.output):  # From here on they arrange derivatives.
+            leaves.structure = without_remarks(leaves.structure)
         if self.written or update:
             fixed = (x for at, x in enumerate(self.given[0]) if at not in self.positions)
             roots = self.function, *fixed, self.given[1]

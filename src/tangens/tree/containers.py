@@ -16,9 +16,9 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import optree
@@ -78,6 +78,23 @@ def _register(
     _stops_at[cls] = False
 
 
+class Qualified(NamedTuple):
+    """A stand-in's static value, with a remark about the values of its children.
+
+    Only `flatten_in_order` tells structures apart by their remarks. A remark of None says that what
+    holds is not known, as where paths with different remarks meet.
+    """
+
+    static: Any
+    remark: Any
+
+
+def _bare(static: Any) -> Any:
+    """A node's static value, as optree holds it, without its remark."""
+    is_qualified = type(static) is Exact and type(static.value) is Qualified
+    return Exact(static.value.static) if is_qualified else static
+
+
 def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
     """Make `cls` a container.
 
@@ -85,14 +102,20 @@ def register_tree(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
     A third item, if there is one, gives the children's names.
     """
 
-    def flatten_exactly(instance: Any) -> tuple[Any, ...]:
+    def flatten_exactly(namespace: str, instance: Any) -> tuple[Any, ...]:
         children, static, *names = flatten(instance)
-        return children, Exact(static), *names
+        if type(static) is not Qualified or namespace == _ORDERED:
+            return children, Exact(static), *names
+        exact = Exact(static.static)
+        # The user may put any other leaves in their place.
+        exact.value = static if namespace == _OPEN else static._replace(remark=None)
+        return children, exact, *names
 
     def unflatten_exactly(static: Any, children: Iterable[Any]) -> Any:
         return unflatten(cast(Exact, static).value, children)
 
-    _register(cls, flatten_exactly, unflatten_exactly, _NAMESPACES)
+    for namespace in _NAMESPACES:
+        _register(cls, partial(flatten_exactly, namespace), unflatten_exactly, [namespace])
     if cls.__module__ == "__main__" or "<locals>" in cls.__qualname__:
         type.__setattr__(cls, "_tangens_registration", _Registration(cls, flatten, unflatten))
 
@@ -207,15 +230,60 @@ for _namespace in (_OPEN, _ORDERED):
 
 
 def is_same_structure(a: object, b: object) -> bool:
-    """As `==`, but a library's container and its stand-in count as one."""
+    """As `==`, but a library's container and its stand-in count as one, whatever its remark."""
     if a == b or not (STAND_INS and isinstance(a, Structure) and isinstance(b, Structure)):
         return a == b
 
     def node(kind: type, static: Any, children: Any) -> Any:
-        return STAND_INS.get(kind, kind), static, children
+        return STAND_INS.get(kind, kind), _bare(static), children
 
     first, second = (x.walk([None] * x.num_leaves, node) for x in (a, b))
     return bool(first == second)
+
+
+def common_structure(a: Any, b: Any) -> Any:
+    """`a`, with a remark of None wherever that of the same structure `b` is another."""
+    if not (STAND_INS and isinstance(a, Structure)):
+        return a
+    return _with_statics(
+        a,
+        [
+            x if _remark(x) == _remark(y) else Exact(Qualified(_bare(x).value, None))
+            for x, y in zip(_statics(a), _statics(b), strict=True)
+        ],
+    )
+
+
+def without_remarks(structure: Structure) -> Structure:
+    """For derivatives, of which the remarks about the values do not hold."""
+    if not STAND_INS:
+        return structure
+    return _with_statics(structure, [*map(_bare, _statics(structure))])
+
+
+def _remark(static: Any) -> tuple[Any, ...]:
+    return () if _bare(static) is static else (static.value.remark,)
+
+
+def _statics(structure: Structure) -> list[Any]:
+    found: list[Any] = []
+    structure.walk([None] * structure.num_leaves, lambda _, static, __: found.append(static))
+    return found
+
+
+def _with_statics(structure: Structure, statics: list[Any]) -> Structure:
+    """With these static values, which differ from its own only in remarks. If none does, itself."""
+    changes = [_remark(x) != _remark(y) and x for x, y in zip(statics, _statics(structure))]
+    rest, namespace = iter(changes), structure.namespace
+
+    def level(own: Structure) -> Structure:
+        if not (static := next(rest)):
+            return own
+        registered: Any = optree.register_pytree_node.get(own.type, namespace=namespace)
+        example = registered.unflatten_func(static, range(own.num_children))
+        return _flatten(example, None, namespace)[1]
+
+    return structure.transform(level) if any(changes) else structure
 
 
 def static_parts(structure: Structure) -> list[Any]:

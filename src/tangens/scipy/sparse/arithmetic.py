@@ -22,16 +22,16 @@ from tangens.primitives.linear import reshape
 from tangens.scipy.adapting import unsupported
 from tangens.scipy.sparse.array import (
     TracedSparse,
-    any_unpruned,
     as_matrix,
     assembled,
     constant,
     filled_like,
+    inherited,
     moved,
 )
 from tangens.scipy.sparse.dense import dense_matrix
 from tangens.scipy.sparse.storage import WITHOUT_DATA, as_2d
-from tangens.scipy.sparse.zeros import has_fewer_entries
+from tangens.scipy.sparse.zeros import Dropped, dropped_by
 from tangens.sparse.entries import gather, scatter
 from tangens.sparse.pattern import Indices
 
@@ -70,21 +70,36 @@ def _elementwise(function: Function, like: Function, *operands: Any) -> TracedSp
     def compute(rows: Indices, columns: Indices) -> Value:
         return function(*(values_at(x, rows, columns) for x in operands))
 
-    return computed(like, operands, compute)
+    is_sparse_pair = all(isinstance(x, TracedSparse) for x in operands)
+    is_merged = is_sparse_pair and operands[0].shape == operands[1].shape
+    return computed(like, operands, compute, is_merged)
 
 
-def computed(like: Function, operands: Sequence[Any], values_at: Function) -> TracedSparse:
-    """A matrix with the entries that SciPy's operation `like` gives, and with these values."""
+def computed(
+    like: Function, operands: Sequence[Any], values_at: Function, is_merged: bool = False
+) -> TracedSparse:
+    """A matrix with the entries that SciPy's operation `like` gives, and with these values.
+
+    Where SciPy merges compressed rows it drops the result's zeros, and elsewhere only an operand's.
+    """
     result = like(*map(ones_like, operands))
-    is_unpruned = any_unpruned(*operands) or has_fewer_entries(
-        like(*(filled_like(x, 0.0) for x in operands)), result
-    )
-    return assembled(result, values_at, is_unpruned)
+    dropped = dropped_by(like(*(filled_like(x, 0.0) for x in operands)), result)
+    if dropped is Dropped.NONE:
+        dropped = inherited(*operands)
+    elif not (is_merged and result.format in ("csc", "csr")):
+        dropped = Dropped.SOME
+    return assembled(result, values_at, dropped)
 
 
-def _with_data(x: TracedSparse, function: Function) -> TracedSparse:
+def _with_data(x: TracedSparse, function: Function, makes_zeros: bool = True) -> TracedSparse:
     storage, data = x._parts()
-    return TracedSparse(storage, release(function(data)), x.is_unpruned)
+    dropped = inherited(x) if makes_zeros else x.dropped
+    return TracedSparse(storage, release(function(data)), dropped)
+
+
+def _may_make_zeros(factor: Any) -> bool:
+    """Or make something else of them."""
+    return isinstance(factor, Tracer) or not 0 < abs(factor) < np.inf
 
 
 def _compressed(x: TracedSparse) -> Any:
@@ -173,7 +188,7 @@ def minimum(self: TracedSparse, other: Any) -> Any:
 
 
 def _scaled(x: TracedSparse, scalar: Any) -> TracedSparse:
-    return _with_data(x, lambda data: data * scalar)
+    return _with_data(x, lambda data: data * scalar, _may_make_zeros(scalar))
 
 
 @_operator
@@ -204,7 +219,8 @@ def __truediv__(self: TracedSparse, other: Any) -> Any:
     if not _is_scalar(other):
         return multiply(self, 1 / other)
     dtype = np.result_type(self.dtype, float) if np.can_cast(self.dtype, float) else self.dtype
-    return _of_each(self, lambda data: as_dtype(data, dtype) * (1 / other), lambda x: x / 1)
+    whole = moved(lambda x: x / 1, self)
+    return _with_data(whole, lambda x: as_dtype(x, dtype) * (1 / other), _may_make_zeros(other))
 
 
 def _in_place(name: str) -> Function:
@@ -256,7 +272,7 @@ def _product(a: Any, b: Any) -> Any:
     result = a.canonical() @ (b.canonical() if b.ndim == 2 else b.canonical().T)
     if not is_sparse(type(like)):
         return release(reshape(result.toarray(), np.shape(like)))
-    return assembled(like, (result if b.ndim == 2 else result.T).at, is_unpruned=True)
+    return assembled(like, (result if b.ndim == 2 else result.T).at, Dropped.ALL)
 
 
 @_operator
@@ -317,7 +333,7 @@ def astype(self: TracedSparse, dtype: Any, casting: Any = "unsafe", copy: bool =
 
 @_method
 def conjugate(self: TracedSparse, copy: bool = True) -> Any:
-    return _with_data(self, np.conjugate) if copy or self.dtype.kind == "c" else self
+    return _with_data(self, np.conjugate, False) if copy or self.dtype.kind == "c" else self
 
 
 def _unary(function: Function) -> Function:
@@ -327,7 +343,7 @@ def _unary(function: Function) -> Function:
 for _name, _function in {
     **{name: _unary(getattr(np, name)) for name in _KEEP_ZERO},
     "__abs__": _unary(abs),
-    "__neg__": lambda self: _of_each(self, operator.neg, lambda x: -(x * -1)),
+    "__neg__": lambda self: _with_data(moved(lambda x: -(x * -1), self), operator.neg, False),
     "conj": conjugate,
     "getH": lambda self: conjugate(self).T,
     "imag": property(lambda self: _with_data(_compressed(self), np.imag)),

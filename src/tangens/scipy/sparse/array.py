@@ -25,11 +25,11 @@ from tangens.scipy.adapting import Adapter, unsupported
 from tangens.scipy.sparse.dense import dense_matrix
 from tangens.scipy.sparse.labels import Labels
 from tangens.scipy.sparse.storage import KINDS, WITHOUT_DATA, Storage, split
-from tangens.scipy.sparse.zeros import has_fewer_entries, require_no_zeros
+from tangens.scipy.sparse.zeros import Dropped, dropped_by, pruned, require_no_zeros
 from tangens.sparse.entries import gather, scatter
 from tangens.sparse.matrix import SparseMatrix
 from tangens.sparse.pattern import Pattern, derived_once
-from tangens.tree.containers import STAND_INS, register_tree
+from tangens.tree.containers import STAND_INS, Qualified, register_tree
 
 _OF_ENTRIES = frozenset("col coords getnnz indices indptr nnz offsets row size".split())  # noqa: SIM905
 _STATIC = _OF_ENTRIES | frozenset(
@@ -60,23 +60,45 @@ class TracedSparse(Adapter):
     _storage: Storage
     _data: Value
     _edited: _Edited | None = None
-    is_unpruned: bool
-    """Whether SciPy may have dropped those of its entries that are zero. See `zeros.py`."""
+    _dropped: Dropped
+    _pruned_data: Any
+    """What the data held when SciPy would have dropped all of its zeros."""
 
-    def __init__(self, storage: Storage, data: Value, is_unpruned: bool = False) -> None:
+    def __init__(self, storage: Storage, data: Value, dropped: Dropped = Dropped.NONE) -> None:
         vars(self).update(_storage=storage, _data=data, _scope=current().scope)
-        vars(self)["is_unpruned"] = is_unpruned
+        self._note(dropped)
+
+    def _note(self, dropped: Dropped) -> None:
+        is_exact = dropped is Dropped.ALL
+        vars(self).update(_dropped=dropped, _pruned_data=_held(self._data) if is_exact else None)
+
+    @property
+    def dropped(self) -> Dropped:
+        """See `zeros.py`. A write to the data, which others may share, can add zeros that stay."""
+        is_written = self._dropped is Dropped.ALL and _held(self._data) is not self._pruned_data
+        return Dropped.SOME if is_written else self._dropped
+
+    @property
+    def scipys_has_no_zeros(self) -> bool:
+        if self.format in ("bsr", "dia"):
+            return False
+        is_constant = type(self._data) is np.ndarray and not self._edited
+        return self.dropped is Dropped.ALL or bool(is_constant and self._data.all())
 
     def _flatten(self) -> tuple[Any, ...]:
         storage, data = self._parts() if self._edited else (self._storage, self._data)
-        return [data], storage, ["data"]
+        if (dropped := self.dropped) is Dropped.NONE:
+            return [data], storage, ["data"]
+        return [data], Qualified(storage, dropped if dropped is Dropped.ALL else None), ["data"]
 
     @classmethod
-    def _unflatten(cls, storage: Storage, children: Any) -> Any:
+    def _unflatten(cls, static: Storage | Qualified, children: Any) -> Any:
         (data,) = children
+        storage, remark = static if isinstance(static, Qualified) else (static, Dropped.NONE)
+        dropped = remark or Dropped.SOME
         if type(data) is np.ndarray and data.shape == storage.data_shape:
-            return storage.build(data.copy())  # SciPy reorders a matrix's data in place.
-        self = TracedSparse(storage, data)
+            return pruned(storage, data.copy(), dropped)  # SciPy reorders the data in place.
+        self = TracedSparse(storage, data, dropped)
         vars(self)["_scope"] = None  # It may be an argument, whose owner sees only writes to data.
         return self
 
@@ -104,12 +126,13 @@ class TracedSparse(Adapter):
             return self
         summed = self._storage.build(np.ones(self._storage.data_shape))
         summed.sum_duplicates()
-        return assembled(summed, self.canonical().at, self.is_unpruned)
+        return assembled(summed, self.canonical().at, inherited(self))
 
     def require_scipys_entries(self, use: str) -> None:
-        if self.is_unpruned:
+        if self._dropped is not Dropped.NONE:
             require_no_zeros(*self._parts(), use)
-            vars(self)["is_unpruned"] = self._scope is not current().scope
+            if self._scope is current().scope:
+                self._note(Dropped.NONE)
 
     # Attributes.
 
@@ -185,7 +208,7 @@ class TracedSparse(Adapter):
     def __copy__(self) -> Any:
         if self.format in WITHOUT_DATA:  # SciPy's would share its lists.
             raise unsupported(f"copy.copy of a {self.format}", "Use A.copy().")
-        return TracedSparse(*self._parts(), self.is_unpruned)
+        return TracedSparse(*self._parts(), self.dropped)
 
     def __deepcopy__(self, _: Any) -> Any:
         return self.copy()
@@ -202,7 +225,7 @@ class TracedSparse(Adapter):
     def eliminate_zeros(self) -> None:
         """No pattern depends on a value, so the zeros stay for as long as nothing can tell."""
         if self._scope is current().scope:
-            vars(self)["is_unpruned"] = True
+            self._note(Dropped.ALL)
         else:  # Its owner could tell.
             require_no_zeros(*self._parts(), "the result of eliminate_zeros")
 
@@ -212,18 +235,34 @@ class TracedSparse(Adapter):
         labels, dtype = self._edited.labels if self._edited else Labels(), self.dtype
         matrix = self._edited.matrix if self._edited else _labelled(labels, self.distinct())
         given = list(map(as_matrix, values))
+        dropped, is_own = self._dropped_after_edit(given), self._scope is current().scope
+        if not is_own:  # Its owner sees only the data.
+            for x in filter(lambda x: isinstance(x, TracedSparse), given):
+                x.require_scipys_entries("the result of a change in place")
         change(matrix, *(_labelled(labels, _distinct(x)) for x in given))
-        if any_unpruned(*given) or (given and matrix.format in WITHOUT_DATA):
-            vars(self)["is_unpruned"] = True
         if matrix.format in WITHOUT_DATA:
             vars(self)["_edited"] = _Edited(labels, matrix, dtype)
-            return
+        else:
+            self._take(labels, matrix, dtype)
+        if is_own:
+            self._note(dropped)
+
+    def _take(self, labels: Labels, matrix: Any, dtype: DType) -> None:
+        """Become the matrix that has these labels."""
         storage, names = split(matrix)
         if storage is self._storage and isinstance(self._data, Box):  # Its transpose sees this too.
             self._data.write(operand(labels.take(names, dtype)))
         else:
             self._require_own()
             vars(self).update(_storage=storage, _data=release(labels.take(names, dtype)))
+
+    def _dropped_after_edit(self, given: list[Any]) -> Dropped:
+        """A `lil` or a `dok` stores no zero that is assigned to it. The others do."""
+        if given and self.format in WITHOUT_DATA:
+            matrices = (x for x in given if isinstance(x, TracedSparse))
+            return Dropped.ALL if _have_no_zeros(self, *matrices) else Dropped.SOME
+        is_same = not given and (self._edited or not self._storage.has_duplicates)
+        return self.dropped if is_same else inherited(self, *given)
 
     def _require_own(self) -> None:
         """A loop's body or a branch is traced once, however often it runs."""
@@ -299,8 +338,22 @@ _PATTERN = ARRAY._replace(
 )
 
 
-def any_unpruned(*operands: Any) -> bool:
-    return any(isinstance(x, TracedSparse) and x.is_unpruned for x in operands)
+def inherited(*operands: Any) -> Dropped:
+    """What is dropped from a result that keeps its own zeros, but lacks those that these lack."""
+    lack = (isinstance(x, TracedSparse) and x.dropped is not Dropped.NONE for x in operands)
+    return Dropped.SOME if any(lack) else Dropped.NONE
+
+
+def _have_no_zeros(*operands: Any) -> bool:
+    """Whether SciPy's would be sparse, without zeros, and without duplicates that might cancel."""
+    return all(
+        isinstance(x, TracedSparse) and x.scipys_has_no_zeros and not x._storage.has_duplicates
+        for x in operands
+    )
+
+
+def _held(data: Any) -> Any:
+    return data.root.value if isinstance(data, Box) else data
 
 
 def filled_like(x: Any, value: float) -> Any:
@@ -311,12 +364,12 @@ def filled_like(x: Any, value: float) -> Any:
     return np.full(x.shape, value)[()]
 
 
-def assembled(like: Any, values_at: Callable[[Any, Any], Value], is_unpruned: bool) -> TracedSparse:
+def assembled(like: Any, values_at: Callable[[Any, Any], Value], dropped: Dropped) -> TracedSparse:
     """A matrix like one of SciPy's, whose values are a function of their rows and columns."""
     storage, data = split(like)
     rows, columns, sources = storage.entries
     flat = scatter(values_at(rows, columns), sources, data.size)
-    return TracedSparse(storage, release(reshape(flat, data.shape)), is_unpruned)
+    return TracedSparse(storage, release(reshape(flat, data.shape)), dropped)
 
 
 def moved(move: Function, *operands: Any, dtype: Any = None, keeps_duplicates: bool = False) -> Any:
@@ -337,14 +390,23 @@ def moved(move: Function, *operands: Any, dtype: Any = None, keeps_duplicates: b
     storage, names = split(result)
     if len(given) == 1 and given[0].dtype == dtype and result is inputs[0]:
         return given[0]
-    is_unpruned = any_unpruned(*given) or has_fewer_entries(
-        move(*(filled_like(x, 0.0) for x in given)), result
-    )
+    dropped = _dropped_by_move(move, given, result, dtype)
     if len(given) == 1 and given[0].dtype == dtype:
         shared = _shared_data(names, inputs[0], operands[0], given[0])
         if shared is not None:
-            return TracedSparse(storage, shared, is_unpruned)
-    return TracedSparse(storage, release(labels.take(names, dtype)), is_unpruned)
+            return TracedSparse(storage, shared, dropped)
+    return TracedSparse(storage, release(labels.take(names, dtype)), dropped)
+
+
+def _dropped_by_move(move: Function, operands: list[Any], result: Any, dtype: DType) -> Dropped:
+    earlier = inherited(*operands)
+    keeps_values = all(np.can_cast(x.dtype, dtype) for x in operands)
+    if earlier is Dropped.SOME and keeps_values and _have_no_zeros(*operands):
+        return Dropped.ALL
+    own = dropped_by(move(*(filled_like(x, 0.0) for x in operands)), result)
+    if own is Dropped.NONE:
+        return earlier
+    return own if keeps_values else Dropped.SOME
 
 
 def _adds_duplicates(move: Function, operands: list[Any]) -> bool:

@@ -12,6 +12,7 @@ from tangens.scipy.adapting import adapts
 from tangens.scipy.sparse.arithmetic import computed, ones_like, values_at
 from tangens.scipy.sparse.array import TracedSparse, as_matrix, assembled, constant, moved
 from tangens.scipy.sparse.storage import KINDS, as_2d
+from tangens.scipy.sparse.zeros import Dropped
 from tangens.sparse.pattern import Indices
 
 FUNCTIONS: dict[str, Function] = {}
@@ -123,7 +124,7 @@ def kronsum(A: Any, B: Any, format: Any = None) -> Any:
     like = scipy.sparse.kronsum(ones_like(a), ones_like(b), format)
     left, right = (scipy.sparse.eye_array(x.shape[0], dtype=x.dtype) for x in (b, a))
     total = kron(as_matrix(left), a) + kron(b, as_matrix(right))
-    return assembled(like, total.canonical().at, is_unpruned=True)
+    return assembled(like, total.canonical().at, Dropped.ALL)
 
 
 def _test(original: Function, x: Any) -> Any:
