@@ -263,6 +263,23 @@ def test_the_order_of_a_dict_may_not_depend_on_the_path(change):
         tg.jit(function)(2.0)
 
 
+@pytest.mark.parametrize("key", "ab")
+def test_a_branch_is_undone_in_an_ordered_dicts_own_order(key):
+    def function(x):
+        entries = collections.OrderedDict(a=1.0, b=2.0)
+        entries.move_to_end("a")
+        if x > 0:
+            entries.update(b=x)
+            collections.OrderedDict.move_to_end(entries, key)
+        return np.array([*entries.values()])
+
+    if key == "a":
+        assert [tg.jit(function)(x).tolist() for x in (-1.0, 3.0)] == [[2, 1], [3, 1]]
+    else:
+        with pytest.raises(tg.TracerError, match="order"):
+            tg.jit(function)(2.0)
+
+
 def test_a_loop_may_return_a_new_plain_array_in_a_tuple():
     def function(x):
         for _ in range(20):

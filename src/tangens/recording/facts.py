@@ -189,3 +189,19 @@ class Question:
 def replay(holder: Any, question: Question) -> Any:
     """What only running code can tell, such as the value of a context variable."""
     return question.function(holder, *question.args)
+
+
+def _order_of(mapping: Any) -> bytes:
+    return np.fromiter(map(id, mapping), np.uintp).tobytes()
+
+
+ORDER = Question(_order_of)
+"""The addresses of an `OrderedDict`'s keys, in its own order."""
+
+
+def restore_order(mapping: Any, order: bytes) -> None:
+    """Put back an earlier answer to `ORDER`, for the keys that are still there."""
+    keys = {id(key): key for key in mapping}
+    for address in np.frombuffer(order, np.uintp).tolist():
+        if address in keys:
+            mapping.move_to_end(keys[address])

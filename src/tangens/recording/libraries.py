@@ -194,8 +194,3 @@ def _as_bytes(value: object) -> bytes:
     values = np.asarray(value)
     contents = repr(values.tolist()).encode() if values.dtype.hasobject else values.tobytes()
     return repr((values.shape, values.dtype)).encode() + contents
-
-
-def order_of(mapping: Any) -> bytes:
-    """An `OrderedDict` keeps its order apart from its entries."""
-    return array("Q", map(id, mapping)).tobytes()

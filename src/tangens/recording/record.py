@@ -21,8 +21,8 @@ import numpy as np
 from tangens.core.libraries import is_immutable_class, library_of
 from tangens.core.tracer import Box, Tracer
 from tangens.recording import facts
-from tangens.recording.facts import ATOMS, MISSING, Fact, Question, Read
-from tangens.recording.libraries import Access, order_of
+from tangens.recording.facts import ATOMS, MISSING, Fact, Read
+from tangens.recording.libraries import Access
 from tangens.recording.names import globals_of
 from tangens.tree.containers import flatten_open
 from tangens.tree.exact import attributes_of
@@ -151,9 +151,13 @@ class Record:
             self.note(facts.class_of, container)
         if type(container).__dictoffset__:
             self.note(facts.parts, self.note(facts.namespace, container))
-        if isinstance(container, OrderedDict):
-            self.note(facts.replay, container, Question(order_of))
-        self.note(facts.parts, container)
+        self.note_parts(container)
+
+    def note_parts(self, container: object, is_internal: bool = False) -> Any:
+        """Note and return what a container holds. An `OrderedDict` keeps its order apart."""
+        if issubclass(type(container), OrderedDict):
+            self.note(facts.replay, container, facts.ORDER, is_internal)
+        return self.note(facts.parts, container, None, is_internal)
 
     def knows_all_of(self, container: object) -> bool:
         """Whether there is no more to note of which items a container has."""

@@ -314,13 +314,11 @@ class Unwatched:
             with suppress(Exception):  # Such an array may refuse, as one on a GPU does.
                 found += [self._record.note(facts.replay, value, question)]
         elif not issubclass(kind, local | FunctionType):
-            parts = note(facts.parts, value)
+            parts = self._record.note_parts(value, is_internal)
             if not self._lead_nowhere(parts):
                 found += libraries.without_caches(value, parts) if is_internal else parts
         if issubclass(kind, dict) and kind is not dict:
             found += [note(facts.slot, value, "default_factory")]
-            if hasattr(kind, "move_to_end"):
-                note(facts.replay, value, Question(libraries.order_of))
         self._push((x for x in found if x is not kind), access, is_internal)
 
     def _lead_nowhere(self, parts: list[Any]) -> bool:

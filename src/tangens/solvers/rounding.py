@@ -31,6 +31,7 @@ EPS, TINY = np.finfo(float).eps, np.finfo(float).tiny
 SAMPLES, SAFETY = 4, 16.0
 """This multiple of the largest of this many samples bounds the error, all but surely."""
 _MIXER = 0x2545F4914F6CDD1D
+_GOLDEN_RATIO = 0.6180339887
 
 
 def scatter(shape: tuple[int, ...], seed: Value, size: float = 1.0) -> Value:
@@ -42,6 +43,11 @@ def scatter(shape: tuple[int, ...], seed: Value, size: float = 1.0) -> Value:
     places = tnp.arange(1, count + 1).reshape(shape) if count != 1 else np.int64(1)
     bits = places * 0x9E3779B9 + seed
     return np.multiply(np.square(bits), _MIXER) * (size * 2.0**-63)
+
+
+def unequal_shares(count: int) -> Value:
+    """From 1 to 2. A step in these proportions also crosses a kink such as that of `abs(a - b)`."""
+    return 1 + np.arange(count) * _GOLDEN_RATIO % 1
 
 
 def sample_error(

@@ -24,9 +24,8 @@ def last_item(items: list[Any], count: int) -> None:
 
 def undoable(found: Iterable[Fact]) -> Iterator[Fact]:
     """Those about plain objects. A block keeps track of traced arrays by itself."""
-    return (
-        x for x in found if x.read is not facts.replay and not issubclass(type(x.holder), Tracer)
-    )
+    stored = (x for x in found if x.read is not facts.replay or x.key is facts.ORDER)
+    return (x for x in stored if not issubclass(type(x.holder), Tracer))
 
 
 def refuse_order() -> NoReturn:
@@ -45,7 +44,7 @@ class Changes:
         self.others: list[Any] = []
         """The other objects that had been changed, which are no places."""
         self.has_reordered = False
-        """Whether a key of a dict had been deleted and then added again, after others."""
+        """Whether a key of a dict had been moved, or deleted and then added again after others."""
         holders: dict[int, list[Fact]] = {}
         for fact in undoable(found):
             holders.setdefault(id(fact.holder), []).append(fact)
@@ -64,7 +63,8 @@ class Changes:
                 self._undo_other(fact) if not fact.holds() else None
 
     def _undo_entries(self, holder: dict[Any, Any], latest_first: list[Fact]) -> None:
-        after = dict(dict.items(holder))
+        orders = [fact.value for fact in latest_first if fact.key is facts.ORDER]
+        after = {key: facts.entry(holder, key) for key in (holder if orders else dict.keys(holder))}
         for fact in latest_first:
             if fact.read is facts.entry:
                 Entry(holder, fact.key).set(fact.value)
@@ -72,6 +72,8 @@ class Changes:
                 holder.clear()
                 for key, value in zip(fact.value[::2], fact.value[1::2]):
                     holder[key] = value
+        if orders:  # This comes last, as putting the entries back loses it.
+            facts.restore_order(holder, *orders)
         order = [x for x in {**holder, **after} if x in after]
         self.has_reordered |= not all(map(same, order, after))
         for key in reversed({**after, **holder}):

@@ -20,7 +20,7 @@ from tangens.recording.record import Record
 from tangens.recording.unwatched import Unwatched
 from tangens.recording.watcher import Watcher
 from tangens.statements.refusal import Refusal
-from tangens.statements.undoing import appended, refuse_order
+from tangens.statements.undoing import appended
 
 _PURE = words("""_bisect _collections _functools _operator abc bisect builtins cmath collections
     copy dataclasses enum fractions functools itertools math numba numbers numpy operator optree
@@ -76,9 +76,6 @@ class BlockWatcher(Watcher):
     def permit(self, function: Any) -> None:
         if not (function is print and self.may_print):
             self.require_pure(function)
-        owner = getattr(function, "__self__", None)
-        if isinstance(owner, dict) and self.record.of(owner) and function.__name__ == "move_to_end":
-            refuse_order()
 
     def require_pure(self, function: Any) -> None:
         package, name = package_of(function), getattr(function, "__name__", "")

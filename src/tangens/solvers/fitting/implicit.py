@@ -16,7 +16,7 @@ from tangens.solvers.fitting.determined import require_determined
 from tangens.solvers.fitting.objective import Objective
 from tangens.solvers.fitting.search import Cost, Ending
 from tangens.solvers.fitting.walk import FOUND
-from tangens.solvers.matrices import entrywise, is_finite, scaled, shifted
+from tangens.solvers.matrices import Matrix, balanced, entrywise, is_finite, scaled, shifted
 from tangens.solvers.root.implicit import Implicit
 from tangens.sparse.pattern import Pattern
 from tangens.sparse.solving import factor
@@ -41,43 +41,53 @@ class _Stationarity:
         return [operand(np.where(held, x - bound, gradient) * validity)]
 
 
-class _Minimum(Implicit):
+class _Scaled(Implicit):
+    """The conditions for a minimum, whose Jacobian is factored with its units taken out."""
+
+    def _units(self, jacobian: Matrix) -> tuple[Value, Value | None]:
+        """Each unknown's unit, and perhaps a mask of those that have no curvature."""
+        raise NotImplementedError
+
+    def _correction(self, x: Value, parameters: Sequence[Value], **params: Any) -> Function:
+        """An unknown without curvature has no derivative, but does not spoil the others'."""
+        residual, pattern = params["residual"], self.pattern(x, parameters, params)
+        jacobian = jacobian_on(pattern, lambda x: residual(operand(x), *parameters)[0], x)
+        units, is_flat = self._units(jacobian)
+        matrix = scaled(jacobian, units, units)
+        matters = np.broadcast_to(is_finite(jacobian), x.shape)  # After a failure, it is all NaN.
+        if is_flat is not None:
+            matrix, matters = shifted(matrix, 1.0 * is_flat), matters & ~is_flat
+        factors = factor(matrix)
+        units = units * require_determined(residual, [x, *parameters], units, factors, matters)
+
+        def correction(b: Value) -> list[Value]:
+            change = units * factors.solve(units * b)
+            if is_flat is not None:
+                change = np.where(is_flat, np.where(is_flat, np.nan, 0) * b, change)
+            return [operand(-change)]
+
+        return correction
+
+
+class _Minimum(_Scaled):
     def pattern(self, x: Value, parameters: Sequence[Value], params: Params) -> Pattern | None:
         if len(x) < FEWEST_UNKNOWNS:
             return None
         graph = closed_graph(params["residual"], map(type_of, [x, *parameters]))
         return pattern_for_solver(graph, parameters)
 
-    def _correction(self, x: Value, parameters: Sequence[Value], **params: Any) -> Function:
-        """By the Hessian, in the units that make its diagonal 1.
-
-        An unknown without curvature has no derivative, but does not spoil the others'.
-        """
-        residual, pattern = params["residual"], self.pattern(x, parameters, params)
-        jacobian = jacobian_on(pattern, lambda x: residual(operand(x), *parameters)[0], x)
+    def _units(self, jacobian: Matrix) -> tuple[Value, Value]:
+        """Those that make the Hessian's diagonal 1."""
         sizes = np.sqrt(abs(stop_gradient(jacobian.diagonal())))
         is_flat = sizes == 0
-        units = 1 / (sizes + is_flat)
-        factors = factor(shifted(scaled(jacobian, units, units), 1.0 * is_flat))
-        matters = ~is_flat & is_finite(jacobian)  # After a failure, it is all NaN.
-        units = units * require_determined(residual, [x, *parameters], units, factors, matters)
-        marks = np.where(is_flat, np.nan, 0)
-        return lambda b: [operand(-np.where(is_flat, marks * b, units * factors.solve(units * b)))]
+        return 1 / (sizes + is_flat), is_flat
 
 
-class _ConstrainedMinimum(Implicit):
-    def _correction(self, x: Value, parameters: Sequence[Value], **params: Any) -> Function:
-        """The diagonal has zeros, so the units are those in which each row adds up to about 1."""
-        residual = params["residual"]
-        jacobian = jacobian_on(params["pattern"], lambda x: residual(operand(x), *parameters)[0], x)
-        sizes, units = entrywise(lambda x: abs(stop_gradient(x)), jacobian), np.ones(len(x))
-        for _ in range(_BALANCINGS):
-            sums = units * (sizes @ units)
-            units = units / np.sqrt(np.where(sums > 0, sums, 1))
-        factors = factor(scaled(jacobian, units, units))
-        matters = np.broadcast_to(is_finite(jacobian), x.shape)
-        units = units * require_determined(residual, [x, *parameters], units, factors, matters)
-        return lambda b: [operand(-units * factors.solve(units * b))]
+class _ConstrainedMinimum(_Scaled):
+    def _units(self, jacobian: Matrix) -> tuple[Value, None]:
+        """The diagonal has zeros, so they are those in which each row adds up to about 1."""
+        sizes = entrywise(lambda x: abs(stop_gradient(x)), jacobian)
+        return balanced(sizes, np.ones(jacobian.shape[0]), _BALANCINGS), None
 
 
 _minimum = _Minimum("minimum")

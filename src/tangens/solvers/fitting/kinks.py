@@ -22,6 +22,7 @@ from tangens.solvers.fitting.flow import ZERO, repeat
 from tangens.solvers.fitting.objective import Objective
 from tangens.solvers.fitting.search import Cost, Ending
 from tangens.solvers.fitting.walk import FOUND
+from tangens.solvers.rounding import unequal_shares
 from tangens.transforms.forward import apply_linear
 from tangens.transforms.reverse import transpose_linear
 
@@ -34,8 +35,7 @@ def is_smooth(gradient: Function, ending: Ending, bounds: Bounds, start: Value) 
     """Whether the gradient is continuous at the end of a search, in the unknowns that are free."""
     x, reach = ending.x, np.where(start == 0, 1, abs(start))
     sizes = np.where(abs(x) > 1e-6 * reach, abs(x), reach)  # A zero has no size of its own.
-    # No two shares are equal, so that the steps also cross a kink such as that of abs(a - b).
-    shares = np.where(ending.held, 0, 1 + np.arange(len(x)) * 0.6180339887 % 1)
+    shares = np.where(ending.held, 0, unequal_shares(len(x)))
     narrow, wide = _NARROW * np.maximum(abs(x), 1e-20 * reach) * shares, _WIDE * sizes * shares
 
     def probe(state: tuple[Value, Value, Value]) -> tuple[Value, Value, Value]:

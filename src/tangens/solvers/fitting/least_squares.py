@@ -138,7 +138,7 @@ class _Weights:
         self.given = self.is_data()
         if self.sigma is None:
             return
-        sigma = np.where(self.is_data(), self.layout.spread(self.sigma, "sigma", 1.0), 1)
+        sigma = np.where(self.given, self.layout.spread(self.sigma, "sigma", 1.0), 1)
         if not is_staging() and not np.all(sigma > 0):
             cause = f"sigma is not positive for {self.layout.names()[np.argmin(sigma > 0)]}"
             raise ValueError(explain(cause, "Mend it, or leave that residual out with where=."))

@@ -20,6 +20,7 @@ from tangens.control.scan import while_loop
 from tangens.core.graph import Graph
 from tangens.core.tracer import operand
 from tangens.core.types import Value
+from tangens.solvers.rounding import unequal_shares
 from tangens.sparse.blocks import components
 from tangens.sparse.definite import Definite
 from tangens.sparse.entries import gather, scatter
@@ -154,8 +155,7 @@ def _is_kinked(cost: Cost, x: Value, last: Iterate) -> Value:
     On a kink the gradient itself may be zero, as that of `abs` is at 0.
     """
     weights = tnp.sqrt(last.hessian.diagonal())
-    shares = 1 + np.arange(len(x)) * 0.6180339887 % 1  # Unequal, to cross that of abs(a - b) too.
-    step = (1e-6 / weights + 1e-15 * abs(x)) * shares
+    step = (1e-6 / weights + 1e-15 * abs(x)) * unequal_shares(len(x))
 
     def side(state: tuple[Value, Value]) -> tuple[Value, Value]:
         sign, is_kinked = state
