@@ -129,6 +129,8 @@ def works_in_scipy(operation, kind):
     return True
 
 
+DROP_SOME_PADDING = {("extremes", "dia"), ("stack", "bsr"), ("block_diag", "dia"), ("kron", "dia")}
+"""Their results hold zeros of which SciPy may keep some, and so cannot be returned."""
 SWEEP = [(kind, None) for kind in KINDS] + [(sp.csr_array, tg.jit), (sp.lil_matrix, tg.jit)]
 
 
@@ -146,7 +148,8 @@ def test_an_operation_agrees_with_scipy(name, kind, run, is_constant):
         pytest.skip()
 
     def function(values, x):
-        return operation(make(kind, VALUES.copy() if is_constant else values), kind(OTHER), x)
+        result = operation(make(kind, VALUES.copy() if is_constant else values), kind(OTHER), x)
+        return as_arrays(result) if (name, kind.__name__[:3]) in DROP_SOME_PADDING else result
 
     assert_like_scipy(function, VALUES, VECTOR, run=run)
 
@@ -256,6 +259,7 @@ LEAVES_PRUNED = DROPS_ZEROS | {
     "stacked": lambda x: sp.hstack([summed(x), sp.eye_array(2, format="csr")], "coo"),
     "as lil": lambda x: stored(x).tolil(),
     "as dok": lambda x: summed(x).todok(),
+    "dok plus 0": lambda x: from_values(x).todok() + 0,
     "kept": lambda x: from_values(x) * x[1],
     "cured": lambda x: eliminated(summed(x) * x[1]),
     "nested": lambda x: tg.jit(lambda a: a.T)(summed(x)),
@@ -271,6 +275,12 @@ def test_a_result_has_the_entries_of_scipys(name):
         expected = make(HOLED.copy())
     assert_same_entries(tg.jit(make)(HOLED), expected)
     assert_same_entries(tg.jvp(make, (HOLED,), (HOLED,))[0], expected)
+
+
+def test_a_change_in_place_keeps_the_duplicates_that_scipy_keeps():
+    for change in (OPERATIONS["setdiag"], OPERATIONS["resize"]):
+        f = lambda x, change=change: change(make(sp.coo_array, x * 1), None, x[:4])
+        assert_same_entries(tg.jvp(f, (VALUES,), (VALUES,))[0], f(VALUES))
 
 
 def by_while(x):

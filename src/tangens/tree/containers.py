@@ -243,7 +243,7 @@ def is_same_structure(a: object, b: object) -> bool:
 
 def common_structure(a: Any, b: Any) -> Any:
     """`a`, with a remark of None wherever that of the same structure `b` is another."""
-    if not (STAND_INS and isinstance(a, Structure)):
+    if not _may_have_remarks(a):
         return a
     return _with_statics(
         a,
@@ -256,9 +256,14 @@ def common_structure(a: Any, b: Any) -> Any:
 
 def without_remarks(structure: Structure) -> Structure:
     """For derivatives, of which the remarks about the values do not hold."""
-    if not STAND_INS:
+    if not _may_have_remarks(structure):
         return structure
     return _with_statics(structure, [*map(_bare, _statics(structure))])
+
+
+def _may_have_remarks(structure: Any) -> bool:
+    """A quick test. One that has only Python's own containers is in no namespace."""
+    return bool(STAND_INS and isinstance(structure, Structure) and structure.namespace)
 
 
 def _remark(static: Any) -> tuple[Any, ...]:
@@ -279,7 +284,7 @@ def _with_statics(structure: Structure, statics: list[Any]) -> Structure:
     def level(own: Structure) -> Structure:
         if not (static := next(rest)):
             return own
-        registered: Any = optree.register_pytree_node.get(own.type, namespace=namespace)
+        registered: Any = optree.register_pytree_node.get(cast(type, own.type), namespace=namespace)
         example = registered.unflatten_func(static, range(own.num_children))
         return _flatten(example, None, namespace)[1]
 

@@ -233,8 +233,17 @@ class TracedSparse(Adapter):
         if self.format in WITHOUT_DATA:
             self._require_own()
         labels, dtype = self._edited.labels if self._edited else Labels(), self.dtype
-        matrix = self._edited.matrix if self._edited else _labelled(labels, self.distinct())
         given = list(map(as_matrix, values))
+
+        def changed(matrix: Any, *others: Any) -> Any:
+            change(matrix, *others)
+            return matrix
+
+        if self._edited:
+            matrix = self._edited.matrix
+        else:
+            is_summed = _adds_duplicates(changed, [self, *map(_distinct, given)])
+            matrix = _labelled(labels, self.distinct() if is_summed else self)
         dropped, is_own = self._dropped_after_edit(given), self._scope is current().scope
         if not is_own:  # Its owner sees only the data.
             for x in filter(lambda x: isinstance(x, TracedSparse), given):
