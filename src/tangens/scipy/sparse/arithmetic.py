@@ -140,7 +140,8 @@ def _sum_of(function: Function, a: Any, b: Any) -> Any:
             cure = "Add it to A.toarray() or to A.data."
             raise unsupported("adding a number to a sparse matrix", cure)
         if sparse.format == "dok" and function is operator.add:  # It stores the sums one by one.
-            return TracedSparse(*sparse.copy()._parts(), Dropped.ALL)
+            storage, data = sparse.copy()._parts()
+            return TracedSparse(storage, data, Dropped.ALL)
         return sparse.copy() if sparse is a else function(0, 1) * sparse
     dense = toarray(sparse), np.broadcast_to(other, sparse.shape)
     return _dense(sparse, function(*(dense if sparse is a else dense[::-1])))
