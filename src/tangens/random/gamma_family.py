@@ -12,6 +12,7 @@ import numpy as np
 
 import tangens.numpy as tnp
 from tangens import special
+from tangens.control.cond import cond
 from tangens.core.types import FLOAT64, Value
 from tangens.numpy.dispatch import as_dtype
 from tangens.primitives.elementwise import Elementwise
@@ -55,9 +56,11 @@ def _log_variate(source: Source, shape: Value) -> Value:
         z = special.ndtri(u)
         w = c * z
         log_cube = 3 * tnp.log1p(w)
-        return log_cube, tnp.log(v) < 0.5 * z * z + d * (log_cube - w * (3 + w * (3 + w)))
+        limit = 0.5 * z * z + d * (log_cube - w * (3 + w * (3 + w)))
+        # `log(v)` is at most `v - 1`, even as it is rounded, and that nearly always decides.
+        return log_cube, cond(v - 1 < limit, lambda: np.True_, lambda: tnp.log(v) < limit)
 
-    boost = tnp.where(shape < 1, tnp.log(source.uniform()) / shape, 0)
+    boost = cond(shape < 1, lambda: tnp.log(source.uniform()) / shape, lambda: np.float64(0))
     return tnp.log(d) + source.first_accepted(attempt) + boost
 
 
