@@ -1,4 +1,4 @@
-"""A Fourier transform that a graph repeats is compiled once, as a kernel that the graph's calls.
+"""A Fourier transform that a graph repeats is compiled once, as a kernel of its own.
 
     y = fourier(x); z = fourier(w)     becomes     y = foreign(x); z = foreign(w)
 
@@ -81,10 +81,11 @@ class _Subroutine:
     is_python = False
 
     def __init__(self, transform: _Transform, target: Target) -> None:
-        (x, *params), self._target, self._name = transform, target, transform.kind
+        x, self._target, self._name = transform.operand, target, transform.kind
 
         def stacked_parts(*parts: Value) -> list[Value]:
-            return [operand(stack_rows(_parts(fourier.expand(_joined([*parts]), *params))))]
+            result = fourier.expand(_joined([*parts]), *transform[1:])
+            return [operand(stack_rows(_parts(result)))]
 
         part = Type(x.shape, real_dtype(x.dtype))
         self._graph = closed_graph(stacked_parts, [part] * (1 + (x.dtype.kind == "c")))
