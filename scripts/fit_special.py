@@ -1,6 +1,7 @@
 """Fit the special functions' series with mpmath, and write `special/coefficients.py`."""
 
 from functools import cache, partial
+from itertools import count
 from pathlib import Path
 
 import mpmath as mp
@@ -16,11 +17,16 @@ Polynomials list their lowest power first. The script says what each one approxi
 '''
 DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
 TAIL_INTERVAL = (0.19, 0.635)
-ORDERS, DEGREE = 15, 22
+ORDERS, LARGE, TOLERANCE = 15, 10, 5e-17
 
 
 def fit(function, interval, terms):
     return mp.chebyfit(cache(function), interval, terms)[::-1]
+
+
+def shortest_fit(function, interval, tolerance):
+    fits = (mp.chebyfit(function, interval, terms, error=True) for terms in count(1))
+    return next(polynomial[::-1] for polynomial, error in fits if error < tolerance)
 
 
 def chebyshev(function, interval, terms):
@@ -55,6 +61,10 @@ def tail_quantile(v):
     w = v**-4
     log_p = -w - mp.log(2 + 2 * mp.sqrt(-mp.expm1(-w)))
     return mp.findroot(lambda x: mp.log(mp.ncdf(-x)) - log_p, mp.sqrt(2 * w)) / mp.sqrt(w)
+
+
+def digamma_ratio(z):
+    return mp.digamma(z + 1.5) / (z + 1.5 - DIGAMMA_ROOT)
 
 
 def stirling_remainder(inverse_square):
@@ -162,13 +172,15 @@ def derivative(series):
 def large_shape_table(source, gauge):
     """Solve `a (e**t - 1) y - y' = source(t) + c(a) gauge(t)` as `y = sum(y_k(t) / a**(k + 1))`.
 
-    There is just one `c(a)` that leaves each `y_k` finite at `t = 0`. Row k is `y_k`'s polynomial.
+    There is just one `c(a)` that leaves each `y_k` finite at `t = 0`. Row k is `y_k`'s polynomial,
+    with just the terms that matter from `a = LARGE` on.
     """
     growth = [1 / mp.factorial(k + 1) for k in range(len(source))]
     rows = []
-    for _ in range(ORDERS):
+    for order in range(ORDERS):
         row = quotient([s - source[0] * g for s, g in zip(source, gauge)][1:], growth)
-        rows.append(fit(lambda t, row=row: mp.polyval(row[::-1], t), [-1, 1], DEGREE))
+        function = cache(partial(mp.polyval, row[::-1]))
+        rows.append(shortest_fit(function, [-1, 1], TOLERANCE * LARGE**order))
         source = derivative(row)
     return rows
 
@@ -192,17 +204,21 @@ def legendre_rule(count):
     return [[node, weight] for node, weight in zip(nodes, weights)]
 
 
+def both_fits(name, function, interval, terms, float32_terms):
+    yield name, fit(function, interval, terms)
+    yield f"{name}_FLOAT32", fit(function, interval, float32_terms)
+
+
 def constants():
-    yield "ERF", fit(erf_excess, [0, 1], 13)
-    yield "ERFCX", fit(erfcx_excess, [-1, 1 - mp.mpf(10) ** -15], 25)
-    yield "QUANTILE_FLOAT64", fit(central_quantile, [-3.125, 3.125], 24)
-    yield "QUANTILE_FLOAT32", fit(central_quantile, [-3.125, 3.125], 11)
+    yield from both_fits("ERF", erf_excess, [0, 1], 13, 7)
+    yield from both_fits("ERFCX", erfcx_excess, [-1, 1 - mp.mpf(10) ** -15], 25, 12)
+    yield from both_fits("QUANTILE", central_quantile, [-3.125, 3.125], 24, 11)
     yield "QUANTILE_TAIL_INTERVAL", TAIL_INTERVAL
     yield "QUANTILE_TAIL", chebyshev(tail_quantile, TAIL_INTERVAL, 38)
-    yield "GAMMALN", fit(lambda z: mp.loggamma(2 + z) / z, [-0.5, 0.5], 18)
-    yield "STIRLING", fit(stirling_remainder, [0, 0.01], 7)
+    yield from both_fits("GAMMALN", lambda z: mp.loggamma(2 + z) / z, [-0.5, 0.5], 18, 10)
+    yield from both_fits("STIRLING", stirling_remainder, [0, 0.01], 7, 2)
     yield "DIGAMMA_ROOT", [DIGAMMA_ROOT, DIGAMMA_ROOT - float(DIGAMMA_ROOT)]
-    yield "DIGAMMA", fit(lambda z: mp.digamma(z + 1.5) / (z + 1.5 - DIGAMMA_ROOT), [-0.5, 0.5], 22)
+    yield from both_fits("DIGAMMA", digamma_ratio, [-0.5, 0.5], 22, 11)
     yield "BERNOULLI", [mp.bernoulli(2 * k) for k in range(1, 11)]
     yield "EXP_REMAINDER", fit(lambda t: mp.hyp1f1(1, 3, t) / 2, [-1, 1], 15)
     yield from bessel_constants()

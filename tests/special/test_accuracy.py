@@ -95,6 +95,7 @@ ONE_ARGUMENT = {
     "log_expit": (special.log_expit, lambda x: -mp.log1p(mp.exp(-x)), [between(-5, 5), between(-700, 700)], 3),
     "logit": (special.logit, lambda p: mp.log(p / (1 - p)), [*PROBABILITIES, 0.5 + between(-0.9, 0.9) ** 9], 3),
 }  # fmt: skip
+IN_FLOAT32 = "erf erfc erfcx ndtr log_ndtr ndtri gammaln digamma expit log_expit".split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -112,8 +113,14 @@ def test_one_argument(name, dtype):
     error = np.max(
         [float(abs(a - b) / ulp) for a, b, ulp in zip(found.tolist(), expected, spacing)]
     )
-    allowed = allowed if dtype is np.float64 or name == "ndtri" else 0.501
+    allowed = allowed if dtype is np.float64 or name in IN_FLOAT32 else 0.501
     assert report(f"{name} {dtype.__name__}", error, "ULP") <= allowed
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_gamma_family_at_the_ends_of_the_negative_floats(dtype):
+    info = np.finfo(dtype)
+    assert special.gammaln(info.min) == special.digamma(-info.smallest_subnormal) == np.inf
 
 
 @pytest.mark.parametrize("n", [-1, 0, 1, 2])

@@ -48,12 +48,15 @@ def _within_domain(x: Value, y: Value, slope: Value) -> Value:
     return slope * select((x >= 0) & (y >= 0), x.dtype.type(1), np.nan)
 
 
-expit: Special = Special("expit", logistic, [lambda x, result: result * expit(-x)], cost=30)
+expit: Special = Special(
+    "expit", logistic, [lambda x, result: result * expit(-x)], cost=30, widen=False
+)
 """The logistic function, `1 / (1 + exp(-x))`."""
 log_expit = Special(
     "log_expit",
     lambda x: minimum(x, 0) - log1p(exp(-absolute(x))),
     [lambda x, result: expit(-x)],
+    widen=False,
     meaning=lambda m, x: -m.log1p(m.exp(-x)),
 )
 """`log(expit(x))`, which is finite for any finite `x`."""
@@ -68,6 +71,7 @@ xlogy = Special(
     [lambda x, y, result: log(y), lambda x, y, result: _ratio(x, y)],
     limits=_LINEAR_IN_X,
     cost=25,
+    widen=False,
     meaning=lambda m, x, y: x if x == 0 else x * m.log(y),
 )
 """Of `(x, y)`: `x * log(y)`, which is 0 where `x` is."""
@@ -77,6 +81,7 @@ xlog1py = Special(
     [lambda x, y, result: log1p(y), lambda x, y, result: _ratio(x, 1 + y)],
     limits=_LINEAR_IN_X,
     cost=25,
+    widen=False,
     meaning=lambda m, x, y: x if x == 0 else x * m.log1p(y),
 )
 """Of `(x, y)`: `x * log1p(y)`, which is 0 where `x` is."""
@@ -85,6 +90,7 @@ entr = Special(
     lambda x: select(x < 0, -np.inf, select(x == 0, 0, -x * log(x))),
     [lambda x, result: -1 - log(x)],
     cost=25,
+    widen=False,
     meaning=lambda m, x: x if x == 0 else -x * m.log(x),
 )
 """`-x * log(x)`, which is 0 at 0, and -inf below."""

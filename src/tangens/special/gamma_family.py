@@ -11,7 +11,7 @@ import tangens.numpy as tnp
 from tangens.control.cond import cond
 from tangens.control.scan import fori_loop
 from tangens.core.errors import explain
-from tangens.core.types import Value
+from tangens.core.types import FLOAT32, Value
 from tangens.primitives.arithmetic import absolute, ceil, floor, fma, minimum, rint
 from tangens.primitives.elementwise import Elementwise, deferring, select
 from tangens.primitives.exponential import exp, log, log1p
@@ -19,9 +19,9 @@ from tangens.primitives.floats import polynomial
 from tangens.primitives.logic import singular
 from tangens.primitives.power import power, raise_to
 from tangens.primitives.trigonometric import sin, tan
-from tangens.special.coefficients import BERNOULLI, DIGAMMA, DIGAMMA_ROOT, GAMMALN, STIRLING
+from tangens.special.coefficients import BERNOULLI, DIGAMMA_ROOT, GAMMALN, STIRLING
 from tangens.special.declaration import Special, as_floats, smooth
-from tangens.special.numerics import alternating_sign, horner
+from tangens.special.numerics import alternating_sign, fitted, horner, multiply_add
 
 LARGE = 10
 """Where the asymptotic series take over."""
@@ -33,7 +33,7 @@ _LARGEST_EXACT_FACTORIAL = 22
 def stirling_remainder(x: Value) -> Value:
     """`gammaln(x) - (x - 1/2) log(x) + x - log(2 pi) / 2` for large `x`."""
     inverse = 1 / x
-    return inverse * horner(inverse * inverse, STIRLING)
+    return inverse * horner(inverse * inverse, fitted("STIRLING", x))
 
 
 def stirling_change(x: Value, step: Value) -> Value:
@@ -99,7 +99,8 @@ def _gammaln(x: Value) -> Value:
 
     def reflected() -> Value:
         sine = absolute(sin(math.pi * (x - rint(x)))) / math.pi
-        return select(size == np.inf, x, -(mirrored + log(size)) - log(sine))
+        value = select(sine == 0, np.inf, -(mirrored + log(size)) - log(sine))
+        return select(size == np.inf, x, value)
 
     return cond(x < 0, reflected, lambda: mirrored)
 
@@ -107,7 +108,7 @@ def _gammaln(x: Value) -> Value:
 def _gammaln_of_positive(x: Value) -> Value:
     whole, z, product = _steps_to_two(x, LARGE)
     logarithm = log(select(x < LARGE, product, x))
-    small = fma(z, polynomial(z, GAMMALN), select(whole < 2, -logarithm, logarithm))
+    small = fma(z, polynomial(z, fitted("GAMMALN", z)), select(whole < 2, -logarithm, logarithm))
     large = fma(x - 0.5, logarithm - 1, stirling_remainder(x) + (HALF_LOG_TWO_PI - 0.5))
     return select(x < LARGE, small, large)
 
@@ -118,7 +119,7 @@ def _digamma(x: Value) -> Value:
     def reflected() -> Value:
         fraction = x - rint(x)
         value = mirrored - 1 / x - math.pi / tan(math.pi * fraction)
-        return select(x == 0, -1 / x, select(fraction == 0, np.nan, value))
+        return select(absolute(1 / x) == np.inf, -1 / x, select(fraction == 0, np.nan, value))
 
     return cond(x <= 0, reflected, lambda: mirrored)
 
@@ -128,19 +129,22 @@ def _digamma_of_positive(x: Value) -> Value:
         # The recurrence leads to 1 + z, near the root. Its reciprocals add up as one fraction.
         whole = floor(x)
         z = x - whole
-        top, bottom = select(whole == 0, -1.0, 0.0), select(whole == 0, x, 1)
+        top, bottom = select(whole == 0, x.dtype.type(-1), 0), select(whole == 0, x, 1)
         for k in range(1, LARGE - 1):
             top = select(k < whole, fma(top, z + k, bottom), top)
             bottom = select(k < whole, bottom * (z + k), bottom)
-        distance = z - (DIGAMMA_ROOT[0] - 1) - DIGAMMA_ROOT[1]
-        return fma(distance, polynomial(z - 0.5, DIGAMMA), top / bottom)
+        root = float(x.dtype.type(DIGAMMA_ROOT[0] - 1))
+        distance = z - root - (DIGAMMA_ROOT[0] - 1 - root + DIGAMMA_ROOT[1])
+        return fma(distance, polynomial(z - 0.5, fitted("DIGAMMA", z)), top / bottom)
 
-    def large() -> Value:
-        inverse = 1 / x
-        terms = [number / (2 * k) for k, number in enumerate(BERNOULLI[:8], 1)]
-        return log(x) - inverse * fma(inverse, polynomial(inverse * inverse, terms), 0.5)
+    return cond(x < LARGE, small, lambda: digamma_of_large(x))
 
-    return cond(x < LARGE, small, large)
+
+def digamma_of_large(x: Value) -> Value:
+    """The asymptotic series, for `x >= LARGE`. It can be differentiated."""
+    inverse, count = 1 / x, 2 if x.dtype == FLOAT32 else 8
+    terms = [number / (2 * k) for k, number in enumerate(BERNOULLI[:count], 1)]
+    return log(x) - inverse * multiply_add(inverse, horner(inverse * inverse, terms), 0.5)
 
 
 def _hurwitz_zeta(s: int, x: Value) -> Value:
@@ -253,13 +257,21 @@ gamma = Special(
 )
 """The gamma function, which is `(x - 1)!` at a positive integer."""
 gammaln = Special(
-    "gammaln", _gammaln, [lambda x, result: digamma(x)], meaning=lambda m, x: m.gammaln(x)
+    "gammaln",
+    _gammaln,
+    [lambda x, result: digamma(x)],
+    widen=False,
+    meaning=lambda m, x: m.gammaln(x),
 )
 """`log(|gamma(x)|)`."""
-digamma: Special = Special("digamma", _digamma, _TRIGAMMA_RULE, meaning=lambda m, x: m.digamma(x))
+digamma: Special = Special(
+    "digamma", _digamma, _TRIGAMMA_RULE, widen=False, meaning=lambda m, x: m.digamma(x)
+)
 """The derivative of `gammaln(x)`."""
 # Formulas that know the sign use this one, which spares them compiling the reflection.
-digamma_of_positive = Special("digamma_of_positive", _digamma_of_positive, _TRIGAMMA_RULE)
+digamma_of_positive = Special(
+    "digamma_of_positive", _digamma_of_positive, _TRIGAMMA_RULE, widen=False
+)
 betaln = smooth("betaln", _betaln, 2, meaning=lambda m, a, b: m.log(m.abs(m.beta(a, b))))
 """Of `(a, b)`: the logarithm of the beta function."""
 beta = smooth("beta", _beta, 2, meaning=lambda m, a, b: m.beta(a, b))

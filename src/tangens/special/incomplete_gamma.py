@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tangens.control.cond import cond
-from tangens.control.scan import fori_loop, scan, while_loop
+from tangens.control.scan import fori_loop, while_loop
 from tangens.core.types import Value
 from tangens.primitives.arithmetic import absolute, ceil, sqrt
 from tangens.primitives.elementwise import Elementwise, select
@@ -25,15 +25,17 @@ from tangens.special.elementary import xlogy
 from tangens.special.gamma_family import (
     HALF_LOG_TWO_PI,
     LARGE,
+    digamma_of_large,
     digamma_of_positive,
     gammaln,
     gammaln1p,
     stirling_remainder,
 )
 from tangens.special.normal import scaled_erfc
-from tangens.special.numerics import exp_remainder, horner, log_complement, multiply_add
+from tangens.special.numerics import exp_remainder, log_complement, multiply_add, side_by_side
 
 _STEPS_PER_TEST = 4
+_ROWS_AT_ONCE = 5
 
 
 def _series(a: Value, x: Value) -> Value:
@@ -75,31 +77,50 @@ def _fraction(a: Value, x: Value) -> Value:
 
 def _large_shape(table: Any, a: Value, t: Value) -> Value:
     """The sum of `table[k](t) / a**(k + 1)`, where `t = log(x / a)`."""
-    inverse, square = 1 / a, t * t
+    inverse, total = 1 / a, 0.0
+    for start in range(0, len(table), _ROWS_AT_ONCE)[::-1]:
+        for value in side_by_side(t, table[start : start + _ROWS_AT_ONCE])[::-1]:
+            total = multiply_add(total, inverse, value)
+    return inverse * total
 
-    def step(total: Value, row: Value) -> tuple[Value, None]:
-        even, odd = (horner(square, list(row)[start::2]) for start in (0, 1))
-        return (total + multiply_add(odd, t, even)) * inverse, None
 
-    return scan(step, 0.0, np.array(table[::-1]))[0]
+def _slope_by_series(a: Value, x: Value, log_x: Value) -> Value:
+    """The derivative of `_series` and of the kernel together, as the slope of the quantile.
+
+    The logarithm of the series' denominator has the derivative `1 / (a + 1) + ... + 1 / (a + n)`,
+    which turns the kernel's `digamma(a + 1)` into `digamma(a + n + 1)`. So only the numerator's
+    derivative is carried, and the digamma function needs only its asymptotic series.
+    """
+    scale = stop_gradient(1 / (a + 16))
+    ratio = x * scale
+
+    def steps(state: Any) -> Any:
+        n, power, top, bottom, slope = state
+        factor = multiply_add(n, scale, a * scale)
+        for _ in range(LARGE):  # So the first round already reaches the asymptotic series.
+            power, bottom, slope = power * ratio, bottom * factor, multiply_add(slope, factor, top)
+            top, factor = multiply_add(top, factor, power), factor + scale
+        return n + LARGE, power, top, bottom, slope
+
+    n, _, top, bottom, slope = while_loop(
+        lambda s: s[1] > 1e-16 * s[2], steps, (1.0, 1.0, 1.0, 1.0, 0.0)
+    )
+    return (top * (digamma_of_large(a + n) - log_x) - slope * scale) / bottom / a
 
 
 def _quantile_slope(a: Value, log_x: Value) -> Value:
     a = select(a > 0, a, np.nan)
 
     def by_recurrence() -> Value:
-        x, kernel_slope = exp(log_x), log_x - digamma_of_positive(a + 1)
-
-        def from_left() -> Value:
-            value, slope = with_tangent(lambda a: _series(a, x), a)
-            return -(value * kernel_slope + slope) / a
+        x = exp(log_x)
 
         def from_right() -> Value:
+            kernel_slope = log_x - digamma_of_positive(a + 1) + 1 / a
             value, slope = with_tangent(lambda a: _fraction(a, x), a)
-            return select((x == np.inf) & (a > 0), 0, value * (kernel_slope + 1 / a) + slope)
+            return select((x == np.inf) & (a > 0), 0, value * kernel_slope + slope)
 
         # The series is kept a little past the mean, where the fraction is slow.
-        return cond(x >= 1.5 * a + 2.5, from_right, from_left)
+        return cond(x >= 1.5 * a + 2.5, from_right, lambda: _slope_by_series(a, x, log_x))
 
     t = log_x - log(a)
     is_central = (a >= LARGE) & (absolute(t) < 1)

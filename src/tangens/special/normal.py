@@ -4,23 +4,28 @@ import math
 from typing import Any
 
 from tangens.control.cond import cond
-from tangens.core.types import Value
+from tangens.core.types import FLOAT32, Value
 from tangens.primitives.arithmetic import absolute, copysign, fma, minimum
 from tangens.primitives.elementwise import absorbing_multiply, select
 from tangens.primitives.exponential import exp_of_pair, log
 from tangens.primitives.floats import exact_product, polynomial
-from tangens.special.coefficients import ERF, ERFCX
 from tangens.special.declaration import Special, smooth
+from tangens.special.numerics import fitted
 
 _ROOT_HALF = math.sqrt(0.5)
 
 
+def _huge(x: Value) -> float:
+    """A number that can still be doubled."""
+    return 1e38 if x.dtype == FLOAT32 else 1e300
+
+
 def scaled_erfc(x: Value) -> Value:
     """`exp(x**2) * erfc(x)` for `x >= 0`. For use in formulas: it has no derivative."""
-    x = minimum(x, 1e300)
+    x = minimum(x, _huge(x))
     # This is (x - 4) / (x + 4), in a form that rounds less where the polynomial is steep.
     u = fma(2, x / (x + 4), -1)
-    return (1 + polynomial(u, ERFCX)) / fma(2, x, 1)
+    return (1 + polynomial(u, fitted("ERFCX", x))) / fma(2, x, 1)
 
 
 def _bell(x: Value, rate: float) -> Value:
@@ -35,7 +40,7 @@ def _erfc(x: Value) -> Value:
 
 
 def _erf(x: Value) -> Value:
-    near_zero = fma(x, polynomial(x * x, ERF), x)
+    near_zero = fma(x, polynomial(x * x, fitted("ERF", x)), x)
     return select(absolute(x) < 1, near_zero, copysign(1 - _erfc(absolute(x)), x))
 
 
@@ -71,7 +76,7 @@ def _log_ndtr_slope(x: Value) -> Value:
 
 def _erfcx(x: Value) -> Value:
     size = minimum(absolute(x), 27)
-    mirrored = select(x > 1e300, 1 / math.sqrt(math.pi) / x, scaled_erfc(absolute(x)))
+    mirrored = select(x > _huge(x), 1 / math.sqrt(math.pi) / x, scaled_erfc(absolute(x)))
     value = select(x < 0, 2 * exp_of_pair(*exact_product(size, size)) - mirrored, mirrored)
     return select(x == 0, 1, value)
 
@@ -96,11 +101,13 @@ _erf_slope: Special = Special(
     "erf_slope",
     lambda x: _bell(x, 1) * (2 / math.sqrt(math.pi)),
     [lambda x, result: -2 * absorbing_multiply(x, result)],
+    widen=False,
 )
 _density: Special = Special(
     "normal_density",
     lambda x: _bell(x, 0.5) * (1 / math.sqrt(2 * math.pi)),
     [lambda x, result: -absorbing_multiply(x, result)],
+    widen=False,
 )
 log_ndtr_slope = smooth(
     "log_ndtr_slope",
@@ -115,20 +122,29 @@ erfcx_slope = smooth(
     meaning=lambda m, x: 2 * x * m.exp(x * x) * m.erfc(x) - 2 / m.sqrt(m.pi),
 )
 
-erf = Special("erf", _erf, [lambda x, result: _erf_slope(x)], meaning=lambda m, x: m.erf(x))
+erf = Special(
+    "erf", _erf, [lambda x, result: _erf_slope(x)], widen=False, meaning=lambda m, x: m.erf(x)
+)
 """The error function."""
-erfc = Special("erfc", _erfc, [lambda x, result: -_erf_slope(x)], meaning=lambda m, x: m.erfc(x))
+erfc = Special(
+    "erfc", _erfc, [lambda x, result: -_erf_slope(x)], widen=False, meaning=lambda m, x: m.erfc(x)
+)
 """`1 - erf(x)`, accurate for large `x`."""
 erfcx: Special = Special(
     "erfcx",
     _erfcx,
     [lambda x, result: erfcx_slope(x)],
+    widen=False,
     meaning=lambda m, x: m.exp(x * x) * m.erfc(x),
 )
 """`exp(x**2) erfc(x)`, which does not underflow."""
-ndtr = Special("ndtr", _ndtr, [lambda x, result: _density(x)], meaning=_exact_ndtr)
+ndtr = Special("ndtr", _ndtr, [lambda x, result: _density(x)], widen=False, meaning=_exact_ndtr)
 """The standard normal cdf."""
 log_ndtr = Special(
-    "log_ndtr", _log_ndtr, [lambda x, result: log_ndtr_slope(x)], meaning=_exact_log_ndtr
+    "log_ndtr",
+    _log_ndtr,
+    [lambda x, result: log_ndtr_slope(x)],
+    widen=False,
+    meaning=_exact_log_ndtr,
 )
 """`log(ndtr(x))`, accurate in both tails."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from tangens.control.cond import cond
 from tangens.control.scan import fori_loop, scan
-from tangens.core.types import FLOAT32, FLOAT64, Value
+from tangens.core.types import FLOAT64, Value
 from tangens.primitives.arithmetic import copysign, fma, pi_like, sqrt
 from tangens.primitives.coefficients import COEFFICIENTS
 from tangens.primitives.elementwise import convert, select
@@ -18,15 +18,15 @@ from tangens.primitives.floats import Pair, polynomial
 from tangens.special import coefficients
 from tangens.special.declaration import Special
 from tangens.special.normal import log_ndtr_slope, scaled_erfc
+from tangens.special.numerics import fitted
 
-_CENTRAL = {FLOAT32: coefficients.QUANTILE_FLOAT32, FLOAT64: coefficients.QUANTILE_FLOAT64}
 _CENTRAL_WIDTH = 6.25
 _SMALLEST_LOG = -744  # About that of the smallest subnormal, where the tail's series ends.
 
 
 def _quantile(offset: Value, w: Value, fraction: Value) -> Value:
     """The normal quantile of `1/2 + offset`. `w` has no meaning unless `fraction` is above 0."""
-    central = offset * polynomial(w - _CENTRAL_WIDTH / 2, _CENTRAL[w.dtype])
+    central = offset * polynomial(w - _CENTRAL_WIDTH / 2, fitted("QUANTILE", w))
 
     def tail() -> Value:
         size = _tail_size(convert(-with_log_limits(fraction, -w), FLOAT64))

@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tangens.control.scan import while_loop
-from tangens.core.types import Value
+from tangens.core.types import FLOAT32, Value
 from tangens.primitives.arithmetic import absolute, ceil, fma, rint
 from tangens.primitives.elementwise import elementwise, one, select
 from tangens.primitives.exponential import exp, expm1, log, log1p
 from tangens.primitives.trigonometric import cos, sin
+from tangens.special import coefficients
 from tangens.special.coefficients import EXP_REMAINDER
 
 # An `fma` that has a derivative.
@@ -28,6 +29,22 @@ def horner(x: Value, coefficients: Sequence[Value]) -> Value:
     for coefficient in coefficients[-2::-1]:
         total = multiply_add(total, x, coefficient)
     return total
+
+
+def side_by_side(x: Value, polynomials: Sequence[Sequence[float]]) -> list[Value]:
+    """Several polynomials, whose steps are interleaved so that none waits for the one before."""
+    totals: list[Value] = [row[-1] for row in polynomials]
+    for power in range(max(map(len, polynomials)) - 1)[::-1]:
+        for at, row in enumerate(polynomials):
+            if power < len(row) - 1:
+                totals[at] = multiply_add(totals[at], x, row[power])
+    return totals
+
+
+def fitted(name: str, x: Value) -> Sequence[float]:
+    """The coefficients of this name, of which a float32 needs about half as many."""
+    found: Sequence[float] = getattr(coefficients, name + "_FLOAT32" * (x.dtype == FLOAT32))
+    return found
 
 
 def exp_remainder(t: Value, growth: Value) -> Value:
