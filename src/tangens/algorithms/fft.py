@@ -6,9 +6,10 @@ import numpy as np
 
 from tangens.algorithms.butterflies import butterflies, roots_of_unity
 from tangens.core.types import Value
-from tangens.primitives.complex import complex_dtype, imaginary_part, make_complex, real_part
+from tangens.primitives.complex import imaginary_part, make_complex, real_part
+from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import concatenate, read_span
-from tangens.primitives.linear import full, reshape
+from tangens.primitives.linear import full, positions, reshape
 
 _ODD_RADICES = 3, 5, 7, 11, 13
 
@@ -91,7 +92,8 @@ def rfft(x: Value) -> Value:
     z = fft(make_complex(*(read_span(x, 1, range(start, length, 2)) for start in (0, 1))))
     first = read_span(z, 1, range(1))
     re, im = real_part(first), imaginary_part(first)
-    inner = _with_mirror_image(z, half, -1j * roots_of_unity(np.arange(1, half), length), 0.5)
+    a, b = (read_span(z, 1, span) for span in (range(1, half), range(half - 1, 0, -1)))
+    inner = _with_mirror_image(a, b, -1j * roots_of_unity(np.arange(1, half), length), 0.5)
     return concatenate([make_complex(re + im, 0), inner, make_complex(re - im, 0)], 1)
 
 
@@ -101,18 +103,19 @@ def irfft(spectrum: Value, length: int) -> Value:
     if length % 2:
         doubled = spectrum * multiplicities(length).astype(spectrum.real.dtype)[:, None]
         return real_part(ifft(_padded(doubled, length)))
-    low, high = (real_part(read_span(spectrum, 1, range(at, at + 1))) for at in (0, half))
-    inner = _with_mirror_image(spectrum, half, 1j * roots_of_unity(-np.arange(1, half), length), 1)
-    z = ifft(concatenate([make_complex(low + high, low - high), inner], 1))
+    is_real = positions((rows, half, columns), 1) == 0
+    terms = (read_span(spectrum, 1, span) for span in (range(half), range(half, 0, -1)))
+    a, b = (make_complex(real_part(x), select(is_real, 0, imaginary_part(x))) for x in terms)
+    z = ifft(_with_mirror_image(a, b, 1j * roots_of_unity(-np.arange(half), length), 1))
     pairs = [reshape(x, (rows, half, 1, columns)) for x in (real_part(z), imaginary_part(z))]
     return reshape(concatenate(pairs, 2), (rows, length, columns))
 
 
-def _with_mirror_image(z: Value, half: int, roots: Value, scale: float) -> Value:
-    """Combines each `a = z[k]` with `b = conj(z[half - k])`, for `0 < k < half`."""
-    a, b = read_span(z, 1, range(1, half)), read_span(z, 1, range(half - 1, 0, -1)).conj()
+def _with_mirror_image(a: Value, mirrored: Value, roots: Value, scale: float) -> Value:
+    """Combines each term `k` with the conjugate of the `mirrored` one, `half - k`."""
+    b = mirrored.conj()
     both = a + b
-    turned = (scale * roots).astype(complex_dtype(z.real.dtype))[:, None] * (a - b)
+    turned = (scale * roots).astype(a.dtype)[:, None] * (a - b)
     return make_complex(scale * real_part(both), scale * imaginary_part(both)) + turned
 
 
