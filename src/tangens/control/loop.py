@@ -151,9 +151,10 @@ def _worth_saving(spec: LoopSpec) -> list[Node]:
             return True
         if node.primitive.cost >= CPU.worth_taping:
             return tapes_all_costly or bool(node.type.size <= SMALL)
-        # Taping what was read from a large carry may spare taping the carry itself.
+        # Taping what was read from a carry may spare taping the carry itself.
         source = max((x.type.size for x in node.inputs if x in carried), default=0)
-        return bool(source > SMALL and source >= 8 * node.type.size)
+        is_part = source > SMALL or node.primitive.is_view
+        return bool(is_part and source >= 8 * node.type.size)
 
     return [*carries, *filter(is_worth_it, spec.body.nodes)]
 
