@@ -1,4 +1,4 @@
-"""The ends of rows: peeled steps, last packets that overlap, and points laid out by coordinate."""
+"""Loops across the lanes: peeled ends, last packets that overlap, and small arrays in packets."""
 
 import numpy as np
 import pytest
@@ -77,3 +77,18 @@ def test_the_forces_between_pairs_of_points(count):
     apart = x[:, None] - x[None]
     expected = -4 * np.sum(apart / (1 + np.sum(apart**2, -1, keepdims=True)) ** 2, axis=1)
     np.testing.assert_allclose(tg.jit(tg.grad(energy))(x), expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("size", [7, 20])
+def test_a_recurrence_adds_up_its_outer_products_afterwards(size):
+    def loss(w, xs):
+        return np.sum(tg.scan(lambda h, x: (w @ h + x, None), xs[0], xs[1:])[0])
+
+    w, xs = random.normal(size=(size, size)) / size, random.normal(size=(40, size))
+    states, cotangent, expected = [xs[0]], np.ones(size), 0
+    for x in xs[1:-1]:
+        states.append(w @ states[-1] + x)
+    for h in reversed(states):
+        expected, cotangent = expected + np.outer(cotangent, h), cotangent @ w
+    assert f"f64[{size},{size}] = matmul" in schedule(tg.grad(loss), w, xs)
+    np.testing.assert_allclose(tg.jit(tg.grad(loss))(w, xs), expected, atol=1e-13)

@@ -17,6 +17,7 @@ from tangens.compiler.passes.journals import keep_journals
 from tangens.compiler.passes.layouts import lay_out_invariants
 from tangens.compiler.passes.merge import merge_loops
 from tangens.compiler.passes.nests import nest_arrays
+from tangens.compiler.passes.outer_products import defer_outer_products
 from tangens.compiler.passes.precompute import precompute
 from tangens.compiler.passes.products import Multiply, by_blas, plan_products
 from tangens.compiler.passes.prune import prune
@@ -60,6 +61,7 @@ def passes_for(
         fuse_stores,
         distribute,
         partial(transpose_matrices, machine=machine),
+        partial(defer_outer_products, machine=machine),
         partial(expand_vector_products, machine=machine),
         partial(plan_products, machine=machine, by_library=by_library or partial(by_blas, machine)),
         *([defer_scatters] if machine.grid else []),

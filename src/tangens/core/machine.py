@@ -217,6 +217,8 @@ class Machine:
     """For one elementwise operation on a small array."""
     most_unrolled_work_in_lanes: int = 350
     most_unrolled_reduction: int = 600
+    longest_chain: int = 7
+    """More unrolled terms than this are combined in two halves, which run side by side."""
     most_unrolled_map: int = 2500
     most_speculated_work: int = 8
     """Both sides of a branch run, and a select follows, if together they are no more work."""
@@ -275,6 +277,10 @@ class Machine:
     long_side: int = 1024
     """A side of this length or more is cut into blocks of `product_block`."""
     product_block: int = 256
+    fewest_deferred_products: int = 16
+    """A loop of this many steps adds up their outer products afterwards, as one matrix product."""
+    worth_deferring: int = 3
+    """But only those that are this many times as large as their factors."""
     worth_two_tries: int = 50_000
     """In multiplications. From here on, an absorbing product is first tried as a plain one."""
     worth_library: int = 2**29
@@ -320,6 +326,7 @@ GPU = Machine(
     worth_threads=NEVER,
     worth_sharing_scatter=NEVER,
     worth_two_tries=NEVER,
+    fewest_deferred_products=NEVER,
     worth_library=2**21,
     worth_library_in_loop=2**24,  # A loop that calls cuBLAS is no longer one launch.
     narrowest_for_library=4,

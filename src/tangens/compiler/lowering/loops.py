@@ -10,7 +10,7 @@ So the order of the additions depends neither on the threads nor on the width of
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -279,13 +279,17 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold, may_fuse: bool = False) ->
     if isinstance(plan, Bands):
         return _in_bands(x.transposed([*axes, *kept]), plan, fold._replace(shape=shape))
 
+    def combined(terms: Iterable[Scalar]) -> Scalar:
+        return functools.reduce(fold.combine, terms)
+
     def total(place: dict[int, Index], rest: Sequence[tuple[int, Steps]]) -> Scalar:
         if not rest:
             return x.at([place[axis] for axis in range(len(x.shape))])
         (axis, loop), *inner = rest
         if isinstance(loop, Unrolled):
-            terms = (total(place | {axis: index}, inner) for index in range(loop.count))
-            return functools.reduce(fold.combine, terms)
+            chains = loops.chains(builder.site, loop.count)
+            terms = ((total(place | {axis: index}, inner) for index in own) for own in chains)
+            return combined(map(combined, terms))
 
         def step(index: Index, totals: list[Stored]) -> None:
             term = total(place | {axis: index}, inner)

@@ -29,15 +29,15 @@ def lay_out_invariants(graph: Graph, machine: Machine) -> Graph:
             return False
         users = (x for x in node.bodies[0].walk() if x.primitive in (matmul, transpose))
         is_long = expected_steps(node, machine) >= machine.fewest_steps_for_layout
-        return is_long and any(max(x.type.shape) > SMALL for x in users)
+        return is_long and any(max(x.type.shape) > machine.few_elements for x in users)
 
     return rewrite_where(graph, may_gain, partial(_in_loop, machine))
 
 
-def _is_strided(node: Node) -> bool:
+def _is_strided(node: Node, shortest: int) -> bool:
     """Whether neighbours along its last axis lie far apart."""
     is_view = node.primitive is transpose and node.params["axes"][-1] != node.type.ndim - 1
-    return is_view and bool(node.type.shape[-1] > SMALL)
+    return is_view and bool(node.type.shape[-1] > shortest)
 
 
 def _transposed(builder: GraphBuilder, node: Node) -> Node:
@@ -48,7 +48,7 @@ def _transposed(builder: GraphBuilder, node: Node) -> Node:
 def _laid_out(
     builder: GraphBuilder, user: Node, position: int, operand: Node, machine: Machine
 ) -> Node:
-    if isinstance(user.primitive, Elementwise) and _is_strided(operand):
+    if isinstance(user.primitive, Elementwise) and _is_strided(operand, SMALL):
         return builder.node(in_order, (operand,), {}, operand.type)
     if user.primitive is not matmul or user.type.ndim != 2:
         return operand
@@ -56,8 +56,10 @@ def _laid_out(
     if position == 1 and columns > PANEL and suits_column_tiles(user, machine):
         return builder.node(in_panels, (operand,), {}, operand.type)
     # Adding up a short row across the lanes takes longer than its products do.
-    is_short = operand.type.shape[1] <= machine.longest_short_row
-    is_by_vector = position == 0 and columns == 1 and rows > SMALL
+    is_short = operand.type.shape[1 - position] <= machine.longest_short_row
+    if position == 1 and is_short and _is_strided(operand, machine.few_elements):
+        return builder.node(in_order, (operand,), {}, operand.type)
+    is_by_vector = position == 0 and columns == 1 and rows > machine.few_elements
     if is_by_vector and is_short and operand.primitive is not transpose:
         transposed = _transposed(builder, operand)
         return _transposed(builder, builder.node(in_order, (transposed,), {}, transposed.type))

@@ -90,8 +90,8 @@ def _is_long_pair(node: Node, machine: Machine) -> bool:
 def _is_pad(node: Node, machine: Machine) -> bool:
     """Whether a write puts a large slice over a constant array, or over a few such writes.
 
-    Or whether it adds one to a cotangent. The gradient of a stencil is a few of those on top of
-    one another, which in place would each take a pass over memory.
+    Or whether it clears one, or adds one to a cotangent. The gradient of a stencil is a few of
+    those on top of one another, which in place would each take a pass over memory.
     """
     for _ in range(machine.most_fused_pads):
         if node.primitive is not write or len(node.inputs) > 2:
@@ -101,7 +101,8 @@ def _is_pad(node: Node, machine: Machine) -> bool:
         is_adjoint, (node, part) = node.params["mode"] == "accumulate", node.inputs
         if node.type.size <= SMALL or 2 * part.type.size <= node.type.size:
             return False
-        if node.primitive is broadcast or is_adjoint or machine.fuses_large_writes:
+        has_constant = broadcast in (node.primitive, part.primitive)
+        if has_constant or is_adjoint or machine.fuses_large_writes:
             return True
     return False
 

@@ -199,8 +199,8 @@ def reduction(
     is_bulky = SMALL < x.size <= SMALL**2 and x.size * work > machine.most_unrolled_reduction
     is_short = count <= SMALL and not is_bulky
     lanes = None if is_short else lane_axis(site, x.shape, work, strides, axes)
-    if is_short and _is_down_short_columns(site, x, kept, strides):
-        is_short, lanes = False, kept[-1]
+    if is_short and (across := _across_short_columns(site, x, kept, strides)) is not None:
+        is_short, lanes = False, across
     if lanes is not None and lanes in kept and _leaves_cache(site, x.shape, axes, lanes, strides):
         height, totals = machine.band_rows, Type(tuple(x.shape[axis] for axis in kept), x.dtype)
         bands = split(
@@ -220,12 +220,20 @@ def reduction(
     return ReductionNests(results, terms, count * work)
 
 
-def _is_down_short_columns(site: Site, x: Operand, kept: Sequence[int], strides: Strides) -> bool:
-    """Whether the few results of a reduction are one packet, whose terms are rows in memory."""
+def chains(site: Site, count: int) -> list[range]:
+    """The unrolled terms of a reduction, in runs that need not wait for one another."""
+    middle = count // 2 if count > site.machine.longest_chain else 0
+    return list(filter(None, [range(middle), range(middle, count)]))
+
+
+def _across_short_columns(
+    site: Site, x: Operand, kept: Sequence[int], strides: Strides
+) -> int | None:
+    """The axis along which a reduction's few results are one packet, of terms that lie in rows."""
     size = math.prod(x.shape[axis] for axis in kept)
     if not (site.has_free_lanes and x.reads and site.machine.few_elements < size <= SMALL):
-        return False
-    return x.shape[kept[-1]] == size and set(strides()[kept[-1]]) <= {0, 1}
+        return None
+    return next((at for at in kept if x.shape[at] == size and set(strides()[at]) <= {0, 1}), None)
 
 
 def _leaves_cache(

@@ -72,7 +72,8 @@ def _width(loop: Loop, machine: Machine, is_hot: bool) -> int:
     carries = max((len(x.carries) for x in loop.body.walk() if isinstance(x, Loop)), default=0)
     is_short = len(scalars) <= machine.short_body and carries <= machine.most_wide_carries
     if is_hot and is_short and width >= machine.fewest_lanes:
-        width = max(2 * width, ACCUMULATORS)
+        is_one_packet = loop.count.high <= WIDEST_PACKET and carries <= 1
+        width = WIDEST_PACKET if is_one_packet else max(2 * width, ACCUMULATORS)
     elif is_hot and _usual_scalars(loop.body) <= machine.moderate_body:
         width *= 2
     has_totals = any(buffer.holds_lanes for x in scalars for buffer in buffers_of(x))

@@ -53,7 +53,7 @@ def product(site: Site, node: Node, right: Operand, strides: Strides) -> ColumnT
         return None
     height, block = _tile_side(rows, machine.tile_rows), machine.product_block
     tiles = -(-rows // height)
-    is_narrow = inner >= machine.long_side and min(rows, columns) <= block // 2
+    is_narrow = inner >= 2 * block and min(rows, columns) <= block // 2
     depth = block if drifts or is_narrow else inner
     band = block // height if rows >= machine.long_side else tiles
     shape = -(-inner // depth), *batch, -(-tiles // band), columns
