@@ -70,7 +70,9 @@ def blas_threads():
     tg.set_num_threads(before[1])
 
 
-def test_lapack_has_one_thread_in_a_shared_loop_and_its_own_outside(monkeypatch, blas_threads):
+def test_lapack_has_its_own_threads_only_for_large_calls_outside_shared_loops(
+    monkeypatch, blas_threads
+):
     signature, address_of, seen = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 6), foreign._routine_address, []  # fmt: skip
 
     @signature
@@ -83,13 +85,14 @@ def test_lapack_has_one_thread_in_a_shared_loop_and_its_own_outside(monkeypatch,
 
     def function(batch, b):
         solutions = tg.vmap(tnp.linalg.solve, (0, None))(batch, b)
-        return solutions, tnp.linalg.solve(batch[0] + solutions.sum(), b)
+        small = tnp.linalg.solve(batch[0] + solutions.sum(), b)
+        return solutions, tnp.linalg.solve(np.eye(400) + small.sum(), np.ones(400))
 
     monkeypatch.setattr(foreign, "_routine_address", spied)
     batch, b = np.random.default_rng(0).normal(size=(7, 131, 131)), np.ones(131)
     solutions, _ = tg.jit(function)(batch, b)
     np.testing.assert_allclose(solutions, np.linalg.solve(batch, b), rtol=1e-7)
-    assert seen == [1] * 7 + [3]
+    assert seen == [1] * 8 + [3]
     assert blas_threads() == 3
 
 
