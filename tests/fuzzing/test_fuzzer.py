@@ -116,8 +116,9 @@ def test_every_primitive_is_generated():
                     compile_for_gpu(graph)
         program = generate(Setting(Random(0)), 0, mapped)
         machines.traced(tg.jit(program.function, device="cuda"), program.args)
-    # The first is folded before it can reach a graph. The others only mark a payoff's values.
-    assert declared_primitives() - seen == {"times_pi", "variate", "log_density"}
+    # The first two are folded or expanded before they can reach a graph. The others only mark a
+    # payoff's values.
+    assert declared_primitives() - seen == {"times_pi", "contract", "variate", "log_density"}
 
 
 def test_every_dtype_and_class_of_shape_is_generated():

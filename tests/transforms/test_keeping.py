@@ -35,6 +35,14 @@ def test_large_arrays_get_the_slopes_that_small_ones_do(name, argnums):
     assert_same(tg.tree_map(lambda x: x[::100], gradient(X, X[::-1])), small)
 
 
+def test_a_dropped_constant_is_still_known_to_be_infinite():
+    def response(p, doses):
+        return tnp.sum(1 / (1 + tnp.exp(-p[0] * (doses - p[1]))))
+
+    doses = np.tile([-np.inf, 0.0], 2500)
+    assert_same(tg.grad(response)(np.array([1.0, 0.0]), doses), np.array([0, -0.25 * 2500]))
+
+
 def test_a_broadcast_operand_is_seen_as_it_was():
     def scaled(x):
         scale = X.copy()

@@ -79,6 +79,25 @@ def test_it_writes_to_no_array_that_something_else_holds():
     assert (cotangent == 1).all()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_arrays_with_a_short_last_axis(dtype):
+    def energy(x, centres):
+        offsets = x[:, None] - centres
+        near = tnp.where(offsets[..., 0] > 0, 0.0, tnp.sum(offsets**2, axis=-1))
+        assert np.array(offsets > 0).flags.c_contiguous
+        return tnp.sum(near) + 2 * tnp.sum(tnp.maximum(offsets.reshape(-1, 3), 0)) + x[0, 1]
+
+    rng = np.random.default_rng(0)
+    x, centres = rng.normal(size=(1500, 3)).astype(dtype), rng.normal(size=(9, 3)).astype(dtype)
+    offsets = x[:, None] - centres
+    terms = 2 * offsets * (offsets[..., :1] <= 0) + 2 * (offsets > 0)
+    terms[0, 0, 1] += 1
+    gradient = tg.grad(energy)(x, centres)
+    assert gradient.flags.c_contiguous
+    assert gradient.dtype == dtype
+    np.testing.assert_allclose(gradient, terms.sum(1), atol=100 * np.finfo(dtype).eps)
+
+
 def test_a_users_rule_runs_once():
     calls = []
     double = tg.elementwise(

@@ -50,6 +50,8 @@ class Interpreter:
     """Whether a tracer of its own or of an ancestor's may have a `smooth_square`."""
     is_linear = False
     """Whether it is differentiating a user's rule, which is linear in the tangents it is given."""
+    is_plain = False
+    """Whether it is reverse mode directly over NumPy, so that each step costs Python's time."""
     path: Any = None
     """Inside the payoff of an expectation: the `Path` that draws and derivatives are told to."""
     frame: FrameType | None = None

@@ -158,9 +158,9 @@ class Staging(Interpreter):
         return tracer
 
     def node_of(self, value: Value) -> Node:
-        if isinstance(value, Staged) and value.interpreter is self:
+        if type(value) is Staged and value.interpreter is self:
             return value.node
-        if isinstance(value, np.generic):
+        if issubclass(type(value), np.generic):
             if self.lifts_floats and value.dtype.kind in "fc":
                 return self._capture(value)
             return self.builder.literal(value)

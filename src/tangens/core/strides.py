@@ -92,11 +92,11 @@ class LayoutsKey:
 
 
 def _is_reordered(value: Any) -> bool:
-    if isinstance(value, Tracer):
-        return issubclass(type(value), Box) and value.may_be_reordered  # type: ignore[attr-defined]
-    if isinstance(value, np.ndarray):
+    if issubclass(kind := type(value), Box):
+        return bool(value.may_be_reordered)
+    if issubclass(kind, np.ndarray):
         return value.ndim > 1 and not value.flags.c_contiguous
-    return type(value) in (list, tuple) and any(map(_is_reordered, value))
+    return (kind is list or kind is tuple) and any(map(_is_reordered, value))
 
 
 def _tiny(value: Any) -> Any:

@@ -231,6 +231,7 @@ class Box(Tracer):
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Value:
         array, root = super().__array__(dtype), self.root
+        array = array if self.may_be_strided else np.asarray(array, order="C")
         if not copy:  # The caller expects a view, so both are read-only while this copy lives.
             array.flags.writeable = False
             root._plain_views = root._plain_views or weakref.WeakValueDictionary()

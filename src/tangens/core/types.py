@@ -54,7 +54,7 @@ class Type(NamedTuple):
 
     def row(self) -> "Type":
         """The inverse of `stacked`."""
-        return Type(self.shape if self.is_tape else self.shape[1:], self.dtype)
+        return _new(Type, (self.shape if self.is_tape else self.shape[1:], self.dtype, False))
 
     def __str__(self) -> str:
         name = "bool" if self.dtype == BOOL else f"{self.dtype.kind}{8 * self.dtype.itemsize}"

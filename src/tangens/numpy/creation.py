@@ -143,6 +143,8 @@ def asarray(
     device: Any = None,
     copy: bool | None = None,
 ) -> Value:
+    if issubclass(type(a), Box) and dtype is order is device is copy is None:
+        return a
     check_device(device)
     return array(a, dtype, copy=copy, order=order)
 

@@ -31,7 +31,7 @@ from tangens.numpy.dispatch import (
 from tangens.numpy.dynamic import functions  # noqa: F401  It declares them.
 from tangens.numpy.indexing import at, get_item, set_item
 from tangens.numpy.rows import numbers_of
-from tangens.numpy.ufunc_calls import PRIMITIVES
+from tangens.numpy.ufunc_calls import ON_FLOAT64
 from tangens.numpy.writing import Flat
 from tangens.primitives.arithmetic import fma, rint
 from tangens.primitives.elementwise import select
@@ -66,11 +66,11 @@ _ARRAY_LIKE = (Tracer, np.ndarray, np.generic, int, float, complex, list, tuple,
 
 def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> Function:
     """An operator, which between Python numbers gives a Python number."""
-    function, primitive = IMPLEMENTATIONS[ufunc], PRIMITIVES.get(ufunc)
+    function, quick = IMPLEMENTATIONS[ufunc], ON_FLOAT64.get(ufunc)
 
     def operator(*given: Any) -> Any:
         args = (given[1], given[0]) if is_reflected else given
-        if primitive and (result := primitive.on_float64(args, {})) is not None:
+        if quick and (result := quick(args, {})) is not None:
             if type(result) is Box:
                 return laid_out(result, ufunc, args) if len(result.type.shape) > 1 else result
             return weakened(result) if type(given[0]) is Weak and is_weak(given[-1]) else result

@@ -1,6 +1,5 @@
 """Products of vectors and matrices."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tangens.numpy.joining import stack
 from tangens.numpy.shapes import checked_axes, expand_dims, merge_axes, moveaxis
 from tangens.numpy.ufuncs import multiply
 from tangens.primitives import contraction
+from tangens.primitives.contraction import contract
 from tangens.primitives.elementwise import common_shape
 from tangens.primitives.linear import broadcast, move_axis, reshape
 
@@ -43,18 +43,11 @@ def _factors(name: str, x1: Any, x2: Any, dtype: Any = None) -> tuple[Value, Val
     return as_dtype(a, dtype), as_dtype(b, dtype)
 
 
-def _contract(a: Value, b: Value) -> Value:
-    """Sum over the last axis of `a` and the first of `b`, as one matrix product."""
-    rows, (inner, *columns) = a.shape[:-1], b.shape
-    left, right = reshape(a, (math.prod(rows), inner)), reshape(b, (inner, math.prod(columns)))
-    return reshape(contraction.matmul(left, right), (*rows, *columns))
-
-
 @implements(np.matmul)
 def matmul(x1: Any, x2: Any, out: Any = None, *, dtype: Any = None) -> Value:
     a, b = _factors("matmul", x1, x2, dtype)
     if len(b.shape) <= 2:
-        return store(_contract(a, b), out)
+        return store(contract(a, b), out)
     if a.ndim == 1:
         return store(dot(a, b), out)
     leading = common_shape("matmul", [a.shape[:-2], b.shape[:-2]])
@@ -68,7 +61,7 @@ def dot(a: Any, b: Any, out: Any = None) -> Value:
     if not (a.shape and b.shape):
         return multiply(a, b, out=out)
     a, b = _factors("dot", a, b)
-    return store(_contract(a, move_axis(b, max(b.ndim - 2, 0), 0)), out)
+    return store(contract(a, move_axis(b, max(b.ndim - 2, 0), 0)), out)
 
 
 @implements(np.outer)
@@ -87,7 +80,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Value:
         raise ValueError(explain(cause, "Pair axes of equal length."))
     a, b = merge_axes(a, left, last=True), merge_axes(b, right)
     dtype = common_dtype(a, b)
-    return _contract(as_dtype(a, dtype), as_dtype(b, dtype))
+    return contract(as_dtype(a, dtype), as_dtype(b, dtype))
 
 
 @implements(np.inner)

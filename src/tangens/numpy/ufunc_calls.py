@@ -1,7 +1,7 @@
 """Turns a computation on operands into a ufunc, with NumPy's promotion, keywords and methods."""
 
 from collections.abc import Sequence
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, Protocol, TypeVar, overload
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tangens.core.errors import explain
 from tangens.core.interpreter import current
 from tangens.core.strides import laid_out
-from tangens.core.tracer import Box, Weak
+from tangens.core.tracer import Box, Tracer, Weak, operand
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Function, Value
 from tangens.numpy.dispatch import (
     IMPLEMENTATIONS,
@@ -20,13 +20,14 @@ from tangens.numpy.dispatch import (
     supported,
 )
 from tangens.numpy.ufunc_methods import methods_of
-from tangens.primitives.elementwise import Elementwise, select
+from tangens.primitives.elementwise import select
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_PLAIN = np.ndarray, np.float64
 _WEAK = {INT64: int, FLOAT64: float, np.dtype(complex): complex, BOOL: BOOL}
 
-PRIMITIVES: dict[np.ufunc, Elementwise] = {}
-"""The ufuncs that on float64 are one primitive."""
+ON_FLOAT64: dict[np.ufunc, Function] = {}
+"""Quick paths. `(args, {})` gives the result, or None unless there is nothing to promote."""
 
 
 class _Dimensioned(Protocol):
@@ -77,22 +78,37 @@ def ufunc(original: np.ufunc, compute: Function) -> Ufunc:
         return tuple(_deliver(part, to, casting, where) for part, to in zip(result, targets))
 
     function = implements(original)(traced)
-    if isinstance(compute, Elementwise) and "d" * original.nin + "->d" in original.types:
-        PRIMITIVES[original] = compute
-        function = _with_quick_path(compute, original, function)
-        IMPLEMENTATIONS[original] = _with_quick_path(compute, original, IMPLEMENTATIONS[original])
+    if any("d" * original.nin + result in original.types for result in ("->d", "->?")):
+        ON_FLOAT64[original] = getattr(compute, "on_float64", partial(_on_float64, compute))
+        function = _with_quick_path(original, function)
+        IMPLEMENTATIONS[original] = _with_quick_path(original, IMPLEMENTATIONS[original])
     vars(function).update(methods_of(original))
     vars(function).update({x: getattr(original, x) for x in ("nin", "nout", "identity")})
     return function
 
 
-def _with_quick_path(primitive: Elementwise, original: np.ufunc, usual: Function) -> Function:
-    arity = original.nin
+def _on_float64(formula: Function, args: Sequence[Any], _: Any) -> Value | None:
+    operands, has_strong = [], False
+    for x in args:
+        if (kind := type(x)) is float or (kind is int and abs(x) < 2**53):
+            operands.append(np.float64(x))
+        elif (
+            kind in _PLAIN or (issubclass(kind, Tracer) and kind is not Weak)
+        ) and x.dtype is FLOAT64:
+            operands.append(operand(x))
+            has_strong = True
+        else:
+            return None
+    return formula(*operands) if has_strong else None
+
+
+def _with_quick_path(original: np.ufunc, usual: Function) -> Function:
+    arity, quick = original.nin, ON_FLOAT64[original]
 
     @wraps(usual)
     def function(*args: Any, **options: Any) -> Any:
         is_bare = len(args) == arity and not options and current().has_tracers
-        result = primitive.on_float64(args, options) if is_bare else None
+        result = quick(args, options) if is_bare else None
         if type(result) is Box and len(result.type.shape) > 1:
             return laid_out(result, original, args)
         return usual(*args, **options) if result is None else result

@@ -50,8 +50,8 @@ def power(x: Value, y: Value) -> Value:
     if x.dtype.kind == "i":
         cause, cure = "an integer is raised to the power {}", "Make the base a float."
         y = operand(logic.require(y >= 0, y, ValueError, cause, cure))
-    if isinstance(y, np.generic) and y.imag == 0:
-        exponent = y.item().real
+    if issubclass(type(y), np.generic) and (y.dtype.kind != "c" or y.imag == 0):
+        exponent = float(y) if type(y) is np.float64 else y.item().real
         if exponent == 0.5:
             return arithmetic.sqrt(x)
         if exponent == 2:

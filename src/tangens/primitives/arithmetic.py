@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tangens.core.interpreter import EVALUATION, current
 from tangens.core.primitive import Pieces
 from tangens.core.types import Value
 from tangens.primitives.elementwise import (
@@ -154,6 +155,8 @@ absolute = Elementwise(
 
 def _share(mine: Value, other: Value, result: Value) -> Gate:
     """The operand that is chosen has the whole derivative, and each has half at a tie."""
+    if type(result) is np.ndarray and current() is EVALUATION and not (other == mine).any():
+        return Gate(mine == result)
     return Gate(mine == result, factor=select(other == result, mine.dtype.type(0.5), 1))
 
 

@@ -1,6 +1,8 @@
 """The matrix product."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,14 @@ from tangens.core.interpreter import Params, current
 from tangens.core.primitive import Applied, Primitive, Section, Tangents, bind
 from tangens.core.tangent import CANCELLED, POLE, Mask, Tangent, Zeros, derived
 from tangens.core.tracer import Tracer, operand
-from tangens.core.types import Type, Value
+from tangens.core.types import Shape, Type, Value
 from tangens.primitives.elementwise import (
     absorbing_multiply,
     add_tangents,
     complex_product,
     multiply,
 )
-from tangens.primitives.linear import batch_length, broadcast, move_axis, reshape, without
+from tangens.primitives.linear import batch_length, broadcast, move_axis, moved, reshape, without
 
 
 class Matmul(Primitive):
@@ -132,6 +134,49 @@ class Matmul(Primitive):
         return Section(axes, compute)
 
 
+class Contract(Primitive):
+    """Sums over the last axis of `a` and the first of `b`, as one matrix product.
+
+    It stays whole only on a plain tape, which it spares the steps of the reshapes.
+    """
+
+    has_plain_vjp = True
+
+    def __call__(self, a: Value, b: Value) -> Value:
+        here = current()
+        is_whole = here.is_plain and not here.is_linear and b.shape[0] > 1
+        return bind(self, a, b) if is_whole else self.expand(a, b)
+
+    def expand(self, a: Value, b: Value) -> Value:
+        left, right = map(reshape, (a, b), _as_matrices(a.shape, b.shape))
+        return reshape(matmul(left, right), a.shape[:-1] + b.shape[1:])
+
+    def evaluate(self, a: Value, b: Value) -> Value:
+        left, right = _as_matrices(a.shape, b.shape)
+        return (a.reshape(left) @ b.reshape(right)).reshape(a.shape[:-1] + b.shape[1:])[()]
+
+    def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
+        shapes = [x.shape for x in applied.args]
+        left, right = map(reshape, applied.args, _as_matrices(*shapes))
+        cotangent = moved(partial(reshape, shape=(len(left), right.shape[1])), cotangent)
+        as_product = applied._replace(args=(left, right), params={"absorbing": False})
+        terms = matmul.vjp(cotangent, as_product)
+        return [x and moved(partial(reshape, shape=shape), x) for x, shape in zip(terms, shapes)]
+
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        (a, b), (wants_a, wants_b) = applied.args, applied.active
+        left, right = _as_matrices(a.shape, b.shape)
+        cotangent = cotangent.reshape(left[0], right[1])
+        return [
+            _product(cotangent, b.reshape(right).T).reshape(a.shape) if wants_a else None,
+            _product(a.reshape(left).T, cotangent).reshape(b.shape) if wants_b else None,
+        ]
+
+
+def _as_matrices(a: Shape, b: Shape) -> tuple[Shape, Shape]:
+    return (math.prod(a[:-1]), a[-1]), (b[0], math.prod(b[1:]))
+
+
 def _product(a: Value, b: Value) -> Value:
     return a * b if a.shape[-1] == 1 else a @ b
 
@@ -147,3 +192,4 @@ def _flip(x: Value) -> Value:
 
 
 matmul = Matmul("matmul")
+contract = Contract("contract")

@@ -4,7 +4,7 @@ import cmath
 import math
 import operator
 from collections.abc import Sequence
-from functools import lru_cache, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -22,6 +22,7 @@ from tangens.primitives.linear import (
     broadcast_rows,
     made_by,
 )
+from tangens.primitives.plain import in_planes, where
 
 Function = TypeVar("Function", bound=Rule)
 
@@ -105,6 +106,10 @@ class Elementwise(Primitive):
         self.expand_complex, self.is_partwise, self.meaning = expand_complex, partwise, meaning
         self.function, self.partials, self.shortcut = evaluate, partials, simplify
         self.on_scalars = on_scalars
+        is_ufunc = isinstance(evaluate, np.ufunc) and type(self).evaluate is Elementwise.evaluate
+        self.on_small = on_scalars or (evaluate if is_ufunc else self.evaluate)
+        self.on_large = partial(in_planes, evaluate) if is_ufunc else self.evaluate
+        """The quickest ways to `evaluate` it, for a result that no user will hold."""
         self.conditions, self.dtype, self.floating = conditions, dtype, floating
         self.has_poles, self.exact, self.cost = has_poles, exact, cost
         self._limits = limits or [Limits(has_pole=has_poles)] * len(partials)
@@ -117,7 +122,7 @@ class Elementwise(Primitive):
     def __call__(self, *args: Any, **params: Any) -> Value:
         if len(args) == 1 and type(args[0]) is float64 and current() is EVALUATION:
             return self.evaluate(*args, **params)
-        if not self.conditions and (result := self.on_float64(args, params)) is not None:
+        if (result := self.on_float64(args, params)) is not None:
             return result
         try:
             operands = [arg if type(arg) in _WEAK else operand(arg) for arg in args]
@@ -155,7 +160,8 @@ class Elementwise(Primitive):
 
     def on_float64(self, args: Sequence[Any], params: Params) -> Value | None:
         """The quick path: the result, or None unless there is nothing to promote."""
-        here, operands, integers = current(), [], 0
+        here, integers = current(), 0
+        operands: list[Value] = []
         shape: Shape = ()
         shapes_differ = False
         own: Any
@@ -175,12 +181,12 @@ class Elementwise(Primitive):
             else:
                 return None
             if own is not SCALAR:
-                if own.dtype is not FLOAT64:
+                if own.dtype is not (BOOL if len(operands) < self.conditions else FLOAT64):
                     return None
                 if own.shape and own.shape != shape:
                     shape, shapes_differ = own.shape, bool(shape)
             operands.append(x)
-        if integers and integers == len(args):  # Integers alone stay integers.
+        if integers and integers == len(args) - self.conditions:  # Integers alone stay integers.
             return None
         if shapes_differ:
             operands = self._broadcast(operands)
@@ -233,12 +239,11 @@ class Elementwise(Primitive):
         return self._pieces if types[-1].dtype.kind == "f" else None
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
-        length = batch_length(args, mapped)
-        shape = max((arg.shape[flag:] for arg, flag in zip(args, mapped)), key=len)
-        rows = [
-            operand(broadcast_rows(arg, flag, length, shape)) if arg.shape else arg
-            for arg, flag in zip(args, mapped)
-        ]
+        shapes = [arg.shape[flag:] for arg, flag in zip(args, mapped)]
+        rows, shape = list(args), max(shapes, key=len)
+        for place, (arg, flag) in enumerate(zip(args, mapped)):
+            if arg.shape and not (flag and shapes[place] == shape):
+                rows[place] = operand(broadcast_rows(arg, flag, batch_length(args, mapped), shape))
         return current().apply(self, rows, params)
 
     def section(self, axis: int, *types: Type, **params: Any) -> Section | None:
@@ -476,7 +481,7 @@ negative: Elementwise = Elementwise(
 )
 select = Elementwise(
     "select",
-    np.where,
+    where,
     [None, lambda c, x, y, result: Gate(c), lambda c, x, y, result: Gate(c, when=False)],
     conditions=1,
     simplify=_chosen,

@@ -144,6 +144,11 @@ def _sech_squared(x: Value) -> Value:
     return 4 * decay / ((1 + decay) * (1 + decay))
 
 
+@np.errstate(over="ignore")
+def _plain_sech_squared(x: Value) -> Value:
+    return _sech_squared(x) if x.dtype.kind == "c" else np.square(np.reciprocal(np.cosh(x)))
+
+
 def _logistic(x: Value) -> Value:
     decay = np.exp(-abs(x))
     return np.where(x < 0, decay, 1) / (1 + decay)
@@ -298,7 +303,7 @@ tanh = elementwise(
 )
 sech_squared: Elementwise = elementwise(
     "sech_squared",
-    _sech_squared,
+    _plain_sech_squared,
     [lambda x, result: -2 * tanh(x) * result],
     expand=_sech_squared,
     expand_complex=_sech_squared,

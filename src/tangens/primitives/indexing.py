@@ -58,19 +58,19 @@ def part_shape(window: Window, indices: Sequence[Any]) -> Shape:
 
 
 @lru_cache(maxsize=4096)
-def _arrangement(window: Window) -> tuple[list[int], tuple[Any, ...]]:
+def _arrangement(window: Window) -> tuple[list[int] | None, tuple[Any, ...]]:
     order = sorted(range(len(window)), key=lambda axis: window[axis] is not None)
     spans = (span for span in window if isinstance(span, range))
     slices = (
         slice(s.start, s.stop if s.stop >= 0 else None, s.step) if s else slice(0) for s in spans
     )
-    return order, (..., *slices)
+    return None if order == sorted(order) else order, (..., *slices)
 
 
 def _sliced(x: Value, window: Window) -> Value:
     """A view of `x` with its indexed axes first and whole, and the others cut to the window."""
     order, key = _arrangement(window)
-    return np.asarray(x).transpose(order)[key]
+    return (x.transpose(order) if order else x)[key]
 
 
 def _as_gather(window: Window, indices: Sequence[Value]) -> tuple[Window, Sequence[Value]]:

@@ -99,7 +99,7 @@ def _is_float(value: Value) -> bool:
 
 def made_by(primitive: Primitive, value: Value) -> Value | None:
     """The first operand of the staged operation that made `value`, if it is this primitive."""
-    if isinstance(value, Staged) and value.node.primitive is primitive:
+    if type(value) is Staged and value.node.primitive is primitive:
         return value.interpreter.tracer(value.node.inputs[0])
     return None
 
@@ -171,7 +171,7 @@ class Reshape(Linear):
         return [cotangent.reshape(applied.args[0].shape)[()]]
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
-        return self(args[0], (len(args[0]), *params["shape"]))
+        return self(args[0], (args[0].shape[0], *params["shape"]))
 
     def section(self, axis: int, x: Type, shape: Shape) -> Section | None:
         for own, length in enumerate(x.shape):
@@ -307,13 +307,14 @@ def spread(reduced: Value, shape: Shape, axes: Sequence[int]) -> Value:
 
 def broadcast_rows(x: Value, mapped: bool, length: int, shape: Shape) -> Value:
     """Broadcast each row of a batch, or a value that all rows share, to `shape`."""
-    if mapped:
-        x = reshape(x, (length, *(1,) * (len(shape) + 1 - x.ndim), *x.shape[1:]))
+    if mapped and (missing := len(shape) + 1 - len(x.shape)):
+        x = reshape(x, (length, *(1,) * missing, *x.shape[1:]))
     return broadcast(x, (length, *shape))
 
 
 def batch_length(args: Sequence[Value], mapped: Sequence[bool]) -> int:
-    return len(args[list(mapped).index(True)])
+    length: int = args[mapped.index(True)].shape[0]
+    return length
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:

@@ -23,8 +23,11 @@ class Batched(Tracer, metaclass=MayBeScalar):
 
 class Batching(Interpreter):
     def split(self, values: Sequence[Value]) -> tuple[list[Value], list[bool]]:
-        mapped = [type(value) is Batched and value.interpreter is self for value in values]
-        return [value.rows if flag else value for value, flag in zip(values, mapped)], mapped
+        whole, mapped = [], []
+        for value in values:
+            mapped.append(is_mine := type(value) is Batched and value.interpreter is self)
+            whole.append(value.rows if is_mine else value)
+        return whole, mapped
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         values, mapped = self.split(args)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import isroutine
 from itertools import filterfalse, product, starmap
+from operator import attrgetter
 from types import MethodType
 from typing import Any, ParamSpec
 
@@ -53,6 +54,7 @@ Backward = Callable[[Tangents], Tangents]
 P = ParamSpec("P")
 
 _NO_AUX = Leaves(())
+_is_float = attrgetter("is_float")
 
 
 class Problem:
@@ -97,9 +99,7 @@ class Problem:
         return Box(operand(leaf), reason) if overlaps else leaf
 
     def require_floats(self) -> None:
-        if all(map(is_left_alone, self.inputs.others)) and all(
-            type.is_float for type in self.types
-        ):
+        if all(map(is_left_alone, self.inputs.others)) and all(map(_is_float, self.types)):
             return
         for position, argument in zip(self.positions, self.inputs.rebuild(self.values)):
             leaves, structure = tree_flatten(argument, is_left_alone)
@@ -198,6 +198,14 @@ class Problem:
 
         return *self.finish(results), through_derived if self.derived else pullback.without_marks
 
+    def gradient(self) -> tuple[Any, Any, Any]:
+        """The value, the auxiliary data and the gradient."""
+        self.require_floats()
+        value, aux, pullback = self.record()
+        _require_scalar(value, self.function)
+        tangents = pullback([Tangent(value.dtype.type(1))])
+        return value, aux, self.like_inputs(tangent_values(tangents, self.types))
+
 
 def is_left_alone(tree: Any) -> bool:
     return isinstance(tree, NotDifferentiated)
@@ -208,6 +216,8 @@ def is_generator(tree: Any) -> bool:
 
 
 def _positions(name: str, argnums: Argnums, args: Sequence[Any]) -> Sequence[int]:
+    if type(argnums) is int and 0 <= argnums < len(args):
+        return [argnums]
     wanted = [argnums] if isinstance(argnums, int) else positions_in("argnums", argnums)
     positions = [at % len(args) for at in wanted if -len(args) <= at < len(args)]
     if len(set(positions)) != len(wanted):
@@ -351,12 +361,7 @@ def value_and_grad(
 
     @wraps(function)
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        problem = Problem("grad", function, args, kwargs, argnums, has_aux)
-        problem.require_floats()
-        value, aux, pullback = problem.record()
-        _require_scalar(value, function)
-        tangents = pullback([Tangent(value.dtype.type(1))])
-        gradient = problem.like_inputs(tangent_values(tangents, problem.types))
+        value, aux, gradient = Problem("grad", function, args, kwargs, argnums, has_aux).gradient()
         return ((value, aux) if has_aux else value), gradient
 
     return value_and_gradient
@@ -391,12 +396,12 @@ def grad(
     >>> grad(lambda p: p["a"] * p["b"] ** 2)({"a": 2.0, "b": 3.0})
     {'a': np.float64(9.0), 'b': np.float64(12.0)}
     """
-    both = value_and_grad(function, argnums, has_aux)
+    positions_in("argnums", argnums)
 
     @wraps(function)
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, tangents = both(*args, **kwargs)
-        return (tangents, value[1]) if has_aux else tangents
+        _, aux, found = Problem("grad", function, args, kwargs, argnums, has_aux).gradient()
+        return (found, aux) if has_aux else found
 
     return gradient
 

@@ -15,19 +15,14 @@ from tangens.core.staging import stage
 from tangens.core.tracer import Tracer
 from tangens.core.types import DType, Type, Value, type_of
 from tangens.primitives.elementwise import Elementwise, Gate
-from tangens.primitives.plain import repeated
-
-WORTH_DROPPING = 4096
+from tangens.primitives.plain import LARGE, repeated, unrepeated
 
 
 def unchanging(x: Value, slot: int | None = None) -> Value:
     """An operand that later writes do not reach. Only a plain constant, with no slot, is copied."""
     if slot is not None or type(x) is not np.ndarray:
         return x
-    if all(x.strides):
-        return x.copy()
-    once = x[tuple(slice(None if stride else 1) for stride in x.strides)]  # It is a broadcast.
-    return repeated(once.copy(), x.shape)
+    return x.copy("K") if all(x.strides) else repeated(unrepeated(x).copy(), x.shape)
 
 
 def type_or_indices(x: Value) -> Any:
@@ -45,14 +40,20 @@ def kept(
     params: Params,
 ) -> list[Value]:
     """The operands and then the result, with a placeholder for a large one that no partial uses."""
-    if not (type(result) is np.ndarray and result.size >= WORTH_DROPPING and primitive.is_builtin):
+    if not (type(result) is np.ndarray and result.size >= LARGE and primitive.is_builtin):
         return [*map(unchanging, args, slots), result]
     dtypes, active = tuple(x.dtype for x in args), tuple(slot is not None for slot in slots)
     used = EVALUATION.run(_used_by_partials, primitive, dtypes, active, *params.items())
     return [
-        unchanging(x, slot) if flag or not x.shape else repeated(x.dtype.type(1), x.shape)
+        unchanging(x, slot) if flag or not x.shape else _placeholder(x, is_constant=slot is None)
         for x, slot, flag in zip([*args, result], [*slots, 0], used)
     ]
+
+
+def _placeholder(x: Value, is_constant: bool) -> Value:
+    """The chain rule still asks whether a constant has an infinity."""
+    is_infinite = is_constant and x.dtype.kind == "f" and np.isinf(unrepeated(x)).any()
+    return repeated(x.dtype.type(np.inf if is_infinite else 1), x.shape)
 
 
 @lru_cache(maxsize=1024)

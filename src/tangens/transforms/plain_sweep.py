@@ -20,11 +20,11 @@ from tangens.core.types import Value
 from tangens.primitives.arithmetic import divide
 from tangens.primitives.elementwise import Gate, convert, one
 from tangens.primitives.indexing import read, write_in_place
+from tangens.primitives.plain import LARGE, in_planes, new_zeros, repeated, unrepeated
 
 Steps = Sequence[tuple[Any, ...]]
 """Each has the fields of a `Step` of `reverse.py`."""
 
-_WORTH_REUSING = 4096
 _new, _has_plain_vjp = tuple.__new__, attrgetter("has_plain_vjp")
 
 
@@ -55,16 +55,19 @@ class _Sweep:
         self.underflows: dict[str, int] = {}
 
     def add(self, slot: int, term: Value, is_new: bool = False) -> None:
+        """Add to a cotangent. If the term `is_new`, nothing else holds it."""
         if (total := self.table.get(slot)) is None:
             self.table[slot] = term
-            if is_new:
-                self.owned.add(slot)
         elif slot in self.owned:
             total += term
+        elif is_new:
+            self.table[slot] = np.add(total, term, term)
+        elif term.size < LARGE:
+            self.table[slot] = total + term
         else:
-            self.table[slot] = total = np.add(total, term, term) if is_new else total + term
-            if type(total) is ndarray:
-                self.owned.add(slot)
+            self.table[slot], is_new = in_planes(np.add, total, term), True
+        if is_new:
+            self.owned.add(slot)
 
     def run(self, steps: Steps) -> bool:
         """Go back through the steps. It gives False as soon as a divisor's partial underflows."""
@@ -87,18 +90,19 @@ class _Sweep:
                     factor = rule(*args, result, **params)
                     if underflows and primitive is divide:
                         return False
-                    if type(factor) is Gate or cotangent.size >= _WORTH_REUSING:
+                    if type(factor) is Gate or cotangent.size >= LARGE:
                         term = _times(cotangent, factor, args, result)
                     else:
                         term = cotangent * factor
-                if type(term) is type(x := args[place]) is float64:
-                    table[source] = table[source] + term if source in table else term
-                    continue
-                if term.shape != x.shape:
-                    term = np.add.reduce(term, None)
-                if term.dtype != x.dtype:
-                    term = convert(term, x.dtype)
-                self.add(source, term, term is not cotangent and type(term) is ndarray)
+                if not type(term) is type(x := args[place]) is float64:
+                    if term.ndim != x.ndim:
+                        term = np.add.reduce(term, None)
+                    if term.dtype is not x.dtype:
+                        term = convert(term, x.dtype)
+                    if term.size >= LARGE:
+                        self.add(source, term, term is not cotangent and term.flags.writeable)
+                        continue
+                table[source] = table[source] + term if source in table else term
         return True
 
     def _by_rule(self, primitive: Any, targets: Sequence[Any], applied: Applied) -> None:
@@ -112,7 +116,9 @@ class _Sweep:
         if primitive is read and applied.args[0].shape:
             (x, *indices), slot = applied.args, sources[0]
             if slot not in self.owned:
-                table[slot] = np.array(table[slot]) if slot in table else np.zeros(*x[:2])
+                table[slot] = (
+                    np.array(table[slot]) if slot in table else new_zeros(x.shape, x.dtype)
+                )
                 self.owned.add(slot)
             write_in_place(table[slot], cotangent, indices, applied.params["window"], "add")
             return
@@ -122,14 +128,19 @@ class _Sweep:
 
 
 def _times(cotangent: Value, partial: Any, args: Sequence[Value], result: Value) -> Value:
-    """The cotangent itself, or a new value. It takes the place of a partial that is new."""
+    """The cotangent itself, a read-only array, or a new value."""
     if (kind := type(partial)) is Gate:
         return partial.passing(_times(cotangent, partial.factor, args, result))
     if kind is int and partial == 1:
         return cotangent
-    is_new = (
-        kind is ndarray and partial.base is None and id(partial) not in map(id, (*args, result))
-    )
-    if is_new and partial.shape == cotangent.shape and partial.dtype == cotangent.dtype:
+    if cotangent.size < LARGE:
+        return cotangent * partial
+    if kind is not ndarray and not all(cotangent.strides):
+        return repeated(unrepeated(cotangent) * partial, cotangent.shape)
+    if kind is not ndarray:
+        return cotangent * partial
+    is_temporary = partial.base is None and id(partial) not in map(id, (*args, result))
+    is_alike = partial.strides == cotangent.strides or not any(cotangent.strides)
+    if is_temporary and is_alike and partial.dtype == cotangent.dtype:
         return np.multiply(cotangent, partial, partial)
-    return cotangent * partial
+    return in_planes(np.multiply, cotangent, partial)

@@ -26,10 +26,11 @@ from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
 from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.tangent import INFINITE, OVERFLOW, PAST_POLE, Mask, Tangent
 from tangens.core.tracer import operand
-from tangens.core.types import SCALAR, Type, Value, type_of
+from tangens.core.types import Type, Value, type_of
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, add_tangents, one
 from tangens.primitives.linear import Linear, broadcast, zeros
+from tangens.primitives.plain import LARGE
 from tangens.transforms.chain_rule import (
     UNDERFLOW_TEST,
     Application,
@@ -41,7 +42,7 @@ from tangens.transforms.chain_rule import (
     zeros_of,
 )
 from tangens.transforms.forward import Differentiated, Flat
-from tangens.transforms.keeping import WORTH_DROPPING, kept, type_or_indices, unchanging
+from tangens.transforms.keeping import kept, type_or_indices, unchanging
 from tangens.transforms.plain_sweep import plain_sweep
 
 Slot = int | None
@@ -83,7 +84,7 @@ class Reverse(Interpreter):
         super().__init__(name)
         self.steps: list[tuple[Any, ...]] = []
         """Each has the fields of a `Step`. A bare tuple is quicker to make and to take apart."""
-        self.slot_count = 0
+        self.slot_count, self.is_plain = 0, self.parent is EVALUATION
         self._shared: dict[Hashable, tuple[Any, Sequence[Value]]] = {}
 
     def track(self, value: Value) -> Value:
@@ -101,17 +102,18 @@ class Reverse(Interpreter):
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         primals: list[Value] = []
         sources: list[Slot] = []
-        is_active = has_plain_array = False
+        active: Any = None
+        has_plain_array = False
         for x in args:
             if type(x) is Recorded and x.interpreter is self:
-                is_active = True
+                active = x
                 primals.append(x.primal)
                 sources.append(x.slot)
             else:
                 has_plain_array = has_plain_array or type(x) is ndarray
                 primals.append(x)
                 sources.append(None)
-        if not (is_active and primitive.is_differentiable):
+        if active is None or not primitive.is_differentiable:
             return self.parent.apply(primitive, primals, params)
         key = None if self.scope is EVALUATION else _identity(primitive, args, params)
         if key and key in self._shared:
@@ -119,19 +121,20 @@ class Reverse(Interpreter):
         traced: Any
         line = user_line()._replace(is_backward=True) if self.keeps_lines else None
         if isinstance(primitive, Elementwise):
-            if self.parent is not EVALUATION:
+            if not self.is_plain:
                 result = self.parent.apply(primitive, primals, params)
-            elif primitive.on_scalars:
-                result = primitive.on_scalars(*primals)
+            elif active.primal.size < LARGE:
+                result = primitive.on_small(*primals, **params)
             else:
-                result = primitive.evaluate(*primals, **params)
-            if type(result) is float64:  # This is `track`, without the cost of calling it.
-                traced = _new(Recorded)
-                traced.interpreter, traced.type, traced.primal = self, SCALAR, result
+                result = primitive.on_large(*primals, **params)
+            own = active.type
+            if result.dtype is own.dtype and result.shape == own.shape:
+                traced = _new(Recorded)  # This is `track`, without the cost of a new type.
+                traced.interpreter, traced.type, traced.primal = self, own, result
                 traced.slot = self.slot_count = self.slot_count + 1
             elif (traced := self.track(result)) is result:
                 return result
-            elif has_plain_array or (type(result) is ndarray and result.size >= WORTH_DROPPING):
+            if has_plain_array or (type(result) is ndarray and result.size >= LARGE):
                 *primals, result = kept(primitive, primals, result, sources, params)
             self.steps.append(
                 (primitive, sources, traced.slot, result, primals, params, line, None)
@@ -169,7 +172,7 @@ class Reverse(Interpreter):
             result = needed = self.parent.apply(primitive, args, params)
             vjp = vjp if "vjp" in primitive.rules else partial(_transposed_jvp, primitive)
         is_many = primitive.has_many_results
-        tracers = list(map(self.track, result if is_many else [result]))
+        tracers = list(map(self.track, result)) if is_many else [self.track(result)]
         params = silenced(params) if is_many else params
         self.steps.append(
             (primitive, sources, self.slots(tracers), needed, args, params, line, vjp)
@@ -212,7 +215,7 @@ class Pullback:
         self.active = active
         self.steps, self.is_linear = reverse.steps, reverse.is_linear
         self.inputs, self.outputs, self.keeps_lines = inputs, outputs, reverse.keeps_lines
-        self.is_plain = reverse.parent is EVALUATION
+        self.is_plain = reverse.is_plain
 
     def without_marks(self, cotangents: Tangents) -> list[Tangent | None]:
         """The same as a call, where only the values matter of what goes in and what comes out."""

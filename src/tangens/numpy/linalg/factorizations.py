@@ -1,10 +1,12 @@
 """The Cholesky and QR factorizations."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.linalg._linalg import QRResult
 
+from tangens.core.primitive import Applied
 from tangens.core.types import Type, Value
 from tangens.numpy.linalg import gpu, inlined
 from tangens.numpy.linalg.arguments import like_numpy, matrices, option, squares
@@ -51,6 +53,17 @@ class Cholesky(MatrixPrimitive):
         (factor,) = results
         half = substitute(factor, mirrored(da, lower=True), lower=True)
         return [factor @ lower_half(substitute(factor, adjoint(half), lower=True))]
+
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        """The transpose of `tangents` written out, which takes half the work of deriving it."""
+        (factor,) = applied.result
+        if is_complex(factor):
+            return super().plain_vjp(cotangent, applied)
+        weights = np.tri(factor.shape[-1], dtype=factor.dtype)
+        np.fill_diagonal(weights, 0.5)
+        half = substitute(factor, weights * (factor.mT @ cotangent[0]), True, lower=True)
+        whole = substitute(factor, half.mT, True, lower=True)
+        return [weights * (whole + whole.mT)]
 
 
 class QR(MatrixPrimitive):
