@@ -258,7 +258,7 @@ class Machine:
     """The share of a program's work from which a loop gets wide packets and a separate tail."""
     short_body: int = 40
     """In statements, like the next three."""
-    moderate_body: int = 400
+    moderate_body: int = 900
     largest_body_with_tail: int = 150
     largest_untested_side: int = 30
     """Running this short a side of a branch is cheaper than testing whether any lane takes it."""
