@@ -296,8 +296,10 @@ class Machine:
     long_run: int = 2**23
     """A loop that may run more statements than this polls for interrupts."""
     poll_interval: int = 2**21
-    longest_basic_block: int = 200
-    """LLVM's time grows with the square of a basic block."""
+    longest_basic_block: int = 400
+    """In instructions. LLVM's time grows with the square of a basic block."""
+    longest_outermost_block: int = 100
+    """The same outside loops, where ending a block costs the running code nothing."""
     most_loops_in_a_block: int = 48
     """More become functions, as LLVM's time grows with the square of their number too."""
     largest_stack_arena: int = 16384
@@ -332,5 +334,6 @@ GPU = Machine(
     narrowest_for_library=4,
     longest_library_call=NEVER,
     longest_basic_block=NEVER,  # Ending one takes a trip to memory.
+    longest_outermost_block=NEVER,
     most_loops_in_a_block=NEVER,
 )

@@ -19,7 +19,9 @@ from tangens.compiler.kernel.ir import (
     Mode,
     Reserve,
     Scalar,
+    Statement,
     Swap,
+    buffers_of,
 )
 from tangens.compiler.native.runtime import KEEPS_REGISTERS, OUT_OF_MEMORY
 from tangens.compiler.schedule.cost import suits_one_thread
@@ -130,6 +132,14 @@ class Function:
             assert slot is not None
             self._pointers[buffer] = self._slot(slot, "ptr")
         return self._pointers[buffer]
+
+    def load_arguments(self, statement: Statement) -> None:
+        """Just before their first use, since hundreds that are live at once slow LLVM down."""
+        inner = (x for block in statement.blocks for x in block.walk())
+        for buffer in (x for own in (statement, *inner) for x in buffers_of(own)):
+            if buffer.slot is not None and buffer not in self._pointers:
+                address = self.text.offset("i64", "%slots", buffer.slot)
+                self._pointers[buffer] = self.text.let(f"load ptr, ptr {address}")
 
     def fresh_pointer(self, buffer: Buffer) -> str:
         """One that is computed here, so that it holds no register from the function's start."""

@@ -54,10 +54,14 @@ class Emitter(Function):
         runs = runs_in(block) if values.lane else {}
         loops = sum(isinstance(statement, Loop) for statement in block.statements)
         outlines = not block.in_lanes and loops > machine.most_loops_in_a_block
+        is_outermost = block is self.module.kernel.body
+        longest = machine.longest_outermost_block if is_outermost else machine.longest_basic_block
         with values.scope(block, mask):
-            for number, statement in enumerate(block.statements, start=1):
-                if number % machine.longest_basic_block == 0:
+            for statement in block.statements:
+                if self.text.block_length > longest:
                     self.exit_if_failed()  # LLVM cannot remove this test, so it ends the block.
+                if is_outermost:
+                    self.load_arguments(statement)
                 match statement:
                     case Scalar(op="load"):
                         values.load(statement, runs.get(statement))

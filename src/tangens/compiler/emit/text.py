@@ -54,6 +54,12 @@ class Text:
         self.lines: list[str] = []
         self.label = "start"
         self._numbers = count()
+        self._block_start = 0
+
+    @property
+    def block_length(self) -> int:
+        """How many instructions the basic block has so far."""
+        return len(self.lines) - self._block_start
 
     def name(self) -> str:
         return f"%v{next(self._numbers)}"
@@ -86,6 +92,7 @@ class Text:
         return self.let(f"getelementptr {type}, ptr {pointer}, i64 {position}")
 
     def start(self, label: str) -> None:
+        self._block_start = len(self.lines)
         self.lines.append(f"{label}:")
         self.label = label
 
