@@ -27,6 +27,21 @@ def test_sums_and_shifts_keep_no_array():
         tracemalloc.stop()
 
 
+def test_the_tape_is_freed_when_the_call_returns():
+    def chain(x):
+        for _ in range(20):
+            x = tnp.sin(x)
+        return tnp.sum(x)
+
+    tg.grad(chain)(X)
+    tracemalloc.start()
+    try:
+        tg.grad(chain)(X)
+        assert tracemalloc.get_traced_memory()[0] < 3 * X.nbytes
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize("name", ["multiply", "divide", "power", "maximum", "arctan2", "logaddexp"])
 @pytest.mark.parametrize("argnums", [0, 1, (0, 1)])
 def test_large_arrays_get_the_slopes_that_small_ones_do(name, argnums):

@@ -78,7 +78,7 @@ class _Sweep:
                 continue
             if (cotangent := table.pop(target, None)) is None:
                 continue
-            place = -1
+            place, is_small = -1, type(cotangent) is float64 or cotangent.size < LARGE
             for rule in primitive.partials:
                 place += 1
                 if not (rule and (source := sources[place])):
@@ -90,16 +90,16 @@ class _Sweep:
                     factor = rule(*args, result, **params)
                     if underflows and primitive is divide:
                         return False
-                    if type(factor) is Gate or cotangent.size >= LARGE:
-                        term = _times(cotangent, factor, args, result)
-                    else:
+                    if is_small and type(factor) is not Gate:
                         term = cotangent * factor
+                    else:
+                        term = _times(cotangent, factor, args, result)
                 if not type(term) is type(x := args[place]) is float64:
                     if term.ndim != x.ndim:
                         term = np.add.reduce(term, None)
                     if term.dtype is not x.dtype:
                         term = convert(term, x.dtype)
-                    if term.size >= LARGE:
+                    if not is_small and term.ndim:
                         self.add(source, term, term is not cotangent and term.flags.writeable)
                         continue
                 table[source] = table[source] + term if source in table else term
@@ -116,9 +116,8 @@ class _Sweep:
         if primitive is read and applied.args[0].shape:
             (x, *indices), slot = applied.args, sources[0]
             if slot not in self.owned:
-                table[slot] = (
-                    np.array(table[slot]) if slot in table else new_zeros(x.shape, x.dtype)
-                )
+                total = table.get(slot)
+                table[slot] = new_zeros(x.shape, x.dtype) if total is None else np.array(total)
                 self.owned.add(slot)
             write_in_place(table[slot], cotangent, indices, applied.params["window"], "add")
             return
@@ -135,10 +134,9 @@ def _times(cotangent: Value, partial: Any, args: Sequence[Value], result: Value)
         return cotangent
     if cotangent.size < LARGE:
         return cotangent * partial
-    if kind is not ndarray and not all(cotangent.strides):
-        return repeated(unrepeated(cotangent) * partial, cotangent.shape)
     if kind is not ndarray:
-        return cotangent * partial
+        product = unrepeated(cotangent) * partial
+        return product if product.shape == cotangent.shape else repeated(product, cotangent.shape)
     is_temporary = partial.base is None and id(partial) not in map(id, (*args, result))
     is_alike = partial.strides == cotangent.strides or not any(cotangent.strides)
     if is_temporary and is_alike and partial.dtype == cotangent.dtype:

@@ -26,7 +26,7 @@ from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
 from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.tangent import INFINITE, OVERFLOW, PAST_POLE, Mask, Tangent
 from tangens.core.tracer import operand
-from tangens.core.types import Type, Value, type_of
+from tangens.core.types import SCALAR, Type, Value, type_of
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, add_tangents, one
 from tangens.primitives.linear import Linear, broadcast, zeros
@@ -121,14 +121,15 @@ class Reverse(Interpreter):
         traced: Any
         line = user_line()._replace(is_backward=True) if self.keeps_lines else None
         if isinstance(primitive, Elementwise):
+            own = active.type
             if not self.is_plain:
                 result = self.parent.apply(primitive, primals, params)
-            elif active.primal.size < LARGE:
+            elif own is SCALAR or active.primal.size < LARGE:
                 result = primitive.on_small(*primals, **params)
             else:
                 result = primitive.on_large(*primals, **params)
-            own = active.type
-            if result.dtype is own.dtype and result.shape == own.shape:
+            is_number = type(result) is float64 and own is SCALAR
+            if is_number or (result.dtype is own.dtype and result.shape == own.shape):
                 traced = _new(Recorded)  # This is `track`, without the cost of a new type.
                 traced.interpreter, traced.type, traced.primal = self, own, result
                 traced.slot = self.slot_count = self.slot_count + 1
@@ -216,6 +217,7 @@ class Pullback:
         self.steps, self.is_linear = reverse.steps, reverse.is_linear
         self.inputs, self.outputs, self.keeps_lines = inputs, outputs, reverse.keeps_lines
         self.is_plain = reverse.is_plain
+        reverse.steps = []  # It is in a cycle, so it would keep the arrays until a collection.
 
     def without_marks(self, cotangents: Tangents) -> list[Tangent | None]:
         """The same as a call, where only the values matter of what goes in and what comes out."""
