@@ -105,7 +105,7 @@ def test_a_huge_function_is_right_without_optimizing(monkeypatch):
         ("NUMBER", layout.TYPE, "layout of float"),
         ("ARRAY_FLAGS", layout.ARRAY_NDIM, "layout of ndarray"),
         ("ARRAY_SHAPE", layout.ARRAY_STRIDES, "layout of ndarray"),
-        ("unknown_build", lambda: "free-threaded Python", "free-threaded"),
+        ("unknown_build", lambda: "pypy", "pypy"),
     ],
 )
 def test_an_unknown_build_is_refused(monkeypatch, name, value, pattern):

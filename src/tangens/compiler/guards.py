@@ -35,6 +35,7 @@ from tangens.compiler.native.functions import address_of, guard_counter
 from tangens.compiler.native.records import Address
 from tangens.core.caching import cached_property
 from tangens.core.libraries import is_exported, is_immutable_class
+from tangens.core.system import is_free_threaded
 from tangens.core.tracer import Tracer
 from tangens.recording import facts
 from tangens.recording.facts import ATOMS, MISSING, Fact, is_constant
@@ -230,6 +231,8 @@ class Guards:
         is_fixed = type(holder) in (tuple, partial) and id(holder) in self._kept
         if read is facts.state or (read is facts.parts and is_fixed):
             return None
+        if is_free_threaded():  # Native guards borrow references, which only the GIL makes safe.
+            return self._add_in_python(fact)
         address, expected = self._address(holder), 0 if value is MISSING else id(value)
         if read is facts.header:
             return self._add_header(holder)

@@ -37,11 +37,11 @@ def unknown_build() -> str | None:
         return sys.implementation.name
     if sys.maxsize != 2**63 - 1 or sys.byteorder != "little":
         return "a 32-bit or big-endian processor"
-    # Guards borrow references, which only the GIL makes safe.
-    return "free-threaded Python" if _is_free_threaded() else None
+    return None
 
 
-def _is_free_threaded() -> bool:
+@cache
+def is_free_threaded() -> bool:
     return sys.version_info >= (3, 13) and bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 
 
