@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import tangens as tg
+from tangens.core.system import is_free_threaded
 
+needs_gil = pytest.mark.skipif(is_free_threaded(), reason="without it, Python checks the guards")
 needs_glibc = pytest.mark.skipif(
     sys.platform != "linux", reason="the oracle is NumPy with long doubles and glibc's edge cases"
 )

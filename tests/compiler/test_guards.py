@@ -19,6 +19,7 @@ import pandas as pd
 import pytest
 import scipy.integrate
 import scipy.sparse
+from support import needs_gil
 
 import tangens as tg
 
@@ -671,6 +672,7 @@ class KeptInCycle(Kept):
 
 
 @pytest.mark.parametrize("kind", [Kept, KeptInCycle])
+@needs_gil
 def test_a_dropped_object_is_freed(kind):
     references = []
     for _ in range(3):
@@ -683,6 +685,7 @@ def test_a_dropped_object_is_freed(kind):
     assert [x() is None for x in references] == [True, True, kind is KeptInCycle]
 
 
+@needs_gil
 def test_a_dropped_variable_is_freed_and_its_address_means_nothing():
     options = {"data": [np.full(3, 1.0)]}
     function = tg.jit(lambda x: x * options["data"][0].sum())

@@ -9,7 +9,7 @@ from collections import deque
 
 import numpy as np
 import pytest
-from support import assert_same
+from support import assert_same, needs_gil
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -247,6 +247,7 @@ def python_calls(function, *args, **kwargs):
     return names
 
 
+@needs_gil
 def test_a_repeated_call_on_arrays_and_numbers_enters_no_python():
     table, settings, rates = np.ones((2, 3)).T, {"unit": 2.0}, [1.0, 2.0]
 
@@ -274,6 +275,7 @@ def equal_copies(x):
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "i8", "u4", "f4", "f8", "c16"])
+@needs_gil
 def test_an_equal_dtype_takes_the_fast_path(dtype):
     function, x = tg.jit(lambda x: x[::-1]), np.arange(6).astype(dtype)
     function(pickle.loads(pickle.dumps(x)))

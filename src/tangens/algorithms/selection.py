@@ -108,10 +108,9 @@ def _places_of(x: Value, ranks: Value, values: Value) -> Value:
         ties = running_sum(
             convert(~is_below & ~precedes(value, x), INT64), axis=last, reverse=False
         )
-        places.append(
-            reshape(count(ties <= rank - reshape(count(is_below), rank.shape)), rank.shape)
-        )
-    return concatenate(places, last)
+        before = count(ties <= rank - reshape(count(is_below), rank.shape))
+        places.append(reshape(before, rank.shape))
+    return minimum(concatenate(places, last), x.shape[-1] - 1)  # No check follows.
 
 
 class OrderStatistics(Primitive):

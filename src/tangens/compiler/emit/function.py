@@ -10,6 +10,7 @@ from tangens.compiler.emit.access import Access
 from tangens.compiler.emit.memory import lay_out
 from tangens.compiler.emit.text import METADATA, ON_DEVICE, RARELY, Text, scalar_type, suffix, wide
 from tangens.compiler.kernel.ir import (
+    WIDEST_PACKET,
     Atomic,
     Block,
     Buffer,
@@ -236,7 +237,7 @@ class Function:
         needed = text.any(values.running(rare), width) if width else rare
         before = text.label
         with self.rarely(needed):
-            self._scratch = self._scratch or text.let_first("alloca [16 x double], align 128")
+            self._scratch = self._scratch or text.let_first(f"alloca <{WIDEST_PACKET} x double>")
             text.declarations.add(f"declare {element} @{function}({element})")
             text.do(f"store {type} {x}, ptr {self._scratch}")
             args = ("ptr", f"@{function}"), ("ptr", self._scratch), ("i64", str(width or 1))
