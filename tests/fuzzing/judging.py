@@ -19,7 +19,7 @@ _NOISE = 32
 _TRIALS = 16
 _MOVES = "broadcast reshape transpose read concatenate select negative absolute copysign sign"
 _DECIDES = "equal not_equal less less_equal floor ceil trunc rint bitcast argsort searchsorted"
-_ONLY_PICKS = {"maximum", "minimum", "max", "min", "sort"}
+_ONLY_PICKS = {"maximum", "minimum", "max", "min", "sort", "order_statistics"}
 _NOISELESS = {*_MOVES.split(), *_DECIDES.split(), "stop_gradient", "opaque"}
 
 
