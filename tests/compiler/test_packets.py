@@ -92,3 +92,13 @@ def test_a_recurrence_adds_up_its_outer_products_afterwards(size):
         expected, cotangent = expected + np.outer(cotangent, h), cotangent @ w
     assert f"f64[{size},{size}] = matmul" in schedule(tg.grad(loss), w, xs)
     np.testing.assert_allclose(tg.jit(tg.grad(loss))(w, xs), expected, atol=1e-13)
+
+
+def test_a_masked_row_of_nans_stays_out_of_a_product_with_a_vector():
+    def loss(w, x):
+        return np.sum(np.where(np.isnan(x[:, 0]), 0, x @ w))
+
+    x = random.integers(-9, 9, (30, 20)).astype(float)
+    x[7], x[9, 0] = np.nan, np.nan
+    expected = np.delete(x, [7, 9], 0).sum(0)
+    np.testing.assert_array_equal(tg.jit(tg.grad(loss))(np.ones(20), x), expected)

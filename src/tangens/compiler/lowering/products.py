@@ -54,14 +54,37 @@ def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
         case ColumnTiles() as plan:
             parts = _across_lanes(frame, plan, a, b, is_absorbing)
             return parts.reshaped(shape) if parts.shape[0] == 1 else reduce(parts, [0], fold)
-    product = absorbing_multiply if is_absorbing else multiply
+    tries_twice = is_absorbing and tiling.suits_two_tries(builder.site, node)
+    product = absorbing_multiply if is_absorbing and not tries_twice else multiply
 
     def term(place: Place) -> Scalar:
         *leading, row, column, k = place
         return frame.apply(product, [a.at([*leading, row, k]), b.at([*leading, k, column])], {})
 
     terms = Formula(builder, (*shape, a.shape[-1]), a.dtype, term, [a, b], product.cost)
-    return reduce(terms, [len(shape)], fold, is_fusible(node, builder.machine))
+    sums = reduce(terms, [len(shape)], fold, is_fusible(node, builder.machine))
+    return _absorbing_where_nan(frame, sums, a, b) if tries_twice else sums
+
+
+def _absorbing_where_nan(frame: Frame, plain: Array, a: Array, b: Array) -> Array:
+    """The absorbing product, from the plain one."""
+
+    def element(place: Place) -> Scalar:
+        (*leading, row, column), first = place, plain.at(place)
+
+        def again() -> list[Scalar]:
+            return sums_of_products(
+                frame,
+                a.shape[-1],
+                lambda k: [(a.at([*leading, row, k]), b.at([*leading, k, column]))],
+                absorbing_multiply,
+            )
+
+        is_nan = frame.apply(not_equal, [first, first], {})
+        return frame.builder.branch(is_nan, again, lambda: [first])[0]
+
+    mended = Formula(frame.builder, plain.shape, plain.dtype, element, [plain, a, b]).rearranging()
+    return stored_copy(mended, may_unroll=False)
 
 
 def _across_lanes(

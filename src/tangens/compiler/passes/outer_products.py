@@ -4,7 +4,7 @@
     us, vs = loop(body=(-> u, v)); w = accumulate(w, us.T @ vs)
 
 The first form is the gradient of `w @ v` in a recurrence. Each of its steps loads and stores the
-whole total, while the product keeps its sums in registers. Loops inside a map are left alone.
+whole total, while the product keeps its sums in registers.
 """
 
 from collections import Counter
@@ -15,9 +15,8 @@ from typing import NamedTuple
 from tangens.compiler.passes.prune import prune
 from tangens.compiler.passes.strips import in_strips
 from tangens.control.loop import loop
-from tangens.control.map import Map
 from tangens.control.repetition import LoopSpec
-from tangens.core.graph import Graph, GraphBuilder, Node, with_bodies
+from tangens.core.graph import Graph, GraphBuilder, Node
 from tangens.core.machine import Machine
 from tangens.core.rewriting import copy, rewrite, rewrite_where, splice_traced
 from tangens.core.tracer import operand
@@ -39,18 +38,13 @@ def defer_outer_products(graph: Graph, machine: Machine) -> Graph:
         return _terms(LoopSpec(**node.params), machine) if node.primitive is loop else []
 
     def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
-        if isinstance(node.primitive, Map):
-            return copy(builder, node, inputs)
-        if size := sum(x.column.type.size + x.row.type.size for x in terms(node)):
-            spec, most = LoopSpec(**node.params), max(machine.most_taped_in_cache // size, 1)
-            deferred = partial(in_strips, partial(_deferred, machine), spec, most)
-            return splice_traced(builder, deferred, inputs)
-        inner = partial(defer_outer_products, machine=machine)
-        return copy(builder, node, inputs, with_bodies(node.params, inner))
+        size = sum(x.column.type.size + x.row.type.size for x in terms(node))
+        spec, most = LoopSpec(**node.params), max(machine.most_taped_in_cache // size, 1)
+        deferred = partial(in_strips, partial(_deferred, machine), spec, most)
+        return splice_traced(builder, deferred, inputs)
 
-    if not any(map(terms, graph.walk())):
-        return graph
-    return prune(rewrite_where(graph, lambda node: bool(node.bodies), rule))
+    rewritten = rewrite_where(graph, lambda node: bool(terms(node)), rule)
+    return graph if rewritten is graph else prune(rewritten)
 
 
 def _terms(spec: LoopSpec, machine: Machine) -> list[_Term]:

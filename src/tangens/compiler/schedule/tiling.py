@@ -63,6 +63,11 @@ def product(site: Site, node: Node, right: Operand, strides: Strides) -> ColumnT
     return ColumnTiles(height, band, depth, loops, packs)
 
 
+def suits_two_tries(site: Site, node: Node) -> bool:
+    """Whether an absorbing product without tiles is first tried as a plain one."""
+    return site.has_free_lanes and bool(node.inputs[0].type.shape[-1] > SMALL)
+
+
 def triangle(site: Site, rows: int) -> Tiles:
     """For forward substitution and Cholesky's factorization."""
     mode = Mode.SERIAL if site.in_lanes else Mode.LANES
