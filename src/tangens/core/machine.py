@@ -281,8 +281,6 @@ class Machine:
     """A loop of this many steps adds up their outer products afterwards, as one matrix product."""
     worth_deferring: int = 3
     """But only those that are this many times as large as their factors."""
-    worth_two_tries: int = 50_000
-    """In multiplications. From here on, an absorbing product is first tried as a plain one."""
     worth_library: int = 2**29
     """In multiplications. Larger products go to BLAS or cuBLAS."""
     worth_library_in_loop: int = 2**29
@@ -327,7 +325,6 @@ GPU = Machine(
     largest_in_last_cache=NEVER,
     worth_threads=NEVER,
     worth_sharing_scatter=NEVER,
-    worth_two_tries=NEVER,
     fewest_deferred_products=NEVER,
     worth_library=2**21,
     worth_library_in_loop=2**24,  # A loop that calls cuBLAS is no longer one launch.

@@ -1,9 +1,7 @@
-"""Chooses how to compute large matrix products.
+"""Sends very large matrix products to BLAS.
 
-In an absorbing product, zero times NaN or infinity is zero. It is first computed as a plain one,
-and again only if that gives a NaN.
-
-A very large product goes to BLAS. Below that, the generated loops are as fast, and need no SciPy.
+Below that, the generated loops are as fast, and need no SciPy. In an absorbing product, zero times
+NaN or infinity is zero. BLAS computes it as a plain one, and those loops again if that gives a NaN.
 """
 
 import math
@@ -13,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tangens.compiler.schedule.tiling import suits_column_tiles, suits_library
+from tangens.compiler.schedule.tiling import suits_library
 from tangens.control.cond import cond
 from tangens.control.loop import loop
 from tangens.control.map import map_rows
@@ -92,24 +90,21 @@ def _with_transposes(
 def plan_products(
     graph: Graph, machine: Machine, by_library: Multiply, in_loop: bool = False
 ) -> Graph:
-    def is_special(node: Node) -> bool:
+    def is_large(node: Node) -> bool:
         if node.primitive is not matmul:
             return False
         a, b = (source.type for source in node.inputs)
-        tries_twice = node.params["absorbing"] and a.size * b.shape[-1] >= machine.worth_two_tries
-        is_tiled = suits_column_tiles(node, machine)  # A tile makes its own second try.
-        return suits_library(a, b, machine, in_loop) or bool(tries_twice and not is_tiled)
+        return suits_library(a, b, machine, in_loop)
 
     def product(a: Value, b: Value, absorbing: bool) -> list[Value]:
-        is_large = suits_library(a.type, b.type, machine, in_loop)
-        plain = by_library(a, b) if is_large else matmul(a, b)
+        plain = by_library(a, b)
         if not absorbing:
             return [plain]
         total = reduce_sum(plain, range(plain.ndim))
         return [cond(total != total, lambda: matmul(a, b, absorbing=True), lambda: plain)]
 
-    def holds_special(node: Node) -> bool:
-        return is_special(node) or any(is_special(x) for body in node.bodies for x in body.walk())
+    def holds_large(node: Node) -> bool:
+        return is_large(node) or any(is_large(x) for body in node.bodies for x in body.walk())
 
     def planned(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
         if not node.bodies:
@@ -118,4 +113,4 @@ def plan_products(
         inner = partial(plan_products, machine=machine, by_library=by_library, in_loop=repeats)
         return copy(builder, node, inputs, with_bodies(node.params, inner))
 
-    return rewrite_where(graph, holds_special, planned)
+    return rewrite_where(graph, holds_large, planned)
