@@ -72,6 +72,10 @@ class Holes(dict):
         shape = (*[self.random.choice([1, 3, 5])] * self._chance(0.2), size, size)
         return self.scope.fitted(self["x"], shape, self.dtype_of_x)
 
+    def points(self):
+        shape = self.random.choice([6, 9, 21, 70]), self.random.choice([2, 3, 4])
+        return self.scope.fitted(self["x"], shape, self.dtype_of_x)
+
     def dtype(self):
         return NAME_OF[self.random.choice([x for x in NAME_OF if x.kind != "c"])]
 
@@ -82,7 +86,7 @@ class Holes(dict):
         return self.random.randint(-3, 5)
 
     def padding(self):
-        return repr(self.random.choice(["edge", "wrap", "reflect"]))
+        return repr(self.random.choice(["edge", "wrap", "reflect", "symmetric"]))
 
     def axis(self):
         if not self.shape:

@@ -95,6 +95,24 @@ GROUPS = [
         tnp.take({x}, {integers}, 0, mode='clip') ;; tnp.take({x}, {integers} % 999 - tnp.int64(500), 0, mode='wrap' if len({x}) else 'clip')
         tnp.arange(len({x})) ;; tg.at({x})[{key}].set({part})
     """, is_exact=True),
+    # Stencils, whose rows' ends are peeled, and sums over pairs of points.
+    group(3, NUMBERS, """
+        tnp.roll({x}, 1, {axis}) * {like} - tnp.roll({x}, {small}, {axis}) ;; tnp.roll(tnp.roll({x}, 2, 0) + {like}, {small}, -1)
+        tnp.diff(tnp.pad({x}, 1), 2, {axis}) ;; tnp.diff(tnp.pad({x}, (1, 2), {padding}), 1, {axis})
+        tnp.pad({x}, (1, 3), constant_values=2)[{basic}] + 1 ;; tnp.flip(tnp.pad({x}, (3, 0))) + tnp.pad({like}, (1, 2))
+        tnp.concatenate([{x}[1:], {like}[:1]]) - tnp.concatenate([{like}[-2:], {x}[:-2]])
+        tnp.sum(tnp.pad({x}, 1) * tnp.pad({like}, (2, 0)), {axes}) ;; tnp.prod(tnp.roll({x}, {small}, {axis}), {axes})
+        tg.at({x})[1:-1].set(1) * tg.at({like})[..., :-1].set({like}[..., -1:])
+        tg.vmap(lambda a, b: a * b + tnp.sum({x} * a))(tnp.roll({x}, {small}, 0), {like})
+    """),
+    group(1, REALS, """
+        tnp.max(tnp.roll({x}, {small}, {axis}) - {like}, {axes}) ;; tnp.argmin(tnp.pad({x}, 1, constant_values=1), {axis})
+        tnp.where((tnp.roll({x}, 1, {axis}) > {x}) & ({x} > {y}) | ({like} < 0), {x}, {like})
+    """, is_exact=True),
+    group(0.5, "f", """
+        tnp.sum(tnp.cos(tnp.sum(({points}[:, None] - {points}) ** 2, -1)), 0)
+        tg.grad(lambda p: tnp.sum(tnp.cos(tnp.sum((p[:, None] - p) ** 2, -1))) / len(p))({points})
+    """, is_wild=False),
     # Slices whose length is known only at run time.
     group(3, NUMBERS, """
         tnp.sum(tnp.asarray({x})[{span}], 0) ;; tnp.sum(tnp.asarray({x})[{span}] * tnp.flip(tnp.asarray({like})[{span}]))
@@ -191,6 +209,8 @@ WRITES = [
     "{x}[...] = {x}[::-1]",
     "{x}[1:] = {x}[:-1]",
     "{x}[:-1] += {x}[1:]",
+    "{x}[1:-1] = 1",
+    "{x} += tnp.roll({x}, {small}, {axis})",
     "{x}[{x}.real > {like}.real] = 1",
     "tnp.multiply({like}, {x}, out={x})",
     "tnp.add.at({x}, {index}, 1)",
