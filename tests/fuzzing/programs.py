@@ -124,7 +124,10 @@ def write(scope):
             raise UnfitError
         scope.writable.add(view)
     holes = Holes(scope, name, scope[name].dtype.kind)
-    scope.run([scope.random.choice(WRITES).format_map(holes)])
+    line = scope.random.choice(WRITES)
+    scope.run([line.format_map(holes)])
+    if "add.at" in line:  # A GPU adds up the terms of a repeated index in an order of its own.
+        scope.setting.groups.append(GROUPS[0]._replace(is_exact=False))
     scope.names.append(name)
 
 
