@@ -105,3 +105,17 @@ def test_many_sweeps_in_a_step_are_not_entered():
 
     graph = tg.jit(tg.grad(relaxed)).inspect(MATRIX, np.int64(5)).graph
     assert (3, N, N) in [x.shape for node in graph.nodes for x in node.types]
+
+
+def test_a_long_loop_whose_steps_tape_an_inner_loop_of_traced_length():
+    def best_at_the_end(values, starts):
+        best = np.zeros(201)
+        for i in range(len(values)):
+            for c in range(starts[i], 201):
+                if values[i] > best[c]:
+                    best[c] = values[i]
+        return best[-1]
+
+    values = np.random.default_rng(0).random(100)
+    gradient = tg.jit(tg.grad(best_at_the_end))(values, np.arange(100))
+    np.testing.assert_array_equal(gradient, values == values.max())

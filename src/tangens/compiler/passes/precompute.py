@@ -70,6 +70,8 @@ def _is_worth_it(spec: LoopSpec, machine: Machine) -> bool:
     if any(breadth(x) > SMALL or x.primitive is foreign for x in body.walk()):
         return False
     _, rest, handed = _parts(spec)
+    if any(x.type.is_tape for x in handed):  # A map cannot stack them.
+        return False
     work, left = (
         sum(node_work(x, machine) for x in nodes if x.bodies or x.type.is_float)
         for nodes in (body.nodes, rest)

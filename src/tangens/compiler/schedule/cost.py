@@ -93,9 +93,13 @@ def expected_steps(node: Node, machine: Machine) -> int:
 
 
 def walks_sparse_row(node: Node) -> bool:
-    """Whether it is a loop over a slice that holds indices, as a row of a sparse matrix does."""
-    reads = (x for body in node.bodies for x in body.nodes if x.primitive is read)
-    return bool(node.params.get("capacity")) and any(x.type.dtype.kind in "iu" for x in reads)
+    """Whether a loop of unknown length follows indices that it reads, as in a sparse matrix."""
+    if node.params.get("length", 0) is not None or node.params["conditional"]:
+        return False
+    (body,) = node.bodies
+    found = body.downstream(x for x in body.nodes if x.primitive is read and not x.type.is_float)
+    accesses = (x for x in body.nodes if x.primitive in (read, write))
+    return any(not found.isdisjoint(x.inputs[1 + (x.primitive is write) :]) for x in accesses)
 
 
 def graph_work(graph: Graph, machine: Machine) -> float:

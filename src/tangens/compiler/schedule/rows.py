@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tangens.compiler.kernel.ir import ACCUMULATORS, Mode
 from tangens.compiler.schedule import grids
-from tangens.compiler.schedule.cost import breadth, graph_work, walks_sparse_row
+from tangens.compiler.schedule.cost import breadth, graph_work, node_work, walks_sparse_row
 from tangens.compiler.schedule.fusion import nodes_to_store
 from tangens.compiler.schedule.loops import peeled, split
 from tangens.compiler.schedule.plans import (
@@ -100,6 +100,13 @@ def _sums_sparse_row(node: Node) -> bool:
     return node.primitive is bounded_map and walks_sparse_row(node) and is_small
 
 
+def _only_gathers(node: Node, machine: Machine) -> bool:
+    """Whether a loop follows indices, and does too little else to make up for masked gathers."""
+    floats = (x for x in node.bodies[0].nodes if x.bodies or x.type.is_float)
+    is_light = sum(node_work(x, machine) for x in floats) <= machine.gather_work
+    return node.primitive is loop and walks_sparse_row(node) and is_light
+
+
 def _suits_lanes(spec: LoopSpec, count: int, row_work: float, machine: Machine) -> bool:
     """Whether rows run side by side, rather than each spreading its arrays over the lanes."""
     nodes = list(spec.body.walk())
@@ -111,9 +118,11 @@ def _suits_lanes(spec: LoopSpec, count: int, row_work: float, machine: Machine) 
     rows += spec.body.output_types[spec.carries :]
     if row_work < machine.worth_a_gather * sum(x.size for x in rows if x.size > SMALL):
         return False
+    loops = [node for node in nodes if node.primitive in (loop, bounded_map)]
+    if loops and all(_only_gathers(node, machine) for node in loops):
+        return False
     if count >= machine.fills_packets and _only_reduces_shared(spec, row_work, machine):
         return True  # A whole packet of rows takes each element from memory once.
-    loops = [node for node in nodes if node.primitive in (loop, bounded_map)]
     if loops:  # A loop's own results are long, and cheap beside its steps.
         nodes = [inner for node in loops for inner in node.bodies[0].walk()]
     widest = max(map(breadth, nodes), default=0)
