@@ -102,3 +102,10 @@ def test_a_masked_row_of_nans_stays_out_of_a_product_with_a_vector():
     x[7], x[9, 0] = np.nan, np.nan
     expected = np.delete(x, [7, 9], 0).sum(0)
     np.testing.assert_array_equal(tg.jit(tg.grad(loss))(np.ones(20), x), expected)
+
+
+def test_the_first_bad_index_of_a_rolled_row_is_the_one_that_is_named():
+    indices = np.zeros(100, int)
+    indices[[50, -1]] = 555, 777
+    with pytest.raises(IndexError, match="777"):
+        tg.jit(lambda x, i: x[np.roll(i, 1)])(np.ones(20), indices)

@@ -139,3 +139,12 @@ def test_the_derivative_of_a_long_median_follows_its_elements(run):
     x, expected = hard_rows(np.float64, 2100)[4], np.zeros(2100)
     expected[order_of(x, False)[1049:1051]] = 0.5
     assert_same(run(tg.grad(np.median))(x), expected)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_long_table_is_searched_whether_or_not_it_is_evenly_spaced(side):
+    search, even = tg.jit(lambda *args: np.searchsorted(*args, side)), np.linspace(-1, 1, 200)
+    ends = np.r_[-np.inf, even[3:], np.inf, np.nan]
+    values = np.r_[even, np.linspace(-2, 2, 333), even**3, ends[[0, -2, -1]]]
+    for table in (even, even**3, even.round(1), 0 * even, ends):
+        np.testing.assert_array_equal(search(table, values), np.searchsorted(table, values, side))

@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tangens.algorithms.long_sorts import sorted_vector, sorting_order
+from tangens.control.cond import cond
 from tangens.control.map import map_elements, map_rows
 from tangens.control.scan import fori_loop, scan
 from tangens.core.interpreter import Params, current
@@ -38,6 +39,7 @@ Side = Literal["left", "right"]
 _LONGEST_NETWORK = 32
 _LONGEST_TRANSPOSITION = 12
 _FEWEST_TO_REPAIR = 1000
+_SHORTEST_GUESSED = 128
 
 
 def precedes(a: Value, b: Value) -> Value:
@@ -276,18 +278,34 @@ class Search(Primitive):
         return Type(values.shape, INT64)
 
     def expand(self, table: Value, values: Value, side: Side) -> Value:
-        """A bisection whose steps depend on the length alone, so that lanes take them together."""
+        """A bisection whose steps depend on the length alone, so that lanes take them together.
+
+        A long table is first tried where the value would be if the entries were evenly spaced.
+        """
+        last = len(table) - 1
 
         def place(value: Value) -> Value:
             def is_past(at: Value) -> Value:
                 entry = read_row(table, at)
                 return precedes(entry, value) if side == "left" else invert(precedes(value, entry))
 
-            start, length = np.int64(0), len(table)
-            while half := length // 2:
-                middle = add(start, half)
-                start, length = select(is_past(middle), middle, start), length - half
-            return add(start, convert(is_past(start), INT64)) if length else start
+            def bisected() -> Value:
+                start, length = np.int64(0), len(table)
+                while half := length // 2:
+                    middle = add(start, half)
+                    start, length = select(is_past(middle), middle, start), length - half
+                return add(start, convert(is_past(start), INT64)) if length else start
+
+            if len(table) < _SHORTEST_GUESSED or table.dtype.kind != "f":
+                return bisected()
+            low, high = (read_row(table, np.int64(at)) for at in (0, last))
+            steps = (value - low) * (last / (high - low)) + 0.5
+            inside = select(steps > 1, select(steps < last, steps, last), 1)  # It is never NaN.
+            middle = minimum(convert(inside, INT64), last - 1)
+            before, at, after = (is_past(middle + offset) for offset in (-1, 0, 1))
+            is_found = (before | (middle == 1)) & (~after | (middle == last - 1))
+            guess = middle - 1 + sum(convert(x, INT64) for x in (before, at, after))
+            return cond(is_found, lambda: guess, bisected)
 
         return map_elements(place, values)
 

@@ -265,6 +265,7 @@ class Machine:
     most_wide_carries: int = 3
     """More variables of an inner loop would not fit the registers, in packets of four vectors."""
     fewest_packets_to_overlap: int = 8
+    """In a hot loop of fewer, a last packet that repeats steps would be too much of the work."""
     most_peeled_steps: int = 32
     """So many steps at the ends of a row may run in turn, to spare the rest their tests."""
 
@@ -274,6 +275,7 @@ class Machine:
     """Of a tile where each lane has a product of its own."""
     fewest_tiled_columns: int = 8
     most_unpacked_tiles: int = 2
+    """So few tiles read their right factor where it is, if its rows lie in order."""
     long_side: int = 1024
     """A side of this length or more is cut into blocks of `product_block`."""
     product_block: int = 256

@@ -113,7 +113,13 @@ _STATISTICS = {
 }
 _LOCAL_MODES = "constant", "empty", "linear_ramp", "edge", "reflect", "symmetric"
 """The modes that read only the `width + 1` rows nearest to the edge."""
-_COPYING_MODES = "edge", "wrap", "reflect", "symmetric"
+_COPIED: dict[str, Callable[[range, int], range]] = {
+    "edge": lambda rows, width: rows[:1],
+    "wrap": lambda rows, width: rows[-width:],
+    "reflect": lambda rows, width: rows[width:0:-1],
+    "symmetric": lambda rows, width: rows[width - 1 :: -1],
+}
+"""Which rows each of these modes puts before the first, if the padding is narrower than they."""
 # Each mode's padding, its keyword and that keyword's default.
 _MODES: dict[str, tuple[Padding, str | None, Any]] = {
     "constant": (_constant, "constant_values", 0),
@@ -143,7 +149,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> V
     if padding is _constant and is_one_number and x.size > SMALL:  # This fuses into a stencil.
         return release(_framed(x, widths, as_dtype(setting, x.dtype)))
     is_narrow = all(max(pair) < length for pair, length in zip(widths, x.shape))
-    if mode in _COPYING_MODES and setting != "odd" and is_narrow and x.size > SMALL:
+    if mode in _COPIED and setting != "odd" and is_narrow and x.size > SMALL:
         return release(_with_copied_rims(x, widths, mode))
     settings = _settings(setting, x.ndim)
     for axis, ((before, after), (first, last)) in enumerate(zip(widths, settings)):
@@ -173,17 +179,17 @@ def _with_copied_rims(x: Value, widths: Widths, mode: Any) -> Value:
     """
     nothing = np.negative(np.zeros((), x.dtype)) if x.dtype.kind in "fc" else x.dtype.type(0)
     padded, window = _framed(x, widths, nothing), list(_inner_window(x, widths))
-    for axis, (pair, inner) in enumerate(zip(widths, tuple(window))):
-        sources = np.pad(inner, pair, mode).tolist()
-        for rim in filter(None, [range(inner.start), range(inner.stop, len(sources))]):
-            first, last = sources[rim[0]], sources[rim[-1]]
-            step = 1 if first <= last else -1
-            window[axis] = range(first, last + step, step)
-            part = read(padded, window=tuple(window))
-            window[axis] = rim
-            part = broadcast(part, list(map(len, window)))
-            padded = write(padded, part, window=tuple(window), mode="add")
-        window[axis] = range(len(sources))
+    for axis, ((before, after), inner) in enumerate(zip(widths, tuple(window))):
+        whole, copied = range(inner.stop + after), _COPIED[mode]
+        rims = whole[:before], whole[inner.stop :]
+        for rim, source in zip(rims, [copied(inner, before), copied(inner[::-1], after)[::-1]]):
+            if rim:
+                window[axis] = source
+                part = read(padded, window=tuple(window))
+                window[axis] = rim
+                part = broadcast(part, list(map(len, window)))
+                padded = write(padded, part, window=tuple(window), mode="add")
+        window[axis] = whole
     return padded
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tangens.compiler.emit.analysis import LOGIC
 from tangens.compiler.emit.arithmetic import affine, compute
 from tangens.compiler.emit.text import Text, literal, ramp, scalar_type, wide
-from tangens.compiler.kernel.ir import Block, Scalar, wrapped
+from tangens.compiler.kernel.ir import Block, Scalar, divides_by_packets, wrapped
 
 
 class Linear(NamedTuple):
@@ -120,9 +120,8 @@ class Values:
                 self.text, [(line.first, n) for line, n in zip(lines, factors)], offset, None
             )
             return Linear(first, wrapped(sum(line.stride * n for line, n in zip(lines, factors))))
-        if scalar.args[0].op != "index" or scalar.divisor % self.width:
+        if not divides_by_packets(scalar, self.width):
             return None
-        # A packet starts at a multiple of its width, so it does not wrap around.
         if scalar.op == "modulo" and scalar.divisor == self.width:
             return Linear("0", 1)
         first = compute(self.text, scalar, [lines[0].first], None)

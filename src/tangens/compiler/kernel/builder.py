@@ -121,22 +121,15 @@ class KernelBuilder:
             total.low, total.high = low, high
         return total
 
-    def below(self, index: Index, limit: int) -> Index:
-        """An index that the caller knows to be below a limit, as that of a step in a chunk is."""
+    def assume_below(self, index: Index, limit: int) -> Index:
+        """Records a bound on a sum, such as a step's place in a chunk, for the rest of the kernel.
+
+        The sum must hold the index of the loop that keeps to the bound, so no other code has it.
+        """
         if isinstance(index, Scalar) and index.op == "affine":
             terms, factors, offset = index.as_affine()
             self._highest[frozenset(zip(terms, factors))] = limit - 1 - offset
         return self.affine([(index, 1)])
-
-    def skipping(self, index: Index, gap: range) -> Index:
-        """The integer at this index, among those that are not in the gap."""
-        value, past = self.scalar(index), self.affine([(index, 1)], len(gap))
-        if value.high < gap.start or value.low >= gap.start:
-            return index if value.high < gap.start else past
-        is_before = self.value("less", BOOL, (value, self.scalar(gap.start)))
-        found = self.value("select", INT64, (is_before, value, self.scalar(past)))
-        found.low, found.high = value.low, value.high + len(gap)
-        return found
 
     def divmod(self, index: Index, divisor: int) -> tuple[Index, Index]:
         """Of an index that is not negative."""

@@ -238,6 +238,15 @@ def buffers_of(statement: Statement) -> list[Buffer]:
     return list(statement.buffers) if isinstance(statement, Effect) else []
 
 
+def divides_by_packets(scalar: Scalar, width: int) -> bool:
+    """Whether this is a quotient or a remainder that does not wrap around within a packet.
+
+    That holds only if packets start at multiples of their width.
+    """
+    is_division = scalar.op in ("modulo", "quotient") and scalar.args[0].op == "index"
+    return is_division and scalar.divisor % width == 0
+
+
 def lanes_for(steps: int) -> int:
     """The narrowest packet that holds this many steps."""
     return max(1 << (steps - 1).bit_length(), 2)

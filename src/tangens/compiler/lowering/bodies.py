@@ -33,7 +33,7 @@ from tangens.compiler.schedule.placement import (
     stays_in_memory,
     total_layout,
 )
-from tangens.compiler.schedule.plans import Rows, Seams, Steps
+from tangens.compiler.schedule.plans import Breakpoints, Rows, Steps
 from tangens.compiler.schedule.rows import bounded_rows, map_rows
 from tangens.control.cond import branch
 from tangens.control.loop import loop
@@ -120,7 +120,7 @@ def _each(function: Callable[[Scalar], Scalar], small: Array) -> Registers:
 def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     builder, spec = frame.builder, LoopSpec(**node.params)
     _, initial, sliced, captured = spec.split(operands)
-    plan = builder.plan(map_rows, node, sliced, _seams_between_rows(sliced))
+    plan = builder.plan(map_rows, node, sliced, _breakpoints_between_rows(sliced))
     if plan is Rows.ON_DEMAND:
         return _on_demand(frame, node, captured)
     if plan is Rows.IN_ORDER:
@@ -129,19 +129,19 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
         frame.room_for(node, at, sliced, [*initial, *captured])
         for at in range(spec.carries, len(node.types))
     ]
-    shared = [stored_in(x, builder.plan(shared_layout, x, plan)) for x in captured]
+    shared = [stored_in(x, builder.plan(shared_layout, node, x, plan)) for x in captured]
     return _spread_rows(frame, node, plan, [operands[0], *initial, *sliced, *shared], stacked)
 
 
-def _seams_between_rows(sliced: Sequence[Array]) -> Seams | None:
-    if not (pieced := [x for x in sliced if x.is_piecewise and x.size]):
+def _breakpoints_between_rows(sliced: Sequence[Array]) -> Breakpoints | None:
+    if not (piecewise := [x for x in sliced if x.is_piecewise and x.size]):
         return None
 
     def visit(place: Place) -> None:
-        for x in pieced:
+        for x in piecewise:
             x.at([*place, *(length // 2 for length in x.shape[1:])])
 
-    return pieced[0].builder.seams(pieced[0].shape[:1], visit)
+    return piecewise[0].builder.breakpoints(piecewise[0].shape[:1], visit)
 
 
 @lowers(bounded_map)
@@ -165,10 +165,10 @@ def _spread_rows(
     """A map's totals, and then the `stacked` arrays with their rows filled in."""
     builder, spec = frame.builder, LoopSpec(**node.params)
     (count,), initial, sliced, captured = spec.split(operands)
-    turned = [builder.plan(total_layout, node, at, plan) for at in range(spec.carries)]
+    layouts = [builder.plan(total_layout, node, at, plan) for at in range(spec.carries)]
 
     def step(index: Index, given: list[Stored]) -> None:
-        totals = [ByColumns(x) if layout else x for x, layout in zip(given, turned)]
+        totals = [ByColumns(x) if layout else x for x, layout in zip(given, layouts)]
         args = [
             single(builder, builder.scalar(index)),
             *totals,
@@ -180,9 +180,9 @@ def _spread_rows(
         assign(builder, list(zip(destinations, outputs)))
 
     folds = [fold_of(frame, accumulate, type) for type in node.types[: spec.carries]]
-    folds = [x._replace(shape=x.shape[::-1]) if layout else x for x, layout in zip(folds, turned)]
+    folds = [x._replace(shape=x.shape[::-1]) if layout else x for x, layout in zip(folds, layouts)]
     found = spread(builder, plan, step, folds, _steps(spec, count))
-    sums = [x.transposed(layout.order) if layout else x for x, layout in zip(found, turned)]
+    sums = [x.transposed(layout.order) if layout else x for x, layout in zip(found, layouts)]
     totals = [
         frame.elementwise(accumulate, pair, type, {})
         for *pair, type in zip(initial, sums, node.types)

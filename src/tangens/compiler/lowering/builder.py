@@ -7,7 +7,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from tangens.compiler.kernel.builder import Index, KernelBuilder
 from tangens.compiler.kernel.ir import Scalar, Statement, buffers_of
-from tangens.compiler.schedule.plans import Schedule, Seams, Site, Strides
+from tangens.compiler.schedule.plans import Breakpoints, Schedule, Site, Strides
 from tangens.core.graph import Node
 from tangens.core.machine import Machine
 from tangens.core.types import INT64, Shape
@@ -53,7 +53,7 @@ class Builder(KernelBuilder):
 
         return measure
 
-    def seams(self, shape: Shape, visit: Visit) -> Seams:
+    def breakpoints(self, shape: Shape, visit: Visit) -> Breakpoints:
         """The indices at which the tests that `visit` makes of its place change their answers."""
 
         def find(axis: int) -> set[int]:

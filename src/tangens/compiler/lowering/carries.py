@@ -49,5 +49,5 @@ def _can_move(array: Stored) -> bool:
     """Whether it is all of a buffer that is this thread's own, and shared by its lanes if any."""
     block, buffer = array.builder.block, array.buffer
     is_own = buffer.block.in_threads == block.in_threads and not block.in_lanes
-    is_whole = buffer.size == array.size and not buffer.is_tape
+    is_whole = buffer.size == array.size and array.is_dense and not buffer.is_tape
     return is_own and is_whole and is_worth_swapping(array.builder.site, array)

@@ -26,4 +26,4 @@ def _foreign(frame: Frame, node: Node, *operands: Array) -> list[Array]:
 
 
 def _is_packed(array: Array) -> bool:
-    return isinstance(array, Stored) and array.step == 1
+    return isinstance(array, Stored) and array.is_dense and array.step == 1

@@ -78,18 +78,20 @@ def spread(
 
 
 def _peeled(builder: Builder, plan: Peeled, step: Step, folds: Sequence[Fold]) -> list[Array]:
-    middle = range(plan.start, plan.start + plan.middle.count)
+    totals = [stored_copy(uniform(builder, fold.shape, fold.identity)) for fold in folds]
 
-    def in_middle(index: Index, totals: list[Stored]) -> None:
-        step(builder.affine([(index, 1)], middle.start), totals)
+    def in_middle(index: Index, own: list[Stored]) -> None:
+        step(builder.affine([(index, 1)], plan.before.count), own)
 
-    def at_ends(index: Index, _: object) -> None:
+    def at_end(start: int, index: Index, _: object) -> None:
         for total in totals:
             builder.will_change(total.buffer)
-        step(builder.skipping(index, middle), totals)
+        step(builder.affine([(index, 1)], start), totals)
 
-    totals = list(map(stored_copy, spread(builder, plan.middle, in_middle, folds)))
-    spread(builder, plan.ends, at_ends)
+    spread(builder, plan.before, functools.partial(at_end, 0))
+    for total, part, fold in zip(totals, spread(builder, plan.middle, in_middle, folds), folds):
+        store(builder, [(total, _combined(total, part, fold))])
+    spread(builder, plan.after, functools.partial(at_end, plan.count - plan.after.count))
     return list(totals)
 
 
@@ -151,7 +153,7 @@ def _one_part(
                 lane = builder.divmod(loop.index, copies)[1]
                 own = [Stored(builder, x.shape[:-1], x.buffer, lane, copies) for x in totals]
                 index = builder.affine([(start, 1), (loop.index, stride)])
-                step(builder.below(index, plan.count), own)
+                step(builder.assume_below(index, plan.count), own)
         return totals
 
     return list(map(_across_copies, totals_of(start, steps, plan.blocks), folds))
@@ -226,8 +228,8 @@ def for_each(
 ) -> None:
     """Visit every place in a shape, in the order that suits what `visit` reads and writes."""
     strides = builder.strides(shape, visit)
-    seams = builder.seams(shape, visit) if is_piecewise else None
-    plan = builder.plan(loops.elementwise, shape, cost, strides, seams, may_unroll, group)
+    breakpoints = builder.breakpoints(shape, visit) if is_piecewise else None
+    plan = builder.plan(loops.elementwise, shape, cost, strides, breakpoints, may_unroll, group)
     run_nest(builder, plan, visit)
 
 
@@ -274,8 +276,8 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold, may_fuse: bool = False) ->
         return reduce(_partial_totals(rows, parts, fold), [parts.axis], fold)
     if x.is_dense and len(kept) > 1 and list(axes) == list(range(len(axes))):
         return reduce(x.reshaped((count, math.prod(shape))), [0], fold, may_fuse).reshaped(shape)
-    seams = builder.seams(x.shape, x.at) if x.is_piecewise else None
-    plan = builder.plan(loops.reduction, x, axes, strides, seams, fold.is_sum)
+    breakpoints = builder.breakpoints(x.shape, x.at) if x.is_piecewise else None
+    plan = builder.plan(loops.reduction, x, axes, strides, breakpoints, fold.is_sum)
     if isinstance(plan, Bands):
         return _in_bands(x.transposed([*axes, *kept]), plan, fold._replace(shape=shape))
 

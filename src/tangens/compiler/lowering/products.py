@@ -49,7 +49,7 @@ def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
     fold = fold_of(frame, accumulate, Type((), a.dtype))
     match builder.plan(tiling.product, node, b, builder.strides(b.shape, b.at)):
         case Tiles() as plan:
-            b = stored_copy(b) if b.cost else b  # It was left to be packed.
+            b = stored_copy(b) if b.cost else b  # Fusion counts on `packs_once`.
             return _in_each_lane(frame, plan, a, b, allocate(builder, node.type), is_absorbing)
         case ColumnTiles() as plan:
             parts = _across_lanes(frame, plan, a, b, is_absorbing)

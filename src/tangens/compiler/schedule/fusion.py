@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from tangens.compiler.schedule.cost import element_work, is_gather, terms_of
-from tangens.compiler.schedule.tiling import suits_column_tiles
+from tangens.compiler.schedule.tiling import packs_once
 from tangens.control.map import map_
 from tangens.control.repetition import LoopSpec, Repetition
 from tangens.core.graph import Graph, Node
@@ -69,7 +69,7 @@ def nodes_to_store(graph: Graph, machine: Machine, small: int = SMALL) -> set[No
 def is_fusible(node: Node, machine: Machine) -> bool:
     """Whether each element of a node can be computed by itself, where it is used."""
     if node.primitive is write:
-        return _is_pad(node, machine)
+        return _is_pad(node, machine) or _is_stencil_adjoint(node, machine)
     if node.primitive is concatenate:
         return _is_long_pair(node, machine)
     if node.primitive is matmul or isinstance(node.primitive, Reduction):
@@ -88,23 +88,34 @@ def _is_long_pair(node: Node, machine: Machine) -> bool:
 
 
 def _is_pad(node: Node, machine: Machine) -> bool:
-    """Whether a write puts a large slice over a constant array, or over a few such writes.
-
-    Or whether it clears one, or adds one to a cotangent. The gradient of a stencil is a few of
-    those on top of one another, which in place would each take a pass over memory.
-    """
+    """Whether a write puts a large slice over a constant array, or over a few such writes."""
     for _ in range(machine.most_fused_pads):
-        if node.primitive is not write or len(node.inputs) > 2:
+        if not _writes_most(node):
             return False
-        if not all(x and x.step == 1 for x in node.params["window"]):
-            return False
-        is_adjoint, (node, part) = node.params["mode"] == "accumulate", node.inputs
-        if node.type.size <= SMALL or 2 * part.type.size <= node.type.size:
-            return False
-        has_constant = broadcast in (node.primitive, part.primitive)
-        if has_constant or is_adjoint or machine.fuses_large_writes:
+        node = node.inputs[0]
+        if node.primitive is broadcast or machine.fuses_large_writes:
             return True
     return False
+
+
+def _is_stencil_adjoint(node: Node, machine: Machine) -> bool:
+    """Whether a write adds to all of an array but a narrow rim, or sets that to a constant.
+
+    The gradient of a stencil is a chain of these. In place, each would take a pass over memory.
+    """
+    if not _writes_most(node):
+        return False
+    part = node.inputs[1]
+    is_narrow = node.type.shape[-1] - part.type.shape[-1] <= machine.most_peeled_steps
+    return is_narrow and (node.params["mode"] == "accumulate" or part.primitive is broadcast)
+
+
+def _writes_most(node: Node) -> bool:
+    """Whether this is a write to a fixed block that is over half of a large array."""
+    if node.primitive is not write or len(node.inputs) > 2:
+        return False
+    is_block = all(x and x.step == 1 for x in node.params["window"])
+    return is_block and bool(SMALL < node.type.size < 2 * node.inputs[1].type.size)
 
 
 def _rereads(node: Node, position: int, machine: Machine) -> bool:
@@ -113,7 +124,7 @@ def _rereads(node: Node, position: int, machine: Machine) -> bool:
     if source.size <= SMALL:  # Or at one after another, where a packet could compute them at once.
         return not isinstance(node.primitive, Elementwise) and node.primitive is not reshape
     if node.primitive is matmul:
-        is_packed = position == 1 and machine.has_lanes and suits_column_tiles(node, machine)
+        is_packed = position == 1 and packs_once(node, machine)
         return bool(node.type.shape[-1 - position] > 1) and not is_packed
     if isinstance(node.primitive, Generated):
         return position == 0

@@ -17,12 +17,12 @@ from tangens.compiler.kernel.ir import ACCUMULATORS, WIDEST_PACKET, Mode
 from tangens.compiler.schedule.cost import access_work
 from tangens.compiler.schedule.plans import (
     Bands,
+    Breakpoints,
     FlatGrid,
     Nest,
     Operand,
     Peeled,
     ReductionNests,
-    Seams,
     Site,
     Split,
     Steps,
@@ -111,12 +111,12 @@ def nest(
     work: float,
     lanes: int | None,
     unrolled: int = 1,
-    seams: Seams | None = None,
+    breakpoints: Breakpoints | None = None,
 ) -> Nest | FlatGrid:
     """For visiting every index of a shape, with at most `unrolled` visits written out."""
     if site.suits_grid(math.prod(shape), work):
         return FlatGrid(shape)
-    return _nest_over(site, shape, range(len(shape)), work, lanes, unrolled, seams)
+    return _nest_over(site, shape, range(len(shape)), work, lanes, unrolled, breakpoints)
 
 
 def _nest_over(
@@ -126,7 +126,7 @@ def _nest_over(
     work: float,
     lanes: int | None,
     unrolled: int,
-    seams: Seams | None,
+    breakpoints: Breakpoints | None,
     totals: Sequence[Type] = (),
     are_sums: bool = True,
 ) -> Nest:
@@ -141,21 +141,25 @@ def _nest_over(
             continue
         here = _inside(site, Nest(tuple(loops)))
         loop = split(here, count, work * inner, axis == lanes, totals, are_sums)
-        own = seams(axis) if seams and loop.lanes else set()
+        own = breakpoints(axis) if breakpoints and loop.lanes else set()
         loops.append((axis, peeled(site, loop, work * inner, own)))
     return Nest(tuple(loops))
 
 
-def peeled(site: Site, plan: Split, work: float, seams: set[int]) -> Split | Peeled:
-    """Keeps the plan for the longest run of steps that crosses no seam, if few others are left."""
-    middle = max((range(*ends) for ends in pairwise(sorted({0, *seams, plan.count}))), key=len)
+def peeled(site: Site, plan: Split, work: float, breakpoints: set[int]) -> Split | Peeled:
+    """Keeps the plan for the longest run of steps between breakpoints, if few others are left."""
+    middle = max(
+        (range(*ends) for ends in pairwise(sorted({0, *breakpoints, plan.count}))), key=len
+    )
     count, ends = len(middle), plan.count - len(middle)
     if not 0 < ends <= min(site.machine.most_peeled_steps, plan.count // 4):
         return plan
     length = min(plan.length, count)
     shortened = replace(plan, count=count, length=length, parts=-(-count // length))
     is_cheap = ends * work <= site.machine.most_unrolled_work
-    return Peeled(middle.start, shortened, Unrolled(ends) if is_cheap else Split(ends))
+    sides = middle.start, plan.count - middle.stop
+    before, after = (Unrolled(n) if is_cheap or n <= 1 else Split(n) for n in sides)
+    return Peeled(before, shortened, after)
 
 
 def _inside(site: Site, plan: Nest | FlatGrid) -> Site:
@@ -174,7 +178,7 @@ def elementwise(
     shape: Shape,
     cost: int,
     strides: Strides,
-    seams: Seams | None,
+    breakpoints: Breakpoints | None,
     may_unroll: bool = True,
     group: int = 1,
 ) -> Nest | FlatGrid:
@@ -186,11 +190,16 @@ def elementwise(
         return Nest(tuple(enumerate(map(Unrolled, shape))))
     work = cost + 2 * site.machine.access_work
     lanes = lane_axis(site, shape, work, strides)
-    return nest(site, shape, work, lanes, site.machine.most_unrolled_steps, seams)
+    return nest(site, shape, work, lanes, site.machine.most_unrolled_steps, breakpoints)
 
 
 def reduction(
-    site: Site, x: Operand, axes: Sequence[int], strides: Strides, seams: Seams | None, is_sum: bool
+    site: Site,
+    x: Operand,
+    axes: Sequence[int],
+    strides: Strides,
+    breakpoints: Breakpoints | None,
+    is_sum: bool,
 ) -> ReductionNests | Bands:
     machine, count = site.machine, math.prod(x.shape[axis] for axis in axes)
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
@@ -215,7 +224,7 @@ def reduction(
         results = nest(site, shape, count * work, kept.index(lanes) if lanes in kept else None)
         site = _inside(site, results)
     terms = _nest_over(
-        site, x.shape, axes, work, lanes, unrolled, seams, [Type((), x.dtype)], is_sum
+        site, x.shape, axes, work, lanes, unrolled, breakpoints, [Type((), x.dtype)], is_sum
     )
     return ReductionNests(results, terms, count * work)
 

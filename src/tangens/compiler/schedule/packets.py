@@ -15,6 +15,7 @@ from tangens.compiler.kernel.ir import (
     Store,
     Tail,
     buffers_of,
+    divides_by_packets,
     lanes_for,
 )
 from tangens.compiler.schedule.cost import loop_shares, most_steps
@@ -55,8 +56,7 @@ def _may_repeat_steps(loop: Loop, width: int) -> bool:
             return False
         elif isinstance(statement, Scalar):
             read.update(shared)
-            # The emitter relies on such a remainder not wrapping around within a packet.
-            if statement.op in ("modulo", "quotient") and statement.divisor % width == 0:
+            if divides_by_packets(statement, width):
                 return False
     return not loop.reverse and read.isdisjoint(written)
 

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Hashable, Sequence
 
+from tangens.compiler.schedule.cost import graph_work
 from tangens.compiler.schedule.loops import lane_axis
 from tangens.compiler.schedule.plans import (
     AxisOrder,
@@ -108,9 +109,10 @@ def layout(site: Site, array: Operand, strides: Strides) -> AxisOrder | None:
     return AxisOrder((*(axis for axis in axes if axis != lanes), lanes))
 
 
-def shared_layout(site: Site, array: Operand, rows: Steps) -> AxisOrder | None:
-    """For an array that all the rows of a map read."""
-    return _by_coordinates(site, array.shape, rows) if array.is_stored else None
+def shared_layout(site: Site, node: Node, array: Operand, rows: Steps) -> AxisOrder | None:
+    """For an array that the rows of a map share, if its copy is less work than one of them."""
+    layout = _by_coordinates(site, array.shape, rows) if array.is_stored else None
+    return layout if layout and array.size <= graph_work(node.bodies[0], site.machine) else None
 
 
 def total_layout(site: Site, node: Node, position: int, rows: Steps) -> AxisOrder | None:
@@ -129,8 +131,8 @@ def total_layout(site: Site, node: Node, position: int, rows: Steps) -> AxisOrde
 
 
 def _by_coordinates(site: Site, shape: Shape, rows: Steps) -> AxisOrder | None:
-    """A list of points becomes a list for each coordinate, if the rows of a map each go through it
-    across the lanes. That spares every row the shuffles.
+    """An array of structures becomes a structure of arrays: points become a list for each
+    coordinate. That spares shuffles where each row of a map goes through them across the lanes.
     """
     long = [axis for axis, length in enumerate(shape) if length > 1]
     if not (site.has_free_lanes and isinstance(rows, Split)) or rows.lanes or len(long) != 2:

@@ -66,7 +66,7 @@ class Operand(Protocol):
 Strides: TypeAlias = Callable[[], list[list[int | None]]]
 """For each axis of a loop nest, how far each of its loads and stores moves at a step along that
 axis, or None where that is irregular. It takes a trial lowering, so it is called only if needed."""
-Seams: TypeAlias = Callable[[int], set[int]]
+Breakpoints: TypeAlias = Callable[[int], set[int]]
 """For one axis of a loop nest, the indices at which it passes into another piece of some array."""
 
 
@@ -129,20 +129,20 @@ class Split:
 
 @dataclass(frozen=True, slots=True)
 class Peeled:
-    """A loop whose steps from `start` on are a `middle`, which lies in one piece of every pad or
-    concatenation that it reads. The steps at both `ends` run apart, and only they test for that.
+    """Index-set splitting: the `middle` steps lie in one piece of each pad or concatenation that
+    they read, so only the few `before` and `after` them need a test of which piece that is.
     """
 
-    start: int
+    before: Split | Unrolled
     middle: Split
-    ends: Split | Unrolled
+    after: Split | Unrolled
 
     @property
     def count(self) -> int:
-        return self.middle.count + self.ends.count
+        return self.before.count + self.middle.count + self.after.count
 
     def __str__(self) -> str:
-        return f"{self.middle} and {self.ends.count} peeled"
+        return f"{self.middle} and {self.count - self.middle.count} peeled"
 
 
 Steps: TypeAlias = Split | Unrolled | Peeled

@@ -9,9 +9,9 @@ from tangens.compiler.schedule.fusion import nodes_to_store
 from tangens.compiler.schedule.loops import peeled, split
 from tangens.compiler.schedule.plans import (
     AtOnce,
+    Breakpoints,
     Operand,
     Rows,
-    Seams,
     Site,
     Split,
     Steps,
@@ -34,7 +34,7 @@ _SHAPING = broadcast, reshape, transpose
 
 
 def map_rows(
-    site: Site, node: Node, sliced: Sequence[Operand], seams: Seams | None
+    site: Site, node: Node, sliced: Sequence[Operand], breakpoints: Breakpoints | None
 ) -> Steps | Rows:
     machine, spec, count = site.machine, LoopSpec(**node.params), node.params["length"]
     if machine.recomputes_generated_rows and _only_generates(spec):
@@ -55,8 +55,8 @@ def map_rows(
     if site.free_threads > 1 and count > 1:
         return grids.map_rows(site, node, work)
     plan = split(site, count, work, lanes, totals)
-    if plan.lanes and seams and row_work <= machine.most_unrolled_work:
-        return peeled(site, plan, work, seams(0))
+    if plan.lanes and breakpoints and row_work <= machine.most_unrolled_work:
+        return peeled(site, plan, work, breakpoints(0))
     is_sparse = plan.mode is Mode.SERIAL and not plan.lanes and upkeep > work
     return Rows.IN_ORDER if is_sparse and not site.is_outermost else plan
 

@@ -36,6 +36,12 @@ def suits_column_tiles(product: Node, machine: Machine) -> bool:
     return bool(is_wide or is_long)
 
 
+def packs_once(product: Node, machine: Machine) -> bool:
+    """Whether a product's tiles need each element of its right factor to be computed just once."""
+    is_one_band = product.type.shape[-2] < machine.long_side
+    return machine.has_lanes and suits_column_tiles(product, machine) and bool(is_one_band)
+
+
 def product(site: Site, node: Node, right: Operand, strides: Strides) -> ColumnTiles | Tiles | None:
     """None means that it is computed as a reduction of elementwise products."""
     machine, (*batch, rows, columns) = site.machine, node.type.shape
@@ -58,8 +64,8 @@ def product(site: Site, node: Node, right: Operand, strides: Strides) -> ColumnT
     band = block // height if rows >= machine.long_side else tiles
     shape = -(-inner // depth), *batch, -(-tiles // band), columns
     loops = nest(site, shape, band * height * depth / 2, lanes=len(shape) - 1)
-    is_at_hand = band <= machine.most_unpacked_tiles and right.cost <= 1
-    packs = not (is_at_hand and set(strides()[-1]) <= {0, 1})
+    is_cheap = band <= machine.most_unpacked_tiles and right.cost <= 1
+    packs = not (is_cheap and set(strides()[-1]) <= {0, 1})
     return ColumnTiles(height, band, depth, loops, packs)
 
 
