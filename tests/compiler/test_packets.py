@@ -32,6 +32,15 @@ def test_rolled_rows_are_peeled_in_stores_and_in_reductions(shape):
         np.testing.assert_array_equal(ours, theirs)
 
 
+def test_rolls_along_outer_axes_inside_pads_and_other_rolls():
+    def f(x):
+        y = np.pad(np.roll(np.sqrt(x), 3, 0), [(2, 1), (0, 1), (1, 1)])
+        return np.roll(y, (-5, 1), (0, 1)) - np.concatenate([y[:0:-1], y[4:5]])
+
+    x = random.random((40, 35, 9))
+    np.testing.assert_array_equal(tg.jit(f)(x), f(x))
+
+
 def test_the_adjoint_of_a_stencil_in_a_loop_is_the_stencil():
     def loss(x, weights):
         return np.sum(weights * tg.fori_loop(0, 4, lambda _, x: laplacian(x), x))

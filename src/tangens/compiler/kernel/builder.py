@@ -159,6 +159,15 @@ class KernelBuilder:
         least.low, least.high = value.low, limit
         return least
 
+    def chosen(self, condition: Scalar, yes: Index, no: Index, length: int) -> Index:
+        """One of two indices, of which the chosen one is known to be within a length."""
+        if condition.op == "constant":
+            return yes if condition.value else no
+        args = condition, self.scalar(yes), self.scalar(no)
+        index = self.value("select", INT64, args, length)  # No other select shares these bounds.
+        index.low, index.high = 0, length - 1
+        return index
+
     def piece(self, number: Index, length: int, total: Index) -> tuple[Index, Index]:
         """Where one piece of a range starts, and how long it is. The last may be short."""
         start = self.affine([(number, length)])

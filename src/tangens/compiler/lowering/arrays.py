@@ -34,6 +34,8 @@ class Array:
     group = 1
     before_reshaping: "Array | None" = None
     """The same elements in a shape that takes no division to index."""
+    slice_of: "tuple[Array, Callable[[Place], Place]] | None" = None
+    """The array that it is a fixed slice of, and where each of its elements lies there."""
     _transposes: "tuple[Array, list[int]] | None" = None
 
     def __init__(self, builder: Builder, shape: Shape, dtype: DType) -> None:

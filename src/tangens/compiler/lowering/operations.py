@@ -100,7 +100,9 @@ def _read(frame: Frame, node: Node, x: Array, *indices: Array) -> Array:
         where = locate(place)
         return frame.builder.after(x.at(where), where)
 
-    return Formula(frame.builder, node.type.shape, x.dtype, element, [x, *indices]).rearranging()
+    part = Formula(frame.builder, node.type.shape, x.dtype, element, [x, *indices]).rearranging()
+    part.slice_of = None if indices else (x, locate)
+    return part
 
 
 @lowers(write)
@@ -242,18 +244,22 @@ def _concatenate(frame: Frame, node: Node, *pieces: Array) -> Array:
 
 
 def _fused_concatenation(frame: Frame, type: Type, axis: int, first: Array, second: Array) -> Array:
+    """Two slices of one array, as in a roll, need no branch: only the index differs."""
     builder, cut = frame.builder, first.shape[axis]
+    others = [at for at in range(type.ndim) if at != axis]
 
     def element(place: Place) -> Scalar:
-        def moved(by: int) -> Place:
-            return [*place[:axis], builder.affine([(place[axis], 1)], by), *place[axis + 1 :]]
-
+        index = builder.scalar(place[axis])
+        past = [*place[:axis], builder.affine([(index, 1)], -cut), *place[axis + 1 :]]
+        if first.slice_of and second.slice_of and not index.block.in_lanes:
+            (source, here), (other, there) = first.slice_of, second.slice_of
+            mine, theirs = here(place), there(past)
+            if source is other and all(mine[at] == theirs[at] for at in others):
+                is_first = frame.apply(less, [index, builder.scalar(cut)], {})
+                found = builder.chosen(is_first, mine[axis], theirs[axis], source.shape[axis])
+                return source.at([*mine[:axis], found, *mine[axis + 1 :]])
         return _piecewise(
-            frame,
-            [place[axis]],
-            [range(cut)],
-            lambda _: first.at(place),
-            lambda: second.at(moved(-cut)),
+            frame, [index], [range(cut)], lambda _: first.at(place), lambda: second.at(past)
         )
 
     result = Formula(builder, type.shape, type.dtype, element, [first, second], cost=2)
