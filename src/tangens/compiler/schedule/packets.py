@@ -33,7 +33,11 @@ def _packets(loop: Loop, machine: Machine, share: float) -> Packets:
     # registers only if every loop that touches them has the same width.
     is_hot = share >= machine.hot_share or most_steps(loop) <= ACCUMULATORS
     width = min(machine.forced_width or _width(loop, machine, is_hot), lanes_for(loop.count.high))
-    return Packets(width, _tail(loop, width, machine, is_hot))
+    tail, steps, half = _tail(loop, width, machine, is_hot), loop.count.high, width // 2
+    is_few = loop.count.low == steps and width < steps <= WIDEST_PACKET and not machine.forced_width
+    if tail is Tail.MASKED and is_few and steps % width == half >= machine.fewest_lanes:
+        return Packets(half, tail)  # These are all full, and so need no mask.
+    return Packets(width, tail)
 
 
 def _tail(loop: Loop, width: int, machine: Machine, is_hot: bool) -> Tail:
@@ -72,7 +76,7 @@ def _width(loop: Loop, machine: Machine, is_hot: bool) -> int:
     carries = max((len(x.carries) for x in loop.body.walk() if isinstance(x, Loop)), default=0)
     is_short = len(scalars) <= machine.short_body and carries <= machine.most_wide_carries
     if is_hot and is_short and width >= machine.fewest_lanes:
-        is_one_packet = loop.count.high <= WIDEST_PACKET and carries <= 1
+        is_one_packet = loop.count.low == loop.count.high <= WIDEST_PACKET and carries <= 1
         width = WIDEST_PACKET if is_one_packet else max(2 * width, ACCUMULATORS)
     elif is_hot and _usual_scalars(loop.body) <= machine.moderate_body:
         width *= 2
