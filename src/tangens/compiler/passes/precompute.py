@@ -69,7 +69,7 @@ def _is_worth_it(spec: LoopSpec, machine: Machine) -> bool:
         return False
     if any(breadth(x) > SMALL or x.primitive is foreign for x in body.walk()):
         return False
-    _, rest, handed = _parts(spec)
+    free, rest, handed = _parts(spec)
     if any(x.type.is_tape for x in handed):  # A map cannot stack them.
         return False
     work, left = (
@@ -77,6 +77,10 @@ def _is_worth_it(spec: LoopSpec, machine: Machine) -> bool:
         for nodes in (body.nodes, rest)
     )
     traffic = 2 * machine.access_work * sum(x.type.size for x in handed)
+    # Rows that fill a packet have the lanes already, and a map would write out their elements.
+    rows = (x for x in free if not x.bodies and x.type.size > machine.few_elements)
+    if sum(node_work(x, machine) for x in rows) > machine.most_unrolled_map:
+        return False
     return bool(handed) and work - left >= left + traffic + machine.worth_precomputing
 
 

@@ -22,9 +22,11 @@ def in_strips(
     run: Callable[..., Sequence[Value]], spec: LoopSpec, most: int, *operands: Value
 ) -> Sequence[Value]:
     """The results of `run(spec, *operands)`, which is given at most `most` steps at a time."""
-    count, left = divmod(spec.length or 0, most)
-    if count + bool(left) <= 1:
+    if not spec.length or spec.length <= most:
         return run(spec, *operands)
+    # Steps that are left over take a second copy of the code.
+    most = next((n for n in range(most, most // 2, -1) if spec.length % n == 0), most)
+    count, left = divmod(spec.length, most)
     _, carries, sliced, captured = spec.split(operands)
 
     def shifted(index: Value, *args: Value) -> list[Value]:
