@@ -169,6 +169,8 @@ class Machine:
     # Fusion and placement.
     worth_storing: int = 12
     """Arithmetic that costs more than writing an element out and reading it back."""
+    worth_storing_output: int = 4
+    """The same for a graph's output, which is written anyway."""
     most_fused_pads: int = 8
     fuses_large_writes: bool = False
     """Whether a write to most of any array is fused as a pad is, to save a pass over memory."""
@@ -317,6 +319,7 @@ GPU = Machine(
     recomputes_generated_rows=True,
     worth_precomputing=NEVER,
     worth_storing=48,
+    worth_storing_output=48,
     worth_writing_aside=NEVER,
     fuses_large_writes=True,
     largest_stored_halves=0,

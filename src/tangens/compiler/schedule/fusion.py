@@ -47,11 +47,12 @@ def nodes_to_store(graph: Graph, machine: Machine, small: int = SMALL) -> set[No
     uses = defaultdict[Node, set[Hashable]](set)
     for output in graph.outputs:
         uses[output].add(output.type.shape)  # Outputs of one shape are written by one loop.
-    stored = set()
+    stored, outputs = set(), set(graph.outputs)
     for node in reversed(graph.nodes):
         own: set[Hashable] = uses[node] if node in costs else {node}
         cost = costs.get(node) if node.primitive not in _VIEWS or is_gather(node) else 0
-        if cost and (_REPEATED in own or cost * (len(own) - 1) > machine.worth_storing):
+        worth = machine.worth_storing_output if node in outputs else machine.worth_storing
+        if cost and (_REPEATED in own or cost * (len(own) - 1) > worth):
             stored.add(node)
             own = {node}
         # A view reads its operand at other indices, so its uses share no work with others.
