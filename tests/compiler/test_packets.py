@@ -118,3 +118,10 @@ def test_the_first_bad_index_of_a_rolled_row_is_the_one_that_is_named():
     indices[[50, -1]] = 555, 777
     with pytest.raises(IndexError, match="777"):
         tg.jit(lambda x, i: x[np.roll(i, 1)])(np.ones(20), indices)
+
+
+def test_the_gradient_of_mapped_slices_that_are_always_empty():
+    def total(x, stops):
+        return tg.vmap(lambda row, stop: np.sum(row[: stop % 8 - 4 : -3][1::2]))(x, stops).sum()
+
+    assert not tg.jit(tg.grad(total))(np.ones((3, 2)), np.arange(3)).any()

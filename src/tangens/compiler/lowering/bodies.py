@@ -48,6 +48,9 @@ from tangens.primitives.logic import less_equal, not_equal
 @lowers(loop)
 def _loop(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     builder, spec, body = frame.builder, LoopSpec(**node.params), node.bodies[0]
+    if spec.length == 0:  # Its body may hold indices that no array has.
+        empty = (allocate(builder, x) for x in node.types[spec.carries :])
+        return [*spec.split(operands)[1], *empty]
     large = [
         at
         for at in range(spec.carries)
@@ -123,7 +126,7 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     plan = builder.plan(map_rows, node, sliced, _breakpoints_between_rows(sliced))
     if plan is Rows.ON_DEMAND:
         return _on_demand(frame, node, captured)
-    if plan is Rows.IN_ORDER:
+    if plan is Rows.IN_ORDER or spec.length == 0:
         return _loop(frame, node, *operands)
     stacked = [
         frame.room_for(node, at, sliced, [*initial, *captured])
