@@ -23,6 +23,8 @@ YIELD = "SwitchToThread" if IS_WINDOWS else "sched_yield"
 
 _PROC = Path("/proc")
 _WRITABLE_BY_OTHERS = 0o022
+_MEMORY_FUNCTIONS = ["free", "malloc", "memcmp", "memcpy", "memmove", "memset", "realloc"]
+_MATH_FUNCTIONS = ["ceil", "cos", "floor", "fma", "rint", "sin", "tan", "trunc"]
 _BLAS_CONTROLS = [
     ("scipy_openblas_get_num_threads", "scipy_openblas_set_num_threads"),
     ("flexiblas_get_num_threads", "flexiblas_set_num_threads"),
@@ -54,6 +56,21 @@ def at_fork(**hooks: Callable[[], object]) -> None:
 @cache
 def c_library() -> ctypes.CDLL:
     return ctypes.CDLL("ucrtbase" if IS_WINDOWS else None)
+
+
+@cache
+def ambiguous_c_functions() -> dict[str, int]:
+    """The addresses of the C library's functions that a search of the process may get wrong.
+
+    On Windows, LLVM takes a name from the last DLL loaded that has it. That may be the old
+    `msvcrt.dll`, which has its own heap and its own sines, and may be loaded at any time.
+    """
+    names = [*_MEMORY_FUNCTIONS, *_MATH_FUNCTIONS, *(f"{name}f" for name in _MATH_FUNCTIONS)]
+    return {name: _address(c_library(), name) for name in names} if IS_WINDOWS else {}
+
+
+def _address(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
 
 def loadable(triple: str) -> str:
@@ -97,7 +114,8 @@ def user_name() -> str:
 def is_private(path: Path, status: os.stat_result) -> bool:
     """Whether only this user may change a file. On Windows, that goes for the user's profile."""
     if sys.platform == "win32":
-        return path.resolve().is_relative_to(Path.home().resolve())
+        profile = os.environ.get("USERPROFILE")
+        return path.resolve().is_relative_to(Path(profile).resolve()) if profile else False
     return status.st_uid == os.getuid() and not status.st_mode & _WRITABLE_BY_OTHERS
 
 
@@ -158,5 +176,5 @@ def blas_thread_controls() -> tuple[int, ...]:
     for path, names in product([module, *bundled], _BLAS_CONTROLS):
         with suppress(AttributeError):
             library = ctypes.CDLL(str(path))
-            return tuple(ctypes.cast(library[x], ctypes.c_void_p).value or 0 for x in names)
+            return tuple(_address(library, name) for name in names)
     return ()
