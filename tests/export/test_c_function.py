@@ -1,7 +1,10 @@
 """A compiled function as a C function."""
 
 import ctypes
+import gc
 import math
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -32,6 +35,24 @@ def test_an_error_gives_nan():
     lookup = tg.jit(lambda x: tnp.arange(3.0)[x.astype(int)]).c_function().function
     assert math.isnan(lookup(5.0))
     assert lookup(2.0) == 2
+
+
+def test_a_callbacks_exception_is_freed_and_its_ctrl_c_reaches_the_caller():
+    class Failure(Exception):
+        def __init__(self):
+            alive.add(self)
+
+    def failing(x):
+        raise Failure() if x < 0 else KeyboardInterrupt()
+
+    alive = weakref.WeakSet()
+    function = tg.jit(lambda x: tg.callback(failing, x, x)).c_function()
+    assert math.isnan(function.function(-1.0))
+    gc.collect()
+    assert not alive
+    with pytest.raises(KeyboardInterrupt):
+        quad(function, 0, 1, full_output=True)
+        time.sleep(0.01)
 
 
 def test_other_signatures_are_refused():

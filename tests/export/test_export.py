@@ -1,11 +1,14 @@
 """Exported functions, linked by a C compiler and compared with `jit`."""
 
+import ast
 import ctypes
 import re
 import shutil
 import subprocess
+import weakref
 from typing import NamedTuple
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import scipy.linalg
@@ -14,9 +17,43 @@ from support import assert_same_bits
 import tangens as tg
 import tangens.numpy as tnp
 from tangens.compiler.native.target import current_target
+from tangens.core.system import HAS_JIT_LINK, SYSTEM
 
-pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
 rng = np.random.default_rng(0)
+
+
+def builds_for_this_machine(compiler):
+    """Under emulation, the compiler is the host's."""
+    triple = shutil.which(compiler) and subprocess.check_output([compiler, "-dumpmachine"])
+    return bool(triple) and triple.startswith(b"x86") == current_target().is_x86
+
+
+COMPILERS = [x for x in ("cc", "c++") if SYSTEM != "windows" and builds_for_this_machine(x)]
+
+
+def linked_by_c(path):
+    """The function of an exported object, and that for its messages."""
+    source = f'#include "{path}.h"\nconst char *message(int n) {{ return model_error(n); }}'
+    command = ["cc", "-shared", "-fPIC", f"{path}.o", "-xc", "-", "-lm", "-o", f"{path}.so"]
+    command += ["-Wl,--no-undefined"] if SYSTEM == "linux" else []
+    subprocess.run(command, input=source, text=True, check=True)
+    library = ctypes.CDLL(f"{path}.so")
+    library.message.restype = ctypes.c_char_p
+    return library.model, library.message
+
+
+def linked_by_llvm(path):
+    """The same, without a C compiler."""
+    if not HAS_JIT_LINK:
+        pytest.skip("it needs a linker for COFF")
+    builder = llvm.JITLibraryBuilder().add_current_process().add_object_file(f"{path}.o")
+    linker = llvm.create_lljit_compiler(use_jit_link=True)
+    library = builder.export_symbol("model").link(linker, "model")
+    model = ctypes.CFUNCTYPE(ctypes.c_int)(library["model"])
+    model.argtypes = None
+    weakref.finalize(model, lambda _: library.close(), linker).atexit = False
+    literals = re.findall(r'case \d+: return (".*");', path.with_suffix(".h").read_text())
+    return model, lambda status: ast.literal_eval(f"b{literals[status]}")
 
 
 @pytest.fixture
@@ -26,17 +63,13 @@ def linked(tmp_path):
     def link(function, *examples, **options):
         compiled, path = tg.jit(function), tmp_path / f"model{len(list(tmp_path.iterdir()))}"
         compiled.export(path, *examples, name="model", **options)
-        source = f'#include "{path}.h"\nconst char *message(int n) {{ return model_error(n); }}'
-        command = ["cc", "-shared", "-fPIC", f"{path}.o", "-xc", "-", "-lm", "-o", f"{path}.so"]
-        subprocess.run([*command, "-Wl,--no-undefined"], input=source, text=True, check=True)
-        library = ctypes.CDLL(f"{path}.so")
-        library.message.restype = ctypes.c_char_p
+        model, message = linked_by_c(path) if "cc" in COMPILERS else linked_by_llvm(path)
         expected = compiled(*tg.tree_map(lambda x: x.copy() if np.ndim(x) else x, examples))
 
-        def call(*args, into=None):
-            results = into or tg.tree_map(np.zeros_like, expected)
-            if status := library.model(*map(as_c, tg.tree_leaves((args, results)))):
-                raise RuntimeError(library.message(status).decode())
+        def call(*args):
+            results = tg.tree_map(np.zeros_like, expected)
+            if status := model(*map(as_c, tg.tree_leaves((args, results)))):
+                raise RuntimeError(message(status).decode())
             return results
 
         return call, expected
@@ -75,13 +108,15 @@ int main(void) {
 """
 
 
+@pytest.mark.skipif(not COMPILERS, reason="it needs a C compiler")
 def test_c_and_cpp_programs_get_the_bits_of_jit(tmp_path):
     function, x = tg.jit(tg.value_and_grad(cost)), np.array([0.5, -1.0, 2.0])
     function.export(tmp_path / "cost", np.zeros(3), 0.5)
     header = (tmp_path / "cost.h").read_text()
     assert "int cost(const double *x, double rate, double *result_0, double *result_1);" in header
     value, slope = function(x, 0.01)
-    for compiler, language in [("cc", "c"), ("c++", "c++")][: 1 + bool(shutil.which("c++"))]:
+    for compiler in COMPILERS:
+        language = "c" if compiler == "cc" else "c++"
         command = [compiler, "-Wall", "-Wextra", "-pedantic", "-Werror", "cost.o", f"-x{language}"]
         subprocess.run([*command, "-", "-lm"], input=MAIN, text=True, cwd=tmp_path, check=True)
         numbers, message = subprocess.check_output(tmp_path / "a.out", text=True).splitlines()
@@ -166,6 +201,12 @@ def test_errors_are_statuses_and_leave_the_arguments_alone(linked):
     assert x.tolist() == [1, 1, 2]
 
 
+def test_an_integer_near_the_length_of_an_array_is_not_compiled_in(linked):
+    x = np.arange(100.0)
+    call, _ = linked(lambda x, at: x[at], x, 99, cpu="native")
+    assert [call(x, at) for at in (3, 99)] == [3, 99]
+
+
 class Point(NamedTuple):
     new: float
     A: float
@@ -182,17 +223,24 @@ def test_leaves_come_in_the_order_of_the_tree_under_names_that_c_allows(linked, 
     assert f"({names}, bool *result, double *result_y);" in (tmp_path / "model0.h").read_text()
 
 
+def test_usual_names_of_mathematics_stay_readable(tmp_path):
+    tg.jit(lambda delta_t, θ0, débit, int64_t: None).export(tmp_path / "model", 1.0, 1.0, 1, 1)
+    names = "double delta_t, double theta_0, int64_t debit, int64_t arg_int64_t"
+    assert f"int model({names});" in (tmp_path / "model.h").read_text()
+
+
 @pytest.mark.parametrize(
-    ("cpu", "system", "start"),
+    ("cpu", "system", "start", "unwind_tables"),
     [
-        ("neoverse-n1", "linux", b"\x7fELF"),
-        ("apple-m1", None, b"\xcf\xfa\xed\xfe\x0c"),
-        ("x86-64-v4", "windows", b"\x64\x86"),
+        ("neoverse-n1", "linux", b"\x7fELF", b".eh_frame"),
+        ("apple-m1", None, b"\xcf\xfa\xed\xfe\x0c", b"__compact_unwind"),
+        ("x86-64-v4", "windows", b"\x64\x86", b".pdata"),
     ],
 )
-def test_other_machines_get_their_own_formats(tmp_path, cpu, system, start):
+def test_other_machines_get_their_own_formats(tmp_path, cpu, system, start, unwind_tables):
     tg.jit(tnp.sin).export(tmp_path / "kernel", np.ones(100), cpu=cpu, system=system)
-    assert (tmp_path / "kernel.o").read_bytes().startswith(start)
+    code = (tmp_path / "kernel.o").read_bytes()
+    assert code.startswith(start) and unwind_tables in code
 
 
 def counting(state):
@@ -212,6 +260,7 @@ def counting(state):
         (counting, {"calls": 0}, {}, "changes Python objects"),
         (abs, 1.0, {"cpu": "pentium"}, "no processor 'pentium'"),
         (abs, 1.0, {"name": "free"}, "no name for a C function"),
+        (abs, 1.0, {"name": "size_t"}, "no name for a C function"),
         (abs, 1.0, {"name": "a-b"}, "no name for a C function"),
     ],
 )

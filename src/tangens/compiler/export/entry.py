@@ -48,10 +48,11 @@ def entry_text(signature: Signature, tables: int) -> str:
         has_room = _unless("has_room", "ne ptr %aside, null", NO_MEMORY)
         aside[:0] = [f"%aside = call ptr @malloc(i64 {room})", has_room]
     else:
-        aside.insert(0, "%aside = inttoptr i64 0 to ptr")
-    lines = "\n  ".join
+        aside.insert(0, "%aside = inttoptr i64 0 to ptr")  # All that it writes to is empty.
+    lines, release = "\n  ".join, "call void @free(ptr %aside)" if room else ""
+    declarations = ", ".join(f"{llvm_type(x)} %p{at}" for at, x in parameters.items())
     return f"""
-define i32 @entry({", ".join(f"{llvm_type(x)} %p{at}" for at, x in parameters.items())}) nounwind {{
+define i32 @entry({declarations}) {{
   %slots = alloca [{len(slots)} x ptr]
   %context = alloca [4 x i64], align 16
   {lines(cells)}
@@ -62,10 +63,10 @@ define i32 @entry({", ".join(f"{llvm_type(x)} %p{at}" for at, x in parameters.it
   %status = load i64, ptr %context
   {require("is_fine", "eq i64 %status, 0", "failed")}
   {lines(copies)}
-  {"call void @free(ptr %aside)" if room else ""}
+  {release}
   ret i32 0
 failed:
-  {"call void @free(ptr %aside)" if room else ""}
+  {release}
   %number = trunc i64 %status to i32
   %fault = add i32 %number, {FIRST_OWN_ERROR + len(checks) - 1}
   %is_fault = icmp sgt i32 %number, 0

@@ -19,6 +19,7 @@ from tangens.core.types import Value
 def write_files(path: Path, name: str, signature: Signature, targets: list[Target]) -> None:
     """Nothing is written until all has compiled."""
     graph = without_libraries(signature.graph)
+    # The versions differ only in the width of packets, so they have the same tables and faults.
     (kernel, *others), versions = zip(*(modules_for(graph, target) for target in targets))
     arrays = enumerate([*signature.constants, *kernel.tables])
     text = entry_text(signature, len(kernel.tables)) + (CHOICE_OF_TWO if others else ONLY_ONE)

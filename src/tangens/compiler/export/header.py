@@ -1,6 +1,7 @@
 """The C header of an exported function."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from tangens.compiler.export.signature import Parameter
@@ -8,37 +9,48 @@ from tangens.core.errors import explain
 from tangens.core.system import c_library
 from tangens.core.types import DType
 
-# The keywords of C and C++, and the usual macros that are not in capitals.
+# The keywords of C and C++, the standard namespace, and the usual macros that are not in capitals.
 _RESERVED = frozenset(
-    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class
+    """alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class
     co_await co_return co_yield compl complex concept const const_cast consteval constexpr
     constinit continue decltype default delete do double dynamic_cast else enum errno explicit
     export extern false far float for friend goto if imaginary inline int linux long main
     mutable namespace near new noexcept noreturn not not_eq nullptr operator or or_eq private
     protected public register reinterpret_cast requires restrict return short signed sizeof
-    small static static_assert static_cast stderr stdin stdout struct switch template this
+    small static static_assert static_cast std stderr stdin stdout struct switch template this
     thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual
     void volatile while xor xor_eq""".split()  # noqa: SIM905
 )
+_TYPE = re.compile(r"(u?int|w?char)\d*_t")
+_GREEK = re.compile("[\u0391-\u03a1\u03a3-\u03a9\u03b1-\u03c9]")
 
 
 def _is_free(name: str) -> bool:
-    """Whether C and C++ leave a name to the program. Macros are capitals, and types end in _t."""
+    """Whether C and C++ leave a name to the program. Capitals may be a macro."""
     is_plain = re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and "__" not in name
-    return bool(is_plain) and not (name in _RESERVED or name.isupper() or name.endswith("_t"))
+    return bool(is_plain) and not (name in _RESERVED or name.isupper() or _TYPE.fullmatch(name))
 
 
 def check_name(name: object) -> None:
-    if not isinstance(name, str) or not _is_free(name) or hasattr(c_library(), name):
+    """A parameter may hide a type or a function of the C library, but a function may not."""
+    is_free = isinstance(name, str) and _is_free(name) and not name.endswith("_t")
+    if not is_free or hasattr(c_library(), str(name)):
         cause = f"{name!r} is no name for a C function, or C or its library has taken it"
         raise ValueError(explain(cause, "Pass another as name=, in lowercase letters and digits."))
+
+
+def _words(text: str) -> list[str]:
+    """Its runs of ASCII letters and digits, with Greek letters spelled out and accents dropped."""
+    plain = "".join(x for x in unicodedata.normalize("NFKD", text) if not unicodedata.combining(x))
+    spelled = _GREEK.sub(lambda x: f" {unicodedata.name(x[0]).split()[-1].lower()} ", plain)
+    return re.findall(r"[A-Za-z0-9]+", spelled)
 
 
 def _identifiers(parameters: Iterable[Parameter]) -> list[str]:
     """Distinct names, as near as C allows to the arguments' own and their keys."""
     names: dict[str, None] = {}
     for parameter in parameters:
-        words = re.findall(r"[A-Za-z0-9]+", " ".join(map(str, parameter.path)))
+        words = _words(" ".join(map(str, parameter.path)))
         name = stem = "_".join(words) if _is_free("_".join(words)) else "_".join(["arg", *words])
         number = 1
         while name in names or not _is_free(name):

@@ -8,13 +8,36 @@ import numpy as np
 from tangens.compiler.entry import program_of
 from tangens.compiler.export.entry import entry_text
 from tangens.compiler.export.signature import Parameter, Signature
-from tangens.compiler.native.records import declared, require
+from tangens.compiler.native.records import declared, load_word, require
 from tangens.compiler.native.target import load
+from tangens.control.in_python import EXCEPTIONS, RAISED_IN_PYTHON
 
 if TYPE_CHECKING:
     from scipy import LowLevelCallable
 
 _DOUBLE, _INT = ctypes.c_double, ctypes.c_int
+
+# No Python caller is there to raise a callback's exception. A Ctrl-C becomes pending again, so that
+# Python sees it once the native caller has returned.
+_KERNEL = f"""
+define internal void @kernel(ptr %slots, ptr %context) {{
+  call void @program(ptr %slots, ptr %context)
+  {load_word("status", "context", 0, "i64")}{load_word("key", "context", 8, "i64")}
+  {require("has_raised", f"eq i64 %status, {RAISED_IN_PYTHON}", "done")}
+  %answer = call i32 @drop_exception(i64 %key)
+  {require("was_interrupted", "ne i32 %answer, 0", "done")}
+  call void @PyErr_SetInterrupt()
+  br label %done
+done:
+  ret void
+}}
+"""
+
+
+@ctypes.CFUNCTYPE(_INT, ctypes.c_int64)
+def _drop_exception(key: int) -> bool:
+    """Forget a callback's exception, and say whether it was Ctrl-C."""
+    return isinstance(EXCEPTIONS.pop(key), KeyboardInterrupt)
 
 
 def with_status(signature: Signature) -> "LowLevelCallable":
@@ -62,9 +85,10 @@ def _loaded(signature: Signature, text: str, name: str, *types: Any) -> "LowLeve
     program = program_of(signature.graph, refuted=None)
     arrays = [np.array(x, order="C") for x in (*signature.constants, *program.tables)]
     imports = {f"array{at}": array.ctypes.data for at, array in enumerate(arrays)}
-    text += entry_text(signature, len(program.tables))
+    text += entry_text(signature, len(program.tables)) + _KERNEL
     text += "".join(f"@{x} = external global i8\n" for x in imports)
-    imports["kernel"] = program.library["kernel"]
+    imports["program"] = program.library["kernel"]
+    imports["drop_exception"] = ctypes.cast(_drop_exception, ctypes.c_void_p).value or 0
     library = load(declared(text), program.target, [name], imports)
     function: Any = ctypes.CFUNCTYPE(*types)(library[name])
     function.keeps_alive = program, library, arrays

@@ -27,7 +27,7 @@ _SYSTEMS = {"linux": "unknown-linux-gnu", "windows": "pc-windows-msvc", "macos":
 CHOICE_OF_TWO = """
 @answer = internal global i32 0
 
-define void @kernel(ptr %slots, ptr %context) nounwind {
+define void @kernel(ptr %slots, ptr %context) {
   %known = load atomic i32, ptr @answer monotonic, align 4
   switch i32 %known, label %ask [i32 1, label %narrow  i32 2, label %wide]
 ask:
@@ -56,7 +56,7 @@ wide:
   ret void
 }
 
-define internal void @note(i32 %known, i32 %found) nounwind {
+define internal void @note(i32 %known, i32 %found) {
   %is_new = icmp eq i32 %known, 0
   br i1 %is_new, label %keep, label %done
 keep:
@@ -68,7 +68,7 @@ done:
 """
 """LLVM text for a kernel that runs the one for any x86-64, or the one for AVX2."""
 ONLY_ONE = """
-define void @kernel(ptr %slots, ptr %context) nounwind {
+define void @kernel(ptr %slots, ptr %context) {
   call void @kernel0(ptr %slots, ptr %context)
   ret void
 }

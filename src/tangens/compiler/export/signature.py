@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tangens.compiler.dispatcher import Dispatcher
-from tangens.compiler.invocation import Invocation, Static
+from tangens.compiler.invocation import Invocation
 from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import is_tracing
@@ -15,6 +15,9 @@ from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.logic import Fault
 from tangens.recording.updates import Updated
 from tangens.tree.containers import flatten_open, leaf_paths
+
+KeyPath = tuple[Any, ...]
+"""The name of an argument or "result", and then the keys that lead to a leaf."""
 
 NO_MEMORY, OVERLAP, IN_PYTHON, FIRST_OWN_ERROR = 1, 2, 3, 4
 _COMMON_ERRORS = [
@@ -25,8 +28,7 @@ _COMMON_ERRORS = [
 
 
 class Parameter(NamedTuple):
-    path: tuple[Any, ...]
-    """The name of the argument or "result", and then the keys that lead to this leaf."""
+    path: KeyPath
     type: Type
     slot: int | None
     """Its place among the kernel's arguments. An integer that was compiled in has none."""
@@ -77,6 +79,9 @@ def signature_of(own: Dispatcher, args: Sequence[object]) -> Signature:
         raise TypeError(explain(cause, "Make a C function of an outermost jit on the CPU."))
     dispatcher = Dispatcher(function, own.positions, own.names)
     invocation = dispatcher.invocation(args, {})
+    numbers = _numbers(invocation, _names(function, len(args)))
+    for place in numbers:  # jit guesses that some integers are sizes, but it can compile again.
+        invocation.marked[place] = invocation.leaves[place]
     found = dispatcher.specialization(invocation)
     traced = found.traced
     if traced.result.structure.type is Updated or not found.guards.can_hold:
@@ -90,27 +95,33 @@ def signature_of(own: Dispatcher, args: Sequence[object]) -> Signature:
         Parameter(("result", *paths[place]), type, first_result + at, is_result=True)
         for at, (place, type) in enumerate(zip(traced.result.places, traced.graph.output_types))
     )
-    arguments = _arguments(invocation, _names(function, len(args)), written)
+    arguments = _arguments(invocation, numbers, written)
     return Signature(traced.graph, traced.captured, [*arguments, *results])
 
 
+def _numbers(invocation: Invocation, names: Sequence[str]) -> dict[int, KeyPath]:
+    """The place and the path of each leaf that C passes, in the order of `tree_leaves`."""
+    places, structure = flatten_open(invocation.structure.unflatten(range(len(invocation.leaves))))
+    return {
+        place: (names[position], *keys)
+        for place, (_, position, *keys) in zip(places, leaf_paths(structure))
+        if position not in invocation.static and is_numeric(invocation.leaves[place])
+    }
+
+
 def _arguments(
-    invocation: Invocation, names: Sequence[str], written: dict[int, int]
+    invocation: Invocation, numbers: dict[int, KeyPath], written: dict[int, int]
 ) -> list[Parameter]:
-    """In the order of `tree_leaves`. An integer stays one of them even if it was compiled in."""
+    """An integer stays one of them even if it was compiled in."""
     inputs = [place for place, flag in enumerate(invocation.is_input) if flag]
     slots = {place: slot for slot, place in enumerate(inputs)}
-    places, structure = flatten_open(invocation.structure.unflatten(range(len(invocation.leaves))))
     parameters = []
-    for place, (_, position, *keys) in zip(places, leaf_paths(structure)):
-        leaf = invocation.leaves[place]
-        if position in invocation.static or not is_numeric(leaf):
-            continue
-        path, type = (names[position], *keys), type_of(operand(leaf))
-        if isinstance(invocation.marked[place], Static):
-            parameters.append(Parameter(path, type, None, required=int(operand(leaf))))
+    for place, path in numbers.items():
+        value = operand(invocation.leaves[place])
+        if (slot := slots.get(place)) is None:
+            parameters.append(Parameter(path, type_of(value), None, required=int(value)))
         else:
-            parameters.append(Parameter(path, type, slots[place], False, written.get(slots[place])))
+            parameters.append(Parameter(path, type_of(value), slot, written_from=written.get(slot)))
     return parameters
 
 

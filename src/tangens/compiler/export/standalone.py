@@ -87,5 +87,6 @@ def modules_for(graph: Graph, target: Target) -> tuple[Kernel, list[str]]:
     """The kernel, and the LLVM modules of it and of its runtime."""
     machine = machine_of(target)
     kernel = EVALUATION.run(lower, graph, machine)
-    text = emit(kernel, machine, f'"target-features"="{target.features}"')
+    # Debuggers and profilers need the tables to walk the stack, and Windows's ABI requires them.
+    text = emit(kernel, machine, f'uwtable "target-features"="{target.features}"')
     return kernel, [text, declared(runtime_text(_RUNTIME, target))]
