@@ -34,10 +34,12 @@ done:
 """
 
 
-@ctypes.CFUNCTYPE(_INT, ctypes.c_int64)
 def _drop_exception(key: int) -> bool:
     """Forget a callback's exception, and say whether it was Ctrl-C."""
     return isinstance(EXCEPTIONS.pop(key), KeyboardInterrupt)
+
+
+_DROP_EXCEPTION = ctypes.CFUNCTYPE(_INT, ctypes.c_int64)(_drop_exception)
 
 
 def with_status(signature: Signature) -> "LowLevelCallable":
@@ -88,7 +90,7 @@ def _loaded(signature: Signature, text: str, name: str, *types: Any) -> "LowLeve
     text += entry_text(signature, len(program.tables)) + _KERNEL
     text += "".join(f"@{x} = external global i8\n" for x in imports)
     imports["program"] = program.library["kernel"]
-    imports["drop_exception"] = ctypes.cast(_drop_exception, ctypes.c_void_p).value or 0
+    imports["drop_exception"] = ctypes.cast(_DROP_EXCEPTION, ctypes.c_void_p).value or 0
     library = load(declared(text), program.target, [name], imports)
     function: Any = ctypes.CFUNCTYPE(*types)(library[name])
     function.keeps_alive = program, library, arrays
