@@ -15,7 +15,7 @@ from tangens.core.tracer import Tracer, is_numeric, is_weak, operand
 from tangens.core.types import SMALL, Function, Value, type_of
 from tangens.recording.facts import ATOMS
 from tangens.recording.updates import run_on_copies
-from tangens.tree.containers import flatten_in_order, tree_unflatten
+from tangens.tree.containers import exact_dict_keys, flatten_in_order, tree_unflatten
 from tangens.tree.exact import exact_key
 
 
@@ -88,7 +88,8 @@ class Invocation:
     def key(self) -> tuple[Hashable, ...]:
         pairs = zip(self.leaves, self.is_input)
         keys = [_input_key(x) if flag else _static_key(x) for x, flag in pairs]
-        return self.structure, *keys, self._layouts, self._has_labels and self._labels.key
+        containers = self.structure, exact_dict_keys(self.structure)
+        return containers, *keys, self._layouts, self._has_labels and self._labels.key
 
     def applied(self, function: Function) -> Function:
         """`function`, as a function of the inputs. Its result may be `Updated`."""

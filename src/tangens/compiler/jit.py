@@ -16,7 +16,6 @@ from tangens.compiler.guards import returns
 from tangens.compiler.native.calling import Dispatch
 from tangens.compiler.native.functions import builtin
 from tangens.compiler.native.layout import keeps_vectorcall
-from tangens.compiler.native.pool import pool
 from tangens.compiler.pipeline import Program
 from tangens.control.execution import is_jit_disabled
 from tangens.core.boundary import is_plain_integer, positions_in, wraps
@@ -51,7 +50,6 @@ class Compiled(partial[Any], Generic[P]):
         static = _static_parameters(function, static_argnums, static_argnames)
         dispatcher = _dispatcher_for(device)(function, *static)
         dispatcher.made_at = _line_of_direct_call()
-        pool()  # LLVM and the runtime start here, once for the process, and not inside some call.
         modes = (returns(current, EVALUATION), returns(is_jit_disabled, False))
         native = builtin(Dispatch(modes, dispatcher.fast_paths, dispatcher))
         native.__module__ = getattr(function, "__module__", __name__)

@@ -14,18 +14,21 @@ from tangens.compiler.entry import Finish, admissible, make_entry, program_of
 from tangens.compiler.guards import Guards, can_be_weak
 from tangens.compiler.invocation import Invocation, counts_by_identity
 from tangens.compiler.native.calling import Guard
+from tangens.compiler.native.functions import builtin
 from tangens.compiler.patches import Patched, with_patches
 from tangens.control.call import TracedFunction, call
 from tangens.core.boundary import Arguments, Leaves
 from tangens.core.caching import cached_property
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.placeholders import Placeholder, refuse_text
+from tangens.core.system import is_free_threaded
 from tangens.core.tracebacks import entry_point
 from tangens.core.tracer import operand
 from tangens.core.types import Function
 from tangens.recording.effects import recording, static_objects
 from tangens.recording.updates import Updated, delivered, with_stores
-from tangens.tree.unpacking import unpacker
+from tangens.tree.packing import packing
+from tangens.tree.unpacking import unpacking
 
 FastPath = tuple[tuple[str, ...], Function]
 """The names of a call's keyword arguments, and a function that takes their values after the rest.
@@ -149,34 +152,35 @@ class Specialization:
     def _writing_entry(self, invocation: Invocation) -> Function:
         """This writes to the arguments itself, so it must get the caller's own arrays."""
         traced, arrays = self.traced, [x for x in self.arrays if isinstance(x, np.ndarray)]
-        assemble, count = assembler(traced.result), len(traced.result.values)
-        finish = (lambda outputs: assemble(outputs[:count])) if assemble else itemgetter(0)
         given = self.program, self._leaves(invocation), invocation.is_input, traced.captured
         writes = traced.written, arrays, self._patched.arguments
-        return make_entry(*given, finish, self.guards.native, *writes)
+        return make_entry(*given, _from_first(traced.result), self.guards.native, *writes)
 
 
 def of_trees(entry: Function, invocation: Invocation) -> Function:
-    """An entry point takes leaves. If a call like this one has containers, Python opens them."""
+    """An entry point takes leaves. If a call like this one has containers, this opens them."""
     keys = *range(len(invocation.args)), *invocation.kwargs
     static = {at for at, key in enumerate(keys) if key in invocation.static}
-    unpack = unpacker([*invocation.args, *invocation.kwargs.values()], static)
-    if not unpack:
-        return entry
-
-    @entry_point
-    def opening(*trees: object) -> object:
-        leaves = unpack(trees)
-        return NotImplemented if leaves is None else entry(*leaves)
-
-    return opening
+    trees = [*invocation.args, *invocation.kwargs.values()]
+    plan = unpacking(trees, static, entry, copies=is_free_threaded())
+    return builtin(plan) if plan.steps else entry
 
 
 def assembler(result: Leaves) -> Finish | None:
-    """The quickest way from a tuple of outputs to the result. None if that is one output."""
+    """The quickest way from a tuple of just its operands to the result. None if that is one."""
     structure = result.structure
-    if not result.is_all_operands:
-        return result.rebuild
-    if structure.type is tuple and structure.is_one_level():
+    if result.is_all_operands and structure.is_leaf():
+        return None
+    if result.is_all_operands and structure.type is tuple and structure.is_one_level():
         return tuple
-    return None if structure.is_leaf() else structure.unflatten
+    return _from_first(result)
+
+
+def _from_first(result: Leaves) -> Finish:
+    """A function from a tuple that begins with the result's operands to the result."""
+    count = len(result.values)
+    if result.structure.is_leaf() and count:
+        return itemgetter(0)
+    if result.frozen and not result.is_all_operands:
+        return lambda outputs: result.rebuild(outputs[:count])
+    return builtin(packing(result.structure, result.all, result.places))

@@ -13,7 +13,7 @@ Opening a frozen leaf gives its floats and arrays as leaves, and keeps the rest 
 
 import threading
 import warnings
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
@@ -24,7 +24,7 @@ import numpy as np
 import optree
 
 from tangens.tree.cycles import cycle_checking
-from tangens.tree.exact import Exact, attributes_of, is_plain_value
+from tangens.tree.exact import Exact, attributes_of, exact_dict_key, is_plain_value
 from tangens.tree.frozen import Frozen, is_dynamic
 from tangens.tree.frozen import NotDifferentiated as NotDifferentiated
 
@@ -303,6 +303,19 @@ def static_parts(structure: Structure) -> list[Any]:
 
     structure.walk([None] * structure.num_leaves, note)
     return [*classes, *values]
+
+
+def exact_dict_keys(structure: Structure) -> tuple[Any, ...]:
+    """What tells equal structures apart, since they compare the keys of their dicts by `==`."""
+    found: list[Any] = []
+
+    def note(kind: type, static: Any, _: Any) -> None:
+        if kind is dict or kind is OrderedDict or kind is defaultdict:
+            keys = static[1] if kind is defaultdict else static
+            found.extend(str if type(key) is str else exact_dict_key(key) for key in keys)
+
+    structure.walk([None] * structure.num_leaves, note)
+    return tuple(found)
 
 
 def frozen_places(structure: Structure) -> set[int]:

@@ -51,6 +51,21 @@ def same_as(value: object) -> Callable[[Any], bool]:
     return lambda other: exact_key(other) == key
 
 
+def exact_dict_key(key: object) -> Hashable:
+    """What tells a dict's key from others that equal it, as 1, 1.0 and True do one another."""
+    if isinstance(key, tuple):
+        return type(key), *map(exact_dict_key, key)
+    return type(key) if hasattr(key, "__dict__") else exact_key(key)
+
+
+def same_key_as(key: object) -> Callable[[Any], bool]:
+    """A function that says whether another object of its type can stand for this key of a dict."""
+    if is_plain_value(key):
+        return partial(operator.eq, key)
+    exact = exact_dict_key(key)
+    return lambda other: bool(other == key) and exact_dict_key(other) == exact
+
+
 def attributes_of(instance: Any) -> dict[str, Any]:
     """The fields of a dataclass or a named tuple, and any other attributes that were set."""
     declared = dataclasses.fields(instance) if dataclasses.is_dataclass(instance) else ()

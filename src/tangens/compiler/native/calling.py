@@ -1,18 +1,17 @@
 """The native code between a Python call and a kernel, and the records that tell it what to do.
 
 `@dispatch` tries a compiled function's fast paths in turn. `@entry` checks arguments and guards,
-allocates the results and runs a kernel. Both are built-in functions of Python, whose `self` is a
-tuple that begins with the address of their record.
+allocates the results and runs a kernel. Both are built-in functions of Python.
 """
 
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-import numpy as np
-
 from tangens.compiler.native import layout
 from tangens.compiler.native.records import (
+    METH_FASTCALL,
+    METH_KEYWORDS,
     Address,
     end,
     for_each,
@@ -20,11 +19,12 @@ from tangens.compiler.native.records import (
     load_item,
     load_word,
     loop,
+    methods,
+    own_record,
     require,
 )
 
-_PY_EQ, _TP_TRAVERSE = 2, 71
-_METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x02
+_PY_EQ = 2
 _MOST_SLOTS_ON_STACK = 512
 
 
@@ -123,14 +123,6 @@ class Dispatch(NamedTuple):
     slow_path: object
 
 
-class Catch(NamedTuple):
-    """Calls `function`. If that raises, it calls `failed(error, the last argument)`."""
-
-    function: object
-    failed: object
-
-
-# Each comparison takes a copy in a bytes object, and returns it if its first argument matches.
 _GUARDS = f"""
 ; How many guards hold before the first that does not.
 define i64 @tangens_count_holding(ptr %guards, i64 %guards.count) {{
@@ -144,109 +136,6 @@ define i64 @tangens_count_holding(ptr %guards, i64 %guards.count) {{
   {end("guard")}
   ret i64 %guard.index
 }}
-
-define internal ptr @if_equal(ptr %a, ptr %b, i64 %size, ptr %result) {{
-  %order = call i32 @memcmp(ptr %a, ptr %b, i64 %size)
-  %is_equal = icmp eq i32 %order, 0
-  %answer = select i1 %is_equal, ptr %result, ptr null
-  ret ptr %answer
-}}
-
-; The memory at an address.
-define ptr @tangens_same_bytes(ptr %now, ptr %copy) {{
-  %before = call ptr @PyBytes_AsString(ptr %copy)
-  %size = call i64 @PyBytes_Size(ptr %copy)
-  %answer = call ptr @if_equal(ptr %now, ptr %before, i64 %size, ptr %copy)
-  ret ptr %answer
-}}
-
-; The addresses of a list's items.
-define ptr @tangens_same_items(ptr %list, ptr %copy) {{
-  %length = call i64 @PyList_Size(ptr %list)
-  %size = mul i64 %length, 8
-  %wanted = call i64 @PyBytes_Size(ptr %copy)
-  {require("is_as_long", "eq i64 %size, %wanted", "differs")}
-  {load_word("now", "list", layout.LIST_ITEMS)}
-  %answer = call ptr @tangens_same_bytes(ptr %now, ptr %copy)
-  ret ptr %answer
-differs:
-  ret ptr null
-}}
-
-; The addresses of a dict's keys and values in turn.
-define ptr @tangens_same_entries(ptr %dict, ptr %copy) {{
-  %position = alloca i64
-  %pair = alloca [2 x ptr]
-  %value = getelementptr ptr, ptr %pair, i64 1
-  store i64 0, ptr %position
-  %length = call i64 @PyDict_Size(ptr %dict)
-  %size = mul i64 %length, 16
-  %wanted = call i64 @PyBytes_Size(ptr %copy)
-  {require("is_as_long", "eq i64 %size, %wanted", "differs")}
-  %pairs = call ptr @PyBytes_AsString(ptr %copy)
-  {loop("item", "length")}
-    call i32 @PyDict_Next(ptr %dict, ptr %position, ptr %pair, ptr %value)
-    %before = getelementptr [2 x ptr], ptr %pairs, i64 %item.index
-    %same = call ptr @if_equal(ptr %pair, ptr %before, i64 16, ptr %copy)
-    {require("is_same", "ne ptr %same, null", "differs")}
-  {end("item")}
-  ret ptr %copy
-differs:
-  ret ptr null
-}}
-
-; Compares one part with the next address of a copy. `%span` holds that place, and the copy's end.
-define internal i32 @next_part(ptr %part, ptr %span) {{
-  {load_word("at", "span", 0)}{load_word("end", "span", 8)}
-  {require("remains", "ne ptr %at, %end", "differs")}
-  {load_word("before", "at", 0)}
-  {require("is_same", "eq ptr %part, %before", "differs")}
-  %next = getelementptr ptr, ptr %at, i64 1
-  store ptr %next, ptr %span
-  ret i32 0
-differs:
-  ret i32 1
-}}
-
-; The addresses of all that any other object shows the garbage collector.
-define ptr @tangens_same_parts(ptr %object, ptr %copy) {{
-  %span = alloca [2 x ptr]
-  %start = call ptr @PyBytes_AsString(ptr %copy)
-  %size = call i64 @PyBytes_Size(ptr %copy)
-  %end = getelementptr i8, ptr %start, i64 %size
-  %end.at = getelementptr ptr, ptr %span, i64 1
-  store ptr %start, ptr %span
-  store ptr %end, ptr %end.at
-  {load_word("type", "object", layout.TYPE)}
-  %traverse = call ptr @PyType_GetSlot(ptr %type, i32 {_TP_TRAVERSE})
-  %status = call i32 %traverse(ptr %object, ptr @next_part, ptr %span)
-  %reached = load ptr, ptr %span
-  {require("agree", "eq i32 %status, 0", "differs")}
-  {require("are_all", "eq ptr %reached, %end", "differs")}
-  ret ptr %copy
-differs:
-  ret ptr null
-}}
-
-; A list's item, or null if the list is too short.
-define ptr @tangens_item(ptr %list, i64 %index) {{
-  %length = call i64 @PyList_Size(ptr %list)
-  {require("is_inside", "slt i64 %index, %length", "missing")}
-  {load_word("items", "list", layout.LIST_ITEMS)}{load_item("item", "items", "index")}
-  ret ptr %item
-missing:
-  ret ptr null
-}}
-
-; A new reference to an attribute, or null if it is not set.
-define ptr @tangens_attribute(ptr %object, ptr %name) {{
-  %found = call ptr @PyObject_GenericGetAttr(ptr %object, ptr %name)
-  {require("is_missing", "eq ptr %found, null", "done")}
-  call void @PyErr_Clear()
-  br label %done
-done:
-  ret ptr %found
-}}
 """
 
 _ARGUMENT = f"""
@@ -256,11 +145,7 @@ define internal i1 @accept(ptr %parameter, ptr %given, ptr %slots, ptr %cell) {{
   {load_fields("parameter", Parameter)}{load_word("type", "given", layout.TYPE)}
   %slot = getelementptr ptr, ptr %slots, i64 %parameter.slot
   {require("is_of_type", "eq ptr %type, %parameter.type", "no")}
-  switch i64 %parameter.kind, label %array [
-    i64 {Kind.NUMBER}, label %number
-    i64 {Kind.INTEGER}, label %integer
-    i64 {Kind.STATIC}, label %static]
-array:
+  {require("is_array", f"eq i64 %parameter.kind, {Kind.ARRAY}", "number")}
   {load_word("data", "given", layout.ARRAY_DATA)}{load_word("dtype", "given", layout.ARRAY_DTYPE)}
   {load_word("ndim", "given", layout.ARRAY_NDIM, "i32")}
   {load_word("shape", "given", layout.ARRAY_SHAPE)}
@@ -281,10 +166,12 @@ array:
   %has_dtype = icmp eq i32 %equal, 1
   ret i1 %has_dtype
 number:
+  {require("is_number", f"eq i64 %parameter.kind, {Kind.NUMBER}", "integer")}
   %bits = getelementptr i8, ptr %given, i64 {layout.NUMBER}
   store ptr %bits, ptr %slot
   ret i1 true
 integer:
+  {require("is_integer", f"eq i64 %parameter.kind, {Kind.INTEGER}", "static")}
   %word = call i64 @PyLong_AsLongLongAndOverflow(ptr %given, ptr %overflow.at)
   store i64 %word, ptr %cell
   store ptr %cell, ptr %slot
@@ -391,11 +278,10 @@ define internal ptr @run(ptr %entry, ptr %slots, ptr %cells, ptr %objects) {{
 several:
   %tuple = call ptr @PyTuple_New(i64 %entry.results.count)
   {require("has_tuple", "ne ptr %tuple, null", "failed")}
-  {loop("item", "entry.results.count")}
-    {load_item("item", "objects", "item.index")}
-    call void @Py_IncRef(ptr %item)
-    call i32 @PyTuple_SetItem(ptr %tuple, i64 %item.index, ptr %item)
-  {end("item")}
+  %items = getelementptr i8, ptr %tuple, i64 {layout.TUPLE_ITEMS}
+  %size = mul i64 %entry.results.count, 8
+  call ptr @memcpy(ptr %items, ptr %objects, i64 %size)
+  call ptr @memset(ptr %objects, i32 0, i64 %size)
   %finished = call ptr @PyObject_CallOneArg(ptr %entry.finish, ptr %tuple)
   call void @Py_DecRef(ptr %tuple)
   ret ptr %finished
@@ -404,14 +290,6 @@ failed:
 }}
 """
 
-
-def _record(name: str, record: type) -> str:
-    """Loads the record of a built-in function."""
-    return f"""
-  %address = call ptr @PyTuple_GetItem(ptr %self, i64 0)
-  %{name} = call ptr @PyLong_AsVoidPtr(ptr %address){load_fields(name, record)}"""
-
-
 # Returns NotImplemented, with nothing done, unless the call fits. It takes four words for each of
 # the kernel's arguments: a cell of two for a number that no object holds, the slot, and at most one
 # result's object. Those of a long list of arguments would overflow the stack, and go on the heap.
@@ -419,7 +297,7 @@ _ENTRY = f"""
 define internal ptr @entry(ptr %self, ptr %arguments, i64 %count) {{
 start:
   %stack = alloca [{_MOST_SLOTS_ON_STACK} x [4 x i64]]
-  {_record("entry", Entry)}
+  {own_record("entry", Entry)}
   br label %ask
 ask:
   %successor = call ptr @PyCell_Get(ptr %entry.successor)
@@ -468,21 +346,21 @@ refuse:
 # A fast path gets the values of the keyword arguments after the others, all by position.
 _DISPATCH = f"""
 define internal ptr @dispatch(ptr %self, ptr %arguments, i64 %positional, ptr %keywords) {{
-  {_record("dispatch", Dispatch)}
+  {own_record("dispatch", Dispatch)}
   %holding = call i64 @tangens_count_holding(ptr %dispatch.guards, i64 %dispatch.guards.count)
   {require("all_hold", "eq i64 %holding, %dispatch.guards.count", "slow")}
   %has_none = icmp eq ptr %keywords, null
   %names = select i1 %has_none, ptr @empty_tuple, ptr %keywords
-  %named = call i64 @PyTuple_Size(ptr %names)
+  {load_word("named", "names", layout.LENGTH, "i64")}
   %count = add i64 %positional, %named
   %paths = call ptr @PyCell_Get(ptr %dispatch.fast_paths)
-  %length = call i64 @PyTuple_Size(ptr %paths)
+  {load_word("length", "paths", layout.LENGTH, "i64")}
+  %pairs = getelementptr i8, ptr %paths, i64 {layout.TUPLE_ITEMS}
   {loop("path", "length")}
-    %pair = call ptr @PyTuple_GetItem(ptr %paths, i64 %path.index)
-    %wanted = call ptr @PyTuple_GetItem(ptr %pair, i64 0)
+    {load_item("pair", "pairs", "path.index")}{load_word("wanted", "pair", layout.TUPLE_ITEMS)}
     %equal = call i32 @PyObject_RichCompareBool(ptr %names, ptr %wanted, i32 {_PY_EQ})
     {require("has_names", "eq i32 %equal, 1", "path.next")}
-    %function = call ptr @PyTuple_GetItem(ptr %pair, i64 1)
+    {load_word("function", "pair", layout.TUPLE_ITEMS + 8)}
     %result = call ptr @PyObject_Vectorcall(ptr %function, ptr %arguments, i64 %count, ptr null)
     {require("has_refused", "eq ptr %result, @not_implemented", "done")}
     call void @Py_DecRef(ptr %result)
@@ -499,50 +377,7 @@ slow:
 }}
 """
 
-_CATCH = f"""
-define internal ptr @catch(ptr %self, ptr %arguments, i64 %count) noinline optnone {{
-  %raised = alloca [3 x ptr]
-  {_record("catch", Catch)}
-  %result = call ptr @PyObject_Vectorcall(ptr %catch.function, ptr %arguments, i64 %count, ptr null)
-  {require("has_raised", "eq ptr %result, null", "fine")}
-  %error.at = getelementptr ptr, ptr %raised, i64 1
-  %traceback.at = getelementptr ptr, ptr %raised, i64 2
-  call void @PyErr_Fetch(ptr %raised, ptr %error.at, ptr %traceback.at)
-  call void @PyErr_NormalizeException(ptr %raised, ptr %error.at, ptr %traceback.at)
-  %type = load ptr, ptr %raised
-  %error = load ptr, ptr %error.at
-  %traceback = load ptr, ptr %traceback.at
-  ; The error and the last argument now stand side by side, as the arguments of `failed`.
-  %end = getelementptr ptr, ptr %arguments, i64 %count
-  {load_word("last", "end", -8)}
-  store ptr %last, ptr %traceback.at
-  %handled = call ptr @PyObject_Vectorcall(ptr %catch.failed, ptr %error.at, i64 2, ptr null)
-  call void @Py_DecRef(ptr %type)
-  call void @Py_DecRef(ptr %error)
-  call void @Py_DecRef(ptr %traceback)
-  ret ptr %handled
-fine:
-  ret ptr %result
-}}
-"""
-
-_METHODS = f"""
-; CPython's `PyMethodDef` for each built-in function, under the name of its record.
-%Method = type {{ptr, ptr, i32, ptr}}
-@name = private constant [9 x i8] c"compiled\\00"
-@tangens_Entry = global %Method {{ptr @name, ptr @entry, i32 {_METH_FASTCALL}, ptr null}}
-@tangens_Catch = global %Method {{ptr @name, ptr @catch, i32 {_METH_FASTCALL}, ptr null}}
-@tangens_Dispatch = global %Method {{
-  ptr @name, ptr @dispatch, i32 {_METH_FASTCALL | _METH_KEYWORDS}, ptr null}}
-"""
-
-OBJECTS = {
-    "empty_tuple": (),
-    "ndarray": np.ndarray,
-    "not_implemented": NotImplemented,
-    "true_object": True,
-}
-"""The Python objects that the text names. Their addresses differ from one process to the next."""
-
-TEXT = _GUARDS + _ARGUMENT + _FITS + _RUN + _ENTRY + _DISPATCH + _CATCH + _METHODS
-TEXT += "".join(f"@{name} = external global i8\n" for name in OBJECTS)
+TEXT = _GUARDS + _ARGUMENT + _FITS + _RUN + _ENTRY + _DISPATCH
+TEXT += methods(
+    Entry=("entry", METH_FASTCALL), Dispatch=("dispatch", METH_FASTCALL | METH_KEYWORDS)
+)

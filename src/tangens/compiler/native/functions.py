@@ -1,19 +1,30 @@
-"""The native functions of `calling.py`, as Python calls them."""
+"""The native functions that serve calls, as Python calls them. Each part compiles on first use."""
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from types import BuiltinFunctionType
 
 import numpy as np
 
-from tangens.compiler.native import calling
-from tangens.compiler.native.calling import Catch, Dispatch, Entry, Guard
+from tangens.compiler.native import calling, catching, comparisons, trees
+from tangens.compiler.native.calling import Dispatch, Entry, Guard
+from tangens.compiler.native.catching import Catch
 from tangens.compiler.native.layout import word_at
 from tangens.compiler.native.records import Address, Packed
-from tangens.compiler.native.runtime import load_for_good, runtime
+from tangens.compiler.native.runtime import exports_of, load_for_good, runtime
 from tangens.compiler.native.target import once
+from tangens.tree.packing import Packing
+from tangens.tree.unpacking import Unpacking
 
+_OBJECTS = {
+    "empty_tuple": (),
+    "false_object": False,
+    "ndarray": np.ndarray,
+    "not_implemented": NotImplemented,
+    "true_object": True,
+}
+"""The Python objects that the texts name. Their addresses differ from one process to the next."""
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_NewFromDescr": 94}
 """Their places in the table of NumPy's C interface."""
 _POINTER, _OBJECT, _WORD = ctypes.c_void_p, ctypes.py_object, ctypes.c_int64
@@ -30,25 +41,33 @@ def numpy_function(place: int) -> int:
     return word_at(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None) + 8 * place)
 
 
-@once
-def _calling() -> dict[str, int]:
-    """The addresses of the functions of `calling.py`, which are compiled once."""
-    imports = runtime() | {name: id(x) for name, x in calling.OBJECTS.items()}
+def _load(text: str) -> dict[str, int]:
+    imports = runtime() | {name: id(x) for name, x in _OBJECTS.items()}
     imports |= {name: numpy_function(at) for name, at in _NUMPY_FUNCTIONS.items()}
-    return load_for_good(calling.TEXT, imports, optimize=True)
+    text += "".join(f"@{name} = external global i8\n" for name in _OBJECTS)
+    return load_for_good(text, imports)
+
+
+_LIBRARIES = {
+    name: library
+    for text in (calling.TEXT, catching.TEXT, comparisons.TEXT, trees.TEXT)
+    for library in [once(partial(_load, text))]
+    for name in exports_of(text)
+}
 
 
 @cache
 def address_of(function: str) -> Address:
-    """The address of a function of `calling.py` or of CPython."""
-    found = _calling().get(function) or ctypes.cast(ctypes.pythonapi[function], _POINTER).value
-    return Address(found or 0)
+    """The address of one of these functions, or of one of CPython's."""
+    if library := _LIBRARIES.get(function):
+        return Address(library()[function])
+    return Address(ctypes.cast(ctypes.pythonapi[function], _POINTER).value or 0)
 
 
-def builtin(record: Entry | Dispatch | Catch) -> BuiltinFunctionType:
+def builtin(record: Entry | Dispatch | Catch | Packing | Unpacking) -> BuiltinFunctionType:
     """The built-in function that does what this record describes."""
     packed, method = Packed([record]), address_of(f"tangens_{type(record).__name__}")
-    made: BuiltinFunctionType = _new_builtin(method, (packed.address, packed), None)
+    made: BuiltinFunctionType = _new_builtin(method, (np.int64(packed.address), packed), None)
     return made
 
 

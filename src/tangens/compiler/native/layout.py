@@ -13,7 +13,8 @@ from tangens.core.errors import explain
 from tangens.core.system import unknown_build
 
 HEADER = object.__basicsize__
-TYPE, NUMBER, LIST_ITEMS = HEADER - 8, HEADER, HEADER + 8
+TYPE, NUMBER, LENGTH, LIST_ITEMS = HEADER - 8, HEADER, HEADER, HEADER + 8
+TUPLE_ITEMS = tuple.__basicsize__
 ARRAY_DATA, ARRAY_NDIM, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_DTYPE, ARRAY_FLAGS = (
     HEADER + offset for offset in (0, 8, 16, 24, 40, 48)
 )
@@ -37,6 +38,8 @@ def _unknown_structure() -> str | None:
     words: list[tuple[object, int, int]] = [
         (item, TYPE, id(object)),
         *((x, NUMBER, bits) for x in (1.5, 1.5 + 2j, np.float64(1.5), np.int64(bits))),
+        *((x, LENGTH, 3) for x in ([item] * 3, (item,) * 3)),
+        ((item,), TUPLE_ITEMS, id(item)),
         (array, ARRAY_DATA, array.ctypes.data),
         (array, ARRAY_DTYPE, id(array.dtype)),
     ]

@@ -14,8 +14,11 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NewType, get_origin, get_type_hints
 
+from tangens.compiler.native import layout
+
 Address = NewType("Address", int)
 NULL = object()
+METH_KEYWORDS, METH_O, METH_FASTCALL = 0x02, 0x08, 0x80
 
 
 @cache
@@ -71,10 +74,32 @@ def load_item(name: str, base: str, index: str, type: str = "ptr") -> str:
   %{name} = load {type}, ptr %{name}.at"""
 
 
+def store_item(name: str, base: str, index: str) -> str:
+    """LLVM text that stores the pointer `%name` in the word at `%index` of `%base`."""
+    return f"""
+  %{name}.to = getelementptr i64, ptr %{base}, i64 %{index}
+  store ptr %{name}, ptr %{name}.to"""
+
+
 def load_fields(name: str, record: type) -> str:
     """LLVM text that loads each field of the record at `%name`, as `%name.field`."""
     words = enumerate(_words(record))
     return "".join(load_word(f"{name}.{field}", name, 8 * at, type) for at, (field, type) in words)
+
+
+def own_record(name: str, record: type) -> str:
+    """`load_fields` in a built-in function, whose `%self` begins with its record's address."""
+    address = load_word("address", "self", layout.TUPLE_ITEMS)
+    return address + load_word(name, "address", layout.NUMBER) + load_fields(name, record)
+
+
+def methods(**functions: tuple[str, int]) -> str:
+    """CPython's `PyMethodDef` for each function and its flags, under the name of its record."""
+    return '@name = private constant [9 x i8] c"compiled\\00"\n' + "".join(
+        f"@tangens_{record} = global {{ptr, ptr, i32, ptr}} "
+        f"{{ptr @name, ptr @{function}, i32 {flags}, ptr null}}\n"
+        for record, (function, flags) in functions.items()
+    )
 
 
 def loop(name: str, count: str) -> str:

@@ -246,13 +246,16 @@ def _find_main_thread(address: int) -> None:
     at_fork(after_in_child=lambda: note(None))
 
 
-def load_for_good(text: str, imports: dict[str, int], optimize: bool = False) -> dict[str, int]:
+def exports_of(text: str) -> list[str]:
+    return re.findall(r"\n(?:define \w+ )?@(tangens_\w+)", "\n" + text)
+
+
+def load_for_good(text: str, imports: dict[str, int]) -> dict[str, int]:
     """Load code that is never freed, since threads may be in it until the process ends.
 
-    What it calls is declared for it, and its names that begin with `tangens_` are exported. Code
-    that mostly waits or calls the system is not worth optimizing, which takes four times as long.
+    What it calls is declared for it, and its names that begin with `tangens_` are exported. It is
+    not optimized, which would take four times as long, since it mostly calls Python or the system.
     """
-    exports = re.findall(r"^(?:define \w+ )?@(tangens_\w+)", text, re.MULTILINE)
-    library = load(declared(text), current_target(), exports, imports, optimize)
+    library = load(declared(text), current_target(), exports_of(text), imports, optimize=False)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     return library
