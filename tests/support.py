@@ -1,7 +1,9 @@
 """Comparisons and ways of running a function that many tests share."""
 
 import multiprocessing
+import shutil
 import signal
+import subprocess
 import sys
 import threading
 
@@ -9,12 +11,21 @@ import numpy as np
 import pytest
 
 import tangens as tg
-from tangens.core.system import is_free_threaded
+from tangens.compiler.native.target import current_target
+from tangens.core.system import IS_WINDOWS, is_free_threaded
 
 needs_gil = pytest.mark.skipif(is_free_threaded(), reason="without it, Python checks the guards")
 needs_glibc = pytest.mark.skipif(
     sys.platform != "linux", reason="the oracle is NumPy with long doubles and glibc's edge cases"
 )
+
+
+def builds_for_this_machine(compiler):
+    """Whether there is such a compiler of C. Under emulation, it is the host's."""
+    if IS_WINDOWS or not shutil.which(compiler):
+        return False
+    triple = subprocess.check_output([compiler, "-dumpmachine"])
+    return triple.startswith(b"x86") == current_target().is_x86
 
 
 def assert_same(found, expected, rtol=None, atol=0):

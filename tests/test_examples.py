@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from scipy.integrate import quad, solve_ivp
 from scipy.linalg import expm
 from scipy.optimize import least_squares, minimize
 from scipy.stats import halfcauchy, multivariate_normal, multivariate_t, norm
+from support import builds_for_this_machine
 
 import tangens as tg
 
@@ -359,7 +359,7 @@ def test_the_beams_element_and_gradient():
     assert slope == pytest.approx((ahead - behind) / 2e-5, 1e-6)
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+@pytest.mark.skipif(not builds_for_this_machine("cc"), reason="it needs a C compiler")
 def test_the_controller_in_c_does_what_numpy_does_and_balances_the_pole(run):
     position, angle = printed_table(run("controller"))
     example = load("controller")

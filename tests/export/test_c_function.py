@@ -6,6 +6,7 @@ import math
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -53,6 +54,43 @@ def test_a_callbacks_exception_is_freed_and_its_ctrl_c_reaches_the_caller():
     with pytest.raises(KeyboardInterrupt):
         quad(function, 0, 1, full_output=True)
         time.sleep(0.01)
+
+
+def test_quad_may_give_or_leave_out_arguments_with_defaults():
+    function = tg.jit(lambda x, k=0.3, shift=1.0: k * x**2 + shift).c_function()
+    for args, expected in [((), 1.1), ((6.0,), 3), ((6.0, 2.0), 4)]:
+        assert quad(function, 0, 1, args)[0] == pytest.approx(expected)
+    for count in (0, 4):
+        assert math.isnan(function.function(count, (ctypes.c_double * 4)()))
+    for sine in (np.sin, tnp.sin, tg.grad(tg.grad(tg.grad(tnp.cos)))):
+        assert tg.jit(sine).c_function().function(1.0) == pytest.approx(math.sin(1))
+
+
+@pytest.mark.parametrize("function", [lambda x, k=1: k, lambda x, k=None: x, lambda x, *k: x])
+def test_it_asks_for_the_number_of_arguments_where_that_is_unclear(function):
+    with pytest.raises(TypeError, match="will be given k"):
+        tg.jit(function).c_function()
+
+
+@pytest.mark.parametrize("kind", [np.bool, np.int8, np.uint8, np.int64, np.float32])
+def test_any_real_result_becomes_a_double(kind):
+    x = 200.1 if kind is np.uint8 else -3.1
+    assert tg.jit(lambda x: kind(x)).c_function().function(x) == kind(x).item()
+
+
+def test_a_compiled_method_has_its_instance_built_in(tmp_path):
+    @dataclass
+    class Spring:
+        stiffness: float
+
+        @tg.jit(static_argnames="power")
+        def force(self, x, power=1):
+            return self.stiffness * x**power
+
+    force = Spring(3.0).force
+    assert force.c_function(1).function(2.0) == 6
+    force.export(tmp_path / "force", 1.0, 2)
+    assert "int force(double x, double *result);" in (tmp_path / "force.h").read_text()
 
 
 def test_other_signatures_are_refused():

@@ -3,7 +3,6 @@
 import ast
 import ctypes
 import re
-import shutil
 import subprocess
 import weakref
 from typing import NamedTuple
@@ -12,7 +11,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import scipy.linalg
-from support import assert_same_bits
+from support import assert_same_bits, builds_for_this_machine
 
 import tangens as tg
 import tangens.numpy as tnp
@@ -20,15 +19,7 @@ from tangens.compiler.native.target import current_target
 from tangens.core.system import HAS_JIT_LINK, SYSTEM
 
 rng = np.random.default_rng(0)
-
-
-def builds_for_this_machine(compiler):
-    """Under emulation, the compiler is the host's."""
-    triple = shutil.which(compiler) and subprocess.check_output([compiler, "-dumpmachine"])
-    return bool(triple) and triple.startswith(b"x86") == current_target().is_x86
-
-
-COMPILERS = [x for x in ("cc", "c++") if SYSTEM != "windows" and builds_for_this_machine(x)]
+COMPILERS = [x for x in ("cc", "c++") if builds_for_this_machine(x)]
 
 
 def linked_by_c(path):
@@ -201,6 +192,30 @@ def test_errors_are_statuses_and_leave_the_arguments_alone(linked):
     assert x.tolist() == [1, 1, 2]
 
 
+def test_a_path_that_returns_none_is_an_error_in_plain_words(linked):
+    def function(x):
+        if x > 0:
+            return x
+        return None
+
+    call, _ = linked(function, 1.0, cpu="native")
+    place = f"test_export.py:{function.__code__.co_firstlineno + 3}"
+    with pytest.raises(RuntimeError, match=rf"^TypeError: [\w ]* None [\w ]*\({place}\)$"):
+        call(-1.0)
+
+
+@pytest.mark.parametrize("example", [np.zeros((3, 2)).T, np.zeros((2, 4))[:, :3]])
+def test_the_layout_of_an_example_is_not_compiled_in(linked, example):
+    def function(m):
+        m.reshape(-1)[1:] *= 2
+        return m.sum()
+
+    call, _ = linked(function, example, cpu="native")
+    m = np.arange(6.0).reshape(2, 3)
+    assert call(m) == 30
+    assert m.tolist() == [[0, 2, 4], [6, 8, 10]]
+
+
 def test_an_integer_near_the_length_of_an_array_is_not_compiled_in(linked):
     x = np.arange(100.0)
     call, _ = linked(lambda x, at: x[at], x, 99, cpu="native")
@@ -247,6 +262,16 @@ def counting(state):
     state["calls"] += 1
 
 
+class Meter:
+    calls = 0
+
+    def read(self, x):
+        self.last = x
+
+    def count(self, x):
+        self.calls += 1
+
+
 @pytest.mark.parametrize(
     ("function", "example", "options", "message"),
     [
@@ -257,14 +282,36 @@ def counting(state):
             r"callback abs cannot be exported \(test_export",
         ),
         (np.linalg.eigvals, np.eye(3), {}, "geev cannot be exported"),
-        (counting, {"calls": 0}, {}, "changes Python objects"),
+        (counting, {"calls": 0}, {}, "changes state.calls,"),
+        (lambda xs: xs.append(1.0), [], {}, "changes xs,"),
+        (Meter().read, 1.0, {}, "changes 'last',"),
+        (Meter().count, 1.0, {}, "changes 'calls',"),
         (abs, 1.0, {"cpu": "pentium"}, "no processor 'pentium'"),
-        (abs, 1.0, {"name": "free"}, "no name for a C function"),
-        (abs, 1.0, {"name": "size_t"}, "no name for a C function"),
-        (abs, 1.0, {"name": "a-b"}, "no name for a C function"),
     ],
 )
 def test_refusals_write_nothing(tmp_path, function, example, options, message):
     with pytest.raises((NotImplementedError, TypeError, ValueError), match=message):
         tg.jit(function).export(tmp_path / "model", example, **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "message"),
+    [
+        ("a-b", None, "letters, digits and underscores"),
+        ("a__b", None, "two underscores"),
+        ("std", None, "reserved word"),
+        ("PID", None, "may be a macro"),
+        ("model_t", None, "reserved for types"),
+        ("model", "free", "the C library has taken it"),
+        ("model", "isfinite", "the C library has taken it"),
+        ("model", 3, "not a string"),
+        ("cost.o", None, "Drop the suffix: 'cost'"),
+        ("cost.h", "cost", "Drop the suffix: 'cost'"),
+        ("features", None, "features.h would hide"),
+        ("Math", "model", "Math.h would hide"),
+    ],
+)
+def test_a_bad_name_is_told_its_rule(tmp_path, file, name, message):
+    with pytest.raises(ValueError, match=message):
+        tg.jit(abs).export(tmp_path / file, 1.0, name=name)

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, overload
 
@@ -18,12 +17,12 @@ from tangens.compiler.native.functions import builtin
 from tangens.compiler.native.layout import keeps_vectorcall
 from tangens.compiler.pipeline import Program
 from tangens.control.execution import is_jit_disabled
-from tangens.core.boundary import is_plain_integer, positions_in, wraps
+from tangens.core.boundary import positions_in, wraps
 from tangens.core.errors import Line, explain, is_users_file, name_of, user_line
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.tracebacks import entry_point
 from tangens.core.transformed import OnDevice, importable_name, rebuild
-from tangens.core.types import SCALAR, Function
+from tangens.core.types import Function
 from tangens.tree.exact import exact_key
 
 if TYPE_CHECKING:
@@ -82,21 +81,17 @@ class Compiled(partial[Any], Generic[P]):
         It needs no Python, and runs on any machine of this one's architecture and system, unless
         `cpu` or `system` names another.
         """
-        from tangens.compiler.export import files, header, processors, signature
+        from tangens.compiler.export.files import export
 
-        if not isinstance(path, str | PathLike):
-            cure = "Give the files' name and then example arguments: export('cost', x, 0.5)."
-            raise TypeError(explain(f"export's path is a {type(path).__name__}", cure))
-        header.check_name(name := Path(path).name if name is None else name)
-        targets = processors.targets_for(cpu, system)
-        files.write_files(Path(path), name, signature.signature_of(self._dispatcher, args), targets)
+        export(self._dispatcher, path, args, name, cpu, system)
 
     @entry_point
-    def c_function(self, arguments: Any = 1, *more: Any) -> LowLevelCallable:
+    def c_function(self, *arguments: Any) -> LowLevelCallable:
         """This function as a `scipy.LowLevelCallable`, whose `.function` is a ctypes pointer.
 
         Given a number of `arguments`, it is a function of floats, as `quad` calls natively:
         `double (double)`, or for more `double (int, double *)`. It gives NaN in place of an error.
+        Without the number, it has the function's own parameters, with their defaults.
         Given examples of the arguments instead, it has the signature that `export` would give it.
         It keeps the values that globals and closures have now.
 
@@ -104,18 +99,9 @@ class Compiled(partial[Any], Generic[P]):
         >>> round(quad(jit(lambda x, k: k * x**2).c_function(2), 0, 1, args=(6.0,))[0], 9)
         2.0
         """
-        from tangens.compiler.export import in_process, signature
+        from tangens.compiler.export.in_process import c_function
 
-        if more or not is_plain_integer(arguments):
-            examples = arguments, *more
-            return in_process.with_status(signature.signature_of(self._dispatcher, examples))
-        if arguments < 1:
-            raise ValueError(explain(f"c_function has {arguments} arguments", "Give 1 or more."))
-        found = signature.signature_of(self._dispatcher, [0.0] * arguments)
-        if [x.type for x in found.parameters] != [SCALAR] * (arguments + 1):
-            cause = f"{name_of(self._dispatcher.function)} does not take and return float64s"
-            raise TypeError(explain(cause, "Return a single real number, and make nothing static."))
-        return in_process.of_floats(found)
+        return c_function(self._dispatcher, arguments)
 
     @overload
     def __get__(self, instance: None, _: type | None = None) -> Self: ...
@@ -172,6 +158,16 @@ class _Method(partial[Any], Generic[P]):
     def inspect(self, *args: Any, **kwargs: Any) -> Program:
         assert isinstance(self.func, Compiled)
         return self.func.inspect(*self.args, *args, **kwargs)
+
+    export = property(lambda self: self._closed().export)
+    c_function = property(lambda self: self._closed().c_function)
+
+    def _closed(self) -> Compiled[...]:
+        """`jit` of the plain bound method, to which the instance is a constant."""
+        assert isinstance(self.func, Compiled)
+        own = self.func._dispatcher
+        positions = [at - (at > 0) for at in own.positions if at]
+        return jit(MethodType(own.function, *self.args), positions, device=own.device)
 
     def __reduce__(self) -> Any:
         """It is looked up on its instance again, as a bound method is, if it is found there."""

@@ -4,39 +4,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from tangens.compiler.export.names import is_free
 from tangens.compiler.export.signature import Parameter
-from tangens.core.errors import explain
-from tangens.core.system import c_library
 from tangens.core.types import DType
 
-# The keywords of C and C++, the standard namespace, and the usual macros that are not in capitals.
-_RESERVED = frozenset(
-    """alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class
-    co_await co_return co_yield compl complex concept const const_cast consteval constexpr
-    constinit continue decltype default delete do double dynamic_cast else enum errno explicit
-    export extern false far float for friend goto if imaginary inline int linux long main
-    mutable namespace near new noexcept noreturn not not_eq nullptr operator or or_eq private
-    protected public register reinterpret_cast requires restrict return short signed sizeof
-    small static static_assert static_cast std stderr stdin stdout struct switch template this
-    thread_local throw true try typedef typeid typename typeof union unix unsigned using virtual
-    void volatile while xor xor_eq""".split()  # noqa: SIM905
-)
-_TYPE = re.compile(r"(u?int|w?char)\d*_t")
 _GREEK = re.compile("[\u0391-\u03a1\u03a3-\u03a9\u03b1-\u03c9]")
-
-
-def _is_free(name: str) -> bool:
-    """Whether C and C++ leave a name to the program. Capitals may be a macro."""
-    is_plain = re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII) and "__" not in name
-    return bool(is_plain) and not (name in _RESERVED or name.isupper() or _TYPE.fullmatch(name))
-
-
-def check_name(name: object) -> None:
-    """A parameter may hide a type or a function of the C library, but a function may not."""
-    is_free = isinstance(name, str) and _is_free(name) and not name.endswith("_t")
-    if not is_free or hasattr(c_library(), str(name)):
-        cause = f"{name!r} is no name for a C function, or C or its library has taken it"
-        raise ValueError(explain(cause, "Pass another as name=, in lowercase letters and digits."))
 
 
 def _words(text: str) -> list[str]:
@@ -51,9 +23,9 @@ def _identifiers(parameters: Iterable[Parameter]) -> list[str]:
     names: dict[str, None] = {}
     for parameter in parameters:
         words = _words(" ".join(map(str, parameter.path)))
-        name = stem = "_".join(words) if _is_free("_".join(words)) else "_".join(["arg", *words])
+        name = stem = "_".join(words) if is_free("_".join(words)) else "_".join(["arg", *words])
         number = 1
-        while name in names or not _is_free(name):
+        while name in names or not is_free(name):
             name = f"{stem}_{(number := number + 1)}"
         names[name] = None
     return list(names)

@@ -1,16 +1,24 @@
 """A compiled function as a pointer, which native code in this process calls directly."""
 
 import ctypes
+import inspect
+import struct
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tangens.compiler.dispatcher import Dispatcher
+from tangens.compiler.emit.text import memory_type
 from tangens.compiler.entry import program_of
 from tangens.compiler.export.entry import entry_text
-from tangens.compiler.export.signature import Parameter, Signature
+from tangens.compiler.export.signature import Parameter, Signature, positional, signature_of
 from tangens.compiler.native.records import declared, load_word, require
 from tangens.compiler.native.target import load
 from tangens.control.in_python import EXCEPTIONS, RAISED_IN_PYTHON
+from tangens.core.boundary import is_plain_integer
+from tangens.core.errors import explain, name_of
+from tangens.core.types import SCALAR, DType, Function
 
 if TYPE_CHECKING:
     from scipy import LowLevelCallable
@@ -42,37 +50,85 @@ def _drop_exception(key: int) -> bool:
 _DROP_EXCEPTION = ctypes.CFUNCTYPE(_INT, ctypes.c_int64)(_drop_exception)
 
 
-def with_status(signature: Signature) -> "LowLevelCallable":
-    """The function that `export` would write."""
-    return _loaded(signature, "", "entry", _INT, *map(_c_type, signature.parameters))
+def c_function(own: Dispatcher, arguments: Sequence[Any]) -> "LowLevelCallable":
+    """The `arguments` are examples, or their number, or absent."""
+    if len(arguments) > 1 or not all(map(is_plain_integer, arguments)):
+        signature = signature_of(own, arguments)
+        return _loaded(signature, "", "entry", _INT, *map(_c_type, signature.parameters))
+    count, defaults = (int(arguments[0]), []) if arguments else _own_arguments(own.function)
+    if count < 1:
+        raise ValueError(explain(f"c_function has {count} arguments", "Give 1 or more."))
+    signature, name = signature_of(own, [0.0] * count), name_of(own.function)
+    results = [x.type for x in signature.parameters if x.is_result]
+    if len(signature.parameters) - len(results) != count:
+        cure = "Make none of them static, or give c_function the number of those before it."
+        raise TypeError(explain(f"{name} has a static argument among its first {count}", cure))
+    if len(results) != 1 or results[0].shape or results[0].dtype.kind == "c":
+        cause = f"{name} returns {', '.join(map(str, results)) or 'no number'}"
+        raise TypeError(explain(cause, "Return a single real number."))
+    return _of_floats(signature, defaults)
 
 
-def of_floats(signature: Signature) -> "LowLevelCallable":
+def _own_arguments(function: Function) -> tuple[int, list[float]]:
+    """How many floats a function takes, and the defaults of the last."""
+    inner = inspect.unwrap(function, stop=lambda x: hasattr(x, "nin"))
+    if hasattr(inner, "nin"):  # It is a ufunc.
+        return inner.nin, []
+    parameters = positional(function)
+    for x in parameters:
+        if x.kind is x.VAR_POSITIONAL or not (x.default is x.empty or isinstance(x.default, float)):
+            cause = f"c_function cannot tell whether {name_of(function)} will be given {x.name}"
+            cure = "Give the number of arguments, with those in quad's args, as in c_function(2)."
+            raise TypeError(explain(cause, cure))
+    return len(parameters) or 1, [x.default for x in parameters if x.default is not x.empty]
+
+
+def _of_floats(signature: Signature, defaults: Sequence[float]) -> "LowLevelCallable":
     """`double (double)` for one argument, and else `double (int count, double *arguments)`."""
-    count = len(signature.parameters) - 1
-    if count == 1:
+    *arguments, result = signature.parameters
+    if (count := len(arguments)) == 1:
         parameters, start, types = "double %x0", "", [_DOUBLE]
     else:
         parameters, types = "i32 %count, ptr %xs", [_INT, ctypes.POINTER(_DOUBLE)]  # type: ignore[list-item]
-        start = require("has_count", f"eq i32 %count, {count}", "failed") + "".join(
-            f"""
-  %x{at}.at = getelementptr double, ptr %xs, i64 {at}
-  %x{at} = load double, ptr %x{at}.at"""
-            for at in range(count)
-        )
+        start = _unpacked(count, defaults)
     text = f"""
 define double @call({parameters}) {{
   %result = alloca double
   {start}
   %status = call i32 @entry({"".join(f"double %x{at}, " for at in range(count))}ptr %result)
   {require("is_fine", "eq i32 %status, 0", "failed")}
-  %value = load double, ptr %result
+  %found = load {memory_type(result.type.dtype)}, ptr %result
+  %value = {_conversion(result.type.dtype)} {memory_type(result.type.dtype)} %found to double
   ret double %value
 failed:
   ret double 0x7FF8000000000000
 }}
 """
     return _loaded(signature, text, "call", _DOUBLE, *types)
+
+
+def _unpacked(count: int, defaults: Sequence[float]) -> str:
+    """Sets `%x0` and so on from the array `%xs`, or past its `%count` from the defaults."""
+    least = count - len(defaults)
+    text = f"%all = alloca [{count} x double]"
+    for at in range(count):
+        text += f"\n  %x{at}.at = getelementptr double, ptr %all, i64 {at}"
+    for at, x in enumerate(defaults, least):
+        text += f"\n  store double 0x{struct.pack('>d', x).hex()}, ptr %x{at}.at"
+    text += f"""
+  {require("has_enough", f"sge i32 %count, {least}", "failed")}
+  {require("has_no_more", f"sle i32 %count, {count}", "failed")}
+  %given = zext i32 %count to i64
+  %bytes = mul i64 %given, 8
+  call ptr @memcpy(ptr %all, ptr %xs, i64 %bytes)"""
+    return text + "".join(f"\n  %x{at} = load double, ptr %x{at}.at" for at in range(count))
+
+
+def _conversion(dtype: DType) -> str:
+    """The instruction that makes a double of a real number."""
+    if dtype.kind == "f":
+        return "bitcast" if dtype == SCALAR.dtype else "fpext"
+    return "sitofp" if dtype.kind == "i" else "uitofp"
 
 
 def _c_type(parameter: Parameter) -> Any:

@@ -1,19 +1,24 @@
 """The C function that stands for a traced one: its parameters, and the errors that it returns."""
 
 import inspect
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tangens.compiler.dispatcher import Dispatcher
 from tangens.compiler.invocation import Invocation
-from tangens.core.errors import explain, name_of
+from tangens.compiler.specialization import Specialization
+from tangens.core.errors import TracerError, explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import is_tracing
 from tangens.core.tracer import is_numeric, operand
 from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.logic import Fault
-from tangens.recording.updates import Updated
+from tangens.recording.updates import Assignments
 from tangens.tree.containers import flatten_open, leaf_paths
 
 KeyPath = tuple[Any, ...]
@@ -68,7 +73,15 @@ class Signature:
             f"ValueError: {'.'.join(map(str, x.path))} must be {x.required}, which was compiled in"
             for x in self.fixed
         )
-        return [*_COMMON_ERRORS, *fixed, *(fault.summary() for fault in faults)]
+        return [*_COMMON_ERRORS, *fixed, *map(_message, faults)]
+
+
+def _message(fault: Fault) -> str:
+    """Compiled code raises a `TracerError` where a path has left None in place of a number."""
+    text = fault.summary()
+    if fault.kind is TracerError and (found := re.search(r"It is None.* at (.+?) decides", text)):
+        return f"TypeError: a branch has given None where a number is needed ({found[1]})"
+    return text
 
 
 def signature_of(own: Dispatcher, args: Sequence[object]) -> Signature:
@@ -79,14 +92,15 @@ def signature_of(own: Dispatcher, args: Sequence[object]) -> Signature:
         raise TypeError(explain(cause, "Make a C function of an outermost jit on the CPU."))
     dispatcher = Dispatcher(function, own.positions, own.names)
     invocation = dispatcher.invocation(args, {})
-    numbers = _numbers(invocation, _names(function, len(args)))
-    for place in numbers:  # jit guesses that some integers are sizes, but it can compile again.
-        invocation.marked[place] = invocation.leaves[place]
+    numbers = _numbers(invocation, names := _names(function, len(args)))
+    for place in numbers:  # This also undoes jit's guess that some integers are sizes.
+        invocation.marked[place] = invocation.leaves[place] = _as_from_c(invocation.leaves[place])
     found = dispatcher.specialization(invocation)
     traced = found.traced
-    if traced.result.structure.type is Updated or not found.guards.can_hold:
-        cause = f"{name_of(function)} changes Python objects, which a C function cannot do"
-        raise TypeError(explain(cause, "Return the new values, or write them into arrays."))
+    if changed := _changed(found, names):
+        cause = f"{name_of(function)} changes {changed}, and a C function has no Python objects"
+        cure = "Return the new value, or write it into an array that is an argument."
+        raise TypeError(explain(cause, cure))
 
     first_result, count = len(traced.graph.parameters), len(traced.result.values)
     written = {slot: first_result + count + at for at, slot in enumerate(traced.written)}
@@ -97,6 +111,23 @@ def signature_of(own: Dispatcher, args: Sequence[object]) -> Signature:
     )
     arguments = _arguments(invocation, numbers, written)
     return Signature(traced.graph, traced.captured, [*arguments, *results])
+
+
+def _as_from_c(example: Any) -> Any:
+    """An array's layout decides whether a reshape of it is a view, and C's are row-major."""
+    is_strided = isinstance(example, np.ndarray) and not example.flags.c_contiguous
+    return example.copy(order="C") if is_strided else example
+
+
+def _changed(found: Specialization, names: Sequence[str]) -> str | None:
+    """The first attribute, item or variable that the function assigns, if there is one."""
+    for assignments in found.traced.result.all:
+        if isinstance(assignments, Assignments):
+            _, at, *keys = path = assignments.paths[0]
+            if not keys:  # It is in an object that is no part of the arguments' tree.
+                return repr(path[-1])
+            return ".".join([names[at], *(str(x) for x in keys if not isinstance(x, Enum))])
+    return None if found.guards.can_hold else found.guards.what_changed()
 
 
 def _numbers(invocation: Invocation, names: Sequence[str]) -> dict[int, KeyPath]:
@@ -125,10 +156,15 @@ def _arguments(
     return parameters
 
 
-def _names(function: Function, count: int) -> list[str]:
+def positional(function: Function) -> list[inspect.Parameter]:
+    """The parameters that take arguments by position, with any `*args`."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = inspect.signature(function).parameters.values()
     except ValueError:  # Some of NumPy's functions have no signature.
-        parameters = []
-    named = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+        return []
+    return [x for x in parameters if x.kind <= x.VAR_POSITIONAL]
+
+
+def _names(function: Function, count: int) -> list[str]:
+    named = [x.name for x in positional(function) if x.kind is not x.VAR_POSITIONAL]
     return [*named, *(f"argument{at}" for at in range(len(named), count))]
