@@ -167,6 +167,32 @@ def test_dense_linear_algebra_needs_no_lapack(linked, kind):
         np.testing.assert_allclose(ours, theirs, rtol=1e-11, atol=1e-13)
 
 
+def test_what_ignores_the_signs_of_vectors_has_numpys_gradient(linked):
+    def function(a):
+        v, (u, _, vh) = np.linalg.eigh(a)[1], np.linalg.svd(a)
+        return v[0, 0] * v[1, 0] + u[0, 1] * vh[1, 1]
+
+    a, steps = np.array([[2.0, 0.5], [1.0, 3.0]]), 1e-6 * np.eye(4).reshape(4, 2, 2)
+    value, slope = linked(tg.value_and_grad(function), a, cpu="native")[0](a)
+    assert value == pytest.approx(function(a), 1e-13)
+    differences = [(function(a + x) - function(a - x)) / 2e-6 for x in steps]
+    np.testing.assert_allclose(slope.ravel(), differences, 1e-6)
+
+
+def test_a_narrow_definite_band_is_solved_and_an_indefinite_one_is_nan(linked):
+    def function(band, b):
+        return scipy.linalg.solveh_banded(band, b, lower=True, check_finite=False)
+
+    band, b = rng.normal(size=(3, 20)), rng.normal(size=20)
+    band[0] -= scipy.linalg.eigvals_banded(band, lower=True)[0]
+    band[1, -1] = band[2, -2:] = np.nan  # These lie outside the matrix.
+    call, _ = linked(function, band, b, cpu="native")
+    band[0] += 1e-3
+    np.testing.assert_allclose(call(band, b), function(band, b), 1e-9)
+    band[0] -= 2e-3
+    assert np.isnan(call(band, b)).all()
+
+
 def test_errors_are_statuses_and_leave_the_arguments_alone(linked):
     def function(x, at, count, limit):
         x[0] += 1
@@ -256,6 +282,21 @@ def test_other_machines_get_their_own_formats(tmp_path, cpu, system, start, unwi
     tg.jit(tnp.sin).export(tmp_path / "kernel", np.ones(100), cpu=cpu, system=system)
     code = (tmp_path / "kernel.o").read_bytes()
     assert code.startswith(start) and unwind_tables in code
+
+
+def spectrum(a):
+    return abs(np.linalg.eigvals(a)).sum()
+
+
+def in_a_loop(a):
+    return tg.scan(lambda a, _: (a * spectrum(a), None), a, np.arange(3))[0].sum()
+
+
+@pytest.mark.parametrize("function", [spectrum, tg.grad(spectrum), tg.grad(in_a_loop)])
+def test_a_refusal_names_the_line_of_the_call(tmp_path, function):
+    place = rf"\(test_export.py:{spectrum.__code__.co_firstlineno + 1}\b"
+    with pytest.raises(NotImplementedError, match=f"geev cannot be exported {place}"):
+        tg.jit(function).export(tmp_path / "model", np.eye(3))
 
 
 def counting(state):

@@ -11,8 +11,9 @@ from tangens.compiler.export.entry import entry_text
 from tangens.compiler.export.header import header_text
 from tangens.compiler.export.names import check_file_name, check_name
 from tangens.compiler.export.processors import CHOICE_OF_TWO, ONLY_ONE, targets_for
-from tangens.compiler.export.signature import signature_of
+from tangens.compiler.export.signature import graph_with_lines, signature_of
 from tangens.compiler.export.standalone import modules_for, without_libraries
+from tangens.compiler.export.windows import support_text
 from tangens.compiler.native.records import declared
 from tangens.compiler.native.target import object_file
 from tangens.core.collecting import without_collections
@@ -36,12 +37,13 @@ def export(
     check_file_name(path := Path(path))
     check_name(name := path.name if name is None else name)
     targets, signature = targets_for(cpu, system), signature_of(own, args)
-    graph = without_libraries(signature.graph)
+    graph = without_libraries(signature.graph, lambda: graph_with_lines(own, args))
     # The versions differ only in the width of packets, so they have the same tables and faults.
     (kernel, *others), versions = zip(*(modules_for(graph, target) for target in targets))
     arrays = enumerate([*signature.constants, *kernel.tables])
     text = entry_text(signature, len(kernel.tables)) + (CHOICE_OF_TWO if others else ONLY_ONE)
-    text = declared(text) + "".join(_constant(f"array{at}", x) for at, x in arrays)
+    text = declared(text + support_text(targets))
+    text += "".join(_constant(f"array{at}", x) for at, x in arrays)
     code = object_file(text, versions, targets[0], name)
     header = header_text(name, signature.parameters, signature.errors(kernel.faults))
     Path(f"{path}.o").write_bytes(code)

@@ -20,7 +20,8 @@ _ARM = [
     *(f"apple-m{number}" for number in (1, 2, 3)),
 ]
 _ALIASES = {"x86_64": "x86-64", "amd64": "x86-64", "arm64": "aarch64"}
-_SYSTEMS = {"linux": "unknown-linux-gnu", "windows": "pc-windows-msvc", "macos": "apple-macosx11"}
+# Both of Windows's triples have the same ABI, but code for MSVC's refers to its `_fltused`.
+_SYSTEMS = {"linux": "unknown-linux-gnu", "windows": "pc-windows-gnu", "macos": "apple-macosx11"}
 
 # Bits 12, 27 and 28 of leaf 1 are FMA, XGETBV and AVX. The system must save the wide registers, and
 # bit 5 of leaf 7 is AVX2. Asking takes microseconds, so the answer is kept: 1 for no and 2 for yes.

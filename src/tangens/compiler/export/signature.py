@@ -14,7 +14,7 @@ from tangens.compiler.invocation import Invocation
 from tangens.compiler.specialization import Specialization
 from tangens.core.errors import TracerError, explain, name_of
 from tangens.core.graph import Graph
-from tangens.core.interpreter import is_tracing
+from tangens.core.interpreter import Interpreter, is_tracing
 from tangens.core.tracer import is_numeric, operand
 from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.logic import Fault
@@ -111,6 +111,17 @@ def signature_of(own: Dispatcher, args: Sequence[object]) -> Signature:
     )
     arguments = _arguments(invocation, numbers, written)
     return Signature(traced.graph, traced.captured, [*arguments, *results])
+
+
+class _KeepingLines(Interpreter):
+    has_tracers = False
+    keeps_lines = True
+
+
+def graph_with_lines(own: Dispatcher, args: Sequence[object]) -> Graph:
+    """The function traced again, so that even what is derived from a line has that line."""
+    with _KeepingLines("export"):
+        return signature_of(own, args).graph
 
 
 def _as_from_c(example: Any) -> Any:

@@ -1,5 +1,6 @@
 """A kernel that needs no Python, no threads and no library but C's."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from tangens.compiler.pipeline import improved, machine_of, passes_for
 from tangens.control.call import gpu_call
 from tangens.core.errors import attributed_to, explain
 from tangens.core.graph import Graph, Node
+from tangens.core.inlining import inline
 from tangens.core.interpreter import EVALUATION, Standalone
 from tangens.core.machine import CPU, NEVER
 from tangens.core.types import Value
@@ -59,18 +61,29 @@ define internal void @use_huge_pages(ptr %fresh, i64 %size) {{
 """
 
 
-def without_libraries(graph: Graph) -> Graph:
-    """The graph after the passes, with every primitive in a form that calls no library."""
-    for node in graph.walk():
-        if node.primitive is gpu_call:
-            raise _refusal("a function that is compiled for a GPU", node)
+def without_libraries(graph: Graph, with_lines: Callable[[], Graph]) -> Graph:
+    """The graph after the passes, with every primitive in a form that calls no library.
+
+    Transformations and passes lose the user's lines, so a refusal looks in the graph `with_lines`.
+    """
+    if any(node.primitive is gpu_call for node in graph.walk()):
+        found = next(node for node in with_lines().walk() if node.primitive is gpu_call)
+        raise _refusal("a function that is compiled for a GPU", found)
     graph = improved(graph, passes_for(_WITHOUT_BLAS, _expand))
+    for what, node in _foreign_calls(graph).items():
+        raise _refusal(what, _foreign_calls(inline(with_lines(), _expand)).get(what, node))
+    return graph
+
+
+def _foreign_calls(graph: Graph) -> dict[str, Node]:
+    """The first call of each function, by its description."""
+    calls: dict[str, Node] = {}
     for node in graph.walk():
         if node.primitive is foreign:
             function = node.params["function"]
             what = f"the callback {function}" if function.is_python else f"LAPACK's {function}"
-            raise _refusal(what, node)
-    return graph
+            calls.setdefault(what, node)
+    return calls
 
 
 def _expand(node: Node, *args: Value) -> Any:

@@ -8,9 +8,10 @@ import numpy as np
 import scipy.linalg
 
 import tangens.numpy as tnp
+from tangens.control.scan import scan
 from tangens.core.boundary import release
 from tangens.core.errors import explain
-from tangens.core.interpreter import is_staging
+from tangens.core.interpreter import current, is_staging
 from tangens.core.tracer import operand
 from tangens.core.types import BOOL, Type, Value
 from tangens.numpy.checking import checked
@@ -97,7 +98,23 @@ class IsDefinite(MatrixPrimitive):
         return [np.reshape(found, stack)[()]]
 
     def single(self, band: Value) -> list[Value]:
-        return [lapack.is_definite_band(band)]
+        return [
+            (_has_positive_pivots if current().is_standalone else lapack.is_definite_band)(band)
+        ]
+
+
+def _has_positive_pivots(band: Value) -> Value:
+    """Symmetric elimination. The carry is what it has yet to subtract from the next columns."""
+    height = len(band)
+    below = np.arange(1, height + 1)[:, None]
+
+    def step(pending: Value, column: Value) -> tuple[Value, Value]:
+        column = tnp.pad(column - pending[0], (0, height))
+        pivot = tnp.real(column[0])
+        update = column[below + np.arange(height)] * (tnp.conj(column[below]) / pivot)
+        return tnp.pad(pending[1:], ((0, 1), (0, 0))) + update, pivot > 0
+
+    return tnp.all(scan(step, np.zeros((height, height), band.dtype), band.T)[1])
 
 
 _is_definite = IsDefinite("is_definite")
