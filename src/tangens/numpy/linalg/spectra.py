@@ -1,6 +1,7 @@
 """Eigenvalues of symmetric matrices and singular values, with their vectors.
 
 Vectors that the user sees come from LAPACK at every size, so that they have NumPy's signs.
+Exported code has no LAPACK, and its signs are those of `rotations`.
 """
 
 from collections.abc import Sequence
