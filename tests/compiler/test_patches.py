@@ -50,3 +50,99 @@ def test_a_failed_call_writes_nothing():
     with pytest.raises(IndexError):
         compiled(x, 0.0, 100)
     assert_same(x, before)
+
+
+def counting(x, at, n):
+    for i in range(300):
+        x.reshape(-1)[16 * at[i] + i % 2] += 1
+    return x[at[0], 0]
+
+
+def under_a_branch(x, at, n):
+    if n > 2:
+        x[at[0], 1:6:2] = x[at[1], :3] + 1
+        x[at[:3], n] = x[at[0], 1]
+    elif n:
+        x[at[2], n : n + 4] *= 2
+    return x[at[:2]]
+
+
+def adding_at_repeats(x, at, n):
+    np.add.at(x, (at[:40], 3), x[at[40:80], 3])
+    return x[at[:4], 3]
+
+
+def following_links(x, at, n):
+    """It has a loop that only reads, between writes."""
+    for i in range(n):
+        j, steps = at[i], 0
+        while x[j, 0] != 0 and steps < 5:
+            j, steps = at[j % 300], steps + 1
+        x[j, 0], x[at[i], 1] = x[at[i], 1], 0
+    return tg.vmap(lambda j: x[j, 0])(at[:20])
+
+
+def arrays(dtype):
+    x = (np.arange(2**16) % 7).reshape(-1, 16).astype(dtype)
+    return x, x.copy(), np.random.default_rng(0).integers(-20, 20, 300)
+
+
+def is_logged(compiled, *args):
+    return all(x.size < args[0].size / 8 for x in compiled.inspect(*args).graph.output_types)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (counting, complex),
+        (under_a_branch, np.int8),
+        (adding_at_repeats, np.float32),
+        (following_links, float),
+    ],
+)
+def test_writes_in_loops_and_branches_are_logged(function, dtype):
+    compiled, (ours, theirs, at) = tg.jit(function), arrays(dtype)
+    for n in (3, 9, 0, 1, 9):  # Each call finds the last one's table of entries.
+        at = np.roll(at, 7)
+        assert_same(compiled(ours, at, n), function(theirs, at, n))
+        assert_same(ours, theirs)
+    assert is_logged(compiled, ours, at, 3)
+
+
+def two_arguments(x, y, at, n):
+    for i in range(n):
+        x[at[i % 300], 0] += y[at[i % 7], 1]
+    for i in range(100):
+        y[at[i], 1] = x[at[i], 0] % 5
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_call_that_outgrows_the_log_copies_the_argument(order):
+    compiled, (ours, theirs, at) = tg.jit(two_arguments), arrays(int)
+    ours, theirs = ([x.copy(order), x.copy(order)] for x in (ours, theirs))
+    for n in (5, 1900, 5000, 5):
+        compiled(*ours, at, n), two_arguments(*theirs, at, n)
+        assert_same(ours, theirs)
+    assert is_logged(compiled, *ours, at, 5)
+
+
+def test_a_loop_that_fails_midway_writes_nothing():
+    compiled, (x, _, at) = tg.jit(counting), arrays(float)
+    compiled(x, at, 0), compiled(x, at, 0)
+    before, at[200] = x.copy(), 10**6
+    with pytest.raises(IndexError, match="test_patches"):
+        compiled(x, at, 0)
+    assert_same(x, before)
+
+
+def test_a_loop_that_prints_runs_once(capsys):
+    def printing(x, n):
+        tg.debug_print("begun")
+        for i in range(n):
+            x[i, 0] += 1
+
+    x, expected, _ = arrays(float)
+    expected[:3000, 0] += 1
+    tg.jit(printing)(x, 3000)
+    assert_same(x, expected)
+    assert capsys.readouterr().out == "begun\n"

@@ -38,8 +38,8 @@ Finish = Callable[[tuple[Value, ...]], object]
 """Makes what a call returns from the tuple of a program's outputs."""
 
 _CANONICAL = {np.dtype(dtype.name): np.dtype(dtype.name) for dtype in DTYPES}
-_ORIGIN = np.zeros(1, np.int64)
-"""The offsets of a result that replaces all of an argument."""
+_ORIGIN, _ONE = np.zeros(1, np.int64), np.ones(1, np.int64)
+"""The offsets and the number of pieces of a result that replaces all of an argument."""
 
 
 def admissible(leaf: object) -> Value:
@@ -71,7 +71,7 @@ def make_entry(
 
     Its last outputs are also copied to the inputs that are `written`. It refuses a call if the
     memory of one of those meets another input's, or that of an array that is `reachable`.
-    Those that are `patched` get only some elements, whose offsets follow (see `patches.py`).
+    Those that are `patched` get pieces, whose offsets and number follow (see `patches`).
     """
     # A kernel takes the addresses of its inputs, constants, outputs and tables, in that order.
     free = count()
@@ -104,18 +104,16 @@ def _entry(
 
     writes, spans = list[Write](), list[Span]()
     if written:
-        sources = results[-len(written) - len(patched) :]
-        offsets = dict(zip(patched, sources[len(written) :]))
-        for k, (at, source) in enumerate(zip(written, sources)):
-            pieces = 1, sizes[at], len(slots)
-            if k in offsets:
-                pieces = (
-                    source.shape[0],
-                    program.graph.input_types[at].dtype.itemsize,
-                    offsets[k].slot,
-                )
-            writes.append(Write(inputs[at], at, source.slot, sizes[at], *pieces))
-        slots.append(_ORIGIN.ctypes.data)
+        first = len(outputs) - len(written) - 2 * len(patched)
+        listed = dict(zip(patched, count(first + len(written), 2)))
+        for k, at in enumerate(written):
+            pieces = len(slots), len(slots) + 1, sizes[at]
+            if k in listed:
+                values, offsets = outputs[first + k], results[listed[k]]
+                size = values.size * values.dtype.itemsize // offsets.shape[0]
+                pieces = offsets.slot, offsets.slot + 1, size
+            writes.append(Write(inputs[at], at, results[first + k].slot, sizes[at], *pieces))
+        slots += [_ORIGIN.ctypes.data, _ONE.ctypes.data]
         spans += map(Span, range(len(inputs)), sizes)
         for low, high in bounds:
             spans.append(Span(len(slots), high - low))

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from tangens.compiler.entry import Finish, admissible, make_entry, program_of
+from tangens.compiler.entry import Finish, admissible, make_entry
 from tangens.compiler.guards import Guards, can_be_weak
 from tangens.compiler.invocation import Invocation, counts_by_identity
 from tangens.compiler.native.calling import Guard
 from tangens.compiler.native.functions import builtin
-from tangens.compiler.patches import Patched, with_patches
+from tangens.compiler.patches import Patched, patched_program
 from tangens.control.call import TracedFunction, call
 from tangens.core.boundary import Arguments, Leaves
 from tangens.core.caching import cached_property
@@ -80,12 +80,12 @@ class Specialization:
 
     @cached_property
     def _patched(self) -> Patched:
-        return with_patches(self.traced.graph, self.traced.written)
+        return patched_program(self.traced.graph, self.traced.written)
 
     @cached_property
     def program(self) -> Any:
         """A `Program`, or whatever a subclass compiles for its device."""
-        return program_of(self._patched.graph)
+        return self._patched.program
 
     def run(self, invocation: Invocation) -> object:
         """Call it by the slow path. Its guards have just been checked."""
@@ -110,9 +110,11 @@ class Specialization:
         """The outputs of the traced graph, with the whole new value of each written argument."""
         written, first = self.traced.written, len(self.traced.result.values)
         wholes = list(outputs[: first + len(written)])
-        for k, offsets in zip(self._patched.arguments, outputs[len(wholes) :]):
-            wholes[first + k] = inputs[written[k]].copy()
-            wholes[first + k].put(offsets, outputs[first + k])
+        listed = outputs[len(wholes) :]
+        for k, offsets, number in zip(self._patched.arguments, listed[::2], listed[1::2]):
+            if len(offsets) > 1 or wholes[first + k].size == 1:  # Or else its one piece is whole.
+                wholes[first + k] = inputs[written[k]].copy()
+                wholes[first + k].put(offsets[:number], outputs[first + k][:number])
         return wholes
 
     def fast_path(self, invocation: Invocation) -> FastPath:

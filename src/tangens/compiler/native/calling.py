@@ -89,11 +89,11 @@ class Write(NamedTuple):
     source: int
     size: int
     """Of the argument, in bytes."""
-    pieces: int
-    """The result is copied in so many pieces, of `piece_size` bytes each."""
-    piece_size: int
     offsets: int
-    """The slot of the pieces' places in the argument, which are counted in pieces."""
+    """The result is copied in pieces. This is the slot of their places, counted in pieces."""
+    pieces: int
+    """The slot of their number."""
+    piece_size: int
 
 
 class Entry(NamedTuple):
@@ -253,7 +253,8 @@ define internal ptr @run(ptr %entry, ptr %slots, ptr %cells, ptr %objects) {{
   {for_each("write", "entry.writes", Write)}
     {load_item("target", "slots", "write.slot")}{load_item("source", "slots", "write.source")}
     {load_item("offsets", "slots", "write.offsets")}
-    {loop("piece", "write.pieces")}
+    {load_item("number", "slots", "write.pieces")}{load_word("pieces", "number", 0, "i64")}
+    {loop("piece", "pieces")}
       {load_item("offset", "offsets", "piece.index", "i64")}
       %to = mul i64 %offset, %write.piece_size
       %from = mul i64 %piece.index, %write.piece_size

@@ -1,16 +1,17 @@
-"""Has a graph return just the elements that it writes to a large argument, with their offsets.
+"""Takes a short chain of writes out of a graph, which returns their values and offsets instead.
 
-    y = write(x, v, i); return y[j], y    becomes    return select(i == j, v, x[j]), [v], [i]
+    y = write(x, v, i); return y[j], y    becomes    return select(i == j, v, x[j]), [v], [i], 1
 
-The caller stores those once the kernel has succeeded. So the argument is never copied, unless
-something else needs all of its new value.
+The chain stays only where something else needs all of the argument's new value.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from tangens.compiler.patches.offsets import offsets_of
 from tangens.core.graph import Graph, GraphBuilder, Node
 from tangens.core.rewriting import copy, splice, splice_traced
 from tangens.core.tracer import operand
@@ -18,21 +19,13 @@ from tangens.core.types import Shape, Value
 from tangens.primitives.arithmetic import maximum
 from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import Window, concatenate, read, read_row, write
-from tangens.primitives.linear import broadcast, iota, positions, reshape
+from tangens.primitives.linear import broadcast, positions, reshape
 from tangens.primitives.reductions import reduce_max
 
 _SMALLEST_ARGUMENT = 2048
 _SMALLEST_RATIO = 16
 """Of an argument's size to the number of elements that are written, each of which costs more."""
 _MOST_WRITES = 32
-
-
-class Patched(NamedTuple):
-    """A graph whose outputs are the results, the written values, and the offsets of some."""
-
-    graph: Graph
-    arguments: list[int]
-    """For each vector of offsets, which of the written arguments it belongs to."""
 
 
 class _Version(NamedTuple):
@@ -42,13 +35,13 @@ class _Version(NamedTuple):
     patches: tuple[Node, ...] = ()
 
 
-def with_patches(graph: Graph, written: Sequence[int]) -> Patched:
-    """The graph's last outputs are the new values of the parameters that are `written`."""
+def with_chains_cut(graph: Graph, written: Sequence[int]) -> tuple[Graph, list[int]]:
+    """A graph with the outputs of a `Patched` program, and its `arguments`."""
     first = len(graph.outputs) - len(written)
     finals = zip(graph.outputs[first:], written)
     chains = {k: _chain(x, graph.parameters[at]) for k, (x, at) in enumerate(finals)}
     if not (chains := {k: chain for k, chain in chains.items() if chain}):
-        return Patched(graph, [])
+        return graph, []
     builder, steps = GraphBuilder(), {node for chain in chains.values() for node in chain}
     parameters = list(map(builder.parameter, graph.input_types))
     versions = {old: _Version(new) for old, new in zip(graph.parameters, parameters)}
@@ -70,8 +63,8 @@ def with_patches(graph: Graph, written: Sequence[int]) -> Patched:
     outputs = splice(builder, graph, parameters, rule)
     for k, chain in chains.items():
         offsets, outputs[first + k] = splice_traced(builder, _joined, versions[chain[0]].patches)
-        outputs.append(offsets)
-    return Patched(builder.graph(outputs), list(chains))
+        outputs += [offsets, builder.literal(np.int64(offsets.type.size))]
+    return builder.graph(outputs), list(chains)
 
 
 def _chain(node: Node, parameter: Node) -> list[Node]:
@@ -86,12 +79,8 @@ def _chain(node: Node, parameter: Node) -> list[Node]:
     return chain if node is parameter and is_few and is_short else []
 
 
-def _offsets(shape: Shape, window: Window, indices: Sequence[Value]) -> Value:
-    return read(reshape(iota(length=math.prod(shape)), shape), *indices, window=window)
-
-
 def _patch(shape: Shape, window: Window, part: Value, *indices: Value) -> list[Value]:
-    return [operand(reshape(x, (part.size,))) for x in (_offsets(shape, window, indices), part)]
+    return [operand(reshape(x, (part.size,))) for x in (offsets_of(shape, window, indices), part)]
 
 
 def _joined(*patches: Value) -> list[Value]:
@@ -102,7 +91,7 @@ def _read(shape: Shape, window: Window, count: int, original: Value, *rest: Valu
     """A part of the original, in which each element takes the last value that was written to it."""
     patches, indices = rest[:count], rest[count:]
     part = read(reshape(original, shape), *indices, window=window)
-    wanted = _offsets(shape, window, indices)
+    wanted = offsets_of(shape, window, indices)
     for offsets, values in zip(patches[::2], patches[1::2]):
         if len(offsets) == 1:
             part = select(wanted == reshape(offsets, ()), reshape(values, ()), part)
