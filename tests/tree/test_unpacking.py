@@ -89,9 +89,9 @@ def test_a_frozen_float_is_a_leaf():
     assert not unpacking([1.0, "text", [2.0]], {2}, None, False).steps
 
 
-@pytest.mark.parametrize("kind", [dict, OrderedDict])
+@pytest.mark.parametrize("kind", [dict, OrderedDict, tg.freeze])
 def test_keys_that_are_only_equal_get_their_own_traces(kind):
-    keys = tg.jit(lambda tree: repr([*tree]))
+    keys = tg.jit(lambda tree: repr([*tg.unfreeze(tree)]))
     for key in [1, True, 1.0, 0.0, -0.0, (1,), (True,), "a", np.str_("a")] * 2:
         assert keys(kind({key: 1.0})) == repr([key])
 
@@ -119,6 +119,7 @@ def test_no_path_changes_a_count_of_references():
 
     def counts():
         gc.collect()
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # It keeps names alive.
         watched = x, key, note, usual, usual[key], *usual["more"], x.dtype, Point, Record, Slotted
         return [*map(sys.getrefcount, watched)], sys.getallocatedblocks()
 
@@ -128,7 +129,7 @@ def test_no_path_changes_a_count_of_references():
         run()
     references_after, blocks_after = counts()
     assert references_after == references
-    assert blocks_after - blocks < 100
+    assert blocks_after - blocks < 50
 
 
 def test_leaves_outlive_a_call_that_empties_their_container():

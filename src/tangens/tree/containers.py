@@ -212,7 +212,8 @@ def _opener(namespace: str) -> Flatten:
         children, level = _flatten(held, lambda part: part is not held, namespace)
         if level.is_leaf():
             return (), Exact((None, held))
-        return map(Frozen, children), Exact((level, static_parts(level)))
+        keys = [x for x in exact_dict_keys(level) if x is not str]
+        return map(Frozen, children), Exact((level, [*static_parts(level), *keys]))
 
     return open_frozen
 

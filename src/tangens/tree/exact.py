@@ -51,11 +51,12 @@ def same_as(value: object) -> Callable[[Any], bool]:
     return lambda other: exact_key(other) == key
 
 
-def exact_dict_key(key: object) -> Hashable:
+def exact_dict_key(key: object) -> tuple[Any, ...]:
     """What tells a dict's key from others that equal it, as 1, 1.0 and True do one another."""
     if isinstance(key, tuple):
         return type(key), *map(exact_dict_key, key)
-    return type(key) if hasattr(key, "__dict__") else exact_key(key)
+    exact = exact_key(key)
+    return exact[:1] if type(exact[-1]) is int and exact[-1] == id(key) else exact
 
 
 def same_key_as(key: object) -> Callable[[Any], bool]:
