@@ -27,7 +27,7 @@ def load_for_both(text, _, exports, imports, optimize=True):
 target.load, target._host = load_for_both, lambda: ("generic", "")
 from tangens.compiler.native import functions
 tg.jit(tg.grad(lambda x: np.sum(np.sin(x @ x))))(np.ones((600, 600)))
-for name in ("Catch", "Packing", "same_bytes"):
+for name in ("Catch", "same_bytes"):
     functions.address_of(f"tangens_{name}")
 """
 IN_LIBSYSTEM = {"clock_gettime", "cos", "free", "malloc", "realloc", "sched_yield"}

@@ -50,10 +50,11 @@ def _load(text: str) -> dict[str, int]:
 
 _LIBRARIES = {
     name: library
-    for text in (calling.TEXT, catching.TEXT, comparisons.TEXT, trees.TEXT)
+    for text in (calling.TEXT + trees.TEXT, catching.TEXT, comparisons.TEXT)
     for library in [once(partial(_load, text))]
     for name in exports_of(text)
 }
+"""For each name, what loads its library. Most programs pass trees, and a library takes 3 ms."""
 
 
 @cache

@@ -95,9 +95,10 @@ def own_record(name: str, record: type) -> str:
 
 def methods(**functions: tuple[str, int]) -> str:
     """CPython's `PyMethodDef` for each function and its flags, under the name of its record."""
-    return '@name = private constant [9 x i8] c"compiled\\00"\n' + "".join(
+    return "".join(
+        f'@{function}.name = private constant [9 x i8] c"compiled\\00"\n'
         f"@tangens_{record} = global {{ptr, ptr, i32, ptr}} "
-        f"{{ptr @name, ptr @{function}, i32 {flags}, ptr null}}\n"
+        f"{{ptr @{function}.name, ptr @{function}, i32 {flags}, ptr null}}\n"
         for record, (function, flags) in functions.items()
     )
 
