@@ -129,7 +129,13 @@ def works_in_scipy(operation, kind):
     return True
 
 
-DROP_SOME_PADDING = {("extremes", "dia"), ("stack", "bsr"), ("block_diag", "dia"), ("kron", "dia")}
+DROP_SOME_PADDING = {
+    ("format", "dia"),
+    ("extremes", "dia"),
+    ("stack", "bsr"),
+    ("block_diag", "dia"),
+    ("kron", "dia"),
+}
 """Their results hold zeros of which SciPy may keep some, and so cannot be returned."""
 SWEEP = [(kind, None) for kind in KINDS] + [(sp.csr_array, tg.jit), (sp.lil_matrix, tg.jit)]
 
@@ -344,3 +350,124 @@ def test_compiled_code_tells_an_argument_that_lacks_zeros_from_one_that_keeps_th
     for make in (summed, from_values, summed):
         found, _ = tg.jvp(lambda x, make=make: transposed(make(x)), (HOLED,), (HOLED,))
         assert_same_entries(found, make(HOLED).T)
+
+
+def entries(a):
+    """What tells two matrices of the same values apart."""
+    return a.nnz, a.data * 1, (a.col if a.format == "coo" else a.indices) * 1
+
+
+def assert_same_leaves(found, expected):
+    for x, y in zip(*map(tg.tree_leaves, (found, expected)), strict=True):
+        np.testing.assert_allclose(np.array(x, float), np.array(y, float), 1e-13, strict=True)
+
+
+def unsummed(format, values):
+    if format == "coo":
+        return sp.coo_array((values * 1, (ROWS, COLUMNS)))
+    order, starts = np.argsort(ROWS, kind="stable"), np.r_[0, np.cumsum(np.bincount(ROWS))]
+    return sp.csr_array((values[order], COLUMNS[order], starts))
+
+
+MAY_SUM_IN_PLACE = {
+    "abs": abs,
+    "sum": lambda a: a.sum(),
+    "mean": lambda a: a.mean(),
+    "max": lambda a: a.max(),
+    "todia": lambda a: a.todia().sum(),
+    "norm": spl.norm,
+    "norm 1": lambda a: spl.norm(a, 1),
+    "spsolve": lambda a: spl.spsolve(a, VECTOR),
+    "add": lambda a: a + a,
+    "multiply": lambda a: a.multiply(DENSE),
+    "kron": lambda a: sp.kron(a, a, "coo"),
+    "astype": lambda a: a.astype(np.float32),
+}
+
+
+@pytest.mark.parametrize("format", ["coo", "csr"])
+@pytest.mark.parametrize("name", MAY_SUM_IN_PLACE)
+def test_duplicates_are_summed_just_where_scipy_sums_them(name, format):
+    def f(x):
+        result = MAY_SUM_IN_PLACE[name](a := unsummed(format, x))
+        return entries(a), entries(result) if sp.issparse(result) else result
+
+    assert_same_leaves(tg.jvp(f, (VALUES,), (VALUES,))[0], f(VALUES))
+
+
+def test_duplicates_are_summed_in_an_argument_and_in_a_constant():
+    def f(a):
+        constant = unsummed("csr", VALUES)
+        x = spl.spsolve(constant, VECTOR * a.sum())
+        return x, entries(a), entries(a.T * 2), entries(constant)
+
+    assert_same_leaves(tg.jit(f)(unsummed("coo", VALUES)), f(unsummed("coo", VALUES)))
+
+
+def test_a_matrix_that_is_summed_still_shares_its_data_with_its_transpose():
+    def f(x):
+        a = sp.csr_array((x * 1, [0, 1, 0], [0, 1, 3]))
+        view = a.T
+        a *= a.sum()
+        return view.toarray()
+
+    assert_like_scipy(f, HOLED + 1)
+
+
+def test_the_entries_are_refused_if_a_branch_may_have_summed_them():
+    def f(x):
+        a = unsummed("coo", x)
+        return tg.cond(x[0] > 0, lambda: a.sum(), lambda: x[0]) * a.nnz
+
+    with pytest.raises(tg.TracerError, match="block that may not run"):
+        tg.jit(f)(VALUES)
+
+
+def in_blocks(x):
+    return sp.dia_array((np.outer(x[[1, 1, 1, 2, 1, 0, 1]], np.ones(4)), np.arange(-3, 4)), (4, 4))
+
+
+LAID_OUT_BY_VALUES = {
+    "blocks": lambda x: in_blocks(x).tobsr(),
+    "scaled blocks": lambda x: (in_blocks(x).tobsr() * x[0]).T,
+    "sum of blocks": lambda x: in_blocks(x).tobsr() + in_blocks(2 * x).tobsr(),
+    "kron": lambda x: sp.kron(sp.eye_array(2), x[[[0, 1], [1, 1]]]),
+    "last column": lambda x: sp.diags_array(x[:2]).tocsr().todia(),
+}
+
+
+@pytest.mark.parametrize("name", LAID_OUT_BY_VALUES)
+def test_a_zero_that_would_change_scipys_layout_is_refused(name):
+    make = LAID_OUT_BY_VALUES[name]
+    assert_like_scipy(lambda x: make(x).toarray(), HOLED)
+    for f in (make, lambda x: make(x).data):
+        assert_like_scipy(f, HOLED + 1)
+        with pytest.raises(ValueError, match="zero that SciPy may drop"):
+            tg.jvp(f, (HOLED,), (HOLED,))
+
+
+def test_a_zero_from_underflow_is_not_taken_for_one_that_scipy_drops():
+    def f(x):
+        return (summed(x) * 1e-200).T.tocoo()
+
+    compiled, tiny = tg.jit(f), np.array([1.0, 1e-200, 4])
+    assert_same_entries(compiled(HOLED), f(HOLED))
+    np.testing.assert_array_equal(tg.jit(lambda x: f(x).toarray())(tiny), f(tiny).toarray())
+    with pytest.raises(ValueError, match="zero that SciPy may drop"):
+        compiled(tiny)
+
+
+def test_a_lil_that_is_scaled_by_zero_counts_no_entries():
+    with pytest.raises(ValueError, match="zero that SciPy may drop"):
+        tg.jvp(lambda x: (from_values(x + 1).tolil() * x[1]).nnz * x, (HOLED,), (HOLED,))
+
+
+def test_a_branch_and_a_loop_can_close_over_a_traced_matrix():
+    def f(x):
+        a = unsummed("csr", x)
+        y = tg.fori_loop(0, 2, lambda _, y: spl.spsolve(a, a.T @ y), VECTOR)
+        return tg.cond(x[0] > 0, lambda: a @ y / a.sum(), lambda: y)
+
+    with tg.disable_jit():
+        expected = f(VALUES)
+    np.testing.assert_allclose(tg.jit(f)(VALUES), expected)

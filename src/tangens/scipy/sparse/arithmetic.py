@@ -25,13 +25,18 @@ from tangens.scipy.sparse.array import (
     as_matrix,
     assembled,
     constant,
+    distinct,
     filled_like,
+    follow_side_effects,
     inherited,
+    labelled,
     moved,
+    with_blocks,
 )
 from tangens.scipy.sparse.dense import dense_matrix
-from tangens.scipy.sparse.storage import WITHOUT_DATA, as_2d
-from tangens.scipy.sparse.zeros import Dropped, dropped_by
+from tangens.scipy.sparse.labels import Labels
+from tangens.scipy.sparse.storage import WITHOUT_DATA, as_2d, split
+from tangens.scipy.sparse.zeros import Dropped, Guessed, dropped_by
 from tangens.sparse.entries import gather, scatter
 from tangens.sparse.pattern import Indices
 
@@ -51,7 +56,7 @@ def ones_like(x: Any) -> Any:
     """What SciPy is given in place of an operand. A constant keeps its zeros."""
     if not isinstance(x, TracedSparse):
         return np.broadcast_to(1.0, x.shape) if isinstance(x, Tracer) else (x != 0) * 1.0
-    storage, data = x.distinct()._parts()
+    storage, data = x._parts()
     return storage.build(np.array(ones_like(operand(data))))
 
 
@@ -82,24 +87,49 @@ def computed(
 
     Where SciPy merges compressed rows it drops the result's zeros, and elsewhere only an operand's.
     """
+    follow_side_effects(like, *operands)
     result = like(*map(ones_like, operands))
     dropped = dropped_by(like(*(filled_like(x, 0.0) for x in operands)), result)
     if dropped is Dropped.NONE:
         dropped = inherited(*operands)
     elif not (is_merged and result.format in ("csc", "csr")):
         dropped = Dropped.SOME
-    return assembled(result, values_at, dropped)
+    lack = with_blocks(dropped, like, operands, result)
+    may_repeat = any(isinstance(x, TracedSparse) and x.has_duplicates for x in operands)
+    if may_repeat and (storage := split(result)[0]).has_duplicates:
+        return TracedSparse(storage, release(_products(like, operands)), lack)
+    return assembled(result, values_at, lack)
+
+
+def _products(like: Function, operands: Sequence[Any]) -> Value:
+    """The data of `multiply` or `kron`, where each duplicate of an operand gives one of theirs.
+
+    With ones for one operand, such a product only moves the values of the other.
+    """
+    labels, found = Labels(), []
+    for at, x in enumerate(operands):  # SciPy may sum the duplicates of just one.
+        probes = [ones_like(y if place == at else distinct(y)) for place, y in enumerate(operands)]
+        found.append(distinct(x) if np.any(split(like(*probes))[1] > 1) else x)
+    a, b = found
+    left, right = like(labelled(labels, a), ones_like(b)), like(ones_like(a), labelled(labels, b))
+    return labels.take(split(left)[1], a.dtype) * labels.take(split(right)[1], b.dtype)
 
 
 def _with_data(x: TracedSparse, function: Function, makes_zeros: bool = True) -> TracedSparse:
     storage, data = x._parts()
-    dropped = inherited(x) if makes_zeros else x.dropped
-    return TracedSparse(storage, release(function(data)), dropped)
+    dropped = inherited(x) if makes_zeros and not isinstance(x.dropped, Guessed) else x.dropped
+    return TracedSparse(storage, release(function(data)), dropped).take_scalings(x)
 
 
-def _may_make_zeros(factor: Any) -> bool:
-    """Or make something else of them."""
-    return isinstance(factor, Tracer) or not 0 < abs(factor) < np.inf
+def _scaled(x: TracedSparse, factor: Any, dtype: Any = None) -> TracedSparse:
+    is_ordinary = not isinstance(factor, Tracer) and 0 < abs(factor) < np.inf
+    result = _with_data(x, lambda data: as_dtype(data, dtype or x.dtype) * factor, not is_ordinary)
+    if not is_ordinary and x.format == "lil":  # SciPy's is empty if the factor is 0.
+        result._note(Dropped.SOME)
+    elif result.dropped is Dropped.ALL and (abs(factor) < 1 or result.dtype.kind != "f"):
+        scaling = operand(x._parts()[1]), operand(result._parts()[1])
+        vars(result)["_scalings"] += (scaling,)
+    return result
 
 
 def _compressed(x: TracedSparse) -> Any:
@@ -190,10 +220,6 @@ def minimum(self: TracedSparse, other: Any) -> Any:
 # Products of elements.
 
 
-def _scaled(x: TracedSparse, scalar: Any) -> TracedSparse:
-    return _with_data(x, lambda data: data * scalar, _may_make_zeros(scalar))
-
-
 @_operator
 def multiply(self: TracedSparse, other: Any) -> Any:
     if _is_scalar(other):
@@ -222,8 +248,7 @@ def __truediv__(self: TracedSparse, other: Any) -> Any:
     if not _is_scalar(other):
         return multiply(self, 1 / other)
     dtype = np.result_type(self.dtype, float) if np.can_cast(self.dtype, float) else self.dtype
-    whole = moved(lambda x: x / 1, self)
-    return _with_data(whole, lambda x: as_dtype(x, dtype) * (1 / other), _may_make_zeros(other))
+    return _scaled(moved(lambda x: x / 1, self), 1 / other, dtype)
 
 
 def _in_place(name: str) -> Function:
@@ -234,9 +259,10 @@ def _in_place(name: str) -> Function:
         if isinstance(self._data, Box) and self.format not in WITHOUT_DATA:
             store(self._data * factor, self._data)
             return self
-        self._require_own()
         storage, data = self._parts()
-        vars(self).update(_storage=storage, _data=release(data * factor), _edited=None)
+        self._become(storage, release(data * factor))
+        if self.format == "lil":  # SciPy assigns the products to it, and so drops any zeros.
+            self._note(Dropped.SOME)
         return self
 
     return method
@@ -275,7 +301,8 @@ def _product(a: Any, b: Any) -> Any:
     result = a.canonical() @ (b.canonical() if b.ndim == 2 else b.canonical().T)
     if not is_sparse(type(like)):
         return release(reshape(result.toarray(), np.shape(like)))
-    return assembled(like, (result if b.ndim == 2 else result.T).at, Dropped.ALL)
+    lack = with_blocks(Dropped.ALL, operator.matmul, (a, b), like)
+    return assembled(like, (result if b.ndim == 2 else result.T).at, lack)
 
 
 @_operator
@@ -330,7 +357,7 @@ def _of_each(x: TracedSparse, function: Function, like: Function = abs) -> Trace
 def astype(self: TracedSparse, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> Any:
     if dtype == self.dtype and not copy:
         return self
-    whole = self if dtype == self.dtype else _compressed(self).distinct()
+    whole = self if dtype == self.dtype else _compressed(self).summed()
     return _with_data(whole, lambda data: data.astype(dtype, casting=casting))
 
 
@@ -394,6 +421,11 @@ def trace(self: TracedSparse, offset: int = 0) -> Value:
 
 @_method
 def sum(self: TracedSparse, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    follow_side_effects(lambda x: x.sum(axis), self)
+    return _sum(self, axis, dtype, out)
+
+
+def _sum(self: TracedSparse, axis: Any, dtype: Any, out: Any = None) -> Any:
     like = self.example.astype(self.dtype).sum(axis, dtype)
     matrix = self.canonical()
     values, pattern = as_dtype(matrix.values, like.dtype), matrix.pattern
@@ -407,7 +439,8 @@ def sum(self: TracedSparse, axis: Any = None, dtype: Any = None, out: Any = None
 
 @_method
 def mean(self: TracedSparse, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    totals = sum(self, axis, dtype or np.result_type(self.dtype, 1.0))
+    follow_side_effects(lambda x: x.mean(axis), self)
+    totals = _sum(self, axis, dtype or np.result_type(self.dtype, 1.0))
     means = totals / (int(np.prod(self.shape)) // np.size(totals))
     return means if out is None else store(as_operand(means), out)
 
@@ -416,6 +449,7 @@ def _reduced(function: Function, self: TracedSparse, axis: Any = None) -> Value:
     if axis is not None:
         cure = "Take it from A.toarray()."
         raise unsupported(f"a sparse {function.__name__}", cure, axis=axis)
+    self.sum_as_side_effect()
     values = self.canonical().values
     is_full = len(values) == np.prod(self.shape)
     return function(values) if is_full else function(values, initial=0)

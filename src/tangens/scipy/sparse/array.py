@@ -6,7 +6,8 @@ those that compute.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -14,9 +15,9 @@ import scipy.sparse
 
 from tangens.core.array_likes import is_sparse
 from tangens.core.boundary import release
+from tangens.core.boundary import stand_in as boxed
 from tangens.core.demands import ARRAY
 from tangens.core.errors import TracerError, explain
-from tangens.core.interpreter import current
 from tangens.core.tracer import Box, Tracer, if_known, known, operand
 from tangens.core.types import DType, Function, Value
 from tangens.numpy.dispatch import as_operand
@@ -24,8 +25,18 @@ from tangens.primitives.linear import reshape
 from tangens.scipy.adapting import Adapter, unsupported
 from tangens.scipy.sparse.dense import dense_matrix
 from tangens.scipy.sparse.labels import Labels
+from tangens.scipy.sparse.ownership import is_own, notes_of
 from tangens.scipy.sparse.storage import KINDS, WITHOUT_DATA, Storage, split
-from tangens.scipy.sparse.zeros import Dropped, dropped_by, pruned, require_no_zeros
+from tangens.scipy.sparse.zeros import (
+    IN_BLOCKS,
+    Dropped,
+    Guessed,
+    Lack,
+    dropped_by,
+    pruned,
+    require_no_underflow,
+    require_no_zeros,
+)
 from tangens.sparse.entries import gather, scatter
 from tangens.sparse.matrix import SparseMatrix
 from tangens.sparse.pattern import Pattern, derived_once
@@ -42,6 +53,7 @@ _MOVES = """
 """.split()  # noqa: SIM905
 _MOVES_OF_DUPLICATES = "copy", "reshape", "tocoo", "transpose"
 """These keep duplicate entries apart. The other moves might add them up."""
+_SHARED = "SciPy has sorted this shared data. Call sum_duplicates() as soon as the matrix is made."
 EDITS = "prune", "resize", "sort_indices", "sum_duplicates"
 
 
@@ -60,36 +72,59 @@ class TracedSparse(Adapter):
     _storage: Storage
     _data: Value
     _edited: _Edited | None = None
-    _dropped: Dropped
+    _dropped: Lack
     _pruned_data: Any
     """What the data held when SciPy would have dropped all of its zeros."""
+    _scalings: tuple[tuple[Value, Value], ...] = ()
+    """Values before and after each scaling since then that may have underflowed."""
+    _plain: Any = None
+    """SciPy's matrix, if this stands in for one just for a call."""
 
-    def __init__(self, storage: Storage, data: Value, dropped: Dropped = Dropped.NONE) -> None:
-        vars(self).update(_storage=storage, _data=data, _scope=current().scope)
+    def __init__(self, storage: Storage, data: Value, dropped: Lack = Dropped.NONE) -> None:
+        vars(self).update(_storage=storage, _data=data)
+        notes_of(self).note_making()
         self._note(dropped)
 
-    def _note(self, dropped: Dropped) -> None:
+    def _note(self, dropped: Lack) -> None:
         is_exact = dropped is Dropped.ALL
         vars(self).update(_dropped=dropped, _pruned_data=_held(self._data) if is_exact else None)
 
+    def take_scalings(self, *operands: Any) -> TracedSparse:
+        """Note that this has the operands' values, and so any zeros of theirs that underflowed."""
+        found = {id(x): x for of in (self, *operands) for x in getattr(of, "_scalings", ())}
+        vars(self)["_scalings"] = tuple(found.values()) if self._dropped is Dropped.ALL else ()
+        return self
+
     @property
-    def dropped(self) -> Dropped:
+    def _is_stale(self) -> bool:
+        """Whether the storage and the data are from before SciPy summed the duplicates."""
+        return notes_of(self).is_summed
+
+    @property
+    def dropped(self) -> Lack:
         """See `zeros.py`. A write to the data, which others may share, can add zeros that stay."""
-        is_written = self._dropped is Dropped.ALL and _held(self._data) is not self._pruned_data
-        return Dropped.SOME if is_written else self._dropped
+        if self._dropped is not Dropped.ALL:
+            return self._dropped
+        may_cancel = self._is_stale and self._storage.has_duplicates
+        is_written = _held(self._data) is not self._pruned_data
+        return Dropped.SOME if is_written or may_cancel else Dropped.ALL
 
     @property
     def scipys_has_no_zeros(self) -> bool:
-        if self.format in ("bsr", "dia"):
+        if self.format in IN_BLOCKS:
             return False
         is_constant = type(self._data) is np.ndarray and not self._edited
         return self.dropped is Dropped.ALL or bool(is_constant and self._data.all())
 
     def _flatten(self) -> tuple[Any, ...]:
-        storage, data = self._parts() if self._edited else (self._storage, self._data)
+        is_changed = self._edited or (self._is_stale and notes_of(self).is_local)
+        storage, data = self._parts() if is_changed else (self._storage, self._data)
         if (dropped := self.dropped) is Dropped.NONE:
             return [data], storage, ["data"]
-        return [data], Qualified(storage, dropped if dropped is Dropped.ALL else None), ["data"]
+        if dropped is Dropped.ALL:
+            for scaling in self._scalings:
+                require_no_underflow(*scaling)
+        return [data], Qualified(storage, None if dropped is Dropped.SOME else dropped), ["data"]
 
     @classmethod
     def _unflatten(cls, static: Storage | Qualified, children: Any) -> Any:
@@ -99,7 +134,7 @@ class TracedSparse(Adapter):
         if type(data) is np.ndarray and data.shape == storage.data_shape:
             return pruned(storage, data.copy(), dropped)  # SciPy reorders the data in place.
         self = TracedSparse(storage, data, dropped)
-        vars(self)["_scope"] = None  # It may be an argument, whose owner sees only writes to data.
+        notes_of(self).made_in = None  # It may be an argument.
         return self
 
     def _parts(self) -> tuple[Storage, Value]:
@@ -111,6 +146,9 @@ class TracedSparse(Adapter):
             cause = f"a {storage} needs data of shape {storage.data_shape}, not {shape}"
             cure = "Under vmap, give a matrix the axis None, or map over a stack of its data."
             raise ValueError(explain(cause, cure))
+        if self._is_stale:
+            storage, data = TracedSparse(storage, data).summed()._parts()
+            return storage, boxed(operand(data), data, _SHARED)
         return storage, data
 
     def canonical(self) -> SparseMatrix:
@@ -122,16 +160,45 @@ class TracedSparse(Adapter):
 
     def distinct(self) -> TracedSparse:
         """This if it has no duplicates, and otherwise a copy in which they are summed."""
-        if self._edited or not self._storage.has_duplicates:
+        return self.summed() if self.has_duplicates else self
+
+    @property
+    def has_duplicates(self) -> bool:
+        return not self.is_summed and self._storage.has_duplicates
+
+    @property
+    def is_summed(self) -> bool:
+        """Whether its entries are distinct and sorted."""
+        return bool(self._edited or self._is_stale) or self._storage.summed is self._storage
+
+    def summed(self) -> TracedSparse:
+        """This as `sum_duplicates` would leave it, which is a copy if that changes anything."""
+        if self.is_summed:
             return self
-        summed = self._storage.build(np.ones(self._storage.data_shape))
-        summed.sum_duplicates()
-        return assembled(summed, self.canonical().at, inherited(self))
+        dropped = inherited(self) if self.has_duplicates else self.dropped
+        summed = assembled(self._storage.summed.example, self.canonical().at, dropped)
+        return summed.take_scalings(self)
+
+    def sum_as_side_effect(self) -> None:
+        """Many of SciPy's functions call `sum_duplicates` on an operand, so ours must too."""
+        if self.is_summed:
+            return
+        if self._plain is not None and is_own(self._plain):
+            summed = self._plain.copy()  # Its arrays may be from outside.
+            summed.sum_duplicates()
+            vars(self._plain).update(vars(summed))
+        if notes_of(self).is_local and not notes_of(self).is_shared:
+            vars(self).update(vars(self.summed()))
+        else:
+            notes_of(self).note_sum()
 
     def require_scipys_entries(self, use: str) -> None:
+        if notes_of(self).is_unsure:
+            cause = f"a block that may not run sums this matrix in place, which changes {use}"
+            raise TracerError(explain(cause, "Call sum_duplicates() on it before that block."))
         if self._dropped is not Dropped.NONE:
-            require_no_zeros(*self._parts(), use)
-            if self._scope is current().scope:
+            require_no_zeros(*self._parts(), self._dropped, use)
+            if notes_of(self).is_local:
                 self._note(Dropped.NONE)
 
     # Attributes.
@@ -139,7 +206,9 @@ class TracedSparse(Adapter):
     @property
     def example(self) -> Any:
         """One of SciPy's matrices that has the same entries, with other values."""
-        return self._edited.matrix if self._edited else self._storage.example
+        if self._edited:
+            return self._edited.matrix
+        return (self._storage.summed if self._is_stale else self._storage).example
 
     @property
     def _original(self) -> type:  # type: ignore[override]
@@ -160,7 +229,7 @@ class TracedSparse(Adapter):
         if self.format in WITHOUT_DATA:
             raise unsupported(f"the data of a {self.format}", "Take it from A.tocsr().")
         self.require_scipys_entries("its data")
-        return self._data
+        return self._parts()[1] if self._is_stale else self._data
 
     def __getattr__(self, name: str) -> Any:
         if name in _OF_ENTRIES:
@@ -177,7 +246,13 @@ class TracedSparse(Adapter):
         if value is not self._data:
             self._require_own()
             self.require_scipys_entries("its data")
-            vars(self)["_data"] = value if isinstance(value, Box) else release(as_operand(value))
+            data = value if isinstance(value, Box) else release(as_operand(value))
+            self._become(self._storage.summed if self._is_stale else self._storage, data)
+
+    def _become(self, storage: Storage, data: Value) -> None:
+        self._require_own()
+        vars(self).update(_storage=storage, _data=data, _edited=None)
+        notes_of(self).is_summed = False
 
     def known(self, use: str) -> Any:
         """SciPy's own matrix, for a use that needs the values, provided that they are constants."""
@@ -208,7 +283,7 @@ class TracedSparse(Adapter):
     def __copy__(self) -> Any:
         if self.format in WITHOUT_DATA:  # SciPy's would share its lists.
             raise unsupported(f"copy.copy of a {self.format}", "Use A.copy().")
-        return TracedSparse(*self._parts(), self.dropped)
+        return _sharing(self, TracedSparse(*self._parts(), self.dropped).take_scalings(self))
 
     def __deepcopy__(self, _: Any) -> Any:
         return self.copy()
@@ -224,10 +299,11 @@ class TracedSparse(Adapter):
 
     def eliminate_zeros(self) -> None:
         """No pattern depends on a value, so the zeros stay for as long as nothing can tell."""
-        if self._scope is current().scope:
-            self._note(Dropped.ALL)
+        if notes_of(self).is_local:
+            self._note(Guessed(0) if isinstance(self._dropped, Guessed) else Dropped.ALL)
+            vars(self)["_scalings"] = ()
         else:  # Its owner could tell.
-            require_no_zeros(*self._parts(), "the result of eliminate_zeros")
+            require_no_zeros(*self._parts(), self._dropped, "the result of eliminate_zeros")
 
     def _edit(self, change: Function, *values: Any) -> None:
         if self.format in WITHOUT_DATA:
@@ -242,19 +318,20 @@ class TracedSparse(Adapter):
         if self._edited:
             matrix = self._edited.matrix
         else:
-            is_summed = _adds_duplicates(changed, [self, *map(_distinct, given)])
-            matrix = _labelled(labels, self.distinct() if is_summed else self)
-        dropped, is_own = self._dropped_after_edit(given), self._scope is current().scope
-        if not is_own:  # Its owner sees only the data.
+            is_summed = _adds_duplicates(changed, [self, *map(distinct, given)])
+            matrix = labelled(labels, self.distinct() if is_summed else self)
+        dropped, is_local = self._dropped_after_edit(given), notes_of(self).is_local
+        if not is_local:  # Its owner sees only the data.
             for x in filter(lambda x: isinstance(x, TracedSparse), given):
                 x.require_scipys_entries("the result of a change in place")
-        change(matrix, *(_labelled(labels, _distinct(x)) for x in given))
+        change(matrix, *(labelled(labels, distinct(x)) for x in given))
         if matrix.format in WITHOUT_DATA:
             vars(self)["_edited"] = _Edited(labels, matrix, dtype)
         else:
             self._take(labels, matrix, dtype)
-        if is_own:
+        if is_local:
             self._note(dropped)
+            self.take_scalings(*given)
 
     def _take(self, labels: Labels, matrix: Any, dtype: DType) -> None:
         """Become the matrix that has these labels."""
@@ -262,20 +339,19 @@ class TracedSparse(Adapter):
         if storage is self._storage and isinstance(self._data, Box):  # Its transpose sees this too.
             self._data.write(operand(labels.take(names, dtype)))
         else:
-            self._require_own()
-            vars(self).update(_storage=storage, _data=release(labels.take(names, dtype)))
+            self._become(storage, release(labels.take(names, dtype)))
 
-    def _dropped_after_edit(self, given: list[Any]) -> Dropped:
+    def _dropped_after_edit(self, given: list[Any]) -> Lack:
         """A `lil` or a `dok` stores no zero that is assigned to it. The others do."""
         if given and self.format in WITHOUT_DATA:
             matrices = (x for x in given if isinstance(x, TracedSparse))
             return Dropped.ALL if _have_no_zeros(self, *matrices) else Dropped.SOME
-        is_same = not given and (self._edited or not self._storage.has_duplicates)
+        is_same = not given and not self.has_duplicates
         return self.dropped if is_same else inherited(self, *given)
 
     def _require_own(self) -> None:
         """A loop's body or a branch is traced once, however often it runs."""
-        if self._scope is not current().scope:
+        if not notes_of(self).is_local:
             raise changed_from_outside()
 
 
@@ -319,7 +395,25 @@ def stand_in(matrix: Any) -> TracedSparse:
         return matrix
     if type(matrix) not in KINDS:
         _refuse_class(matrix)
-    return TracedSparse(*split(matrix))
+    traced = TracedSparse(*split(matrix))
+    vars(traced)["_plain"] = matrix
+    return traced
+
+
+def _sharing(original: Any, view: TracedSparse) -> TracedSparse:
+    if isinstance(original, TracedSparse):
+        notes_of(original).is_shared = notes_of(view).is_shared = True
+    return view
+
+
+def follow_side_effects(call: Function, *operands: Any) -> None:
+    """Sum the duplicates of those operands for which this call of SciPy's does so in place."""
+    is_open = [isinstance(x, TracedSparse) and not x.is_summed for x in operands]
+    if any(is_open):
+        call(*(probes := [filled_like(x, 1.0) for x in operands]))
+        for x, probe in compress(zip(operands, probes), is_open):
+            if probe.has_canonical_format:
+                x.sum_as_side_effect()
 
 
 def _refuse_class(matrix: Any) -> NoReturn:
@@ -353,10 +447,31 @@ def inherited(*operands: Any) -> Dropped:
     return Dropped.SOME if any(lack) else Dropped.NONE
 
 
+def with_blocks(dropped: Lack, call: Function, operands: Sequence[Any], result: Any) -> Lack:
+    """What SciPy's `call` drops, with regard to how it chooses the blocks of a `bsr`.
+
+    Its `result` is the one for operands whose traced values are not zero.
+    """
+    if dropped is Dropped.NONE or result.format != "bsr" or result.blocksize == (1, 1):
+        return dropped
+    padding = int(np.sum(result.data == 0))
+    if any(isinstance(getattr(x, "_dropped", None), Guessed) for x in operands):
+        first, *others = operands
+        is_moved = not others and first.example.nnz == result.nnz
+        return Guessed(first._dropped.padding if is_moved else padding)
+    for at, x in enumerate(operands):
+        probes = [filled_like(y, float(place != at)) for place, y in enumerate(operands)]
+        if inherited(x) is Dropped.SOME and hasattr(probes[at], "eliminate_zeros"):
+            probes[at].eliminate_zeros()
+        if getattr(call(*probes), "blocksize", None) != result.blocksize:
+            return Guessed(padding)
+    return dropped
+
+
 def _have_no_zeros(*operands: Any) -> bool:
     """Whether SciPy's would be sparse, without zeros, and without duplicates that might cancel."""
     return all(
-        isinstance(x, TracedSparse) and x.scipys_has_no_zeros and not x._storage.has_duplicates
+        isinstance(x, TracedSparse) and x.scipys_has_no_zeros and not x.has_duplicates
         for x in operands
     )
 
@@ -373,7 +488,7 @@ def filled_like(x: Any, value: float) -> Any:
     return np.full(x.shape, value)[()]
 
 
-def assembled(like: Any, values_at: Callable[[Any, Any], Value], dropped: Dropped) -> TracedSparse:
+def assembled(like: Any, values_at: Callable[[Any, Any], Value], dropped: Lack) -> TracedSparse:
     """A matrix like one of SciPy's, whose values are a function of their rows and columns."""
     storage, data = split(like)
     rows, columns, sources = storage.entries
@@ -384,14 +499,15 @@ def assembled(like: Any, values_at: Callable[[Any, Any], Value], dropped: Droppe
 def moved(move: Function, *operands: Any, dtype: Any = None, keeps_duplicates: bool = False) -> Any:
     """The result of a function of SciPy's that only moves its operands' values about."""
     given = list(map(as_matrix, operands))
+    follow_side_effects(move, *given)
     dtype = np.result_type(*(x.dtype for x in given)) if dtype is None else np.dtype(dtype)
     if len(given) == 1 and isinstance(only := given[0], TracedSparse) and only._edited:
         labels, inputs = only._edited.labels, [only._edited.matrix]
     else:
         labels = Labels()
         if not keeps_duplicates and _adds_duplicates(move, given):
-            given = list(map(_distinct, given))
-        inputs = [_labelled(labels, x) for x in given]
+            given = list(map(distinct, given))
+        inputs = [labelled(labels, x) for x in given]
     result = move(*inputs)
     if not scipy.sparse.issparse(result):
         values = release(labels.take(result, dtype))
@@ -399,12 +515,12 @@ def moved(move: Function, *operands: Any, dtype: Any = None, keeps_duplicates: b
     storage, names = split(result)
     if len(given) == 1 and given[0].dtype == dtype and result is inputs[0]:
         return given[0]
-    dropped = _dropped_by_move(move, given, result, dtype)
+    dropped = with_blocks(_dropped_by_move(move, given, result, dtype), move, given, result)
     if len(given) == 1 and given[0].dtype == dtype:
         shared = _shared_data(names, inputs[0], operands[0], given[0])
         if shared is not None:
-            return TracedSparse(storage, shared, dropped)
-    return TracedSparse(storage, release(labels.take(names, dtype)), dropped)
+            return _sharing(given[0], TracedSparse(storage, shared, dropped).take_scalings(*given))
+    return TracedSparse(storage, release(labels.take(names, dtype)), dropped).take_scalings(*given)
 
 
 def _dropped_by_move(move: Function, operands: list[Any], result: Any, dtype: DType) -> Dropped:
@@ -420,7 +536,7 @@ def _dropped_by_move(move: Function, operands: list[Any], result: Any, dtype: DT
 
 def _adds_duplicates(move: Function, operands: list[Any]) -> bool:
     """A sum of labels would name the wrong value."""
-    if not any(isinstance(x, TracedSparse) and x._storage.has_duplicates for x in operands):
+    if not any(isinstance(x, TracedSparse) and x.has_duplicates for x in operands):
         return False
     result = move(*(filled_like(x, 1.0) for x in operands))
     return not scipy.sparse.issparse(result) or bool(np.any(split(result)[1] > 1))
@@ -429,17 +545,18 @@ def _adds_duplicates(move: Function, operands: list[Any]) -> bool:
 def _shared_data(names: Any, before: Any, original: Any, given: Any) -> Value | None:
     """Where SciPy's result shares its data with the operand, as a transpose does, so does ours."""
     is_dense = not isinstance(given, TracedSparse)
-    old, data = (before, original) if is_dense else (getattr(before, "data", None), given._data)
+    old = before if is_dense else getattr(before, "data", None)
+    data = original if is_dense else given._parts()[1] if given._is_stale else given._data
     if isinstance(data, Box) and isinstance(old, np.ndarray) and np.may_share_memory(names, old):
         return data if np.array_equal(names, old) else None
     return None
 
 
-def _distinct(x: Any) -> Any:
+def distinct(x: Any) -> Any:
     return x.distinct() if isinstance(x, TracedSparse) else x
 
 
-def _labelled(labels: Labels, x: Any) -> Any:
+def labelled(labels: Labels, x: Any) -> Any:
     if not isinstance(x, TracedSparse):
         return labels.add(x)[()]
     storage, data = x._parts()

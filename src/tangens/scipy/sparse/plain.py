@@ -17,10 +17,9 @@ import numpy as np
 from tangens.core.tracer import Tracer
 from tangens.core.types import Function
 from tangens.frontend.calls import STORED_BY_TWIN
-from tangens.numpy.boxing import can_be_boxed
-from tangens.recording.watcher import WATCHER
 from tangens.scipy.adapting import ADAPTERS, is_traced, unsupported
 from tangens.scipy.sparse.array import EDITS, TracedSparse, changed_from_outside, stand_in
+from tangens.scipy.sparse.ownership import is_own, is_recorded_outside, notes_of
 from tangens.scipy.sparse.storage import KINDS
 from tangens.tree.containers import STAND_INS
 
@@ -59,28 +58,14 @@ def _refuse_as_dict(*_: Any) -> None:
     raise unsupported("using a dok as a dict", "Index it, or convert it with A.tocoo().")
 
 
-def _is_recorded_outside(matrix: Any) -> bool:
-    return bool((watcher := WATCHER.get()) and watcher.record.of(matrix))
-
-
-def _is_own(matrix: Any) -> bool:
-    """Whether the function that is being traced has made it. That can be asked only of an array."""
-    if _is_recorded_outside(matrix):
-        return False
-    vars(matrix)["_probe"] = probe = np.empty(1)
-    try:
-        return can_be_boxed(probe)
-    finally:
-        del vars(matrix)["_probe"]
-
-
 def _become_stand_in(matrix: Any) -> TracedSparse:
     traced = stand_in(matrix)
-    if not _is_own(matrix):
+    if not is_own(matrix):
         raise changed_from_outside()
     matrix.__class__ = _class_for(matrix.__class__)
     vars(matrix).clear()
-    vars(matrix).update(vars(traced))
+    vars(matrix).update(vars(traced), _plain=None)
+    notes_of(matrix).note_making()
     return matrix  # type: ignore[no-any-return]
 
 
@@ -108,7 +93,7 @@ def operate(ufunc: np.ufunc, left: Any, right: Any) -> Any:
 def _method(name: str, original: Function) -> Function:
     def method(matrix: Any, /, *args: Any, **options: Any) -> Any:
         if not (isinstance(matrix, TracedSparse) or is_traced(matrix, args, options)):
-            if name in _WRITING and _is_recorded_outside(matrix):  # It would happen just once.
+            if name in _WRITING and is_recorded_outside(matrix):  # It would happen just once.
                 raise changed_from_outside()
             return original(matrix, *args, **options)
         is_written = name in (*_WRITING, *EDITS) and type(matrix) in KINDS

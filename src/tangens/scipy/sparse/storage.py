@@ -80,6 +80,15 @@ class Storage:
         pattern, places = self.canonical
         return pattern.nnz < len(places)
 
+    @cached_property
+    def summed(self) -> Storage:
+        """What `sum_duplicates` leaves, which also sorts the entries."""
+        if self.format in (*WITHOUT_DATA, "dia"):
+            return self
+        matrix = self.build(np.ones(self.data_shape, np.int8))
+        matrix.sum_duplicates()
+        return split(matrix)[0]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _storage_of, (self.example,)
 

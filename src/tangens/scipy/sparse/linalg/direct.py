@@ -35,6 +35,13 @@ def _square(A: Any, *dtypes: Any) -> SparseMatrix:
     return matrix.with_values(as_dtype(matrix.values, dtype))
 
 
+def _summed_if(formats: Sequence[str], A: Any) -> Any:
+    """SciPy sums the duplicates in place of a matrix that it need not convert."""
+    if isinstance(A := as_matrix(A), TracedSparse) and A.format in formats:
+        A.sum_as_side_effect()
+    return A
+
+
 def _is_singular(matrix: SparseMatrix, solution: Value) -> bool:
     """Whether that is known now. In compiled code it is not, and the solution is just NaN."""
     if isinstance(values := if_known(matrix.values), Tracer):
@@ -50,7 +57,7 @@ def _probe(factors: Factors, size: int) -> Value:
 @adapts(scipy.sparse.linalg.spsolve)
 def spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     b = as_matrix(b)
-    matrix = _square(A, b.dtype)
+    matrix = _square(_summed_if(("csc", "csr"), A), b.dtype)
     factors = factor(matrix)
     x = factors.solve(b.toarray() if isinstance(b, TracedSparse) else b)
     if _is_singular(matrix, x) and _is_singular(matrix, _probe(factors, len(x))):
@@ -117,7 +124,7 @@ def splu(
     panel_size: Any = None,
     options: Any = None,
 ) -> SuperLU:
-    matrix = _square(A)
+    matrix = _square(_summed_if(("csc",), A))
     factors, size = factor(matrix), matrix.shape[0]
     if _is_singular(matrix, _probe(factors, size)):
         raise RuntimeError(explain("the factor is exactly singular", "Add to the diagonal."))
