@@ -228,3 +228,22 @@ def test_a_mapped_robust_fit_of_an_ode():
     for y, found in zip(ROWS, fits):
         plain = fit(y, "cauchy")
         assert_same((found.x, found.stderr), (plain.x, plain.stderr), 1e-6)
+
+
+def test_a_search_is_compiled_once_a_model_has_been_fitted_often(monkeypatch):
+    def fit(y, **options):
+        return tg.least_squares(lambda p: p[0] * np.exp(-p[1] * T) - y, np.ones(2), **options)
+
+    expected = [fit(y) for y in ROWS[:2]]
+    monkeypatch.setattr("tangens.solvers.fitting.repeats.EVALUATIONS_IN_PYTHON", 10)
+    fit(Y)
+    with pytest.raises(ValueError, match="cannot start"):
+        fit(Y * np.nan)
+    seen = []
+    fit(Y, callback=seen.append)
+    assert seen
+    monkeypatch.setattr("tangens.solvers.fitting.search.Search.solve", None)
+    for y, before in zip(ROWS, expected):
+        after = fit(y)
+        assert after.success is True
+        np.testing.assert_allclose([after.x, after.stderr], [before.x, before.stderr], 1e-9)

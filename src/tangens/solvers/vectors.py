@@ -9,6 +9,7 @@ import tangens.numpy as tnp
 from tangens.core.array_likes import Meaning, is_table, meaning_of
 from tangens.core.boundary import Leaves, as_data, release
 from tangens.core.errors import explain
+from tangens.core.interpreter import is_tracing
 from tangens.core.labelled import labelled_like, searching
 from tangens.core.labelled_arguments import require_one_order
 from tangens.core.objects import require_open
@@ -103,6 +104,8 @@ class Layout:
 
     def spread(self, tree: Any, what: str, absent: float) -> Value:
         """The vector for a setting, in which one number, or None, may stand for a whole branch."""
+        if tree is None and not is_tracing():
+            return np.full(self.size, absent, FLOAT64)
         is_sequence = self.leaves.structure.type in (list, tuple)
         if is_sequence and isinstance(tree, np.ndarray) and tree.shape == (len(self.types),):
             tree = list(tree) if all(x.shape == () for x in self.types) else tree

@@ -26,6 +26,8 @@ _SAMPLE, _MEMORY, _MOST_STEPS = 8, 20, 15_000
 class Scalar:
     """A function's one result."""
 
+    is_fixed = True
+
     def search(self, *args: Any) -> "QuasiNewton":
         return QuasiNewton(*args)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tangens.control.call import as_call
+from tangens.control.execution import runs_in_python
 from tangens.core.errors import explain, name_of
 from tangens.core.interpreter import EVALUATION, is_staging
 from tangens.core.tracer import operand
@@ -14,13 +15,16 @@ from tangens.core.types import Value
 from tangens.primitives.logic import stop_gradient
 from tangens.solvers.fitting.bounds import Bounds
 from tangens.solvers.fitting.objective import Model, Objective
+from tangens.solvers.fitting.repeats import tally_of
 from tangens.solvers.fitting.search import Cost, Ending, Search
-from tangens.solvers.fitting.walk import Limits, Point
+from tangens.solvers.fitting.walk import FOUND, Limits, Point
 from tangens.solvers.matrices import is_finite
 from tangens.solvers.progress import progress_bar
 
 
-def searched(cost: Cost, model: Model, bounds: Bounds, start: Value, limits: Limits) -> Ending:
+def searched(
+    cost: Cost, model: Model, bounds: Bounds, start: Value, limits: Limits, compiles: bool = False
+) -> Ending:
     """The default search, on values that have no derivatives."""
 
     def search(vectors: Sequence[Value], captured: Sequence[Value]) -> Ending:
@@ -29,7 +33,7 @@ def searched(cost: Cost, model: Model, bounds: Bounds, start: Value, limits: Lim
         return cost.search(own, Bounds(low, high), start, limits).solve()
 
     groups = [[operand(x) for x in (*bounds, start)], model.captured]
-    if is_staging():
+    if is_staging() or compiles:
         return Ending(*as_call(search, groups, model.graph, (cost, limits)))
     with np.errstate(all="ignore"):
         return EVALUATION.run(search, *groups)
@@ -52,9 +56,16 @@ def solved(
 
     def run(bar: Any) -> Ending:
         observer = Observer(objective, callback, bar) if callback or bar is not None else None
+        tally = tally_of(model.graph, cost, limits)
+        if tally.is_worth_compiling and not (observer or driver or runs_in_python()):
+            ending = searched(cost, model, bounds, start, limits, compiles=True)
+            if ending.status == FOUND:  # A failure is left to Python, which can explain it.
+                return ending
         search = cost.search(model, bounds, start, limits, observer)
         _require_finite(objective, search.first)
-        return driver(search) if driver else search.solve()
+        ending = driver(search) if driver else search.solve()
+        tally.evaluations += ending.evaluations
+        return ending
 
     shown = progress_bar(progress, desc=objective.name, unit=" evaluations")
     with shown as bar, np.errstate(all="ignore"):  # Trial steps overflow.

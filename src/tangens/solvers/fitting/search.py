@@ -64,6 +64,10 @@ class Ending(NamedTuple):
 class Cost(Hashable, Protocol):
     """What a fitter minimizes, given the user's function."""
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether a search that was compiled for it can be used again."""
+
     def search(self, *args: Any) -> "Search":
         """It takes a `Walker`'s arguments."""
 

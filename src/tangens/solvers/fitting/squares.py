@@ -32,6 +32,11 @@ class SumOfSquares:
     """The Jacobian's, if that is sparse."""
     is_tall: bool = True
 
+    @property
+    def is_fixed(self) -> bool:
+        """A user's own loss may read anything."""
+        return any(self.loss is x for x in (None, *robust.LOSSES.values()))
+
     def search(self, *args: Any) -> "Marquardt":
         return Marquardt(self, *args)
 
