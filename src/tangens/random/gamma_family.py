@@ -20,7 +20,8 @@ from tangens.random.ciphers import UINT64
 from tangens.random.distribution import clamped
 from tangens.random.source import Source
 from tangens.random.univariate import ShapeScale, Symmetric, Univariate, log_one_plus_square
-from tangens.special.incomplete_beta import log_betainc, log_betaincc
+from tangens.special.gamma_family import betaln_of_positive
+from tangens.special.incomplete_beta import log_betainc, log_betaincc, log_half_betainc
 from tangens.special.incomplete_gamma import log_gamma_quantile_slope, log_gammainc, log_gammaincc
 
 
@@ -178,7 +179,7 @@ class Beta(FromGamma):
 
     def _log_pdf(self, z: Value) -> Value:
         a, b = self.a, self.b
-        return special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - special.betaln(a, b)
+        return special.xlogy(a - 1, z) + special.xlog1py(b - 1, -z) - betaln_of_positive(a, b)
 
     def _cdf(self, z: Value) -> Value:
         return special.betainc(self.a, self.b, z)
@@ -228,20 +229,22 @@ class StudentT(Symmetric, FromGamma):
 
     def _log_pdf(self, z: Value) -> Value:
         df = self.df
-        normalizer = special.betaln(df / 2, 0.5) + 0.5 * tnp.log(df)
+        normalizer = betaln_of_positive(df / 2, 0.5) + 0.5 * tnp.log(df)
         return -(df + 1) / 2 * log_one_plus_square(z / tnp.sqrt(df)) - normalizer
 
     def _log_cdf(self, z: Value) -> Value:
         df, square = self.df, z * z
-        log_tail = log_betainc(df / 2, 0.5, df / (df + square)) - math.log(2)
+        is_central = square < tnp.minimum(df, 1)
+        x = tnp.where(is_central, square, df) / (df + square)
+        log_part = log_half_betainc(df / 2, x, is_central)
         power_law = -df * tnp.log(tnp.abs(z) / tnp.sqrt(df)) - self._log_tail_weight
-        log_tail = tnp.where(square > _FAR * df, power_law, log_tail)
-        central = 0.5 + 0.5 * tnp.sign(z) * special.betainc(0.5, df / 2, square / (df + square))
+        log_tail = tnp.where(square > _FAR * df, power_law, log_part - math.log(2))
+        central = 0.5 + 0.5 * tnp.sign(z) * tnp.exp(log_part)
         # The formula has a corner at 0 that the function lacks, so a series stands in there.
         series = 0.5 + self._peak * z * (1 - (df + 1) / (6 * df) * square)
         central = tnp.where(square < 1e-8 * tnp.minimum(df, 1), series, central)
         outer = tnp.where(z < 0, log_tail, tnp.log1p(-tnp.exp(log_tail)))
-        exact = tnp.where(square < tnp.minimum(df, 1), tnp.log(central), outer)
+        exact = tnp.where(is_central, tnp.log(central), outer)
         normal = z * tnp.sqrt((1 - 0.5 / df) * _over_argument(tnp.log1p, square / df, -0.5))
         return tnp.where((df > _NEARLY_NORMAL) & (square < df), special.log_ndtr(normal), exact)
 
@@ -265,7 +268,7 @@ class StudentT(Symmetric, FromGamma):
 
     @property
     def _log_tail_weight(self) -> Value:
-        return tnp.log(self.df) + special.betaln(self.df / 2, 0.5)
+        return tnp.log(self.df) + betaln_of_positive(self.df / 2, 0.5)
 
     def _sample_standard(self, source: Source) -> Value:
         half = as_dtype(self.df, FLOAT64) / 2

@@ -16,6 +16,7 @@ from tangens.core.tracer import operand
 from tangens.core.types import FLOAT64, DType, Type, Value
 from tangens.numpy.dispatch import as_dtype, common_dtype
 from tangens.primitives.elementwise import Elementwise, Limits, convert
+from tangens.primitives.linear import broadcast
 from tangens.transforms.derivatives import jvp
 
 # Plain arrays go through in blocks of one of two lengths, so that a new shape compiles nothing.
@@ -48,7 +49,7 @@ class Special(Elementwise):
         origin: tuple[Elementwise, Sequence[int]] | None = None,
     ) -> None:
         evaluate = partial(EVALUATION.run, _in_blocks, self)
-        expand = partial(_in_float64, formula) if widen else formula
+        expand = partial(in_float64, formula) if widen else formula
         super().__init__(
             name,
             evaluate,
@@ -69,6 +70,17 @@ class Special(Elementwise):
         except TypeError as error:
             return defer(self, args, {}, error)
         return super().__call__(*operands)
+
+
+class Composed(Special):
+    """Its formula works on whole arrays, and is inlined before a graph is pruned.
+
+    So the primitives that it is made of are compiled once, even if its partials use them too.
+    """
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.is_native = False
 
 
 def as_floats(*values: Any) -> list[Value]:
@@ -105,8 +117,8 @@ def smooth(
 
 
 def with_tangent(function: Callable[[Value], Value], x: Value) -> tuple[Value, Value]:
-    """A function of a float64 scalar, and its derivative."""
-    value, slope = jvp(function, (x,), (np.float64(1),))
+    """An elementwise function of float64, and its derivative."""
+    value, slope = jvp(function, (x,), (broadcast(np.float64(1), x.shape),))
     return value, slope
 
 
@@ -121,7 +133,7 @@ def along(place: int, function: Rule) -> Rule:
     return derivative
 
 
-def _in_float64(formula: Rule, *args: Value) -> Value:
+def in_float64(formula: Rule, *args: Value) -> Value:
     return convert(formula(*(convert(x, FLOAT64) for x in args)), args[0].dtype)
 
 

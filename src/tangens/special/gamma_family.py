@@ -2,7 +2,7 @@
 
 import math
 import operator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import tangens.numpy as tnp
 from tangens.control.cond import cond
 from tangens.control.scan import fori_loop
 from tangens.core.errors import explain
+from tangens.core.primitive import Rule
 from tangens.core.types import FLOAT32, Value
 from tangens.primitives.arithmetic import absolute, ceil, floor, fma, minimum, rint
 from tangens.primitives.elementwise import Elementwise, deferring, select
@@ -48,7 +49,9 @@ def stirling_change(x: Value, step: Value) -> Value:
 
 def gammaln1p(x: Value) -> Value:
     """`gammaln(1 + x)` for `x >= 0`, without the rounding of `1 + x` that would swamp a tiny x."""
-    return cond(x < 0.5, lambda: x * horner(x, GAMMALN) - log1p(x), lambda: gammaln(1 + x))
+    return cond(
+        x < 0.5, lambda: x * horner(x, GAMMALN) - log1p(x), lambda: gammaln_of_positive(1 + x)
+    )
 
 
 def _steps_to_two(x: Value, limit: int) -> tuple[Value, Value, Value]:
@@ -204,23 +207,25 @@ def log_scaled_beta(a: Value, b: Value) -> Value:
     return gammaln1p(a) - fori_loop(0, LARGE, lambda k, total: total - log1p(a / (b + k)), rise)
 
 
-def _betaln(a: Value, b: Value) -> Value:
+def _betaln(gammaln: Rule, a: Value, b: Value) -> Value:
     small, large = select(a < b, a, b), select(a < b, b, a)
-    total = a + b
+    total, of_small = a + b, gammaln(small)
 
     def by_stirling() -> Value:
         """The large terms of the three logarithms are cancelled on paper."""
         shared = -stirling_change(large, small) - (large - 0.5) * log1p(small / large)
-        one_large = gammaln(small) + small * (1 - log(total))
+        one_large = of_small + small * (1 - log(total))
         both_large = small * log(small / total) - 0.5 * log(small) + stirling_remainder(small)
         value = shared + select(small < LARGE, one_large, both_large + HALF_LOG_TWO_PI)
         is_limit = (large == np.inf) & (small > 0)
         return singular(is_limit, small, large, select(is_limit, -np.inf, value))
 
     is_asymptotic = (large >= LARGE) & (total >= LARGE)
-    return cond(
-        is_asymptotic, by_stirling, lambda: gammaln(large) - gammaln(total) + gammaln(small)
-    )
+    return cond(is_asymptotic, by_stirling, lambda: gammaln(large) - gammaln(total) + of_small)
+
+
+def _exact_betaln(m: Any, a: Any, b: Any) -> Any:
+    return m.log(m.abs(m.beta(a, b)))
 
 
 def _beta(a: Value, b: Value) -> Value:
@@ -268,12 +273,21 @@ digamma: Special = Special(
     "digamma", _digamma, _TRIGAMMA_RULE, widen=False, meaning=lambda m, x: m.digamma(x)
 )
 """The derivative of `gammaln(x)`."""
-# Formulas that know the sign use this one, which spares them compiling the reflection.
+# Formulas that know the sign use these, which spares them compiling the reflection.
 digamma_of_positive = Special(
     "digamma_of_positive", _digamma_of_positive, _TRIGAMMA_RULE, widen=False
 )
-betaln = smooth("betaln", _betaln, 2, meaning=lambda m, a, b: m.log(m.abs(m.beta(a, b))))
+gammaln_of_positive = Special(
+    "gammaln_of_positive",
+    lambda x: _gammaln_of_positive(select(x < 0, np.nan, absolute(x))),
+    [lambda x, result: digamma_of_positive(x)],
+    widen=False,
+)
+betaln = smooth("betaln", partial(_betaln, gammaln), 2, meaning=_exact_betaln)
 """Of `(a, b)`: the logarithm of the beta function."""
+betaln_of_positive = smooth(
+    "betaln_of_positive", partial(_betaln, gammaln_of_positive), 2, meaning=_exact_betaln
+)
 beta = smooth("beta", _beta, 2, meaning=lambda m, a, b: m.beta(a, b))
 """Of `(a, b)`: `gamma(a) gamma(b) / gamma(a + b)`."""
 psi = digamma

@@ -19,7 +19,7 @@ from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import Pair
 from tangens.primitives.logic import singular
 from tangens.special.declaration import Special
-from tangens.special.gamma_family import betaln, gammaln1p, log_scaled_beta
+from tangens.special.gamma_family import betaln_of_positive, gammaln1p, log_scaled_beta
 from tangens.special.incomplete_beta import (
     log_beta_density,
     log_beta_kernel,
@@ -100,7 +100,9 @@ def _beta_quantile(a: Value, b: Value, p: Value, *, from_above: bool) -> Value:
     # The unknown is the odds. As for the gamma function, there is a bound and a normal guess.
     is_above = mirrored ^ from_above
     log_below = select(is_above, log1p(-p), log(p))
-    lowest = exp((log_below + select(a < 1, log_scaled_beta(a, b), log(a) + betaln(a, b))) / a)
+    lowest = exp(
+        (log_below + select(a < 1, log_scaled_beta(a, b), log(a) + betaln_of_positive(a, b))) / a
+    )
     normal = a / b * exp(select(is_above, -1, 1.0) * ndtri(p) * sqrt(1 / a + 1 / b))
 
     def logs(odds: Value) -> Pair:
