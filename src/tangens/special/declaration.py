@@ -92,16 +92,23 @@ def as_floats(*values: Any) -> list[Value]:
 
 
 def smooth(
-    name: str, formula: Rule, arity: int, *, meaning: OptionalRule, cost: int = 200
+    name: str,
+    formula: Rule,
+    arity: int,
+    *,
+    meaning: OptionalRule,
+    cost: int = 200,
+    value: Rule | None = None,
 ) -> Elementwise:
     """The primitive with this formula, whose partials of every order are those of the formula.
 
     Each is a primitive in turn, so loops are only ever differentiated forwards, and on scalars.
+    `value` is a quicker formula for the function itself, which is never differentiated.
     """
 
     @cache
     def derived(places: tuple[int, ...]) -> Elementwise:
-        function = formula
+        function = formula if places else value or formula
         for place in places:
             function = along(place, function)
         partials = [partial(further, places, place) for place in range(arity)]

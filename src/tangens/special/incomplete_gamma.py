@@ -6,6 +6,7 @@ on the left, a continued fraction on the right, and an expansion in `1 / a` for 
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,14 @@ import numpy as np
 from tangens.control.cond import cond
 from tangens.control.scan import fori_loop, while_loop
 from tangens.core.types import Value
-from tangens.primitives.arithmetic import absolute, ceil, sqrt
+from tangens.primitives.arithmetic import absolute, ceil, minimum, sqrt
 from tangens.primitives.elementwise import Elementwise, select
 from tangens.primitives.exponential import exp, log, log1p
 from tangens.primitives.floats import Pair
 from tangens.primitives.logic import singular, stop_gradient
 from tangens.primitives.power import power
 from tangens.special.coefficients import LARGE_SHAPE_REMAINDER, LARGE_SHAPE_SLOPE
-from tangens.special.declaration import Special, smooth, with_tangent
+from tangens.special.declaration import Special, smooth
 from tangens.special.elementary import xlogy
 from tangens.special.gamma_family import (
     HALF_LOG_TWO_PI,
@@ -55,13 +56,17 @@ def _series(a: Value, x: Value) -> Value:
     return top / bottom
 
 
+def _depth_and_scale(a: Value, x: Value) -> Pair:
+    depth = _STEPS_PER_TEST * ceil((110 / x + 11) / _STEPS_PER_TEST)
+    return depth, stop_gradient(1 / (x - a + depth))
+
+
 def _fraction(a: Value, x: Value) -> Value:
     """`Q / kernel`: Legendre's continued fraction, from the bottom up, for `x > a`.
 
     Its depth is set beforehand, since at a whole `a` it ends early and its derivative does not.
     """
-    depth = _STEPS_PER_TEST * ceil((110 / x + 11) / _STEPS_PER_TEST)
-    scale = stop_gradient(1 / (x - a + depth))
+    depth, scale = _depth_and_scale(a, x)
 
     def steps(state: Any) -> Any:
         n, top, bottom = state
@@ -84,15 +89,14 @@ def _large_shape(table: Any, a: Value, t: Value) -> Value:
     return inverse * total
 
 
-def _slope_by_series(a: Value, x: Value, log_x: Value) -> Value:
+def _slope_by_series(a: Value, log_x: Value, scale: Value, ratio: Value) -> Value:
     """The derivative of `_series` and of the kernel together, as the slope of the quantile.
 
     The logarithm of the series' denominator has the derivative `1 / (a + 1) + ... + 1 / (a + n)`,
     which turns the kernel's `digamma(a + 1)` into `digamma(a + n + 1)`. So only the numerator's
     derivative is carried, and the digamma function needs only its asymptotic series.
+    Both parts are multiplied by `scale` at each step, which cancels. `ratio` is `x * scale`.
     """
-    scale = stop_gradient(1 / (a + 16))
-    ratio = x * scale
 
     def steps(state: Any) -> Any:
         n, power, top, bottom, slope = state
@@ -108,23 +112,49 @@ def _slope_by_series(a: Value, x: Value, log_x: Value) -> Value:
     return (top * (digamma_of_large(a + n) - log_x) - slope * scale) / bottom / a
 
 
-def _quantile_slope(a: Value, log_x: Value) -> Value:
+def _slope_by_fraction(a: Value, log_x: Value) -> Value:
+    """The same from `_fraction`. The derivatives that it carries are over `scale`."""
+    x = exp(log_x)
+    depth, scale = _depth_and_scale(a, x)
+
+    def steps(state: Any) -> Any:
+        n, top, bottom, top_slope, bottom_slope = state
+        for _ in range(_STEPS_PER_TEST):
+            scaled, denominator = n * scale, multiply_add(n, 2 * scale, (x - a - 1) * scale)
+            numerator = scaled * ((a - n) * scale)
+            slope = multiply_add(numerator, top_slope, multiply_add(scaled, top, -bottom))
+            top_slope, bottom_slope = bottom_slope, multiply_add(denominator, bottom_slope, slope)
+            n, top, bottom = n - 1, bottom, multiply_add(denominator, bottom, numerator * top)
+        return n, top, bottom, top_slope, bottom_slope
+
+    start = depth, 0.0, 1.0, 0.0, 0.0
+    _, top, bottom, top_slope, bottom_slope = while_loop(lambda s: s[0] > 0, steps, start)
+    ratio, kernel_slope = top / bottom, log_x - digamma_of_positive(a + 1) + 1 / a
+    slope = scale * (ratio * kernel_slope + scale * (top_slope - ratio * bottom_slope) / bottom)
+    return select((x == np.inf) & (a > 0), 0, slope)
+
+
+def _quantile_slope(a: Value, log_x: Value, is_value: bool = False) -> Value:
+    """For the value alone the series is scaled by `1 / x`, which saves it the powers of `x`.
+
+    That would cost its derivative in `x` a digit.
+    """
     a = select(a > 0, a, np.nan)
 
     def by_recurrence() -> Value:
-        x = exp(log_x)
+        inverse = exp(-log_x)
 
-        def from_right() -> Value:
-            kernel_slope = log_x - digamma_of_positive(a + 1) + 1 / a
-            value, slope = with_tangent(lambda a: _fraction(a, x), a)
-            return select((x == np.inf) & (a > 0), 0, value * kernel_slope + slope)
+        def by_series() -> Value:
+            if is_value:  # Past this limit only the first term counts.
+                return _slope_by_series(a, log_x, minimum(inverse, 1e20 / (a + 1)), 1.0)
+            scale = stop_gradient(1 / (a + 16))
+            return _slope_by_series(a, log_x, scale, exp(log_x) * scale)
 
         # The series is kept a little past the mean, where the fraction is slow.
-        return cond(x >= 1.5 * a + 2.5, from_right, lambda: _slope_by_series(a, x, log_x))
+        return cond(inverse * (1.5 * a + 2.5) <= 1, lambda: _slope_by_fraction(a, log_x), by_series)
 
-    t = log_x - log(a)
-    is_central = (a >= LARGE) & (absolute(t) < 1)
-    return cond(is_central, lambda: _large_shape(LARGE_SHAPE_SLOPE, a, t), by_recurrence)
+    t = cond(a >= LARGE, lambda: log_x - log(a), lambda: np.float64(np.inf))
+    return cond(absolute(t) < 1, lambda: _large_shape(LARGE_SHAPE_SLOPE, a, t), by_recurrence)
 
 
 def _deviance(a: Value, x: Value) -> Pair:
@@ -221,7 +251,13 @@ log_gamma_kernel = smooth(
     "log_gamma_kernel", _log_kernel, 2, meaning=lambda m, a, x: a * m.log(x) - x - m.gammaln(a)
 )
 """`log(x**a exp(-x) / gamma(a))`, in which nothing large cancels."""
-log_gamma_quantile_slope = smooth("log_gamma_quantile_slope", _quantile_slope, 2, meaning=False)
+log_gamma_quantile_slope = smooth(
+    "log_gamma_quantile_slope",
+    _quantile_slope,
+    2,
+    meaning=False,
+    value=partial(_quantile_slope, is_value=True),
+)
 """Of `(a, log_x)`: how `log(x)` moves with `a` while `P(a, x)` stays as it is."""
 
 gammainc = _declare("gammainc", upper=False, logarithm=False)
