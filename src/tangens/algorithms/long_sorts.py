@@ -49,6 +49,11 @@ def count(flags: Value) -> Value:
     return reduce_sum(convert(flags, INT64), axes=(flags.ndim - 1,))
 
 
+def set_row(x: Value, places: Value, values: Value) -> Value:
+    """The counterpart of `read_row`. Of repeated places, the last wins."""
+    return write(x, values, places, window=(None,), mode="set")
+
+
 def sorted_vector(x: Value, stable: bool) -> Value:
     if stable and x.dtype.kind == "c":
         return read_row(x, sorting_order(x, stable))
@@ -66,7 +71,7 @@ def _with_ties_in_order(ordered: Value, x: Value) -> Value:
         zeros_end, nans_end = zeros_end - is_zero, nans_end - is_nan
         place = select(is_zero, zeros_end, select(is_nan, nans_end, at))
         value = select(is_zero | is_nan, value, read_row(ordered, at))
-        return write(ordered, value, place, window=(None,), mode="set"), zeros_end, nans_end
+        return set_row(ordered, place, value), zeros_end, nans_end
 
     steps = select(count(abs(x) > 0) < len(x), np.int64(len(x)), 0)
     return fori_loop(0, steps, copy_one, (ordered, count(x <= 0), np.int64(len(x))))[0]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tangens.algorithms.cumulative import running_sum
-from tangens.algorithms.long_sorts import count
+from tangens.algorithms.long_sorts import count, set_row
 from tangens.algorithms.sorting import (
     AlongRows,
     argsort,
@@ -28,7 +28,7 @@ from tangens.core.tracer import operand
 from tangens.core.types import INT64, Shape, Type, Value
 from tangens.primitives.arithmetic import add, maximum, minimum
 from tangens.primitives.elementwise import convert, select
-from tangens.primitives.indexing import concatenate, read_row, read_span, write
+from tangens.primitives.indexing import concatenate, read_row, read_span
 from tangens.primitives.linear import batch_length, broadcast_rows, full, iota, reshape
 
 _SHORTEST_SAMPLED = 2000
@@ -80,12 +80,13 @@ def _selected(row: Value, ranks: Value) -> Value:
         """What is not kept is overwritten at the next step, which is cheaper than a branch."""
         kept, filled = state
         is_between = ((value := read_row(row, at)) > low) & ~(value >= high)  # `high` may be NaN.
-        return _set(kept, minimum(filled, room), value), filled + is_between
+        return set_row(kept, minimum(filled, room), value), filled + is_between
 
     kept, filled = fori_loop(0, len(row), keep, (full((room + 1,), 0, row.dtype), np.int64(0)))
     kept = sort(select(iota(length=room + 1) < filled, kept, high), stable=False)
-    below, start = count(precedes(row, low)), count(~precedes(low, row))
-    is_enclosed = count((ranks < below) | (ranks >= count(~precedes(high, row)))) == 0
+    below, start = count(row < low), count(row <= low)
+    end = select(high == high, count(row <= high), len(row))
+    is_enclosed = (low == low) & (count((ranks < below) | (ranks >= end)) == 0)
     return cond(
         is_enclosed & (filled <= room),
         lambda: select(
@@ -93,10 +94,6 @@ def _selected(row: Value, ranks: Value) -> Value:
         ),
         lambda: read_row(sort(row, stable=False), ranks),
     )
-
-
-def _set(x: Value, place: Value, value: Value) -> Value:
-    return write(x, value, place, window=(None,), mode="set")
 
 
 def _places_of(x: Value, ranks: Value, values: Value) -> Value:
@@ -200,19 +197,24 @@ def _parts_by(xp: Any, x: Value, ranks: Shape) -> Value:
     return parts
 
 
+def _number_or_infinity(x: Value) -> Value:
+    """A pivot of NaN then leaves the NaNs a later part, which changes no element's place."""
+    return select(x == x, x, np.inf) if x.dtype.kind == "f" else x
+
+
 def _distributed(row: Value, ranks: Shape) -> Value:
     """A counting sort of the places, by the number of the part that each element is in."""
     found = order_statistics(row, np.repeat(np.array(ranks, INT64), 2))
     pivots = [read_row(found, at) for at in np.arange(0, len(found), 2)]
-    flags = [flag for x in pivots for flag in (~precedes(row, x), precedes(x, row))]
-    parts = operand(reduce(add, (convert(flag, np.dtype(np.uint8)) for flag in flags)))
+    flags = [flag for x in pivots for flag in (precedes(row, x), row <= _number_or_infinity(x))]
+    parts = operand(len(flags) - reduce(add, (convert(x, np.dtype(np.uint8)) for x in flags)))
 
     def place(at: Value, state: Any) -> Any:
         (order, heads), part = state, read_row(parts, at)
         target = heads[-1]
         for k, head in enumerate(heads[:-1]):
             target = select(part == k, head, target)
-        return _set(order, target, at), [head + (part == k) for k, head in enumerate(heads)]
+        return set_row(order, target, at), [head + (part == k) for k, head in enumerate(heads)]
 
     heads = [np.int64(0), *(count(parts <= k) for k in range(len(flags)))]
     return fori_loop(0, len(row), place, (full(row.shape, 0, INT64), heads))[0]

@@ -9,11 +9,12 @@ Sorting by partner finds `j`, and pointer jumping follows those chains in a few 
 import numpy as np
 
 from tangens.algorithms.associative import stable_order
+from tangens.algorithms.long_sorts import set_row
 from tangens.control.scan import fori_loop
 from tangens.core.tracer import operand
 from tangens.core.types import Value
 from tangens.primitives.elementwise import select
-from tangens.primitives.indexing import concatenate, read_row, read_span, rolled, write
+from tangens.primitives.indexing import concatenate, read_row, read_span, rolled
 from tangens.primitives.linear import iota
 
 
@@ -22,16 +23,11 @@ def shuffled_at_once(partners: Value) -> Value:
     steps = operand(iota(length=count))
     # A swap with itself or with a place that has no step goes to a spare place of its own.
     moves = (partners != steps) & (partners < count)
-    sources = _set(concatenate([steps, steps], 0), select(moves, partners, count + steps), steps)
+    sources = set_row(concatenate([steps, steps], 0), select(moves, partners, count + steps), steps)
     sources = operand(read_span(sources, 0, range(count)))
     held = fori_loop(0, count.bit_length(), lambda _, x: read_row(x, x), sources)
 
     order = stable_order(operand(partners))
     places, earlier = read_row(partners, order), rolled(order, shift=1, axis=0)
     is_taken = (places == rolled(places, shift=1, axis=0)) & (steps > np.int64(0))
-    return _set(steps, order, select(is_taken, read_row(held, earlier), places))
-
-
-def _set(x: Value, places: Value, values: Value) -> Value:
-    """Of repeated places, the last wins."""
-    return write(x, values, places, window=(None,), mode="set")
+    return set_row(steps, order, select(is_taken, read_row(held, earlier), places))
