@@ -1,5 +1,6 @@
 """SciPy's distributions on traced values, against SciPy on plain ones."""
 
+import mpmath as mp
 import numpy as np
 import pytest
 from scipy import stats
@@ -100,3 +101,17 @@ def test_refusals():
     check_refused(lambda x: stats.norm(x).rvs(), 1.0, match="scipy.stats.norm.rvs")
     check_refused(lambda x: stats.gamma.entropy(x), 1.0, match="scipy.stats.gamma.entropy")
     check_refused(lambda c: stats.multivariate_normal(MEAN, c, True), COV, match="allow_singular")
+
+
+def test_the_gradient_of_students_log_cdf_compiles_one_incomplete_beta():
+    def total(p, x):
+        return np.sum(stats.t.logcdf(x, p[0], p[1]))
+
+    def exact(df, loc):
+        tail = lambda z: mp.betainc(df / 2, 0.5, 0, df / (df + z * z), regularized=True) / 2
+        return sum(mp.log(tail(z) if z < 0 else 1 - tail(z)) for z in (mp.mpf(y) - loc for y in x))
+
+    p, x, gradient = np.array([4.0, 0.25]), np.array([-30, -2, 0, 0.5, 3]), tg.jit(tg.grad(total))
+    expected = [float(mp.diff(exact, tuple(p), order)) for order in [(1, 0), (0, 1)]]
+    np.testing.assert_allclose(gradient(p, x), expected, 1e-12)
+    assert str(gradient.inspect(p, x).schedule).count("beta_factor") == 2  # Its value and a slope.
