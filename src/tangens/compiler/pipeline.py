@@ -27,6 +27,7 @@ from tangens.compiler.passes.selects import convert_branches
 from tangens.compiler.passes.size_limit import limit_size
 from tangens.compiler.passes.slices import distribute, fuse_stores
 from tangens.compiler.passes.split import split_complex
+from tangens.compiler.passes.tapes import cut_tapes
 from tangens.compiler.passes.transposes import transpose_matrices
 from tangens.compiler.passes.vector_products import expand_vector_products
 from tangens.compiler.schedule.cost import block_work
@@ -57,6 +58,7 @@ def passes_for(
         merge_loops,
         prune,
         split_complex,
+        partial(cut_tapes, machine=machine),
         partial(convert_branches, machine=machine),
         fuse_stores,
         distribute,

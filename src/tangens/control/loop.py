@@ -129,11 +129,6 @@ def _worth_saving(spec: LoopSpec) -> list[Node]:
     if not (is_idle and spec.length and spec.length * sum(sizes) <= CPU.most_taped_in_cache):
         chain = set()
 
-    costly = (x for x in varying if isinstance(x.primitive, Elementwise))
-    size = sum(x.type.size for x in costly if x.primitive.cost >= CPU.worth_taping)
-    stays_in_cache = spec.length and spec.length * size <= CPU.most_costly_taped
-    tapes_all_costly = bool(stays_in_cache) and not current().scope.is_mapped
-
     def is_worth_it(node: Node) -> bool:
         if node not in varying or node.primitive.has_many_results:
             return False
@@ -150,7 +145,7 @@ def _worth_saving(spec: LoopSpec) -> list[Node]:
         if node.primitive is matmul and node.inputs[0].type.shape[-1] >= CPU.worth_taping:
             return True
         if node.primitive.cost >= CPU.worth_taping:
-            return tapes_all_costly or bool(node.type.size <= SMALL)
+            return bool(node.type.size <= SMALL)
         # Taping what was read from a carry may spare taping the carry itself.
         source = max((x.type.size for x in node.inputs if x in carried), default=0)
         is_part = source > SMALL or node.primitive.is_view

@@ -119,6 +119,8 @@ class Machine:
     """Of an access whose lanes lie anywhere."""
     scatter_work: int = 16
     """Of adding one element at a computed index."""
+    tape_work: int = 14
+    """Of writing a float64 to a tape, which may have left the cache when it is read back."""
     horizontal_work: int = 200
     """Of combining the lanes of a packet into one number."""
     piecewise_work: int = 4
@@ -136,8 +138,7 @@ class Machine:
     short_state: int = 4
     """A loop whose values are no larger waits on its arithmetic, so taping them all is free."""
     most_taped_in_cache: int = 2**22
-    most_costly_taped: int = 2**20
-    """Up to this many costly elements in all are taped, even if they are of large arrays."""
+    """A loop tapes more than it must only while its tapes hold no more elements than this."""
     fewest_paths: int = 256
     """A loop over vectors of this many independent paths becomes a map of loops."""
     fewest_independent_steps: int = 8

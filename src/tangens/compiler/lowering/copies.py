@@ -25,10 +25,16 @@ def stored_in_passing(array: Array) -> tuple[Stored, Array]:
     return copy, Formula(builder, array.shape, array.dtype, element, [array], cost)
 
 
-def stored_for_reading(array: Array) -> Array:
-    """A copy in memory, with its axes there in the order that the scheduler chooses."""
+def stored_for_reading(array: Array, destination: Stored | None) -> Array:
+    """A copy in memory, with its axes there in the order that the scheduler chooses.
+
+    In C order, it goes straight to the `destination`, if it has one.
+    """
     builder = array.builder
     layout = builder.plan(placement.layout, array, builder.strides(array.shape, array.at))
+    if destination and not layout:
+        store(builder, [(destination, array)])
+        return destination
     return stored_in(array, layout) if layout else stored_copy(array)
 
 

@@ -59,6 +59,8 @@ class Frame:
         """Of the nodes that have many."""
         self.borrowed: set[Buffer] = set()
         self._destinations: dict[tuple[Node, int], Stored] = {}
+        self._vacant: dict[Node, Stored] = {}
+        """The destinations that hold nothing yet, by the outputs that they are for."""
 
     def call(
         self,
@@ -77,6 +79,11 @@ class Frame:
             (output.inputs[0], output.params["position"]): destination
             for output, destination in zip(graph.outputs, destinations)
             if destination and not placement.is_variable(destination) and output.primitive is ITEM
+        }
+        frame._vacant = {
+            output: to
+            for output, to in zip(graph.outputs, destinations)
+            if to and to.buffer not in donated and not placement.is_variable(to)
         }
         frame.values = {
             x: frame._settled(_loaded_if_small(arg) if arg.cost else arg)
@@ -119,7 +126,8 @@ class Frame:
                 case Placement.SHORT_LOOP:
                     values[node] = self._settled(stored_copy(value, may_unroll=False))
                 case Placement.STORED:
-                    values[node] = stored_for_reading(value)
+                    values[node] = stored_for_reading(value, to := self._vacant.get(node))
+                    self.borrowed.update(to.reads if to else ())
                 case Placement.STORED_IN_PASSING:
                     values[node], in_passing[node] = stored_in_passing(value)
                 case Placement.FUSED | Placement.IN_MEMORY:
