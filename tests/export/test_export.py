@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.sparse.linalg
 from support import assert_same_bits, builds_for_this_machine
 
 import tangens as tg
@@ -191,6 +192,13 @@ def test_a_narrow_definite_band_is_solved_and_an_indefinite_one_is_nan(linked):
     np.testing.assert_allclose(call(band, b), function(band, b), 1e-9)
     band[0] -= 2e-3
     assert np.isnan(call(band, b)).all()
+
+
+def test_a_small_sparse_matrix_is_solved_as_a_dense_one(linked):
+    matrix = rng.normal(size=(20, 20))
+    sparse, b = scipy.sparse.csr_array(matrix), rng.normal(size=20)
+    call, _ = linked(lambda k: scipy.sparse.linalg.spsolve(k * sparse, b), 2.0, cpu="native")
+    np.testing.assert_allclose(call(2.0), np.linalg.solve(2 * matrix, b), rtol=1e-9)
 
 
 def test_errors_are_statuses_and_leave_the_arguments_alone(linked):

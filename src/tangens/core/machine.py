@@ -119,8 +119,6 @@ class Machine:
     """Of an access whose lanes lie anywhere."""
     scatter_work: int = 16
     """Of adding one element at a computed index."""
-    tape_work: int = 14
-    """Of writing a float64 to a tape, which may have left the cache when it is read back."""
     horizontal_work: int = 200
     """Of combining the lanes of a packet into one number."""
     piecewise_work: int = 4

@@ -40,6 +40,7 @@ def debug_print(format: str, /, *values: Any, **named: Any) -> None:
 class _Printer:
     format: str
     line: Line
+    __name__ = "debug_print"
 
     def __call__(self, values: tuple[Any, ...], named: dict[str, Any]) -> None:
         formatter = _Formatter()

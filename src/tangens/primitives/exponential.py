@@ -27,7 +27,8 @@ def _reduce(x: Value, extra: Value | None = None) -> tuple[Pair, Pair]:
     """
     info, table = np.finfo(x.dtype), COEFFICIENTS[x.dtype]
     lowest, highest = (info.minexp - info.nmant - 2) * math.log(2), (info.maxexp + 2) * math.log(2)
-    x = select(x < lowest, lowest, select(x > highest, highest, x))
+    x = select(x > highest, highest, x)
+    x = select(x < lowest, lowest, x)
     count, bits = nearest_integer(x, 1 / math.log(2), bias=2 * (info.maxexp - 1))
     half = bits >> 1
     a, b = (from_bits(part << info.nmant, x.dtype) for part in (half, bits - half))
@@ -39,7 +40,7 @@ def _reduce(x: Value, extra: Value | None = None) -> tuple[Pair, Pair]:
 
 def exp_of_pair(x: Value, extra: Value | None = None) -> Value:
     (a, b), (r, tail) = _reduce(x, extra)
-    return (1 + (r + tail)) * a * b
+    return fma(r + tail, a, a) * b
 
 
 def half_exp(x: Value) -> Value:

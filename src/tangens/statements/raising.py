@@ -11,7 +11,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from tangens.control.callback import callback
-from tangens.core.errors import PACKAGE, Explanation, Line, user_line
+from tangens.core.errors import PACKAGE, Explanation, Line, name_of, user_line
 from tangens.core.graph import Node
 from tangens.core.libraries import library_of_globals
 from tangens.core.placeholders import Placeholder
@@ -129,6 +129,10 @@ class _Filled:
         parts = [found.get(~at, part) for at, part in enumerate(self.parts)]
         fill = partial(_MARK.sub, lambda mark: found[len(mark[1])])
         self.function(*(fill(x) if type(x) is str else x for x in parts))
+
+    @property
+    def __name__(self) -> str:
+        return name_of(getattr(self.function, "func", self.function))
 
     @property
     def without_python(self) -> Function | None:

@@ -17,7 +17,13 @@ import llvmlite.binding as llvm
 
 from tangens.compiler.native.disk_cache import cached
 from tangens.core.errors import explain
-from tangens.core.system import HAS_JIT_LINK, at_fork, loadable, spare_mappings
+from tangens.core.system import (
+    HAS_JIT_LINK,
+    ambiguous_c_functions,
+    at_fork,
+    loadable,
+    spare_mappings,
+)
 
 Result = TypeVar("Result")
 
@@ -122,7 +128,11 @@ def _require_mappings() -> None:
 def _parsed(text: str, machine: llvm.TargetMachine, context: object = None) -> llvm.ModuleRef:
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     # A context of its own, so that its constants and types are freed with the module.
-    return llvm.parse_assembly(header + text, context or llvm.create_context())
+    context = context or llvm.create_context()
+    module = llvm.parse_assembly(header + text, context)
+    # Held from here, the context outlives the module even when a traceback has both in a cycle.
+    weakref.finalize(module, lambda _: None, context).atexit = False
+    return module
 
 
 @once
@@ -230,7 +240,7 @@ def load(
     library.add_object_img(cached(made_from, lambda: _machine_code(text, target, optimize)))
     for name in exports:
         library.export_symbol(name)
-    for name, address in imports.items():
+    for name, address in {**ambiguous_c_functions(), **imports}.items():
         library.import_symbol(name, address)
     number = next(_library_numbers)
     linker = _linker(number // _LIBRARIES_FOR_A_LINKER)

@@ -102,9 +102,9 @@ def _cheapest_cut(body: Graph, tapes: Twins, twins: Twins, room: float, machine:
         behind = sink_side(work | dict.fromkeys(tapes, math.inf), [*links, *taping])
         return [x for x in values if x not in behind and (x, "used") in behind]
 
-    cut = cut_at(machine.tape_work)
+    cut = cut_at(machine.worth_taping)
     if sum(map(_size, cut)) > max(room, sum(map(_size, tapes))):
-        cut = cut_at(2**20 * machine.tape_work)
+        cut = cut_at(2**20 * machine.worth_taping)
     return {x: twins[x] for x in cut if x not in tapes}
 
 

@@ -73,7 +73,7 @@ def solve_by_lu(factors: Sequence[Value], b: Value, transposed: bool) -> Value:
     packed, swaps = flip(factors[0]), np.clip(factors[1], 1, len(b)) - 1
 
     def exchange(x: Value) -> Value:
-        steps = iota(length=len(b)), swaps
+        steps = iota(length=len(b)), convert(swaps, np.dtype(np.int64))
         return scan(lambda x, pair: (_exchanged(x, *pair), None), x, steps, reverse=transposed)[0]
 
     x = b if transposed else exchange(b)
