@@ -230,9 +230,14 @@ class Machine:
 
     # Threads.
     worth_threads: int = 600_000
+    steps_keeping_awake: int = 32
+    smallest_shared: int = 12_000
+    """In a loop of that many steps, threads share every pass over an array of this size."""
     worth_threads_in_slice: int = 16_000
     """For a packet of the rows of a slice whose length is known only at run time."""
     chunk_work: int = 200_000
+    chunks_together: int = 4
+    """Chunks come in multiples of this, so that a few threads get equal shares of every loop."""
     most_chunks: int = 128
     large_totals: int = 512
     """A loop with this many running totals gets a quarter as many chunks."""
@@ -328,6 +333,7 @@ GPU = Machine(
     fewest_steps_for_layout=NEVER,
     largest_in_last_cache=NEVER,
     worth_threads=NEVER,
+    steps_keeping_awake=NEVER,
     worth_sharing_scatter=NEVER,
     fewest_deferred_products=NEVER,
     worth_library=2**21,

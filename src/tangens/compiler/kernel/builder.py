@@ -234,11 +234,12 @@ class KernelBuilder:
         outer = self.block
         lanes = outer.in_lanes or mode in (Mode.LANES, Mode.GRID)
         threads = outer.in_threads or mode in (Mode.THREADS, Mode.GRID, Mode.BLOCKS)
-        return Block(outer, None, outer.depth + 1, lanes, threads)
+        return Block(outer, None, outer.depth + 1, lanes, threads, outer.runs)
 
     @contextmanager
     def loop(self, count: Index, mode: Mode = Mode.SERIAL, reverse: bool = False) -> Iterator[Loop]:
         body, steps = self._child(mode), self.scalar(count)
+        body.runs *= steps.high
         index = Scalar("index", INT64, (), None, body, 0, max(steps.high - 1, 0))
         loop = body.owner = Loop(steps, mode, reverse, self.block, body, index, self.node)
         with self._nested(body, is_floor=False):

@@ -55,6 +55,8 @@ class Block:
     depth: int = 0
     in_lanes: bool = False
     in_threads: bool = False
+    runs: int = 1
+    """The most times that the loops around it may run it."""
     is_open: bool = True
     statements: list[Statement] = field(default_factory=list)
 

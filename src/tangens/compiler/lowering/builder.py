@@ -25,7 +25,7 @@ class Builder(KernelBuilder):
     @property
     def site(self) -> Site:
         block = self.block
-        return Site(self.machine, block.in_lanes, block.in_threads, block is self.root)
+        return Site(self.machine, block.in_lanes, block.in_threads, block is self.root, block.runs)
 
     def plan(
         self,

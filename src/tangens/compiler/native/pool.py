@@ -29,6 +29,8 @@ from tangens.primitives.foreign import ForeignFunction, Routine
 
 MOST_THREADS = 256
 _YIELDS_BEFORE_SLEEP = 300
+_LOOKS_BEFORE_YIELD = 100_000
+"""On a busy machine, a yield loses the core for far longer than a helper takes for its chunk."""
 _HELPERS, _WORKING, _WANTED = (
     f"getelementptr (i64, ptr @tangens_state, i64 {n})" for n in (1, 2, 3)
 )
@@ -142,8 +144,11 @@ publish:
   store atomic ptr null, ptr @job seq_cst, align 8
   br label %wait
 wait:
-  %working = load atomic i64, ptr {_WORKING} seq_cst, align 8
-  {require("is_busy", "ne i64 %working, 0", "done")}
+  %looks = add i64 0, {_LOOKS_BEFORE_YIELD}
+  {loop("look", "looks")}
+    %working = load atomic i64, ptr {_WORKING} seq_cst, align 8
+    {require("is_busy", "ne i64 %working, 0", "done")}
+  {end("look")}
   call i32 @{YIELD}()
   call void @tangens_poll(ptr %context)
   br label %wait

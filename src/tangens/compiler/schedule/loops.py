@@ -53,6 +53,17 @@ def split(
     return cascaded(site, plan, work, totals) if are_sums else plan
 
 
+def passing_over(site: Site, size: int) -> Site:
+    """The site of a pass over an array of this size.
+
+    A long loop keeps the threads awake, so they cost little. They then share all of its passes,
+    however light, and each finds its part of the arrays in its own cache.
+    """
+    machine = site.machine
+    is_awake = site.runs >= machine.steps_keeping_awake
+    return site._replace(shares=is_awake and size >= machine.smallest_shared)
+
+
 def cascaded(site: Site, plan: Split, work: float, sums: Sequence[Type]) -> Split:
     """Cascade summation: the terms are added in blocks, and the blocks' totals in blocks again.
 
@@ -76,14 +87,17 @@ def cascaded(site: Site, plan: Split, work: float, sums: Sequence[Type]) -> Spli
 
 def _chunk_length(site: Site, count: int, work: float, lanes: bool, upkeep: int) -> int:
     """Each chunk clears and combines `upkeep` totals, which must not outweigh its work."""
-    machine = site.machine
-    if site.in_lanes or site.in_threads or count * work < machine.worth_threads:
+    machine, total = site.machine, count * work
+    if site.in_lanes or site.in_threads or not (site.shares or total >= machine.worth_threads):
         return count
-    least_work = max(machine.chunk_work, machine.work_for_each_total * upkeep)
-    most_chunks = machine.most_chunks // (1 if upkeep < machine.large_totals else 4)
+    chunks = min(
+        math.ceil(total / machine.chunk_work / machine.chunks_together) * machine.chunks_together,
+        machine.most_chunks // (1 if upkeep < machine.large_totals else 4),
+        total / max(machine.work_for_each_total * upkeep, 1),
+    )
     whole_packets = (n for n in (WIDEST_PACKET, ACCUMULATORS) if count > 2 * n)
     unit = next(whole_packets, machine.typical_lanes) if lanes else 1
-    return math.ceil(max(least_work / work, count / most_chunks) / unit) * unit
+    return math.ceil(count / chunks / unit) * unit
 
 
 def lane_axis(
@@ -170,7 +184,7 @@ def _inside(site: Site, plan: Nest | FlatGrid) -> Site:
     loops = [loop for loop in middles if isinstance(loop, Split)]
     in_lanes = site.in_lanes or any(x.lanes for x in loops)
     in_threads = site.in_threads or any(x.mode is not Mode.SERIAL for x in loops)
-    return Site(site.machine, in_lanes, in_threads, is_outermost=False)
+    return site._replace(in_lanes=in_lanes, in_threads=in_threads, is_outermost=False)
 
 
 def elementwise(
@@ -190,7 +204,8 @@ def elementwise(
         return Nest(tuple(enumerate(map(Unrolled, shape))))
     work = cost + 2 * site.machine.access_work
     lanes = lane_axis(site, shape, work, strides)
-    return nest(site, shape, work, lanes, site.machine.most_unrolled_steps, breakpoints)
+    unrolled = site.machine.most_unrolled_steps
+    return nest(passing_over(site, size), shape, work, lanes, unrolled, breakpoints)
 
 
 def reduction(
@@ -203,7 +218,7 @@ def reduction(
 ) -> ReductionNests | Bands:
     machine, count = site.machine, math.prod(x.shape[axis] for axis in axes)
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    work = x.cost + machine.access_work
+    site, work = passing_over(site, x.size), x.cost + machine.access_work
     # Writing out the terms of every element of a result in registers can take long to compile.
     is_bulky = SMALL < x.size <= SMALL**2 and x.size * work > machine.most_unrolled_reduction
     is_short = count <= SMALL and not is_bulky

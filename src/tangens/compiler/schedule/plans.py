@@ -21,6 +21,10 @@ class Site(NamedTuple):
     in_lanes: bool = False
     in_threads: bool = False
     is_outermost: bool = True
+    runs: int = 1
+    """The most times that the loops around it may run it."""
+    shares: bool = False
+    """Whether threads share a loop here, however little work it is."""
 
     @property
     def has_free_lanes(self) -> bool:

@@ -6,7 +6,7 @@ from tangens.compiler.kernel.ir import ACCUMULATORS, Mode
 from tangens.compiler.schedule import grids
 from tangens.compiler.schedule.cost import breadth, graph_work, node_work, walks_sparse_row
 from tangens.compiler.schedule.fusion import nodes_to_store
-from tangens.compiler.schedule.loops import peeled, split
+from tangens.compiler.schedule.loops import passing_over, peeled, split
 from tangens.compiler.schedule.plans import (
     AtOnce,
     Breakpoints,
@@ -54,7 +54,8 @@ def map_rows(
         return Unrolled(count)
     if site.free_threads > 1 and count > 1:
         return grids.map_rows(site, node, work)
-    plan = split(site, count, work, lanes, totals)
+    size = max((x.size for x in (*sliced, *node.types[spec.carries :])), default=0)
+    plan = split(passing_over(site, size), count, work, lanes, totals)
     if plan.lanes and breakpoints and row_work <= machine.most_unrolled_work:
         return peeled(site, plan, work, breakpoints(0))
     is_sparse = plan.mode is Mode.SERIAL and not plan.lanes and upkeep > work
