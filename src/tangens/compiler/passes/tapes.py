@@ -25,11 +25,15 @@ from tangens.control.loop import loop
 from tangens.control.repetition import LoopSpec
 from tangens.core.graph import Graph, GraphBuilder, Node
 from tangens.core.machine import Machine
+from tangens.core.primitive import Primitive
 from tangens.core.rewriting import copy, has_bodies, rewrite, rewrite_bodies
 from tangens.core.types import SMALL
+from tangens.primitives.trigonometric import cos, sin
 
 Twins = dict[Node, Node]
 """For values of the backward step, the nodes of the forward step that are equal to them."""
+_BY_PRODUCTS: dict[Primitive, Primitive] = {sin: cos, cos: sin}
+"""The code for each of these gives the other too, for next to no work."""
 
 
 def cut_tapes(graph: Graph, machine: Machine, is_outermost: bool = True) -> Graph:
@@ -75,7 +79,10 @@ def _twins(forward: Node, backward: Node, tapes: Twins) -> Twins:
 
     ahead, behind = given(forward), given(backward)
     twins = {behind[key]: ahead[key] for key in behind if key in ahead} | tapes
-    known = {(x.primitive, x.inputs, *x.params.items()): x for x in forward.bodies[0].nodes}
+    nodes = forward.bodies[0].nodes
+    waves = (x for x in nodes if x.primitive in _BY_PRODUCTS and x.type.size <= SMALL)
+    free = (Node(_BY_PRODUCTS[x.primitive], x.inputs, {}, x.type, x.line) for x in waves)
+    known = {(x.primitive, x.inputs, *x.params.items()): x for x in (*free, *nodes)}
     for x in backward.bodies[0].nodes:
         twin = known.get((x.primitive, tuple(map(twins.get, x.inputs)), *x.params.items()))
         if twin and not x.has_effects:
@@ -87,8 +94,9 @@ def _cheapest_cut(body: Graph, tapes: Twins, twins: Twins, room: float, machine:
     """What to tape anew. A step's tapes grow to no more than `room` float64s."""
     from_tapes = body.downstream(tapes)
     repeated = [x for x in body.nodes if x in twins and x in from_tapes]
-    if all(x.type.size <= SMALL for x in repeated if not x.primitive.has_many_results):
-        return {}  # Such steps wait on their arithmetic, and reverse mode has chosen for them.
+    singles = (x for x in repeated if not x.primitive.has_many_results)
+    if all(x.type.size <= SMALL and x.primitive.cost < machine.worth_taping for x in singles):
+        return {}  # There is too little to gain to pay for the search.
     values = dict.fromkeys([*tapes, *repeated])
     needed = {*body.outputs, *(x for node in body.nodes if node not in values for x in node.inputs)}
     # A value is two vertices. The edge from its computing to its use is cut by taping it.
@@ -131,7 +139,7 @@ def _retaped(graph: Graph, cuts: dict[tuple[Node, Node], Twins]) -> Graph:
         spec = LoopSpec(**node.params)
         body, at = spec.body, 1 + spec.carries
         parameters = [*body.parameters[:at], *taken, *body.parameters[at:]]
-        nodes = [x for x in body.nodes if x not in taken]
+        nodes = [x for x in dict.fromkeys([*body.nodes, *given.values()]) if x not in taken]
         body = rewrite(Graph(parameters, nodes, [*body.outputs, *given.values()]), copy)
         spec = spec._replace(body=body, sliced=spec.sliced + len(taken))
         operands = [*inputs[:at], *(stacked[x] for x in taken), *inputs[at:]]
