@@ -10,6 +10,7 @@ from tangens.compiler.lowering.program import lower, schedule_of
 from tangens.compiler.native.pool import pool_for
 from tangens.compiler.native.runtime import OUT_OF_MEMORY, runtime
 from tangens.compiler.native.target import Target, assembly, current_target, load
+from tangens.compiler.passes.batch_last import keep_batch_last
 from tangens.compiler.passes.columns import rows_outermost
 from tangens.compiler.passes.fuse import fuse_maps
 from tangens.compiler.passes.hoist import hoist
@@ -65,6 +66,7 @@ def passes_for(
         partial(transpose_matrices, machine=machine),
         partial(defer_outer_products, machine=machine),
         partial(expand_vector_products, machine=machine),
+        partial(keep_batch_last, machine=machine),
         partial(plan_products, machine=machine, by_library=by_library or partial(by_blas, machine)),
         *([defer_scatters] if machine.grid else []),
         sink_reshapes,
