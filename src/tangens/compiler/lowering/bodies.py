@@ -19,11 +19,13 @@ from tangens.compiler.lowering.arrays import (
     single,
     stored,
 )
+from tangens.compiler.lowering.builder import Builder
 from tangens.compiler.lowering.carries import advance_in_memory
 from tangens.compiler.lowering.copies import assign, stored_in
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import spread, stored_copy
 from tangens.compiler.lowering.operations import fold_of
+from tangens.compiler.lowering.trials import Trial
 from tangens.compiler.schedule.cost import graph_work, walks_sparse_row
 from tangens.compiler.schedule.dependences import across_lanes
 from tangens.compiler.schedule.placement import (
@@ -33,7 +35,7 @@ from tangens.compiler.schedule.placement import (
     stays_in_memory,
     total_layout,
 )
-from tangens.compiler.schedule.plans import Breakpoints, Rows, Steps
+from tangens.compiler.schedule.plans import Rows, Steps
 from tangens.compiler.schedule.rows import bounded_rows, map_rows
 from tangens.control.cond import branch
 from tangens.control.loop import loop
@@ -123,7 +125,9 @@ def _each(function: Callable[[Scalar], Scalar], small: Array) -> Registers:
 def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     builder, spec = frame.builder, LoopSpec(**node.params)
     _, initial, sliced, captured = spec.split(operands)
-    plan = builder.plan(map_rows, node, sliced, _breakpoints_between_rows(sliced))
+    plan = builder.plan(
+        map_rows, node, sliced, _between_rows(builder, node.params["length"], sliced)
+    )
     if plan is Rows.ON_DEMAND:
         return _on_demand(frame, node, captured)
     if plan is Rows.IN_ORDER or spec.length == 0:
@@ -136,15 +140,15 @@ def _map(frame: Frame, node: Node, *operands: Array) -> list[Array]:
     return _spread_rows(frame, node, plan, [operands[0], *initial, *sliced, *shared], stacked)
 
 
-def _breakpoints_between_rows(sliced: Sequence[Array]) -> Breakpoints | None:
-    if not (piecewise := [x for x in sliced if x.is_piecewise and x.size]):
-        return None
+def _between_rows(builder: Builder, count: int, sliced: Sequence[Array]) -> Trial:
+    """It reads the middle of each row, and so finds the breakpoints between rows."""
+    piecewise = [x for x in sliced if x.is_piecewise and x.size]
 
     def visit(place: Place) -> None:
         for x in piecewise:
             x.at([*place, *(length // 2 for length in x.shape[1:])])
 
-    return piecewise[0].builder.breakpoints(piecewise[0].shape[:1], visit)
+    return Trial(builder, (count,), visit, piecewise)
 
 
 @lowers(bounded_map)

@@ -6,6 +6,7 @@ from tangens.algorithms.butterflies import butterflies, butterfly
 from tangens.compiler.lowering.arrays import Array, Place, allocate, single
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import for_each
+from tangens.compiler.lowering.trials import Trial
 from tangens.core.graph import Node
 
 
@@ -25,5 +26,5 @@ def _butterflies(frame: Frame, node: Node, re: Array, im: Array, *twiddles: Arra
             result.set([part, row, group, at, column], outputs[2 * at + part].at(()))
 
     cost = len(body.nodes) + radix * (re.cost + im.cost + 4 * builder.machine.access_work)
-    for_each(builder, (rows, groups, columns), cost, visit, may_unroll=False)
+    for_each(Trial(builder, (rows, groups, columns), visit), cost, may_unroll=False)
     return result

@@ -6,6 +6,7 @@ from tangens.compiler.kernel.ir import Scalar
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate
 from tangens.compiler.lowering.builder import Builder
 from tangens.compiler.lowering.loops import store, stored_copy
+from tangens.compiler.lowering.trials import Trial
 from tangens.compiler.schedule import placement
 from tangens.compiler.schedule.plans import AxisOrder
 from tangens.core.types import Shape, Type
@@ -31,7 +32,7 @@ def stored_for_reading(array: Array, destination: Stored | None) -> Array:
     In C order, it goes straight to the `destination`, if it has one.
     """
     builder = array.builder
-    layout = builder.plan(placement.layout, array, builder.strides(array.shape, array.at))
+    layout = builder.plan(placement.layout, array, Trial.of(array))
     if destination and not layout:
         store(builder, [(destination, array)])
         return destination

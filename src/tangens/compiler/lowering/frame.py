@@ -175,7 +175,15 @@ class Frame:
             dtype = params.get("dtype", primitive.dtype or args[-1].dtype)
             return operation(builder, primitive.name, args, dtype, params)
         graph = scalar_expansion(primitive, tuple(arg.dtype for arg in args), tuple(params.items()))
-        return self.call(graph, [single(builder, arg) for arg in args])[0].at(())
+        if not all(x.primitive is LITERAL or _is_arithmetic(x) for x in graph.nodes):
+            return self.call(graph, [single(builder, arg) for arg in args])[0].at(())
+        found = dict(zip(graph.parameters, args))
+        for x in graph.nodes:
+            if x.primitive is LITERAL:
+                found[x] = builder.constant(x.params["constant"].value)
+            else:
+                found[x] = self.apply(x.primitive, [found[y] for y in x.inputs], x.params)
+        return found[graph.outputs[0]]
 
     def room_for(
         self, node: Node, position: int, rows: Sequence[Array], others: Sequence[Array]
@@ -220,6 +228,10 @@ class Frame:
             taken, operands = self.take(operands.pop(position), operands)
             operands.insert(position, taken)
         return operands
+
+
+def _is_arithmetic(node: Node) -> bool:
+    return isinstance(node.primitive, Elementwise) and not node.type.shape
 
 
 def _is_scalar_step(builder: Builder, args: Sequence[Scalar]) -> bool:

@@ -18,6 +18,7 @@ from tangens.compiler.kernel.builder import Index
 from tangens.compiler.kernel.ir import Mode, Scalar, Store
 from tangens.compiler.lowering.arrays import Array, Formula, Place, Stored, allocate, uniform
 from tangens.compiler.lowering.builder import Builder, Visit
+from tangens.compiler.lowering.trials import Trial
 from tangens.compiler.schedule import grids, loops
 from tangens.compiler.schedule.plans import (
     Bands,
@@ -217,20 +218,10 @@ def run_nest(builder: Builder, plan: Nest | FlatGrid, visit: Visit) -> None:
         visit(whole.place(position))
 
 
-def for_each(
-    builder: Builder,
-    shape: Shape,
-    cost: int,
-    visit: Visit,
-    may_unroll: bool = True,
-    group: int = 1,
-    is_piecewise: bool = False,
-) -> None:
-    """Visit every place in a shape, in the order that suits what `visit` reads and writes."""
-    strides = builder.strides(shape, visit)
-    breakpoints = builder.breakpoints(shape, visit) if is_piecewise else None
-    plan = builder.plan(loops.elementwise, shape, cost, strides, breakpoints, may_unroll, group)
-    run_nest(builder, plan, visit)
+def for_each(step: Trial, cost: int, may_unroll: bool = True, group: int = 1) -> None:
+    """Visit every place in a shape, in the order that suits what the step reads and writes."""
+    plan = step.builder.plan(loops.elementwise, step.shape, cost, step, may_unroll, group)
+    run_nest(step.builder, plan, step.visit)
 
 
 def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], may_unroll: bool = True) -> None:
@@ -248,8 +239,7 @@ def store(builder: Builder, pairs: Sequence[tuple[Stored, Array]], may_unroll: b
     sources = [source for _, source in pairs]
     cost, group = sum(x.cost for x in sources), grids.group_size(builder.site, sources)
     may_unroll = may_unroll and any(source.fits_registers for source in sources)
-    is_piecewise = any(source.is_piecewise for source in sources)
-    for_each(builder, pairs[0][0].shape, cost, visit, may_unroll, group, is_piecewise)
+    for_each(Trial(builder, pairs[0][0].shape, visit, sources), cost, may_unroll, group)
 
 
 def stored_copy(array: Array, may_unroll: bool = True) -> Stored:
@@ -270,14 +260,13 @@ def reduce(x: Array, axes: Sequence[int], fold: Fold, may_fuse: bool = False) ->
     # Neighbouring axes of a dense array are joined, which gives fewer and longer loops.
     if x.is_dense and len(axes) > 1 and list(axes) == list(range(len(kept), len(x.shape))):
         return reduce(x.reshaped((*shape, count)), [len(kept)], fold, may_fuse)
-    strides = builder.strides(x.shape, x.at)
-    if parts := builder.plan(grids.partial_totals, x, axes, strides, fold.is_sum):
+    accesses = Trial.of(x)
+    if parts := builder.plan(grids.partial_totals, x, axes, accesses, fold.is_sum):
         rows = x.transposed([*kept, *axes]).reshaped((*shape, count))
         return reduce(_partial_totals(rows, parts, fold), [parts.axis], fold)
     if x.is_dense and len(kept) > 1 and list(axes) == list(range(len(axes))):
         return reduce(x.reshaped((count, math.prod(shape))), [0], fold, may_fuse).reshaped(shape)
-    breakpoints = builder.breakpoints(x.shape, x.at) if x.is_piecewise else None
-    plan = builder.plan(loops.reduction, x, axes, strides, breakpoints, fold.is_sum)
+    plan = builder.plan(loops.reduction, x, axes, accesses, fold.is_sum)
     if isinstance(plan, Bands):
         return _in_bands(x.transposed([*axes, *kept]), plan, fold._replace(shape=shape))
 
@@ -326,7 +315,7 @@ def _in_bands(rows: Array, plan: Bands, fold: Fold) -> Array:
                 builder.advance(column, fold.combine(column, term))
             totals[0].set(place, fold.combine(totals[0].at(place), builder.result(column)))
 
-        for_each(builder, fold.shape, plan.height * (rows.cost + 1), visit, may_unroll=False)
+        for_each(Trial(builder, fold.shape, visit), plan.height * (rows.cost + 1), may_unroll=False)
 
     (total,) = spread(builder, plan.bands, step, [fold])
     return total if total.is_stored else stored_copy(total)

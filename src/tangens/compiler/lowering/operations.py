@@ -27,6 +27,7 @@ from tangens.compiler.lowering.loops import (
     store,
 )
 from tangens.compiler.lowering.scatter import scatter_at_once
+from tangens.compiler.lowering.trials import Trial
 from tangens.compiler.schedule.fusion import is_fusible
 from tangens.compiler.schedule.placement import copied_together, place_write
 from tangens.compiler.schedule.plans import AtOnce, Split
@@ -144,9 +145,7 @@ def _write(frame: Frame, node: Node, x: Array, part: Array, *indices: Array) -> 
             builder.will_change(into[0].buffer)
             into[0].set(where, updated(partial(into[0].at, where), new))
 
-        for_each(
-            builder, part.shape[len(leading) :], part.cost, visit, is_piecewise=part.is_piecewise
-        )
+        for_each(Trial(builder, part.shape[len(leading) :], visit, [part]), part.cost)
 
     if not leading:
         write_row(0, [target])
@@ -274,8 +273,8 @@ def _copy(pieces: Sequence[Placed], whole: Stored) -> None:
         for piece, locate in pieces:
             whole.set(locate(place), piece.at(place))
 
-    cost, is_piecewise = sum(x.cost for x, _ in pieces), any(x.is_piecewise for x, _ in pieces)
-    for_each(whole.builder, pieces[0][0].shape, cost, visit, is_piecewise=is_piecewise)
+    sources = [piece for piece, _ in pieces]
+    for_each(Trial(whole.builder, sources[0].shape, visit, sources), sum(x.cost for x in sources))
 
 
 def fold_of(frame: Frame, primitive: Elementwise, type: Type) -> Fold:

@@ -11,6 +11,7 @@ from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import reduce, run_nest, stored_copy
 from tangens.compiler.lowering.operations import fold_of
 from tangens.compiler.lowering.tiles import Tile, sums_of_products
+from tangens.compiler.lowering.trials import Trial
 from tangens.compiler.schedule import loops, tiling
 from tangens.compiler.schedule.fusion import is_fusible
 from tangens.compiler.schedule.layouts import PANEL, in_order, in_panels
@@ -47,7 +48,7 @@ def _in_panels(frame: Frame, node: Node, x: Array) -> Array:
 def _matmul(frame: Frame, node: Node, a: Array, b: Array) -> Array:
     builder, shape, is_absorbing = frame.builder, node.type.shape, node.params["absorbing"]
     fold = fold_of(frame, accumulate, Type((), a.dtype))
-    match builder.plan(tiling.product, node, b, builder.strides(b.shape, b.at)):
+    match builder.plan(tiling.product, node, b, Trial.of(b)):
         case Tiles() as plan:
             b = stored_copy(b) if b.cost else b  # Fusion counts on `packs_once`.
             return _in_each_lane(frame, plan, a, b, allocate(builder, node.type), is_absorbing)

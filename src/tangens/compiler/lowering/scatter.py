@@ -14,6 +14,7 @@ from tangens.compiler.kernel.ir import Scalar
 from tangens.compiler.lowering.arrays import Array, Place, allocate
 from tangens.compiler.lowering.frame import Frame, lowers
 from tangens.compiler.lowering.loops import for_each, stored_copy
+from tangens.compiler.lowering.trials import Trial
 from tangens.compiler.schedule.plans import AtOnce
 from tangens.core.graph import Node
 from tangens.core.primitive import Primitive
@@ -74,7 +75,7 @@ def _scatter(frame: Frame, node: Node, x: Array, terms: Array, places: Array) ->
             zero = builder.constant(term.dtype.type(0))
             builder.branch(frame.apply(not_equal, [term, zero], {}), update, list)
 
-    for_each(builder, terms.shape, terms.cost + builder.machine.scatter_work, visit)
+    for_each(Trial(builder, terms.shape, visit), terms.cost + builder.machine.scatter_work)
     return target
 
 

@@ -9,7 +9,7 @@ whole total, while the product keeps its sums in registers.
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from tangens.compiler.passes.prune import prune
@@ -34,6 +34,7 @@ class _Term(NamedTuple):
 
 
 def defer_outer_products(graph: Graph, machine: Machine) -> Graph:
+    @cache
     def terms(node: Node) -> list[_Term]:
         return _terms(LoopSpec(**node.params), machine) if node.primitive is loop else []
 

@@ -16,6 +16,7 @@ from tangens.primitives.linear import reshape
 
 Results = tuple[list[Value], list[Value]]
 """The carries, and what is stacked."""
+_MOST_COUNTS_TRIED = 1000
 
 
 def in_strips(
@@ -25,7 +26,8 @@ def in_strips(
     if not spec.length or spec.length <= most:
         return run(spec, *operands)
     # Steps that are left over take a second copy of the code.
-    most = next((n for n in range(most, most // 2, -1) if spec.length % n == 0), most)
+    counts = range(-(-spec.length // most), 2 * spec.length // most)[:_MOST_COUNTS_TRIED]
+    most = next((spec.length // n for n in counts if spec.length % n == 0), most)
     count, left = divmod(spec.length, most)
     _, carries, sliced, captured = spec.split(operands)
 

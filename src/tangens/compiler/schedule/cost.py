@@ -13,6 +13,7 @@ from tangens.compiler.kernel.ir import (
     Branch,
     ForeignCall,
     Loop,
+    Scalar,
     Statement,
 )
 from tangens.control.map import map_
@@ -123,7 +124,8 @@ def graph_span(graph: Graph, machine: Machine, threads: int, barrier: float) -> 
 
 def block_work(block: Block) -> float:
     """At most how many statements one run of a kernel's block executes."""
-    return sum(map(_statement_work, block.statements))
+    others = [x for x in block.statements if not isinstance(x, Scalar)]
+    return len(block.statements) - len(others) + sum(map(_statement_work, others))
 
 
 def _statement_work(statement: Statement) -> float:

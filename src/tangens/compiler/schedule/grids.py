@@ -11,13 +11,13 @@ from tangens.compiler.kernel.ir import Mode
 from tangens.compiler.schedule.cost import graph_span, graph_work
 from tangens.compiler.schedule.loops import cascaded
 from tangens.compiler.schedule.plans import (
+    Accesses,
     AtOnce,
     Operand,
     PartialTotals,
     Rows,
     Site,
     Split,
-    Strides,
 )
 from tangens.control.repetition import LoopSpec
 from tangens.core.graph import Node
@@ -73,7 +73,7 @@ def group_size(site: Site, sources: Sequence[Operand]) -> int:
 
 
 def partial_totals(
-    site: Site, x: Operand, axes: Sequence[int], strides: Strides, is_sum: bool
+    site: Site, x: Operand, axes: Sequence[int], accesses: Accesses, is_sum: bool
 ) -> PartialTotals | None:
     """Threads share each row of a reduction that has too few rows to keep them all busy.
 
@@ -88,7 +88,7 @@ def partial_totals(
     together = _short_axes(x, kept, x.size // GRID.shortest_share // (site.free_threads // 8))
     apart = [axis for axis in kept if axis not in together and x.shape[axis] > 1]
     last = max(axis for axis in axes if x.shape[axis] > 1)
-    is_last = not apart or operator.le(*_bytes_moved(x, strides, [last, apart[-1]]))
+    is_last = not apart or operator.le(*_bytes_moved(x, accesses, [last, apart[-1]]))
 
     rows = math.prod(x.shape[axis] for axis in apart)
     parts = min(max(site.free_threads // rows, GRID.warp if is_last else 1), most_parts)
@@ -112,9 +112,9 @@ def _short_axes(x: Operand, kept: Sequence[int], most: int) -> list[int]:
     return found
 
 
-def _bytes_moved(x: Operand, strides: Strides, axes: Sequence[int]) -> list[int]:
+def _bytes_moved(x: Operand, accesses: Accesses, axes: Sequence[int]) -> list[int]:
     """For each of a warp's threads, if those lie along one or another of these axes."""
-    along, size = strides(), x.dtype.itemsize
+    along, size = accesses.strides, x.dtype.itemsize
     return [sum(_SECTOR if n is None else min(n * size, _SECTOR) for n in along[at]) for at in axes]
 
 

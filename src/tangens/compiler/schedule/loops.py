@@ -16,8 +16,8 @@ from itertools import pairwise
 from tangens.compiler.kernel.ir import ACCUMULATORS, WIDEST_PACKET, Mode
 from tangens.compiler.schedule.cost import access_work
 from tangens.compiler.schedule.plans import (
+    Accesses,
     Bands,
-    Breakpoints,
     FlatGrid,
     Nest,
     Operand,
@@ -26,7 +26,6 @@ from tangens.compiler.schedule.plans import (
     Site,
     Split,
     Steps,
-    Strides,
     Unrolled,
 )
 from tangens.core.types import FLOAT32, SMALL, Shape, Type
@@ -101,7 +100,7 @@ def _chunk_length(site: Site, count: int, work: float, lanes: bool, upkeep: int)
 
 
 def lane_axis(
-    site: Site, shape: Shape, work: float, strides: Strides, reduced: Sequence[int] = ()
+    site: Site, shape: Shape, work: float, accesses: Accesses, reduced: Sequence[int] = ()
 ) -> int | None:
     """The axis along which the steps of a nest run fastest side by side."""
     machine, axes = site.machine, [axis for axis, length in enumerate(shape) if length > 1]
@@ -109,7 +108,7 @@ def lane_axis(
         return None
     if len(axes) == 1:
         return axes[0]
-    along = strides()
+    along = accesses.strides
 
     def work_for_each_step(axis: int) -> float:
         padded = math.ceil(shape[axis] / machine.typical_lanes) * machine.typical_lanes
@@ -125,12 +124,12 @@ def nest(
     work: float,
     lanes: int | None,
     unrolled: int = 1,
-    breakpoints: Breakpoints | None = None,
+    accesses: Accesses | None = None,
 ) -> Nest | FlatGrid:
     """For visiting every index of a shape, with at most `unrolled` visits written out."""
     if site.suits_grid(math.prod(shape), work):
         return FlatGrid(shape)
-    return _nest_over(site, shape, range(len(shape)), work, lanes, unrolled, breakpoints)
+    return _nest_over(site, shape, range(len(shape)), work, lanes, unrolled, accesses)
 
 
 def _nest_over(
@@ -140,7 +139,7 @@ def _nest_over(
     work: float,
     lanes: int | None,
     unrolled: int,
-    breakpoints: Breakpoints | None,
+    accesses: Accesses | None,
     totals: Sequence[Type] = (),
     are_sums: bool = True,
 ) -> Nest:
@@ -155,7 +154,7 @@ def _nest_over(
             continue
         here = _inside(site, Nest(tuple(loops)))
         loop = split(here, count, work * inner, axis == lanes, totals, are_sums)
-        own = breakpoints(axis) if breakpoints and loop.lanes else set()
+        own = accesses.breakpoints(axis) if accesses and loop.lanes else set()
         loops.append((axis, peeled(site, loop, work * inner, own)))
     return Nest(tuple(loops))
 
@@ -191,8 +190,7 @@ def elementwise(
     site: Site,
     shape: Shape,
     cost: int,
-    strides: Strides,
-    breakpoints: Breakpoints | None,
+    accesses: Accesses,
     may_unroll: bool = True,
     group: int = 1,
 ) -> Nest | FlatGrid:
@@ -203,17 +201,16 @@ def elementwise(
     if size <= (SMALL if may_unroll else 1):
         return Nest(tuple(enumerate(map(Unrolled, shape))))
     work = cost + 2 * site.machine.access_work
-    lanes = lane_axis(site, shape, work, strides)
+    lanes = lane_axis(site, shape, work, accesses)
     unrolled = site.machine.most_unrolled_steps
-    return nest(passing_over(site, size), shape, work, lanes, unrolled, breakpoints)
+    return nest(passing_over(site, size), shape, work, lanes, unrolled, accesses)
 
 
 def reduction(
     site: Site,
     x: Operand,
     axes: Sequence[int],
-    strides: Strides,
-    breakpoints: Breakpoints | None,
+    accesses: Accesses,
     is_sum: bool,
 ) -> ReductionNests | Bands:
     machine, count = site.machine, math.prod(x.shape[axis] for axis in axes)
@@ -222,10 +219,10 @@ def reduction(
     # Writing out the terms of every element of a result in registers can take long to compile.
     is_bulky = SMALL < x.size <= SMALL**2 and x.size * work > machine.most_unrolled_reduction
     is_short = count <= SMALL and not is_bulky
-    lanes = None if is_short else lane_axis(site, x.shape, work, strides, axes)
-    if is_short and (across := _across_short_columns(site, x, kept, strides)) is not None:
+    lanes = None if is_short else lane_axis(site, x.shape, work, accesses, axes)
+    if is_short and (across := _across_short_columns(site, x, kept, accesses)) is not None:
         is_short, lanes = False, across
-    if lanes is not None and lanes in kept and _leaves_cache(site, x.shape, axes, lanes, strides):
+    if lanes is not None and lanes in kept and _leaves_cache(site, x.shape, axes, lanes, accesses):
         height, totals = machine.band_rows, Type(tuple(x.shape[axis] for axis in kept), x.dtype)
         bands = split(
             site, -(-count // height), work * height * totals.size, False, [totals], is_sum
@@ -239,7 +236,7 @@ def reduction(
         results = nest(site, shape, count * work, kept.index(lanes) if lanes in kept else None)
         site = _inside(site, results)
     terms = _nest_over(
-        site, x.shape, axes, work, lanes, unrolled, breakpoints, [Type((), x.dtype)], is_sum
+        site, x.shape, axes, work, lanes, unrolled, accesses, [Type((), x.dtype)], is_sum
     )
     return ReductionNests(results, terms, count * work)
 
@@ -251,17 +248,19 @@ def chains(site: Site, count: int) -> list[range]:
 
 
 def _across_short_columns(
-    site: Site, x: Operand, kept: Sequence[int], strides: Strides
+    site: Site, x: Operand, kept: Sequence[int], accesses: Accesses
 ) -> int | None:
     """The axis along which a reduction's few results are one packet, of terms that lie in rows."""
     size = math.prod(x.shape[axis] for axis in kept)
     if not (site.has_free_lanes and x.reads and site.machine.few_elements < size <= SMALL):
         return None
-    return next((at for at in kept if x.shape[at] == size and set(strides()[at]) <= {0, 1}), None)
+    return next(
+        (at for at in kept if x.shape[at] == size and set(accesses.strides[at]) <= {0, 1}), None
+    )
 
 
 def _leaves_cache(
-    site: Site, shape: Shape, axes: Sequence[int], lanes: int, strides: Strides
+    site: Site, shape: Shape, axes: Sequence[int], lanes: int, accesses: Accesses
 ) -> bool:
     """Whether a packet that went down its columns alone would cross more memory than stays cached.
 
@@ -271,7 +270,7 @@ def _leaves_cache(
     machine, (axis, *others) = site.machine, axes
     if others or shape[axis] <= machine.most_chunks or math.prod(shape) <= machine.largest_in_cache:
         return False
-    along = strides()
+    along = accesses.strides
     pairs = zip(along[lanes], along[axis])
     reach = max((down or 0 for across, down in pairs if across == 1), default=0) * shape[axis]
     return reach > machine.largest_in_cache

@@ -7,13 +7,13 @@ from collections.abc import Container, Hashable, Sequence
 from tangens.compiler.schedule.cost import graph_work
 from tangens.compiler.schedule.loops import lane_axis
 from tangens.compiler.schedule.plans import (
+    Accesses,
     AxisOrder,
     Operand,
     Placement,
     Site,
     Split,
     Steps,
-    Strides,
 )
 from tangens.control.map import map_
 from tangens.control.repetition import LoopSpec
@@ -98,12 +98,12 @@ def _has_large_source(node: Node) -> bool:
     return is_pooling and any(x.type.size > SMALL for x in node.inputs)
 
 
-def layout(site: Site, array: Operand, strides: Strides) -> AxisOrder | None:
+def layout(site: Site, array: Operand, accesses: Accesses) -> AxisOrder | None:
     """Puts last the axis along which an array is quickest to compute. None means C's order."""
     if array.is_dense:
         return None
     axes = range(len(array.shape))
-    lanes = lane_axis(site, array.shape, array.cost + site.machine.access_work, strides)
+    lanes = lane_axis(site, array.shape, array.cost + site.machine.access_work, accesses)
     if lanes is None or lanes == axes[-1]:
         return None
     return AxisOrder((*(axis for axis in axes if axis != lanes), lanes))

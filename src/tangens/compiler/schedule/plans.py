@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, Protocol, TypeAlias
@@ -67,11 +66,15 @@ class Operand(Protocol):
         """Whether one packet could load all that it is computed from."""
 
 
-Strides: TypeAlias = Callable[[], list[list[int | None]]]
-"""For each axis of a loop nest, how far each of its loads and stores moves at a step along that
-axis, or None where that is irregular. It takes a trial lowering, so it is called only if needed."""
-Breakpoints: TypeAlias = Callable[[int], set[int]]
-"""For one axis of a loop nest, the indices at which it passes into another piece of some array."""
+class Accesses(Protocol):
+    """How a loop nest touches memory. To ask takes a trial lowering."""
+
+    @property
+    def strides(self) -> list[list[int | None]]:
+        """For each axis, how far each load and store moves at a step. None if that is irregular."""
+
+    def breakpoints(self, axis: int) -> set[int]:
+        """The indices at which it passes into another piece of a pad or a concatenation."""
 
 
 class Placement(StrEnum):

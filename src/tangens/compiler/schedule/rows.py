@@ -8,8 +8,8 @@ from tangens.compiler.schedule.cost import breadth, graph_work, node_work, walks
 from tangens.compiler.schedule.fusion import nodes_to_store
 from tangens.compiler.schedule.loops import passing_over, peeled, split
 from tangens.compiler.schedule.plans import (
+    Accesses,
     AtOnce,
-    Breakpoints,
     Operand,
     Rows,
     Site,
@@ -33,9 +33,7 @@ from tangens.primitives.linear import broadcast, reshape, transpose
 _SHAPING = broadcast, reshape, transpose
 
 
-def map_rows(
-    site: Site, node: Node, sliced: Sequence[Operand], breakpoints: Breakpoints | None
-) -> Steps | Rows:
+def map_rows(site: Site, node: Node, sliced: Sequence[Operand], accesses: Accesses) -> Steps | Rows:
     machine, spec, count = site.machine, LoopSpec(**node.params), node.params["length"]
     if machine.recomputes_generated_rows and _only_generates(spec):
         return Rows.ON_DEMAND
@@ -56,8 +54,8 @@ def map_rows(
         return grids.map_rows(site, node, work)
     size = max((x.size for x in (*sliced, *node.types[spec.carries :])), default=0)
     plan = split(passing_over(site, size), count, work, lanes, totals)
-    if plan.lanes and breakpoints and row_work <= machine.most_unrolled_work:
-        return peeled(site, plan, work, breakpoints(0))
+    if plan.lanes and row_work <= machine.most_unrolled_work:
+        return peeled(site, plan, work, accesses.breakpoints(0))
     is_sparse = plan.mode is Mode.SERIAL and not plan.lanes and upkeep > work
     return Rows.IN_ORDER if is_sparse and not site.is_outermost else plan
 

@@ -5,12 +5,12 @@ import math
 from tangens.compiler.kernel.ir import LONGEST_RECORD, Mode
 from tangens.compiler.schedule.loops import nest
 from tangens.compiler.schedule.plans import (
+    Accesses,
     ColumnTiles,
     FlatGrid,
     Nest,
     Operand,
     Site,
-    Strides,
     Tiles,
 )
 from tangens.core.graph import Node
@@ -38,11 +38,17 @@ def suits_column_tiles(product: Node, machine: Machine) -> bool:
 
 def packs_once(product: Node, machine: Machine) -> bool:
     """Whether a product's tiles need each element of its right factor to be computed just once."""
-    is_one_band = product.type.shape[-2] < machine.long_side
-    return machine.has_lanes and suits_column_tiles(product, machine) and bool(is_one_band)
+    is_tiled = machine.has_lanes and suits_column_tiles(product, machine)
+    return is_tiled and _is_one_band(product, machine)
 
 
-def product(site: Site, node: Node, right: Operand, strides: Strides) -> ColumnTiles | Tiles | None:
+def _is_one_band(product: Node, machine: Machine) -> bool:
+    return bool(product.type.shape[-2] < machine.long_side)
+
+
+def product(
+    site: Site, node: Node, right: Operand, accesses: Accesses
+) -> ColumnTiles | Tiles | None:
     """None means that it is computed as a reduction of elementwise products."""
     machine, (*batch, rows, columns) = site.machine, node.type.shape
     inner = node.inputs[0].type.shape[-1]
@@ -61,11 +67,11 @@ def product(site: Site, node: Node, right: Operand, strides: Strides) -> ColumnT
     tiles = -(-rows // height)
     is_narrow = inner >= 2 * block and min(rows, columns) <= block // 2
     depth = block if drifts or is_narrow else inner
-    band = block // height if rows >= machine.long_side else tiles
+    band = tiles if _is_one_band(node, machine) else block // height
     shape = -(-inner // depth), *batch, -(-tiles // band), columns
     loops = nest(site, shape, band * height * depth / 2, lanes=len(shape) - 1)
     is_cheap = band <= machine.most_unpacked_tiles and right.cost <= 1
-    packs = not (is_cheap and set(strides()[-1]) <= {0, 1})
+    packs = not (is_cheap and set(accesses.strides[-1]) <= {0, 1})
     return ColumnTiles(height, band, depth, loops, packs)
 
 
