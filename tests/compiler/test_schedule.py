@@ -103,3 +103,21 @@ def test_an_integer_that_is_an_arrays_length_is_compiled_in():
     for n in (100, 40, 100, 41, 99):
         assert_same(function(n, np.ones(100)), doubled(n, np.ones(100)))
     assert [len(function.inspect(n, np.ones(100)).graph.parameters) for n in (100, 40)] == [1, 2]
+
+
+def test_threads_share_the_light_passes_of_a_long_loop():
+    def smoothed(u, steps):
+        for _ in range(steps):
+            u = u + 0.2 * (np.roll(u, 1, 0) - u)
+        return u
+
+    def scanned(u, steps):
+        return tg.fori_loop(0, steps, lambda _, u: smoothed(u, 1), u)
+
+    u, function = (
+        np.random.default_rng(0).normal(size=(128, 100)),
+        tg.jit(scanned, static_argnums=1),
+    )
+    assert "4 chunks on threads" in str(function.inspect(u, 40).schedule)
+    assert "threads" not in str(function.inspect(u, 4).schedule)
+    np.testing.assert_array_equal(function(u, 40), smoothed(u, 40))

@@ -155,3 +155,30 @@ print(functions[-1](1.0) == k)
 def test_running_out_of_mappings_raises_and_can_be_recovered_from():
     printed = subprocess.check_output([sys.executable, "-c", CROWDED], text=True)
     assert printed == "True True 3.0 0.0\nTrue\n"
+
+
+INTERRUPTED_IN_LLVM = """
+import gc
+import tangens as tg
+from tangens.compiler.native import target
+
+def interrupt(module, machine):
+    raise KeyboardInterrupt
+
+def compile_and_keep_the_traceback():
+    try:
+        tg.jit(lambda x: x * 1.2345)(1.0)
+    except KeyboardInterrupt as error:
+        kept = error
+        print("interrupted")
+
+tg.jit(lambda x: x + 1)(1.0)
+target._after_passes = interrupt
+compile_and_keep_the_traceback()
+gc.collect()
+"""
+
+
+def test_a_module_that_an_interrupt_leaves_in_a_cycle_is_freed_before_its_context():
+    printed = subprocess.check_output([sys.executable, "-c", INTERRUPTED_IN_LLVM], text=True)
+    assert printed == "interrupted\n"

@@ -17,7 +17,9 @@ import tangens.numpy as tnp
 
 
 def test_quad_calls_it_with_further_arguments():
-    density = tg.jit(lambda x, mean, scale: tnp.exp(-(((x - mean) / scale) ** 2))).c_function(3)
+    density = tg.jit(lambda x, mean, scale: tnp.exp(-(((x - mean) / scale) ** 2))).c_function(
+        arguments=3
+    )
     assert quad(density, -np.inf, np.inf, (1.0, 2.0))[0] == pytest.approx(2 * math.sqrt(math.pi))
     assert math.isnan(density.function(2, (ctypes.c_double * 2)()))
 

@@ -234,7 +234,7 @@ def test_a_path_that_returns_none_is_an_error_in_plain_words(linked):
 
     call, _ = linked(function, 1.0, cpu="native")
     place = f"test_export.py:{function.__code__.co_firstlineno + 3}"
-    with pytest.raises(RuntimeError, match=rf"^TypeError: [\w ]* None [\w ]*\({place}\)$"):
+    with pytest.raises(RuntimeError, match=rf"a number or None .* It is None.* {place} decides"):
         call(-1.0)
 
 

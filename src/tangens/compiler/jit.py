@@ -86,13 +86,13 @@ class Compiled(partial[Any], Generic[P]):
         export(self._dispatcher, path, args, name, cpu, system)
 
     @entry_point
-    def c_function(self, *arguments: Any) -> LowLevelCallable:
+    def c_function(self, *examples: Any, arguments: int | None = None) -> LowLevelCallable:
         """This function as a `scipy.LowLevelCallable`, whose `.function` is a ctypes pointer.
 
         Given a number of `arguments`, it is a function of floats, as `quad` calls natively:
         `double (double)`, or for more `double (int, double *)`. It gives NaN in place of an error.
         Without the number, it has the function's own parameters, with their defaults.
-        Given examples of the arguments instead, it has the signature that `export` would give it.
+        Given `examples` of the arguments instead, it has the signature that `export` would give it.
         It keeps the values that globals and closures have now.
 
         >>> from scipy.integrate import quad
@@ -101,7 +101,9 @@ class Compiled(partial[Any], Generic[P]):
         """
         from tangens.compiler.export.in_process import c_function
 
-        return c_function(self._dispatcher, arguments)
+        return c_function(
+            self._dispatcher, examples if arguments is None else [*examples, arguments]
+        )
 
     @overload
     def __get__(self, instance: None, _: type | None = None) -> Self: ...

@@ -19,7 +19,13 @@ ON_USERS_BEHALF = (
     os.path.join(PACKAGE, "twins", ""),
 )
 """The files that carry out an operation in place of the user's own line."""
-_FOLDERS = [*np.__path__, *getattr(find_spec("scipy"), "submodule_search_locations", ())]
+
+
+def _folders_of(package: str) -> list[str]:
+    return list(getattr(find_spec(package), "submodule_search_locations", ()))
+
+
+_FOLDERS = [*np.__path__, *_folders_of("scipy"), *_folders_of("optree")]
 _STANDARD = contextlib.__file__, abc.ABCMeta.__instancecheck__.__code__.co_filename
 _LIBRARIES = (PACKAGE, *(folder + os.sep for folder in _FOLDERS), *_STANDARD)
 UNROLLED = (

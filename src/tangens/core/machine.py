@@ -306,6 +306,7 @@ class Machine:
     """In instructions. LLVM's time grows with the square of a basic block."""
     longest_outermost_block: int = 100
     """The same outside loops, where ending a block costs the running code nothing."""
+    most_assigned_together: int = 8
     most_loops_in_a_block: int = 48
     """More become functions, as LLVM's time grows with the square of their number too."""
     largest_stack_arena: int = 16384
@@ -342,5 +343,6 @@ GPU = Machine(
     longest_library_call=NEVER,
     longest_basic_block=NEVER,  # Ending one takes a trip to memory.
     longest_outermost_block=NEVER,
+    most_assigned_together=NEVER,
     most_loops_in_a_block=NEVER,
 )

@@ -15,7 +15,7 @@ import numpy as np
 
 from tangens.core.errors import TracerError, explain, user_line
 from tangens.core.references import Holder
-from tangens.core.tracer import operand
+from tangens.core.tracer import Tracer, operand
 from tangens.core.types import Function, Value
 from tangens.recording import hooks
 from tangens.recording.library_calls import is_arithmetic
@@ -77,6 +77,8 @@ class Choice(Holder):
 
 
 def _named(option: Any) -> str:
+    if isinstance(option, Tracer):
+        return "an array" if option.shape else "a number"
     return repr(option) if is_label(option) else f"a {option.__class__.__name__}"
 
 

@@ -1,7 +1,6 @@
 """The C function that stands for a traced one: its parameters, and the errors that it returns."""
 
 import inspect
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -12,7 +11,7 @@ import numpy as np
 from tangens.compiler.dispatcher import Dispatcher
 from tangens.compiler.invocation import Invocation
 from tangens.compiler.specialization import Specialization
-from tangens.core.errors import TracerError, explain, name_of
+from tangens.core.errors import explain, name_of
 from tangens.core.graph import Graph
 from tangens.core.interpreter import Interpreter, is_tracing
 from tangens.core.tracer import is_numeric, operand
@@ -73,15 +72,7 @@ class Signature:
             f"ValueError: {'.'.join(map(str, x.path))} must be {x.required}, which was compiled in"
             for x in self.fixed
         )
-        return [*_COMMON_ERRORS, *fixed, *map(_message, faults)]
-
-
-def _message(fault: Fault) -> str:
-    """Compiled code raises a `TracerError` where a path has left None in place of a number."""
-    text = fault.summary()
-    if fault.kind is TracerError and (found := re.search(r"It is None.* at (.+?) decides", text)):
-        return f"TypeError: a branch has given None where a number is needed ({found[1]})"
-    return text
+        return [*_COMMON_ERRORS, *fixed, *map(Fault.summary, faults)]
 
 
 def signature_of(own: Dispatcher, args: Sequence[object]) -> Signature:

@@ -9,7 +9,7 @@ from tangens.compiler.lowering.loops import store, stored_copy
 from tangens.compiler.lowering.trials import Trial
 from tangens.compiler.schedule import placement
 from tangens.compiler.schedule.plans import AxisOrder
-from tangens.core.types import Shape, Type
+from tangens.core.types import Type
 from tangens.primitives.linear import inverse_permutation
 
 
@@ -58,11 +58,11 @@ def assign(builder: Builder, pairs: Sequence[tuple[Stored, Array]]) -> None:
         if not (isinstance(source, Stored) and source.buffer is target.buffer)
     ]
     shapes = {target.buffer: target.shape for target, _ in pairs}
-    groups: dict[Shape, list[tuple[Stored, Array]]] = {}
+    safe: list[tuple[Stored, Array]] = []
     for target, source in pairs:
         overwritten = source.reads & shapes.keys()
         if any(x in source.reads_elsewhere or shapes[x] != target.shape for x in overwritten):
             source = stored_copy(source)
-        groups.setdefault(target.shape, []).append((target, source))
-    for group in groups.values():
-        store(builder, group)
+        safe.append((target, source))
+    for positions in placement.assigned_together(builder.site, safe):
+        store(builder, [safe[at] for at in positions])

@@ -43,9 +43,10 @@ def cut_tapes(graph: Graph, machine: Machine, is_outermost: bool = True) -> Grap
     if any(x.primitive is loop for node in graph.nodes for y in node.bodies for x in y.walk()):
         graph = rewrite_bodies(graph, partial(cut_tapes, machine=machine, is_outermost=False))
     cuts: dict[tuple[Node, Node], Twins] = {}
-    for forward, backward, tapes in _sweeps(graph, machine):
+    sweeps = list(_sweeps(graph, machine))
+    for forward, backward, tapes in sweeps:
         twins = _twins(forward, backward, tapes)
-        room = is_outermost * machine.most_taped_in_cache / forward.params["length"]
+        room = is_outermost * machine.most_taped_in_cache / len(sweeps) / forward.params["length"]
         if cut := _cheapest_cut(backward.bodies[0], tapes, twins, room, machine):
             cuts[forward, backward] = cut
     return prune(_retaped(graph, cuts)) if cuts else graph

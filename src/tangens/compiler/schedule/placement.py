@@ -176,3 +176,18 @@ def copied_together(pieces: Sequence[Operand], axis: int) -> list[list[int]]:
         is_narrow = math.prod(piece.shape[axis:]) <= SMALL < piece.size
         groups[(piece.shape, at // SMALL) if is_narrow else at].append(at)
     return list(groups.values())
+
+
+def assigned_together(site: Site, pairs: Sequence[tuple[Operand, Operand]]) -> list[list[int]]:
+    """Targets and their sources, in groups that each share a loop.
+
+    Those of one shape go together, so that each step reads all its values before it writes any.
+    Small ones that overwrite no source go in batches, since LLVM is slow with a long block.
+    """
+    read = frozenset().union(*(source.reads for _, source in pairs))
+    are_apart = all(read.isdisjoint(target.reads) for target, _ in pairs)
+    groups = defaultdict[Hashable, list[int]](list)
+    for at, (target, _) in enumerate(pairs):
+        is_batched = are_apart and target.size <= SMALL
+        groups[target.shape, is_batched and at // site.machine.most_assigned_together].append(at)
+    return list(groups.values())
