@@ -177,12 +177,14 @@ class Frame:
         graph = scalar_expansion(primitive, tuple(arg.dtype for arg in args), tuple(params.items()))
         if not all(x.primitive is LITERAL or _is_arithmetic(x) for x in graph.nodes):
             return self.call(graph, [single(builder, arg) for arg in args])[0].at(())
-        found = dict(zip(graph.parameters, args))
-        for x in graph.nodes:
-            if x.primitive is LITERAL:
-                found[x] = builder.constant(x.params["constant"].value)
+        found = dict(zip(graph.parameters, args))  # Most need no frame, which takes time.
+        for node in graph.nodes:
+            if isinstance(node.primitive, Elementwise):
+                found[node] = self.apply(
+                    node.primitive, [found[x] for x in node.inputs], node.params
+                )
             else:
-                found[x] = self.apply(x.primitive, [found[y] for y in x.inputs], x.params)
+                found[node] = builder.constant(node.params["constant"].value)
         return found[graph.outputs[0]]
 
     def room_for(

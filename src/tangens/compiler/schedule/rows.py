@@ -52,7 +52,8 @@ def map_rows(site: Site, node: Node, sliced: Sequence[Operand], accesses: Access
         return Unrolled(count)
     if site.free_threads > 1 and count > 1:
         return grids.map_rows(site, node, work)
-    size = max((x.size for x in (*sliced, *node.types[spec.carries :])), default=0)
+    _, _, rows, _ = spec.split(spec.body.input_types)
+    size = count * max((x.size for x in rows + spec.body.output_types[spec.carries :]), default=0)
     plan = split(passing_over(site, size), count, work, lanes, totals)
     if plan.lanes and row_work <= machine.most_unrolled_work:
         return peeled(site, plan, work, accesses.breakpoints(0))
