@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
-from itertools import compress, count, filterfalse
+from itertools import compress, filterfalse
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from tangens.core.interpreter import current, is_tracing
 from tangens.core.labelled import labelled_like
 from tangens.core.strides import strides_of
 from tangens.core.tracebacks import entry_point
-from tangens.core.tracer import Box, Tracer, boxed, is_numeric, is_weak, operand, weakened
+from tangens.core.tracer import Box, Tracer, is_numeric, is_weak, operand, weakened
 from tangens.core.types import INT64, Value, type_of
 from tangens.tree.containers import (
     IsLeaf,
@@ -69,12 +69,12 @@ def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
 def release(value: Value) -> Value:
     """A value to hand to the user: a scalar, or a mutable array that aliases no other."""
     value = operand(value)
-    current().deliver(value)
+    (here := current()).deliver(value)
     if not value.shape:
         return value
-    if isinstance(value, np.ndarray):
-        value = np.array(value, order="C")
-    return boxed(value)
+    if type(value) is np.ndarray:
+        value = value.copy()
+    return Box(value) if here.has_tracers else value
 
 
 def unshared(tree: Any) -> Any:
@@ -105,13 +105,9 @@ def _like_original(value: Any, leaf: Any) -> Any:
     return np.array(value) if not is_tracing() else Box(value)
 
 
-def flattened(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
-    """`flatten_open`, but quicker for one array or number, and for a list of them."""
-    if issubclass(type(tree), Tracer) or type(tree) in _BARE:
-        return [tree], _LEAF
-    if type(tree) is list and _BARE.issuperset(map(type, tree)) and not (is_leaf and is_leaf(tree)):
-        return tree.copy(), _list_structure(len(tree))
-    return flatten_open(tree, is_leaf)
+def is_flat_list(tree: Any) -> bool:
+    """Whether this is a list of arrays and numbers, of the usual classes."""
+    return type(tree) is list and _BARE.issuperset(map(type, tree))
 
 
 @lru_cache(maxsize=64)
@@ -126,13 +122,24 @@ class Leaves:
     """
 
     def __init__(self, tree: Any, is_leaf: IsLeaf = None) -> None:
-        self._leaves, self.structure = flattened(tree, is_leaf)
-        self._is_leaf, kind = is_leaf, self.structure.type
-        self.is_flat = kind is None or (kind is list and self.structure.is_one_level())
+        self._is_leaf, self._is_list = (
+            is_leaf,
+            is_flat_list(tree) and not (is_leaf and is_leaf(tree)),
+        )
+        self.is_flat = self._is_list or type(tree) in _BARE or issubclass(type(tree), Tracer)
         """Whether it is a leaf or a list of leaves, and so holds no record and nothing frozen."""
-        self.places = list(compress(count(), map(is_numeric, self._leaves)))
+        if self._is_list:
+            self._leaves, self.structure = tree.copy(), _list_structure(len(tree))
+        else:
+            self._leaves, self.structure = (
+                ([tree], _LEAF) if self.is_flat else flatten_open(tree, is_leaf)
+            )
+        self.places = list(range(len(self._leaves)))
         """For each operand, its position among all the leaves."""
-        self.originals = list(map(self._leaves.__getitem__, self.places))
+        self.originals = list(filter(is_numeric, self._leaves))
+        self.has_others = len(self.originals) < len(self._leaves)
+        if self.has_others:
+            self.places = list(compress(self.places, map(is_numeric, self._leaves)))
         self.values = list(map(operand, self.originals))
 
     @property
@@ -141,7 +148,7 @@ class Leaves:
 
     @property
     def others(self) -> list[Any]:
-        return list(filterfalse(is_numeric, self._leaves))
+        return list(filterfalse(is_numeric, self._leaves)) if self.has_others else []
 
     def is_like(self, other: "Leaves") -> bool:
         """Whether it has the same containers, with operands in the same places."""
@@ -182,7 +189,9 @@ class Leaves:
         leaves = list(self._leaves)
         for place, value in zip(self.places, values, strict=True):
             leaves[place] = value
-        for place in () if self.is_flat else self._frozen_numbers:
+        if self.is_flat:
+            return leaves if self._is_list else leaves[0]
+        for place in self._frozen_numbers:
             leaves[place] = _like_original(leaves[place], self._leaves[place])
         return self.structure.unflatten(leaves)
 
@@ -235,14 +244,13 @@ class Arguments(Leaves):
 
     def written(self) -> dict[int, Value]:
         """The final value of each operand that the function wrote to."""
-        written = {
-            place: box.value
-            for place, (box, value) in enumerate(zip(self._stand_ins, self._entered))
-            if isinstance(box, Box) and box.value is not value
-        }
-        if any(value.shape != self._entered[place].shape for place, value in written.items()):
-            cause = "the function sets the shape of an argument"
-            raise ValueError(explain(cause, "Write x = x.reshape(shape)."))
+        written = {}
+        for place, value in enumerate(self._entered):
+            if isinstance(box := self._stand_ins[place], Box) and box.value is not value:
+                if box.value.shape != value.shape:
+                    cause = "the function sets the shape of an argument"
+                    raise ValueError(explain(cause, "Write x = x.reshape(shape)."))
+                written[place] = box.value
         return written
 
 

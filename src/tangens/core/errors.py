@@ -28,6 +28,7 @@ def _folders_of(package: str) -> list[str]:
 _FOLDERS = [*np.__path__, *_folders_of("scipy"), *_folders_of("optree")]
 _STANDARD = contextlib.__file__, abc.ABCMeta.__instancecheck__.__code__.co_filename
 _LIBRARIES = (PACKAGE, *(folder + os.sep for folder in _FOLDERS), *_STANDARD)
+_new = tuple.__new__  # Quicker than a named tuple's constructor.
 UNROLLED = (
     "A loop that cannot be rolled is traced step by step. Mend what its warning names, loop over a "
     "range or an array, or use tg.scan."
@@ -62,7 +63,9 @@ class Line(NamedTuple):
         return f"{place}, in the backward pass" if self.is_backward else place
 
 
-_origin: ContextVar[tuple[Line | None, FrameType | None]] = ContextVar("origin")
+_origin: ContextVar[tuple[Line | None, FrameType | None]] = ContextVar(
+    "origin", default=(None, None)
+)
 """A line that stands for a frame and for all of its callers."""
 
 
@@ -85,10 +88,14 @@ def is_users_file(file: str) -> bool:
 
 def user_line() -> Line:
     """The innermost line on the stack that is not Tangens's, NumPy's or SciPy's."""
-    frame, (line, origin) = sys._getframe(1), _origin.get((None, None))
-    while frame is not origin and frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
-        frame = frame.f_back
-    return line if line and frame is origin else Line(frame.f_code.co_filename, frame.f_lineno)
+    frame, (line, origin) = sys._getframe(1), _origin.get()
+    while frame is not origin:
+        file = frame.f_code.co_filename
+        if not (file.startswith(_LIBRARIES) and (caller := frame.f_back)):
+            return _new(Line, (file, frame.f_lineno, False))
+        frame = caller
+    assert line
+    return line
 
 
 def explain(cause: str, *details: str, line: Line | None = None) -> str:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from tangens.core.caching import cached_property
@@ -16,6 +18,7 @@ LITERAL = Primitive("literal")
 ITEM = Primitive("item")
 """Picks one result of a node that has several."""
 _NO_VALUE = Type((0,), BOOL)
+_inputs, _has_effects = attrgetter("inputs"), attrgetter("has_effects")
 
 
 def lies_in_bytes(x: Value) -> bool:
@@ -116,13 +119,13 @@ class Graph:
         self, parameters: Iterable[Node], nodes: Sequence[Node], outputs: Iterable[Node]
     ) -> None:
         self.parameters, self.outputs = tuple(parameters), tuple(outputs)
-        effects = [node for node in nodes if node.has_effects]
+        effects = list(filter(_has_effects, nodes))
         self.has_effects: bool = bool(effects)
         needed = {*self.outputs, *effects}
         for node in reversed(nodes):
             if node in needed:
                 needed.update(node.inputs)
-        self.nodes = tuple(node for node in nodes if node in needed)
+        self.nodes = tuple(filter(needed.__contains__, nodes))
 
     @property
     def input_types(self) -> list[Type]:
@@ -145,8 +148,9 @@ class Graph:
         """
         values: dict[Node, Any] = dict(zip(self.parameters, args, strict=True))
         apply = apply or (_value_at_its_line if current().keeps_lines else value_of)
+        value_at = values.__getitem__
         for node, spent in zip(self.nodes, self.spent):
-            value = apply(node, [values[source] for source in node.inputs])
+            value = apply(node, [*map(value_at, node.inputs)])
             values[node] = revise(node, value) if revise else value
             for source in spent:
                 del values[source]
@@ -176,7 +180,7 @@ class Graph:
     @cached_property
     def used(self) -> set[Node]:
         """The nodes and parameters that are an input or an output."""
-        return {*self.outputs, *(source for node in self.nodes for source in node.inputs)}
+        return {*self.outputs, *chain.from_iterable(map(_inputs, self.nodes))}
 
     def downstream(self, sources: Iterable[Node]) -> set[Node]:
         """These nodes and all that depend on them."""

@@ -10,10 +10,9 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from tangens.core.caching import cached_property
 from tangens.core.errors import user_line
+from tangens.core.float_errors import ERROR_STATE, IGNORE_ALL
 from tangens.core.types import Value
 
 if TYPE_CHECKING:
@@ -52,6 +51,8 @@ class Interpreter:
     """Whether it is differentiating a user's rule, which is linear in the tangents it is given."""
     is_plain = False
     """Whether it is reverse mode directly over NumPy, so that each step costs Python's time."""
+    specialize: Callable[..., Any] | None = None
+    """Gives its `apply` for one elementwise primitive on given types. See `promotion.py`."""
     path: Any = None
     """Inside the payoff of an expectation: the `Path` that draws and derivatives are told to."""
     frame: FrameType | None = None
@@ -105,12 +106,11 @@ class Interpreter:
     def __enter__(self) -> Self:
         self._token, self.frame = _current.set(self), sys._getframe(1)
         # Rules also compute the branch not taken, and NumPy should not warn about its NaNs.
-        self._quiet = np.errstate(all="ignore")
-        self._quiet.__enter__()
+        self._quiet = ERROR_STATE.set(IGNORE_ALL)
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        self._quiet.__exit__(None, None, None)
+        ERROR_STATE.reset(self._quiet)
         _current.reset(self._token)
         self.frame = None
         self.arrays.clear()

@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
 
 from tangens.core.caching import cached_property
 from tangens.core.errors import explain
-from tangens.core.interpreter import Params, current
+from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.libraries import library_of
 from tangens.core.tangent import Tangent
-from tangens.core.tracer import boxed, is_numeric, operand
+from tangens.core.tracer import Box, boxed, is_numeric, operand
 from tangens.core.types import Value
 from tangens.tree.containers import tree_leaves
 
@@ -237,8 +237,14 @@ def _real_or_complex(real: Rule, complex: Rule, /, *args: Value, **params: Any) 
 
 def bind(primitive: Primitive, *args: Any, **params: Any) -> Value:
     """Apply a primitive under the current interpreter."""
-    result = current().apply(primitive, list(map(operand, args)), params)
-    return list(map(boxed, result)) if primitive.has_many_results else boxed(result)
+    here, operands = current(), list(map(operand, args))
+    if here is EVALUATION:
+        result = primitive.evaluate(*operands, **params)
+        return list(result) if primitive.has_many_results else result
+    result = here.apply(primitive, operands, params)
+    if primitive.has_many_results:
+        return list(map(boxed, result))
+    return Box(result) if result.shape and here.has_tracers else result
 
 
 def defer(

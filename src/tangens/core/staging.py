@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ from tangens.core.types import SMALL, Type, Value, type_of
 
 MOST_OPERATIONS = 500_000
 """The limit for one graph. A loop's body counts once, however often it runs."""
+_type_of_node = attrgetter("type")
 
 
 class Staged(Tracer, metaclass=MayBeScalar):
@@ -122,7 +124,7 @@ class Staging(Interpreter):
         inputs = tuple(map(self.node_of, args))
         if primitive.accumulates and len(inputs) > 1:
             inputs = tuple(map(self._hoisted, inputs))
-        type = result_type(primitive, [node.type for node in inputs], params)
+        type = result_type(primitive, [*map(_type_of_node, inputs)], params)
         node = self.builder.node(primitive, inputs, params, type, user_line())
         if primitive.has_many_results:
             return [self.tracer(item) for item in self.builder.items(node)]

@@ -20,6 +20,7 @@ _MAY_REORDER: set[Function] = {np.einsum, np.delete, np.insert, np.argwhere, np.
 """Functions whose results need not be row-major even if their operands are."""
 _ROW_MAJOR: set[Function] = {np.matmul, np.polyfit}
 """Matrices from these need no trial. The first is common, and the second would warn."""
+_FLAT = frozenset([int, float, np.float64, np.float32])
 
 
 def layout_of(array: Any) -> Any:
@@ -121,16 +122,19 @@ def laid_out(result: Value, function: Function, args: Sequence[Any], options: An
     """The result of a traced call, with the strides that `function` would have given it."""
     if type(result) is not Box or len(result.type.shape) < 2:
         return result
-    options = options or {}
     operands = (*args, *options.values()) if options else args
-    may_reorder = function in _MAY_REORDER or ("order" in options and type(function) is np.ufunc)
-    if not (may_reorder or any(map(_is_reordered, operands))):
-        return result
+    for x in operands:
+        if x.may_be_reordered if type(x) is Box else type(x) not in _FLAT and _is_reordered(x):
+            break
+    else:
+        has_order = options and "order" in options and type(function) is np.ufunc
+        if not (has_order or function in _MAY_REORDER):
+            return result
     if function in _ROW_MAJOR and result.ndim == 2:
         return result
     if any(x is result or (callable(x) and not isinstance(x, type)) for x in operands):
         return result
-    return like_trial(result, function, args, options)
+    return like_trial(result, function, args, options or {})
 
 
 def like_trial(result: Box, function: Function, args: Sequence[Any], options: Any) -> Box:

@@ -27,7 +27,7 @@ from tangens.core.errors import ON_USERS_BEHALF, PACKAGE, EscapedTracerError, Tr
 from tangens.core.interpreter import Interpreter, current, is_staging
 from tangens.core.placeholders import Placeholder
 from tangens.core.type_tests import MayBeScalar, asks_for_user
-from tangens.core.types import DTYPES, DType, Shape, Type, Value, type_of
+from tangens.core.types import DTYPES, SCALAR_CLASSES, DType, Shape, Type, Value, type_of
 
 
 class Observer(Protocol):
@@ -328,19 +328,20 @@ def is_numeric(leaf: object) -> bool:
     return isinstance(leaf, _NUMBERS) or hasattr(type(leaf), "__array__")
 
 
-_ARRAY, _SCALAR_TYPES = np.ndarray, frozenset(dtype.type for dtype in DTYPES)
+_ARRAY = np.ndarray
 
 
 def operand(value: Any) -> Value:
     """Turn what a user passes into what a primitive takes: a NumPy value or a bare tracer."""
-    if (kind := type(value)) is Box:
-        kind = type(value := value.value)
+    if type(value) is Box:
+        value = value.value
+    if isinstance(value, Tracer):
+        is_ready = not value.is_wrapper and value.interpreter in current().lineage
+        return value if is_ready else value.unwrap()
+    if (kind := type(value)) in SCALAR_CLASSES:
+        return value
     if kind is _ARRAY and value.dtype in DTYPES:
         return value if value.ndim else value[()]
-    if kind in _SCALAR_TYPES:
-        return value
-    if isinstance(value, Tracer):
-        return value.unwrap() if value.is_wrapper or value.interpreter is not current() else value
     if (meaning := meaning_of(kind)) is Meaning.OWN:
         if hasattr(kind, "as_operand"):  # An array of unknown length, which may have one after all.
             return value.as_operand()

@@ -18,6 +18,8 @@ INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 DTYPES = frozenset(map(np.dtype, "?bBhHiIqQfdFD"))
+SCALAR_CLASSES = frozenset(np.dtype(letter).type for letter in "?bBhHiIlLqQfdFD")
+"""Those of the `DTYPES`. Two equal dtypes, such as `long` and `long long`, have one each."""
 
 _PLAIN = np.ndarray, np.generic
 _new = tuple.__new__  # Quicker than a named tuple's constructor, which is written in Python.

@@ -29,7 +29,7 @@ class View(Box):
     may_be_reordered: bool
 
     def __init__(self, base: Box, lens: Lens, locked: str = "") -> None:
-        super().__init__(operand(lens.get(operand(base))), locked)
+        Box.__init__(self, operand(lens.get(operand(base))), locked)
         self.base, self.lens, base.has_views = base, lens, True
         self.has_static_indices = base.has_static_indices and lens.has_static_indices
         self.may_be_reordered = base.may_be_reordered or lens.reorders
@@ -49,9 +49,9 @@ class View(Box):
 
     def unwrap(self) -> Value:
         """Its elements, which are taken from the root again if that has been written to."""
-        value = operand(self._root)
         if self._root.value is self._root_value and self.interpreter in current().lineage:
             return self.value
+        value = operand(self._root)
         for view in self._path():
             value = operand(view.lens.get(value))
         if self.interpreter is current():

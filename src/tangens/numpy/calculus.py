@@ -15,7 +15,6 @@ from tangens.numpy.joining import concatenate
 from tangens.numpy.running import cumulative_sum
 from tangens.numpy.shapes import (
     checked_axes,
-    kept_shape,
     moveaxis,
     ravel,
     reduced_axes,
@@ -24,7 +23,7 @@ from tangens.numpy.shapes import (
 from tangens.numpy.sorting import argsort, searchsorted
 from tangens.numpy.ufuncs import isnan
 from tangens.primitives.indexing import read_row
-from tangens.primitives.linear import broadcast, reshape
+from tangens.primitives.linear import broadcast, kept_shape, reshape
 
 __all__ = ["diff", "ediff1d", "gradient", "interp", "trapezoid", "unwrap"]
 

@@ -51,9 +51,10 @@ def implements(original: Function) -> Callable[[Function], Function]:
         def function(*args: Any, **kwargs: Any) -> Any:
             if not current().has_tracers:
                 return original(*args, **kwargs)
-            if any(map(is_foreign, map(type, args))):
-                return _with_foreign(original, traced, args, kwargs)
-            return traced(*args, **kwargs)
+            for x in args:
+                if type(x) is not Box and is_foreign(type(x)):
+                    return _with_foreign(original, traced, args, kwargs)
+            return laid_out(compute(*args, **kwargs), original, args, kwargs)
 
         function.__name__ = function.__qualname__ = original.__name__
         home = getattr(original, "__module__", None)

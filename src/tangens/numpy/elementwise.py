@@ -11,7 +11,7 @@ from tangens.core.tracer import Box
 from tangens.core.types import BOOL, FLOAT64, Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store
 from tangens.numpy.masked_indices import indices_where
-from tangens.numpy.ufuncs import maximum, minimum, trunc
+from tangens.numpy.ufuncs import maximum, minimum, rint, trunc
 from tangens.primitives.complex import on_parts
 from tangens.primitives.elementwise import select
 from tangens.primitives.reductions import reduce_prod
@@ -80,6 +80,8 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Value:
     x, decimals = as_operand(a), operator.index(decimals)
     if x.dtype.kind not in "fc" and decimals >= 0:
         return store(release(x), out)
+    if not decimals:
+        return store(rint(x), out)
     real = x if x.dtype.kind in "fc" else as_dtype(x, FLOAT64)
     scale = 10.0 ** abs(decimals)
     rounded = np.rint(real * scale) / scale if decimals >= 0 else np.rint(real / scale) * scale

@@ -13,7 +13,7 @@ from tangens.core.labelled import unlabelled
 from tangens.core.strides import like_trial
 from tangens.core.tracer import Box, Tracer, operand
 from tangens.core.types import BOOL, Shape, Value
-from tangens.core.views import Lens, View
+from tangens.core.views import View
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, holds_tracers
 from tangens.numpy.dynamic.array import DynamicArray, dynamic_gather, formula_of, viewed
 from tangens.numpy.dynamic.parts import DynamicPart
@@ -37,8 +37,8 @@ def _selection(shape: Shape, key: Any) -> Selection | DynamicPart:
 
 
 def get_item(x: Tracer, key: Any) -> Value:
-    if plain := plain_selection(x.shape, key):
-        return _view(x, plain) if plain.is_view and isinstance(x, Box) else plain.read(operand(x))
+    if plain := plain_selection(x.type.shape, key):
+        return View(x, plain.lens) if plain.is_view and isinstance(x, Box) else plain.read(x)
     if isinstance(key, str):
         cure = "To select by name, pass a table's columns, or dict(table)."
         raise IndexError(explain(f"a traced {x.type} has no column {key!r}", cure))
@@ -57,18 +57,13 @@ def get_item(x: Tracer, key: Any) -> Value:
     if isinstance(selection, DynamicPart):
         return viewed(x, selection)
     if selection.is_view and isinstance(x, Box):
-        return _view(x, selection)
+        return View(x, selection.lens)
     found = selection.read(operand(x))
     if type(found) is Box and found.ndim > 1 and isinstance(x, Box):
         entries = key if isinstance(key, tuple) else (key,)
         if len(entries) > 1 or x.may_be_reordered:  # NumPy gathers with the index arrays outermost.
             return like_trial(found, operator.getitem, (x, tuple(map(_anywhere, entries))), {})
     return found
-
-
-def _view(x: Box, selection: Selection) -> View:
-    layout = operator.itemgetter(selection.static_key)
-    return View(x, Lens(selection.read, selection.write, layout, selection.has_static_indices))
 
 
 def _anywhere(entry: Any) -> Any:

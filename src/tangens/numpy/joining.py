@@ -51,6 +51,8 @@ def _operands(name: str, arrays: Any, dtype: Any, casting: Any) -> list[Value]:
     pieces = list(map(as_operand, arrays))
     if not pieces:
         raise ValueError(explain(f"{name} has nothing to join", "Pass at least one array."))
+    if dtype is None and casting == "same_kind" and len({x.dtype for x in pieces}) == 1:
+        return pieces
     dtype = supported(dtype or common_dtype(*pieces))
     if lossy := [x.dtype for x in pieces if not np.can_cast(x.dtype, dtype, casting)]:
         cause = f"{name} cannot convert {lossy[0]} to {dtype} with casting={casting!r}"

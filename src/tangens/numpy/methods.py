@@ -14,7 +14,6 @@ from tangens.core.array_likes import Meaning, is_sparse, is_table, meaning_of
 from tangens.core.boundary import is_array
 from tangens.core.errors import explain
 from tangens.core.labelled import labelled
-from tangens.core.strides import laid_out
 from tangens.core.tracer import Box, Tracer, Weak, if_known, is_weak, operand, plain_type, weakened
 from tangens.core.type_tests import unless_probed
 from tangens.core.types import BOOL, FLOAT64, INT64, Function, Value, type_of
@@ -31,12 +30,13 @@ from tangens.numpy.dispatch import (
 from tangens.numpy.dynamic import functions  # noqa: F401  It declares them.
 from tangens.numpy.indexing import at, get_item, set_item
 from tangens.numpy.rows import numbers_of
-from tangens.numpy.ufunc_calls import ON_FLOAT64
+from tangens.numpy.ufunc_calls import OPERATOR_PLANNERS
 from tangens.numpy.writing import Flat
 from tangens.primitives.arithmetic import fma, rint
 from tangens.primitives.elementwise import select
 from tangens.primitives.integers import as_python_would, from_whole_float, whole
 from tangens.primitives.logic import stop_gradient
+from tangens.primitives.promotion import call_promoted
 
 _ARITHMETIC: dict[str, Any] = {
     "add": np.add,
@@ -66,14 +66,12 @@ _ARRAY_LIKE = (Tracer, np.ndarray, np.generic, int, float, complex, list, tuple,
 
 def _operator(ufunc: Any, counts_booleans: bool, is_reflected: bool = False) -> Function:
     """An operator, which between Python numbers gives a Python number."""
-    function, quick = IMPLEMENTATIONS[ufunc], ON_FLOAT64.get(ufunc)
+    function, planner = IMPLEMENTATIONS[ufunc], OPERATOR_PLANNERS.get(ufunc)
 
     def operator(*given: Any) -> Any:
         args = (given[1], given[0]) if is_reflected else given
-        if quick and (result := quick(args, {})) is not None:
-            if type(result) is Box:
-                return laid_out(result, ufunc, args) if len(result.type.shape) > 1 else result
-            return weakened(result) if type(given[0]) is Weak and is_weak(given[-1]) else result
+        if planner and (result := call_promoted(planner, args, {})) is not None:
+            return result
         if not isinstance(other := given[-1], _ARRAY_LIKE):
             if is_table(other):
                 return ufunc(*map(labelled, args))
@@ -165,7 +163,7 @@ def _array_function(self: Tracer, function: Function, types: Any, args: Any, opt
 
 
 def _array_ufunc(self: Tracer, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
-    operands = *args, *options.get("out", ())
+    operands = (*args, *options.get("out", ())) if options else args
     if not any(map(is_foreign, map(type, operands))):
         return array_ufunc(self, ufunc, method, *args, **options)
     if any(_computes_itself(x, ufunc) and hasattr(x, "__array_ufunc__") for x in operands):

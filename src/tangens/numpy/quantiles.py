@@ -15,13 +15,13 @@ from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implement
 from tangens.numpy.elementwise import clip, where
 from tangens.numpy.joining import stack
 from tangens.numpy.running import cumsum
-from tangens.numpy.shapes import broadcast_to, kept_shape, merge_axes, reduced_axes
+from tangens.numpy.shapes import broadcast_to, merge_axes, reduced_axes
 from tangens.numpy.sorting import argsort
 from tangens.numpy.taking import take, take_along_axis
 from tangens.numpy.ufuncs import ceil, floor, isnan, rint
 from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import read_span
-from tangens.primitives.linear import full, move_axis, reshape
+from tangens.primitives.linear import full, kept_shape, move_axis, reshape
 from tangens.primitives.logic import require
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]

@@ -14,11 +14,19 @@ from tangens.core.tracer import operand
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Function, Shape, Value
 from tangens.numpy import ufuncs
 from tangens.numpy.dispatch import as_dtype, as_operand, holds_tracers, implements, store, supported
-from tangens.numpy.shapes import broadcast_to, kept_shape, reduced_axes
+from tangens.numpy.shapes import broadcast_to, reduced_axes
 from tangens.primitives.arithmetic import add, maximum, minimum, sqrt
 from tangens.primitives.elementwise import elementwise, multiply, select
 from tangens.primitives.indexing import concatenate, read_row, read_span
-from tangens.primitives.linear import iota, positions, reduce_sum, reshape, spread, transpose
+from tangens.primitives.linear import (
+    iota,
+    kept_shape,
+    positions,
+    reduce_sum,
+    reshape,
+    spread,
+    transpose,
+)
 from tangens.primitives.logic import require
 from tangens.primitives.reductions import reduce_max, reduce_min, reduce_prod
 from tangens.primitives.squares import SmoothSquare, with_square
@@ -103,7 +111,7 @@ def _reduce(
     where: Any = True,
 ) -> Value:
     axes, (combine, identity) = reduced_axes(x, axis), _FOLDS[primitive]
-    is_empty = 0 in map(x.shape.__getitem__, axes)
+    is_empty = 0 in (shape := x.shape) and 0 in map(shape.__getitem__, axes)
     neutral = initial if identity is None else identity
     if neutral is None and (is_empty or where is not True):
         cause = f"an array of shape {x.shape} may have no largest or smallest element"
@@ -117,8 +125,9 @@ def _reduce(
     if initial is not None:
         result = combine(result, as_dtype(initial, x.dtype))
     if keepdims:
-        result = reshape(result, kept_shape(x.shape, axes))
-    return store(result if axes else release(result), out)
+        result = reshape(result, kept_shape(shape, axes))
+    result = result if axes else release(result)
+    return result if out is None else store(result, out)
 
 
 def widened(a: Any, dtype: Any = None) -> Value:
@@ -136,7 +145,9 @@ def floating(a: Any, dtype: Any = None) -> Value:
 
 def _count(x: Value, axis: Any, keepdims: bool, where: Any) -> Value:
     if where is True:
-        return math.prod(map(x.shape.__getitem__, reduced_axes(x, axis)))
+        return (
+            x.size if axis is None else math.prod(map(x.shape.__getitem__, reduced_axes(x, axis)))
+        )
     return sum(_mask(where, x), axis, np.finfo(np.result_type(x.dtype, 1.0)).dtype, None, keepdims)
 
 
@@ -185,7 +196,8 @@ def mean(
 ) -> Value:
     x = floating(a, dtype)
     total = _reduce(reduce_sum, x, axis, keepdims=keepdims, where=where)
-    return store(release(as_dtype(total / _count(x, axis, keepdims, where), x.dtype)), out)
+    found = total / _count(x, axis, keepdims, where)
+    return store(found if found.dtype == x.dtype else release(as_dtype(found, x.dtype)), out)
 
 
 @implements(np.var)

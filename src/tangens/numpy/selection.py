@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,14 @@ import numpy as np
 from tangens.algorithms.associative import suits_sorting, updated_by_sorting
 from tangens.control.execution import disable_jit
 from tangens.control.scan import scan
+from tangens.core.caching import cached_property
 from tangens.core.demands import SHAPE, tentatively
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
 from tangens.core.primitive import bind
 from tangens.core.tracer import Tracer, Weak, known, operand
 from tangens.core.types import BOOL, INT64, DType, Shape, Value, type_of
+from tangens.core.views import Lens
 from tangens.numpy.dispatch import as_dtype, as_operand
 from tangens.numpy.spans import Span, refusal, span_of, with_known_bounds
 from tangens.primitives.arithmetic import maximum, minimum
@@ -120,6 +123,11 @@ class Selection:
             return part
         return transpose(reshape(part, self._unordered), self._order)
 
+    @cached_property
+    def lens(self) -> Lens:
+        """How to take it as a view."""
+        return Lens(self.read, self.write, itemgetter(self.static_key), self.has_static_indices)
+
     def read_or(self, x: Value, fill: Value) -> Value:
         """Like `read`, with `fill` where an index was out of range."""
         leading = self.indices[0].shape if self.indices else ()
@@ -166,10 +174,13 @@ def plain_selection(shape: Shape, key: Any) -> Selection | None:
     """What a key of plain integers and slices picks, which is worked out only once."""
     parts = []
     for entry in key if type(key) is tuple else (key,):
-        part = (entry.start, entry.stop, entry.step) if type(entry) is slice else entry
-        if not _PLAIN.issuperset(map(type, part if type(entry) is slice else [part])):
+        if type(entry) is slice:
+            entry = start, stop, step = entry.start, entry.stop, entry.step
+            if not (type(start) in _PLAIN and type(stop) in _PLAIN and type(step) in _PLAIN):
+                return None
+        elif type(entry) not in _PLAIN:
             return None
-        parts.append(part)
+        parts.append(entry)
     return _plain_selection(shape, tuple(parts))
 
 

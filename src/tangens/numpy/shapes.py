@@ -70,11 +70,6 @@ def reduced_axes(x: Value, axis: Any) -> Shape:
     return checked_axes(axis, len(x.shape))
 
 
-def kept_shape(shape: Shape, axes: Shape) -> Shape:
-    """The shape of a reduction with `keepdims`."""
-    return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
-
-
 def merge_axes(x: Value, axes: Shape, last: bool = False) -> Value:
     """An operand with these axes flattened into one, which comes first or `last`."""
     others = [axis for axis in range(x.ndim) if axis not in axes]
@@ -94,7 +89,7 @@ def along(a: Any, axis: int | None) -> tuple[Value, int]:
 
 @implements(np.shape)
 def shape(a: Any) -> Shape:
-    return type_of(as_operand(a)).shape
+    return a.type.shape if type(a) is Box else type_of(as_operand(a)).shape
 
 
 @implements(np.ndim)
@@ -198,19 +193,22 @@ permute_dims = transpose
 
 @implements(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Value:
-    sources, destinations = (checked_axes(axes, ndim(a)) for axes in (source, destination))
-    order = [axis for axis in range(ndim(a)) if axis not in sources]
+    base = asarray(a)
+    count = base.ndim
+    sources, destinations = checked_axes(source, count), checked_axes(destination, count)
+    order = [axis for axis in range(count) if axis not in sources]
     for position, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(position, axis)
-    return transpose(a, order)
+    return transposed(base, tuple(order))
 
 
 @implements(np.swapaxes)
 def swapaxes(a: Any, axis1: int, axis2: int) -> Value:
-    order = list(range(ndim(a)))
-    (first,), (second,) = (checked_axes(axis, len(order)) for axis in (axis1, axis2))
+    base = asarray(a)
+    order = list(range(base.ndim))
+    (first,), (second,) = checked_axes(axis1, len(order)), checked_axes(axis2, len(order))
     order[first], order[second] = second, first
-    return transpose(a, order)
+    return transposed(base, tuple(order))
 
 
 @implements(np.matrix_transpose)

@@ -9,7 +9,7 @@ import numpy as np
 from tangens.core.errors import explain
 from tangens.core.interpreter import current
 from tangens.core.strides import laid_out
-from tangens.core.tracer import Box, Tracer, Weak, operand
+from tangens.core.tracer import Weak, weakened
 from tangens.core.types import BOOL, FLOAT64, INT64, DType, Function, Value
 from tangens.numpy.dispatch import (
     IMPLEMENTATIONS,
@@ -20,14 +20,14 @@ from tangens.numpy.dispatch import (
     supported,
 )
 from tangens.numpy.ufunc_methods import methods_of
-from tangens.primitives.elementwise import select
+from tangens.primitives.elementwise import Elementwise, select
+from tangens.primitives.promotion import NUMBERS, Argument, Change, Plan, Planner, call_promoted
 
 _COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
-_PLAIN = np.ndarray, np.float64
+_KEPT = NUMBERS | {Weak}
 _WEAK = {INT64: int, FLOAT64: float, np.dtype(complex): complex, BOOL: BOOL}
 
-ON_FLOAT64: dict[np.ufunc, Function] = {}
-"""Quick paths. `(args, {})` gives the result, or None unless there is nothing to promote."""
+OPERATOR_PLANNERS: dict[np.ufunc, Planner] = {}
 
 
 class _Dimensioned(Protocol):
@@ -61,57 +61,85 @@ def ufunc(original: np.ufunc, compute: Function) -> Ufunc:
     ) -> Any:
         if len(args) > original.nin:
             args, out = args[: original.nin], args[original.nin :]
-        values, kinds = [], []
-        for arg in args:
-            if type(arg) is int and 2**63 <= arg < 2**64 and original in _COMPARISONS:
-                arg = np.uint64(arg)
-            plain = type(arg) in (int, float, complex)
-            values.append(value := arg if plain or type(arg) is Weak else as_operand(arg))
-            kinds.append(
-                type(arg) if plain else _WEAK[arg.dtype] if type(arg) is Weak else value.dtype
-            )
-        dtypes = _loop_dtypes(original, tuple(kinds), dtype, casting)
-        result = compute(*map(as_dtype, values, dtypes))
+        values = [_admitted(original, arg) for arg in args]
+        result = call_promoted(_planner(original, compute, dtype, casting), values, {})
         if original.nout == 1:
             return _deliver(result, out, casting, where)
         targets = (*(out or ()), *[None] * original.nout)
         return tuple(_deliver(part, to, casting, where) for part, to in zip(result, targets))
 
     function = implements(original)(traced)
-    if any("d" * original.nin + result in original.types for result in ("->d", "->?")):
-        ON_FLOAT64[original] = getattr(compute, "on_float64", partial(_on_float64, compute))
-        function = _with_quick_path(original, function)
-        IMPLEMENTATIONS[original] = _with_quick_path(original, IMPLEMENTATIONS[original])
+    if original.nout == 1:
+        planner = partial(_bare_plan, original, compute)
+        OPERATOR_PLANNERS[original] = partial(planner, is_operator=True)
+        quickened = partial(_with_quick_path, planner, original.nin)
+        function, IMPLEMENTATIONS[original] = map(quickened, (function, IMPLEMENTATIONS[original]))
     vars(function).update(methods_of(original))
     vars(function).update({x: getattr(original, x) for x in ("nin", "nout", "identity")})
     return function
 
 
-def _on_float64(formula: Function, args: Sequence[Any], _: Any) -> Value | None:
-    operands, has_strong = [], False
-    for x in args:
-        if (kind := type(x)) is float or (kind is int and abs(x) < 2**53):
-            operands.append(np.float64(x))
-        elif (
-            kind in _PLAIN or (issubclass(kind, Tracer) and kind is not Weak)
-        ) and x.dtype is FLOAT64:
-            operands.append(operand(x))
-            has_strong = True
-        else:
-            return None
-    return formula(*operands) if has_strong else None
+def _admitted(original: np.ufunc, arg: Any) -> Any:
+    """An operand, or a Python number."""
+    if type(arg) is int and 2**63 <= arg < 2**64 and original in _COMPARISONS:
+        return np.uint64(arg)
+    return arg if type(arg) in _KEPT else as_operand(arg)
 
 
-def _with_quick_path(original: np.ufunc, usual: Function) -> Function:
-    arity, quick = original.nin, ON_FLOAT64[original]
+@cache
+def _planner(original: np.ufunc, compute: Function, dtype: Any, casting: str) -> Planner:
+    return partial(_plan, original, compute, dtype, casting)
 
+
+def _plan(
+    original: np.ufunc, compute: Function, dtype: Any, casting: str, arguments: Sequence[Argument]
+) -> Plan:
+    kinds = tuple(_WEAK[x.dtype] if x.is_weak else x.dtype for x in arguments)
+    dtypes = _loop_dtypes(original, kinds, dtype, casting)
+    changes: list[Change] = [
+        (place, _conversion(x, own))
+        for place, (x, own) in enumerate(zip(arguments, dtypes))
+        if x.is_weak or x.dtype != own
+    ]
+    if type(compute) is not Elementwise:
+        return Plan(changes, formula=compute)
+    plan = compute.plan([Argument(x.shape, own) for x, own in zip(arguments, dtypes)])
+    return Plan([*changes, *plan.changes], compute, plan.operands)
+
+
+def _conversion(x: Argument, dtype: DType) -> Function:
+    if x.is_weak and x.is_traced and x.dtype == dtype:
+        return Weak.unwrap
+    if x.is_weak and not x.is_traced and dtype.kind == "f":
+        return dtype.type
+    return partial(as_dtype, dtype=dtype)
+
+
+def _bare_plan(
+    original: np.ufunc, compute: Function, arguments: Sequence[Argument], is_operator: bool = False
+) -> Plan | None:
+    """None where Python's own rules for its numbers may apply, or an integer's size may matter."""
+    weak = {x.dtype.kind for x in arguments if x.is_weak}
+    has_floats = any(x.dtype.kind == "f" for x in arguments)
+    are_weak = all(x.is_weak for x in arguments)
+    is_special = are_weak or (original in _COMPARISONS and "i" in weak)
+    if weak & {"b", "c"} or (is_special and not has_floats):
+        return None
+    plan = _plan(original, compute, None, "same_kind", arguments)
+    if is_operator and are_weak:
+        return plan._replace(finish=lambda result, _: weakened(result))
+    if any(len(x.shape) > 1 for x in arguments):
+        return plan._replace(finish=lambda result, args: laid_out(result, original, args))
+    return plan
+
+
+def _with_quick_path(planner: Planner, arity: int, usual: Function) -> Function:
     @wraps(usual)
     def function(*args: Any, **options: Any) -> Any:
-        is_bare = len(args) == arity and not options and current().has_tracers
-        result = quick(args, options) if is_bare else None
-        if type(result) is Box and len(result.type.shape) > 1:
-            return laid_out(result, original, args)
-        return usual(*args, **options) if result is None else result
+        if options or len(args) != arity or not current().has_tracers:
+            return usual(*args, **options)
+        result = call_promoted(planner, args, options)
+        return usual(*args) if result is None else result
 
     return function
 

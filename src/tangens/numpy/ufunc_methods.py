@@ -24,10 +24,10 @@ from tangens.numpy.dispatch import (
     store,
     supported,
 )
-from tangens.numpy.shapes import along, kept_shape, merge_axes, reduced_axes
+from tangens.numpy.shapes import along, merge_axes, reduced_axes
 from tangens.primitives.elementwise import select
 from tangens.primitives.indexing import concatenate
-from tangens.primitives.linear import broadcast, move_axis, positions, reshape
+from tangens.primitives.linear import broadcast, kept_shape, move_axis, positions, reshape
 
 # These have functions of their own, which are quicker than a loop.
 _REDUCTIONS: dict[np.ufunc, Function] = {

@@ -21,13 +21,28 @@ from tangens.primitives.elementwise import (
 from tangens.primitives.linear import batch_length, broadcast, move_axis, moved, reshape, without
 
 
-class Matmul(Primitive):
+class _Product(Primitive):
+    """On NumPy's values it is `a @ b`, where the factors have the same leading axes."""
+
+    has_plain_vjp = True
+
+    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
+        (a, b), (wants_a, wants_b) = applied.args, applied.active
+        of_a = of_b = None
+        if wants_a:
+            of_a = _product(cotangent, b.mT) if b.ndim > 1 else np.multiply.outer(cotangent, b)
+        if wants_b:
+            of_b = _product(a.mT, cotangent) if a.ndim > 1 else np.multiply.outer(a, cotangent)
+        return of_a, of_b
+
+
+class Matmul(_Product):
     """`[..., m, k]` times `[..., k, n]`, with the same leading axes.
 
     If `absorbing`, a term with a zero factor is zero whatever its other factor is.
     """
 
-    is_native = has_plain_vjp = True
+    is_native = True
 
     def __call__(self, a: Value, b: Value, absorbing: bool = False) -> Value:
         if a.shape[-1] == 1:
@@ -69,13 +84,6 @@ class Matmul(Primitive):
             self._chain(cotangent, _flip(a), not left, is_left=False, **applied.params)
             if right
             else None,
-        ]
-
-    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
-        (a, b), (left, right) = applied.args, applied.active
-        return [
-            _product(cotangent, b.mT) if left else None,
-            _product(a.mT, cotangent) if right else None,
         ]
 
     def _chain(
@@ -134,17 +142,16 @@ class Matmul(Primitive):
         return Section(axes, compute)
 
 
-class Contract(Primitive):
+class Contract(_Product):
     """Sums over the last axis of `a` and the first of `b`, as one matrix product.
 
-    It stays whole only on a plain tape, which it spares the steps of the reshapes.
+    It stays whole only for vectors and matrices on a plain tape, which it spares three reshapes.
     """
 
-    has_plain_vjp = True
-
     def __call__(self, a: Value, b: Value) -> Value:
-        here = current()
-        is_whole = here.is_plain and not here.is_linear and b.shape[0] > 1
+        here, right = current(), b.shape
+        is_whole = here.is_plain and not here.is_linear and right[0] > 1
+        is_whole = is_whole and len(a.shape) <= 2 and len(right) <= 2
         return bind(self, a, b) if is_whole else self.expand(a, b)
 
     def expand(self, a: Value, b: Value) -> Value:
@@ -152,8 +159,7 @@ class Contract(Primitive):
         return reshape(matmul(left, right), a.shape[:-1] + b.shape[1:])
 
     def evaluate(self, a: Value, b: Value) -> Value:
-        left, right = _as_matrices(a.shape, b.shape)
-        return (a.reshape(left) @ b.reshape(right)).reshape(a.shape[:-1] + b.shape[1:])[()]
+        return a @ b
 
     def vjp(self, cotangent: Any, applied: Applied) -> Tangents:
         shapes = [x.shape for x in applied.args]
@@ -163,22 +169,13 @@ class Contract(Primitive):
         terms = matmul.vjp(cotangent, as_product)
         return [x and moved(partial(reshape, shape=shape), x) for x, shape in zip(terms, shapes)]
 
-    def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
-        (a, b), (wants_a, wants_b) = applied.args, applied.active
-        left, right = _as_matrices(a.shape, b.shape)
-        cotangent = cotangent.reshape(left[0], right[1])
-        return [
-            _product(cotangent, b.reshape(right).T).reshape(a.shape) if wants_a else None,
-            _product(a.reshape(left).T, cotangent).reshape(b.shape) if wants_b else None,
-        ]
-
 
 def _as_matrices(a: Shape, b: Shape) -> tuple[Shape, Shape]:
     return (math.prod(a[:-1]), a[-1]), (b[0], math.prod(b[1:]))
 
 
 def _product(a: Value, b: Value) -> Value:
-    return a * b if a.shape[-1] == 1 else a @ b
+    return a * b if a.shape[-1] == 1 and a.ndim == b.ndim else a @ b
 
 
 def _any(flags: Value, axis: int) -> Value:

@@ -5,30 +5,32 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import lru_cache, partial, wraps
+from itertools import repeat
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from numpy import float64, ndarray
+from numpy import float64
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params, current
 from tangens.core.primitive import OptionalRule, Pieces, Primitive, Rule, Section, defer
 from tangens.core.tangent import EVERYWHERE, Tangent, Zeros, derived
-from tangens.core.tracer import Box, Tracer, Weak, boxed, operand
-from tangens.core.types import BOOL, FLOAT64, SCALAR, DType, Shape, Type, Value
+from tangens.core.tracer import Weak, operand
+from tangens.core.types import BOOL, FLOAT64, DType, Shape, Type, Value
 from tangens.primitives.linear import (
     batch_length,
     broadcast,
     broadcast_rows,
     made_by,
 )
-from tangens.primitives.plain import in_planes, where
+from tangens.primitives.plain import LARGE, in_planes, where
+from tangens.primitives.promotion import NUMBERS, Argument, Change, Plan, call_promoted
 
 Function = TypeVar("Function", bound=Rule)
 
 
-_NUMBERS = frozenset([int, float, complex])
-_WEAK = _NUMBERS | {Weak}
+_WEAK = NUMBERS | {Weak}
+_shape_of = operator.attrgetter("shape")
 _broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
@@ -38,6 +40,13 @@ class Gate(NamedTuple):
     condition: Value
     when: bool = True
     factor: Value = 1
+
+    __array_ufunc__ = None  # So NumPy leaves a product with it to `__rmul__`.
+
+    def __rmul__(self, value: Value) -> Value:
+        return self.passing(
+            value if type(self.factor) is int and self.factor == 1 else value * self.factor
+        )
 
     def passing(self, value: Value) -> Value:
         return select(self.condition, *((value, 0) if self.when else (0, value)))
@@ -106,10 +115,6 @@ class Elementwise(Primitive):
         self.expand_complex, self.is_partwise, self.meaning = expand_complex, partwise, meaning
         self.function, self.partials, self.shortcut = evaluate, partials, simplify
         self.on_scalars = on_scalars
-        is_ufunc = isinstance(evaluate, np.ufunc) and type(self).evaluate is Elementwise.evaluate
-        self.on_small = on_scalars or (evaluate if is_ufunc else self.evaluate)
-        self.on_large = partial(in_planes, evaluate) if is_ufunc else self.evaluate
-        """The quickest ways to `evaluate` it, for a result that no user will hold."""
         self.conditions, self.dtype, self.floating = conditions, dtype, floating
         self.has_poles, self.exact, self.cost = has_poles, exact, cost
         self._limits = limits or [Limits(has_pole=has_poles)] * len(partials)
@@ -122,31 +127,34 @@ class Elementwise(Primitive):
     def __call__(self, *args: Any, **params: Any) -> Value:
         if len(args) == 1 and type(args[0]) is float64 and current() is EVALUATION:
             return self.evaluate(*args, **params)
-        if (result := self.on_float64(args, params)) is not None:
+        if (result := call_promoted(self.plan, args, params)) is not None:
             return result
         try:
             operands = [arg if type(arg) in _WEAK else operand(arg) for arg in args]
         except TypeError as error:
             return defer(self, args, params, error)
-        dtype = self._common_dtype(operands[self.conditions :])
-        shape: Shape = ()
-        shapes_differ = False
-        for place, arg in enumerate(operands):
-            if (kind := type(arg)) in _NUMBERS:
-                operands[place] = dtype.type(arg)
-                continue
-            if kind is Weak:
-                operands[place] = arg.unwrap()
-            if arg.dtype != dtype and place >= self.conditions:
-                operands[place] = operand(convert(arg, dtype))
-            if (own := arg.shape) and own != shape:
-                shape, shapes_differ = own, bool(shape)
-        if shapes_differ:
-            operands = self._broadcast(operands)
-        result = (here := current()).apply(self, operands, params)
-        return boxed(self._as_magnitude(operands, result) if here.has_magnitudes else result)
+        return call_promoted(self.plan, operands, params)
 
-    def _as_magnitude(self, operands: Sequence[Value], result: Value) -> Value:
+    def plan(self, arguments: Sequence[Argument]) -> Plan:
+        """A Python number takes the others' dtype, whatever its kind. Scalars are not broadcast."""
+        rest = arguments[self.conditions :]
+        given = {x.dtype for x in rest if not x.is_weak} or {x.dtype for x in rest}
+        dtype = given.pop() if len(given) == 1 else np.result_type(*given)
+        dtype = FLOAT64 if self.floating and dtype.kind not in "fc" else dtype
+        dtypes = [x.dtype for x in arguments[: self.conditions]] + [dtype] * len(rest)
+        changes: list[Change] = []
+        for place, x in enumerate(arguments):
+            if x.is_weak:
+                changes.append((place, operand if x.is_traced else dtype.type))
+            if x.dtype != dtypes[place] and (x.is_traced or not x.is_weak):
+                changes.append((place, partial(_applied, convert, {"dtype": dtype})))
+        shapes = [x.shape for x in arguments]
+        shape = common_shape(self.name, shapes) if len({(), *shapes}) > 2 else max(shapes)
+        widen = partial(_applied, broadcast, {"shape": shape})
+        changes += [(place, widen) for place, own in enumerate(shapes) if own and own != shape]
+        return Plan(changes, self, [Type(own and shape, x) for own, x in zip(shapes, dtypes)])
+
+    def as_magnitude(self, operands: Sequence[Value], result: Value) -> Value:
         """A magnitude that is scaled passes on its smooth square. See `squares.py`."""
         if len(operands) == 1 and (smooth := getattr(operands[0], "smooth_square", None)):
             return smooth.under(self, operands[0], result)
@@ -158,77 +166,35 @@ class Elementwise(Primitive):
                 return smooth.passed_on(self, y, x, result)
         return result
 
-    def on_float64(self, args: Sequence[Any], params: Params) -> Value | None:
-        """The quick path: the result, or None unless there is nothing to promote."""
-        here, integers = current(), 0
-        operands: list[Value] = []
-        shape: Shape = ()
-        shapes_differ = False
-        own: Any
-        for x in args:
-            if (kind := type(x)) is Box:
-                kind = type(x := x.value)
-            if kind is float64:
-                own = SCALAR
-            elif kind is ndarray and x.ndim:
-                own = x
-            elif kind is float or kind is int:
-                own, x, integers = SCALAR, float64(x), integers + (kind is int)
-            elif isinstance(x, Tracer):
-                own = x.type
-                if x.is_wrapper or x.interpreter is not here:
-                    x = x.unwrap()
-            else:
-                return None
-            if own is not SCALAR:
-                if own.dtype is not (BOOL if len(operands) < self.conditions else FLOAT64):
-                    return None
-                if own.shape and own.shape != shape:
-                    shape, shapes_differ = own.shape, bool(shape)
-            operands.append(x)
-        if integers and integers == len(args) - self.conditions:  # Integers alone stay integers.
-            return None
-        if shapes_differ:
-            operands = self._broadcast(operands)
-        result = here.apply(self, operands, params)
-        if here.has_magnitudes:
-            result = self._as_magnitude(operands, result)
-        return Box(result) if shape and here.has_tracers else result
-
-    def _broadcast(self, operands: Sequence[Value]) -> list[Value]:
-        shape = common_shape(self.name, [x.shape for x in operands])
-        apply, params = current().apply, {"shape": shape}
-        return [
-            operand(apply(broadcast, [x], params)) if x.shape and x.shape != shape else x
-            for x in operands
-        ]
-
-    def _common_dtype(self, args: Sequence[Any]) -> DType:
-        dtypes = {arg.dtype for arg in args if type(arg) not in _WEAK}
-        dtype: DType
-        if len(dtypes) == 1:
-            (dtype,) = dtypes
-        else:
-            dtype = np.result_type(*(dtypes or [getattr(arg, "dtype", arg) for arg in args]))
-        return FLOAT64 if self.floating and dtype.kind not in "fc" else dtype
-
     def evaluate(self, *args: Any, **params: Any) -> Value:
         if self.on_scalars and type(args[0]) is float64:
             return self.on_scalars(*args)
         result = self.function(*args, **params)
         return result if result.ndim else result[()]
 
+    def evaluator(self, result: Type) -> Rule:
+        """The quickest way to `evaluate` it, for a result of this type that no user will hold."""
+        is_ufunc = isinstance(self.function, np.ufunc)
+        if type(self).evaluate is not Elementwise.evaluate or not (result.shape or is_ufunc):
+            return self.evaluate
+        if is_ufunc and result.size >= LARGE:
+            return partial(in_planes, self.function)
+        return self.on_scalars or self.function
+
     def result_type(self, *types: Type, **params: Any) -> Type:
-        shape, dtype = types[0].shape, types[-1].dtype
+        widest = last = types[-1]
         for place, other in enumerate(types):
-            shape = shape or other.shape
-            expected = BOOL if place < self.conditions else dtype
-            if (other.shape and other.shape != shape) or other.dtype != expected:
-                raise TypeError(f"{self.name} does not take {', '.join(map(str, types))}")
-        return Type(shape, params.get("dtype", self.dtype or dtype))
+            if other is not last or place < self.conditions:
+                widest = widest if widest.shape else other
+                expected = BOOL if place < self.conditions else last.dtype
+                if (other.shape and other.shape != widest.shape) or other.dtype != expected:
+                    raise TypeError(f"{self.name} does not take {', '.join(map(str, types))}")
+        dtype = params.get("dtype", self.dtype or last.dtype)
+        is_same = dtype is widest.dtype and not widest.is_tape
+        return widest if is_same else Type(widest.shape, dtype)
 
     def simplify(self, *args: Any, **params: Any) -> Value | None:
-        if self.exact and all(issubclass(type(arg), np.generic) for arg in args):
+        if self.exact and all(map(issubclass, map(type, args), repeat(np.generic))):
             return self.evaluate(*args, **params)
         return self.shortcut(*args, **params) if self.shortcut else None
 
@@ -239,16 +205,22 @@ class Elementwise(Primitive):
         return self._pieces if types[-1].dtype.kind == "f" else None
 
     def batch(self, args: Sequence[Value], mapped: Sequence[bool], params: Params) -> Value:
-        shapes = [arg.shape[flag:] for arg, flag in zip(args, mapped)]
-        rows, shape = list(args), max(shapes, key=len)
-        for place, (arg, flag) in enumerate(zip(args, mapped)):
-            if arg.shape and not (flag and shapes[place] == shape):
-                rows[place] = operand(broadcast_rows(arg, flag, batch_length(args, mapped), shape))
-        return current().apply(self, rows, params)
+        rows, shapes = list(args), list(map(_shape_of, args))
+        if len({(), *shapes}) > 2 or list(map(bool, shapes)) != mapped:
+            length = batch_length(args, mapped)
+            shape = max([own[flag:] for own, flag in zip(shapes, mapped)], key=len)
+            for place, (own, flag) in enumerate(zip(shapes, mapped)):
+                if own and not (flag and own[1:] == shape):
+                    rows[place] = operand(broadcast_rows(args[place], flag, length, shape))
+        return call_promoted(self.plan, rows, params)
 
     def section(self, axis: int, *types: Type, **params: Any) -> Section | None:
         axes = [axis if type.shape else None for type in types]
         return Section(axes, lambda _, *args: current().apply(self, args, params))
+
+
+def _applied(primitive: Primitive, params: Params, x: Value) -> Value:
+    return operand(current().apply(primitive, [x], params))
 
 
 def elementwise(

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tangens.core.interpreter import Params
-from tangens.core.primitive import Applied, Section, Tangents, bind
+from tangens.core.primitive import Applied, Primitive, Section, Tangents, bind
 from tangens.core.staging import Staged
 from tangens.core.tangent import Zeros
 from tangens.core.types import INT64, SMALL, Shape, Type, Value
@@ -35,6 +35,7 @@ from tangens.primitives.linear import (
     without,
     zeros,
 )
+from tangens.primitives.plain import add_to
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ def part_shape(window: Window, indices: Sequence[Any]) -> Shape:
 
 
 @lru_cache(maxsize=4096)
-def _arrangement(window: Window) -> tuple[list[int] | None, tuple[Any, ...]]:
+def _arrangement(window: Window) -> tuple[list[int] | None, tuple[Any, ...]] | None:
+    if Shifted in map(type, window):
+        return None
     order = sorted(range(len(window)), key=lambda axis: window[axis] is not None)
     spans = (span for span in window if isinstance(span, range))
     slices = (
@@ -67,14 +70,16 @@ def _arrangement(window: Window) -> tuple[list[int] | None, tuple[Any, ...]]:
     return None if order == sorted(order) else order, (..., *slices)
 
 
-def _sliced(x: Value, window: Window) -> Value:
-    """A view of `x` with its indexed axes first and whole, and the others cut to the window."""
-    order, key = _arrangement(window)
-    return (x.transpose(order) if order else x)[key]
+def _sliced(x: Value, window: Window, indices: Sequence[Value]) -> tuple[Value, Sequence[Value]]:
+    """A view of `x` and the indices into its first axes. Its other axes are cut to the window."""
+    if not (arrangement := _arrangement(window)):
+        return x, _as_gather(window, indices)
+    order, key = arrangement
+    return (x.transpose(order) if order else x)[key], indices
 
 
-def _as_gather(window: Window, indices: Sequence[Value]) -> tuple[Window, Sequence[Value]]:
-    """The same part, with an index array for every axis."""
+def _as_gather(window: Window, indices: Sequence[Value]) -> Sequence[Value]:
+    """An index array for every axis, which together select the same part."""
     shape, given = part_shape(window, indices), iter(indices)
     leading = indices[0].ndim
     along, arrays = iter(np.indices(shape, sparse=True)[leading:]), []
@@ -82,7 +87,7 @@ def _as_gather(window: Window, indices: Sequence[Value]) -> tuple[Window, Sequen
         start = np.int64(span.start) if isinstance(span, range) else next(given)
         start = start.reshape(start.shape + (1,) * (len(shape) - leading))
         arrays.append(start if span is None else start + span.step * next(along))
-    return (None,) * len(window), np.broadcast_arrays(*arrays)
+    return np.broadcast_arrays(*arrays)
 
 
 def _add_at(view: Value, indices: Sequence[Value], part: Value) -> None:
@@ -100,12 +105,12 @@ def write_in_place(
     x: Value, part: Value, indices: Sequence[Value], window: Window, mode: str
 ) -> None:
     """What `write` does, to a NumPy array itself."""
-    if Shifted in map(type, window):
-        window, indices = _as_gather(window, indices)
-    view = _sliced(x, window)
+    view, indices = _sliced(x, window, indices)
     if mode == "set":
         view[*indices] = part
-    elif indices and indices[0].shape:
+    elif not indices:
+        add_to(view, part)
+    elif indices[0].shape:
         _add_at(view, indices, part)
     else:
         view[*indices] += part
@@ -128,15 +133,13 @@ class Read(Linear):
     """`read(x, *indices, window)` is the part of `x` that the window selects."""
 
     accumulates = is_view = True
+    plain_vjp = Primitive.plain_vjp
 
     def evaluate(self, x: Value, *indices: Value, window: Window) -> Value:
-        if Shifted in map(type, window):
-            window, arrays = _as_gather(window, indices)
-            return self.evaluate(x, *arrays, window=window)
-        view = _sliced(x, window)
-        if len(indices) == 1 and indices[0].shape and view.flags.c_contiguous:
-            return view.take(indices[0], 0)  # It is several times as quick on rows.
-        return view[indices]
+        view, arrays = _sliced(x, window, indices)
+        if len(arrays) == 1 and arrays[0].shape and view.flags.c_contiguous:
+            return view.take(arrays[0], 0)  # It is several times as quick on rows.
+        return view[*arrays]
 
     def result_type(self, x: Type, *indices: Type, window: Window) -> Type:
         return Type(part_shape(window, indices), x.dtype)
@@ -182,6 +185,7 @@ class Write(Linear):
     """
 
     is_update = True
+    plain_vjp = Primitive.plain_vjp
 
     def evaluate(self, x: Value, part: Value, *indices: Value, window: Window, mode: str) -> Value:
         write_in_place(result := np.array(x), part, indices, window, mode)

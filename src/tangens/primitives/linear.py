@@ -13,14 +13,17 @@ from tangens.core.primitive import Applied, Primitive, Section, Tangents, bind
 from tangens.core.staging import Staged
 from tangens.core.tangent import NOWHERE, Mask, Tangent, Zeros, derived
 from tangens.core.tracer import operand
-from tangens.core.types import INT64, SMALL, DType, Shape, Type, Value, type_of
+from tangens.core.types import INT64, SMALL, DType, Function, Shape, Type, Value, type_of
 from tangens.primitives.plain import repeated
 
 Item = TypeVar("Item")
 
 
 class Linear(Primitive):
-    """Its tangent is itself, applied to tangents. It states only its transpose."""
+    """Its tangent is itself, applied to tangents. It states only its transpose.
+
+    One that has several floats, or adds to a running cotangent, states both `vjp` rules instead.
+    """
 
     is_native = is_partwise = has_plain_vjp = True
     cost = 0
@@ -44,8 +47,6 @@ class Linear(Primitive):
         return [moved(lambda x: self.transpose(x, *applied.args, **applied.params), cotangent)]
 
     def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
-        if type(self).vjp is not Linear.vjp:
-            return super().plain_vjp(cotangent, applied)
         return [self.transpose(cotangent, *applied.args, **applied.params)]
 
 
@@ -250,10 +251,7 @@ class Sum(Reduction, Linear):
         return spread(cotangent, x.shape, axes)
 
     def plain_vjp(self, cotangent: Any, applied: Applied) -> Sequence[Value | None]:
-        shape, axes = applied.args[0].shape, applied.params["axes"]
-        if cotangent.shape:
-            cotangent = cotangent.reshape([1 if at in axes else n for at, n in enumerate(shape)])
-        return [repeated(cotangent, shape)]
+        return [spread(cotangent, applied.args[0].shape, applied.params["axes"], repeated)]
 
 
 class Iota(Primitive):
@@ -298,11 +296,16 @@ def positions(shape: Shape, axis: int) -> Value:
     return broadcast(line, shape)
 
 
-def spread(reduced: Value, shape: Shape, axes: Sequence[int]) -> Value:
+def kept_shape(shape: Shape, axes: Sequence[int]) -> Shape:
+    """The shape of a reduction with `keepdims`."""
+    return tuple([1 if axis in axes else length for axis, length in enumerate(shape)])
+
+
+def spread(
+    reduced: Value, shape: Shape, axes: Sequence[int], repeat: Function = broadcast
+) -> Value:
     """Repeat a reduction's result along the axes that it removed from `shape`."""
-    if reduced.shape:
-        reduced = reshape(reduced, [1 if axis in axes else n for axis, n in enumerate(shape)])
-    return broadcast(reduced, shape)
+    return repeat(reshape(reduced, kept_shape(shape, axes)) if reduced.shape else reduced, shape)
 
 
 def broadcast_rows(x: Value, mapped: bool, length: int, shape: Shape) -> Value:

@@ -47,13 +47,27 @@ def _first_last(x: Value) -> Value:
     return x.transpose(*range(1, x.ndim), 0)
 
 
+def _last_first(x: Value) -> Value:
+    return x.transpose(-1, *range(x.ndim - 1)) if type(x) is ndarray else x
+
+
 def in_planes(ufunc: Function, *args: Value) -> Value:
-    """A ufunc of scalars and of arrays that have one shape. Its result may be planar."""
-    arrays = [x for x in args if type(x) is ndarray]
-    if not _suits_planes(arrays[0].shape) or all(x.flags.c_contiguous for x in arrays):
-        return ufunc(*args)
-    planes = (x.transpose(-1, *range(x.ndim - 1)) if type(x) is ndarray else x for x in args)
-    return _first_last(ufunc(*planes, order="C"))
+    """A ufunc of scalars and of arrays that have one shape. Its result may be planar.
+
+    As in NumPy, one argument more than the ufunc takes is where the result goes.
+    """
+    for x in args:
+        if type(x) is ndarray and not x.flags.c_contiguous and _suits_planes(x.shape):
+            return _first_last(ufunc(*map(_last_first, args), order="C"))
+    return ufunc(*args)
+
+
+def add_to(total: Value, term: Value) -> None:
+    """`total += term`, for arrays of one shape."""
+    if total.size < LARGE:
+        total += term
+    else:
+        in_planes(np.add, total, term, total)
 
 
 def new_zeros(shape: Shape, dtype: DType) -> Value:

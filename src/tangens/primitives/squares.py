@@ -15,7 +15,7 @@ from tangens.core.tracer import Tracer, operand
 from tangens.core.types import Value
 from tangens.primitives.elementwise import Elementwise, multiply, one, select
 from tangens.primitives.logic import stop_gradient
-from tangens.primitives.power import raise_to
+from tangens.primitives.power import raise_to, whole_power
 
 _MOST_SCALINGS = 8
 """A value that a Python loop scales at every step must not keep all of its history."""
@@ -94,5 +94,7 @@ def with_square(magnitude: Value, smooth: SmoothSquare) -> Value:
 
 def square(x: Value) -> Value:
     """`x**2`, for an operand."""
-    smooth = getattr(x, "smooth_square", None)
-    return restated(raise_to(x, 2), smooth.compute()) if smooth else raise_to(x, 2)
+    may_have_one = isinstance(x, Tracer) and x.interpreter.has_magnitudes
+    smooth = getattr(x, "smooth_square", None) if may_have_one else None
+    result = whole_power(x, n=2)
+    return restated(result, smooth.compute()) if smooth else result

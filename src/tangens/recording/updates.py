@@ -268,7 +268,8 @@ def run_on_copies(function: Any, copy: Call, given: Call, objects: Sequence[Any]
     args, kwargs = copy
     if WATCHER.get() is None and may_test_exact_types(function, args):
         watch_type_tests()
-    if objects or any(map(_is_container, map(type, (*args, *kwargs.values())))):
+    kinds = {*map(type, (*args, *kwargs.values()))} - _LEAVES
+    if objects or (kinds and any(map(_is_container, kinds))):
         snapshot = Snapshot(copy, given)
         snapshot.watch(objects)
         result = snapshot.updated(run(function, *args, **kwargs))

@@ -13,7 +13,7 @@ import numpy as np
 from tangens.core.boundary import (
     Arguments,
     Leaves,
-    flattened,
+    is_flat_list,
     overlap,
     positions_in,
     release,
@@ -79,15 +79,19 @@ class Problem:
         """Those that are not trees, and in whose attributes it may leave traced values."""
         self.single = isinstance(argnums, int)
         self.positions = range(len(args)) if argnums is None else _positions(name, argnums, args)
-        self.inputs = Arguments([args[position] for position in self.positions], is_left_alone)
+        fixed, moving = list(args), []
+        for position in self.positions:
+            moving.append(args[position])
+            fixed[position] = None
+        self.inputs = tree = Arguments(moving, is_left_alone)
         # Copied, since the caller may write to its arrays while a pullback still needs them.
-        self.values = [x.copy() if isinstance(x, np.ndarray) else x for x in self.inputs.values]
+        self.values = [x.copy() if type(x) is np.ndarray else x for x in tree.values]
         self.types = list(map(type_of, self.values))
-        tree = self.inputs
         self.derived = [] if tree.is_flat else derived_attributes(tree.all, tree.structure)
-        self.fixed: Any = [None if at in self.positions else x for at, x in enumerate(args)], kwargs
-        if kwargs or len(args) > len(self.positions):
-            leaves, _ = flattened([x for x in (*self.fixed[0], kwargs or None) if x is not None])
+        self.fixed: Any = fixed, kwargs
+        if kwargs or len(args) > len(moving):
+            leaves = [x for x in (*fixed, kwargs or None) if x is not None]
+            leaves = leaves if is_flat_list(leaves) else flatten_open(leaves)[0]
             self.objects += filterfalse(is_numeric, leaves)
             if any(starmap(overlap, product(leaves, self.inputs.originals))):
                 leaves, structure = flatten_open(self.fixed)
@@ -151,9 +155,7 @@ class Problem:
             )
         output, aux = result if self.has_aux else (result, None)
         self.output = Leaves(output, is_frozen)
-        is_bare = (
-            aux is update is None and len(self.output.values) == self.output.structure.num_leaves
-        )
+        is_bare = aux is update is None and not self.output.has_others
         self.aux = _NO_AUX if is_bare else Leaves((aux, update, *self.output.others))
         self.written = self.inputs.written()
         return [*self.output.values, *self.aux.values, *self.written.values()]
@@ -168,7 +170,8 @@ class Problem:
             self.output.replace_others(others)
         trees = self.output.release(results[:middle]), aux
         for leaves in (self.inputs, self.output):  # From here on they arrange derivatives.
-            leaves.structure = without_remarks(leaves.structure)
+            if not leaves.is_flat:
+                leaves.structure = without_remarks(leaves.structure)
         if self.written or update:
             fixed = (x for at, x in enumerate(self.given[0]) if at not in self.positions)
             roots = self.function, *fixed, self.given[1]
@@ -184,19 +187,20 @@ class Problem:
         return trees[0] if self.single else tuple(trees)
 
     def record(self) -> tuple[Any, Any, Backward]:
-        active = [True] * len(self.values)
-        results, pullback = record(self._run, self.values, active, self.name)
+        results, pullback = record(self._run, self.values, [True] * len(self.values), self.name)
+        backward = (
+            partial(self._through_derived, pullback) if self.derived else pullback.without_marks
+        )
+        return *self.finish(results), backward
 
-        def through_derived(cotangents: Tangents) -> Tangents:
-            """Only the formulas of the attributes that a cotangent reaches are evaluated."""
-            cotangents = pullback(cotangents)
-            reached = {at for at, x in zip(self.inputs.places, cotangents) if x}
-            if not (needed := leading_to(reached, self.derived)):
-                return cotangents
-            following = partial(self._following, needed)
-            return record(following, self.values, active, self.name)[1](cotangents)
-
-        return *self.finish(results), through_derived if self.derived else pullback.without_marks
+    def _through_derived(self, pullback: Backward, cotangents: Tangents) -> Tangents:
+        """Only the formulas of the attributes that a cotangent reaches are evaluated."""
+        cotangents = pullback(cotangents)
+        reached = {at for at, x in zip(self.inputs.places, cotangents) if x}
+        if not (needed := leading_to(reached, self.derived)):
+            return cotangents
+        following, active = partial(self._following, needed), [True] * len(self.values)
+        return record(following, self.values, active, self.name)[1](cotangents)
 
     def gradient(self) -> tuple[Any, Any, Any]:
         """The value, the auxiliary data and the gradient."""

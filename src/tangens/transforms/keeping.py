@@ -27,9 +27,7 @@ def unchanging(x: Value, slot: int | None = None) -> Value:
 
 def type_or_indices(x: Value) -> Any:
     """What the transpose of a linear primitive needs of an operand. Of floats, that is the type."""
-    if x.dtype.kind not in "fc":
-        return unchanging(x)
-    return x.type if isinstance(x, Tracer) else type_of(x)
+    return own if (own := type_of(x)).dtype.kind in "fc" else unchanging(x)
 
 
 def kept(
@@ -42,18 +40,33 @@ def kept(
     """The operands and then the result, with a placeholder for a large one that no partial uses."""
     if not (type(result) is np.ndarray and result.size >= LARGE and primitive.is_builtin):
         return [*map(unchanging, args, slots), result]
-    dtypes, active = tuple(x.dtype for x in args), tuple(slot is not None for slot in slots)
-    used = EVALUATION.run(_used_by_partials, primitive, dtypes, active, *params.items())
-    return [
-        unchanging(x, slot) if flag or not x.shape else _placeholder(x, is_constant=slot is None)
-        for x, slot, flag in zip([*args, result], [*slots, 0], used)
-    ]
+    values = [*args, result]
+    types, active = tuple(map(type_of, values)), tuple(map(bool, slots))
+    for place, change in _changes(primitive, types, active, *params.items()):
+        values[place] = change(values[place]) if callable(change) else change
+    return values
 
 
-def _placeholder(x: Value, is_constant: bool) -> Value:
-    """The chain rule still asks whether a constant has an infinity."""
-    is_infinite = is_constant and x.dtype.kind == "f" and np.isinf(unrepeated(x)).any()
-    return repeated(x.dtype.type(np.inf if is_infinite else 1), x.shape)
+@lru_cache(maxsize=4096)
+def _changes(
+    primitive: Elementwise, types: Sequence[Type], active: Sequence[bool], *items: Any
+) -> list[tuple[int, Any]]:
+    """For each array that is not kept as it is, its placeholder or a function that replaces it."""
+    dtypes = tuple(x.dtype for x in types[:-1])
+    used = EVALUATION.run(_used_by_partials, primitive, dtypes, active, *items)
+    changes: list[tuple[int, Any]] = []
+    for place, (x, is_active, is_used) in enumerate(zip(types, [*active, True], used)):
+        if x.shape and not is_active:
+            changes.append((place, unchanging if is_used else _placeholder))
+        elif x.shape and not is_used:
+            changes.append((place, repeated(x.dtype.type(1), x.shape)))
+    return changes
+
+
+def _placeholder(constant: Value) -> Value:
+    """The chain rule still asks whether it has an infinity."""
+    is_infinite = constant.dtype.kind == "f" and np.isinf(unrepeated(constant)).any()
+    return repeated(constant.dtype.type(np.inf if is_infinite else 1), constant.shape)
 
 
 @lru_cache(maxsize=1024)

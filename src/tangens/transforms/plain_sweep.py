@@ -8,22 +8,26 @@ no such partial has underflowed, they are the careful pass's, up to rounding and
 """
 
 from cmath import isfinite
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
-from numpy import float64, ndarray
+from numpy import ndarray
 
-from tangens.core.primitive import Applied
-from tangens.core.types import Value
+from tangens.core.float_errors import ERROR_STATE, IGNORE_ALL, RAISE_ON_UNDERFLOW
+from tangens.core.primitive import Applied, Rule
+from tangens.core.types import FLOAT64, Type, Value
 from tangens.primitives.arithmetic import divide
-from tangens.primitives.elementwise import Gate, convert, one
+from tangens.primitives.elementwise import Elementwise, Gate, convert, one
 from tangens.primitives.indexing import read, write_in_place
-from tangens.primitives.plain import LARGE, in_planes, new_zeros, repeated, unrepeated
+from tangens.primitives.plain import LARGE, add_to, in_planes, new_zeros, repeated, unrepeated
 
 Steps = Sequence[tuple[Any, ...]]
 """Each has the fields of a `Step` of `reverse.py`."""
+Share = tuple[int, Rule | None, bool]
+"""An operand's place, its partial unless that is 1, and whether it is a scalar among arrays."""
 
 _new, _has_plain_vjp = tuple.__new__, attrgetter("has_plain_vjp")
 
@@ -38,13 +42,49 @@ def plain_sweep(
     if not all(map(_has_plain_vjp, map(itemgetter(0), steps))):
         return None
     sweep = _Sweep()
-    with np.errstate(all="ignore", under="call", call=sweep.underflows.__setitem__):
+    token = ERROR_STATE.set(IGNORE_ALL)
+    try:
         for slot, cotangent in seeds:
             sweep.add(slot, cotangent)
-        if not sweep.run(steps):
-            return None
+        sweep.run(steps)
         found = list(map(sweep.table.get, inputs))
-        return found if all(x is None or isfinite(np.add.reduce(x, None)) for x in found) else None
+        for x in found:
+            if not (x is None or isfinite(np.add.reduce(x, None))):
+                return None
+        return found
+    except FloatingPointError:
+        return None
+    finally:
+        ERROR_STATE.reset(token)
+
+
+def shares_of(
+    primitive: Elementwise, types: Sequence[Type], active: Iterable[int]
+) -> list[Share] | None:
+    """How small operands of these types get their cotangents, if plain products will do."""
+    size = max(x.size for x in types)
+    if size >= LARGE or any(x.dtype != FLOAT64 for x in types[primitive.conditions :]):
+        return None
+    rules, is_array = _partials(primitive), any(x.shape for x in types)
+    return [
+        (place, None if rules[place] is one else rules[place], is_array and not types[place].shape)
+        for place in active
+        if rules[place]
+    ]
+
+
+def _raising_on_underflow(rule: Rule, *args: Value) -> Value:
+    ERROR_STATE.set(RAISE_ON_UNDERFLOW)
+    factor = rule(*args)
+    ERROR_STATE.set(IGNORE_ALL)
+    return factor
+
+
+_QUOTIENT_RULE = [partial(_raising_on_underflow, rule) for rule in divide.partials]
+
+
+def _partials(primitive: Elementwise) -> Sequence[Rule | None]:
+    return _QUOTIENT_RULE if primitive is divide else primitive.partials
 
 
 class _Sweep:
@@ -52,16 +92,16 @@ class _Sweep:
         self.table: dict[int, Value] = {}
         self.owned: set[int] = set()
         """The slots whose cotangent is an array that nothing else holds, so it may be added to."""
-        self.underflows: dict[str, int] = {}
 
     def add(self, slot: int, term: Value, is_new: bool = False) -> None:
         """Add to a cotangent. If the term `is_new`, nothing else holds it."""
         if (total := self.table.get(slot)) is None:
             self.table[slot] = term
         elif slot in self.owned:
-            total += term
+            add_to(total, term)
         elif is_new:
-            self.table[slot] = np.add(total, term, term)
+            add_to(term, total)
+            self.table[slot] = term
         elif term.size < LARGE:
             self.table[slot] = total + term
         else:
@@ -69,41 +109,48 @@ class _Sweep:
         if is_new:
             self.owned.add(slot)
 
-    def run(self, steps: Steps) -> bool:
-        """Go back through the steps. It gives False as soon as a divisor's partial underflows."""
-        table, underflows = self.table, self.underflows
-        for primitive, sources, target, result, args, params, _, vjp in reversed(steps):
+    def run(self, steps: Steps) -> None:
+        """Go back through the steps. It raises as soon as a partial of a quotient underflows."""
+        table = self.table
+        for primitive, sources, target, result, args, params, _, vjp, shares in reversed(steps):
             if vjp:
                 self._by_rule(primitive, target, _new(Applied, (args, params, result, sources, ())))
+            elif (cotangent := table.pop(target, None)) is None:
                 continue
-            if (cotangent := table.pop(target, None)) is None:
-                continue
-            place, is_small = -1, type(cotangent) is float64 or cotangent.size < LARGE
-            for rule in primitive.partials:
-                place += 1
-                if not (rule and (source := sources[place])):
-                    continue
-                if rule is one:
-                    term = cotangent
-                else:
-                    underflows.clear()
-                    factor = rule(*args, result, **params)
-                    if underflows and primitive is divide:
-                        return False
-                    if is_small and type(factor) is not Gate:
-                        term = cotangent * factor
+            elif shares is None:
+                applied = _new(Applied, (args, params, result, sources, ()))
+                self._by_partials(primitive, cotangent, target in self.owned, applied)
+            else:
+                for place, rule, is_summed in shares:
+                    if rule is None:
+                        term = cotangent
+                    elif params:
+                        term = cotangent * rule(*args, result, **params)
                     else:
-                        term = _times(cotangent, factor, args, result)
-                if not type(term) is type(x := args[place]) is float64:
-                    if term.ndim != x.ndim:
+                        term = cotangent * rule(*args, result)
+                    if is_summed:
                         term = np.add.reduce(term, None)
-                    if term.dtype is not x.dtype:
-                        term = convert(term, x.dtype)
-                    if not is_small and term.ndim:
-                        self.add(source, term, term is not cotangent and term.flags.writeable)
-                        continue
-                table[source] = table[source] + term if source in table else term
-        return True
+                    source = sources[place]
+                    table[source] = table[source] + term if source in table else term
+
+    def _by_partials(
+        self, primitive: Elementwise, cotangent: Value, is_owned: bool, applied: Applied
+    ) -> None:
+        """If the cotangent `is_owned`, the last operand that needs it may have its memory."""
+        args, params, result, sources, _ = applied
+        pending = [x for x in zip(_partials(primitive), args, sources) if x[0] and x[2]]
+        while pending:
+            rule, x, source = pending.pop()
+            is_spare = is_owned and not pending
+            factor = 1 if rule is one else rule(*args, result, **params)
+            term = _times(cotangent, factor, is_spare, (*args, result))
+            if term.ndim != x.ndim:
+                term = np.add.reduce(term, None)
+            if term.dtype is not x.dtype:
+                term = convert(term, x.dtype)
+            is_new = (is_spare or term is not cotangent) and type(term) is ndarray
+            self.add(source, term, is_new and term.flags.writeable)
+            is_owned = is_owned and self.table[source] is not cotangent
 
     def _by_rule(self, primitive: Any, targets: Sequence[Any], applied: Applied) -> None:
         table, sources = self.table, applied.active
@@ -126,19 +173,26 @@ class _Sweep:
                 self.add(slot, term)
 
 
-def _times(cotangent: Value, partial: Any, args: Sequence[Value], result: Value) -> Value:
-    """The cotangent itself, a read-only array, or a new value."""
-    if (kind := type(partial)) is Gate:
-        return partial.passing(_times(cotangent, partial.factor, args, result))
-    if kind is int and partial == 1:
+def _times(cotangent: Value, factor: Any, is_spare: bool, kept: Sequence[Value]) -> Value:
+    """The cotangent itself, a read-only array, or a new value.
+
+    It is stored over the cotangent if that `is_spare`, or over a factor that is none of the `kept`.
+    """
+    if (kind := type(factor)) is Gate:
+        return factor.passing(_times(cotangent, factor.factor, is_spare, kept))
+    if kind is int and factor == 1:
         return cotangent
     if cotangent.size < LARGE:
-        return cotangent * partial
+        return cotangent * factor
+    fits = kind is int or kind is float or getattr(factor, "dtype", complex) == cotangent.dtype
     if kind is not ndarray:
-        product = unrepeated(cotangent) * partial
+        if is_spare and fits:
+            return np.multiply(cotangent, factor, cotangent)
+        product = unrepeated(cotangent) * factor
         return product if product.shape == cotangent.shape else repeated(product, cotangent.shape)
-    is_temporary = partial.base is None and id(partial) not in map(id, (*args, result))
-    is_alike = partial.strides == cotangent.strides or not any(cotangent.strides)
-    if is_temporary and is_alike and partial.dtype == cotangent.dtype:
-        return np.multiply(cotangent, partial, partial)
-    return in_planes(np.multiply, cotangent, partial)
+    if fits and (factor.strides == cotangent.strides or not any(cotangent.strides)):
+        if is_spare:
+            return np.multiply(cotangent, factor, cotangent)
+        if factor.base is None and id(factor) not in map(id, kept):
+            return np.multiply(cotangent, factor, factor)
+    return in_planes(np.multiply, cotangent, factor)

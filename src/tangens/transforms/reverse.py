@@ -17,7 +17,7 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import float64, ndarray
+from numpy import float64
 
 from tangens.core.caching import cached_property
 from tangens.core.errors import Line, attributed_to, user_line
@@ -26,11 +26,12 @@ from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
 from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.tangent import INFINITE, OVERFLOW, PAST_POLE, Mask, Tangent
 from tangens.core.tracer import operand
-from tangens.core.types import SCALAR, Type, Value, type_of
+from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, add_tangents, one
 from tangens.primitives.linear import Linear, broadcast, zeros
 from tangens.primitives.plain import LARGE
+from tangens.primitives.promotion import Argument
 from tangens.transforms.chain_rule import (
     UNDERFLOW_TEST,
     Application,
@@ -43,7 +44,7 @@ from tangens.transforms.chain_rule import (
 )
 from tangens.transforms.forward import Differentiated, Flat
 from tangens.transforms.keeping import kept, type_or_indices, unchanging
-from tangens.transforms.plain_sweep import plain_sweep
+from tangens.transforms.plain_sweep import Share, plain_sweep, shares_of
 
 Slot = int | None
 """Where a value's cotangent is kept during the backward pass: from 1 up, or None for nowhere."""
@@ -51,6 +52,7 @@ Table = dict[Slot, Any]
 """The cotangents so far. Each is a `Tangent`, or a bare float64 if it needs no marks."""
 
 _DEEPEST_ZERO = 4
+_REVERSE_RULES = "record", "vjp", "jvp"
 _NUMBERS = frozenset([float64, float, int])
 _new = object.__new__
 
@@ -75,6 +77,8 @@ class Step(NamedTuple):
     line: Line | None
     vjp: Callable[..., Tangents] | None
     """None for an elementwise primitive, which has partials instead."""
+    shares: Sequence[Share] | None = None
+    """Those partials, if `plain_sweep.py` has made them ready for these types."""
 
 
 class Reverse(Interpreter):
@@ -85,14 +89,15 @@ class Reverse(Interpreter):
         self.steps: list[tuple[Any, ...]] = []
         """Each has the fields of a `Step`. A bare tuple is quicker to make and to take apart."""
         self.slot_count, self.is_plain = 0, self.parent is EVALUATION
+        self.specialize = _plain_apply if self.is_plain else None
         self._shared: dict[Hashable, tuple[Any, Sequence[Value]]] = {}
 
     def track(self, value: Value) -> Value:
         """A tracer with a new slot, if the value can have a derivative."""
-        if value.dtype.kind not in "fc":
+        if (own := type_of(value)).dtype.kind not in "fc":
             return value
         tracer = _new(Recorded)
-        tracer.interpreter, tracer.type, tracer.primal = self, type_of(value), value
+        tracer.interpreter, tracer.type, tracer.primal = self, own, value
         tracer.slot = self.slot_count = self.slot_count + 1
         return tracer
 
@@ -103,51 +108,40 @@ class Reverse(Interpreter):
         primals: list[Value] = []
         sources: list[Slot] = []
         active: Any = None
-        has_plain_array = False
         for x in args:
             if type(x) is Recorded and x.interpreter is self:
                 active = x
                 primals.append(x.primal)
                 sources.append(x.slot)
             else:
-                has_plain_array = has_plain_array or type(x) is ndarray
                 primals.append(x)
                 sources.append(None)
         if active is None or not primitive.is_differentiable:
             return self.parent.apply(primitive, primals, params)
-        key = None if self.scope is EVALUATION else _identity(primitive, args, params)
-        if key and key in self._shared:
-            return self._shared[key][0]
+        key = line = None
+        if not self.is_plain:
+            if (
+                self.scope is not EVALUATION
+                and (key := _identity(primitive, args, params)) in self._shared
+            ):
+                return self._shared[key][0]
+            line = user_line()._replace(is_backward=True) if self.keeps_lines else None
         traced: Any
-        line = user_line()._replace(is_backward=True) if self.keeps_lines else None
         if isinstance(primitive, Elementwise):
-            own = active.type
-            if not self.is_plain:
-                result = self.parent.apply(primitive, primals, params)
-            elif own is SCALAR or active.primal.size < LARGE:
-                result = primitive.on_small(*primals, **params)
-            else:
-                result = primitive.on_large(*primals, **params)
-            is_number = type(result) is float64 and own is SCALAR
-            if is_number or (result.dtype is own.dtype and result.shape == own.shape):
-                traced = _new(Recorded)  # This is `track`, without the cost of a new type.
-                traced.interpreter, traced.type, traced.primal = self, own, result
-                traced.slot = self.slot_count = self.slot_count + 1
-            elif (traced := self.track(result)) is result:
+            result = self.parent.apply(primitive, primals, params)
+            if (traced := self.track(result)) is result:
                 return result
-            if has_plain_array or (type(result) is ndarray and result.size >= LARGE):
-                *primals, result = kept(primitive, primals, result, sources, params)
+            *primals, result = kept(primitive, primals, result, sources, params)
             self.steps.append(
-                (primitive, sources, traced.slot, result, primals, params, line, None)
+                (primitive, sources, traced.slot, result, primals, params, line, None, None)
             )
         elif isinstance(primitive, Linear):
             traced = self.track(self.parent.apply(primitive, primals, params))
-            slots = [traced.slot]
-            needed = list(map(type_or_indices, args))
+            needed = [active.type] if len(args) == 1 else list(map(type_or_indices, args))
             self.steps.append(
-                (primitive, sources, slots, None, needed, params, line, primitive.vjp)
+                (primitive, sources, [traced.slot], None, needed, params, line, primitive.vjp, None)
             )
-        elif primitive.rules.isdisjoint(["record", "vjp", "jvp"]):
+        elif primitive.rules.isdisjoint(_REVERSE_RULES):
             traced = operand(self.run(primitive.expand, *args, **params))
         else:
             traced = self._by_rule(primitive, sources, primals, params, line)
@@ -172,13 +166,14 @@ class Reverse(Interpreter):
         else:
             result = needed = self.parent.apply(primitive, args, params)
             vjp = vjp if "vjp" in primitive.rules else partial(_transposed_jvp, primitive)
-        is_many = primitive.has_many_results
-        tracers = list(map(self.track, result)) if is_many else [self.track(result)]
-        params = silenced(params) if is_many else params
-        self.steps.append(
-            (primitive, sources, self.slots(tracers), needed, args, params, line, vjp)
-        )
-        return tracers if is_many else tracers[0]
+        if primitive.has_many_results:
+            traced = list(map(self.track, result))
+            slots, params = self.slots(traced), silenced(params)
+        else:
+            traced = self.track(result)
+            slots = [None if traced is result else self.slot_count]
+        self.steps.append((primitive, sources, slots, needed, args, params, line, vjp, None))
+        return traced
 
     def substitute(self, value: Value, equal: Value) -> Value:
         """Use `equal` in place of a value just computed, keeping its derivative."""
@@ -191,6 +186,47 @@ class Reverse(Interpreter):
         return value
 
 
+def _plain_apply(
+    primitive: Elementwise, arguments: Sequence[Argument], types: Sequence[Type]
+) -> Function | None:
+    """`Reverse.apply` for operands of these types on a plain tape, where each tracer is its own.
+
+    None unless the result has a derivative, and is known to have the operands' type.
+    """
+    active = [place for place, x in enumerate(arguments) if x.is_traced]
+    own = Type(max(x.shape for x in types), types[-1].dtype)
+    is_usual = primitive.is_builtin and primitive.is_differentiable and primitive.dtype is None
+    if not (active and is_usual and own.is_float):
+        return None
+    evaluate, shares = primitive.evaluator(own), shares_of(primitive, types, active)
+    is_large, unset = own.size >= LARGE, list[Slot]([None] * len(types))
+    has_plain_array = any(x.shape and not x.is_traced for x in arguments)
+
+    def apply(reverse: Reverse, operands: list[Value], params: Params) -> Value:
+        if "dtype" in params:
+            return reverse.apply(primitive, operands, params)
+        primals, sources = [*operands], [*unset]
+        for place in active:
+            x = operands[place]
+            primals[place] = x.primal
+            sources[place] = x.slot
+        traced = _new(Recorded)  # This is `track`, without the cost of a new type.
+        traced.interpreter = reverse
+        traced.type = own
+        traced.primal = result = evaluate(*primals, **params) if params else evaluate(*primals)
+        traced.slot = reverse.slot_count = slot = reverse.slot_count + 1
+        if is_large:
+            *primals, result = kept(primitive, primals, result, sources, params)
+        elif has_plain_array:
+            primals = list(map(unchanging, primals, sources))
+        reverse.steps.append(
+            (primitive, sources, slot, result, primals, params, None, None, shares)
+        )
+        return traced
+
+    return apply
+
+
 def _identity(primitive: Primitive, args: Sequence[Value], params: Params) -> Hashable:
     """What equal steps of a graph have in common, or None for a step that is like no other.
 
@@ -201,10 +237,6 @@ def _identity(primitive: Primitive, args: Sequence[Value], params: Params) -> Ha
         return None
     identities = (Constant(x) if issubclass(type(x), np.generic) else id(x) for x in args)
     return primitive, *identities, *params.items()
-
-
-def _primals(args: Sequence[Value], sources: Sequence[Slot]) -> list[Value]:
-    return [arg if source is None else arg.primal for arg, source in zip(args, sources)]
 
 
 class Pullback:
@@ -246,7 +278,7 @@ class Pullback:
     def _sweep(self, steps: Iterable[tuple[Any, ...]], table: Table) -> None:
         """Move the cotangents of each step's results to its operands."""
         for step in steps:
-            primitive, sources, target, result, args, params, _, vjp = step
+            primitive, sources, target, result, args, params, _, vjp, _ = step
             if vjp:
                 self._by_rule(Step(*step), table)
                 continue
@@ -279,7 +311,7 @@ class Pullback:
                 table[source] = add_tangents(_take(table, source), term)
 
     def _by_rule(self, step: Step, table: Table) -> None:
-        primitive, sources, targets, result, args, params, _, vjp = step
+        primitive, sources, targets, result, args, params, _, vjp, _ = step
         arriving = [_take(table, slot) for slot in targets]
         if vjp and any(arriving):
             running = [_take(table, slot) for slot in sources] if primitive.accumulates else ()
@@ -297,7 +329,7 @@ class Pullback:
         """Where the value in a slot is zero whatever the inputs, as far as its last steps show."""
         if not (slot and depth and (step := self._makers.get(slot))):
             return None
-        primitive, sources, _, result, args, params, _, vjp = step
+        primitive, sources, _, result, args, params, _, vjp, _ = step
         if vjp:
             return self._where_zero(sources[0], depth - 1) if primitive is broadcast else None
         operands = [
@@ -309,14 +341,14 @@ class Pullback:
     @cached_property
     def _makers(self) -> dict[Slot, tuple[Any, ...]]:
         """The step that made each value, for those whose step has one result."""
-        steps = (step for step in self.steps if not step[0].has_many_results)
-        return {step[2] if step[-1] is None else step[2][0]: step for step in steps}
+        steps = (Step(*step) for step in self.steps if not step[0].has_many_results)
+        return {step.target[0] if step.vjp else step.target: step for step in steps}
 
     @cached_property
     def _past_poles(self) -> set[Slot]:
         """The values that have been computed through an operation with a pole."""
         reached: set[Slot] = {x for x, y in zip(self.inputs, self.active) if x and y == PAST_POLE}
-        for primitive, sources, target, _, _, params, _, vjp in self.steps:
+        for primitive, sources, target, _, _, params, _, vjp, _ in self.steps:
             if vjp:
                 has_pole = any(body.has_poles for body in bodies_in(params))
             else:
@@ -329,7 +361,7 @@ class Pullback:
     def _hazards(self) -> dict[Slot, int]:
         """Which values may be `INFINITE` or past an `OVERFLOW`, with nothing saturating since."""
         found: dict[Slot, int] = {}
-        for primitive, sources, target, _, args, params, _, vjp in self.steps:
+        for primitive, sources, target, _, args, params, _, vjp, _ in self.steps:
             hazards = 0
             if vjp and isinstance(primitive, Linear):
                 target = target[0]
@@ -375,7 +407,8 @@ def record(
         inputs = [reverse.track(arg) if flag else arg for arg, flag in zip(args, active)]
         outputs = list(map(operand, function(*inputs)))
     slots = reverse.slots(outputs)
-    return _primals(outputs, slots), Pullback(reverse, reverse.slots(inputs), slots, active)
+    primals = [x.primal if slot else x for x, slot in zip(outputs, slots)]
+    return primals, Pullback(reverse, reverse.slots(inputs), slots, active)
 
 
 def record_graph(
