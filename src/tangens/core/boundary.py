@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
-from itertools import compress, filterfalse
+from itertools import filterfalse
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -122,25 +122,25 @@ class Leaves:
     """
 
     def __init__(self, tree: Any, is_leaf: IsLeaf = None) -> None:
-        self._is_leaf, self._is_list = (
-            is_leaf,
-            is_flat_list(tree) and not (is_leaf and is_leaf(tree)),
-        )
-        self.is_flat = self._is_list or type(tree) in _BARE or issubclass(type(tree), Tracer)
-        """Whether it is a leaf or a list of leaves, and so holds no record and nothing frozen."""
-        if self._is_list:
-            self._leaves, self.structure = tree.copy(), _list_structure(len(tree))
+        self._is_leaf, self._is_list, self.is_flat = is_leaf, False, True
+        """It is flat if it is a leaf or a list of leaves, and so holds nothing frozen."""
+        if type(tree) in _BARE or issubclass(type(tree), Tracer):
+            leaves, self.structure = [tree], _LEAF
+        elif is_flat_list(tree) and not (is_leaf and is_leaf(tree)):
+            leaves, self.structure, self._is_list = [*tree], _list_structure(len(tree)), True
         else:
-            self._leaves, self.structure = (
-                ([tree], _LEAF) if self.is_flat else flatten_open(tree, is_leaf)
-            )
-        self.places = list(range(len(self._leaves)))
+            (leaves, self.structure), self.is_flat = flatten_open(tree, is_leaf), False
+        self._leaves: list[Any] = leaves
+        self.places: list[int] = []
         """For each operand, its position among all the leaves."""
-        self.originals = list(filter(is_numeric, self._leaves))
-        self.has_others = len(self.originals) < len(self._leaves)
-        if self.has_others:
-            self.places = list(compress(self.places, map(is_numeric, self._leaves)))
-        self.values = list(map(operand, self.originals))
+        self.originals: list[Any] = []
+        self.values: list[Value] = []
+        for place, leaf in enumerate(leaves):
+            if is_numeric(leaf):
+                self.places.append(place)
+                self.originals.append(leaf)
+                self.values.append(operand(leaf))
+        self.has_others = len(self.places) < len(leaves)
 
     @property
     def all(self) -> list[Any]:
@@ -186,9 +186,11 @@ class Leaves:
 
     def rebuild(self, values: Iterable[Any]) -> Any:
         """The same tree, with these values as its operands."""
-        leaves = list(self._leaves)
-        for place, value in zip(self.places, values, strict=True):
-            leaves[place] = value
+        leaves = [*values]
+        if self.has_others or len(leaves) != len(self.places):
+            leaves, given = self._leaves.copy(), leaves
+            for place, value in zip(self.places, given, strict=True):
+                leaves[place] = value
         if self.is_flat:
             return leaves if self._is_list else leaves[0]
         for place in self._frozen_numbers:

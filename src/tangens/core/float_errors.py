@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 
 
-def _setting(**responses: Any) -> tuple[ContextVar[Any], Any]:
+def error_state(**responses: Any) -> Any:
+    """The value that `np.errstate(**responses)` gives to `ERROR_STATE`."""
+    return _setting(responses)[1]
+
+
+def _setting(responses: dict[str, Any]) -> tuple[ContextVar[Any], Any]:
     context = Context()
-    context.run(np.seterr, **responses)
+    context.run(np.errstate(**responses).__enter__)
     (item,) = context.items()
     return item
 
 
-ERROR_STATE, IGNORE_ALL = _setting(all="ignore")
-RAISE_ON_UNDERFLOW = _setting(all="ignore", under="raise")[1]
+ERROR_STATE, IGNORE_ALL = _setting({"all": "ignore"})

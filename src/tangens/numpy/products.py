@@ -33,8 +33,9 @@ __all__ = [
 
 def _factors(name: str, x1: Any, x2: Any, dtype: Any = None) -> tuple[Value, Value]:
     a, b = as_operand(x1), as_operand(x2)
-    if not (a.shape and b.shape and a.shape[-1] == b.shape[-2:][0]):
-        cause = f"{name} cannot multiply the shapes {a.shape} and {b.shape}"
+    left, right = a.shape, b.shape
+    if not (left and right and left[-1] == right[-2:][0]):
+        cause = f"{name} cannot multiply the shapes {left} and {right}"
         cure = "The first's last axis must be as long as the second's rows. To scale, use *."
         raise ValueError(explain(cause, cure))
     if dtype is None and a.dtype == b.dtype:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import isroutine
-from itertools import filterfalse, product, starmap
 from operator import attrgetter
 from types import MethodType
 from typing import Any, ParamSpec
@@ -34,7 +33,7 @@ from tangens.core.transformed import numerical_transformation
 from tangens.core.types import Function, Type, Value, type_of
 from tangens.primitives import logic
 from tangens.primitives.elementwise import convert
-from tangens.primitives.linear import filled_in
+from tangens.primitives.linear import zeros
 from tangens.recording.reach import reachable, reachable_addresses
 from tangens.recording.updates import delivered, run_on_copies, without_result
 from tangens.transforms.derived import DerivedAttribute, derived_attributes, leading_to
@@ -92,8 +91,13 @@ class Problem:
         if kwargs or len(args) > len(moving):
             leaves = [x for x in (*fixed, kwargs or None) if x is not None]
             leaves = leaves if is_flat_list(leaves) else flatten_open(leaves)[0]
-            self.objects += filterfalse(is_numeric, leaves)
-            if any(starmap(overlap, product(leaves, self.inputs.originals))):
+            may_overlap = False
+            for leaf in leaves:
+                if not is_numeric(leaf):
+                    self.objects.append(leaf)
+                for array in tree.originals:
+                    may_overlap = may_overlap or overlap(leaf, array)
+            if may_overlap:
                 leaves, structure = flatten_open(self.fixed)
                 self.fixed = structure.unflatten(map(self._locked_if_overlapping, leaves))
 
@@ -270,7 +274,7 @@ def matching_tangents(tree: Any, like: Leaves, what: str) -> list[Tangent | None
 
 
 def tangent_values(tangents: Tangents, types: Sequence[Type]) -> list[Value]:
-    return [filled_in(tangent, type).value for tangent, type in zip(tangents, types)]
+    return [x.value if x else zeros(type) for x, type in zip(tangents, types)]
 
 
 @entry_point

@@ -7,16 +7,16 @@ settled is either discarded by both passes or reaches a gradient. So if the grad
 no such partial has underflowed, they are the careful pass's, up to rounding and the sign of a zero.
 """
 
+import sys
 from cmath import isfinite
 from collections.abc import Iterable, Sequence
-from functools import partial
 from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from tangens.core.float_errors import ERROR_STATE, IGNORE_ALL, RAISE_ON_UNDERFLOW
+from tangens.core.float_errors import ERROR_STATE, error_state
 from tangens.core.primitive import Applied, Rule
 from tangens.core.types import FLOAT64, Type, Value
 from tangens.primitives.arithmetic import divide
@@ -32,6 +32,15 @@ Share = tuple[int, Rule | None, bool]
 _new, _has_plain_vjp = tuple.__new__, attrgetter("has_plain_vjp")
 
 
+def _on_underflow(*_: Any) -> None:
+    if sys._getframe(1).f_code in _QUOTIENT_RULE:
+        raise FloatingPointError
+
+
+_QUOTIENT_RULE = [rule.__code__ for rule in divide.partials if rule]
+_WATCHING_UNDERFLOW = error_state(all="ignore", under="call", call=_on_underflow)
+
+
 def plain_sweep(
     steps: Steps, seeds: Sequence[tuple[Any, Value]], inputs: Sequence[Any]
 ) -> list[Value | None] | None:
@@ -42,7 +51,7 @@ def plain_sweep(
     if not all(map(_has_plain_vjp, map(itemgetter(0), steps))):
         return None
     sweep = _Sweep()
-    token = ERROR_STATE.set(IGNORE_ALL)
+    token = ERROR_STATE.set(_WATCHING_UNDERFLOW)
     try:
         for slot, cotangent in seeds:
             sweep.add(slot, cotangent)
@@ -65,26 +74,12 @@ def shares_of(
     size = max(x.size for x in types)
     if size >= LARGE or any(x.dtype != FLOAT64 for x in types[primitive.conditions :]):
         return None
-    rules, is_array = _partials(primitive), any(x.shape for x in types)
+    rules, is_array = primitive.partials, any(x.shape for x in types)
     return [
         (place, None if rules[place] is one else rules[place], is_array and not types[place].shape)
         for place in active
         if rules[place]
     ]
-
-
-def _raising_on_underflow(rule: Rule, *args: Value) -> Value:
-    ERROR_STATE.set(RAISE_ON_UNDERFLOW)
-    factor = rule(*args)
-    ERROR_STATE.set(IGNORE_ALL)
-    return factor
-
-
-_QUOTIENT_RULE = [partial(_raising_on_underflow, rule) for rule in divide.partials]
-
-
-def _partials(primitive: Elementwise) -> Sequence[Rule | None]:
-    return _QUOTIENT_RULE if primitive is divide else primitive.partials
 
 
 class _Sweep:
@@ -138,7 +133,7 @@ class _Sweep:
     ) -> None:
         """If the cotangent `is_owned`, the last operand that needs it may have its memory."""
         args, params, result, sources, _ = applied
-        pending = [x for x in zip(_partials(primitive), args, sources) if x[0] and x[2]]
+        pending = [x for x in zip(primitive.partials, args, sources) if x[0] and x[2]]
         while pending:
             rule, x, source = pending.pop()
             is_spare = is_owned and not pending

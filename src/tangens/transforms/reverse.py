@@ -26,7 +26,7 @@ from tangens.core.interpreter import EVALUATION, Interpreter, Params, current
 from tangens.core.primitive import Applied, Primitive, Tangents
 from tangens.core.tangent import INFINITE, OVERFLOW, PAST_POLE, Mask, Tangent
 from tangens.core.tracer import operand
-from tangens.core.types import Function, Type, Value, type_of
+from tangens.core.types import SCALAR, Function, Type, Value, type_of
 from tangens.primitives.contraction import matmul
 from tangens.primitives.elementwise import Elementwise, add_tangents, one
 from tangens.primitives.linear import Linear, broadcast, zeros
@@ -94,7 +94,7 @@ class Reverse(Interpreter):
 
     def track(self, value: Value) -> Value:
         """A tracer with a new slot, if the value can have a derivative."""
-        if (own := type_of(value)).dtype.kind not in "fc":
+        if (own := type_of(value)) is not SCALAR and own.dtype.kind not in "fc":
             return value
         tracer = _new(Recorded)
         tracer.interpreter, tracer.type, tracer.primal = self, own, value
@@ -249,7 +249,8 @@ class Pullback:
         self.steps, self.is_linear = reverse.steps, reverse.is_linear
         self.inputs, self.outputs, self.keeps_lines = inputs, outputs, reverse.keeps_lines
         self.is_plain = reverse.is_plain
-        reverse.steps = []  # It is in a cycle, so it would keep the arrays until a collection.
+        reverse.steps = []  # A tracer that has escaped must not keep the arrays.
+        reverse.lineage = reverse.parent.lineage  # Only a collection would free it from this cycle.
 
     def without_marks(self, cotangents: Tangents) -> list[Tangent | None]:
         """The same as a call, where only the values matter of what goes in and what comes out."""
