@@ -72,9 +72,9 @@ INDEX, SCALAR = Type((), INT64), Type((), FLOAT64)
 
 def type_of(value: Value) -> Type:
     """The type of an array, a NumPy scalar or a tracer."""
-    if type(value) is float64:
+    if (kind := type(value)) is float64:
         return SCALAR
-    if issubclass(type(value), _PLAIN):  # `isinstance` would ask a tracer for its `__class__`.
+    if issubclass(kind, _PLAIN):  # `isinstance` would ask a tracer for its `__class__`.
         return _new(Type, (value.shape, value.dtype, False))
     known: Type = value.type
     return known

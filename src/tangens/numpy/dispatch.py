@@ -54,7 +54,8 @@ def implements(original: Function) -> Callable[[Function], Function]:
             for x in args:
                 if type(x) is not Box and is_foreign(type(x)):
                     return _with_foreign(original, traced, args, kwargs)
-            return laid_out(compute(*args, **kwargs), original, args, kwargs)
+            result = compute(*args, **kwargs)
+            return laid_out(result, original, args, kwargs) if type(result) is Box else result
 
         function.__name__ = function.__qualname__ = original.__name__
         home = getattr(original, "__module__", None)

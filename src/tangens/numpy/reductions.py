@@ -145,9 +145,7 @@ def floating(a: Any, dtype: Any = None) -> Value:
 
 def _count(x: Value, axis: Any, keepdims: bool, where: Any) -> Value:
     if where is True:
-        return (
-            x.size if axis is None else math.prod(map(x.shape.__getitem__, reduced_axes(x, axis)))
-        )
+        return math.prod(x.shape if axis is None else [x.shape[at] for at in reduced_axes(x, axis)])
     return sum(_mask(where, x), axis, np.finfo(np.result_type(x.dtype, 1.0)).dtype, None, keepdims)
 
 

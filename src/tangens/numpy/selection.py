@@ -16,8 +16,7 @@ from tangens.core.caching import cached_property
 from tangens.core.demands import SHAPE, tentatively
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, current
-from tangens.core.primitive import bind
-from tangens.core.tracer import Tracer, Weak, known, operand
+from tangens.core.tracer import Tracer, Weak, boxed, known, operand
 from tangens.core.types import BOOL, INT64, DType, Shape, Value, type_of
 from tangens.core.views import Lens
 from tangens.numpy.dispatch import as_dtype, as_operand
@@ -118,15 +117,19 @@ class Selection:
         return operand(index)
 
     def read(self, x: Value) -> Value:
-        part = bind(read, x, *self.indices, window=self.window)
+        return boxed(self._picked(operand(x)))
+
+    def _picked(self, x: Value) -> Value:
+        """The same from an operand, without a box."""
+        part = current().apply(read, [x, *self.indices], {"window": self.window})
         if part.shape == self.shape and not self._is_reordered:
             return part
-        return transpose(reshape(part, self._unordered), self._order)
+        return operand(transpose(reshape(part, self._unordered), self._order))
 
     @cached_property
     def lens(self) -> Lens:
         """How to take it as a view."""
-        return Lens(self.read, self.write, itemgetter(self.static_key), self.has_static_indices)
+        return Lens(self._picked, self.write, itemgetter(self.static_key), self.has_static_indices)
 
     def read_or(self, x: Value, fill: Value) -> Value:
         """Like `read`, with `fill` where an index was out of range."""

@@ -47,20 +47,20 @@ def ignoring_nan(extremum: Function) -> Function:
 
 def power(x: Value, y: Value) -> Value:
     """A small constant exponent becomes multiplications, and a square root for its half."""
-    if x.dtype.kind == "i":
+    if (kind := y.dtype.kind) == "i":
         cause, cure = "an integer is raised to the power {}", "Make the base a float."
         y = operand(logic.require(y >= 0, y, ValueError, cause, cure))
-    if issubclass(type(y), np.generic) and (y.dtype.kind != "c" or y.imag == 0):
+    if issubclass(type(y), np.generic) and (kind != "c" or y.imag == 0):
         exponent = float(y) if type(y) is np.float64 else y.item().real
         if exponent == 0.5:
             return arithmetic.sqrt(x)
         if exponent == 2:
             return square(x)
-        if exponent == -1 and x.dtype.kind == "c":
+        if exponent == -1 and kind == "c":
             return reciprocal(x)
         if abs(exponent) <= _MAX_UNROLLED_POWER and exponent == int(exponent):
             return release(x) if exponent == 1 else raise_to(x, int(exponent))
-        if abs(exponent) < _MAX_HALF_POWER and exponent % 1 == 0.5 and x.dtype.kind == "f":
+        if abs(exponent) < _MAX_HALF_POWER and exponent % 1 == 0.5 and kind == "f":
             return half_power(x, halves=int(2 * exponent))
     return general_power(x, y)
 

@@ -9,7 +9,7 @@ from itertools import repeat
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
-from numpy import float64
+from numpy import float64, ndarray
 
 from tangens.core.errors import explain
 from tangens.core.interpreter import EVALUATION, Params, current
@@ -125,7 +125,8 @@ class Elementwise(Primitive):
         self.is_native = self.has_plain_vjp = self.is_builtin
 
     def __call__(self, *args: Any, **params: Any) -> Value:
-        if len(args) == 1 and type(args[0]) is float64 and current() is EVALUATION:
+        kind = type(args[0]) if len(args) == 1 and current() is EVALUATION else None
+        if kind is float64 or (kind is ndarray and args[0].dtype is FLOAT64 and args[0].ndim):
             return self.evaluate(*args, **params)
         if (result := call_promoted(self.plan, args, params)) is not None:
             return result

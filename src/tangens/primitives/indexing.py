@@ -95,6 +95,8 @@ def _add_at(view: Value, indices: Sequence[Value], part: Value) -> None:
     if len(indices) == 1 and view.ndim == 2 and view.shape[1] <= SMALL:
         for column in range(view.shape[1]):
             np.add.at(view[:, column], indices[0].ravel(), part[..., column].ravel())
+    elif len(indices) == view.ndim == 1:
+        np.add.at(view, indices[0].ravel(), part.ravel())
     elif len(indices) == view.ndim and view.flags.c_contiguous:
         np.add.at(view.ravel(), np.ravel_multi_index(indices, view.shape).ravel(), part.ravel())
     else:

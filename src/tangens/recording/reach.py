@@ -20,6 +20,7 @@ from tangens.recording.unwatched import Unwatched
 from tangens.recording.watcher import Watcher, is_users_function
 
 _NEAREST = 256
+_NO_WRAPPERS = frozenset([FunctionType, tuple, dict])
 _TESTS_TYPES: dict[tuple[int, ...], bool] = {}
 """By the addresses of a call's code objects and classes. An entry goes when one of them does."""
 
@@ -81,7 +82,8 @@ def may_test_exact_types(function: Any, args: Sequence[Any]) -> bool:
     """Whether a call in which nothing is recorded needs `watch_type_tests`. It searches once."""
     parts = [function]
     for part in parts:
-        parts += wrapped_by(part) if type(part) is not FunctionType else ()
+        if type(part) not in _NO_WRAPPERS:
+            parts += wrapped_by(part)
     origins = [x.__code__ if type(x) is FunctionType else type(x) for x in (*parts, *args)]
     if (known := _TESTS_TYPES.get(key := tuple(map(id, origins)))) is not None:
         return known

@@ -31,7 +31,7 @@ class Batching(Interpreter):
 
     def apply(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Any:
         values, mapped = self.split(args)
-        if not any(mapped):
+        if True not in mapped:
             return self.parent.apply(primitive, args, params)
         if "batch" in primitive.rules:
             rows = self.parent.run(primitive.batch, values, mapped, params)

@@ -27,6 +27,8 @@ def unchanging(x: Value, slot: int | None = None) -> Value:
 
 def type_or_indices(x: Value) -> Any:
     """What the transpose of a linear primitive needs of an operand. Of floats, that is the type."""
+    if type(x) is np.int64:
+        return x
     return own if (own := type_of(x)).dtype.kind in "fc" else unchanging(x)
 
 

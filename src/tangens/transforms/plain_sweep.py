@@ -10,7 +10,6 @@ no such partial has underflowed, they are the careful pass's, up to rounding and
 import sys
 from cmath import isfinite
 from collections.abc import Iterable, Sequence
-from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ Steps = Sequence[tuple[Any, ...]]
 Share = tuple[int, Rule | None, bool]
 """An operand's place, its partial unless that is 1, and whether it is a scalar among arrays."""
 
-_new, _has_plain_vjp = tuple.__new__, attrgetter("has_plain_vjp")
+_new = tuple.__new__
 
 
 def _on_underflow(*_: Any) -> None:
@@ -48,8 +47,9 @@ def plain_sweep(
 
     `seeds` has a slot and a cotangent for each result.
     """
-    if not all(map(_has_plain_vjp, map(itemgetter(0), steps))):
-        return None
+    for step in steps:
+        if not (step[-1] or step[0].has_plain_vjp):
+            return None
     sweep = _Sweep()
     token = ERROR_STATE.set(_WATCHING_UNDERFLOW)
     try:

@@ -120,10 +120,8 @@ class Reverse(Interpreter):
             return self.parent.apply(primitive, primals, params)
         key = line = None
         if not self.is_plain:
-            if (
-                self.scope is not EVALUATION
-                and (key := _identity(primitive, args, params)) in self._shared
-            ):
+            key = None if self.scope is EVALUATION else _identity(primitive, args, params)
+            if key in self._shared:
                 return self._shared[key][0]
             line = user_line()._replace(is_backward=True) if self.keeps_lines else None
         traced: Any
@@ -136,7 +134,10 @@ class Reverse(Interpreter):
                 (primitive, sources, traced.slot, result, primals, params, line, None, None)
             )
         elif isinstance(primitive, Linear):
-            traced = self.track(self.parent.apply(primitive, primals, params))
+            if self.is_plain:
+                traced = self.track(primitive.evaluate(*primals, **params))
+            else:
+                traced = self.track(self.parent.apply(primitive, primals, params))
             needed = [active.type] if len(args) == 1 else list(map(type_or_indices, args))
             self.steps.append(
                 (primitive, sources, [traced.slot], None, needed, params, line, primitive.vjp, None)
@@ -200,7 +201,7 @@ def _plain_apply(
         return None
     evaluate, shares = primitive.evaluator(own), shares_of(primitive, types, active)
     is_large, unset = own.size >= LARGE, list[Slot]([None] * len(types))
-    has_plain_array = any(x.shape and not x.is_traced for x in arguments)
+    arrays = [place for place, x in enumerate(arguments) if x.shape and not x.is_traced]
 
     def apply(reverse: Reverse, operands: list[Value], params: Params) -> Value:
         if "dtype" in params:
@@ -217,8 +218,9 @@ def _plain_apply(
         traced.slot = reverse.slot_count = slot = reverse.slot_count + 1
         if is_large:
             *primals, result = kept(primitive, primals, result, sources, params)
-        elif has_plain_array:
-            primals = list(map(unchanging, primals, sources))
+        elif arrays:
+            for place in arrays:
+                primals[place] = unchanging(primals[place])
         reverse.steps.append(
             (primitive, sources, slot, result, primals, params, None, None, shares)
         )
