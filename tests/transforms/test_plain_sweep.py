@@ -98,6 +98,39 @@ def test_large_arrays_with_a_short_last_axis(dtype):
     np.testing.assert_allclose(gradient, terms.sum(1), atol=100 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("length", [5, 5000])
+def test_a_cotangent_is_overwritten_only_by_the_last_operand_that_needs_it(length):
+    def function(x, y):
+        a, b = tnp.sin(x), tnp.cos(y)
+        return tnp.sum(tnp.exp((a + b) - (a - b) * (b + b)) * x)
+
+    x, y = np.linspace(0, 1, length), np.linspace(1, 2, length)
+    a, b = np.sin(x), np.cos(y)
+    value = np.exp(a + b - (a - b) * 2 * b)
+    dx, dy = tg.grad(function, (0, 1))(x, y)
+    np.testing.assert_allclose(dx, value * (1 + x * (1 - 2 * b) * np.cos(x)))
+    np.testing.assert_allclose(dy, -value * x * (1 - 2 * a + 4 * b) * np.sin(y))
+
+
+@pytest.mark.parametrize("left", [(3,), (1, 3), (2, 3), (4, 2, 3)])
+@pytest.mark.parametrize("right", [(3,), (3, 1), (3, 2)])
+def test_products_of_vectors_and_matrices(left, right):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=left), rng.normal(size=right)
+    weights = rng.normal(size=np.shape(a @ b))
+    da, db = tg.grad(lambda a, b: tnp.sum(weights * (a @ b)), (0, 1))(a, b)
+    rows, columns = a.reshape(-1, 3), b.reshape(3, -1)
+    matrix = weights.reshape(len(rows), -1)
+    np.testing.assert_allclose(da, (matrix @ columns.T).reshape(left), strict=True)
+    np.testing.assert_allclose(db, (rows.T @ matrix).reshape(right), strict=True)
+
+
+def test_the_callers_error_state_is_restored():
+    with np.errstate(all="raise"):
+        assert tg.grad(lambda x: tnp.log(1 / (1 + tnp.exp(-x))))(-400.0) == pytest.approx(1)
+        assert set(np.geterr().values()) == {"raise"}
+
+
 def test_a_users_rule_runs_once():
     calls = []
     double = tg.elementwise(

@@ -54,16 +54,16 @@ def stand_in(value: Value, leaf: Any, locked: str = "") -> Value:
 
     A Python number stays one, and an array becomes a box. `locked` says why it is read-only.
     """
-    if is_weak(leaf):
+    if is_plain := issubclass(type(leaf), np.ndarray):
+        if not (locked or leaf.flags.writeable):
+            locked = "The caller's array is read-only. Write to a copy."
+    elif is_weak(leaf):
         return weakened(value)
-    if isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
-        locked = locked or "The caller's array is read-only. Write to a copy."
     if locked and not is_tracing():
         return np.broadcast_to(value, value.shape)[()]  # A read-only view.
-    if not (value.shape or is_array(leaf)):
-        return value
-    is_whole = is_array(leaf) and leaf.shape == value.shape
-    return Box(value, locked).lay_out(strides_of(leaf) if is_whole else None)
+    if not (is_plain or is_array(leaf)):
+        return Box(value, locked) if value.shape else value
+    return Box(value, locked).lay_out(strides_of(leaf) if leaf.shape == value.shape else None)
 
 
 def release(value: Value) -> Value:

@@ -1,11 +1,13 @@
 """Products of vectors and matrices."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tangens.core.boundary import release
 from tangens.core.errors import explain
+from tangens.core.tracer import boxed, operand
 from tangens.core.types import Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store, supported
 from tangens.numpy.joining import stack
@@ -14,6 +16,7 @@ from tangens.numpy.ufuncs import multiply
 from tangens.primitives import contraction
 from tangens.primitives.contraction import contract
 from tangens.primitives.elementwise import common_shape
+from tangens.primitives.indexing import read_row
 from tangens.primitives.linear import broadcast, move_axis, reshape
 
 __all__ = [
@@ -127,13 +130,20 @@ def kron(a: Any, b: Any) -> Value:
     return reshape(blocks, [m * n for m, n in zip(left, right)])
 
 
+def _components(a: Any, axis: int) -> Sequence[Value]:
+    """An array with that axis first. The three components of vectors in space are read once."""
+    x = as_operand(a)
+    rows = boxed(operand(move_axis(x, *checked_axes(axis, x.ndim), 0)))
+    return [read_row(rows, at) for at in np.arange(3)] if rows.shape[0] == 3 else rows
+
+
 @implements(np.cross)
 def cross(
     a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Value:
     if axis is not None:
         axisa = axisb = axisc = axis
-    u, v = moveaxis(a, axisa, 0), moveaxis(b, axisb, 0)
+    u, v = _components(a, axisa), _components(b, axisb)
 
     def component(i: int, j: int) -> Value:
         return u[i] * v[j] - u[j] * v[i]
@@ -143,5 +153,4 @@ def cross(
     if not len(u) == len(v) == 3:
         cause = f"cross cannot multiply vectors of {len(u)} and {len(v)} components"
         raise ValueError(explain(cause, "Give both 3 components, or both 2."))
-    u, v = list(u), list(v)  # Each component is read once.
     return stack([component(1, 2), component(2, 0), component(0, 1)], axisc)

@@ -107,7 +107,8 @@ class Problem:
         return Box(operand(leaf), reason) if overlaps else leaf
 
     def require_floats(self) -> None:
-        if all(map(is_left_alone, self.inputs.others)) and all(map(_is_float, self.types)):
+        has_others = self.inputs.has_others and not all(map(is_left_alone, self.inputs.others))
+        if not has_others and all(map(_is_float, self.types)):
             return
         for position, argument in zip(self.positions, self.inputs.rebuild(self.values)):
             leaves, structure = tree_flatten(argument, is_left_alone)
