@@ -7,7 +7,6 @@ import numpy as np
 
 from tangens.core.boundary import release
 from tangens.core.errors import explain
-from tangens.core.tracer import boxed, operand
 from tangens.core.types import Value
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, implements, store, supported
 from tangens.numpy.joining import stack
@@ -133,7 +132,8 @@ def kron(a: Any, b: Any) -> Value:
 def _components(a: Any, axis: int) -> Sequence[Value]:
     """An array with that axis first. The three components of vectors in space are read once."""
     x = as_operand(a)
-    rows = boxed(operand(move_axis(x, *checked_axes(axis, x.ndim), 0)))
+    (axis,) = checked_axes(axis, x.ndim)
+    rows: Value = move_axis(x, axis, 0)
     return [read_row(rows, at) for at in np.arange(3)] if rows.shape[0] == 3 else rows
 
 

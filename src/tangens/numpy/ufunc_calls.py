@@ -28,6 +28,7 @@ _KEPT = NUMBERS | {Weak}
 _WEAK = {INT64: int, FLOAT64: float, np.dtype(complex): complex, BOOL: BOOL}
 
 OPERATOR_PLANNERS: dict[np.ufunc, Planner] = {}
+"""For each ufunc with one result. Unlike the function, an operator keeps Python's numbers weak."""
 
 
 class _Dimensioned(Protocol):
@@ -62,7 +63,7 @@ def ufunc(original: np.ufunc, compute: Function) -> Ufunc:
         if len(args) > original.nin:
             args, out = args[: original.nin], args[original.nin :]
         values = [_admitted(original, arg) for arg in args]
-        result = call_promoted(_planner(original, compute, dtype, casting), values, {})
+        result: Value = call_promoted(_planner(original, compute, dtype, casting), values, {})
         if original.nout == 1:
             return _deliver(result, out, casting, where)
         targets = (*(out or ()), *[None] * original.nout)

@@ -41,15 +41,15 @@ class Gate(NamedTuple):
     when: bool = True
     factor: Value = 1
 
-    __array_ufunc__ = None  # So NumPy leaves a product with it to `__rmul__`.
-
     def __rmul__(self, value: Value) -> Value:
-        return self.passing(
-            value if type(self.factor) is int and self.factor == 1 else value * self.factor
-        )
+        is_unit = type(self.factor) is int and self.factor == 1
+        return self.passing(value if is_unit else value * self.factor)
 
     def passing(self, value: Value) -> Value:
         return select(self.condition, *((value, 0) if self.when else (0, value)))
+
+
+cast(Any, Gate).__array_ufunc__ = None  # So NumPy leaves a product with one to `__rmul__`.
 
 
 class Limits(NamedTuple):

@@ -1,8 +1,8 @@
 """Calls an elementwise function on arguments that it first promotes and broadcasts.
 
 What that takes depends only on the arguments' types, so it is planned once for each combination.
-For `x * 2` with `x` of float32, the plan is to pass the 2 to `np.float32` and apply `multiply`. An
-interpreter that can `specialize` adds its own part to the plan, and so makes no decision twice.
+For `x * 2` with `x` of float32, the plan is to pass the 2 to `np.float32` and apply `multiply`. A
+plain tape adds its own part to the plan, through the interpreter's `specialize`.
 """
 
 from collections.abc import Callable, Sequence
@@ -52,6 +52,7 @@ Planner: TypeAlias = Callable[[Sequence[Argument]], Plan | None]
 def call_promoted(planner: Planner, args: Sequence[Any], params: Params) -> Value | None:
     """The result. It is None if there is no plan, or an argument is not a plain or traced value."""
     here = current()
+    # The key has a `Type` for a tracer, a class for a plain scalar, and a tuple for the rest.
     key: list[Any] = [planner, here.specialize]
     operands = []
     for x in args:

@@ -32,6 +32,7 @@ _new = tuple.__new__
 
 
 def _on_underflow(*_: Any) -> None:
+    """NumPy calls this from the frame whose operation has underflowed."""
     if sys._getframe(1).f_code in _QUOTIENT_RULE:
         raise FloatingPointError
 
@@ -133,7 +134,8 @@ class _Sweep:
     ) -> None:
         """If the cotangent `is_owned`, the last operand that needs it may have its memory."""
         args, params, result, sources, _ = applied
-        pending = [x for x in zip(primitive.partials, args, sources) if x[0] and x[2]]
+        operands = zip(primitive.partials, args, sources)
+        pending = [(rule, x, source) for rule, x, source in operands if rule and source]
         while pending:
             rule, x, source = pending.pop()
             is_spare = is_owned and not pending
