@@ -54,7 +54,9 @@ class _Rotation:
             found = make(node.primitive, source, axes=axes)
             if 0 in node.params["axes"] or found.type.ndim == 1:
                 return [found]
-        elif not (found := self._rotate(builder, node, inputs)):
+        elif rotated := self._rotate(builder, node, inputs):
+            found = rotated
+        else:
             return copy(builder, node, inputs)
         self._rotated[node], ndim = found, node.type.ndim
         if not is_led:
@@ -62,7 +64,7 @@ class _Rotation:
         self._led.add(node)
         return [make(transpose, found, axes=_one_earlier(range(ndim), found))]
 
-    def _rotate(self, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Any:
+    def _rotate(self, builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> Node | None:
         if node.primitive.has_many_results or node.type.ndim < 2:
             return None
         (batch, *rest), make = node.type.shape, partial(_made, builder, node)
@@ -70,13 +72,14 @@ class _Rotation:
             return None
         if node in self._led:
             return make(transpose, inputs[0], axes=(*node.params["axes"][1:], len(rest)))
-        given = [self._rotated.get(x) if x.type.shape else y for x, y in zip(node.inputs, inputs)]
-        if isinstance(node.primitive, Elementwise) and not node.has_effects:
-            return all(given) and make(node.primitive, *given, **node.params)
-        if node.primitive is reshape and given[0] and node.inputs[0].type.shape[0] == batch:
-            return make(reshape, given[0], shape=(*rest, batch))
+        is_ready = all(x in self._rotated for x in node.inputs if x.type.shape)
+        given = [self._rotated.get(x, y) for x, y in zip(node.inputs, inputs)]
+        if isinstance(node.primitive, Elementwise) and is_ready and not node.has_effects:
+            return make(node.primitive, *given, **node.params)
+        if node.primitive is reshape and is_ready and node.inputs[0].type.shape[0] == batch:
+            return make(reshape, *given, shape=(*rest, batch))
         if node.primitive is broadcast:
-            is_aligned = given[0] and node.inputs[0].type.ndim == node.type.ndim
+            is_aligned = is_ready and node.inputs[0].type.ndim == node.type.ndim
             source = given[0] if is_aligned else _rotated_copy(builder, node, inputs[0])
             return make(broadcast, source, shape=(*rest, batch))
         return None
@@ -97,10 +100,10 @@ def _one_earlier(axes: Iterable[int], rotated: Node) -> tuple[int, ...]:
 
 
 def _made(
-    builder: GraphBuilder, like: Node, primitive: Primitive, *inputs: Any, **params: Any
+    builder: GraphBuilder, like: Node, primitive: Primitive, *inputs: Node, **params: Any
 ) -> Node:
     """A node from the same line as `like`, unless it would change nothing."""
-    type, first = primitive.result_type(*(x.type for x in inputs), **params), inputs[0]
+    type = primitive.result_type(*(x.type for x in inputs), **params)
     if primitive is transpose and params["axes"] == tuple(range(type.ndim)):
-        return first
+        return inputs[0]
     return builder.node(primitive, inputs, params, type, like.line)
