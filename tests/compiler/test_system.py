@@ -145,6 +145,8 @@ try:
         functions[-1](1.0)
 except MemoryError as error:
     print(1 < len(functions) < 100, "max_map_count" in str(error), first(2.0), functions[0](2.0))
+else:
+    print("merged" if system.spare_mappings() >= target._RESERVED_MAPPINGS else "unchecked")
 del pages
 print(functions[-1](1.0) == k)
 """
@@ -154,6 +156,8 @@ print(functions[-1](1.0) == k)
 @pytest.mark.skipif(system.spare_mappings() > 300_000, reason="the limit is too far away")
 def test_running_out_of_mappings_raises_and_can_be_recovered_from():
     printed = subprocess.check_output([sys.executable, "-c", CROWDED], text=True)
+    if printed.startswith("merged"):
+        pytest.skip("code takes no mappings of its own here, as under QEMU")
     assert printed == "True True 3.0 0.0\nTrue\n"
 
 
