@@ -20,8 +20,8 @@ _SHORT_AXIS = 8
 def repeated(x: Value, shape: Shape) -> Value:
     """`np.broadcast_to`, which takes several times as long."""
     extra = len(shape) - x.ndim
-    if not x.shape:  # A scalar's memory is read-only, and so then is the view.
-        return ndarray(shape, x.dtype, x[()], 0, (0,) * extra)
+    if not x.ndim:  # A scalar's memory is read-only, and so then is the view.
+        return ndarray(shape, x.dtype, x[()] if type(x) is ndarray else x, 0, (0,) * extra)
     if extra < 0 or not (x.flags.forc and x.size):
         return np.broadcast_to(x, shape)
     strides = [0] * extra

@@ -143,6 +143,12 @@ def raise_to(x: Value, n: int) -> Value:
     return x if n == 1 else whole_power(x, n=n)
 
 
+def _whole_power_partial(x: Value, result: Value, n: int) -> Value:
+    if n == 2 and type(x) is np.ndarray:
+        return x + x  # NumPy takes as long to convert a Python number as to multiply by it.
+    return n * raise_to(x, n - 1) if n else x.dtype.type(0)
+
+
 def _vanishes_far_out(x: Value, y: Value) -> Value:
     """Whether the power of a base that has overflowed is negligible, as well as rounded to zero."""
     info = np.finfo(x.dtype)
@@ -201,7 +207,7 @@ half_power: Elementwise = Elementwise(
 whole_power = Elementwise(
     "whole_power",
     lambda x, n: np.square(x) if n == 2 else np.power(x, n),
-    [lambda x, result, n: n * raise_to(x, n - 1) if n else x.dtype.type(0)],
+    [_whole_power_partial],
     expand=_whole_power,
     limits=lambda n: _fixed_power_limits(n),
     exact=False,
