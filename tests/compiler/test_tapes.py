@@ -87,3 +87,19 @@ def test_a_row_that_is_stored_in_its_tape_is_not_then_written_over():
     assert_same(compiled(*args), plain(*args), rtol=1e-9, atol=1e-12)
     twice = tg.grad(lambda w, x, gradient: np.sum(gradient(w, x) * x))
     assert_same(tg.jit(twice, static_argnums=2)(*args, compiled), twice(*args, plain), atol=1e-11)
+
+
+def test_loops_that_share_a_body_keep_their_own_tapes():
+    def step(x):
+        return x + 0.1 * np.sin(3 * np.exp(-x * x))
+
+    def by_scan(x):
+        return tg.scan(lambda x, _: (step(x), None), x, None, length=3)[0]
+
+    def by_python(x):
+        return step(step(step(x)))
+
+    x = np.linspace(0, 1, 100)
+    found = tg.jit(tg.grad(lambda x: np.sum(by_scan(2 * by_scan(x)))))(x)
+    by_complex_step = by_python(2 * by_python(x + 1e-30j)).imag / 1e-30
+    assert_same(found, by_complex_step, rtol=1e-12)

@@ -130,10 +130,12 @@ def _can_be_taped(node: Node) -> bool:
 
 def _retaped(graph: Graph, cuts: dict[tuple[Node, Node], Twins]) -> Graph:
     """Each forward loop also stacks its cut, whose rows its backward loop takes as parameters."""
-    stacked: dict[Node, Node] = {}
+    stacked: dict[tuple[Node, Node], Node] = {}
+    """By the backward loop as well as its value, since two loops may share one body."""
 
     def rule(builder: GraphBuilder, node: Node, inputs: tuple[Node, ...]) -> list[Node]:
-        given = {x: y for (first, _), cut in cuts.items() if first is node for x, y in cut.items()}
+        readers = {second: cut for (first, second), cut in cuts.items() if first is node}
+        given = {(second, x): twin for second, cut in readers.items() for x, twin in cut.items()}
         taken = [x for (_, second), cut in cuts.items() if second is node for x in cut]
         if not (given or taken):
             return copy(builder, node, inputs)
@@ -143,7 +145,7 @@ def _retaped(graph: Graph, cuts: dict[tuple[Node, Node], Twins]) -> Graph:
         nodes = [x for x in dict.fromkeys([*body.nodes, *given.values()]) if x not in taken]
         body = rewrite(Graph(parameters, nodes, [*body.outputs, *given.values()]), copy)
         spec = spec._replace(body=body, sliced=spec.sliced + len(taken))
-        operands = [*inputs[:at], *(stacked[x] for x in taken), *inputs[at:]]
+        operands = [*inputs[:at], *(stacked[node, x] for x in taken), *inputs[at:]]
         results = copy(builder, node, operands, spec._asdict())
         stacked.update(zip(given, results[len(node.types) :]))
         return results[: len(node.types)]
