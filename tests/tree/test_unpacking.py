@@ -53,7 +53,7 @@ def variants(a, b):
         Record(a, b), Slotted(a, b), extended, unset, Halved(a, b), ([a], [[b]]), ([[a]], [b]),
         None, [], {}, defaultdict(list, y=a, x=b), {str(10**9): a},
         *(make({x: a}) for x in (0, False, 0.0, -0.0, (0,), (0.0,)) for make in (dict, OrderedDict)),
-        *([a, tg.freeze(x)] for x in (1, True, 1000, "1", None, abs, max, {1}, {2}, (1,), (b, 1), (b, 2))),
+        *([a, tg.freeze(x)] for x in (1, True, False, 1000, "1", None, abs, max, {1}, {2}, (1,), (b, 1), (b, 2))),
     ]  # fmt: skip
 
 

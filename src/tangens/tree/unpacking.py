@@ -36,8 +36,9 @@ class Opener(IntEnum):
     TUPLE = 0
     LIST = 1
     DICT = 2
-    CALL = 3  # The one part is the result of a function, which refuses the container by False.
-    NONE = 4  # It has no parts.
+    CALL = 3  # The one part is the result of a function.
+    TEST = 4  # The same, but a result of False refuses the container.
+    NONE = 5  # It has no parts.
 
 
 class Key(NamedTuple):
@@ -132,7 +133,8 @@ class _Table:
         if kind is Frozen and is_dynamic(example.__wrapped__):
             return [self._call(place, _wrapped)], True
         if kind is Frozen and flatten_in_order(example.__wrapped__)[1].is_leaf():
-            self._call(self._call(place, _wrapped), same_as(example.__wrapped__))
+            is_same = same_as(example.__wrapped__)
+            self._add(self._call(place, _wrapped), Opener.TEST, [True], function=is_same)
             return (), True
         leaves, structure = flatten_in_order(example)
         if structure.is_leaf():
@@ -167,7 +169,10 @@ class _Table:
 
 
 def _by_slots(example: object) -> Callable[[Any], object] | None:
-    """A function from a record to the tuple of its attributes, if those are just all its slots."""
+    """A function from a record to the tuple of its attributes, if those are just all its slots.
+
+    It gives False if one is unset, which the next step refuses for being no tuple.
+    """
     kind, names = type(example), [*attributes_of(example)]
     members = (x for base in kind.__mro__ for x in vars(base).values())
     slots = {x.__name__ for x in members if type(x) is MemberDescriptorType}
@@ -185,7 +190,7 @@ def _by_slots(example: object) -> Callable[[Any], object] | None:
 
 
 def _by_optree(structure: Structure) -> Callable[[Any], object]:
-    """A function from a container of this structure to the tuple of its leaves."""
+    """A function from a container of this structure to the tuple of its leaves, or else False."""
     keys = exact_dict_keys(structure)
 
     def leaves_of(tree: object) -> object:

@@ -97,10 +97,11 @@ define internal ptr @unpack(ptr %self, ptr %arguments, i64 %count) {{
       ptr %part, ptr %step.keys, i64 %step.keys.count, ptr %step.places, ptr %parts)
     br i1 %has_keys, label %step.next, label %refuse
   other:
-    {require("is_call", f"eq i64 %step.opener, {Opener.CALL}", "step.next")}
+    {require("is_call", f"ule i64 %step.opener, {Opener.TEST}", "step.next")}
     %inner = call ptr @PyObject_CallOneArg(ptr %step.function, ptr %part)
     {require("has_inner", "ne ptr %inner, null", "release")}
     {load_word("place", "step.places", 0, "i64")}{store_item("inner", "parts", "place")}
+    {require("is_test", f"eq i64 %step.opener, {Opener.TEST}", "step.next")}
     {require("is_taken", "ne ptr %inner, @false_object", "refuse")}
   {end("step")}
   %result = call ptr @PyObject_Vectorcall(
