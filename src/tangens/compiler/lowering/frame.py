@@ -127,7 +127,7 @@ class Frame:
                     values[node] = self._settled(stored_copy(value, may_unroll=False))
                 case Placement.STORED:
                     values[node] = stored_for_reading(value, to := self._vacant.get(node))
-                    self.borrowed.update(to.reads if to else ())
+                    self.borrowed.update(to.reads if to else ())  # No later write may reuse it.
                 case Placement.STORED_IN_PASSING:
                     values[node], in_passing[node] = stored_in_passing(value)
                 case Placement.FUSED | Placement.IN_MEMORY:

@@ -186,7 +186,11 @@ def _start(capacity: int, parameter: int, argument: Value) -> list[Value]:
 
 
 def _final_length(used: Value, *parts: Value) -> list[Value]:
-    """It reads the table, to no effect. A branch updates in place only what it also returns."""
+    """The log's length, in a form that also reads the final table. `large` is never the smaller.
+
+    That read stops pruning from dropping the table as a result of the last branch. A branch updates
+    in place only what it returns, so it would then copy the whole table.
+    """
     log = _Log(*parts)
     large = maximum(convert(read_row(log.latest, np.int64(0)), INT64), log.offsets.size)
     return _if_room(log.offsets.size, used, operand(minimum(log.length, large)))
