@@ -1,6 +1,7 @@
 """Compiled code touches only its own memory, whatever it is given and however it ends."""
 
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +21,22 @@ def exit_code(function, *args):
     child = forking().Process(target=function, args=args)
     child.start()
     child.join()
+    if child.exitcode == NO_CAP:
+        pytest.skip("memory cannot be capped here")
     return child.exitcode
 
 
+NO_CAP = 77
+
+
 def cap_memory(more):
+    """Ends the process if the cap has no effect, as under QEMU."""
     import resource
 
     used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + more, used + more))
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != used + more:
+        sys.exit(NO_CAP)
 
 
 needs_a_cap = pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="needs Linux")

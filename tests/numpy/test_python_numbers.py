@@ -90,3 +90,14 @@ def test_a_table_whose_integers_floats_would_round():
     assert shifted(pd.DataFrame({"n": [2**53 - 1], "x": [0.5]})) == -1
     with pytest.raises(TypeError, match="'n' has integers"):
         shifted(pd.DataFrame({"n": [2**53 + 1], "x": [0.5]}))
+
+
+def test_an_integer_is_compared_with_a_float_exactly():
+    def compare(x, n):
+        return x < n, x <= n, x == n, x != n, x >= n, x > n, n < x, n <= x, n == x
+
+    both_traced, constant = tg.jit(compare), tg.jit(compare, static_argnums=1)
+    for n in (2**53 + 1, -(2**53) - 3, 2**60, 2**63 - 1):
+        for x in np.nextafter(float(n), [-np.inf, float(n), np.inf]).tolist():
+            assert both_traced(x, n) == constant(x, n) == compare(x, n)
+    assert constant(2.0**70, 2**70 + 1) == compare(2.0**70, 2**70 + 1)

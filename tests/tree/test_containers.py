@@ -2,6 +2,7 @@ from dataclasses import dataclass, make_dataclass
 from typing import NamedTuple
 
 import numpy as np
+import optree
 import pytest
 from support import assert_same
 
@@ -86,7 +87,7 @@ def test_a_cycle_and_great_depth_are_refused(use):
 
 def test_a_deep_tree_below_the_limit_is_compiled():
     deep = 1.0
-    for _ in range(900):
+    for _ in range(optree.MAX_RECURSION_DEPTH - 100):
         deep = [deep]
     first = tg.jit(lambda tree: tg.tree_leaves(tree)[0] + 1)
     assert [first(deep), first(deep)] == [2, 2]

@@ -11,8 +11,8 @@ from tangens.core.boundary import release
 from tangens.core.errors import TracerError, explain
 from tangens.core.labelled import unlabelled
 from tangens.core.strides import like_trial
-from tangens.core.tracer import Box, Tracer, operand
-from tangens.core.types import BOOL, Shape, Value
+from tangens.core.tracer import Box, operand
+from tangens.core.types import BOOL, Shape, Value, type_of
 from tangens.core.views import View
 from tangens.numpy.dispatch import as_dtype, as_operand, common_dtype, holds_tracers
 from tangens.numpy.dynamic.array import DynamicArray, dynamic_gather, formula_of, viewed
@@ -36,12 +36,12 @@ def _selection(shape: Shape, key: Any) -> Selection | DynamicPart:
     return DynamicPart.of_slices(selection) if selection.spans else selection
 
 
-def get_item(x: Tracer, key: Any) -> Value:
-    if plain := plain_selection(x.type.shape, key):
+def get_item(x: Value, key: Any) -> Value:
+    if plain := plain_selection(x.shape, key):
         return View(x, plain.lens) if plain.is_view and isinstance(x, Box) else plain.read(x)
     if isinstance(key, str):
         cure = "To select by name, pass a table's columns, or dict(table)."
-        raise IndexError(explain(f"a traced {x.type} has no column {key!r}", cure))
+        raise IndexError(explain(f"a traced {type_of(x)} has no column {key!r}", cure))
     key = as_index(unlabelled(key))
     if _is_scalar_mask(key):
         return get_item(get_item(x, None), as_operand(key)[None])

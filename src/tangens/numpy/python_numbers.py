@@ -1,9 +1,10 @@
-"""The operators in which a traced Python number differs from NumPy's: `/` by zero, and `~`.
+"""Where a traced Python number differs from NumPy's: `/` by zero, `~`, and `<` of huge integers.
 
 The index and the carries of `scan` and its kin, and a solver's unknowns, are never plain numbers.
 There is no plain call for them to agree with, so there these operators stay NumPy's.
 """
 
+import math
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,6 +20,8 @@ from tangens.primitives.logic import stop_gradient
 from tangens.primitives.squares import restated
 
 _LIKE_PLAIN_CALLS = {"branch", "checkpoint", "cond", "jit", "loop", "switch", "vmap"}
+_ROUNDINGS = {"__lt__": 1, "__ge__": 1, "__le__": -1, "__gt__": -1, "__eq__": 0, "__ne__": 0}
+"""Which way to round the integer on a comparison's right, so that the answer stays the same."""
 
 
 def _has_plain_call() -> bool:
@@ -67,6 +70,39 @@ def _power(method: Function) -> Function:
     return power
 
 
+def _comparable(number: Any, other: Any, direction: int) -> Any:
+    """Python compares an integer with a float exactly, where NumPy rounds it to the nearest.
+
+    So a huge one is rounded up or down here. With no `direction`, it is NaN unless it is exact.
+    """
+    is_float = type(other) is float or (isinstance(other, Weak) and other.dtype == FLOAT64)
+    if not is_float or not (type(number) is int or _is_integer(number)):
+        return number
+    if max(map(abs, (number,) if type(number) is int else bounds_of(number))) <= 2**53:
+        return number
+    if type(number) is int:
+        nearest = np.float64(number)
+        excess = np.float64(number - int(nearest))
+    else:  # Each part is exact as a float.
+        high, low = (convert(operand(operand(number) & x), FLOAT64) for x in (~2047, 2047))
+        nearest = high + low
+        excess = (high - nearest) + low
+    is_off = excess * direction > 0 if direction else excess != 0
+    return weakened(operand(np.where(is_off, np.nextafter(nearest, direction * math.inf), nearest)))
+
+
+def _is_integer(number: Any) -> bool:
+    return isinstance(number, Weak) and number.dtype == INT64
+
+
+def _comparing(method: Function, direction: int) -> Function:
+    def compare(self: Weak, other: Any) -> Any:
+        left, right = _comparable(self, other, -direction), _comparable(other, self, direction)
+        return method(left, right)
+
+    return compare
+
+
 class Inverted(Weak):
     """`~flag` of a Python bool, which is -1 or -2. Only after `&` can that be what was meant."""
 
@@ -100,5 +136,6 @@ def install() -> None:
     own = {"__invert__": _invert(methods["__invert__"]), "__pow__": _power(methods["__pow__"])}
     for name in ("__truediv__", "__rtruediv__", "__floordiv__", "__rfloordiv__"):
         own[name] = _dividing(methods[name], name.startswith("__r"), "floor" in name)
+    own |= {name: _comparing(methods[name], x) for name, x in _ROUNDINGS.items()}
     for name, method in own.items():
         setattr(Weak, name, method)
