@@ -19,7 +19,9 @@ PUBLIC = re.findall(r"reference/([\w.]+)\.md", (ROOT / "mkdocs.yml").read_text()
 
 def test_docstrings():
     names = [module.name for module in pkgutil.walk_packages(tangens.__path__, "tangens.")]
-    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    modules, runner = map(importlib.import_module, names), doctest.DocTestRunner()
+    tests = [test for module in modules for test in doctest.DocTestFinder().find(module)]
+    results = [runner.run(test) for test in tests if test.examples]
     assert sum(result.attempted for result in results) > 30
     assert not any(result.failed for result in results)
 

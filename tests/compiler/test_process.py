@@ -32,6 +32,11 @@ def in_a_child(function):
         child.kill()
 
 
+def threads():
+    """An emulator may have some of its own."""
+    return set(Path("/proc/self/task").iterdir())
+
+
 def test_a_child_forked_while_another_thread_traces():
     forking()
     parent, tracing, forked = os.getpid(), threading.Event(), threading.Event()
@@ -43,8 +48,8 @@ def test_a_child_forked_while_another_thread_traces():
             step()
         return x + 0.375
 
-    with ThreadPoolExecutor(1) as threads:
-        threads.submit(function, 1.0)
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(function, 1.0)
         tracing.wait()
         try:
             assert in_a_child(lambda: function(2.0)) == 2.375
@@ -57,32 +62,33 @@ def test_the_pool_has_a_thread_for_each_allowed_core(monkeypatch):
     def pinned():
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         if not (grandchild := os.fork()):
-            total = function(LONG)
-            os._exit(len(os.listdir("/proc/self/task")) if total == expected else 0)
+            before = threads()
+            os._exit(len(threads() - before) if function(LONG) == expected else 99)
         return os.waitstatus_to_exitcode(os.waitpid(grandchild, 0)[1])
 
     monkeypatch.setattr(pool, "_chosen", None)
     monkeypatch.delenv("TANGENS_NUM_THREADS", raising=False)
     function = tg.jit(lambda x: tnp.sin(x).sum())
     expected = function(LONG)
-    assert in_a_child(pinned) == 1
+    assert in_a_child(pinned) == 0
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="it needs Linux's list of threads")
 def test_the_pool_goes_to_sleep():
     def states():
         tg.set_num_threads(3)
+        before = threads()
         function(LONG)
         for _ in range(3000):
-            stats = (path.read_text() for path in Path("/proc/self/task").glob("*/stat"))
-            if (found := sorted(x.rpartition(")")[2].split()[0] for x in stats)).count("R") == 1:
+            stats = ((path / "stat").read_text() for path in threads() - before)
+            if "R" not in (found := [x.rpartition(")")[2].split()[0] for x in stats]):
                 return found
             time.sleep(0.01)
         return None
 
     function = tg.jit(lambda x: tnp.sin(x).sum())
     function(LONG)
-    assert in_a_child(states) == ["R", "S", "S"]
+    assert in_a_child(states) == ["S", "S"]
 
 
 def test_a_compiled_function_can_be_sent_to_a_pool():

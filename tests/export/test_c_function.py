@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import math
+import signal
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +41,7 @@ def test_an_error_gives_nan():
     assert lookup(2.0) == 2
 
 
-def test_a_callbacks_exception_is_freed_and_its_ctrl_c_reaches_the_caller():
+def test_a_callbacks_exception_is_freed_and_its_ctrl_c_reaches_the_caller(request):
     class Failure(Exception):
         def __init__(self):
             alive.add(self)
@@ -53,6 +54,9 @@ def test_a_callbacks_exception_is_freed_and_its_ctrl_c_reaches_the_caller():
     assert math.isnan(function.function(-1.0))
     gc.collect()
     assert not alive
+    # A process that is started in the background ignores the signal.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     with pytest.raises(KeyboardInterrupt):
         quad(function, 0, 1, full_output=True)
         time.sleep(0.01)

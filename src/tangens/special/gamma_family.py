@@ -281,6 +281,7 @@ gammaln_of_positive = Special(
     "gammaln_of_positive",
     lambda x: _gammaln_of_positive(select(x < 0, np.nan, absolute(x))),
     [lambda x, result: digamma_of_positive(x)],
+    meaning=gammaln.meaning,
     widen=False,
 )
 betaln = smooth("betaln", partial(_betaln, gammaln), 2, meaning=_exact_betaln)
