@@ -55,7 +55,7 @@ def install(name, prefix):
     create = "micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "--no-pyc"
     packages = "--platform", platform.conda, f"python={VERSION}", *platform.packages
     run(*create, *packages, CONDA_OVERRIDE_GLIBC="2.28", CONDA_OVERRIDE_WIN="10")
-    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
     install_wheels(platform, prefix / platform.site, *needed, *FOR_TESTS, "colorama", "tzdata")
     if name == "windows":
         run("wine", "winecfg", "-v", "win10", **variables_for(name, prefix))

@@ -109,8 +109,8 @@ def main():
         f"| `{name}` | {' | '.join(f'{measure(name, dtype, POINTS):.2f}' for dtype in DTYPES)} |"
         for name in FUNCTIONS
     ]
-    before, rest = DESTINATION.read_text().split(HEADER)
-    DESTINATION.write_text(before + HEADER + "\n".join(rows) + rest[rest.index("\n\n") :])
+    before, rest = DESTINATION.read_text("utf-8").split(HEADER)
+    DESTINATION.write_text(before + HEADER + "\n".join(rows) + rest[rest.index("\n\n") :], "utf-8")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ class Fault(NamedTuple):
     """For a fault at the boundary with Python, what the programs that hunt it are about."""
 
     def planted_in(self, package: Path) -> str:
-        text = (package / self.file).read_text()
+        text = (package / self.file).read_text("utf-8")
         if text.count(self.right) != 1:
             raise ValueError(f"{self.file} should hold {self.right!r} once. Update this fault.")
         return text.replace(self.right, self.wrong)
@@ -169,7 +169,7 @@ def hunt(fault: Fault) -> str | None:
     only = ["--only", fault.subject] if fault.subject else []
     with TemporaryDirectory() as folder:
         package = Path(shutil.copytree(ROOT / "src" / "tangens", Path(folder) / "tangens"))
-        (package / fault.file).write_text(fault.planted_in(package))
+        (package / fault.file).write_text(fault.planted_in(package), "utf-8")
         report = fuzz(Path(folder), "0", str(SEEDS), "--first", *only).stdout
     found = re.search(r"^# (\w+): python \S+ (\d+).*?^# (\w+), on", report, re.M | re.S)
     if not found:

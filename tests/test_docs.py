@@ -14,7 +14,7 @@ import tangens
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-PUBLIC = re.findall(r"reference/([\w.]+)\.md", (ROOT / "mkdocs.yml").read_text())
+PUBLIC = re.findall(r"reference/([\w.]+)\.md", (ROOT / "mkdocs.yml").read_text("utf-8"))
 
 
 def test_docstrings():
@@ -28,11 +28,13 @@ def test_docstrings():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page):
-    text = page.read_text()
+    text = page.read_text("utf-8")
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", text, flags=re.DOTALL)
     for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
         assert (page.parent / target).exists()
     sessions = "\n".join(re.findall(r"```pycon\n(.*?)```", text, re.DOTALL))
+    if "from distributed import" in sessions:
+        pytest.importorskip("distributed")
     test = doctest.DocTestParser().get_doctest(
         sessions, {"__name__": "page"}, page.name, str(page), 0
     )
@@ -52,4 +54,4 @@ def test_each_public_name_has_a_docstring_or_a_page(module):
 
 def test_the_table_of_functions_is_current():
     script = runpy.run_path(str(ROOT / "scripts/list_functions.py"))
-    assert script["PAGE"].read_text() == script["page"](), "run scripts/list_functions.py"
+    assert script["PAGE"].read_text("utf-8") == script["page"](), "run scripts/list_functions.py"

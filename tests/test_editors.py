@@ -68,6 +68,7 @@ Body().orbit("twice")  # rejected
 
 
 def test_pyright_knows_the_names_and_the_signatures(tmp_path):
+    pytest.importorskip("pyright")
     lines = PROGRAM.splitlines()
     for name in KEEP_TYPES:
         lines += [

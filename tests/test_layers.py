@@ -73,7 +73,9 @@ def imported_modules(module, source):
 
 @pytest.fixture(scope="module")
 def imports():
-    return {module: imported_modules(module, file.read_text()) for module, file in FILES.items()}
+    return {
+        module: imported_modules(module, file.read_text("utf-8")) for module, file in FILES.items()
+    }
 
 
 def folder_of(module):

@@ -14,7 +14,7 @@ from tangens.symbolic import ShapeError
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = Path(__file__).with_name("typed_program.py")
-LINES = PROGRAM.read_text().splitlines()
+LINES = PROGRAM.read_text("utf-8").splitlines()
 REJECTED = {number for number, line in enumerate(LINES, 1) if line.endswith("# rejected")}
 MYPY_SETTINGS = """
 [mypy]

@@ -231,7 +231,7 @@ def _words(text):
 @cache
 def _definitions():
     """The text of each import and of each definition, by the name that it binds."""
-    source = Path(__file__).with_name("definitions.py").read_text()
+    source = Path(__file__).with_name("definitions.py").read_text("utf-8")
     imports, defined = {}, {}
     for node in ast.parse(source).body[1:]:
         if isinstance(node, ast.Import | ast.ImportFrom):
