@@ -91,7 +91,8 @@ class Runner:
                         return Outcome(seed, comparison, *report, case)
         except EOFError:
             self._child.join()
-            verdict, detail = "crashed", signal.strsignal(abs(self._child.exitcode))
+            code = self._child.exitcode
+            verdict, detail = "crashed", signal.strsignal(-code) if code < 0 else f"exit {code}"
         self._stop()
         return Outcome(seed, comparison, verdict, 0.0, detail, case)
 
