@@ -21,6 +21,11 @@ ROOT = Path(__file__).resolve().parent.parent
 VERSION = "3.12"
 FOR_TESTS = ["cloudpickle", "graphviz", "hypothesis", "matplotlib", "pandas", "pytest-xdist"]
 FOR_TESTS += ["safetensors==0.4.3", "sympy", "tqdm"]  # Later ones need a DLL that Wine 8 lacks.
+# QEMU itself aborts if a forked child of a process with threads starts a thread, as these do.
+NOT_UNDER_QEMU = [
+    "tests/compiler/test_process.py::test_the_pool_",
+    "tests/fuzzing/test_objects.py::test_a_slice_finds_nothing",
+]
 
 
 class Platform(NamedTuple):
@@ -91,6 +96,7 @@ def main():
     python = ["wine", prefix / "python.exe"] if name == "windows" else [prefix / "emulated"]
     variables = variables_for(name, prefix) | {"MPLBACKEND": "Agg"}
     if not options.wheel:
+        rest += [f"--deselect={x}" for x in NOT_UNDER_QEMU if name == "arm"]
         run(*python, "-m", "pytest", *rest, cwd=ROOT, PYTHONPATH=str(ROOT / "src"), **variables)
         return
     with tempfile.TemporaryDirectory() as outside:
