@@ -110,7 +110,9 @@ def test_another_processor_or_version_has_its_own_entries(folder, monkeypatch):
     target.load(text, host, ["seven"], {})
     assert len(entries(folder)) == 1
     target.load(text, replace(host, features="" if host.features else "+crc"), ["seven"], {})
-    target.load(text, replace(host, cpu="cortex-a53" if host.cpu == "generic" else "generic"), ["seven"], {})
+    target.load(
+        text, replace(host, cpu="cortex-a53" if host.cpu == "generic" else "generic"), ["seven"], {}
+    )
     monkeypatch.setattr(target, "_toolchain", lambda: "a later version")
     target.load(text, host, ["seven"], {})
     assert len(entries(folder)) == 4

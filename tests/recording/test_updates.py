@@ -239,3 +239,16 @@ def test_a_stored_container_of_the_callers_stays_the_same_object():
         store(x)
         assert state == {"m": x} and latest["pair"][0] == x
         assert latest["state"] is state and latest["pair"][1] is state
+
+
+class History(deque):
+    pass
+
+
+@pytest.mark.parametrize("kind", [deque, History])
+def test_code_without_source_may_lengthen_a_sequence_that_it_reads(kind):
+    scope = {"own": kind([1.25, 2.25])}
+    exec("def f(x):\n    own.insert(0, 2.75)\n    return x * sum(own)", scope)
+    compiled = tg.jit(scope["f"])
+    assert [compiled(1.0), compiled(1.0)] == [6.25, 9.0]
+    assert list(scope["own"]) == [2.75, 2.75, 1.25, 2.25]

@@ -277,7 +277,7 @@ class Record:
             if read in (facts.entry, facts.element, facts.slot, facts.variable):
                 keys = ["cell_contents" if read is facts.variable else key]
             elif read is facts.parts and issubclass(type(holder), dict | list | deque):
-                keys = list(holder if isinstance(holder, dict) else range(len(fact.now())))
+                keys = list(holder if isinstance(holder, dict) else range(len(holder)))
             elif read is facts.parts and hasattr(type(holder), "__slots__"):
                 keys = list(attributes_of(holder)) if not library_of(holder) else []
             else:
