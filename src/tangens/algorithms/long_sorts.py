@@ -10,7 +10,7 @@ from tangens.core.tracer import operand
 from tangens.core.types import INT64, DType, Value
 from tangens.primitives.elementwise import convert, select
 from tangens.primitives.foreign import foreign
-from tangens.primitives.indexing import read_row, write
+from tangens.primitives.indexing import read_row, set_row
 from tangens.primitives.linear import iota, reduce_sum
 from tangens.primitives.logic import bitcast, require
 from tangens.primitives.reductions import reduce_max, reduce_min
@@ -47,11 +47,6 @@ def _reordered(name: str, *arrays: Value) -> Value:
 def count(flags: Value) -> Value:
     """How many hold, along the last axis."""
     return reduce_sum(convert(flags, INT64), axes=(flags.ndim - 1,))
-
-
-def set_row(x: Value, places: Value, values: Value) -> Value:
-    """The counterpart of `read_row`. Of repeated places, the last wins."""
-    return write(x, values, places, window=(None,), mode="set")
 
 
 def sorted_vector(x: Value, stable: bool) -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tangens.algorithms.cumulative import running_sum
-from tangens.algorithms.long_sorts import count, set_row
+from tangens.algorithms.long_sorts import count
 from tangens.algorithms.sorting import (
     AlongRows,
     argsort,
@@ -28,7 +28,7 @@ from tangens.core.tracer import operand
 from tangens.core.types import INT64, Shape, Type, Value
 from tangens.primitives.arithmetic import add, maximum, minimum
 from tangens.primitives.elementwise import convert, select
-from tangens.primitives.indexing import concatenate, read_row, read_span
+from tangens.primitives.indexing import concatenate, read_row, read_span, set_row
 from tangens.primitives.linear import batch_length, broadcast_rows, full, iota, reshape
 
 _SHORTEST_SAMPLED = 2000

@@ -9,12 +9,11 @@ Sorting by partner finds `j`, and pointer jumping follows those chains in a few 
 import numpy as np
 
 from tangens.algorithms.associative import stable_order
-from tangens.algorithms.long_sorts import set_row
 from tangens.control.scan import fori_loop
 from tangens.core.tracer import operand
 from tangens.core.types import Value
 from tangens.primitives.elementwise import select
-from tangens.primitives.indexing import concatenate, read_row, read_span, rolled
+from tangens.primitives.indexing import concatenate, read_row, read_span, rolled, set_row
 from tangens.primitives.linear import iota
 
 

@@ -8,7 +8,7 @@ from tangens.core.tracer import Box
 from tangens.core.types import DType, Shape, Value
 from tangens.core.views import Lens, View
 from tangens.primitives.complex import real_dtype
-from tangens.primitives.indexing import read, write
+from tangens.primitives.indexing import read, set_row
 from tangens.primitives.linear import reshape
 
 READ_ONLY = "It shows a plain array that is read-only. Write to a copy."
@@ -70,7 +70,7 @@ def _gathered(root: Box, offset: int, shape: Shape, strides: Shape, locked: str)
     places = np.broadcast_to(offset + sum(map(np.multiply, grids, strides)), shape)
 
     def put(whole: Value, part: Value) -> Value:
-        flat = write(reshape(whole, [root.size]), part, places, window=(None,), mode="set")
+        flat = set_row(reshape(whole, [root.size]), places, part)
         return reshape(flat, root.shape)
 
     lens = Lens(

@@ -327,5 +327,10 @@ def read_row(x: Value, index: Value) -> Value:
     return read(x, index, window=span_window(x.shape, 0, None))
 
 
+def set_row(x: Value, places: Value, values: Value) -> Value:
+    """The counterpart of `read_row`. Of repeated places, the last wins."""
+    return write(x, values, places, window=(None,), mode="set")
+
+
 def stack_rows(rows: Sequence[Value]) -> Value:
     return concatenate([reshape(row, (1, *row.shape)) for row in rows], 0)

@@ -2,14 +2,13 @@
 
 import ctypes
 import inspect
-import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tangens.compiler.dispatcher import Dispatcher
-from tangens.compiler.emit.text import memory_type
+from tangens.compiler.emit.text import literal, memory_type
 from tangens.compiler.entry import program_of
 from tangens.compiler.export.entry import entry_text
 from tangens.compiler.export.signature import Parameter, Signature, positional, signature_of
@@ -114,7 +113,7 @@ def _unpacked(count: int, defaults: Sequence[float]) -> str:
     for at in range(count):
         text += f"\n  %x{at}.at = getelementptr double, ptr %all, i64 {at}"
     for at, x in enumerate(defaults, least):
-        text += f"\n  store double 0x{struct.pack('>d', x).hex()}, ptr %x{at}.at"
+        text += f"\n  store double {literal(np.float64(x))}, ptr %x{at}.at"
     text += f"""
   {require("has_enough", f"sge i32 %count, {least}", "failed")}
   {require("has_no_more", f"sle i32 %count, {count}", "failed")}

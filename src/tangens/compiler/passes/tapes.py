@@ -104,9 +104,9 @@ def _cheapest_cut(body: Graph, tapes: Twins, twins: Twins, room: float, machine:
     links: list[Edge] = [((x, "used"), SINK, math.inf) for x in values if x in needed]
     links += [((x, "used"), y, math.inf) for y in repeated for x in y.inputs if x in values]
     sizes = {x: _size(x) if x in tapes or _can_be_taped(x) else math.inf for x in values}
+    work: dict[Hashable, float] = {x: node_work(x, machine) for x in repeated}
 
     def cut_at(price: int) -> list[Node]:
-        work: dict[Hashable, float] = {x: node_work(x, machine) for x in repeated}
         taping = [(x, (x, "used"), price * size) for x, size in sizes.items()]
         behind = sink_side(work | dict.fromkeys(tapes, math.inf), [*links, *taping])
         return [x for x in values if x not in behind and (x, "used") in behind]

@@ -38,7 +38,7 @@ from tangens.core.types import INDEX, INT64, DType, Type, Value, type_of
 from tangens.primitives.arithmetic import maximum, minimum
 from tangens.primitives.complex import make_complex, real_dtype
 from tangens.primitives.elementwise import convert, select
-from tangens.primitives.indexing import Window, read, read_row, write
+from tangens.primitives.indexing import Window, read, read_row, set_row
 from tangens.primitives.linear import iota, reshape
 from tangens.primitives.logic import assume
 
@@ -234,15 +234,12 @@ def _looked_up(log: _Log, original: Value, offsets: Value) -> Value:
 
 
 def _appended(log: _Log, offsets: Value, values: Value) -> _Log:
-    def put(x: Value, at: Value, part: Value) -> Value:
-        return write(x, operand(part), at, window=(None,), mode="set")
-
     onward = reshape(iota(length=offsets.size), offsets.shape) if offsets.shape else 0
     entries = operand(log.length + onward)
     return _Log(
-        put(log.latest, offsets, convert(entries, _ENTRY)),
-        put(log.offsets, entries, offsets),
-        put(log.values, entries, values),
+        set_row(log.latest, offsets, operand(convert(entries, _ENTRY))),
+        set_row(log.offsets, entries, operand(offsets)),
+        set_row(log.values, entries, operand(values)),
         operand(log.length + offsets.size),
     )
 
